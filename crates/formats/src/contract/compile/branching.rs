@@ -1,0 +1,102 @@
+//! `conditional`.
+
+use std::collections::{HashMap, HashSet};
+
+use quorate_plan::{Arm, Expr, Halt, Kind, NodeId, PREVIOUS};
+use serde_json::{Value, json};
+
+use super::Compiler;
+use super::expressions::quoted;
+use super::tasks::Place;
+use crate::Code;
+use crate::contract::shape::Shape;
+use crate::contract::syntax::{ConditionalBranch, Pattern, Task};
+use crate::fault::suggest;
+use crate::source::At;
+
+const DEFAULT: &str = "default";
+const REVIEW: &str = "hitl-review";
+const DEAD_LETTER: &str = "dead-letter";
+
+impl Compiler<'_, '_> {
+    pub(super) fn conditional(&mut self, pattern: &Pattern, at: &At) {
+        let branches = self.list(&pattern.branches, at, "branches");
+        let Some(source) = self.report.require(&pattern.condition_source, at, "condition_source") else { return };
+        let subject = self.condition_subject(source, branches, &at.join("condition_source"));
+        let route = self.add(Kind::Loop);
+        let message = format!("no branch matches the value of `{source}`");
+        self.add_last(Kind::Halt { halt: Halt::Fail, code: "NO_BRANCH_MATCHED".to_owned(), message });
+
+        let steps = pattern.steps.as_deref().unwrap_or_default();
+        let (mut arms, mut default) = (Vec::new(), None);
+        let (mut targets, mut conditions): (HashMap<&str, NodeId>, HashSet<String>) = Default::default();
+        let (mut ends, mut bound) = (Vec::new(), Vec::new());
+        for (index, branch) in branches.iter().enumerate() {
+            let branch_at = at.join("branches").join(index);
+            let to = *targets.entry(&branch.next_step).or_insert_with(|| {
+                let entry = self.next_id();
+                bound.extend(self.apart(|this| this.branch_target(branch, steps, at, &branch_at.join("next_step"))));
+                ends.append(&mut self.open_ends);
+                entry
+            });
+            let (label, literal) = match &branch.condition {
+                Value::String(text) => (text.clone(), quoted(text)),
+                other => (other.to_string(), other.to_string()),
+            };
+            let condition_at = branch_at.join("condition");
+            if !conditions.insert(literal.clone()) {
+                self.report.error(&condition_at, Code::Duplicate, format!("`{label}` has a branch already"), "remove one");
+            }
+            if label == DEFAULT {
+                default = Some(Arm { when: self.composed("true", &condition_at), label: Some(label), to });
+            } else {
+                arms.push(Arm { when: self.composed(&format!("({subject}) == {literal}"), &condition_at), label: Some(label), to });
+            }
+        }
+        for (index, step) in steps.iter().enumerate().filter(|(_, step)| !targets.contains_key(step.preferred_id())) {
+            let message = format!("no branch leads to `{}`", step.preferred_id());
+            self.report.error(&at.join("steps").join(index), Code::NoEffect, message, "name it in a `next_step`, or remove it");
+        }
+        arms.extend(default);
+        self.nodes[route.0 as usize].kind = Kind::Route { title: source.clone(), arms };
+        self.open_ends = ends;
+        self.reveal(bound, Shape::Unknown);
+    }
+
+    /// The expression whose value picks the branch. A role is asked first, and `previous` is put back afterwards.
+    fn condition_subject(&mut self, source: &str, branches: &[ConditionalBranch], at: &At) -> Expr {
+        let is_role = |name: &&str| self.roles.contains_key(name);
+        let Some(role) = Some(source).filter(is_role).or(source.strip_suffix("-output").filter(|name| is_role(name) || self.visible.get(source).is_none()))
+        else {
+            return self.expr(source, at);
+        };
+        let decisions: Vec<&Value> = branches.iter().map(|branch| &branch.condition).collect();
+        let implied = json!({"type": "object", "required": ["decision"], "properties": {"decision": {"enum": decisions}}});
+        let (input, input_shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
+        let id = self.role_step(role, None, at, &Some(implied));
+        self.assign(PREVIOUS, input);
+        self.visible.bind(PREVIOUS, input_shape);
+        self.expr(&format!("`{id}`.decision"), at)
+    }
+
+    fn branch_target(&mut self, branch: &ConditionalBranch, steps: &[Task], pattern_at: &At, at: &At) {
+        let name = branch.next_step.as_str();
+        let halt = |halt, code: &str| {
+            Kind::Halt { halt, code: code.to_owned(), message: format!("the branch for {} leads to `{name}`", branch.condition) }
+        };
+        if let Some(index) = steps.iter().position(|step| step.preferred_id() == name) {
+            let at = pattern_at.join("steps").join(index);
+            let id = self.task_id(&steps[index], &at);
+            self.task(&steps[index], &id, &at, Place::Branch, &None);
+        } else if name == REVIEW {
+            self.add_last(halt(Halt::Escalate, "REVIEW_REQUIRED"));
+        } else if name == DEAD_LETTER {
+            self.add_last(halt(Halt::Block, "BLOCKED"));
+        } else if self.roles.contains_key(name) {
+            self.role_step(name, None, at, &None);
+        } else if !self.report.is_set_aside(&At::default().join("agent_roles")) {
+            let known = steps.iter().map(Task::preferred_id).chain(self.roles.keys().copied()).chain([REVIEW, DEAD_LETTER]);
+            self.report.error(at, Code::UnknownStep, format!("`{name}` is neither a step nor a role"), suggest(name, known));
+        }
+    }
+}

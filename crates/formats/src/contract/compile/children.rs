@@ -1,0 +1,100 @@
+//! `hierarchical`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU64;
+
+use quorate_plan::{Action, BarrierRule, Call, Expr, Join, Kind, PREVIOUS, RetryPolicy, Step, WaitFor, is_name};
+
+use super::Compiler;
+use super::expressions::quoted;
+use crate::Code;
+use crate::contract::shape::Shape;
+use crate::contract::syntax::{ChildWait, Pattern, Phase, SubWorkflow};
+use crate::source::At;
+
+impl SubWorkflow {
+    fn is_awaited(&self) -> bool {
+        self.wait_for != Some(ChildWait::None)
+    }
+
+    fn phase_rank(&self) -> usize {
+        self.phase.unwrap_or(Phase::Execution) as usize
+    }
+}
+
+impl Compiler<'_, '_> {
+    pub(super) fn hierarchical(&mut self, pattern: &Pattern, parent: &At) {
+        let (children, at) = (self.list(&pattern.sub_workflows, parent, "sub_workflows"), parent.join("sub_workflows"));
+        let ids: Vec<String> = children.iter().map(|child| self.derive_id(&child.workflow_id)).collect();
+        let (input, input_shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
+        let call = |this: &mut Self, index: usize| {
+            this.assign(PREVIOUS, input.clone());
+            this.visible.bind(PREVIOUS, input_shape.clone());
+            this.call(&children[index], &ids[index], &at.join(index));
+        };
+        for wave in self.waves(children, &at) {
+            if let [only] = wave[..] {
+                call(self, only);
+                continue;
+            }
+            let rule = Join { wait_for: WaitFor::All, abort_on_failure: true, counts_tasks: false };
+            let wave_ids: Vec<_> = wave.iter().map(|index| ids[*index].clone()).collect();
+            self.fork("children", BarrierRule::Join(rule), None, &wave_ids, |this, place| call(this, wave[place]));
+        }
+        let awaited = || children.iter().zip(&ids).filter(|(child, _)| child.is_awaited());
+        let entries: Vec<_> = awaited().map(|(child, id)| format!("{}: `{id}`", quoted(&child.workflow_id))).collect();
+        let results = self.composed(&format!("{{{}}}", entries.join(", ")), &at);
+        self.assign(PREVIOUS, results);
+        self.visible.bind(PREVIOUS, Shape::fields(awaited().map(|(child, _)| (&child.workflow_id, Shape::Unknown))));
+    }
+
+    /// The children that start together, in order: phase by phase, and within one by depth of dependency.
+    fn waves(&mut self, children: &[SubWorkflow], at: &At) -> Vec<Vec<usize>> {
+        let names: Vec<String> = children.iter().map(|child| child.workflow_id.clone()).collect();
+        let needs = self.dependencies(&names, children.iter().map(|child| &child.depends_on), at);
+        let (mut depths, mut seen) = (vec![0; children.len()], HashSet::new());
+        let mut waves = BTreeMap::<_, Vec<usize>>::new();
+        for index in self.order(&names, &needs, at) {
+            let (child, at) = (&children[index], at.join(index));
+            if !seen.insert(&child.workflow_id) {
+                let message = format!("`{}` is listed twice", child.workflow_id);
+                self.report.error(&at, Code::Duplicate, message, "call it once, or from two patterns");
+            }
+            for &needed in &needs[index] {
+                let other = &children[needed];
+                if other.phase_rank() > child.phase_rank() {
+                    let message = format!("`{}` runs in a later phase", other.workflow_id);
+                    self.report.error(&at.join("depends_on"), Code::Cycle, message, "change a phase, or the dependency");
+                } else if !other.is_awaited() {
+                    let message = format!("`{}` is not awaited, so nothing can depend on it", other.workflow_id);
+                    self.report.error(&at.join("depends_on"), Code::InvalidValue, message, "give it `wait_for: completion`");
+                } else if other.phase_rank() == child.phase_rank() {
+                    depths[index] = depths[index].max(depths[needed] + 1);
+                }
+            }
+            waves.entry((child.phase_rank(), depths[index])).or_default().push(index);
+        }
+        waves.into_values().collect()
+    }
+
+    fn call(&mut self, child: &SubWorkflow, id: &str, at: &At) {
+        self.check_name(&child.workflow_id, &at.join("workflow_id"));
+        if let Some(version) = child.version.as_ref().filter(|it| !is_name(it) && semver::VersionReq::parse(it).is_err()) {
+            let remedy = "write a version, a range such as `^1.2`, or an alias";
+            self.report.error(&at.join("version"), Code::InvalidValue, format!("`{version}` names no version"), remedy);
+        }
+        self.children.push((child.workflow_id.clone(), at.join("workflow_id")));
+        self.reshape(&child.with, &at.join("with"));
+        let call = Call { workflow_id: child.workflow_id.clone(), version: child.version.clone(), awaited: child.is_awaited() };
+        self.add(Kind::Step(Step {
+            id: id.to_owned(),
+            action: Action::Call(call),
+            queue: self.workflow_id.clone(),
+            // A child retries its own steps. Calling it again would only find the same run.
+            retry: RetryPolicy { max_attempts: 1, ..self.retry },
+            timeout_ms: child.timeout_ms.map(NonZeroU64::get),
+            accept_partial: false,
+        }));
+        self.visible.bind(id, Shape::Unknown);
+    }
+}

@@ -1,0 +1,191 @@
+//! `parallel`, `fan-out-fan-in` and `consensus`: the patterns that end at a barrier.
+
+use std::num::{NonZeroU32, NonZeroU64};
+
+use quorate_plan::{
+    BarrierRule, Branch, ConflictResolution, Fallback, Fork, Join, Kind, PREVIOUS, Quorum, Read, VoterGroup, VotingFunction, WaitFor,
+};
+use serde_json::{Value, json};
+
+use super::Compiler;
+use super::tasks::Place;
+use crate::Code;
+use crate::contract::shape::Shape;
+use crate::contract::syntax::{Aggregation, OnPartialFailure, OnQuorumFailure, Pattern, Task};
+use crate::source::At;
+
+const MAX_VOTERS: u64 = 1_000;
+const MAX_TASKS: u64 = 10_000;
+
+impl Compiler<'_, '_> {
+    /// Adds a fork with a branch for each id, compiled by `branch`. Returns the shape of each branch's output.
+    pub(super) fn fork(
+        &mut self,
+        name: &str,
+        rule: BarrierRule,
+        timeout_ms: Option<NonZeroU64>,
+        ids: &[String],
+        mut branch: impl FnMut(&mut Self, usize),
+    ) -> Vec<Shape> {
+        // The id comes from the branches, so that it is the same in a version that changes something else.
+        let id = self.derive_id(&format!("{name}-of-{}", ids.first().map_or("none", String::as_str)));
+        let fork = self.add_last(Kind::Loop);
+        let (mut branches, mut shapes, mut bound) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, id) in ids.iter().enumerate() {
+            let entry = self.next_id();
+            bound.extend(self.apart(|this| {
+                branch(this, index);
+                shapes.push(this.previous());
+            }));
+            branches.push(Branch { id: id.clone(), entry, end: self.add_last(Kind::Arrive { fork }) });
+        }
+        self.nodes[fork.0 as usize].kind = Kind::Fork(Fork { id, branches, rule, timeout_ms: timeout_ms.map(NonZeroU64::get) });
+        self.open_ends.push(fork);
+        self.reveal(bound, Shape::Unknown);
+        shapes
+    }
+
+    /// Gives a part a deadline, if there is a timeout, by making it the only branch of a fork.
+    pub(super) fn within(&mut self, timeout_ms: Option<NonZeroU64>, mut part: impl FnMut(&mut Self)) {
+        if timeout_ms.is_none() {
+            return part(self);
+        }
+        let rule = Join { wait_for: WaitFor::FirstCompletion, abort_on_failure: true, counts_tasks: false };
+        let mut shapes = self.fork("deadline", BarrierRule::Join(rule), timeout_ms, &["pattern".to_owned()], |this, _| part(this));
+        self.visible.bind(PREVIOUS, shapes.pop().unwrap_or_default());
+    }
+
+    pub(super) fn parallel(&mut self, pattern: &Pattern, at: &At) {
+        let rule = Join { wait_for: pattern.wait_for.unwrap_or_default(), abort_on_failure: false, counts_tasks: true };
+        self.join(&pattern.tasks, at, rule, pattern.timeout_ms);
+    }
+
+    fn join(&mut self, tasks: &Option<Vec<Task>>, parent: &At, rule: Join, timeout_ms: Option<NonZeroU64>) {
+        let (tasks, at) = (self.list(tasks, parent, "tasks"), parent.join("tasks"));
+        self.at_most(Some(tasks.len() as u64), MAX_TASKS, parent, "tasks");
+        let ids: Vec<_> = tasks.iter().enumerate().map(|(index, task)| self.task_id(task, &at.join(index))).collect();
+        let shapes = self.fork("join", BarrierRule::Join(rule), timeout_ms, &ids, |this, index| {
+            this.task(&tasks[index], &ids[index], &at.join(index), Place::Branch, &None);
+        });
+        if rule.wait_for == WaitFor::All {
+            self.visible.bind(PREVIOUS, Shape::fields(ids.into_iter().zip(shapes)));
+        }
+    }
+
+    pub(super) fn fan_out_fan_in(&mut self, pattern: &Pattern, at: &At) {
+        let (fan_in, in_at) = (self.report.require(&pattern.fan_in, at, "fan_in"), at.join("fan_in"));
+        let aggregation = fan_in.and_then(|fan_in| self.report.require(&fan_in.aggregation, &in_at, "aggregation")).copied();
+        if let Some(fan_out) = self.report.require(&pattern.fan_out, at, "fan_out") {
+            let rule = Join {
+                wait_for: if aggregation == Some(Aggregation::FirstWins) { WaitFor::FirstSuccess } else { WaitFor::All },
+                abort_on_failure: fan_out.on_partial_failure != Some(OnPartialFailure::ProceedWithAvailable),
+                counts_tasks: true,
+            };
+            self.join(&fan_out.tasks, &at.join("fan_out"), rule, fan_out.timeout_ms);
+        }
+        let Some(fan_in) = fan_in else { return };
+        if aggregation == Some(Aggregation::CustomReducerRef) {
+            self.report.require(&fan_in.reducer, &in_at, "reducer");
+            self.reshape(&fan_in.reducer, &in_at.join("reducer"));
+        } else if aggregation.is_some() {
+            self.allow_only(&in_at, &["aggregation aggregator_agent_role"], "this aggregation");
+        }
+        if let Some(role) = &fan_in.aggregator_agent_role {
+            self.role_step(role, None, &in_at.join("aggregator_agent_role"), &None);
+        }
+    }
+
+    pub(super) fn consensus(&mut self, pattern: &Pattern, at: &At) {
+        let (voters, voters_at) = (self.list(&pattern.voters, at, "voters"), at.join("voters"));
+        let count = |voter: &Task| voter.count.map_or(1, NonZeroU32::get);
+        if !self.at_most(Some(voters.iter().map(|voter| u64::from(count(voter))).sum()), MAX_VOTERS, at, "voters") {
+            return;
+        }
+        let quorum = self.quorum(pattern, voters, at);
+        let vote = match &quorum.proceed_on {
+            Some(votes) if *votes == ["approve"] => json!({"type": "string", "enum": ["approve", "reject", "abstain"]}),
+            _ => json!({"type": "string", "description": "your vote as one word, or abstain"}),
+        };
+        let implied = Some(json!({"type": "object", "required": ["vote"], "properties": {"vote": vote}}));
+        let (mut ids, mut declarations) = (Vec::new(), Vec::new());
+        for (index, voter) in voters.iter().enumerate() {
+            match count(voter) {
+                1 => ids.push(self.task_id(voter, &voters_at.join(index))),
+                many => ids.extend((1..=many).map(|copy| self.derive_id(&format!("{}-{copy}", voter.preferred_id())))),
+            }
+            declarations.resize(ids.len(), index);
+        }
+        self.fork("vote", BarrierRule::Quorum(quorum), pattern.timeout_ms, &ids, |this, branch| {
+            let at = voters_at.join(declarations[branch]);
+            this.task(&voters[declarations[branch]], &ids[branch], &at, Place::Voter, &implied);
+            this.visible.check(&[Read { name: PREVIOUS.to_owned(), fields: vec!["vote".to_owned()] }], &at, this.report);
+        });
+        let votes = Shape::fields(ids.into_iter().map(|id| (id, Shape::Unknown)));
+        self.visible.bind(PREVIOUS, Shape::fields([("decision", Shape::Unknown), ("votes", votes)]));
+    }
+
+    fn quorum(&mut self, pattern: &Pattern, voters: &[Task], at: &At) -> Quorum {
+        let (function, conflict) = (pattern.voting_function.unwrap_or_default(), pattern.conflict_resolution.unwrap_or_default());
+        let mut groups = Vec::new();
+        for (index, voter) in voters.iter().enumerate() {
+            let at = at.join("voters").join(index);
+            if voter.weight.is_some_and(|weight| !(1e-6..=1e6).contains(&weight)) {
+                self.report.error(&at.join("weight"), Code::InvalidValue, "a weight is out of range", "use 0.000001 to 1000000");
+            }
+            let weight = voter.weight.filter(|_| function == VotingFunction::Weighted);
+            let silo = voter.silo.clone().filter(|_| conflict == ConflictResolution::SiloEnforcement);
+            for (key, is_unused, setting) in [
+                ("weight", voter.weight != weight, "voting_function: weighted"),
+                ("silo", voter.silo != silo, "conflict_resolution: silo-enforcement"),
+            ] {
+                if is_unused {
+                    let (message, remedy) = (format!("`{key}` counts only under `{setting}`"), format!("set that, or remove `{key}`"));
+                    self.report.unfit_for_release(&at.join(key), Code::NoEffect, message, remedy);
+                }
+            }
+            groups.push(VoterGroup { count: voter.count.map_or(1, NonZeroU32::get), weight: weight.unwrap_or(1.0), silo });
+        }
+        Quorum {
+            required: self.required_votes(pattern, &groups, at).unwrap_or(1.0),
+            voters: groups,
+            function,
+            conflict,
+            on_failure: match pattern.on_quorum_failure {
+                None | Some(OnQuorumFailure::Abort) => Fallback::Abort,
+                Some(OnQuorumFailure::Escalate) => Fallback::Escalate,
+                Some(OnQuorumFailure::AcceptPlurality) => Fallback::Accept,
+            },
+            proceed_on: match &pattern.proceed_on {
+                None => Some(vec!["approve".into()]),
+                Some(Value::String(word)) if word == "any" => None,
+                Some(Value::Array(votes)) if !votes.is_empty() => Some(votes.clone()),
+                Some(_) => {
+                    let remedy = "write a list such as `[approve]`, or `any`";
+                    self.report.error(&at.join("proceed_on"), Code::InvalidValue, "`proceed_on` names no decisions", remedy);
+                    None
+                }
+            },
+        }
+    }
+
+    fn required_votes(&mut self, pattern: &Pattern, groups: &[VoterGroup], parent: &At) -> Option<f64> {
+        let (size, at) = (self.report.require(&pattern.quorum, parent, "quorum")?, parent.join("quorum"));
+        let voters: u32 = groups.iter().map(|group| group.count).sum();
+        if let Some(stated) = size.of_total.filter(|stated| *stated != voters && voters > 0) {
+            let message = format!("`of_total` is {stated}, but there are {voters} voters");
+            self.report.error(&at.join("of_total"), Code::InvalidValue, message, "make the two agree");
+        }
+        let (required, at) = (*self.report.require(&size.required, &at, "required")?, at.join("required"));
+        let available: f64 = groups.iter().map(|group| f64::from(group.count) * group.weight).sum();
+        if required <= 0.0 || (required.fract() != 0.0 && pattern.voting_function != Some(VotingFunction::Weighted)) {
+            self.report.error(&at, Code::InvalidValue, "`required` is no number of votes", "use a whole number from 1 up");
+        } else if voters > 0 && required > available + 1e-9 {
+            let message = format!("{required} votes are required, but the voters hold only {available}");
+            self.report.error(&at, Code::UnreachableQuorum, message, "lower `required`, or add voters");
+        } else if pattern.voting_function == Some(VotingFunction::Unanimous) && required < available {
+            let message = "`unanimous` needs every voter, whatever `required` says";
+            self.report.unfit_for_release(&at, Code::NoEffect, message, format!("write `required: {voters}`"));
+        }
+        Some(required)
+    }
+}

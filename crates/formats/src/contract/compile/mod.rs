@@ -1,0 +1,237 @@
+//! Compiles a contract to a plan, checking its meaning on the way. It goes on after a fault, with a stand-in for the
+//! faulty part; a plan with errors is never handed out.
+
+mod branching;
+mod children;
+mod expressions;
+mod forks;
+mod loops;
+mod policies;
+mod sequence;
+mod tasks;
+mod transforms;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use quorate_plan::{Expr, INPUT, Kind, Node, NodeId, OUTPUT, PREVIOUS, Plan, RetryPolicy, Trigger, Workflow};
+use serde_json::Value;
+
+use super::report::Report;
+use super::shape::{Shape, Visible};
+use super::shorthand;
+use super::syntax::{Contract, Pattern, Primary, Role, Roles};
+use crate::Code;
+use crate::source::At;
+
+const MAX_NODES: usize = 50_000;
+const MAX_NESTING: usize = 16;
+
+struct Compiler<'a, 'r> {
+    contract: &'a Contract,
+    document: &'a Value,
+    report: &'a mut Report<'r>,
+    roles: BTreeMap<&'a str, Option<&'a Role>>,
+    workflow_id: String,
+    retry: RetryPolicy,
+    nodes: Vec<Node>,
+    /// The nodes whose `next` is whatever is added next.
+    open_ends: Vec<NodeId>,
+    visible: Visible,
+    /// Ids that the contract spells out, which no derived id may take.
+    spelled_ids: HashSet<String>,
+    used_ids: HashSet<String>,
+    last_suffixes: HashMap<String, u32>,
+    depth: usize,
+    children: Vec<(String, At)>,
+}
+
+pub(super) fn contract(
+    contract: &Contract,
+    document: &Value,
+    source_digest: String,
+    report: &mut Report,
+) -> (Plan, Vec<(String, At)>) {
+    let root = At::default();
+    let mut compiler = Compiler {
+        contract,
+        document,
+        roles: match &contract.agent_roles {
+            Some(Roles::Names(names)) => names.iter().map(|name| (name.as_str(), None)).collect(),
+            Some(Roles::Declared(roles)) => roles.iter().map(|(name, role)| (name.as_str(), role.as_ref())).collect(),
+            None => BTreeMap::new(),
+        },
+        workflow_id: report.require(&contract.workflow_id, &root, "workflow_id").cloned().unwrap_or_default(),
+        report,
+        retry: RetryPolicy::default(),
+        nodes: Vec::new(),
+        open_ends: Vec::new(),
+        visible: Visible::default(),
+        spelled_ids: HashSet::new(),
+        used_ids: [INPUT, PREVIOUS, OUTPUT].map(str::to_owned).into(),
+        last_suffixes: HashMap::new(),
+        depth: 0,
+        children: Vec::new(),
+    };
+    collect_step_ids(&document["execution_pattern"], &mut compiler.spelled_ids);
+    compiler.check_contract_rules();
+    compiler.retry = compiler.retry_policy(&contract.retry_policy, &root);
+
+    let input = contract.input_contract.as_ref();
+    let input = input.and_then(|written| shorthand::schema(written, &root.join("input_contract"), compiler.report));
+    compiler.visible.bind(INPUT, Shape::of(input.as_ref()));
+    let rules = compiler.conditions(&contract.validation_rules, &root.join("validation_rules"));
+    let idempotency_key = compiler.idempotency_key();
+    let concurrency = compiler.concurrency();
+    let trigger = compiler.trigger(input.as_ref()).unwrap_or(Trigger::Direct);
+
+    compiler.visible.bind(PREVIOUS, Shape::of(input.as_ref()));
+    if let Some(pattern) = compiler.report.require(&contract.execution_pattern, &root, "execution_pattern") {
+        compiler.pattern(pattern, &root.join("execution_pattern"));
+    }
+    compiler.add_last(Kind::Finish);
+
+    let plan = Plan {
+        format: Plan::FORMAT,
+        workflow: Workflow {
+            id: compiler.workflow_id.clone(),
+            version: compiler.version(),
+            domain: contract.domain.clone(),
+            pattern: document["execution_pattern"]["primary"].as_str().unwrap_or_default().to_owned(),
+            migration_notes: contract.migration_notes.clone().filter(|notes| !notes.trim().is_empty()),
+            source_digest,
+        },
+        trigger,
+        input,
+        rules,
+        idempotency_key,
+        concurrency,
+        side_effects: contract.side_effects.clone().unwrap_or_default(),
+        output: compiler.output_contract(),
+        errors: compiler.error_policy(),
+        nodes: compiler.nodes,
+    };
+    (plan, compiler.children)
+}
+
+fn collect_step_ids(value: &Value, ids: &mut HashSet<String>) {
+    ids.extend(value["step_id"].as_str().map(str::to_owned));
+    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+    fields.chain(value.as_array().into_iter().flatten()).for_each(|inner| collect_step_ids(inner, ids));
+}
+
+impl Compiler<'_, '_> {
+    /// Adds the nodes of a pattern. It reads `previous` as its input, and leaves its result there.
+    fn pattern(&mut self, pattern: &Pattern, at: &At) {
+        let Some(&primary) = self.report.require(&pattern.primary, at, "primary") else { return };
+        if self.depth == MAX_NESTING {
+            let message = format!("patterns are nested more than {MAX_NESTING} deep");
+            return self.report.error(at, Code::LimitExceeded, message, "move the inner ones to a sub-workflow");
+        }
+        let (keys, compile): (&str, fn(&mut Self, &Pattern, &At)) = match primary {
+            Primary::Sequential => ("steps", Self::sequential),
+            Primary::Pipeline => ("steps streaming", Self::sequential),
+            Primary::Parallel => ("tasks wait_for", Self::parallel),
+            Primary::Conditional => ("condition_source branches steps", Self::conditional),
+            Primary::FanOutFanIn => ("fan_out fan_in", Self::fan_out_fan_in),
+            Primary::Iterative => (
+                "max_iterations convergence_condition loop_agent_role task_class steps interval_ms \
+                 on_max_iterations_exceeded",
+                Self::iterative,
+            ),
+            Primary::Consensus => {
+                ("voters quorum voting_function on_quorum_failure conflict_resolution proceed_on", Self::consensus)
+            }
+            Primary::Hierarchical => ("sub_workflows", Self::hierarchical),
+            Primary::ReflectAndRevise => (
+                "producer_agent_role critic_agent_role quality_threshold max_iterations on_threshold_not_met \
+                 critique_output_field",
+                Self::reflect_and_revise,
+            ),
+        };
+        self.allow_only(at, &["primary composition_notes timeout_ms", keys], "this pattern");
+        self.depth += 1;
+        let has_own_barrier = matches!(primary, Primary::Parallel | Primary::Consensus);
+        self.within(pattern.timeout_ms.filter(|_| !has_own_barrier), |this| compile(this, pattern, at));
+        self.depth -= 1;
+    }
+
+    /// Refuses keys that the format knows, but that would do nothing in this place.
+    fn allow_only(&mut self, at: &At, allowed: &[&str], place: &str) {
+        let allowed: Vec<&str> = allowed.iter().flat_map(|keys| keys.split_whitespace()).collect();
+        for (key, value) in self.document.pointer(&at.0).and_then(Value::as_object).into_iter().flatten() {
+            if !value.is_null() && !allowed.contains(&key.as_str()) {
+                let remedy = format!("remove it; the keys here are: {}", allowed.join(", "));
+                self.report.error(&at.join(key), Code::UnknownKey, format!("`{key}` has no meaning on {place}"), remedy);
+            }
+        }
+    }
+
+    /// A required list with something in it.
+    fn list<'v, T>(&mut self, list: &'v Option<Vec<T>>, parent: &At, key: &str) -> &'v [T] {
+        if list.as_ref().is_some_and(Vec::is_empty) {
+            self.report.error(&parent.join(key), Code::InvalidValue, format!("`{key}` is empty"), "list at least one");
+        }
+        self.report.require(list, parent, key).map_or(&[], Vec::as_slice)
+    }
+
+    fn is_full(&mut self, at: &At) -> bool {
+        let is_full = self.nodes.len() > MAX_NODES;
+        if is_full {
+            let message = format!("the plan has more than {MAX_NODES} nodes");
+            self.report.error(at, Code::LimitExceeded, message, "move a part to a sub-workflow");
+        }
+        is_full
+    }
+
+    fn next_id(&self) -> NodeId {
+        NodeId(self.nodes.len() as u32)
+    }
+
+    fn add(&mut self, kind: Kind) -> NodeId {
+        let id = self.add_last(kind);
+        self.open_ends.push(id);
+        id
+    }
+
+    /// Adds a node that nothing follows.
+    fn add_last(&mut self, kind: Kind) -> NodeId {
+        let id = self.next_id();
+        for end in self.open_ends.drain(..) {
+            self.nodes[end.0 as usize].next = Some(id);
+        }
+        self.nodes.push(Node::new(kind));
+        id
+    }
+
+    fn assign(&mut self, name: &str, value: Expr) {
+        self.add(Kind::Assign { name: name.to_owned(), value });
+    }
+
+    /// Keeps a value under a name that no contract can spell.
+    fn keep(&mut self, value: Expr) -> Expr {
+        let name = format!("${}", self.nodes.len());
+        self.assign(&name, value);
+        Expr::name(&name)
+    }
+
+    fn previous(&self) -> Shape {
+        self.visible.get(PREVIOUS).unwrap_or_default()
+    }
+
+    /// Compiles a part that may not run, or runs beside others. Returns the names that it binds, which it hides.
+    fn apart(&mut self, part: impl FnOnce(&mut Self)) -> Vec<(String, Shape)> {
+        let before = self.visible.clone();
+        part(self);
+        let bound = self.visible.since(&before);
+        self.visible = before;
+        bound
+    }
+
+    /// Makes the steps of parts that have ended readable, and gives `previous` its shape.
+    fn reveal(&mut self, bound: Vec<(String, Shape)>, previous: Shape) {
+        for (name, shape) in bound.into_iter().filter(|(name, _)| name != PREVIOUS && name != OUTPUT) {
+            self.visible.bind(&name, shape);
+        }
+        self.visible.bind(PREVIOUS, previous);
+    }
+}

@@ -1,0 +1,85 @@
+//! `sequential` and `pipeline`, and the ordering by `depends_on` that other patterns share.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::Compiler;
+use super::tasks::Place;
+use crate::Code;
+use crate::contract::syntax::{Pattern, Task};
+use crate::fault::suggest;
+use crate::source::At;
+
+impl Compiler<'_, '_> {
+    pub(super) fn sequential(&mut self, pattern: &Pattern, at: &At) {
+        if pattern.streaming == Some(true) {
+            self.report.not_yet_supported(&at.join("streaming"), "`streaming: true` is");
+        }
+        let steps = self.list(&pattern.steps, at, "steps");
+        self.sequence(steps, &at.join("steps"), Place::Sequence);
+    }
+
+    pub(super) fn sequence(&mut self, steps: &[Task], at: &At, place: Place) {
+        let ids: Vec<String> = steps.iter().enumerate().map(|(index, step)| self.task_id(step, &at.join(index))).collect();
+        let mut needs = self.dependencies(&ids, steps.iter().map(|step| &step.depends_on), at);
+        for index in (1..steps.len()).filter(|index| steps[*index].depends_on.is_none()) {
+            needs[index].push(index - 1);
+        }
+        for index in self.order(&ids, &needs, at) {
+            self.task(&steps[index], &ids[index], &at.join(index), place, &None);
+        }
+    }
+
+    /// For each item, the places of the items that it depends on.
+    pub(super) fn dependencies<'d>(
+        &mut self,
+        ids: &[String],
+        declared: impl Iterator<Item = &'d Option<Vec<String>>>,
+        at: &At,
+    ) -> Vec<Vec<usize>> {
+        let places: HashMap<&String, usize> = ids.iter().zip(0..).collect();
+        let mut all = Vec::new();
+        for (index, names) in declared.enumerate() {
+            let mut needs = Vec::new();
+            for (position, name) in names.iter().flatten().enumerate() {
+                needs.extend(places.get(name));
+                // A step of an outer pattern that came earlier has ended already.
+                if !places.contains_key(name) && self.visible.get(name).is_none() {
+                    let (at, remedy) = (at.join(index).join("depends_on").join(position), suggest(name, ids.iter().map(String::as_str)));
+                    self.report.error(&at, Code::UnknownStep, format!("there is no `{name}` to depend on"), remedy);
+                }
+            }
+            all.push(needs);
+        }
+        all
+    }
+
+    /// The written order, changed only as far as the dependencies demand. Items in a cycle come last.
+    pub(super) fn order(&mut self, ids: &[String], needs: &[Vec<usize>], at: &At) -> Vec<usize> {
+        let mut unmet: Vec<usize> = needs.iter().map(Vec::len).collect();
+        let mut dependants = vec![Vec::new(); ids.len()];
+        for (index, needs) in needs.iter().enumerate() {
+            needs.iter().for_each(|needed| dependants[*needed].push(index));
+        }
+        let mut ready: BTreeSet<usize> = (0..ids.len()).filter(|index| unmet[*index] == 0).collect();
+        let mut order = Vec::new();
+        while let Some(index) = ready.pop_first() {
+            order.push(index);
+            for &dependant in &dependants[index] {
+                unmet[dependant] -= 1;
+                ready.extend((unmet[dependant] == 0).then_some(dependant));
+            }
+        }
+        let stuck: Vec<usize> = (0..ids.len()).filter(|index| unmet[*index] > 0).collect();
+        if let Some(&first) = stuck.first() {
+            let waits_for = |index: &usize| needs[*index].iter().copied().find(|needed| unmet[*needed] > 0);
+            // After as many moves as there are stuck items, the walk is inside the cycle.
+            let start = std::iter::successors(Some(first), waits_for).nth(stuck.len()).unwrap_or(first);
+            let rest = std::iter::successors(waits_for(&start), waits_for).take_while(|index| *index != start);
+            let cycle: Vec<_> = [start].into_iter().chain(rest).chain([start]).map(|index| ids[index].as_str()).collect();
+            let remedy = "remove one dependency; a step without `depends_on` waits for the one above it";
+            let message = format!("these wait for each other: {}", cycle.join(" -> "));
+            self.report.error(&at.join(start).join("depends_on"), Code::Cycle, message, remedy);
+        }
+        [order, stuck].concat()
+    }
+}

@@ -1,0 +1,214 @@
+//! One step, task or voter: its id, its type, its guard, and its agent.
+
+use std::num::{NonZeroU32, NonZeroU64};
+use std::sync::Arc;
+
+use quorate_plan::{Action, Agent, Arm, Expr, Kind, MAX_NAME_LENGTH, PREVIOUS, Schema, Step, is_name};
+use serde_json::Value;
+
+use super::Compiler;
+use super::expressions::null;
+use crate::Code;
+use crate::contract::shape::Shape;
+use crate::contract::shorthand;
+use crate::contract::syntax::{Role, StepType, Task};
+use crate::fault::suggest;
+use crate::source::At;
+
+const DEFAULT_MODEL: &str = "default";
+const DEFAULT_REASKS: u32 = 2;
+const MAX_REASKS: u32 = 10;
+const ID_SUFFIX_ROOM: usize = 16;
+
+/// Where a task stands. That decides its keys, and whether it may be deterministic.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    Sequence,
+    LoopBody,
+    Branch,
+    Voter,
+}
+
+/// What a pattern demands of an agent's output: a schema to give the model if the role has none.
+pub(super) type Implied = Option<Value>;
+
+impl Task {
+    pub(super) fn preferred_id(&self) -> &str {
+        let names = [&self.step_id, &self.task_class, &self.agent_role, &self.transform];
+        names.into_iter().flatten().next().map_or("step", String::as_str)
+    }
+}
+
+impl Compiler<'_, '_> {
+    pub(super) fn task_id(&mut self, task: &Task, at: &At) -> String {
+        let Some(id) = &task.step_id else { return self.derive_id(task.preferred_id()) };
+        self.check_name(id, &at.join("step_id"));
+        if !self.used_ids.insert(id.clone()) {
+            let remedy = "give each step an id of its own, other than `input`, `previous` and `output`";
+            self.report.error(&at.join("step_id"), Code::Duplicate, format!("the id `{id}` is taken"), remedy);
+        }
+        id.clone()
+    }
+
+    pub(super) fn derive_id(&mut self, wanted: &str) -> String {
+        let safe = |it: char| if it.is_ascii_alphanumeric() || it == '_' { it } else { '-' };
+        let stem: String = wanted.chars().map(safe).take(MAX_NAME_LENGTH - ID_SUFFIX_ROOM).collect();
+        let mut id = stem.clone();
+        while id.is_empty() || self.spelled_ids.contains(&id) || !self.used_ids.insert(id.clone()) {
+            let suffix = self.last_suffixes.entry(stem.clone()).or_insert(1);
+            *suffix += 1;
+            id = format!("{stem}-{suffix}");
+        }
+        id
+    }
+
+    pub(super) fn check_name(&mut self, name: &str, at: &At) {
+        if !is_name(name) {
+            let remedy = format!("use 1 to {MAX_NAME_LENGTH} letters, digits, `-` and `_`");
+            self.report.error(at, Code::InvalidName, format!("`{name}` cannot be a name"), remedy);
+        }
+    }
+
+    /// Adds a task, which leaves its output under its id and in `previous`.
+    pub(super) fn task(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
+        if self.is_full(at) {
+            return;
+        }
+        let Some(when) = &task.when else { return self.unguarded(task, id, at, place, implied) };
+        let when = self.expr(when, &at.join("when"));
+        let title = when.to_string();
+        let to = quorate_plan::NodeId(self.next_id().0 + 1);
+        let guard = self.add_last(Kind::Route { title, arms: vec![Arm { when, label: None, to }] });
+        let bound = self.apart(|this| this.unguarded(task, id, at, place, implied));
+        // A skipped step is null, so that no later step reads what it gave in an earlier round.
+        let after_running = std::mem::replace(&mut self.open_ends, vec![guard]);
+        self.assign(id, null());
+        self.open_ends.extend(after_running);
+        self.reveal(bound, Shape::Unknown);
+    }
+
+    fn unguarded(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
+        self.reshape(&task.with, &at.join("with"));
+        let keys_of_place = match place {
+            Place::Sequence | Place::LoopBody => "step_id with timeout_ms depends_on when",
+            Place::Branch => "step_id with timeout_ms",
+            Place::Voter => "step_id with timeout_ms count weight silo",
+        };
+        if let Some(pattern) = &task.execution_pattern {
+            self.allow_only(at, &[keys_of_place, "execution_pattern"], "a nested pattern");
+            self.check_composition_is_noted(at);
+            self.within(task.timeout_ms, |this| this.pattern(pattern, &at.join("execution_pattern")));
+            self.assign(id, Expr::name(PREVIOUS));
+            return self.visible.bind(id, self.previous());
+        }
+        match self.step_type(task, at, place) {
+            Some(StepType::AgentDriven) => {
+                let keys = "step_type agent_role task_class prompt output_schema retry_policy";
+                self.allow_only(at, &[keys_of_place, keys], "an agent's step in this place");
+                self.report.require(&task.agent_role, at, "agent_role");
+                self.agent(task, id, at, &at.join("agent_role"), implied);
+            }
+            Some(StepType::Deterministic) => {
+                let keys = "step_type agent_role task_class transform function_ref settings retry_policy accept_partial";
+                self.allow_only(at, &[keys_of_place, keys], "a deterministic step");
+                if task.agent_role.is_some() {
+                    let (message, remedy) = ("a deterministic step has no agent", "remove `agent_role`");
+                    self.report.error(&at.join("agent_role"), Code::RoleOnDeterministicStep, message, remedy);
+                }
+                if place != Place::Sequence {
+                    let message = "only `sequential` and `pipeline` may hold deterministic steps";
+                    let remedy = "move it into a `sequential` pattern, around this one or nested in it";
+                    self.report.error(at, Code::DeterministicNotAllowed, message, remedy);
+                }
+                let (transform, shape) = self.transform(task, at);
+                self.step(task, id, at, Action::Transform(Box::new(transform)), None, shape);
+            }
+            None => self.reveal(vec![(id.to_owned(), Shape::Unknown)], Shape::Unknown),
+        }
+    }
+
+    fn step_type(&mut self, task: &Task, at: &At, place: Place) -> Option<StepType> {
+        if task.step_type.is_some() {
+            return task.step_type;
+        }
+        let inferred = match self.document.pointer(&at.join("agent_role").0) {
+            Some(Value::Null) => Some(StepType::Deterministic),
+            role => role.map(|_| StepType::AgentDriven),
+        };
+        let at = at.join("step_type");
+        let (message, remedy) = ("the step does not declare its type", "add `step_type: agent-driven` or `deterministic`");
+        match inferred {
+            None => self.report.error(&at, Code::StepTypeMissing, message, remedy),
+            Some(_) if place == Place::Sequence => self.report.unfit_for_release(&at, Code::StepTypeMissing, message, remedy),
+            Some(_) => {}
+        }
+        inferred
+    }
+
+    /// Adds the step of a role that a pattern names under `key`. Returns the step's id.
+    pub(super) fn role_step(&mut self, role: &str, class: Option<&String>, at: &At, implied: &Implied) -> String {
+        let task = Task { agent_role: Some(role.to_owned()), task_class: class.cloned(), ..Task::default() };
+        let id = self.task_id(&task, at);
+        self.agent(&task, &id, at, at, implied);
+        id
+    }
+
+    fn agent(&mut self, task: &Task, id: &str, at: &At, role_named_at: &At, implied: &Implied) {
+        let name = task.agent_role.as_deref().unwrap_or_default();
+        let roles_at = At::default().join("agent_roles");
+        let bare = Role::default();
+        let role = self.roles.get(name).copied();
+        let role_at = roles_at.join(name);
+        let is_excused = self.report.is_set_aside(&roles_at) || self.report.is_set_aside(&role_at);
+        if role.is_none() && task.agent_role.is_some() && !is_excused {
+            let remedy = format!("add it to `agent_roles`, or: {}", suggest(name, self.roles.keys().copied()));
+            self.report.error(role_named_at, Code::UnknownRole, format!("the role `{name}` is not declared"), remedy);
+        }
+        let role = role.flatten().unwrap_or(&bare);
+        if role.tools.as_ref().is_some_and(|tools| !tools.is_empty()) {
+            self.report.not_yet_supported(&role_at.join("tools"), "tools are");
+        }
+        if let Some(queue) = &role.queue {
+            self.check_name(queue, &role_at.join("queue"));
+        }
+        self.at_most(role.max_reasks.map(u64::from), MAX_REASKS.into(), &role_at, "max_reasks");
+
+        let holder = |own: bool| if own { at } else { &role_at };
+        let (prompt_at, schema_at) =
+            (holder(task.prompt.is_some()).join("prompt"), holder(task.output_schema.is_some()).join("output_schema"));
+        let written_schema = task.output_schema.as_ref().or(role.output_schema.as_ref());
+        let output_schema = written_schema.and_then(|written| shorthand::schema(written, &schema_at, self.report));
+        let agent = Agent {
+            role: name.to_owned(),
+            task_class: task.task_class.clone(),
+            agent_id: role.agent_id.clone().unwrap_or_else(|| name.to_owned()),
+            version: role.version.clone().unwrap_or_else(|| self.version().to_string()),
+            model: role.model.clone().unwrap_or_else(|| DEFAULT_MODEL.to_owned()),
+            fallback_model: role.fallback_model.clone(),
+            instructions: role.instructions.as_ref().and_then(|it| self.template(it, &role_at.join("instructions"))),
+            prompt: task.prompt.as_ref().or(role.prompt.as_ref()).and_then(|it| self.template(it, &prompt_at)),
+            implied_schema: implied.clone().filter(|_| output_schema.is_none()).and_then(|it| Schema::parse(it).ok()),
+            output_schema,
+            max_output_tokens: role.max_output_tokens.map(NonZeroU32::get),
+            temperature: role.temperature,
+            max_reasks: role.max_reasks.unwrap_or(DEFAULT_REASKS),
+            latency_budget_ms: role.latency_budget_ms.map(NonZeroU64::get),
+        };
+        let shape = Shape::of(agent.output_schema.as_ref());
+        self.step(task, id, at, Action::Agent(Arc::new(agent)), role.queue.clone(), shape);
+    }
+
+    fn step(&mut self, task: &Task, id: &str, at: &At, action: Action, queue: Option<String>, output: Shape) {
+        let step = Step {
+            id: id.to_owned(),
+            action,
+            queue: queue.unwrap_or_else(|| self.workflow_id.clone()),
+            retry: self.retry_policy(&task.retry_policy, at),
+            timeout_ms: task.timeout_ms.map(NonZeroU64::get),
+            accept_partial: task.accept_partial.unwrap_or_default(),
+        };
+        self.add(Kind::Step(step));
+        self.visible.bind(id, output.clone());
+        self.visible.bind(PREVIOUS, output);
+    }
+}

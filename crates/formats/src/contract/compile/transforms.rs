@@ -1,0 +1,151 @@
+//! The built-in transforms and their settings.
+
+use quorate_plan::{Transform, check_subject};
+use serde_json::Value;
+
+use super::Compiler;
+use crate::Code;
+use crate::contract::shape::Shape;
+use crate::contract::shorthand;
+use crate::contract::syntax::{Task, TransformSettings};
+use crate::fault::suggest;
+use crate::source::At;
+
+/// Each built-in, with the keys of its settings.
+const BUILT_IN: [(&str, &str); 12] = [
+    ("schema-validate", "schema"),
+    ("schema-normalise", "schema rename"),
+    ("format-convert", "from to"),
+    ("data-join", "left right on right_on kind"),
+    ("lookup", "key table default into"),
+    ("set", "fields"),
+    ("map", "each"),
+    ("filter", "keep"),
+    ("flatten", ""),
+    ("dedupe", "by"),
+    ("publish-event", "subject"),
+    ("webhook-dispatch", ""),
+];
+
+/// The n8n nodes that `function_ref` may name, with the built-in that serves when `transform` is only a label.
+const TWINS: [(&str, &str); 2] = [("n8n-nodes-base.set", "set"), ("n8n-nodes-base.httpRequest", "webhook-dispatch")];
+
+impl Compiler<'_, '_> {
+    pub(super) fn transform(&mut self, task: &Task, at: &At) -> (Transform, Shape) {
+        let faulty = (Transform::PassOn, Shape::Unknown);
+        let Some((name, keys)) = self.built_in(task, at) else { return faulty };
+        let settings_at = at.join("settings");
+        let is_empty = self.document.pointer(&settings_at.0).and_then(Value::as_object).is_none_or(|it| it.is_empty());
+        self.allow_only(&settings_at, &[keys], &format!("`{name}`"));
+        match (name, &task.settings) {
+            ("flatten", _) => (Transform::Flatten, Shape::Unknown),
+            ("dedupe", _) if is_empty => (Transform::Dedupe { by: None }, self.previous()),
+            (_, Some(settings)) if !is_empty => self.configured(name, settings, &settings_at).unwrap_or(faulty),
+            _ => {
+                let message = format!("`{name}` has no settings, so it only passes its input on");
+                let remedy = match keys {
+                    "" => "remove the step; it needs a tool, and tools are not yet supported".to_owned(),
+                    keys => format!("add `settings` ({}), or remove the step", keys.replace(' ', ", ")),
+                };
+                self.report.unfit_for_release(&settings_at, Code::NoEffect, message, remedy);
+                (Transform::PassOn, self.previous())
+            }
+        }
+    }
+
+    fn built_in(&mut self, task: &Task, at: &At) -> Option<(&'static str, &'static str)> {
+        let named = self.report.require(&task.transform, at, "transform")?;
+        let find = |name: &str| BUILT_IN.into_iter().find(|(known, _)| *known == name);
+        let mut found = find(&named.to_lowercase().replace('_', "-").replace("normalize", "normalise"));
+        if let Some(function) = &task.function_ref {
+            let at = at.join("function_ref");
+            match TWINS.iter().find(|(node, _)| node == function) {
+                Some((_, twin)) => found = found.or(find(twin)),
+                None if self.document["tool_dependencies"].get(function).is_some() => {
+                    self.report.not_yet_supported(&at, "tools are");
+                    return None;
+                }
+                None => {
+                    let remedy = suggest(function, TWINS.map(|(node, _)| node));
+                    self.report.error(&at, Code::UnknownFunction, format!("there is no function `{function}`"), remedy);
+                    return None;
+                }
+            }
+        }
+        if found.is_none() {
+            let remedy = suggest(named, BUILT_IN.map(|(name, _)| name));
+            self.report.error(&at.join("transform"), Code::UnknownTransform, format!("there is no transform `{named}`"), remedy);
+        }
+        found
+    }
+
+    fn configured(&mut self, name: &str, settings: &TransformSettings, at: &At) -> Option<(Transform, Shape)> {
+        let schema = settings.schema.as_ref().and_then(|it| shorthand::schema(it, &at.join("schema"), self.report));
+        let mut shape = Shape::of(schema.as_ref());
+        let expr = |this: &mut Self, source: &Option<String>, key: &str| {
+            let source = this.report.require(source, at, key)?;
+            Some(this.expr(source, &at.join(key)))
+        };
+        let outside = self.visible.clone();
+        if matches!(name, "map" | "filter" | "dedupe") {
+            self.visible.bind(Transform::ITEM, Shape::Unknown);
+        }
+        let transform = match name {
+            "schema-validate" => schema.map(|schema| Transform::Validate { schema }),
+            "schema-normalise" => {
+                Some(Transform::Normalise { schema, rename: settings.rename.clone().into_iter().flatten().collect() })
+            }
+            "format-convert" => Some(Transform::Convert { from: settings.from, to: settings.to }),
+            "data-join" => {
+                let sides = expr(self, &settings.left, "left").zip(expr(self, &settings.right, "right"));
+                sides.zip(self.report.require(&settings.on, at, "on")).map(|((left, right), on)| Transform::Join {
+                    left,
+                    right,
+                    left_on: on.clone(),
+                    right_on: settings.right_on.as_ref().unwrap_or(on).clone(),
+                    kind: settings.kind.unwrap_or_default(),
+                })
+            }
+            "lookup" => expr(self, &settings.key, "key").zip(self.report.require(&settings.table, at, "table")).map(
+                |(key, table)| Transform::Lookup {
+                    key,
+                    table: table.clone(),
+                    default: self.document.pointer(&at.join("default").0).map(|_| settings.default.clone().unwrap_or_default()),
+                    into: settings.into.clone(),
+                },
+            ),
+            "set" => self
+                .report
+                .require(&settings.fields, at, "fields")
+                .map(|fields| Transform::Set { fields: self.mapping(&fields.clone().into(), &at.join("fields")).0 }),
+            "map" => {
+                self.report.require(&settings.each, at, "each").map(|each| Transform::Map { to: self.mapping(each, &at.join("each")).0 })
+            }
+            "filter" => expr(self, &settings.keep, "keep").map(|keep| Transform::Filter { keep }),
+            "dedupe" => Some(Transform::Dedupe { by: expr(self, &settings.by, "by") }),
+            "publish-event" => {
+                shape = self.previous();
+                self.report.require(&settings.subject, at, "subject").map(|subject| self.publication(subject, &at.join("subject")))
+            }
+            _ => None,
+        };
+        self.visible = outside;
+        Some((transform?, shape))
+    }
+
+    fn publication(&mut self, subject: &str, at: &At) -> Transform {
+        self.check_subject(subject, at);
+        if !self.contract.side_effects.iter().flatten().any(|declared| declared == subject) {
+            let message = format!("the step writes to `{subject}`, which is not declared");
+            self.report.error(at, Code::UndeclaredSideEffect, message, format!("add `{subject}` to `side_effects`"));
+        }
+        Transform::Publish { subject: subject.to_owned() }
+    }
+
+    pub(super) fn check_subject(&mut self, subject: &str, at: &At) {
+        let reserved = if subject.starts_with("os.") { Err("subjects under `os.` belong to Quorate") } else { Ok(()) };
+        if let Err(rule) = check_subject(subject).and(reserved) {
+            self.report.error(at, Code::InvalidName, format!("`{subject}` cannot be a subject here"), rule);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Collects a contract's faults, so that one reading shows them all.
+
+use std::collections::HashSet;
+
+use super::Strictness;
+use crate::source::At;
+use crate::{Code, Fault, Severity, Source};
+
+const MAX_FAULTS: usize = 200;
+
+pub(super) struct Report<'a> {
+    source: &'a Source,
+    strictness: Strictness,
+    faults: Vec<Fault>,
+    /// Keys that were set aside as malformed. Their absence is no further fault.
+    set_aside: HashSet<At>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(source: &'a Source, strictness: Strictness) -> Self {
+        Self { source, strictness, faults: Vec::new(), set_aside: HashSet::new() }
+    }
+
+    pub fn error(&mut self, at: &At, code: Code, message: impl Into<String>, remedy: impl Into<String>) {
+        self.add(Severity::Error, at, code, message.into(), remedy.into());
+    }
+
+    pub fn warning(&mut self, at: &At, code: Code, message: impl Into<String>, remedy: impl Into<String>) {
+        self.add(Severity::Warning, at, code, message.into(), remedy.into());
+    }
+
+    /// An error in a release, and a warning in a draft.
+    pub fn unfit_for_release(&mut self, at: &At, code: Code, message: impl Into<String>, remedy: impl Into<String>) {
+        let severity = if self.strictness == Strictness::Release { Severity::Error } else { Severity::Warning };
+        self.add(severity, at, code, message.into(), remedy.into());
+    }
+
+    pub fn not_yet_supported(&mut self, at: &At, what: &str) {
+        let message = format!("{what} not yet supported");
+        self.error(at, Code::NotYetSupported, message, "remove it; this release would not honour it");
+    }
+
+    /// Reports a required key that is absent, and hands on one that is there.
+    pub fn require<'v, T>(&mut self, value: &'v Option<T>, parent: &At, key: &str) -> Option<&'v T> {
+        if value.is_none() {
+            self.error(&parent.join(key), Code::MissingKey, format!("`{key}` is required here"), format!("add `{key}`"));
+        }
+        value.as_ref()
+    }
+
+    pub fn set_aside(&mut self, at: At) {
+        self.set_aside.insert(at);
+    }
+
+    pub fn is_set_aside(&self, at: &At) -> bool {
+        self.set_aside.contains(at)
+    }
+
+    fn add(&mut self, severity: Severity, at: &At, code: Code, message: String, remedy: String) {
+        // Each severity has room of its own: no flood of warnings may hide the error that refuses the contract.
+        let has_room = self.faults.iter().filter(|fault| fault.severity == severity).count() < MAX_FAULTS;
+        if has_room && !self.is_set_aside(at) {
+            let fault = Fault { severity, ..self.source.fault_at(at, code, message, remedy) };
+            if !self.faults.contains(&fault) {
+                self.faults.push(fault);
+            }
+        }
+    }
+
+    pub fn into_faults(mut self) -> Vec<Fault> {
+        self.faults.sort_by_key(|fault| (fault.line, fault.column));
+        self.faults
+    }
+}

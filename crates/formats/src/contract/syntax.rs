@@ -1,0 +1,306 @@
+//! The contract file as types. The shipped JSON Schema is made from them, and their comments are its descriptions.
+//!
+//! Nearly every key is optional here, so that a missing one does not hide the faults of the others.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64};
+
+use quorate_plan::{Backoff, ConflictResolution, JoinKind, Missed, OnFailure, Overlap, TextFormat, VotingFunction, WaitFor};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+macro_rules! records {
+    ($($item:item)*) => { $(#[derive(Deserialize, JsonSchema)] #[serde(deny_unknown_fields)] $item)* };
+}
+
+macro_rules! words {
+    ($($item:item)*) => {
+        $(#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)] #[serde(rename_all = "kebab-case")] $item)*
+    };
+}
+
+records! {
+    /// A Quorate workflow contract.
+    #[expect(dead_code, reason = "the descriptive fields are checked for their type and presence only")]
+    pub struct Contract {
+        /// The workflow's identity across versions: letters, digits, `-` and `_`.
+        pub workflow_id: Option<String>,
+        pub name: Option<String>,
+        pub domain: Option<String>,
+        pub purpose: Option<String>,
+        /// MAJOR.MINOR.PATCH.
+        pub version: Option<String>,
+        pub trigger_type: Option<TriggerType>,
+        /// A subject for `event`, a cron line for `schedule`, and otherwise a description of who starts runs.
+        pub trigger_source: Option<TriggerSource>,
+        /// A JSON Schema, or a map of field to type.
+        pub input_contract: Option<Map<String, Value>>,
+        /// Conditions on `input` that must all hold before a run starts.
+        pub validation_rules: Option<Vec<String>>,
+        pub execution_pattern: Option<Pattern>,
+        pub agent_roles: Option<Roles>,
+        pub tool_dependencies: Option<Value>,
+        /// Every subject that a `publish-event` step writes to.
+        pub side_effects: Option<Vec<String>>,
+        pub approval_requirements: Option<Value>,
+        pub output_contract: Option<Output>,
+        pub idempotency_strategy: Option<Idempotency>,
+        pub retry_policy: Option<Retries>,
+        pub error_policy: Option<Errors>,
+        /// What is recorded of each run. A release lists `execution_pattern`.
+        pub observability_signals: Option<Vec<String>>,
+        /// The systems that the workflow touches.
+        pub security_scope: Option<Vec<String>>,
+        pub concurrency: Option<Concurrency>,
+        pub impact: Option<Impact>,
+        pub workflow_class: Option<WorkflowClass>,
+        pub legacy_id: Option<String>,
+        pub requires_observability_families: Option<Vec<String>>,
+        /// How patterns are nested. A release that nests them needs it.
+        pub composition_notes: Option<String>,
+        /// What users must do about a MAJOR version's incompatible changes.
+        pub migration_notes: Option<String>,
+    }
+
+    pub struct CronSource {
+        /// A cron line, with a time zone after it unless that is UTC.
+        pub cron: String,
+        pub input: Option<Value>,
+        pub overlap: Option<Overlap>,
+        pub missed: Option<Missed>,
+    }
+
+    #[derive(Default)]
+    pub struct Role {
+        /// A name from `quorate.toml`.
+        pub model: Option<String>,
+        pub fallback_model: Option<String>,
+        /// A template for the system message.
+        pub instructions: Option<String>,
+        /// A template for the user message. By default it is the step's input.
+        pub prompt: Option<String>,
+        pub output_schema: Option<Map<String, Value>>,
+        pub agent_id: Option<String>,
+        pub version: Option<String>,
+        pub tools: Option<Vec<String>>,
+        /// A queue for the role's steps, in place of the workflow's.
+        pub queue: Option<String>,
+        pub max_output_tokens: Option<NonZeroU32>,
+        pub temperature: Option<f64>,
+        /// How often an invalid answer is sent back to the model within one attempt.
+        pub max_reasks: Option<u32>,
+        /// The time that one attempt may take.
+        pub latency_budget_ms: Option<NonZeroU64>,
+    }
+
+    pub struct Pattern {
+        pub primary: Option<Primary>,
+        pub composition_notes: Option<String>,
+        pub timeout_ms: Option<NonZeroU64>,
+        pub steps: Option<Vec<Task>>,
+        pub streaming: Option<bool>,
+        pub tasks: Option<Vec<Task>>,
+        pub wait_for: Option<WaitFor>,
+        /// A role, whose `decision` is read, or an expression.
+        pub condition_source: Option<String>,
+        pub branches: Option<Vec<ConditionalBranch>>,
+        pub fan_out: Option<FanOut>,
+        pub fan_in: Option<FanIn>,
+        pub max_iterations: Option<NonZeroU32>,
+        pub convergence_condition: Option<String>,
+        pub loop_agent_role: Option<String>,
+        pub task_class: Option<String>,
+        pub interval_ms: Option<u64>,
+        pub on_max_iterations_exceeded: Option<OnLimit>,
+        pub voters: Option<Vec<Task>>,
+        pub quorum: Option<QuorumSize>,
+        pub voting_function: Option<VotingFunction>,
+        pub on_quorum_failure: Option<OnQuorumFailure>,
+        pub conflict_resolution: Option<ConflictResolution>,
+        /// The decisions that let the run go on: a list, or `any`.
+        pub proceed_on: Option<Value>,
+        pub sub_workflows: Option<Vec<SubWorkflow>>,
+        pub producer_agent_role: Option<String>,
+        pub critic_agent_role: Option<String>,
+        pub quality_threshold: Option<Threshold>,
+        pub on_threshold_not_met: Option<OnLimit>,
+        pub critique_output_field: Option<String>,
+    }
+
+    /// A step, a parallel task or a voter.
+    #[derive(Default)]
+    pub struct Task {
+        pub step_id: Option<String>,
+        pub step_type: Option<StepType>,
+        pub agent_role: Option<String>,
+        pub task_class: Option<String>,
+        /// Replaces the role's prompt.
+        pub prompt: Option<String>,
+        /// Replaces the role's schema.
+        pub output_schema: Option<Map<String, Value>>,
+        pub transform: Option<String>,
+        pub function_ref: Option<String>,
+        pub settings: Option<TransformSettings>,
+        pub execution_pattern: Option<Box<Pattern>>,
+        pub depends_on: Option<Vec<String>>,
+        /// The step is skipped unless this holds.
+        pub when: Option<String>,
+        /// The step's input: an expression, or a map or list of them. By default it is `previous`.
+        pub with: Option<Value>,
+        pub timeout_ms: Option<NonZeroU64>,
+        pub retry_policy: Option<Retries>,
+        /// Lets a write go ahead after a partial result.
+        pub accept_partial: Option<bool>,
+        /// Repeats a voter.
+        pub count: Option<NonZeroU32>,
+        pub weight: Option<f64>,
+        pub silo: Option<String>,
+    }
+
+    pub struct TransformSettings {
+        pub schema: Option<Map<String, Value>>,
+        /// Old field name to new.
+        pub rename: Option<BTreeMap<String, String>>,
+        pub from: Option<TextFormat>,
+        pub to: Option<TextFormat>,
+        pub left: Option<String>,
+        pub right: Option<String>,
+        pub on: Option<String>,
+        pub right_on: Option<String>,
+        pub kind: Option<JoinKind>,
+        pub key: Option<String>,
+        pub table: Option<Map<String, Value>>,
+        pub default: Option<Value>,
+        pub into: Option<String>,
+        pub fields: Option<Map<String, Value>>,
+        pub each: Option<Value>,
+        pub keep: Option<String>,
+        pub by: Option<String>,
+        pub subject: Option<String>,
+    }
+
+    pub struct ConditionalBranch {
+        /// The value that selects this branch, or `default`.
+        pub condition: Value,
+        /// A step under `steps`, `hitl-review`, `dead-letter`, or a role.
+        pub next_step: String,
+    }
+
+    pub struct FanOut {
+        pub tasks: Option<Vec<Task>>,
+        pub timeout_ms: Option<NonZeroU64>,
+        pub on_partial_failure: Option<OnPartialFailure>,
+    }
+
+    pub struct FanIn {
+        pub aggregation: Option<Aggregation>,
+        /// For `custom-reducer-ref`: an expression, or a map of them, over `previous`, the outputs by task id.
+        pub reducer: Option<Value>,
+        pub aggregator_agent_role: Option<String>,
+    }
+
+    pub struct QuorumSize {
+        pub required: Option<f64>,
+        pub of_total: Option<u32>,
+    }
+
+    pub struct SubWorkflow {
+        pub workflow_id: String,
+        /// A version, a range such as `^1.2`, or an alias. By default, the current version.
+        pub version: Option<String>,
+        pub phase: Option<Phase>,
+        pub wait_for: Option<ChildWait>,
+        pub depends_on: Option<Vec<String>>,
+        pub with: Option<Value>,
+        pub timeout_ms: Option<NonZeroU64>,
+    }
+
+    pub struct Threshold {
+        /// A field of the critic's output.
+        pub metric: String,
+        pub minimum: f64,
+    }
+
+    pub struct Output {
+        pub result_schema: Option<Map<String, Value>>,
+        pub emitted_events: Option<Vec<Emitted>>,
+        pub outcome_status_on_success: Option<SuccessStatus>,
+        /// Conditions on `result`, `input` or any step. If one holds, the run is `partial`.
+        pub partial_failure_conditions: Option<Vec<String>>,
+    }
+
+    pub struct EmittedDetails {
+        pub subject: String,
+        pub when: Option<String>,
+        /// An expression, or a map of them. By default it is the run's result.
+        pub data: Option<Value>,
+    }
+
+    pub struct Idempotency {
+        /// An expression over `input`, or a list of them. Without it, the trigger's `source` and `id` are the key.
+        pub key: Option<Value>,
+    }
+
+    pub struct Retries {
+        /// The first attempt counts.
+        pub max_attempts: Option<NonZeroU32>,
+        pub backoff: Option<Backoff>,
+        pub compensation: Option<Value>,
+    }
+
+    pub struct Errors {
+        /// Error codes that are never retried.
+        pub fatal: Option<Vec<String>>,
+        /// Error codes that are retried although they would not be.
+        pub recoverable: Option<Vec<String>>,
+        pub on_failure: Option<OnFailure>,
+        /// Named in the outcome's `escalation.target`.
+        pub escalate_to: Option<String>,
+    }
+
+    /// At most `limit` steps run at once among the runs that share a key.
+    pub struct Concurrency {
+        /// An expression over `input`. Without it, all runs of the workflow share the limit.
+        pub key: Option<Value>,
+        pub limit: NonZeroU32,
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum TriggerSource {
+    Text(String),
+    Cron(CronSource),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Roles {
+    Names(Vec<String>),
+    Declared(BTreeMap<String, Option<Role>>),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Emitted {
+    Subject(String),
+    Detailed(EmittedDetails),
+}
+
+words! {
+    pub enum TriggerType { Event, Schedule, HumanCommand, ApiCall, Callback }
+    pub enum Impact { Low, Medium, High }
+    pub enum WorkflowClass { Operational, DecisionSupport, ApprovalGated, AsynchronousCallback, MonitoringAndAlerting }
+    pub enum StepType { AgentDriven, Deterministic }
+    pub enum OnLimit { Escalate, AcceptLast, Abort }
+    pub enum OnQuorumFailure { Abort, Escalate, AcceptPlurality }
+    pub enum OnPartialFailure { ProceedWithAvailable, Abort }
+    pub enum Aggregation { MergeAll, FirstWins, CustomReducerRef }
+    pub enum Phase { PreExecution, Execution, PostExecution }
+    pub enum ChildWait { Completion, None }
+    pub enum SuccessStatus { Success, Partial }
+    pub enum Primary {
+        Sequential, Parallel, Conditional, FanOutFanIn, Iterative, Consensus, Hierarchical, Pipeline, ReflectAndRevise,
+    }
+}

@@ -1,0 +1,106 @@
+//! A contract together with the sub-workflows that it calls, found among the files beside it.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use quorate_plan::Plan;
+use serde_json::Value;
+
+use crate::{Code, Fault, Severity, Source, Strictness, read_contract};
+
+#[derive(Default)]
+pub struct Family {
+    /// Children come before their parents, so the contract that was asked for is last.
+    pub plans: Vec<Plan>,
+    pub faults: Vec<Fault>,
+}
+
+impl Family {
+    pub fn is_sound(&self) -> bool {
+        self.faults.iter().all(|fault| fault.severity == Severity::Warning)
+    }
+}
+
+/// `if_absent` is how grave it is that a child is not there: a fleet may have it deployed already.
+pub fn read_family(path: &Path, strictness: Strictness, if_absent: Severity) -> Family {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut reader = Reader { folder, strictness, if_absent, beside: None, ancestors: vec![], read: HashSet::new(), family: Family::default() };
+    reader.read(path);
+    reader.family
+}
+
+/// The contracts in a folder, with their ids. Inputs, stubs and test cases have no `execution_pattern`.
+pub fn find_contracts(folder: &Path) -> Vec<(String, PathBuf)> {
+    let mut paths: Vec<PathBuf> = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    let identify = |path: PathBuf| {
+        let extension = path.extension()?.to_str()?.to_lowercase();
+        let source = ["yaml", "yml", "json"].contains(&extension.as_str()).then(|| Source::open(&path))?.ok()?;
+        if !source.text().contains("workflow_id") || !source.text().contains("execution_pattern") {
+            return None;
+        }
+        // A contract that does not parse is kept, without an id, so that its fault is shown.
+        let id = source.parse::<Value>().map_or(Some(String::new()), |it| it["workflow_id"].as_str().map(str::to_owned));
+        Some((id?, path))
+    };
+    paths.into_iter().filter_map(identify).collect()
+}
+
+struct Reader<'a> {
+    folder: &'a Path,
+    strictness: Strictness,
+    if_absent: Severity,
+    beside: Option<HashMap<String, Vec<PathBuf>>>,
+    ancestors: Vec<String>,
+    read: HashSet<String>,
+    family: Family,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, path: &Path) {
+        let source = match Source::open(path) {
+            Ok(source) => source,
+            Err(fault) => return self.family.faults.push(*fault),
+        };
+        let reading = read_contract(&source, self.strictness);
+        self.family.faults.extend(reading.faults);
+        self.ancestors.extend(reading.plan.iter().map(|plan| plan.workflow.id.clone()));
+        for (child, at) in &reading.children {
+            let fault = if self.ancestors.contains(child) {
+                let message = format!("these call each other without end: {} -> {child}", self.ancestors.join(" -> "));
+                source.fault_at(at, Code::Cycle, message, "remove one call")
+            } else {
+                match &self.files_of(child)[..] {
+                    [path] if self.read.insert(child.clone()) => {
+                        self.read(path);
+                        continue;
+                    }
+                    [_] => continue,
+                    [] => {
+                        let message = format!("no readable contract beside this one has the id `{child}`");
+                        let remedy = "put its file in the same folder or, for a fleet, deploy it first";
+                        Fault { severity: self.if_absent, ..source.fault_at(at, Code::UnknownWorkflow, message, remedy) }
+                    }
+                    [one, other, ..] => {
+                        let message = format!("both {} and {} have the id `{child}`", one.display(), other.display());
+                        source.fault_at(at, Code::Duplicate, message, "keep one of them in this folder")
+                    }
+                }
+            };
+            self.family.faults.push(fault);
+        }
+        if let Some(plan) = reading.plan {
+            self.ancestors.pop();
+            self.family.plans.push(plan);
+        }
+    }
+
+    fn files_of(&mut self, workflow_id: &str) -> Vec<PathBuf> {
+        let beside = self.beside.get_or_insert_with(|| {
+            let mut by_id = HashMap::<_, Vec<_>>::new();
+            find_contracts(self.folder).into_iter().for_each(|(id, path)| by_id.entry(id).or_default().push(path));
+            by_id
+        });
+        beside.get(workflow_id).cloned().unwrap_or_default()
+    }
+}

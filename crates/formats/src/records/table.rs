@@ -1,0 +1,124 @@
+//! Tables as people save them: any common separator, a title above the header, empty rows and columns.
+
+use std::collections::HashSet;
+use std::io::Cursor;
+
+use calamine::{Data, Reader};
+use quorate_plan::Schema;
+use serde_json::{Map, Value};
+
+use super::Record;
+
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+/// How far down the header may stand.
+const HEAD_ROWS: usize = 30;
+
+struct Row {
+    number: u64,
+    cells: Vec<String>,
+}
+
+impl Row {
+    fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+}
+
+pub(super) fn from_delimited(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>, String> {
+    let rows = |separator| {
+        let mut reader = csv::ReaderBuilder::new();
+        reader.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
+        // The reader's own line count lags behind after empty lines and with CRLF, so lines are counted here.
+        let (mut counted_to, mut number) = (0, 1);
+        reader.from_reader(text.as_bytes()).into_records().flatten().map(move |record| {
+            let start = record.position().map_or(0, |position| position.byte() as usize);
+            let start = text.len() - text[start..].trim_start_matches(['\r', '\n']).len();
+            number += text[std::mem::replace(&mut counted_to, start)..start].matches('\n').count() as u64;
+            Row { number, cells: record.iter().map(str::to_owned).collect() }
+        })
+    };
+    // The separator is the one whose header names the most fields, and then the one that gives the most even rows.
+    let fit = |separator: &u8| {
+        let head: Vec<Row> = rows(*separator).take(HEAD_ROWS).collect();
+        find_header(&head, schema).map(|index| {
+            let width = head[index].cells.len();
+            let even_rows = head[index..].iter().filter(|row| width > 1 && row.cells.len() == width).count();
+            (declared_in(&head[index], schema), even_rows, width)
+        })
+    };
+    let separator = SEPARATORS.into_iter().rev().max_by_key(fit).unwrap_or(b',');
+    let is_separator_hint = |row: &Row| row.number == 1 && row.cells[0].starts_with("sep=");
+    records(rows(separator).filter(|row| !is_separator_hint(row)).collect(), schema)
+}
+
+pub(super) fn from_workbook(bytes: &[u8], schema: Option<&Schema>) -> Result<Vec<Record>, String> {
+    let mut workbook = calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(|error| error.to_string())?;
+    let text = |cell: &Data| match cell {
+        Data::DateTime(time) => time.as_datetime().map_or_else(
+            || cell.to_string(),
+            |time| time.format("%Y-%m-%dT%H:%M:%S").to_string().trim_end_matches("T00:00:00").to_owned(),
+        ),
+        _ => cell.to_string().trim().to_owned(),
+    };
+    let mut sheets: Vec<(String, Vec<Row>)> = Vec::new();
+    for (name, range) in workbook.worksheets().into_iter().filter(|(_, range)| !range.is_empty()) {
+        let numbers = u64::from(range.start().map_or(0, |(row, _)| row)) + 1..;
+        let rows = range.rows().zip(numbers).map(|(cells, number)| Row { number, cells: cells.iter().map(text).collect() });
+        sheets.push((name, rows.collect()));
+    }
+    let fit = |rows: &[Row]| find_header(rows, schema).map_or(0, |index| declared_in(&rows[index], schema));
+    let best = sheets.iter().map(|(_, rows)| fit(rows)).max();
+    sheets.retain(|(_, rows)| Some(fit(rows)) == best);
+    if let [(one, _), (other, _), ..] = &sheets[..] {
+        return Err(format!("the sheets `{one}` and `{other}` could both hold the records; keep one"));
+    }
+    records(sheets.pop().map(|(_, rows)| rows).unwrap_or_default(), schema)
+}
+
+/// The declared field that a heading means, whatever its case, spaces and hyphens.
+fn declared_field<'s>(heading: &str, schema: Option<&'s Schema>) -> Option<&'s str> {
+    let bare = |name: &str| name.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "");
+    let schema = schema?.json();
+    let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let fields: Vec<&str> = schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str).chain(required).collect();
+    fields.iter().find(|field| **field == heading).or_else(|| fields.iter().find(|field| bare(field) == bare(heading))).copied()
+}
+
+fn declared_in(row: &Row, schema: Option<&Schema>) -> usize {
+    row.cells.iter().filter(|cell| declared_field(cell, schema).is_some()).count()
+}
+
+/// The first row that names the most declared fields or, failing that, the first that is not narrow like a title.
+fn find_header(rows: &[Row], schema: Option<&Schema>) -> Option<usize> {
+    let head = &rows[..rows.len().min(HEAD_ROWS)];
+    match head.iter().map(|row| declared_in(row, schema)).max()? {
+        0 => {
+            let widest = head.iter().map(Row::filled).max()?;
+            head.iter().position(|row| row.filled() * 2 > widest)
+        }
+        most => head.iter().position(|row| declared_in(row, schema) == most),
+    }
+}
+
+fn records(rows: Vec<Row>, schema: Option<&Schema>) -> Result<Vec<Record>, String> {
+    let Some(header_index) = find_header(&rows, schema) else { return Ok(Vec::new()) };
+    let header = &rows[header_index];
+    let fields: Vec<&str> = header.cells.iter().map(|cell| declared_field(cell, schema).unwrap_or(cell)).collect();
+    let mut seen = HashSet::new();
+    if let Some(twice) = fields.iter().find(|field| !field.is_empty() && !seen.insert(**field)) {
+        return Err(format!("row {}: two columns are called `{twice}`", header.number));
+    }
+    let body = rows[header_index + 1..].iter().filter(|row| row.filled() > 0 && row.cells != header.cells);
+    body.map(|row| {
+        let mut record = Map::new();
+        for (column, cell) in row.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+            let Some(field) = fields.get(column).filter(|field| !field.is_empty()) else {
+                return Err(format!("row {}: column {} has a value but no heading", row.number, column + 1));
+            };
+            let value = schema.map_or_else(|| Ok(cell.as_str().into()), |schema| schema.read_cell(field, cell));
+            record.insert((*field).to_owned(), value.map_err(|why| format!("row {}, `{field}`: {why}", row.number))?);
+        }
+        Ok(Record { place: format!("row {}", row.number), value: record.into() })
+    })
+    .collect()
+}

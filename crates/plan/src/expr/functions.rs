@@ -1,0 +1,119 @@
+//! The functions that expressions can call.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::ops::RangeInclusive;
+
+use serde_json::{Map, Value};
+
+use super::eval::{arithmetic, from_float, is_truthy, order};
+
+type Arguments<'a> = [Option<Cow<'a, Value>>];
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Function(fn(&Arguments) -> Option<Value>);
+
+const MANY: usize = usize::MAX;
+
+const FUNCTIONS: &[(&str, RangeInclusive<usize>, Function)] = &[
+    ("abs", 1..=1, Function(|given| from_float(nth(given, 0)?.as_f64()?.abs()))),
+    ("coalesce", 1..=MANY, Function(|given| present(given).next().cloned())),
+    ("exists", 1..=1, Function(|given| Some(present(given).next().is_some().into()))),
+    ("if", 3..=3, Function(|given| nth(given, if nth(given, 0).is_some_and(is_truthy) { 1 } else { 2 }).cloned())),
+    ("join", 2..=2, Function(join)),
+    ("keys", 1..=1, Function(|given| Some(nth(given, 0)?.as_object()?.keys().cloned().collect()))),
+    ("len", 1..=1, Function(length)),
+    ("lower", 1..=1, Function(|given| Some(nth(given, 0)?.as_str()?.to_lowercase().into()))),
+    ("max", 1..=MANY, Function(|given| extreme(given, Ordering::Greater))),
+    ("merge", 1..=MANY, Function(merge)),
+    ("min", 1..=MANY, Function(|given| extreme(given, Ordering::Less))),
+    ("number", 1..=1, Function(number)),
+    ("pluck", 2..=2, Function(pluck)),
+    ("round", 1..=2, Function(round)),
+    ("sum", 1..=MANY, Function(|given| spread(given).try_fold(0.into(), |sum, term| arithmetic(sum, '+', term)))),
+    ("text", 1..=1, Function(|given| Some(text(nth(given, 0)?).into()))),
+    ("trim", 1..=1, Function(|given| Some(nth(given, 0)?.as_str()?.trim().into()))),
+    ("upper", 1..=1, Function(|given| Some(nth(given, 0)?.as_str()?.to_uppercase().into()))),
+    ("values", 1..=1, Function(|given| Some(nth(given, 0)?.as_object()?.values().cloned().collect()))),
+];
+
+impl Function {
+    pub(super) fn find(name: &str, arguments: usize) -> Result<Self, String> {
+        match FUNCTIONS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)) {
+            Some((_, takes, function)) if takes.contains(&arguments) => Ok(*function),
+            Some(_) => Err(format!("`{name}` does not take {arguments} argument(s)")),
+            None => {
+                let known: Vec<_> = FUNCTIONS.iter().map(|(name, ..)| *name).collect();
+                Err(format!("there is no function `{name}` (there are {})", known.join(", ")))
+            }
+        }
+    }
+
+    pub(super) fn apply(self, arguments: &Arguments) -> Option<Value> {
+        self.0(arguments)
+    }
+}
+
+fn nth<'a>(given: &'a Arguments, index: usize) -> Option<&'a Value> {
+    given.get(index)?.as_deref()
+}
+
+fn present<'a>(given: &'a Arguments) -> impl Iterator<Item = &'a Value> {
+    given.iter().filter_map(Option::as_deref).filter(|value| !value.is_null())
+}
+
+/// The arguments, with lists opened and nulls left out: a failed branch is null, and must not spoil a total.
+fn spread<'a>(given: &'a Arguments) -> impl Iterator<Item = &'a Value> {
+    present(given)
+        .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+        .filter(|value| !value.is_null())
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+fn join(given: &Arguments) -> Option<Value> {
+    let parts: Vec<_> = nth(given, 0)?.as_array()?.iter().map(text).collect();
+    Some(parts.join(nth(given, 1)?.as_str()?).into())
+}
+
+fn length(given: &Arguments) -> Option<Value> {
+    match nth(given, 0)? {
+        Value::String(text) => Some(text.chars().count().into()),
+        Value::Array(items) => Some(items.len().into()),
+        Value::Object(fields) => Some(fields.len().into()),
+        _ => None,
+    }
+}
+
+fn extreme(given: &Arguments, wanted: Ordering) -> Option<Value> {
+    let mut values = spread(given);
+    let first = values.next()?;
+    values.try_fold(first, |best, value| Some(if order(value, best)? == wanted { value } else { best })).cloned()
+}
+
+fn merge(given: &Arguments) -> Option<Value> {
+    let mut merged = Map::new();
+    for part in spread(given) {
+        merged.extend(part.as_object()?.clone());
+    }
+    Some(merged.into())
+}
+
+fn number(given: &Arguments) -> Option<Value> {
+    match nth(given, 0)? {
+        Value::String(text) => text.trim().parse().ok().map(Value::Number),
+        other => other.as_number().cloned().map(Value::Number),
+    }
+}
+
+fn pluck(given: &Arguments) -> Option<Value> {
+    let field = nth(given, 1)?.as_str()?;
+    Some(nth(given, 0)?.as_array()?.iter().map(|item| item[field].clone()).collect())
+}
+
+fn round(given: &Arguments) -> Option<Value> {
+    let scale = 10f64.powf(if given.len() == 2 { nth(given, 1)?.as_f64()? } else { 0.0 });
+    from_float((nth(given, 0)?.as_f64()? * scale).round() / scale)
+}

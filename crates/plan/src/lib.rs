@@ -1,0 +1,32 @@
+//! The compiled form of a workflow. Every file format compiles to a [`Plan`], and everything that runs a workflow
+//! reads only that. Nothing here does I/O.
+//!
+//! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
+
+mod coerce;
+mod compatibility;
+mod expr;
+mod graph;
+mod mermaid;
+mod names;
+mod schedule;
+mod schema;
+mod step;
+mod template;
+mod workflow;
+
+pub use compatibility::breaking_changes;
+pub use expr::{Expr, ExprError, Names, Read, With, canonical, is_truthy};
+pub use graph::{
+    Arm, BarrierRule, Branch, ConflictResolution, Fallback, Fork, Halt, Join, Kind, Node, NodeId, Quorum, Repeat,
+    VoterGroup, VotingFunction, WaitFor,
+};
+pub use names::{INPUT, MAX_NAME_LENGTH, OUTPUT, PREVIOUS, PlanHash, check_subject, digest, is_name};
+pub use schedule::{Cron, Missed, Overlap, Schedule};
+pub use schema::Schema;
+pub use step::{Action, Agent, Call, JoinKind, Step, TextFormat, Transform};
+pub use template::Template;
+pub use workflow::{
+    Backoff, BackoffKind, EmittedEvent, ErrorPolicy, KeyLimit, OnFailure, OutputContract, Plan, PlanError, RetryPolicy,
+    Trigger, Workflow,
+};

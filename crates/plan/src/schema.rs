@@ -1,0 +1,80 @@
+//! JSON Schemas that users wrote. They never load anything from a file or the network.
+
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::Validator;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const MAX_FAULTS: usize = 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Schema {
+    json: Arc<Value>,
+    #[serde(skip)]
+    compiled: Arc<OnceLock<Result<Validator, String>>>,
+}
+
+impl Schema {
+    pub fn parse(json: Value) -> Result<Self, String> {
+        let schema = Self { json: Arc::new(json), compiled: Arc::default() };
+        schema.validator().map_err(str::to_owned)?;
+        Ok(schema)
+    }
+
+    pub fn json(&self) -> &Value {
+        &self.json
+    }
+
+    /// Says where the value, called `name`, breaks the schema. It does not quote the value, which may be private.
+    pub fn check(&self, name: &str, value: &Value) -> Result<(), String> {
+        let faults: Vec<String> = self
+            .validator()?
+            .iter_errors(value)
+            .take(MAX_FAULTS)
+            .map(|fault| format!("{name}{}: {}", fault.instance_path().as_str().replace('/', "."), fault.masked()))
+            .collect();
+        if faults.is_empty() { Ok(()) } else { Err(faults.join("; ")) }
+    }
+
+    fn validator(&self) -> Result<&Validator, &str> {
+        let compile = || {
+            let options = jsonschema::options().should_validate_formats(true);
+            options.build(&self.json).map_err(|error| match error.instance_path().as_str() {
+                "" => error.to_string(),
+                place => format!("at {place}: {error}"),
+            })
+        };
+        self.compiled.get_or_init(compile).as_ref().map_err(String::as_str)
+    }
+}
+
+/// The names in a schema's `type`. None means any type.
+pub(crate) fn types(schema: &Value) -> Vec<&str> {
+    match &schema["type"] {
+        Value::Array(names) => names.iter().filter_map(Value::as_str).collect(),
+        name => name.as_str().into_iter().collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_fault_names_its_place_and_keeps_the_value_private() {
+        let schema = Schema::parse(json!({"properties": {"card": {"type": "integer"}}, "required": ["id"]})).unwrap();
+        let fault = schema.check("input", &json!({"card": "4111-secret"})).unwrap_err();
+        assert!(fault.contains("input.card: ") && fault.contains("\"id\" is a required"), "{fault}");
+        assert!(!fault.contains("secret"), "{fault}");
+    }
+
+    #[test]
+    fn a_reference_to_a_file_is_refused() {
+        let file = concat!("file://", env!("CARGO_MANIFEST_DIR"), "/../../contract.schema.json");
+        assert!(Schema::parse(json!({"$ref": file})).is_err());
+    }
+}

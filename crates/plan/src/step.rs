@@ -1,0 +1,139 @@
+//! Steps: the nodes that a worker executes and whose results are committed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Expr, RetryPolicy, Schema, Template};
+
+/// A step reads `previous` as its input, and binds its output to its id and to `previous`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub id: String,
+    pub action: Action,
+    pub queue: String,
+    pub retry: RetryPolicy,
+    /// Counted from the moment that the step is reached, through queueing and retries.
+    pub timeout_ms: Option<u64>,
+    /// Lets a write go ahead although something before it was partial.
+    pub accept_partial: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Agent(Arc<Agent>),
+    Transform(Box<Transform>),
+    Call(Call),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Agent {
+    pub role: String,
+    pub task_class: Option<String>,
+    pub agent_id: String,
+    pub version: String,
+    pub model: String,
+    pub fallback_model: Option<String>,
+    pub instructions: Option<Template>,
+    pub prompt: Option<Template>,
+    pub output_schema: Option<Schema>,
+    /// What the pattern needs of a model, such as a `vote`, when the role declares no schema.
+    pub implied_schema: Option<Schema>,
+    pub max_output_tokens: Option<u32>,
+    pub temperature: Option<f64>,
+    pub max_reasks: u32,
+    /// The time that one attempt may take.
+    pub latency_budget_ms: Option<u64>,
+}
+
+/// Starts another workflow with the step's input.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub workflow_id: String,
+    /// A version, a range or an alias.
+    pub version: Option<String>,
+    pub awaited: bool,
+}
+
+/// In the transforms over lists, expressions read each element as `item`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transform {
+    PassOn,
+    Validate { schema: Schema },
+    Normalise { schema: Option<Schema>, rename: Vec<(String, String)> },
+    Convert { from: Option<TextFormat>, to: Option<TextFormat> },
+    Join { left: Expr, right: Expr, left_on: String, right_on: String, kind: JoinKind },
+    Lookup { key: Expr, table: Map<String, Value>, default: Option<Value>, into: Option<String> },
+    Set { fields: Expr },
+    Map { to: Expr },
+    Filter { keep: Expr },
+    Flatten,
+    Dedupe { by: Option<Expr> },
+    Publish { subject: String },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum TextFormat {
+    Json,
+    Jsonl,
+    Yaml,
+    Csv,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum JoinKind {
+    #[default]
+    Inner,
+    Left,
+}
+
+impl Transform {
+    pub const ITEM: &str = "item";
+}
+
+impl Step {
+    pub fn agent(&self) -> Option<&Agent> {
+        match &self.action {
+            Action::Agent(agent) => Some(agent),
+            _ => None,
+        }
+    }
+
+    /// The subject that the step writes to, if it is a write.
+    pub fn published_subject(&self) -> Option<&str> {
+        match &self.action {
+            Action::Transform(transform) => match &**transform {
+                Transform::Publish { subject } => Some(subject),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// The names that its templates and settings read, besides its input.
+    pub fn names_read(&self) -> BTreeSet<String> {
+        let reads: Vec<_> = match &self.action {
+            Action::Agent(agent) => {
+                [&agent.instructions, &agent.prompt].into_iter().flatten().flat_map(Template::reads).cloned().collect()
+            }
+            Action::Transform(transform) => match &**transform {
+                Transform::Join { left, right, .. } => [left.reads(), right.reads()].concat(),
+                Transform::Lookup { key: expr, .. }
+                | Transform::Set { fields: expr }
+                | Transform::Map { to: expr }
+                | Transform::Filter { keep: expr }
+                | Transform::Dedupe { by: Some(expr) } => expr.reads(),
+                _ => vec![],
+            },
+            Action::Call(_) => vec![],
+        };
+        reads.into_iter().map(|read| read.name).collect()
+    }
+}

@@ -1,0 +1,149 @@
+//! Prompt templates: Jinja, with the hyphenated names of the expression language.
+
+use std::sync::{Arc, LazyLock};
+
+use minijinja::value::{Serde, ValueKind};
+use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
+use regex::{Captures, Regex};
+use serde::{Deserialize, Serialize};
+
+use crate::{Names, Read};
+
+const NAME: &str = "prompt";
+/// Stands for a hyphen, which Jinja would read as a minus.
+const HYPHEN: &str = "__hyphen__";
+/// Instructions that one rendering may take, so that a runaway loop ends.
+const FUEL: u64 = 10_000_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Template {
+    source: String,
+    environment: Arc<Environment<'static>>,
+    reads: Vec<Read>,
+}
+
+impl Template {
+    pub fn parse(source: &str) -> Result<Self, String> {
+        let mut environment = Environment::new();
+        environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+        environment.set_fuel(Some(FUEL));
+        // Debug mode would put the values of variables into error messages.
+        environment.set_debug(false);
+        environment.set_formatter(|out, state, value| match value.kind() {
+            ValueKind::Map | ValueKind::Seq | ValueKind::None | ValueKind::Bool => {
+                let json = serde_json::to_string(value).map_err(|_| ErrorKind::BadSerialization)?;
+                Ok(out.write_str(&json)?)
+            }
+            _ => minijinja::escape_formatter(out, state, value),
+        });
+        environment.add_template_owned(NAME, protect_hyphens(source)).map_err(|error| error.to_string())?;
+        let template = environment.get_template(NAME).map_err(|error| error.to_string())?;
+        let mut reads: Vec<Read> = template
+            .undeclared_variables(true)
+            .iter()
+            .filter_map(|path| {
+                let mut parts = path.split('.').map(|part| part.replace(HYPHEN, "-"));
+                Some(Read { name: parts.next()?, fields: parts.collect() })
+            })
+            .filter(|read| environment.globals().all(|(global, _)| global != read.name))
+            .collect();
+        reads.sort();
+        Ok(Self { source: source.to_owned(), environment: Arc::new(environment), reads })
+    }
+
+    pub fn reads(&self) -> &[Read] {
+        &self.reads
+    }
+
+    /// Values are inserted as text, and never read as templates themselves.
+    pub fn render(&self, names: &dyn Names) -> Result<String, String> {
+        let mut wanted: Vec<&str> = self.reads.iter().map(|read| read.name.as_str()).collect();
+        wanted.dedup();
+        let context: std::collections::BTreeMap<String, _> =
+            wanted.into_iter().filter_map(|name| Some((name.replace('-', HYPHEN), names.get(name)?))).collect();
+        let rendered = self.environment.get_template(NAME).and_then(|it| it.render(Value::from(Serde(&context))));
+        rendered.map_err(|error| match self.first_missing(names) {
+            Some(path) if error.kind() == ErrorKind::UndefinedError => format!("`{path}` is missing: {error}"),
+            _ => error.to_string(),
+        })
+    }
+
+    fn first_missing(&self, names: &dyn Names) -> Option<String> {
+        let is_missing = |read: &&Read| {
+            let root = names.get(&read.name);
+            root.and_then(|root| read.fields.iter().try_fold(root, |value, field| value.get(field))).is_none()
+        };
+        let read = self.reads.iter().find(is_missing)?;
+        Some([std::slice::from_ref(&read.name), &read.fields].concat().join("."))
+    }
+}
+
+/// Rewrites `step-1.a-b` to `step__hyphen__1["a-b"]`, inside tags and outside their strings.
+fn protect_hyphens(source: &str) -> String {
+    const RAW: &str = r"\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}";
+    static TAG: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!(r"(?s){RAW}|(\{{\{{.*?\}}\}}|\{{%.*?%\}})")).expect("a valid pattern"));
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""[^"]*"|'[^']*'|(\.?)([A-Za-z_][A-Za-z0-9_]*(?:-[A-Za-z0-9_]+)+)"#).expect("a valid pattern")
+    });
+    let word = |found: &Captures| match found.get(2).map(|name| name.as_str()) {
+        Some(name) if found[1].is_empty() => name.replace('-', HYPHEN),
+        Some(field) => format!("[\"{field}\"]"),
+        None => found[0].to_owned(),
+    };
+    let tag = |found: &Captures| match found.get(1) {
+        Some(tag) => WORD.replace_all(tag.as_str(), word).into_owned(),
+        None => found[0].to_owned(),
+    };
+    TAG.replace_all(source, tag).into_owned()
+}
+
+impl TryFrom<String> for Template {
+    type Error = String;
+
+    fn try_from(source: String) -> Result<Self, String> {
+        Self::parse(&source)
+    }
+}
+
+impl From<Template> for String {
+    fn from(template: Template) -> String {
+        template.source
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn render(source: &str) -> Result<String, String> {
+        let names = json!({"step-1": {"is-ok": true, "n": 3}, "input": {"text": "<b>{{ 7 * 7 }}", "list": [1, null]}});
+        Template::parse(source)?.render(&names)
+    }
+
+    #[test]
+    fn hyphens_belong_to_names_inside_tags_only() {
+        let source = "well-known {{ step-1.is-ok }} {{ step-1.n - 1 }} {{ 'a-b' }}{% raw %} {{ x-y }}{% endraw %}";
+        assert_eq!(render(source).unwrap(), "well-known true 2 a-b {{ x-y }}");
+    }
+
+    #[test]
+    fn text_stays_text_and_structures_are_json() {
+        assert_eq!(render("{{ input.text }} {{ input.list }}").unwrap(), "<b>{{ 7 * 7 }} [1,null]");
+    }
+
+    #[test]
+    fn a_missing_field_may_be_tested_but_not_printed() {
+        assert_eq!(render("{% if input.nope %}a{% endif %}{{ input.nope | default('b') }}").unwrap(), "b");
+        assert!(render("{{ input.nope }}").unwrap_err().starts_with("`input.nope` is missing"));
+    }
+
+    #[test]
+    fn reads_leave_out_loop_variables_and_built_ins() {
+        let template = Template::parse("{% for n in range(step-1.n) %}{{ n }}{{ loop.index }}{% endfor %}").unwrap();
+        assert_eq!(template.reads(), [Read { name: "step-1".into(), fields: vec!["n".into()] }]);
+    }
+}

@@ -1,0 +1,196 @@
+//! A whole plan: the graph, and the policies around it.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use crate::graph::{find_live_names, names_read};
+use crate::{Action, Call, Expr, Fork, Kind, Node, NodeId, Schedule, Schema, Step};
+
+/// Immutable once sealed. It holds its own prompts and schemas, so a run needs nothing else.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub format: u32,
+    pub workflow: Workflow,
+    pub trigger: Trigger,
+    pub input: Option<Schema>,
+    pub rules: Vec<Expr>,
+    pub idempotency_key: Option<Expr>,
+    pub concurrency: Option<KeyLimit>,
+    pub side_effects: Vec<String>,
+    pub output: OutputContract,
+    pub errors: ErrorPolicy,
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Workflow {
+    pub id: String,
+    pub version: Version,
+    pub domain: Option<String>,
+    pub pattern: String,
+    pub migration_notes: Option<String>,
+    /// Of the definition as its author wrote it, so that it outlasts changes to the compiler.
+    pub source_digest: String,
+}
+
+/// What starts runs, besides `os.trigger.<workflow_id>`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    Direct,
+    Subject(String),
+    Schedule(Schedule),
+}
+
+/// At most `limit` steps run at once, over the whole fleet, among the runs that share a key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeyLimit {
+    pub key: Expr,
+    pub limit: NonZeroU32,
+}
+
+/// Its expressions read the run's result as `result`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct OutputContract {
+    pub schema: Option<Schema>,
+    pub always_partial: bool,
+    pub partial_when: Vec<Expr>,
+    pub events: Vec<EmittedEvent>,
+}
+
+/// Published when a run ends in `success` or `partial`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EmittedEvent {
+    pub subject: String,
+    pub when: Option<Expr>,
+    pub data: Option<Expr>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ErrorPolicy {
+    pub fatal: Vec<String>,
+    pub recoverable: Vec<String>,
+    pub on_failure: OnFailure,
+    pub escalate_to: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnFailure {
+    #[default]
+    DeadLetter,
+    Escalate,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RetryPolicy {
+    /// The first attempt counts.
+    pub max_attempts: u32,
+    pub backoff: Backoff,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Backoff {
+    pub kind: BackoffKind,
+    /// The wait before the second attempt.
+    pub base_ms: u64,
+    /// No wait is longer than this, unless a provider asks for it.
+    pub max_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum BackoffKind {
+    Fixed,
+    Linear,
+    Exponential,
+}
+
+impl Default for RetryPolicy {
+    fn default() -> Self {
+        Self { max_attempts: 3, backoff: Backoff::default() }
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { kind: BackoffKind::Exponential, base_ms: 200, max_ms: 3_600_000 }
+    }
+}
+
+impl OutputContract {
+    pub const RESULT: &str = "result";
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    #[error("the plan has format {0}, which a newer release wrote")]
+    Newer(u32),
+    #[error("the plan cannot be read: {0}")]
+    Unreadable(#[from] serde_json::Error),
+}
+
+impl Plan {
+    pub const FORMAT: u32 = 1;
+
+    /// Works out what each node must be handed. A reader calls this once the graph is whole.
+    pub fn seal(mut self) -> Self {
+        let events = self.output.events.iter().flat_map(|event| event.when.iter().chain(&event.data));
+        let at_finish = names_read(self.output.partial_when.iter().chain(events));
+        find_live_names(&mut self.nodes, &at_finish);
+        self
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a plan has only text keys")
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, PlanError> {
+        #[derive(Deserialize)]
+        struct Stamp {
+            format: u32,
+        }
+        match serde_json::from_slice::<Stamp>(bytes)?.format {
+            ..=Self::FORMAT => Ok(serde_json::from_slice::<Self>(bytes)?.seal()),
+            newer => Err(PlanError::Newer(newer)),
+        }
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(id.0 as usize)
+    }
+
+    pub fn step(&self, id: NodeId) -> Option<&Step> {
+        match &self.node(id)?.kind {
+            Kind::Step(step) => Some(step),
+            _ => None,
+        }
+    }
+
+    pub fn fork(&self, id: NodeId) -> Option<&Fork> {
+        match &self.node(id)?.kind {
+            Kind::Fork(fork) => Some(fork),
+            _ => None,
+        }
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        (0..self.nodes.len() as u32).filter_map(|index| self.step(NodeId(index)))
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.steps().filter_map(|step| match &step.action {
+            Action::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    pub fn queues(&self) -> BTreeSet<String> {
+        self.steps().map(|step| step.queue.clone()).collect()
+    }
+}
