@@ -1,0 +1,67 @@
+//! What a workflow means. Each function takes a plan and something that was stored, and returns what follows from it.
+//! None reads a clock, draws an id or does I/O, so whoever repeats a call gets the same answer.
+//!
+//! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
+
+mod advance;
+mod barrier;
+mod finish;
+mod frontier;
+mod step;
+
+use quorate_plan::{Names, NodeId, Plan};
+use quorate_wire::{Arrival, Instance, Key, Opening, Outcome, Token};
+use serde_json::Value;
+
+pub use advance::start;
+pub use barrier::{Tally, after_decision, branches, decide, halted_decision, is_settled, mark};
+pub use frontier::{Frontier, OpenBarrier, frontier};
+pub use step::{Attempt, after_verdict, deadline_ms, fingerprint, judge, ready_event_id, refusal_to_write};
+
+/// Where a token comes to rest. Each of these waits for a record, except an arrival.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    /// A step for a worker; its verdict moves the token on.
+    Step(Token),
+    /// A barrier to open and branches to start; its decision moves the token on.
+    Fork(Opening),
+    Arrive(Arrival),
+    /// The outcome to commit.
+    Finish(Outcome),
+}
+
+/// A message names a node that its plan does not have, or one of another kind.
+#[derive(Debug, PartialEq)]
+pub struct Mismatch;
+
+impl std::fmt::Display for Mismatch {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("the message does not fit its plan")
+    }
+}
+
+impl std::error::Error for Mismatch {}
+
+/// What expressions and templates can read at a token.
+pub struct Scope<'a>(pub &'a Token);
+
+impl Names for Scope<'_> {
+    fn get(&self, name: &str) -> Option<&Value> {
+        self.0.scope.get(name).map(|data| data.value())
+    }
+}
+
+pub fn step_at<'p>(plan: &'p Plan, token: &Token) -> Result<(&'p quorate_plan::Step, Instance), Mismatch> {
+    let step = plan.step(NodeId(token.node)).ok_or(Mismatch)?;
+    Ok((step, Instance::new(&step.id, &token.frames)))
+}
+
+pub fn fork_at<'p>(plan: &'p Plan, token: &Token) -> Result<(&'p quorate_plan::Fork, Instance), Mismatch> {
+    let fork = plan.fork(NodeId(token.node)).ok_or(Mismatch)?;
+    Ok((fork, Instance::new(&fork.id, &token.frames)))
+}
+
+/// The key that the verdict of the token's attempt is stored under.
+pub fn verdict_key(plan: &Plan, token: &Token) -> Result<Key, Mismatch> {
+    Ok(Key::Verdict { step: step_at(plan, token)?.1, attempt: token.attempt })
+}

@@ -24,14 +24,23 @@ impl Family {
 /// `if_absent` is how grave it is that a child is not there: a fleet may have it deployed already.
 pub fn read_family(path: &Path, strictness: Strictness, if_absent: Severity) -> Family {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut reader = Reader { folder, strictness, if_absent, beside: None, ancestors: vec![], read: HashSet::new(), family: Family::default() };
+    let mut reader = Reader {
+        folder,
+        strictness,
+        if_absent,
+        beside: None,
+        ancestors: vec![],
+        read: HashSet::new(),
+        family: Family::default(),
+    };
     reader.read(path);
     reader.family
 }
 
 /// The contracts in a folder, with their ids. Inputs, stubs and test cases have no `execution_pattern`.
 pub fn find_contracts(folder: &Path) -> Vec<(String, PathBuf)> {
-    let mut paths: Vec<PathBuf> = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<PathBuf> =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     let identify = |path: PathBuf| {
         let extension = path.extension()?.to_str()?.to_lowercase();
@@ -40,7 +49,8 @@ pub fn find_contracts(folder: &Path) -> Vec<(String, PathBuf)> {
             return None;
         }
         // A contract that does not parse is kept, without an id, so that its fault is shown.
-        let id = source.parse::<Value>().map_or(Some(String::new()), |it| it["workflow_id"].as_str().map(str::to_owned));
+        let id =
+            source.parse::<Value>().map_or(Some(String::new()), |it| it["workflow_id"].as_str().map(str::to_owned));
         Some((id?, path))
     };
     paths.into_iter().filter_map(identify).collect()
@@ -79,7 +89,10 @@ impl Reader<'_> {
                     [] => {
                         let message = format!("no readable contract beside this one has the id `{child}`");
                         let remedy = "put its file in the same folder or, for a fleet, deploy it first";
-                        Fault { severity: self.if_absent, ..source.fault_at(at, Code::UnknownWorkflow, message, remedy) }
+                        Fault {
+                            severity: self.if_absent,
+                            ..source.fault_at(at, Code::UnknownWorkflow, message, remedy)
+                        }
                     }
                     [one, other, ..] => {
                         let message = format!("both {} and {} have the id `{child}`", one.display(), other.display());

@@ -6,8 +6,8 @@ use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
-use serde::de::{DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned, UserMessageFormatter};
 
 use crate::{Code, Fault, Severity};
@@ -50,7 +50,8 @@ impl Source {
 
     pub fn open(path: &Path) -> Result<Self, Box<Fault>> {
         let name = path.display().to_string();
-        let refuse = |code, message: String, remedy: &str| Source::new(&name, "").fault(1, 1, code, message, remedy).into();
+        let refuse =
+            |code, message: String, remedy: &str| Source::new(&name, "").fault(1, 1, code, message, remedy).into();
         let mut text = String::new();
         match std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text)) {
             Ok(size) if size as u64 > MAX_BYTES => {
@@ -93,7 +94,14 @@ impl Source {
         self.fault(place.0, place.1, code, message, remedy)
     }
 
-    fn fault(&self, line: u64, column: u64, code: Code, message: impl Into<String>, remedy: impl Into<String>) -> Fault {
+    fn fault(
+        &self,
+        line: u64,
+        column: u64,
+        code: Code,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Fault {
         let start = self.line_starts.get((line as usize).saturating_sub(1)).copied().unwrap_or(self.text.len());
         let skipped = if column as usize > QUOTED_CHARACTERS / 2 { column as usize - 1 } else { 0 };
         let quoted = self.text[start..].chars().skip(skipped).take_while(|it| *it != '\n').take(QUOTED_CHARACTERS);
@@ -134,7 +142,15 @@ impl<'de> Visitor<'de> for Outline {
         out.write_str("any value")
     }
 
-    ignore_scalars!(visit_unit(), visit_none(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    ignore_scalars!(
+        visit_unit(),
+        visit_none(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element::<Spanned<Outline>>()? {

@@ -75,7 +75,8 @@ fn from_text(schema: &Value, text: &str) -> Result<Value, String> {
 /// Reads `1234.5`, `1,234.50`, `1.234,50`, `1 234` and `12,5`. A lone point is always the decimal point.
 fn number(text: &str) -> Result<Value, String> {
     static GROUPED: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(-?[1-9][0-9]{0,2}(?:([,.' \x{a0}\x{202f}])[0-9]{3})+)(?:([.,])([0-9]+))?$").expect("a valid pattern")
+        Regex::new(r"^(-?[1-9][0-9]{0,2}(?:([,.' \x{a0}\x{202f}])[0-9]{3})+)(?:([.,])([0-9]+))?$")
+            .expect("a valid pattern")
     });
     let text = text.trim_start_matches('+').replace('\u{2212}', "-");
     let plain = match GROUPED.captures(&text) {
@@ -87,7 +88,8 @@ fn number(text: &str) -> Result<Value, String> {
                     return Err(format!("the comma in `{text}` may mark thousands or decimals; write it without one"));
                 }
                 separator => {
-                    parts[1].replace(separator, "") + &parts.get(4).map_or(String::new(), |it| format!(".{}", it.as_str()))
+                    parts[1].replace(separator, "")
+                        + &parts.get(4).map_or(String::new(), |it| format!(".{}", it.as_str()))
                 }
             }
         }
@@ -100,8 +102,18 @@ fn number(text: &str) -> Result<Value, String> {
 
 fn date(text: &str) -> Result<NaiveDate, String> {
     const SPELLINGS: [&str; 12] = [
-        "%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %B %Y", "%d-%B-%Y",
-        "%B %d, %Y", "%B %d %Y", "%Y%m%d",
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%d.%m.%Y",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d-%m-%Y",
+        "%m-%d-%Y",
+        "%d %B %Y",
+        "%d-%B-%Y",
+        "%B %d, %Y",
+        "%B %d %Y",
+        "%Y%m%d",
     ];
     let day = text.trim_end_matches("00:00:00").trim_end_matches([' ', 'T']);
     let mut readings: Vec<_> = SPELLINGS

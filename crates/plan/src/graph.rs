@@ -25,17 +25,29 @@ pub struct Node {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Step(Step),
-    Assign { name: String, value: Expr },
+    Assign {
+        name: String,
+        value: Expr,
+    },
     /// Takes the first arm whose condition holds, else `next`.
-    Route { title: String, arms: Vec<Arm> },
+    Route {
+        title: String,
+        arms: Vec<Arm>,
+    },
     Fork(Fork),
     /// The end of a branch of the given fork.
-    Arrive { fork: NodeId },
+    Arrive {
+        fork: NodeId,
+    },
     /// The start of a loop, whose body begins at `next`.
     Loop,
     /// The end of a loop's body.
     Repeat(Repeat),
-    Halt { halt: Halt, code: String, message: String },
+    Halt {
+        halt: Halt,
+        code: String,
+        message: String,
+    },
     Finish,
 }
 
@@ -211,7 +223,8 @@ pub(crate) fn find_live_names(nodes: &mut [Node], at_finish: &BTreeSet<String>) 
                 Kind::Repeat(repeat) => live.extend(names_read([&repeat.until])),
                 Kind::Arrive { fork } => {
                     let after = nodes[fork.0 as usize].next.map(live_at);
-                    let exported = written_in_branch[index].iter().filter(|name| after.is_some_and(|it| it.contains(*name)));
+                    let exported =
+                        written_in_branch[index].iter().filter(|name| after.is_some_and(|it| it.contains(*name)));
                     live.extend(exported.cloned().chain([PREVIOUS.to_owned()]));
                 }
                 Kind::Finish => live.extend(at_finish.iter().cloned().chain([PREVIOUS.to_owned()])),

@@ -6,7 +6,8 @@ use crate::{Action, BarrierRule, Halt, Kind, NodeId, Plan, WaitFor};
 
 impl Plan {
     pub fn to_mermaid(&self) -> String {
-        let mut chart = format!("flowchart LR\n  start([\"{}\"]) --> {}\n", text(&self.workflow.id), self.shown(NodeId(0)));
+        let mut chart =
+            format!("flowchart LR\n  start([\"{}\"]) --> {}\n", text(&self.workflow.id), self.shown(NodeId(0)));
         for (index, node) in self.nodes.iter().enumerate() {
             let mut from = format!("n{index}");
             let mut line = |line: String| writeln!(chart, "  {line}").expect("a string takes any text");

@@ -50,7 +50,8 @@ impl Cron {
         let mut words: Vec<&str> = source.split_whitespace().collect();
         let named = words.first().and_then(|first| first.strip_prefix("CRON_TZ=").or(first.strip_prefix("TZ=")));
         let is_zone = |word: &str| {
-            word.parse::<Tz>().is_ok() || (word.len() > 7 && word.starts_with(char::is_alphabetic) && word.contains('/'))
+            word.parse::<Tz>().is_ok()
+                || (word.len() > 7 && word.starts_with(char::is_alphabetic) && word.contains('/'))
         };
         let zone = match (named, words.last().copied()) {
             (Some(zone), _) => {

@@ -1,0 +1,34 @@
+//! What Quorate sends and stores: events, journal records, and the outcome envelope. Nothing here does I/O.
+//!
+//! This crate is internal to the `quorate` binary: its Rust interface may change in any release. The bytes may not.
+
+mod data;
+mod dead_letter;
+mod envelope;
+mod event;
+mod ids;
+mod parts;
+mod record;
+mod subjects;
+mod trigger;
+
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/quorate.v1.rs"));
+}
+
+pub use data::{Data, MAX_VALUE_BYTES, MAX_VALUE_DEPTH};
+pub use dead_letter::{DeadLetter, LetterKind};
+pub use envelope::timestamp;
+pub use event::{Lineage, MESSAGE_ID, Message};
+pub use generated::question::About;
+pub use generated::record::Body;
+pub use generated::work::Body as WorkBody;
+pub use generated::{
+    Admission, Answer, Arrival, Batch, Call, Captured, ChildOutcome, Closure, Decision, Emission, Ending, Error, Frame,
+    Inheritance, Notes, Opening, Outcome, Parent, Question, Ready, Record, RecordsQuestion, Resolution, Run, RunId,
+    RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
+};
+pub use ids::{Instance, Key};
+pub use record::{FORMAT, HoldsData, Unreadable};
+pub use subjects::Subjects;
+pub use trigger::Trigger;

@@ -43,7 +43,12 @@ impl<'a> Report<'a> {
     /// Reports a required key that is absent, and hands on one that is there.
     pub fn require<'v, T>(&mut self, value: &'v Option<T>, parent: &At, key: &str) -> Option<&'v T> {
         if value.is_none() {
-            self.error(&parent.join(key), Code::MissingKey, format!("`{key}` is required here"), format!("add `{key}`"));
+            self.error(
+                &parent.join(key),
+                Code::MissingKey,
+                format!("`{key}` is required here"),
+                format!("add `{key}`"),
+            );
         }
         value.as_ref()
     }

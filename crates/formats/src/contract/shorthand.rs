@@ -27,7 +27,10 @@ pub(super) fn schema(written: &Map<String, Value>, at: &At, report: &mut Report)
 /// A map is shorthand when all its values are types, unless its `type` key is best read as JSON Schema's.
 fn from_shorthand(fields: &Map<String, Value>) -> Option<Value> {
     let describes_itself = fields.len() == 1 || fields.contains_key("properties") || fields.contains_key("items");
-    if fields.is_empty() || fields.get("properties").is_some_and(Value::is_object) || (fields.contains_key("type") && describes_itself) {
+    if fields.is_empty()
+        || fields.get("properties").is_some_and(Value::is_object)
+        || (fields.contains_key("type") && describes_itself)
+    {
         return None;
     }
     let (mut properties, mut required) = (Map::new(), Vec::new());
@@ -74,11 +77,20 @@ fn check_keywords(schema: &Value, at: &At, report: &mut Report) {
             ("items", inner) => check_keywords(inner, &at.join(key), report),
             _ if is_keyword(key) => {}
             (_, Value::String(word)) if meant_as_shorthand && from_word(word.trim_end_matches('?')).is_none() => {
-                report.error(&at.join(key), Code::InvalidSchema, format!("`{word}` is not a type"), suggest(word, TYPES));
+                report.error(
+                    &at.join(key),
+                    Code::InvalidSchema,
+                    format!("`{word}` is not a type"),
+                    suggest(word, TYPES),
+                );
             }
-            (_, Value::String(_)) if meant_as_shorthand && keywords.values().all(Value::is_string) && from_shorthand(keywords).is_none() => {}
+            (_, Value::String(_))
+                if meant_as_shorthand
+                    && keywords.values().all(Value::is_string)
+                    && from_shorthand(keywords).is_none() => {}
             _ => {
-                let message = format!("`{key}` is no JSON Schema keyword, and the shorthand cannot be mixed with JSON Schema");
+                let message =
+                    format!("`{key}` is no JSON Schema keyword, and the shorthand cannot be mixed with JSON Schema");
                 report.error(&at.join(key), Code::InvalidSchema, message, suggest(key, KEYWORDS.split(' ')));
             }
         }

@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 
-use quorate_plan::{Backoff, ConflictResolution, JoinKind, Missed, OnFailure, Overlap, TextFormat, VotingFunction, WaitFor};
+use quorate_plan::{
+    Backoff, ConflictResolution, JoinKind, Missed, OnFailure, Overlap, TextFormat, VotingFunction, WaitFor,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};

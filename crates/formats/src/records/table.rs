@@ -63,7 +63,8 @@ pub(super) fn from_workbook(bytes: &[u8], schema: Option<&Schema>) -> Result<Vec
     let mut sheets: Vec<(String, Vec<Row>)> = Vec::new();
     for (name, range) in workbook.worksheets().into_iter().filter(|(_, range)| !range.is_empty()) {
         let numbers = u64::from(range.start().map_or(0, |(row, _)| row)) + 1..;
-        let rows = range.rows().zip(numbers).map(|(cells, number)| Row { number, cells: cells.iter().map(text).collect() });
+        let rows =
+            range.rows().zip(numbers).map(|(cells, number)| Row { number, cells: cells.iter().map(text).collect() });
         sheets.push((name, rows.collect()));
     }
     let fit = |rows: &[Row]| find_header(rows, schema).map_or(0, |index| declared_in(&rows[index], schema));
@@ -80,8 +81,13 @@ fn declared_field<'s>(heading: &str, schema: Option<&'s Schema>) -> Option<&'s s
     let bare = |name: &str| name.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "");
     let schema = schema?.json();
     let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    let fields: Vec<&str> = schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str).chain(required).collect();
-    fields.iter().find(|field| **field == heading).or_else(|| fields.iter().find(|field| bare(field) == bare(heading))).copied()
+    let fields: Vec<&str> =
+        schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str).chain(required).collect();
+    fields
+        .iter()
+        .find(|field| **field == heading)
+        .or_else(|| fields.iter().find(|field| bare(field) == bare(heading)))
+        .copied()
 }
 
 fn declared_in(row: &Row, schema: Option<&Schema>) -> usize {

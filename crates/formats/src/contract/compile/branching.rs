@@ -45,17 +45,31 @@ impl Compiler<'_, '_> {
             };
             let condition_at = branch_at.join("condition");
             if !conditions.insert(literal.clone()) {
-                self.report.error(&condition_at, Code::Duplicate, format!("`{label}` has a branch already"), "remove one");
+                self.report.error(
+                    &condition_at,
+                    Code::Duplicate,
+                    format!("`{label}` has a branch already"),
+                    "remove one",
+                );
             }
             if label == DEFAULT {
                 default = Some(Arm { when: self.composed("true", &condition_at), label: Some(label), to });
             } else {
-                arms.push(Arm { when: self.composed(&format!("({subject}) == {literal}"), &condition_at), label: Some(label), to });
+                arms.push(Arm {
+                    when: self.composed(&format!("({subject}) == {literal}"), &condition_at),
+                    label: Some(label),
+                    to,
+                });
             }
         }
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| !targets.contains_key(step.preferred_id())) {
             let message = format!("no branch leads to `{}`", step.preferred_id());
-            self.report.error(&at.join("steps").join(index), Code::NoEffect, message, "name it in a `next_step`, or remove it");
+            self.report.error(
+                &at.join("steps").join(index),
+                Code::NoEffect,
+                message,
+                "name it in a `next_step`, or remove it",
+            );
         }
         arms.extend(default);
         self.nodes[route.0 as usize].kind = Kind::Route { title: source.clone(), arms };
@@ -66,12 +80,15 @@ impl Compiler<'_, '_> {
     /// The expression whose value picks the branch. A role is asked first, and `previous` is put back afterwards.
     fn condition_subject(&mut self, source: &str, branches: &[ConditionalBranch], at: &At) -> Expr {
         let is_role = |name: &&str| self.roles.contains_key(name);
-        let Some(role) = Some(source).filter(is_role).or(source.strip_suffix("-output").filter(|name| is_role(name) || self.visible.get(source).is_none()))
+        let Some(role) = Some(source)
+            .filter(is_role)
+            .or(source.strip_suffix("-output").filter(|name| is_role(name) || self.visible.get(source).is_none()))
         else {
             return self.expr(source, at);
         };
         let decisions: Vec<&Value> = branches.iter().map(|branch| &branch.condition).collect();
-        let implied = json!({"type": "object", "required": ["decision"], "properties": {"decision": {"enum": decisions}}});
+        let implied =
+            json!({"type": "object", "required": ["decision"], "properties": {"decision": {"enum": decisions}}});
         let (input, input_shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
         let id = self.role_step(role, None, at, &Some(implied));
         self.assign(PREVIOUS, input);
@@ -81,8 +98,10 @@ impl Compiler<'_, '_> {
 
     fn branch_target(&mut self, branch: &ConditionalBranch, steps: &[Task], pattern_at: &At, at: &At) {
         let name = branch.next_step.as_str();
-        let halt = |halt, code: &str| {
-            Kind::Halt { halt, code: code.to_owned(), message: format!("the branch for {} leads to `{name}`", branch.condition) }
+        let halt = |halt, code: &str| Kind::Halt {
+            halt,
+            code: code.to_owned(),
+            message: format!("the branch for {} leads to `{name}`", branch.condition),
         };
         if let Some(index) = steps.iter().position(|step| step.preferred_id() == name) {
             let at = pattern_at.join("steps").join(index);
@@ -95,8 +114,14 @@ impl Compiler<'_, '_> {
         } else if self.roles.contains_key(name) {
             self.role_step(name, None, at, &None);
         } else if !self.report.is_set_aside(&At::default().join("agent_roles")) {
-            let known = steps.iter().map(Task::preferred_id).chain(self.roles.keys().copied()).chain([REVIEW, DEAD_LETTER]);
-            self.report.error(at, Code::UnknownStep, format!("`{name}` is neither a step nor a role"), suggest(name, known));
+            let known =
+                steps.iter().map(Task::preferred_id).chain(self.roles.keys().copied()).chain([REVIEW, DEAD_LETTER]);
+            self.report.error(
+                at,
+                Code::UnknownStep,
+                format!("`{name}` is neither a step nor a role"),
+                suggest(name, known),
+            );
         }
     }
 }

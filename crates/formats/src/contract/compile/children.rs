@@ -64,10 +64,20 @@ impl Compiler<'_, '_> {
                 let other = &children[needed];
                 if other.phase_rank() > child.phase_rank() {
                     let message = format!("`{}` runs in a later phase", other.workflow_id);
-                    self.report.error(&at.join("depends_on"), Code::Cycle, message, "change a phase, or the dependency");
+                    self.report.error(
+                        &at.join("depends_on"),
+                        Code::Cycle,
+                        message,
+                        "change a phase, or the dependency",
+                    );
                 } else if !other.is_awaited() {
                     let message = format!("`{}` is not awaited, so nothing can depend on it", other.workflow_id);
-                    self.report.error(&at.join("depends_on"), Code::InvalidValue, message, "give it `wait_for: completion`");
+                    self.report.error(
+                        &at.join("depends_on"),
+                        Code::InvalidValue,
+                        message,
+                        "give it `wait_for: completion`",
+                    );
                 } else if other.phase_rank() == child.phase_rank() {
                     depths[index] = depths[index].max(depths[needed] + 1);
                 }
@@ -79,13 +89,19 @@ impl Compiler<'_, '_> {
 
     fn call(&mut self, child: &SubWorkflow, id: &str, at: &At) {
         self.check_name(&child.workflow_id, &at.join("workflow_id"));
-        if let Some(version) = child.version.as_ref().filter(|it| !is_name(it) && semver::VersionReq::parse(it).is_err()) {
+        if let Some(version) =
+            child.version.as_ref().filter(|it| !is_name(it) && semver::VersionReq::parse(it).is_err())
+        {
             let remedy = "write a version, a range such as `^1.2`, or an alias";
             self.report.error(&at.join("version"), Code::InvalidValue, format!("`{version}` names no version"), remedy);
         }
         self.children.push((child.workflow_id.clone(), at.join("workflow_id")));
         self.reshape(&child.with, &at.join("with"));
-        let call = Call { workflow_id: child.workflow_id.clone(), version: child.version.clone(), awaited: child.is_awaited() };
+        let call = Call {
+            workflow_id: child.workflow_id.clone(),
+            version: child.version.clone(),
+            awaited: child.is_awaited(),
+        };
         self.add(Kind::Step(Step {
             id: id.to_owned(),
             action: Action::Call(call),

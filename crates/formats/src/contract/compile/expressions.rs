@@ -47,7 +47,8 @@ impl Compiler<'_, '_> {
                 return (expr, shape.unwrap_or_default());
             }
             Value::Array(items) => {
-                let items = items.iter().enumerate().map(|(index, item)| self.mapping(item, &at.join(index)).0.to_string());
+                let items =
+                    items.iter().enumerate().map(|(index, item)| self.mapping(item, &at.join(index)).0.to_string());
                 (format!("[{}]", items.collect::<Vec<_>>().join(", ")), Shape::Unknown)
             }
             Value::Object(fields) => {
@@ -75,7 +76,8 @@ impl Compiler<'_, '_> {
 
     pub(super) fn template(&mut self, source: &str, at: &At) -> Option<Template> {
         let remedy = "write a Jinja template, such as `Judge {{ input.reason }}`";
-        let template = Template::parse(source).map_err(|why| self.report.error(at, Code::InvalidTemplate, why, remedy)).ok()?;
+        let template =
+            Template::parse(source).map_err(|why| self.report.error(at, Code::InvalidTemplate, why, remedy)).ok()?;
         self.visible.check(template.reads(), at, self.report);
         Some(template)
     }

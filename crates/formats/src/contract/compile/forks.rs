@@ -3,7 +3,8 @@
 use std::num::{NonZeroU32, NonZeroU64};
 
 use quorate_plan::{
-    BarrierRule, Branch, ConflictResolution, Fallback, Fork, Join, Kind, PREVIOUS, Quorum, Read, VoterGroup, VotingFunction, WaitFor,
+    BarrierRule, Branch, ConflictResolution, Fallback, Fork, Join, Kind, PREVIOUS, Quorum, Read, VoterGroup,
+    VotingFunction, WaitFor,
 };
 use serde_json::{Value, json};
 
@@ -39,7 +40,8 @@ impl Compiler<'_, '_> {
             }));
             branches.push(Branch { id: id.clone(), entry, end: self.add_last(Kind::Arrive { fork }) });
         }
-        self.nodes[fork.0 as usize].kind = Kind::Fork(Fork { id, branches, rule, timeout_ms: timeout_ms.map(NonZeroU64::get) });
+        self.nodes[fork.0 as usize].kind =
+            Kind::Fork(Fork { id, branches, rule, timeout_ms: timeout_ms.map(NonZeroU64::get) });
         self.open_ends.push(fork);
         self.reveal(bound, Shape::Unknown);
         shapes
@@ -51,7 +53,8 @@ impl Compiler<'_, '_> {
             return part(self);
         }
         let rule = Join { wait_for: WaitFor::FirstCompletion, abort_on_failure: true, counts_tasks: false };
-        let mut shapes = self.fork("deadline", BarrierRule::Join(rule), timeout_ms, &["pattern".to_owned()], |this, _| part(this));
+        let mut shapes =
+            self.fork("deadline", BarrierRule::Join(rule), timeout_ms, &["pattern".to_owned()], |this, _| part(this));
         self.visible.bind(PREVIOUS, shapes.pop().unwrap_or_default());
     }
 
@@ -74,10 +77,15 @@ impl Compiler<'_, '_> {
 
     pub(super) fn fan_out_fan_in(&mut self, pattern: &Pattern, at: &At) {
         let (fan_in, in_at) = (self.report.require(&pattern.fan_in, at, "fan_in"), at.join("fan_in"));
-        let aggregation = fan_in.and_then(|fan_in| self.report.require(&fan_in.aggregation, &in_at, "aggregation")).copied();
+        let aggregation =
+            fan_in.and_then(|fan_in| self.report.require(&fan_in.aggregation, &in_at, "aggregation")).copied();
         if let Some(fan_out) = self.report.require(&pattern.fan_out, at, "fan_out") {
             let rule = Join {
-                wait_for: if aggregation == Some(Aggregation::FirstWins) { WaitFor::FirstSuccess } else { WaitFor::All },
+                wait_for: if aggregation == Some(Aggregation::FirstWins) {
+                    WaitFor::FirstSuccess
+                } else {
+                    WaitFor::All
+                },
                 abort_on_failure: fan_out.on_partial_failure != Some(OnPartialFailure::ProceedWithAvailable),
                 counts_tasks: true,
             };
@@ -118,19 +126,29 @@ impl Compiler<'_, '_> {
         self.fork("vote", BarrierRule::Quorum(quorum), pattern.timeout_ms, &ids, |this, branch| {
             let at = voters_at.join(declarations[branch]);
             this.task(&voters[declarations[branch]], &ids[branch], &at, Place::Voter, &implied);
-            this.visible.check(&[Read { name: PREVIOUS.to_owned(), fields: vec!["vote".to_owned()] }], &at, this.report);
+            this.visible.check(
+                &[Read { name: PREVIOUS.to_owned(), fields: vec!["vote".to_owned()] }],
+                &at,
+                this.report,
+            );
         });
         let votes = Shape::fields(ids.into_iter().map(|id| (id, Shape::Unknown)));
         self.visible.bind(PREVIOUS, Shape::fields([("decision", Shape::Unknown), ("votes", votes)]));
     }
 
     fn quorum(&mut self, pattern: &Pattern, voters: &[Task], at: &At) -> Quorum {
-        let (function, conflict) = (pattern.voting_function.unwrap_or_default(), pattern.conflict_resolution.unwrap_or_default());
+        let (function, conflict) =
+            (pattern.voting_function.unwrap_or_default(), pattern.conflict_resolution.unwrap_or_default());
         let mut groups = Vec::new();
         for (index, voter) in voters.iter().enumerate() {
             let at = at.join("voters").join(index);
             if voter.weight.is_some_and(|weight| !(1e-6..=1e6).contains(&weight)) {
-                self.report.error(&at.join("weight"), Code::InvalidValue, "a weight is out of range", "use 0.000001 to 1000000");
+                self.report.error(
+                    &at.join("weight"),
+                    Code::InvalidValue,
+                    "a weight is out of range",
+                    "use 0.000001 to 1000000",
+                );
             }
             let weight = voter.weight.filter(|_| function == VotingFunction::Weighted);
             let silo = voter.silo.clone().filter(|_| conflict == ConflictResolution::SiloEnforcement);
@@ -139,11 +157,16 @@ impl Compiler<'_, '_> {
                 ("silo", voter.silo != silo, "conflict_resolution: silo-enforcement"),
             ] {
                 if is_unused {
-                    let (message, remedy) = (format!("`{key}` counts only under `{setting}`"), format!("set that, or remove `{key}`"));
+                    let (message, remedy) =
+                        (format!("`{key}` counts only under `{setting}`"), format!("set that, or remove `{key}`"));
                     self.report.unfit_for_release(&at.join(key), Code::NoEffect, message, remedy);
                 }
             }
-            groups.push(VoterGroup { count: voter.count.map_or(1, NonZeroU32::get), weight: weight.unwrap_or(1.0), silo });
+            groups.push(VoterGroup {
+                count: voter.count.map_or(1, NonZeroU32::get),
+                weight: weight.unwrap_or(1.0),
+                silo,
+            });
         }
         Quorum {
             required: self.required_votes(pattern, &groups, at).unwrap_or(1.0),
@@ -161,7 +184,12 @@ impl Compiler<'_, '_> {
                 Some(Value::Array(votes)) if !votes.is_empty() => Some(votes.clone()),
                 Some(_) => {
                     let remedy = "write a list such as `[approve]`, or `any`";
-                    self.report.error(&at.join("proceed_on"), Code::InvalidValue, "`proceed_on` names no decisions", remedy);
+                    self.report.error(
+                        &at.join("proceed_on"),
+                        Code::InvalidValue,
+                        "`proceed_on` names no decisions",
+                        remedy,
+                    );
                     None
                 }
             },
@@ -178,7 +206,12 @@ impl Compiler<'_, '_> {
         let (required, at) = (*self.report.require(&size.required, &at, "required")?, at.join("required"));
         let available: f64 = groups.iter().map(|group| f64::from(group.count) * group.weight).sum();
         if required <= 0.0 || (required.fract() != 0.0 && pattern.voting_function != Some(VotingFunction::Weighted)) {
-            self.report.error(&at, Code::InvalidValue, "`required` is no number of votes", "use a whole number from 1 up");
+            self.report.error(
+                &at,
+                Code::InvalidValue,
+                "`required` is no number of votes",
+                "use a whole number from 1 up",
+            );
         } else if voters > 0 && required > available + 1e-9 {
             let message = format!("{required} votes are required, but the voters hold only {available}");
             self.report.error(&at, Code::UnreachableQuorum, message, "lower `required`, or add voters");

@@ -54,7 +54,10 @@ impl Compiler<'_, '_> {
         let mut result = Shape::Unknown;
         let bound = self.repeat(pattern, at, pattern.on_threshold_not_met, "QUALITY_THRESHOLD_NOT_MET", |this| {
             let (Some(producer), Some(critic), Some(threshold)) = (producer, critic, threshold) else { return null() };
-            let brief = format!("{{input: {input}, candidate: {OUTPUT}, {}: {notes}, revision_round: {round}}}", quoted(notes_key));
+            let brief = format!(
+                "{{input: {input}, candidate: {OUTPUT}, {}: {notes}, revision_round: {round}}}",
+                quoted(notes_key)
+            );
             this.assign_composed(PREVIOUS, &brief, at);
             let unknown = ["candidate", notes_key, "revision_round"].map(|key| (key, Shape::Unknown));
             this.visible.bind(PREVIOUS, Shape::fields(unknown.into_iter().chain([("input", input_shape.clone())])));

@@ -161,7 +161,12 @@ impl Compiler<'_, '_> {
         for (key, value) in self.document.pointer(&at.0).and_then(Value::as_object).into_iter().flatten() {
             if !value.is_null() && !allowed.contains(&key.as_str()) {
                 let remedy = format!("remove it; the keys here are: {}", allowed.join(", "));
-                self.report.error(&at.join(key), Code::UnknownKey, format!("`{key}` has no meaning on {place}"), remedy);
+                self.report.error(
+                    &at.join(key),
+                    Code::UnknownKey,
+                    format!("`{key}` has no meaning on {place}"),
+                    remedy,
+                );
             }
         }
     }

@@ -42,13 +42,23 @@ impl Compiler<'_, '_> {
             }
         }
         if let Some(Err(reason)) = contract.version.as_deref().map(Version::parse) {
-            self.report.error(&top("version"), Code::InvalidValue, reason.to_string(), "write MAJOR.MINOR.PATCH, as in 1.0.0");
+            self.report.error(
+                &top("version"),
+                Code::InvalidValue,
+                reason.to_string(),
+                "write MAJOR.MINOR.PATCH, as in 1.0.0",
+            );
         }
         let is_missing = |key: &&str| self.document[key].is_null() && !self.report.is_set_aside(&top(key));
         let missing: Vec<&str> = RELEASE_FIELDS.split_whitespace().filter(is_missing).collect();
         if !missing.is_empty() {
             let message = format!("this is a draft; a release also declares {}", missing.join(", "));
-            self.report.unfit_for_release(&At::default(), Code::IncompleteContract, message, "add them; `[]` and `{}` declare nothing");
+            self.report.unfit_for_release(
+                &At::default(),
+                Code::IncompleteContract,
+                message,
+                "add them; `[]` and `{}` declare nothing",
+            );
         }
         if contract.observability_signals.as_ref().is_some_and(|all| !all.iter().any(|it| it == "execution_pattern")) {
             let (message, remedy) = ("the pattern must be observable", "add `execution_pattern` to the list");
@@ -59,15 +69,24 @@ impl Compiler<'_, '_> {
         }
         if asks_for_something(&contract.approval_requirements) {
             self.report.not_yet_supported(&top("approval_requirements"), "gates and approvals are");
-        } else if contract.impact == Some(Impact::High) || contract.workflow_class == Some(WorkflowClass::ApprovalGated) {
+        } else if contract.impact == Some(Impact::High) || contract.workflow_class == Some(WorkflowClass::ApprovalGated)
+        {
             let key = if contract.impact == Some(Impact::High) { "impact" } else { "workflow_class" };
             let message = "a high-impact or approval-gated workflow must declare its gates";
-            self.report.error(&top(key), Code::ApprovalRequired, message, "it needs `approval_requirements`, which are not yet supported");
+            self.report.error(
+                &top(key),
+                Code::ApprovalRequired,
+                message,
+                "it needs `approval_requirements`, which are not yet supported",
+            );
         }
         match contract.workflow_class {
-            Some(WorkflowClass::AsynchronousCallback) => self.report.not_yet_supported(&top("workflow_class"), "callbacks are"),
+            Some(WorkflowClass::AsynchronousCallback) => {
+                self.report.not_yet_supported(&top("workflow_class"), "callbacks are")
+            }
             Some(WorkflowClass::DecisionSupport) if contract.side_effects.iter().flatten().next().is_some() => {
-                let (message, remedy) = ("a decision-support workflow recommends and does not write", "change the class, or the effects");
+                let (message, remedy) =
+                    ("a decision-support workflow recommends and does not write", "change the class, or the effects");
                 self.report.unfit_for_release(&top("side_effects"), Code::ClassMismatch, message, remedy);
             }
             _ => {}
@@ -75,7 +94,8 @@ impl Compiler<'_, '_> {
     }
 
     pub(super) fn check_composition_is_noted(&mut self, at: &At) {
-        let on_pattern = self.contract.execution_pattern.as_ref().and_then(|pattern| pattern.composition_notes.as_ref());
+        let on_pattern =
+            self.contract.execution_pattern.as_ref().and_then(|pattern| pattern.composition_notes.as_ref());
         if self.contract.composition_notes.as_ref().or(on_pattern).is_none() {
             let (message, remedy) = ("nested patterns must be described", "add `composition_notes` to the contract");
             self.report.unfit_for_release(at, Code::IncompleteContract, message, remedy);
@@ -86,7 +106,12 @@ impl Compiler<'_, '_> {
     pub(super) fn at_most(&mut self, amount: Option<u64>, limit: u64, parent: &At, key: &str) -> bool {
         let is_over = amount.is_some_and(|amount| amount > limit);
         if is_over {
-            self.report.error(&parent.join(key), Code::LimitExceeded, format!("`{key}` is over the limit"), format!("use at most {limit}"));
+            self.report.error(
+                &parent.join(key),
+                Code::LimitExceeded,
+                format!("`{key}` is over the limit"),
+                format!("use at most {limit}"),
+            );
         }
         !is_over
     }
@@ -108,7 +133,8 @@ impl Compiler<'_, '_> {
     }
 
     pub(super) fn idempotency_key(&mut self) -> Option<Expr> {
-        let (key, at) = (self.contract.idempotency_strategy.as_ref()?.key.as_ref()?, top("idempotency_strategy").join("key"));
+        let (key, at) =
+            (self.contract.idempotency_strategy.as_ref()?.key.as_ref()?, top("idempotency_strategy").join("key"));
         let key = self.mapping(key, &at).0;
         if key.reads().is_empty() {
             self.report.error(&at, Code::InvalidValue, "the key is the same for every run", "read a field of `input`");
@@ -132,12 +158,19 @@ impl Compiler<'_, '_> {
                 self.check_subject(subject, &at);
                 return Some(Trigger::Subject(subject.clone()));
             }
-            (Some(TriggerType::Schedule), source) => match self.report.require(source, &At::default(), "trigger_source")? {
-                TriggerSource::Text(line) => (line, None),
-                TriggerSource::Cron(details) => (&details.cron, Some(details)),
-            },
+            (Some(TriggerType::Schedule), source) => {
+                match self.report.require(source, &At::default(), "trigger_source")? {
+                    TriggerSource::Text(line) => (line, None),
+                    TriggerSource::Cron(details) => (&details.cron, Some(details)),
+                }
+            }
             (_, Some(TriggerSource::Cron(_))) => {
-                self.report.error(&at, Code::InvalidValue, "only a schedule has a cron line", "write `trigger_type: schedule`");
+                self.report.error(
+                    &at,
+                    Code::InvalidValue,
+                    "only a schedule has a cron line",
+                    "write `trigger_type: schedule`",
+                );
                 return None;
             }
             (None, Some(_)) => {
@@ -147,10 +180,16 @@ impl Compiler<'_, '_> {
             _ => return None,
         };
         let remedy = "write a cron line and a time zone, as in `0 9 * * MON-FRI Europe/Berlin`";
-        let cron = Cron::parse(line).map_err(|reason| self.report.error(&at, Code::InvalidValue, reason, remedy)).ok()?;
+        let cron =
+            Cron::parse(line).map_err(|reason| self.report.error(&at, Code::InvalidValue, reason, remedy)).ok()?;
         let input = details.and_then(|it| it.input.clone()).unwrap_or_else(|| json!({}));
         if let Some(Err(reason)) = input_schema.map(|schema| schema.check("input", &input)) {
-            self.report.error(&at.join("input"), Code::InvalidValue, reason, "give the schedule an `input` that fits `input_contract`");
+            self.report.error(
+                &at.join("input"),
+                Code::InvalidValue,
+                reason,
+                "give the schedule an `input` that fits `input_contract`",
+            );
         }
         Some(Trigger::Schedule(Schedule {
             cron,
@@ -163,10 +202,12 @@ impl Compiler<'_, '_> {
     pub(super) fn output_contract(&mut self) -> OutputContract {
         let Some(written) = &self.contract.output_contract else { return OutputContract::default() };
         let at = top("output_contract");
-        let schema = written.result_schema.as_ref().and_then(|it| shorthand::schema(it, &at.join("result_schema"), self.report));
+        let schema =
+            written.result_schema.as_ref().and_then(|it| shorthand::schema(it, &at.join("result_schema"), self.report));
         let is_structured = |schema: &Schema| schema.json()["type"] != "string" && schema.json() != &json!({});
         if !schema.as_ref().is_some_and(is_structured) {
-            let (message, remedy) = ("the result has no declared structure", "give `result_schema` the result's fields");
+            let (message, remedy) =
+                ("the result has no declared structure", "give `result_schema` the result's fields");
             self.report.unfit_for_release(&at.join("result_schema"), Code::FreeFormOutput, message, remedy);
         }
         let result = if schema.is_some() { Shape::of(schema.as_ref()) } else { self.previous() };
@@ -176,7 +217,9 @@ impl Compiler<'_, '_> {
             schema,
             always_partial: written.outcome_status_on_success == Some(SuccessStatus::Partial),
             partial_when: self.conditions(&written.partial_failure_conditions, &at.join("partial_failure_conditions")),
-            events: events.filter_map(|(index, event)| self.emitted_event(event, &at.join("emitted_events").join(index))).collect(),
+            events: events
+                .filter_map(|(index, event)| self.emitted_event(event, &at.join("emitted_events").join(index)))
+                .collect(),
         }
     }
 

@@ -19,7 +19,8 @@ impl Compiler<'_, '_> {
     }
 
     pub(super) fn sequence(&mut self, steps: &[Task], at: &At, place: Place) {
-        let ids: Vec<String> = steps.iter().enumerate().map(|(index, step)| self.task_id(step, &at.join(index))).collect();
+        let ids: Vec<String> =
+            steps.iter().enumerate().map(|(index, step)| self.task_id(step, &at.join(index))).collect();
         let mut needs = self.dependencies(&ids, steps.iter().map(|step| &step.depends_on), at);
         for index in (1..steps.len()).filter(|index| steps[*index].depends_on.is_none()) {
             needs[index].push(index - 1);
@@ -44,7 +45,10 @@ impl Compiler<'_, '_> {
                 needs.extend(places.get(name));
                 // A step of an outer pattern that came earlier has ended already.
                 if !places.contains_key(name) && self.visible.get(name).is_none() {
-                    let (at, remedy) = (at.join(index).join("depends_on").join(position), suggest(name, ids.iter().map(String::as_str)));
+                    let (at, remedy) = (
+                        at.join(index).join("depends_on").join(position),
+                        suggest(name, ids.iter().map(String::as_str)),
+                    );
                     self.report.error(&at, Code::UnknownStep, format!("there is no `{name}` to depend on"), remedy);
                 }
             }
@@ -75,7 +79,8 @@ impl Compiler<'_, '_> {
             // After as many moves as there are stuck items, the walk is inside the cycle.
             let start = std::iter::successors(Some(first), waits_for).nth(stuck.len()).unwrap_or(first);
             let rest = std::iter::successors(waits_for(&start), waits_for).take_while(|index| *index != start);
-            let cycle: Vec<_> = [start].into_iter().chain(rest).chain([start]).map(|index| ids[index].as_str()).collect();
+            let cycle: Vec<_> =
+                [start].into_iter().chain(rest).chain([start]).map(|index| ids[index].as_str()).collect();
             let remedy = "remove one dependency; a step without `depends_on` waits for the one above it";
             let message = format!("these wait for each other: {}", cycle.join(" -> "));
             self.report.error(&at.join(start).join("depends_on"), Code::Cycle, message, remedy);

@@ -109,7 +109,8 @@ impl Compiler<'_, '_> {
                 self.agent(task, id, at, &at.join("agent_role"), implied);
             }
             Some(StepType::Deterministic) => {
-                let keys = "step_type agent_role task_class transform function_ref settings retry_policy accept_partial";
+                let keys =
+                    "step_type agent_role task_class transform function_ref settings retry_policy accept_partial";
                 self.allow_only(at, &[keys_of_place, keys], "a deterministic step");
                 if task.agent_role.is_some() {
                     let (message, remedy) = ("a deterministic step has no agent", "remove `agent_role`");
@@ -136,10 +137,13 @@ impl Compiler<'_, '_> {
             role => role.map(|_| StepType::AgentDriven),
         };
         let at = at.join("step_type");
-        let (message, remedy) = ("the step does not declare its type", "add `step_type: agent-driven` or `deterministic`");
+        let (message, remedy) =
+            ("the step does not declare its type", "add `step_type: agent-driven` or `deterministic`");
         match inferred {
             None => self.report.error(&at, Code::StepTypeMissing, message, remedy),
-            Some(_) if place == Place::Sequence => self.report.unfit_for_release(&at, Code::StepTypeMissing, message, remedy),
+            Some(_) if place == Place::Sequence => {
+                self.report.unfit_for_release(&at, Code::StepTypeMissing, message, remedy)
+            }
             Some(_) => {}
         }
         inferred

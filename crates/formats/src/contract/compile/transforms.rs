@@ -74,7 +74,12 @@ impl Compiler<'_, '_> {
         }
         if found.is_none() {
             let remedy = suggest(named, BUILT_IN.map(|(name, _)| name));
-            self.report.error(&at.join("transform"), Code::UnknownTransform, format!("there is no transform `{named}`"), remedy);
+            self.report.error(
+                &at.join("transform"),
+                Code::UnknownTransform,
+                format!("there is no transform `{named}`"),
+                remedy,
+            );
         }
         found
     }
@@ -110,7 +115,10 @@ impl Compiler<'_, '_> {
                 |(key, table)| Transform::Lookup {
                     key,
                     table: table.clone(),
-                    default: self.document.pointer(&at.join("default").0).map(|_| settings.default.clone().unwrap_or_default()),
+                    default: self
+                        .document
+                        .pointer(&at.join("default").0)
+                        .map(|_| settings.default.clone().unwrap_or_default()),
                     into: settings.into.clone(),
                 },
             ),
@@ -118,14 +126,17 @@ impl Compiler<'_, '_> {
                 .report
                 .require(&settings.fields, at, "fields")
                 .map(|fields| Transform::Set { fields: self.mapping(&fields.clone().into(), &at.join("fields")).0 }),
-            "map" => {
-                self.report.require(&settings.each, at, "each").map(|each| Transform::Map { to: self.mapping(each, &at.join("each")).0 })
-            }
+            "map" => self
+                .report
+                .require(&settings.each, at, "each")
+                .map(|each| Transform::Map { to: self.mapping(each, &at.join("each")).0 }),
             "filter" => expr(self, &settings.keep, "keep").map(|keep| Transform::Filter { keep }),
             "dedupe" => Some(Transform::Dedupe { by: expr(self, &settings.by, "by") }),
             "publish-event" => {
                 shape = self.previous();
-                self.report.require(&settings.subject, at, "subject").map(|subject| self.publication(subject, &at.join("subject")))
+                self.report
+                    .require(&settings.subject, at, "subject")
+                    .map(|subject| self.publication(subject, &at.join("subject")))
             }
             _ => None,
         };

@@ -1,0 +1,86 @@
+//! The journal of an embedded run on disk: a stamp, then length-delimited `Captured` messages.
+//!
+//! Each write reaches the operating system before it is acknowledged, so it survives the end of the process. It is
+//! not synced, so a loss of power may cost the latest ones.
+
+use std::fs::{File, OpenOptions};
+use std::io::{Error, ErrorKind, Read, Result, Write};
+use std::path::Path;
+
+use bytes::Bytes;
+use prost::Message as _;
+use quorate_wire::{Captured, Message};
+
+const STAMP: &[u8] = b"quorate journal 1\n";
+
+pub(super) struct JournalFile {
+    file: File,
+    length: u64,
+}
+
+impl JournalFile {
+    pub fn open(path: &Path) -> Result<(Self, Vec<Message>)> {
+        let mut options = OpenOptions::new();
+        // It holds inputs and outputs.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let mut file = options.read(true).append(true).create(true).open(path)?;
+        file.try_lock()?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        if let Some(missing) = STAMP.strip_prefix(&bytes[..]) {
+            file.write_all(missing)?;
+            return Ok((Self { file, length: STAMP.len() as u64 }, Vec::new()));
+        }
+        if !bytes.starts_with(STAMP) {
+            return Err(Error::new(ErrorKind::InvalidData, "it is no journal, or a newer release wrote it"));
+        }
+        let total = bytes.len();
+        let (mut rest, mut messages, mut length) = (Bytes::from(bytes).slice(STAMP.len()..), Vec::new(), STAMP.len());
+        while let Some(captured) = Captured::decode_length_delimited(&mut rest).ok().filter(|it| !it.subject.is_empty())
+        {
+            messages.push(captured.into());
+            length = total - rest.len();
+        }
+        // What is left is a write that was cut short, and so never acknowledged.
+        file.set_len(length as u64)?;
+        Ok((Self { file, length: length as u64 }, messages))
+    }
+
+    pub fn append(&mut self, message: &Message) -> Result<()> {
+        let bytes = Captured::from(message.clone()).encode_length_delimited_to_vec();
+        if let Err(error) = self.file.write_all(&bytes) {
+            self.file.set_len(self.length)?;
+            return Err(error);
+        }
+        self.length += bytes.len() as u64;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_cut_at_any_byte_opens_with_its_whole_messages_and_takes_more() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal");
+        let messages = ["a", "b"].map(|name| Message::bare(name.to_owned(), "body").with_header("h", "v"));
+        let mut file = JournalFile::open(&path).unwrap().0;
+        let ends = messages.each_ref().map(|message| file.append(message).map(|()| file.length).unwrap());
+        assert_eq!(JournalFile::open(&path).err().unwrap().kind(), ErrorKind::WouldBlock);
+        drop(file);
+        let whole = std::fs::read(&path).unwrap();
+        for cut in 0..=whole.len() {
+            std::fs::write(&path, &whole[..cut]).unwrap();
+            JournalFile::open(&path).unwrap().0.append(&messages[0]).unwrap();
+            let kept = ends.iter().filter(|end| **end <= cut as u64).count();
+            assert_eq!(
+                JournalFile::open(&path).unwrap().1,
+                [&messages[..kept], &messages[..1]].concat(),
+                "cut at {cut}"
+            );
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Work queues in memory, with leases as on a real broker.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use quorate_wire::Message;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::{Embedded, Held};
+use crate::streams::{Retention, Stream, stream_of};
+use crate::{Delivery, Error, Lane, Queues, Receipt, Result};
+
+/// Holds a copy of a message for each source that takes it.
+const SOURCES: &str = "SOURCES";
+
+#[derive(Default)]
+pub(super) struct Waiting {
+    ready: BTreeSet<u64>,
+    /// Delivered or delayed, by when they are ready again.
+    away: BTreeSet<(Instant, u64)>,
+    returns_at: HashMap<u64, Instant>,
+    changed: Arc<Notify>,
+}
+
+impl Waiting {
+    pub(super) fn add(&mut self, sequence: u64) {
+        self.ready.insert(sequence);
+        self.changed.notify_waiters();
+    }
+
+    fn remove(&mut self, sequence: u64) -> bool {
+        let was_away = self.returns_at.remove(&sequence).is_some_and(|time| self.away.remove(&(time, sequence)));
+        self.ready.remove(&sequence) || was_away
+    }
+
+    fn send_away(&mut self, sequence: u64, until: Instant) {
+        self.returns_at.insert(sequence, until);
+        self.away.insert((until, sequence));
+        if self.away.first() == Some(&(until, sequence)) {
+            self.changed.notify_waiters();
+        }
+    }
+
+    fn next(&mut self, now: Instant) -> Option<u64> {
+        let returned = self.away.first().filter(|(time, _)| *time <= now).map(|(_, sequence)| *sequence);
+        let sequence = returned.or(self.ready.first().copied())?;
+        self.remove(sequence);
+        Some(sequence)
+    }
+}
+
+pub(super) fn lane_key(stream: &Stream, subject: &str) -> Option<String> {
+    match stream.retention {
+        Retention::LanePerSubject => Some(subject.to_owned()),
+        Retention::OneLane(name) => Some(name.to_owned()),
+        _ => None,
+    }
+}
+
+impl Held {
+    pub(super) fn feed_sources(&mut self, message: &Message, at_ms: u64) {
+        for lane in self.sources.get(&message.subject).into_iter().flatten() {
+            let sequence = self.streams.entry(SOURCES).or_default().push(message.clone(), at_ms);
+            self.lanes.entry(lane.clone()).or_default().add(sequence);
+        }
+    }
+}
+
+#[async_trait]
+impl Queues for Embedded {
+    async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>> {
+        let stream = stream_of(&self.0.options.subjects, subject)?;
+        let key = lane_key(stream, subject).ok_or_else(|| Error::Refused(format!("{subject} holds no work")))?;
+        Ok(Arc::new(EmbeddedLane { broker: self.clone(), stream: stream.name, key: key.into() }))
+    }
+
+    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>> {
+        let key = format!("{name} {subject}");
+        self.held().sources.entry(subject.to_owned()).or_default().insert(key.clone());
+        Ok(Arc::new(EmbeddedLane { broker: self.clone(), stream: SOURCES, key: key.into() }))
+    }
+
+    async fn drop_source(&self, name: &str, subject: &str) -> Result<()> {
+        let (key, mut held) = (format!("{name} {subject}"), self.held());
+        held.sources.entry(subject.to_owned()).or_default().remove(&key);
+        held.lanes.remove(&key);
+        Ok(())
+    }
+
+    fn lease(&self) -> Duration {
+        self.0.options.lease
+    }
+}
+
+#[derive(Clone)]
+struct EmbeddedLane {
+    broker: Embedded,
+    stream: &'static str,
+    key: Arc<str>,
+}
+
+impl EmbeddedLane {
+    fn with<T>(&self, action: impl FnOnce(&mut Waiting, &mut super::Log) -> T) -> T {
+        let held = &mut *self.broker.held();
+        action(held.lanes.entry(self.key.to_string()).or_default(), held.streams.entry(self.stream).or_default())
+    }
+}
+
+#[async_trait]
+impl Lane for EmbeddedLane {
+    async fn take(&self, most: usize) -> Result<Vec<Delivery>> {
+        let (now, shared) = (Instant::now(), &self.broker.0);
+        Ok(self.with(|waiting, log| {
+            let mut taken = Vec::new();
+            while taken.len() < most {
+                let Some(sequence) = waiting.next(now) else { break };
+                let Some(stored) = log.messages.get(&sequence) else { continue };
+                waiting.send_away(sequence, now + shared.options.lease);
+                taken.push(Delivery {
+                    message: stored.message.clone(),
+                    position: format!("{}:{sequence}:{}", self.stream, shared.incarnation),
+                    receipt: Arc::new(EmbeddedReceipt { lane: self.clone(), sequence }),
+                });
+            }
+            taken
+        }))
+    }
+
+    async fn wait(&self) -> Result<Delivery> {
+        loop {
+            let changes = self.with(|waiting, _| waiting.changed.clone());
+            let changed = changes.notified();
+            if let Some(delivery) = self.take(1).await?.pop() {
+                return Ok(delivery);
+            }
+            match self.with(|waiting, _| waiting.away.first().copied()) {
+                Some((returns_at, _)) => drop(tokio::time::timeout_at(returns_at, changed).await),
+                None => changed.await,
+            }
+        }
+    }
+}
+
+struct EmbeddedReceipt {
+    lane: EmbeddedLane,
+    sequence: u64,
+}
+
+#[async_trait]
+impl Receipt for EmbeddedReceipt {
+    async fn acknowledge(&self) {
+        self.lane.with(|waiting, log| {
+            waiting.remove(self.sequence);
+            log.remove(self.sequence);
+        });
+    }
+
+    async fn release(&self, delay: Duration) {
+        self.lane.with(|waiting, _| {
+            if waiting.remove(self.sequence) {
+                waiting.send_away(self.sequence, Instant::now() + delay);
+            }
+        });
+    }
+
+    async fn touch(&self) {
+        self.release(self.lane.broker.lease()).await;
+    }
+}

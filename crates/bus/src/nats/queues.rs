@@ -1,0 +1,172 @@
+//! Lanes: one durable consumer each, shared by all who take from it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::Client;
+use async_trait::async_trait;
+use quorate_wire::Data;
+use serde_json::{Value, json};
+
+use super::Nats;
+use crate::streams::{Retention, stream_of};
+use crate::{Delivery, Error, Lane, Queues, Receipt, Result};
+
+struct NatsLane {
+    nats: Nats,
+    stream: String,
+    name: String,
+    config: Value,
+}
+
+impl Nats {
+    async fn open_lane(
+        &self,
+        stream: String,
+        name: String,
+        filter: Option<&str>,
+        deliver: &str,
+    ) -> Result<Arc<dyn Lane>> {
+        let config = json!({
+            "durable_name": name,
+            "filter_subject": filter.unwrap_or_default(),
+            "deliver_policy": deliver,
+            "ack_policy": "explicit",
+            "ack_wait": self.options.lease.as_nanos() as u64,
+            // Workers limit what they take, and the journal limits how often a step is taken over.
+            "max_ack_pending": -1,
+            "max_deliver": -1,
+            "max_waiting": 65_536,
+        });
+        let lane = NatsLane { nats: self.clone(), stream, name, config };
+        lane.create().await?;
+        Ok(Arc::new(lane))
+    }
+
+    /// The stream that captures the subject, which may be one of the user's own.
+    async fn capturing_stream(&self, subject: &str) -> Result<Option<String>> {
+        let names: Value = self.api("STREAM.NAMES", &json!({"subject": subject})).await??;
+        Ok(names["streams"][0].as_str().map(str::to_owned))
+    }
+
+    fn source_name(&self, name: &str, subject: &str) -> String {
+        format!("{}-{name}-{}", self.subjects.prefix(), &Data::digest(subject.as_bytes())[..8])
+    }
+}
+
+#[async_trait]
+impl Queues for Nats {
+    async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>> {
+        let stream = stream_of(&self.subjects, subject)?;
+        let (name, filter) = match stream.retention {
+            Retention::OneLane(name) => (name, None),
+            Retention::LanePerSubject => {
+                let mut tokens = stream.subjects[0].split('.').zip(subject.split('.').skip(1));
+                (tokens.find(|(pattern, _)| ["*", ">"].contains(pattern)).unwrap_or_default().1, Some(subject))
+            }
+            _ => return Err(Error::Refused(format!("{subject} holds no work"))),
+        };
+        self.open_lane(self.stream_name(stream.name), name.to_owned(), filter, "all").await
+    }
+
+    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>> {
+        let stream = match self.capturing_stream(subject).await? {
+            Some(existing) => existing,
+            None => {
+                let stream = self.stream_name(&format!("SOURCE_{}", &Data::digest(subject.as_bytes())[..12]));
+                self.create_stream(&stream, vec![subject.to_owned()], Retention::Sourced).await?;
+                stream
+            }
+        };
+        self.open_lane(stream, self.source_name(name, subject), Some(subject), "new").await
+    }
+
+    async fn drop_source(&self, name: &str, subject: &str) -> Result<()> {
+        const CONSUMER_NOT_FOUND: u32 = 10014;
+        let Some(stream) = self.capturing_stream(subject).await? else { return Ok(()) };
+        let call = format!("CONSUMER.DELETE.{stream}.{}", self.source_name(name, subject));
+        match self.exchange::<Value>(&quorate_wire::Message::bare(format!("$JS.API.{call}"), "")).await? {
+            Err(refusal) if refusal.err_code != CONSUMER_NOT_FOUND => Err(refusal.into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn lease(&self) -> Duration {
+        self.options.lease
+    }
+}
+
+impl NatsLane {
+    async fn create(&self) -> Result<()> {
+        let call = format!("CONSUMER.DURABLE.CREATE.{}.{}", self.stream, self.name);
+        self.nats.api::<Value>(&call, &json!({"stream_name": self.stream, "config": self.config})).await??;
+        Ok(())
+    }
+
+    async fn pull(&self, most: usize, wait: bool) -> Result<Vec<Delivery>> {
+        let pulled = match self.nats.pull(&self.stream, &self.name, most, wait).await {
+            Ok(pulled) => pulled,
+            Err(error) => {
+                // A broker that came back empty has neither the streams nor the consumer.
+                self.nats.create_streams().await?;
+                self.create().await?;
+                return Err(error);
+            }
+        };
+        let delivery = |pulled: super::pull::Pulled| Delivery {
+            message: pulled.message,
+            // The time tells apart messages that have one sequence, because the stream was made anew between them.
+            position: format!("{}:{}:{}", self.stream, pulled.stream_sequence, pulled.at_ns),
+            receipt: Arc::new(NatsReceipt { client: self.nats.client.clone(), reply_to: pulled.reply_to }),
+        };
+        Ok(pulled.into_iter().map(delivery).collect())
+    }
+}
+
+#[async_trait]
+impl Lane for NatsLane {
+    async fn take(&self, most: usize) -> Result<Vec<Delivery>> {
+        self.pull(most, false).await
+    }
+
+    async fn wait(&self) -> Result<Delivery> {
+        loop {
+            if let Some(delivery) = self.pull(1, true).await?.pop() {
+                return Ok(delivery);
+            }
+        }
+    }
+}
+
+struct NatsReceipt {
+    client: Client,
+    reply_to: String,
+}
+
+impl NatsReceipt {
+    async fn reply(&self, word: String) {
+        if let Err(error) = self.client.publish(self.reply_to.clone(), word.into()).await {
+            tracing::debug!(%error, "a reply to a delivery was lost");
+        }
+    }
+}
+
+#[async_trait]
+impl Receipt for NatsReceipt {
+    async fn acknowledge(&self) {
+        self.reply("+ACK".to_owned()).await;
+    }
+
+    async fn release(&self, delay: Duration) {
+        self.reply(if delay.is_zero() {
+            "-NAK".to_owned()
+        } else {
+            format!("-NAK {{\"delay\":{}}}", delay.as_nanos())
+        })
+        .await;
+    }
+
+    async fn touch(&self) {
+        self.reply("+WPI".to_owned()).await;
+    }
+}

@@ -1,0 +1,121 @@
+//! Streams. Every read goes to the stream's leader, since a replica may not have the latest write.
+
+use std::collections::BTreeMap;
+
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::stream::RawMessage;
+use async_trait::async_trait;
+use quorate_wire::Message;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::cursor::NatsCursor;
+use super::{Nats, received, unavailable};
+use crate::retry::patiently;
+use crate::{Cursor, Result, Since, Store, Stored};
+
+const WRONG_LAST_SEQUENCE: u32 = 10071;
+/// A cluster is still deciding on another write to the subject, which may yet fail.
+const WRITE_IN_FLIGHT: u32 = 10164;
+const NO_MESSAGE: u32 = 10037;
+
+#[derive(Deserialize)]
+struct Acknowledgement {
+    seq: u64,
+}
+
+impl Nats {
+    /// `false` if the subject was not as the message expected.
+    async fn publish(&self, message: &Message) -> Result<bool> {
+        patiently(self.options.patience, || async {
+            match self.exchange::<Acknowledgement>(message).await? {
+                // A 2.10 cluster calls a message a duplicate of one that it has noted but not stored.
+                Ok(Acknowledgement { seq: 0 }) => Err(unavailable("the message is not stored yet")),
+                Ok(_) => Ok(true),
+                Err(refusal) if refusal.err_code == WRONG_LAST_SEQUENCE => Ok(false),
+                Err(refusal) if refusal.err_code == WRITE_IN_FLIGHT => Err(unavailable(refusal.description)),
+                Err(refusal) => Err(refusal.into()),
+            }
+        })
+        .await
+    }
+
+    async fn get(&self, filter: &str, request: Value) -> Result<Option<Stored>> {
+        #[derive(Deserialize)]
+        struct Found {
+            message: RawMessage,
+        }
+        match self.api::<Found>(&format!("STREAM.MSG.GET.{}", self.stream_of(filter)?), &request).await? {
+            Ok(found) => {
+                let at_ms = (found.message.time.unix_timestamp_nanos() / 1_000_000) as u64;
+                let found = StreamMessage::try_from(found.message).map_err(unavailable)?;
+                let message = received(&found.subject, Some(&found.headers), found.payload);
+                Ok(Some(Stored { message, sequence: found.sequence, at_ms }))
+            }
+            Err(refusal) if refusal.err_code == NO_MESSAGE => Ok(None),
+            Err(refusal) => Err(refusal.into()),
+        }
+    }
+
+    pub(super) async fn stream_call(&self, call: &str, filter: &str, request: Value) -> Result<Value> {
+        Ok(self.api(&format!("STREAM.{call}.{}", self.stream_of(filter)?), &request).await??)
+    }
+}
+
+#[async_trait]
+impl Store for Nats {
+    async fn append(&self, message: &Message) -> Result<()> {
+        self.publish(message).await.map(drop)
+    }
+
+    async fn create(&self, message: &Message) -> Result<bool> {
+        self.publish(&message.clone().with_header("Nats-Expected-Last-Subject-Sequence", "0")).await
+    }
+
+    async fn last(&self, filter: &str) -> Result<Option<Stored>> {
+        self.get(filter, json!({"last_by_subj": filter})).await
+    }
+
+    async fn next(&self, filter: &str, sequence: u64) -> Result<Option<Stored>> {
+        self.get(filter, json!({"next_by_subj": filter, "seq": sequence.max(1)})).await
+    }
+
+    async fn cursor(&self, filter: &str, since: Since) -> Result<Box<dyn Cursor>> {
+        Ok(Box::new(NatsCursor::open(self.clone(), filter, since).await?))
+    }
+
+    async fn subjects(&self, filter: &str) -> Result<Vec<String>> {
+        let mut info = self.stream_call("INFO", filter, json!({"subjects_filter": filter})).await?;
+        let counts: Option<BTreeMap<String, u64>> =
+            serde_json::from_value(info["state"]["subjects"].take()).map_err(unavailable)?;
+        Ok(counts.unwrap_or_default().into_keys().collect())
+    }
+
+    async fn purge(&self, filter: &str) -> Result<()> {
+        self.stream_call("PURGE", filter, json!({"filter": filter})).await.map(drop)
+    }
+
+    async fn trim(&self, filter: &str, sequence: u64) -> Result<()> {
+        // To the server, a sequence of 0 or 1 can mean that there is no bound.
+        if sequence > 1 {
+            self.stream_call("PURGE", filter, json!({"seq": sequence})).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, stored: &Stored) -> Result<()> {
+        let subject = &stored.message.subject;
+        match self.stream_call("MSG.DELETE", subject, json!({"seq": stored.sequence, "no_erase": true})).await {
+            // Versions of the server differ in what they answer when someone else has deleted it.
+            Err(_) if self.get(subject, json!({"seq": stored.sequence})).await?.is_none() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    async fn incarnation(&self, filter: &str) -> Result<String> {
+        Ok(self.stream_call("INFO", filter, json!({})).await?["config"]["description"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned())
+    }
+}

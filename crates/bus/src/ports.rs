@@ -1,0 +1,183 @@
+//! What the services may ask of a broker and of a store of barriers and limits.
+//!
+//! A `filter` is a subject that may hold NATS wildcards. It must lie within one stream.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use quorate_wire::Message;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Try again later. A write may or may not have happened.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Trying again will not help until someone changes a setting.
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub message: Message,
+    /// Rises within a stream.
+    pub sequence: u64,
+    pub at_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Since {
+    Sequence(u64),
+    TimeMs(u64),
+    Now,
+}
+
+pub trait Broker: Store + Queues + Signals {}
+
+impl<T: Store + Queues + Signals> Broker for T {}
+
+/// Streams of messages. Reads see every write that has been acknowledged.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Stores a message. One whose `Nats-Msg-Id` was seen lately may be dropped.
+    async fn append(&self, message: &Message) -> Result<()>;
+    /// Stores a message only if its subject holds none. `false` may also mean that an earlier try of this very
+    /// call stored it, so a caller who cares reads the subject back.
+    async fn create(&self, message: &Message) -> Result<bool>;
+    async fn last(&self, filter: &str) -> Result<Option<Stored>>;
+    /// The first match at or after the sequence.
+    async fn next(&self, filter: &str, sequence: u64) -> Result<Option<Stored>>;
+    async fn cursor(&self, filter: &str, since: Since) -> Result<Box<dyn Cursor>>;
+    /// The matching subjects that hold messages.
+    async fn subjects(&self, filter: &str) -> Result<Vec<String>>;
+    async fn purge(&self, filter: &str) -> Result<()>;
+    /// Removes all that is below the sequence in the filter's stream. It is far cheaper than purging by subject.
+    async fn trim(&self, filter: &str, sequence: u64) -> Result<()>;
+    async fn delete(&self, stored: &Stored) -> Result<()>;
+    /// Tells the filter's stream from an earlier one of the same name, whose sequences mean nothing in this one.
+    async fn incarnation(&self, filter: &str) -> Result<String>;
+
+    /// Everything that matches now, oldest first.
+    async fn scan(&self, filter: &str) -> Result<Vec<Stored>> {
+        let (mut cursor, mut all) = (self.cursor(filter, Since::Sequence(1)).await?, Vec::new());
+        loop {
+            match cursor.read().await? {
+                batch if batch.is_empty() => return Ok(all),
+                batch => all.extend(batch),
+            }
+        }
+    }
+}
+
+/// Reads a stream in order, without gaps.
+#[async_trait]
+pub trait Cursor: Send {
+    /// Empty when it has caught up.
+    async fn read(&mut self) -> Result<Vec<Stored>>;
+    /// Waits until there is something.
+    async fn wait(&mut self) -> Result<Vec<Stored>>;
+}
+
+/// Work: each message goes to one taker at a time, until one acknowledges it.
+#[async_trait]
+pub trait Queues: Send + Sync {
+    async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>>;
+    /// A lane for what is published from now on to a subject of the user's own. Each name gets every message.
+    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>>;
+    /// Ends a source, so that it gathers no more messages.
+    async fn drop_source(&self, name: &str, subject: &str) -> Result<()>;
+    /// A delivery that is not touched for this long goes to another taker.
+    fn lease(&self) -> Duration;
+}
+
+#[async_trait]
+pub trait Lane: Send + Sync {
+    /// Up to `most` of the messages that are there now.
+    async fn take(&self, most: usize) -> Result<Vec<Delivery>>;
+    /// Waits for one.
+    async fn wait(&self) -> Result<Delivery>;
+}
+
+pub struct Delivery {
+    pub message: Message,
+    /// The same each time that this message is delivered, and different for any other, even an equal one.
+    pub position: String,
+    pub receipt: Arc<dyn Receipt>,
+}
+
+/// None of these is confirmed. If one is lost, the message is delivered again.
+#[async_trait]
+pub trait Receipt: Send + Sync {
+    async fn acknowledge(&self);
+    async fn release(&self, delay: Duration);
+    async fn touch(&self);
+}
+
+pub struct Signal {
+    pub message: Message,
+    pub reply_to: Option<String>,
+}
+
+/// Messages that only those who listen at the time receive. Listeners also see what is stored.
+#[async_trait]
+pub trait Signals: Send + Sync {
+    async fn broadcast(&self, message: &Message) -> Result<()>;
+    /// Returns once the broker has received all that was sent before.
+    async fn flush(&self) -> Result<()>;
+    async fn subscribe(&self, filter: &str) -> Result<BoxStream<'static, Signal>>;
+    /// The first answer, or `None` if nobody listens.
+    async fn ask(&self, subject: &str, question: Bytes) -> Result<Option<Bytes>>;
+    fn is_connected(&self) -> bool;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum BarrierState {
+    Unopened,
+    /// How many arrivals bear each mark.
+    Open(BTreeMap<String, u32>),
+    /// Remembered only for a while; after that a late arrival finds the barrier unopened.
+    Closed,
+}
+
+/// The open barriers. Every call may be repeated, and all of it may be lost: the journal can restore it.
+#[async_trait]
+pub trait Barriers: Send + Sync {
+    async fn open(&self, id: &str, opening: Bytes, deadline_ms: Option<u64>) -> Result<BarrierState>;
+    /// Keeps the first arrival of each branch. A barrier that is still unopened falls due at `recheck_at_ms`.
+    async fn arrive(
+        &self,
+        id: &str,
+        branch: u32,
+        mark: &str,
+        arrival: Bytes,
+        recheck_at_ms: u64,
+    ) -> Result<BarrierState>;
+    async fn state(&self, id: &str) -> Result<BarrierState>;
+    /// The opening and the arrivals.
+    async fn contents(&self, id: &str) -> Result<(Option<Bytes>, Vec<Bytes>)>;
+    async fn close(&self, id: &str) -> Result<()>;
+    /// Barriers that have fallen due. They are leased, not removed: each falls due again at `until_ms`.
+    async fn lease_due(&self, now_ms: u64, until_ms: u64, most: usize) -> Result<Vec<String>>;
+    /// Changes when the store has lost everything.
+    async fn epoch(&self) -> Result<String>;
+}
+
+/// Limits that the whole fleet shares.
+#[async_trait]
+pub trait Limits: Send + Sync {
+    /// Takes or renews one of `places`, for the time of the lease.
+    async fn hold(&self, name: &str, holder: &str, places: u32, lease: Duration) -> Result<bool>;
+    async fn let_go(&self, name: &str, holder: &str) -> Result<()>;
+    /// Takes a turn, of which there is one in each interval. Returns `None`, or else how long to wait before asking again.
+    async fn take_turn(&self, name: &str, interval: Duration) -> Result<Option<Duration>>;
+}
+
+pub(crate) const REMEMBER_CLOSED: Duration = Duration::from_secs(30);
+/// Unused turns are kept this long, so that the time spent in asking does not lower a high rate.
+pub(crate) const TURN_CREDIT: Duration = Duration::from_millis(20);

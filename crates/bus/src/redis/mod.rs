@@ -1,0 +1,171 @@
+//! Barriers and limits on Redis. Each change is one script, so any number of processes can share them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use quorate_wire::Subjects;
+use redis::aio::{ConnectionManager, ConnectionManagerConfig};
+use redis::{Client, ClientTlsConfig, FromRedisValue, Script, ScriptInvocation, TlsCertificates};
+
+use crate::ports::{REMEMBER_CLOSED, TURN_CREDIT};
+use crate::retry::patiently;
+use crate::{BarrierState, Barriers, Error, Limits, Result};
+
+static BARRIER: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("barrier.lua")));
+static DUE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("due.lua")));
+static HOLD: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("hold.lua")));
+static TURN: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("turn.lua")));
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Default)]
+pub struct RedisOptions {
+    /// `redis://` or, for TLS, `rediss://`. It may hold `user:password@`.
+    pub url: String,
+    pub ca_file: Option<PathBuf>,
+    /// A certificate and its key.
+    pub client_certificate: Option<(PathBuf, PathBuf)>,
+}
+
+pub struct Redis {
+    connection: ConnectionManager,
+    /// Holds a hash tag, which keeps all the keys of a script in one slot.
+    prefix: String,
+}
+
+fn unavailable(error: redis::RedisError) -> Error {
+    Error::Unavailable(format!("Redis: {error}"))
+}
+
+impl Redis {
+    /// It connects on first use, so a service that never needs Redis does not need it to be there.
+    pub fn new(subjects: &Subjects, options: &RedisOptions) -> Result<Self> {
+        let read = |path: &PathBuf| {
+            std::fs::read(path).map_err(|error| Error::Refused(format!("{}: {error}", path.display())))
+        };
+        let client_tls = match &options.client_certificate {
+            Some((certificate, key)) => {
+                Some(ClientTlsConfig { client_cert: read(certificate)?, client_key: read(key)? })
+            }
+            None => None,
+        };
+        let client = match (options.ca_file.as_ref().map(read).transpose()?, client_tls) {
+            (None, None) => Client::open(options.url.as_str()),
+            (root_cert, client_tls) => {
+                Client::build_with_tls(options.url.as_str(), TlsCertificates { client_tls, root_cert })
+            }
+        };
+        let config = ConnectionManagerConfig::new()
+            .set_response_timeout(Some(TIMEOUT))
+            .set_connection_timeout(Some(TIMEOUT))
+            .set_number_of_retries(0);
+        let connection = client.and_then(|client| ConnectionManager::new_lazy_with_config(client, config));
+        let connection =
+            connection.map_err(|error| Error::Refused(format!("the Redis settings are wrong: {error}")))?;
+        Ok(Self { connection, prefix: format!("{{{}}}:v1", subjects.prefix()) })
+    }
+
+    /// The eviction policy, if it is one that could drop barriers. Some hosts do not allow the question.
+    pub async fn unsafe_eviction_policy(&self) -> Option<String> {
+        let setting =
+            self.query::<BTreeMap<String, String>>(redis::cmd("CONFIG").arg("GET").arg("maxmemory-policy")).await;
+        setting.ok()?.into_values().find(|policy| policy != "noeviction")
+    }
+
+    fn key(&self, kind: &str, name: &str) -> String {
+        format!("{}:{kind}:{name}", self.prefix)
+    }
+
+    async fn query<T: FromRedisValue>(&self, command: &redis::Cmd) -> Result<T> {
+        patiently(TIMEOUT, || async { command.query_async(&mut self.connection.clone()).await.map_err(unavailable) })
+            .await
+    }
+
+    async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> Result<T> {
+        patiently(TIMEOUT, || async { call.invoke_async(&mut self.connection.clone()).await.map_err(unavailable) })
+            .await
+    }
+
+    fn barrier(&self, id: &str, operation: &str) -> ScriptInvocation<'static> {
+        let mut call = BARRIER.prepare_invoke();
+        call.key(self.key("barrier", id))
+            .key(self.key("tally", id))
+            .key(self.key("closed", id))
+            .key(self.key("due", "all"));
+        call.arg(operation).arg(id);
+        call
+    }
+
+    async fn state_after(&self, call: &ScriptInvocation<'_>) -> Result<BarrierState> {
+        let (state, tally): (String, BTreeMap<String, u32>) = self.run(call).await?;
+        Ok(match state.as_str() {
+            "open" => BarrierState::Open(tally),
+            "closed" => BarrierState::Closed,
+            _ => BarrierState::Unopened,
+        })
+    }
+}
+
+#[async_trait]
+impl Barriers for Redis {
+    async fn open(&self, id: &str, opening: Bytes, deadline_ms: Option<u64>) -> Result<BarrierState> {
+        self.state_after(self.barrier(id, "open").arg(&opening[..]).arg(deadline_ms)).await
+    }
+
+    async fn arrive(
+        &self,
+        id: &str,
+        branch: u32,
+        mark: &str,
+        arrival: Bytes,
+        recheck_at_ms: u64,
+    ) -> Result<BarrierState> {
+        self.state_after(self.barrier(id, "arrive").arg(branch).arg(mark).arg(&arrival[..]).arg(recheck_at_ms)).await
+    }
+
+    async fn state(&self, id: &str) -> Result<BarrierState> {
+        self.state_after(&self.barrier(id, "look")).await
+    }
+
+    async fn contents(&self, id: &str) -> Result<(Option<Bytes>, Vec<Bytes>)> {
+        let mut fields: BTreeMap<String, Vec<u8>> =
+            self.query(redis::cmd("HGETALL").arg(self.key("barrier", id))).await?;
+        Ok((fields.remove("opening").map(Bytes::from), fields.into_values().map(Bytes::from).collect()))
+    }
+
+    async fn close(&self, id: &str) -> Result<()> {
+        self.state_after(self.barrier(id, "close").arg(REMEMBER_CLOSED.as_millis() as u64)).await.map(drop)
+    }
+
+    async fn lease_due(&self, now_ms: u64, until_ms: u64, most: usize) -> Result<Vec<String>> {
+        self.run(DUE.key(self.key("due", "all")).arg(now_ms).arg(until_ms).arg(most)).await
+    }
+
+    async fn epoch(&self) -> Result<String> {
+        let (key, fresh) = (self.key("epoch", "all"), uuid::Uuid::new_v4().to_string());
+        self.query::<()>(redis::cmd("SETNX").arg(&key).arg(fresh)).await?;
+        Ok(self.query::<Option<String>>(redis::cmd("GET").arg(key)).await?.unwrap_or_default())
+    }
+}
+
+#[async_trait]
+impl Limits for Redis {
+    async fn hold(&self, name: &str, holder: &str, places: u32, lease: Duration) -> Result<bool> {
+        self.run(HOLD.key(self.key("places", name)).arg(holder).arg(places).arg(lease.as_millis() as u64)).await
+    }
+
+    async fn let_go(&self, name: &str, holder: &str) -> Result<()> {
+        self.query(redis::cmd("ZREM").arg(self.key("places", name)).arg(holder)).await
+    }
+
+    async fn take_turn(&self, name: &str, interval: Duration) -> Result<Option<Duration>> {
+        let micros = |time: Duration| time.as_micros() as u64;
+        let wait: u64 =
+            self.run(TURN.key(self.key("turn", name)).arg(micros(interval)).arg(micros(TURN_CREDIT))).await?;
+        Ok((wait > 0).then(|| Duration::from_micros(wait)))
+    }
+}

@@ -1,0 +1,66 @@
+//! The streams, and which subjects each one holds.
+
+use quorate_wire::Subjects;
+
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Retention {
+    /// Until acknowledged, with a lane for each subject.
+    LanePerSubject,
+    /// Until acknowledged, with one lane of this name for all.
+    OneLane(&'static str),
+    /// Until removed.
+    Records,
+    /// For a set time.
+    Events,
+    /// Until every workflow that listens to the subject has acknowledged it.
+    Sourced,
+}
+
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub name: &'static str,
+    pub subjects: &'static [&'static str],
+    pub retention: Retention,
+}
+
+pub(crate) const JOURNAL: &str = "JOURNAL";
+
+/// Kinds of work have streams of their own, since a consumer pays for every message that it has to skip.
+pub(crate) const STREAMS: [Stream; 11] = [
+    Stream { name: JOURNAL, subjects: &["journal.>"], retention: Retention::Records },
+    Stream { name: "STEPS", subjects: &["step.ready.*"], retention: Retention::LanePerSubject },
+    Stream { name: "FIRST_STEPS", subjects: &["step.ready.*.first"], retention: Retention::LanePerSubject },
+    Stream { name: "OUTCOMES", subjects: &["outcome.*"], retention: Retention::Events },
+    Stream {
+        name: "BARRIERS",
+        subjects: &["vote.cast", "branch.arrived", "barrier.opened"],
+        retention: Retention::OneLane("coordinators"),
+    },
+    Stream { name: "TRIGGERS", subjects: &["trigger.>"], retention: Retention::LanePerSubject },
+    Stream { name: "TIMERS", subjects: &["step.timer"], retention: Retention::OneLane("timers") },
+    Stream { name: "CLOSED", subjects: &["closed.*"], retention: Retention::Records },
+    Stream { name: "REGISTRY", subjects: &["registry.>"], retention: Retention::Records },
+    Stream { name: "EVENTS", subjects: &["event.>", "batch.*"], retention: Retention::Events },
+    Stream { name: "DLQ", subjects: &["dlq.>"], retention: Retention::Records },
+];
+
+pub(crate) fn stream_of(subjects: &Subjects, filter: &str) -> Result<&'static Stream> {
+    let holds = |stream: &&Stream| {
+        subjects.strip(filter).is_some_and(|rest| stream.subjects.iter().any(|it| matches(it, rest)))
+    };
+    STREAMS.iter().find(holds).ok_or_else(|| Error::Refused(format!("no stream holds {filter}")))
+}
+
+pub(crate) fn matches(filter: &str, subject: &str) -> bool {
+    let mut tokens = subject.split('.');
+    for wanted in filter.split('.') {
+        match (wanted, tokens.next()) {
+            (">", Some(_)) => return true,
+            (wanted, Some(token)) if wanted == "*" || wanted == token => {}
+            _ => return false,
+        }
+    }
+    tokens.next().is_none()
+}

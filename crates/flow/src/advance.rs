@@ -1,0 +1,168 @@
+//! Moves a token through the nodes that need no worker, until it has to wait.
+
+use quorate_plan::{Fallback, Halt, INPUT, Kind, Node, NodeId, PREVIOUS, Plan, Repeat};
+use quorate_wire::{Admission, Arrival, Data, Ending, Error, Frame, Instance, Key, Notes, Opening, Status, Token};
+use serde_json::Value;
+
+use crate::{Mismatch, Next, Scope, finish};
+
+/// Nested loops whose steps are all skipped could otherwise hold a thread for hours.
+const MAX_MOVES: u32 = 1_000_000;
+
+pub fn start(plan: &Plan, admission: &Admission) -> Result<Next, Mismatch> {
+    let run = admission.run.clone();
+    let token = Token {
+        scope: [INPUT, PREVIOUS].map(|name| (name.to_owned(), admission.input.clone())).into(),
+        attempt: 1,
+        reached_at_ms: run.started_at_ms,
+        causation_id: run.id.event_id(Key::Admission),
+        // A child continues a run that has begun, and a backlog of new runs must not hold it up.
+        is_first: run.parent.is_none(),
+        run,
+        ..Token::default()
+    };
+    advance(plan, token)
+}
+
+pub(crate) fn previous(token: &Token) -> Data {
+    token.scope.get(PREVIOUS).cloned().unwrap_or_else(|| Data::new(Value::Null))
+}
+
+/// Moves on from a step or a barrier that has a result.
+pub(crate) fn go_on(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
+    token.node = plan.node(NodeId(token.node)).and_then(|node| node.next).ok_or(Mismatch)?.0;
+    advance(plan, token)
+}
+
+/// Notes that the record under `key`, made at `at_ms`, has woken the token.
+pub(crate) fn wake(token: &mut Token, key: &Key, at_ms: u64) {
+    token.attempt = 1;
+    token.reached_at_ms = at_ms;
+    token.not_before_ms = None;
+    token.is_first = false;
+    token.causation_id = token.run.id.event_id(key);
+}
+
+pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
+    for _ in 0..MAX_MOVES {
+        let node = plan.node(NodeId(token.node)).ok_or(Mismatch)?;
+        let mut next = node.next;
+        match &node.kind {
+            Kind::Step(_) => return Ok(Next::Step(lighten(token, node))),
+            Kind::Fork(fork) => {
+                let own_deadline = fork.timeout_ms.map(|timeout| token.reached_at_ms.saturating_add(timeout));
+                return Ok(Next::Fork(Opening { token: lighten(token, node), deadline_ms: own_deadline }));
+            }
+            Kind::Arrive { .. } | Kind::Finish => {
+                let output = previous(&token);
+                return end(plan, token, Ending::success(output));
+            }
+            Kind::Halt { halt, code, message } => {
+                let status = match halt {
+                    Halt::Fail => Status::Failure,
+                    Halt::Block => Status::Blocked,
+                    Halt::Escalate => Status::Escalated,
+                };
+                return end(plan, token, Ending::of(status, [Error::fatal(code, message)]));
+            }
+            Kind::Assign { name, value } => {
+                let shared = value.as_name().and_then(|name| token.scope.get(name)).cloned();
+                match shared.map_or_else(|| Data::within_limits(value.value(&Scope(&token))), Ok) {
+                    Ok(data) => token.scope.insert(name.clone(), data),
+                    Err(excess) => return end(plan, token, too_large(excess)),
+                };
+            }
+            Kind::Route { arms, .. } => {
+                if let Some(arm) = arms.iter().find(|arm| arm.when.holds(&Scope(&token))) {
+                    token
+                        .notes
+                        .absorb(Notes { branches_taken: arm.label.iter().cloned().collect(), ..Notes::default() });
+                    next = Some(arm.to);
+                }
+            }
+            Kind::Loop => token.frames.push(Frame { node: token.node, index: 0, is_loop: true }),
+            Kind::Repeat(repeat) => match end_round(repeat, &mut token)? {
+                Round::Again => next = Some(repeat.body),
+                Round::Last => {}
+                Round::GivenUp(ending) => return end(plan, token, ending),
+            },
+        }
+        token.node = next.ok_or(Mismatch)?.0;
+    }
+    end(
+        plan,
+        token,
+        Ending::of(Status::Failure, [Error::fatal("NO_PROGRESS", "loops went round without running any step")]),
+    )
+}
+
+pub(crate) fn too_large(excess: &str) -> Ending {
+    Ending::of(Status::Failure, [Error::fatal("VALUE_TOO_LARGE", format!("a value {excess}"))])
+}
+
+fn lighten(mut token: Token, node: &Node) -> Token {
+    token.scope.retain(|name, _| node.live.contains(name));
+    token
+}
+
+enum Round {
+    Again,
+    Last,
+    GivenUp(Ending),
+}
+
+fn end_round(repeat: &Repeat, token: &mut Token) -> Result<Round, Mismatch> {
+    let frame = token.frames.pop().filter(|frame| frame.is_loop).ok_or(Mismatch)?;
+    let rounds = frame.index.saturating_add(1);
+    token.notes.iterations_used = Some(rounds);
+    if repeat.until.holds(&Scope(token)) {
+        return Ok(Round::Last);
+    }
+    if rounds < repeat.max_rounds {
+        token.frames.push(Frame { index: rounds, ..frame });
+        if repeat.interval_ms > 0 {
+            token.reached_at_ms = token.reached_at_ms.saturating_add(repeat.interval_ms);
+            token.not_before_ms = Some(token.reached_at_ms);
+        }
+        return Ok(Round::Again);
+    }
+    let error = Error::fatal(&repeat.limit_code, format!("`{}` did not hold within {rounds} rounds", repeat.until));
+    Ok(match repeat.on_limit {
+        Fallback::Accept => {
+            token.notes.absorb(Notes::partial(vec![error]));
+            Round::Last
+        }
+        Fallback::Abort => Round::GivenUp(Ending::of(Status::Failure, [error])),
+        Fallback::Escalate => {
+            Round::GivenUp(Ending { output: Some(previous(token)), ..Ending::of(Status::Escalated, [error]) })
+        }
+    })
+}
+
+/// Ends the token, well or badly: at the barrier of the branch that it is in or, outside any, with the run.
+pub(crate) fn end(plan: &Plan, mut token: Token, ending: Ending) -> Result<Next, Mismatch> {
+    while let Some(frame) = token.frames.pop() {
+        if frame.is_loop {
+            token.notes.iterations_used = Some(frame.index.saturating_add(1));
+            continue;
+        }
+        let fork = plan.fork(NodeId(frame.node)).ok_or(Mismatch)?;
+        let branch_end =
+            fork.branches.get(frame.index as usize).and_then(|branch| plan.node(branch.end)).ok_or(Mismatch)?;
+        token
+            .scope
+            .retain(|name, _| ending.status().has_result() && name != PREVIOUS && branch_end.live.contains(name));
+        return Ok(Next::Arrive(Arrival {
+            barrier: Instance::new(&fork.id, &token.frames).to_string(),
+            fork: frame.node,
+            branch: frame.index,
+            ending,
+            exports: token.scope,
+            notes: token.notes,
+            at_ms: token.reached_at_ms,
+            causation_id: token.causation_id,
+            run: token.run,
+        }));
+    }
+    Ok(Next::Finish(finish::outcome(plan, token, ending)))
+}

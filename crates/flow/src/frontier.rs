@@ -1,0 +1,53 @@
+//! What a run is waiting for, worked out from its journal alone.
+
+use std::collections::HashMap;
+
+use quorate_plan::Plan;
+use quorate_wire::{Admission, Arrival, Body, Instance, Key, Opening, Outcome, Token};
+
+use crate::{Mismatch, Next, after_decision, after_verdict, branches, fork_at, start, verdict_key};
+
+#[derive(Debug, Default)]
+pub struct Frontier {
+    /// Steps without a verdict: queued, running, waiting for a retry, or waiting for a child.
+    pub steps: Vec<Token>,
+    pub barriers: Vec<OpenBarrier>,
+    /// Set when nothing is left but to commit this.
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Debug)]
+pub struct OpenBarrier {
+    pub instance: Instance,
+    pub opening: Opening,
+    /// What the barrier's store should hold.
+    pub arrivals: Vec<Arrival>,
+}
+
+/// Replays the journal through the very functions that live runs use.
+pub fn frontier(plan: &Plan, admission: &Admission, journal: &HashMap<Key, Body>) -> Result<Frontier, Mismatch> {
+    let mut frontier = Frontier::default();
+    // Each token goes with the place, in `frontier.barriers`, of the barrier that it is a branch of.
+    let mut moving: Vec<(Next, Option<usize>)> = vec![(start(plan, admission)?, None)];
+    while let Some((next, barrier)) = moving.pop() {
+        match next {
+            Next::Step(token) => match journal.get(&verdict_key(plan, &token)?) {
+                Some(Body::Verdict(verdict)) => moving.push((after_verdict(plan, token, verdict)?, barrier)),
+                _ => frontier.steps.push(token),
+            },
+            Next::Fork(opening) => {
+                let (fork, instance) = fork_at(plan, &opening.token)?;
+                if let Some(Body::Decision(decision)) = journal.get(&Key::Decision(instance.clone())) {
+                    moving.push((after_decision(plan, &opening, decision)?, barrier));
+                    continue;
+                }
+                let starts = branches(plan, &opening, (0..fork.branches.len() as u32).rev())?;
+                moving.extend(starts.into_iter().map(|next| (next, Some(frontier.barriers.len()))));
+                frontier.barriers.push(OpenBarrier { instance, opening, arrivals: Vec::new() });
+            }
+            Next::Arrive(arrival) => frontier.barriers[barrier.ok_or(Mismatch)?].arrivals.push(arrival),
+            Next::Finish(outcome) => frontier.outcome = Some(outcome),
+        }
+    }
+    Ok(frontier)
+}

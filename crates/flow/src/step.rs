@@ -1,0 +1,174 @@
+//! One step: judging an attempt, and what follows from its stored verdict.
+
+use quorate_plan::{Action, Backoff, BackoffKind, PREVIOUS, Plan, Step, digest};
+use quorate_wire::{ChildOutcome, Data, Ending, Error, Instance, Notes, RunId, Source, Status, Token, Usage, Verdict};
+use serde_json::Value;
+
+use crate::advance::{end, go_on, wake};
+use crate::{Mismatch, Next, step_at, verdict_key};
+
+/// What came of trying a step once.
+#[derive(Clone, Debug, Default)]
+pub struct Attempt {
+    pub ending: Ending,
+    /// The least that a provider asked us to wait.
+    pub retry_after_ms: Option<u64>,
+    pub usage: Usage,
+    pub stubbed: bool,
+    pub model: Option<String>,
+    pub child: Option<ChildOutcome>,
+    pub inherited_from: Option<RunId>,
+}
+
+impl Attempt {
+    pub fn failed(error: Error) -> Self {
+        Ending::of(Status::Failure, [error]).into()
+    }
+
+    pub fn timed_out() -> Self {
+        Ending::of(Status::Timeout, [Error::fatal("TIMEOUT", "the deadline passed before there was a result")]).into()
+    }
+
+    pub fn cancelled(reason: &str) -> Self {
+        Ending::of(Status::Cancelled, [Error::fatal("CANCELLED", reason)]).into()
+    }
+}
+
+impl From<Ending> for Attempt {
+    fn from(ending: Ending) -> Self {
+        Self { ending, ..Self::default() }
+    }
+}
+
+pub fn ready_event_id(token: &Token, step: &Instance) -> String {
+    token.run.id.event_id(format_args!("ready:{step}:{}", token.attempt))
+}
+
+/// The step's own deadline or that of a barrier around it, whichever is earlier.
+pub fn deadline_ms(step: &Step, token: &Token) -> Option<u64> {
+    step.timeout_ms
+        .map(|timeout| token.reached_at_ms.saturating_add(timeout))
+        .into_iter()
+        .chain(token.deadline_ms)
+        .min()
+}
+
+/// A write must not act on half a result unless its contract says so.
+pub fn refusal_to_write(step: &Step, token: &Token) -> Option<Error> {
+    let message = "an earlier result is partial, and this step writes; `accept_partial: true` would let it";
+    (step.published_subject().is_some() && token.notes.partial && !step.accept_partial)
+        .then(|| Error::fatal("PARTIAL_BEFORE_WRITE", message))
+}
+
+/// Equal for two steps that would be asked the very same thing. Queues, retries and timeouts are no part of it.
+pub fn fingerprint(step: &Step, token: &Token) -> String {
+    let mut definition = serde_json::to_value(&step.action).unwrap_or_default();
+    if let Some(agent) = definition.get_mut("agent").and_then(Value::as_object_mut) {
+        // An agent's version follows its contract's by default, and says nothing of what it is asked.
+        agent.retain(|key, value| !value.is_null() && key != "version" && key != "latency_budget_ms");
+    }
+    let mut names = step.names_read();
+    // An agent with a prompt of its own sees its input only if the prompt reads it.
+    if !matches!(&step.action, Action::Agent(agent) if agent.prompt.is_some()) {
+        names.insert(PREVIOUS.to_owned());
+    }
+    let mut material = definition.to_string().into_bytes();
+    for (name, data) in names.iter().filter_map(|name| Some((name, token.scope.get(name)?))) {
+        material.extend(format!("\n{name}=").bytes());
+        material.extend(data.blob().map_or_else(|| &data.json()[..], str::as_bytes));
+    }
+    digest(material)
+}
+
+/// The verdict to propose for an attempt. Only the one that gets stored counts.
+pub fn judge(plan: &Plan, token: &Token, attempt: Attempt, now_ms: u64) -> Result<Verdict, Mismatch> {
+    let (step, instance) = step_at(plan, token)?;
+    let mut ending = attempt.ending;
+    for error in ending.errors.iter_mut().filter(|error| error.step_id.is_none()) {
+        error.step_id = Some(step.id.clone());
+        let policy = &plan.errors;
+        error.recoverable =
+            !policy.fatal.contains(&error.code) && (error.recoverable || policy.recoverable.contains(&error.code));
+    }
+    let may_retry = ending.status() == Status::Failure
+        && ending.errors.first().is_some_and(|error| error.recoverable)
+        && token.attempt < step.retry.max_attempts;
+    let causation_id = ready_event_id(token, &instance);
+    let retry_at_ms = may_retry.then(|| {
+        let delay =
+            backoff_ms(step.retry.backoff, token.attempt, &causation_id).max(attempt.retry_after_ms.unwrap_or(0));
+        // A retry that would come too late is woken at the deadline, to be timed out.
+        now_ms.saturating_add(delay).min(deadline_ms(step, token).unwrap_or(u64::MAX))
+    });
+    let source = |agent: &quorate_plan::Agent| Source {
+        id: agent.agent_id.clone(),
+        version: agent.version.clone(),
+        domain: plan.workflow.domain.clone(),
+    };
+    Ok(Verdict {
+        step_id: step.id.clone(),
+        attempt: token.attempt,
+        fingerprint: ending.status().has_result().then(|| fingerprint(step, token)),
+        ending,
+        retry_at_ms,
+        reached_at_ms: token.reached_at_ms,
+        at_ms: now_ms,
+        causation_id,
+        usage: attempt.usage,
+        stubbed: attempt.stubbed,
+        agent: step.agent().map(source),
+        model: attempt.model,
+        child: attempt.child,
+        inherited_from: attempt.inherited_from,
+    })
+}
+
+/// Up to a quarter is added, by `seed`, so that steps which failed together do not return together.
+fn backoff_ms(backoff: Backoff, failed_attempt: u32, seed: &str) -> u64 {
+    let factor = match backoff.kind {
+        BackoffKind::Fixed => 1,
+        BackoffKind::Linear => failed_attempt.into(),
+        BackoffKind::Exponential => 2u64.saturating_pow(failed_attempt.saturating_sub(1)),
+    };
+    let delay = backoff.base_ms.saturating_mul(factor);
+    let share = u64::from_str_radix(&seed[..2], 16).unwrap_or_default();
+    delay.saturating_add(delay.saturating_mul(share) / 1024).min(backoff.max_ms)
+}
+
+pub fn after_verdict(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result<Next, Mismatch> {
+    let (key, status) = (verdict_key(plan, &token)?, verdict.ending.status());
+    let is_partial = status == Status::Partial;
+    token.notes.absorb(Notes {
+        stubbed: verdict.stubbed,
+        usage: verdict.usage,
+        sub_workflow_outcomes: verdict.child.iter().cloned().collect(),
+        ..if is_partial { Notes::partial(verdict.ending.errors.clone()) } else { Notes::default() }
+    });
+    if let Some(retry_at_ms) = verdict.retry_at_ms {
+        let (attempt, reached_at_ms) = (token.attempt + 1, token.reached_at_ms);
+        wake(&mut token, &key, reached_at_ms);
+        return Ok(Next::Step(Token { attempt, not_before_ms: Some(retry_at_ms), ..token }));
+    }
+    wake(&mut token, &key, verdict.at_ms);
+    if !status.has_result() {
+        return end(plan, token, verdict.ending.clone());
+    }
+    let output = verdict.ending.output.clone().unwrap_or_else(|| Data::new(Value::Null));
+    token.scope.extend([(verdict.step_id.clone(), output.clone()), (PREVIOUS.to_owned(), output)]);
+    go_on(plan, token)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_grow_by_their_kind_up_to_the_cap() {
+        let delays =
+            |kind, seed| [1, 2, 3, 99].map(|n| backoff_ms(Backoff { kind, base_ms: 100, max_ms: 1000 }, n, seed));
+        assert_eq!(delays(BackoffKind::Fixed, "00"), [100, 100, 100, 100]);
+        assert_eq!(delays(BackoffKind::Linear, "00"), [100, 200, 300, 1000]);
+        assert_eq!(delays(BackoffKind::Exponential, "00"), [100, 200, 400, 1000]);
+        assert_eq!(delays(BackoffKind::Exponential, "ff"), [124, 249, 499, 1000]);
+    }
+}

@@ -1,0 +1,161 @@
+//! Ids are derived, never drawn: whoever repeats a piece of work arrives at the same ids.
+
+use std::fmt;
+
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use crate::{Frame, RunId};
+
+fn derive(parts: &[&str]) -> Uuid {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_be_bytes());
+        hash.update(part);
+    }
+    Uuid::new_v8(hash.finalize()[..16].try_into().expect("SHA-256 has 32 bytes"))
+}
+
+impl RunId {
+    /// `kind` keeps keys of different origins apart, and `scope` those of different workflows.
+    pub fn derive(kind: &str, scope: &str, key: &str) -> Self {
+        Self { value: derive(&[kind, scope, key]).to_string() }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Uuid::try_parse(text).ok().map(|id| Self { value: id.to_string() })
+    }
+
+    /// Whether it is safe in a subject. An id that came in a message may be anything.
+    pub fn is_well_formed(&self) -> bool {
+        Self::parse(&self.value).as_ref() == Some(self)
+    }
+
+    /// The id of the run's event of that name.
+    pub fn event_id(&self, name: impl fmt::Display) -> String {
+        derive(&[&self.value, &name.to_string()]).to_string()
+    }
+
+    /// A W3C trace context for a run whose trigger had none.
+    pub fn traceparent(&self) -> String {
+        let trace = self.value.replace('-', "");
+        format!("00-{trace}-{}-01", &trace[trace.len() / 2..])
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.value)
+    }
+}
+
+/// One occurrence of a step or a barrier within a run: its id, then the round of each loop around it, as in `draft@2`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Instance(String);
+
+impl Instance {
+    pub fn new(id: &str, frames: &[Frame]) -> Self {
+        let rounds =
+            frames.iter().filter(|frame| frame.is_loop).map(|frame| format!("@{}", u64::from(frame.index) + 1));
+        Self(std::iter::once(id.to_owned()).chain(rounds).collect())
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_safe = !text.is_empty() && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_@".contains(&it));
+        is_safe.then(|| Self(text.to_owned()))
+    }
+
+    pub fn id(&self) -> &str {
+        self.0.split('@').next().unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+/// The last token of a record's subject.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Key {
+    Admission,
+    /// Each takeover of an attempt makes the next claim.
+    Start {
+        step: Instance,
+        attempt: u32,
+        claim: u32,
+    },
+    Verdict {
+        step: Instance,
+        attempt: u32,
+    },
+    Call(Instance),
+    Opening(Instance),
+    Decision(Instance),
+    Inheritance(Instance),
+    Stop,
+    Outcome,
+    Resolution,
+    Batch,
+}
+
+impl Key {
+    pub fn parse(text: &str) -> Option<Self> {
+        let parts: Vec<&str> = text.split(':').collect();
+        let instance = || Instance::parse(parts.get(1)?);
+        let number = |index: usize| parts.get(index)?.parse().ok();
+        Some(match parts[0] {
+            "admission" => Self::Admission,
+            "start" => Self::Start { step: instance()?, attempt: number(2)?, claim: number(3)? },
+            "verdict" => Self::Verdict { step: instance()?, attempt: number(2)? },
+            "call" => Self::Call(instance()?),
+            "opening" => Self::Opening(instance()?),
+            "decision" => Self::Decision(instance()?),
+            "inheritance" => Self::Inheritance(instance()?),
+            "stop" => Self::Stop,
+            "outcome" => Self::Outcome,
+            "resolution" => Self::Resolution,
+            "batch" => Self::Batch,
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Admission => out.write_str("admission"),
+            Self::Start { step, attempt, claim } => write!(out, "start:{step}:{attempt}:{claim}"),
+            Self::Verdict { step, attempt } => write!(out, "verdict:{step}:{attempt}"),
+            Self::Call(step) => write!(out, "call:{step}"),
+            Self::Opening(barrier) => write!(out, "opening:{barrier}"),
+            Self::Decision(barrier) => write!(out, "decision:{barrier}"),
+            Self::Inheritance(step) => write!(out, "inheritance:{step}"),
+            Self::Stop => out.write_str("stop"),
+            Self::Outcome => out.write_str("outcome"),
+            Self::Resolution => out.write_str("resolution"),
+            Self::Batch => out.write_str("batch"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_of_an_id_do_not_run_together() {
+        assert_ne!(RunId::derive("key", "ab", "c"), RunId::derive("key", "a", "bc"));
+        assert!(RunId::derive("key", "a.*", "> x").is_well_formed());
+    }
+
+    #[test]
+    fn keys_read_back() {
+        let frames = [Frame { node: 0, index: 1, is_loop: true }, Frame { node: 2, index: 4, is_loop: false }];
+        let key = Key::Start { step: Instance::new("draft", &frames), attempt: 3, claim: 0 };
+        assert_eq!(key.to_string(), "start:draft@2:3:0");
+        assert_eq!(Key::parse("start:draft@2:3:0"), Some(key));
+        assert_eq!(Key::parse("verdict:a.>:1"), None);
+    }
+}

@@ -1,0 +1,126 @@
+//! Reading records and work, and finding the values inside them.
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::*;
+
+/// The version of records, work and dead letters. It rises when an older reader would misread a newer message.
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Unreadable {
+    /// Leave the message for an upgraded service.
+    #[error("it has format {0}, which a newer release wrote")]
+    Newer(u32),
+    #[error("{0}")]
+    Malformed(String),
+}
+
+fn stamped<T>(format: u32, body: Option<T>) -> Result<T, Unreadable> {
+    match format {
+        1..=FORMAT => body.ok_or_else(|| Unreadable::Malformed("it has no body".to_owned())),
+        0 => Err(Unreadable::Malformed("it has no format stamp".to_owned())),
+        newer => Err(Unreadable::Newer(newer)),
+    }
+}
+
+impl Record {
+    /// Returns the writer's nonce and the body.
+    pub fn read(bytes: Bytes) -> Result<(Bytes, Body), Unreadable> {
+        let record = Self::decode(bytes).map_err(|error| Unreadable::Malformed(error.to_string()))?;
+        Ok((record.nonce, stamped(record.format, record.body)?))
+    }
+}
+
+impl Work {
+    pub fn read(bytes: Bytes) -> Result<WorkBody, Unreadable> {
+        let work = Self::decode(bytes).map_err(|error| Unreadable::Malformed(error.to_string()))?;
+        let body = stamped(work.format, work.body)?;
+        let is_safe = body.run().id.is_well_formed()
+            && body
+                .run()
+                .parent
+                .iter()
+                .all(|parent| parent.run.is_well_formed() && Instance::parse(&parent.step).is_some())
+            && !matches!(&body, WorkBody::Arrival(arrival) if Instance::parse(&arrival.barrier).is_none());
+        if is_safe { Ok(body) } else { Err(Unreadable::Malformed("it has a malformed id".to_owned())) }
+    }
+}
+
+impl WorkBody {
+    pub fn run(&self) -> &Run {
+        match self {
+            Self::Ready(Ready { token, .. }) | Self::Opening(Opening { token, .. }) => &token.run,
+            Self::Arrival(arrival) => &arrival.run,
+        }
+    }
+}
+
+/// Lists the values inside a message, so that its blobs can be stored before it and filled after it.
+pub trait HoldsData {
+    fn data(&self) -> Vec<&Data>;
+}
+
+impl HoldsData for WorkBody {
+    fn data(&self) -> Vec<&Data> {
+        match self {
+            Self::Ready(Ready { token, .. }) | Self::Opening(Opening { token, .. }) => token.scope.values().collect(),
+            Self::Arrival(arrival) => arrival.exports.values().chain(&arrival.ending.output).collect(),
+        }
+    }
+}
+
+impl HoldsData for Body {
+    fn data(&self) -> Vec<&Data> {
+        match self {
+            Self::Admission(admission) => vec![&admission.input],
+            Self::Verdict(verdict) | Self::Inheritance(Inheritance { verdict, .. }) => {
+                verdict.ending.output.iter().collect()
+            }
+            Self::Call(Call { token, .. }) | Self::Opening(Opening { token, .. }) => token.scope.values().collect(),
+            Self::Decision(decision) => decision.exports.values().chain(&decision.ending.output).collect(),
+            Self::Outcome(outcome) => {
+                outcome.emissions.iter().map(|it| &it.data).chain(&outcome.ending.output).collect()
+            }
+            Self::Batch(batch) => vec![&batch.runs],
+            Self::Start(_) | Self::Stop(_) | Self::Resolution(_) | Self::Closure(_) => vec![],
+        }
+    }
+}
+
+macro_rules! record_bodies {
+    ($($kind:ident),*) => {$(
+        impl From<$kind> for Body {
+            fn from(body: $kind) -> Self {
+                Self::$kind(body)
+            }
+        }
+
+        impl TryFrom<Body> for $kind {
+            type Error = Unreadable;
+
+            fn try_from(body: Body) -> Result<Self, Unreadable> {
+                match body {
+                    Body::$kind(body) => Ok(body),
+                    _ => Err(Unreadable::Malformed(concat!("it is no record of the kind ", stringify!($kind)).to_owned())),
+                }
+            }
+        }
+    )*};
+}
+
+record_bodies!(
+    Admission,
+    Start,
+    Verdict,
+    Call,
+    Opening,
+    Decision,
+    Stop,
+    Outcome,
+    Inheritance,
+    Resolution,
+    Batch,
+    Closure
+);

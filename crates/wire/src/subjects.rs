@@ -1,0 +1,98 @@
+//! Every subject that Quorate uses. The prefix keeps tenants of one broker apart.
+
+use std::fmt::Display;
+
+use crate::{RunId, Status};
+
+#[derive(Clone, Debug)]
+pub struct Subjects {
+    prefix: String,
+}
+
+impl Default for Subjects {
+    fn default() -> Self {
+        Self { prefix: "os".to_owned() }
+    }
+}
+
+impl Subjects {
+    pub const FIRST_STEPS: &str = "first";
+
+    /// Lower case only, since stream names are the prefix in upper case and must not collide.
+    pub fn new(prefix: &str) -> Result<Self, String> {
+        let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        match (1..=32).contains(&prefix.len()) && prefix.bytes().all(is_allowed) {
+            true => Ok(Self { prefix: prefix.to_owned() }),
+            false => Err("a prefix is 1 to 32 lower-case letters, digits and hyphens".to_owned()),
+        }
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// Any subject, given without the prefix.
+    pub fn of(&self, rest: impl Display) -> String {
+        format!("{}.{rest}", self.prefix)
+    }
+
+    pub fn strip<'a>(&self, subject: &'a str) -> Option<&'a str> {
+        subject.strip_prefix(&self.prefix)?.strip_prefix('.')
+    }
+
+    pub fn trigger(&self, workflow_id: &str) -> String {
+        self.of(format_args!("trigger.{workflow_id}"))
+    }
+
+    /// Runs' first steps wait apart, so that runs already begun can be served ahead of them.
+    pub fn ready(&self, queue: &str, is_first: bool) -> String {
+        match is_first {
+            true => self.of(format_args!("step.ready.{queue}.{}", Self::FIRST_STEPS)),
+            false => self.of(format_args!("step.ready.{queue}")),
+        }
+    }
+
+    pub fn timer(&self) -> String {
+        self.of("step.timer")
+    }
+
+    pub fn journal(&self, run: &RunId, key: impl Display) -> String {
+        self.of(format_args!("journal.{run}.{key}"))
+    }
+
+    /// The run and the key that a journal subject names.
+    pub fn in_journal<'a>(&self, subject: &'a str) -> Option<(RunId, &'a str)> {
+        let (run, key) = self.strip(subject)?.strip_prefix("journal.")?.split_once('.')?;
+        Some((RunId::parse(run)?, key))
+    }
+
+    pub fn closure(&self, run: &RunId) -> String {
+        self.of(format_args!("closed.{run}"))
+    }
+
+    pub fn outcome(&self, status: Status) -> String {
+        self.of(format_args!("outcome.{}", status.word()))
+    }
+
+    pub fn dead_letter(&self, workflow_id: &str) -> String {
+        self.of(format_args!("dlq.{workflow_id}"))
+    }
+
+    /// Tells whoever waits for the run that its outcome is stored.
+    pub fn finished(&self, run: &RunId) -> String {
+        self.of(format_args!("signal.finished.{run}"))
+    }
+
+    /// Tells workers that a step which they may be running has been ended.
+    pub fn halted(&self) -> String {
+        self.of("signal.halted")
+    }
+
+    pub fn registry_changed(&self) -> String {
+        self.of("signal.registry")
+    }
+
+    pub fn ledger(&self) -> String {
+        self.of("ledger.question")
+    }
+}

@@ -1,0 +1,141 @@
+//! Reading a trigger: a structured CloudEvent, a binary-mode one, or bare JSON.
+
+use cloudevents::{AttributesReader, Data, Event};
+use serde_json::Value;
+
+use crate::Message;
+use crate::event::CONTENT_TYPE;
+
+const MAX_ID_BYTES: usize = 512;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Trigger {
+    pub input: Value,
+    /// The event's `source` and `id`. Bare JSON has none.
+    pub identity: Option<(String, String)>,
+    pub correlation_id: Option<String>,
+    pub causation_id: Option<String>,
+    pub traceparent: Option<String>,
+    /// A version, a range or an alias, from the `workflowversion` attribute.
+    pub version: Option<String>,
+}
+
+impl Trigger {
+    pub fn read(message: &Message) -> Result<Self, String> {
+        let is_structured =
+            message.header(CONTENT_TYPE).is_some_and(|it| it.to_lowercase().starts_with("application/cloudevents"));
+        let mut trigger = if !is_structured && message.header("ce-specversion").is_some() {
+            Self::from_binary(message)?
+        } else {
+            let body = json(&message.body)?;
+            if is_structured || body.get("specversion").is_some() {
+                Self::from_structured(body)?
+            } else {
+                Self::from_bare(body)
+            }
+        };
+        let (source, id) = trigger.identity.clone().unzip();
+        if source.iter().chain(&id).any(String::is_empty) {
+            return Err("a CloudEvent's `source` and `id` may not be empty".to_owned());
+        }
+        trigger.correlation_id.take_if(|id| id.is_empty());
+        trigger.causation_id = trigger.causation_id.filter(|id| !id.is_empty()).or(id);
+        // The trace context's own rule is that a malformed one is dropped, and a new trace begun.
+        trigger.traceparent.take_if(|context| !is_traceparent(context));
+        if trigger.correlation_id.iter().chain(&trigger.causation_id).any(|id| id.len() > MAX_ID_BYTES) {
+            return Err(format!("an event, correlation or causation id is longer than {MAX_ID_BYTES} bytes"));
+        }
+        Ok(trigger)
+    }
+
+    fn from_bare(input: Value) -> Self {
+        let field = |name| input[name].as_str().map(str::to_owned);
+        Self { correlation_id: field("correlation_id"), causation_id: field("causation_id"), input, ..Self::default() }
+    }
+
+    fn from_binary(message: &Message) -> Result<Self, String> {
+        let required = |name| message.attribute(name)?.ok_or_else(|| format!("the header `ce-{name}` is missing"));
+        Ok(Self {
+            input: if message.body.is_empty() { serde_json::json!({}) } else { json(&message.body)? },
+            identity: Some((required("source")?, required("id")?)),
+            correlation_id: message.attribute("correlationid")?,
+            causation_id: message.attribute("causationid")?,
+            traceparent: message.attribute("traceparent")?,
+            version: message.attribute("workflowversion")?,
+        })
+    }
+
+    fn from_structured(body: Value) -> Result<Self, String> {
+        let mut event: Event =
+            serde_json::from_value(body).map_err(|error| format!("it is no valid CloudEvent: {error}"))?;
+        let input = match event.take_data().2 {
+            None => serde_json::json!({}),
+            Some(Data::Json(value)) => value,
+            Some(Data::Binary(bytes)) => json(&bytes)?,
+            Some(Data::String(text)) => text.into(),
+        };
+        let extension = |name| event.extension(name).map(ToString::to_string);
+        Ok(Self {
+            input,
+            identity: Some((event.source().to_string(), event.id().to_owned())),
+            correlation_id: extension("correlationid"),
+            causation_id: extension("causationid"),
+            traceparent: extension("traceparent"),
+            version: extension("workflowversion"),
+        })
+    }
+}
+
+fn json(bytes: &[u8]) -> Result<Value, String> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    serde_json::from_slice(bytes).map_err(|error| format!("the body is not JSON: {error}"))
+}
+
+fn is_traceparent(context: &str) -> bool {
+    context.split('-').map(str::len).eq([2, 32, 16, 2])
+        && context.bytes().all(|it| it == b'-' || it.is_ascii_hexdigit())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn message(body: impl ToString) -> Message {
+        Message::bare(String::new(), body.to_string())
+    }
+
+    #[test]
+    fn both_modes_give_the_same_trigger() {
+        let attributes =
+            [("specversion", "1.0"), ("source", "shop"), ("id", "e 1"), ("type", "t"), ("correlationid", "c")];
+        let binary = attributes.iter().fold(message(r#"{"a":1}"#), |it, (name, value)| it.with_attribute(name, value));
+        let expected = Trigger {
+            input: json!({"a": 1}),
+            identity: Some(("shop".into(), "e 1".into())),
+            correlation_id: Some("c".into()),
+            causation_id: Some("e 1".into()),
+            ..Trigger::default()
+        };
+        assert_eq!(Trigger::read(&binary).as_ref(), Ok(&expected));
+        for (key, data) in [("data", json!({"a": 1})), ("data_base64", json!("eyJhIjoxfQ=="))] {
+            let mut event: Value = attributes.into_iter().collect();
+            event[key] = data;
+            assert_eq!(Trigger::read(&message(event)).as_ref(), Ok(&expected));
+        }
+    }
+
+    #[test]
+    fn a_malformed_trigger_names_its_cause() {
+        for (message, cause) in [
+            (message("{oops"), "not JSON"),
+            (message(json!({"specversion": "1.0", "source": "s", "type": "t"})), "id"),
+            (message("{}").with_attribute("specversion", "1.0"), "ce-source"),
+            (message(json!({"correlation_id": "x".repeat(513)})), "longer than 512"),
+            (message("[".repeat(100_000)), "recursion limit"),
+        ] {
+            assert!(Trigger::read(&message).unwrap_err().contains(cause), "{cause}");
+        }
+    }
+}
