@@ -28,7 +28,7 @@ pub(crate) struct Stream {
 pub(crate) const JOURNAL: &str = "JOURNAL";
 
 /// Kinds of work have streams of their own, since a consumer pays for every message that it has to skip.
-pub(crate) const STREAMS: [Stream; 11] = [
+pub(crate) const STREAMS: [Stream; 12] = [
     Stream { name: JOURNAL, subjects: &["journal.>"], retention: Retention::Records },
     Stream { name: "STEPS", subjects: &["step.ready.*"], retention: Retention::LanePerSubject },
     Stream { name: "FIRST_STEPS", subjects: &["step.ready.*.first"], retention: Retention::LanePerSubject },
@@ -43,6 +43,7 @@ pub(crate) const STREAMS: [Stream; 11] = [
     Stream { name: "CLOSED", subjects: &["closed.*"], retention: Retention::Records },
     Stream { name: "REGISTRY", subjects: &["registry.>"], retention: Retention::Records },
     Stream { name: "EVENTS", subjects: &["event.>", "batch.*"], retention: Retention::Events },
+    Stream { name: "REFUSED", subjects: &["refused.>"], retention: Retention::Records },
     Stream { name: "DLQ", subjects: &["dlq.>"], retention: Retention::Records },
 ];
 

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod admission;
 mod advance;
 mod barrier;
 mod finish;
@@ -13,6 +14,7 @@ use quorate_plan::{Names, NodeId, Plan};
 use quorate_wire::{Arrival, Instance, Key, Opening, Outcome, Token};
 use serde_json::Value;
 
+pub use admission::{check_input, concurrency_key};
 pub use advance::start;
 pub use barrier::{Tally, after_decision, branches, decide, halted_decision, is_settled, mark};
 pub use frontier::{Frontier, OpenBarrier, frontier};

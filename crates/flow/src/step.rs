@@ -1,7 +1,7 @@
 //! One step: judging an attempt, and what follows from its stored verdict.
 
 use quorate_plan::{Action, Backoff, BackoffKind, PREVIOUS, Plan, Step, digest};
-use quorate_wire::{ChildOutcome, Data, Ending, Error, Instance, Notes, RunId, Source, Status, Token, Usage, Verdict};
+use quorate_wire::{ChildOutcome, Data, Ending, Error, Instance, Notes, Outcome, RunId, Source, Status, Token, Usage, Verdict};
 use serde_json::Value;
 
 use crate::advance::{end, go_on, wake};
@@ -31,6 +31,26 @@ impl Attempt {
 
     pub fn cancelled(reason: &str) -> Self {
         Ending::of(Status::Cancelled, [Error::fatal("CANCELLED", reason)]).into()
+    }
+}
+
+impl From<&Outcome> for Attempt {
+    /// What an awaited child's outcome is to its parent.
+    fn from(child: &Outcome) -> Self {
+        let (status, workflow_id) = (child.ending.status(), child.run.workflow_id.clone());
+        let cause = Error::fatal("CHILD_FAILED", format!("the sub-workflow {workflow_id} ended as `{}`", status.name()));
+        let errors = [cause].into_iter().chain(child.ending.errors.iter().cloned());
+        Self {
+            ending: match status {
+                Status::Success | Status::Partial => child.ending.clone(),
+                Status::Blocked | Status::Escalated => Ending::of(status, errors),
+                Status::Failure | Status::Timeout | Status::Cancelled => Ending::of(Status::Failure, errors),
+            },
+            usage: child.notes.usage,
+            stubbed: child.notes.stubbed,
+            child: Some(ChildOutcome { workflow_id, run: child.run.id.clone(), status: Some(status.into()) }),
+            ..Self::default()
+        }
     }
 }
 

@@ -11,5 +11,5 @@ mod source;
 pub use contract::{Reading, Strictness, contract_schema, read_contract};
 pub use family::{Family, find_contracts, read_family};
 pub use fault::{Code, Fault, Severity};
-pub use records::{MAX_RECORD_FILE_BYTES, Record, read_records};
+pub use records::{MAX_RECORD_FILE_BYTES, Record, read_delimited, read_records, write_csv};
 pub use source::Source;

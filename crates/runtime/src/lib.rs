@@ -1,1 +1,118 @@
+//! The routines that commit a result, adopt another writer's, and emit what follows. Every service uses them, so each
+//! rule about the order of writes stands in one place.
+//!
+//! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod admission;
+mod barriers;
+mod blobs;
+mod dead_letters;
+mod emit;
+mod finish;
+mod halt;
+mod history;
+mod intake;
+mod journal;
+mod registry;
+mod replay;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use quorate_bus::Bus;
+use quorate_wire::Unreadable;
+
+pub use admission::{Admitted, Origin, Refusable};
+pub use barriers::BarrierId;
+pub use dead_letters::Letter;
+pub use emit::Sending;
+pub use finish::MAX_EVENT_BYTES;
+pub use history::History;
+pub use intake::{Handled, Handler, Intake, Slot};
+pub use journal::Committed;
+pub use registry::{Catalog, Change, Deployed, Entry};
+
+/// How many broker calls one routine has in flight when it has many to make.
+pub const FAN: usize = 64;
+
+/// Each kind tells the holder of a message what to do with it.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Put it back.
+    #[error(transparent)]
+    Bus(#[from] quorate_bus::Error),
+    /// Put it back if a newer release wrote it, and otherwise make it a dead letter.
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
+    /// Drop it.
+    #[error("the run has ended and left the journal")]
+    Retired,
+}
+
+impl Error {
+    pub fn malformed(reason: impl ToString) -> Self {
+        Unreadable::Malformed(reason.to_string()).into()
+    }
+}
+
+impl From<quorate_flow::Mismatch> for Error {
+    fn from(mismatch: quorate_flow::Mismatch) -> Self {
+        Self::malformed(mismatch)
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Keeps results and errors out of workflows' outcome events.
+    pub metadata_only: bool,
+    /// How long after its start a run stays in the journal at least. Hosts' clocks must agree to within half of it.
+    pub journal_retention: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { metadata_only: false, journal_retention: Duration::from_secs(60) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Runtime {
+    pub bus: Bus,
+    pub options: Options,
+    blobs: Arc<blobs::Cache>,
+    plans: Arc<registry::Plans>,
+}
+
+impl Runtime {
+    pub fn new(bus: Bus, options: Options) -> Self {
+        Self { bus, options, blobs: blobs::cache().into(), plans: registry::Plans::new(512).into() }
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        self.bus.clock.now_ms()
+    }
+}
+
+/// Repeats a routine until it succeeds. It is for loops that no redelivery would start again.
+pub async fn persist<T, E: std::fmt::Display, F: Future<Output = std::result::Result<T, E>>>(
+    doing: &str,
+    mut routine: impl FnMut() -> F,
+) -> T {
+    loop {
+        match routine().await {
+            Ok(value) => return value,
+            Err(error) => tracing::warn!("{doing}: {error}; trying again"),
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// Awaits them all, [`FAN`] at a time, and keeps their order.
+pub fn all<T, F: Future<Output = Result<T>>, I: IntoIterator<Item = F>>(
+    calls: I,
+) -> impl Future<Output = Result<Vec<T>>> + use<T, F, I> {
+    use futures::{StreamExt, TryStreamExt};
+    futures::stream::iter(calls.into_iter().collect::<Vec<F>>()).buffered(FAN).try_collect()
+}

@@ -1,4 +1,5 @@
-//! Dead letters: what failed and why. The records that a replay needs stay in the journal, under the letter's id.
+//! Dead letters: what failed and why. What a replay needs is kept under the letter's id: a run's records, or the
+//! refused message.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -71,7 +72,7 @@ impl DeadLetter {
         self.errors.first().map_or("", |error| &error.code)
     }
 
-    pub fn journal_id(&self) -> Result<RunId, Unreadable> {
+    pub fn run_id(&self) -> Result<RunId, Unreadable> {
         RunId::parse(&self.id).ok_or_else(|| Unreadable::Malformed("the dead letter has a malformed id".to_owned()))
     }
 

@@ -96,7 +96,7 @@ pub enum Key {
     Inheritance(Instance),
     Stop,
     Outcome,
-    Resolution,
+    Announcement,
     Batch,
 }
 
@@ -115,7 +115,7 @@ impl Key {
             "inheritance" => Self::Inheritance(instance()?),
             "stop" => Self::Stop,
             "outcome" => Self::Outcome,
-            "resolution" => Self::Resolution,
+            "announcement" => Self::Announcement,
             "batch" => Self::Batch,
             _ => return None,
         })
@@ -134,7 +134,7 @@ impl fmt::Display for Key {
             Self::Inheritance(step) => write!(out, "inheritance:{step}"),
             Self::Stop => out.write_str("stop"),
             Self::Outcome => out.write_str("outcome"),
-            Self::Resolution => out.write_str("resolution"),
+            Self::Announcement => out.write_str("announcement"),
             Self::Batch => out.write_str("batch"),
         }
     }

@@ -84,7 +84,7 @@ impl HoldsData for Body {
                 outcome.emissions.iter().map(|it| &it.data).chain(&outcome.ending.output).collect()
             }
             Self::Batch(batch) => vec![&batch.runs],
-            Self::Start(_) | Self::Stop(_) | Self::Resolution(_) | Self::Closure(_) => vec![],
+            Self::Start(_) | Self::Stop(_) | Self::Announcement(_) | Self::Closure(_) => vec![],
         }
     }
 }
@@ -120,7 +120,7 @@ record_bodies!(
     Stop,
     Outcome,
     Inheritance,
-    Resolution,
+    Announcement,
     Batch,
     Closure
 );

@@ -78,18 +78,9 @@ impl Subjects {
         self.of(format_args!("dlq.{workflow_id}"))
     }
 
-    /// Tells whoever waits for the run that its outcome is stored.
-    pub fn finished(&self, run: &RunId) -> String {
-        self.of(format_args!("signal.finished.{run}"))
-    }
-
     /// Tells workers that a step which they may be running has been ended.
     pub fn halted(&self) -> String {
         self.of("signal.halted")
-    }
-
-    pub fn registry_changed(&self) -> String {
-        self.of("signal.registry")
     }
 
     pub fn ledger(&self) -> String {

@@ -1,1 +1,144 @@
+//! The coordinator: it counts arrivals at barriers, and commits each barrier's one decision. Any number can run.
+//!
+//! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use quorate_bus::{BarrierState, Delivery};
+use quorate_flow::{Attempt, Next, after_decision, decide, fork_at, is_settled};
+use quorate_plan::{Fork, NodeId, Plan};
+use quorate_runtime::{BarrierId, Error, Handled, Handler, Intake, Result, Runtime, Slot, all, persist};
+use quorate_wire::{Arrival, Decision, Key, Opening, WorkBody};
+use tokio_util::sync::CancellationToken;
+
+const MESSAGES_AT_ONCE: usize = 128;
+const DUE_AT_ONCE: usize = 256;
+const LOOK_FOR_DUE_EVERY: Duration = Duration::from_millis(50);
+
+struct Coordinator(Runtime);
+
+/// Returns after `stop`, once the messages that it took are handled.
+pub async fn serve(runtime: Runtime, stop: CancellationToken) {
+    let (intake, coordinator) = (Intake::new(&runtime, MESSAGES_AT_ONCE), Arc::new(Coordinator(runtime.clone())));
+    let working = async {
+        let subject = runtime.bus.subjects.of("barrier.opened");
+        let lane = persist("opening the coordinators' queue", || runtime.bus.broker.lane(&subject)).await;
+        intake.serve(vec![lane], coordinator.clone(), stop.clone());
+        loop {
+            if persist("looking for barriers that are due", || coordinator.attend_to_due()).await < DUE_AT_ONCE {
+                tokio::time::sleep(LOOK_FOR_DUE_EVERY).await;
+            }
+        }
+    };
+    stop.run_until_cancelled(working).await;
+    intake.drained().await;
+}
+
+impl Handler for Coordinator {
+    async fn handle(&self, delivery: &Delivery, _: &Slot) -> Result<Handled> {
+        let (runtime, work) = (&self.0, self.0.receive(&delivery.message).await?);
+        let plan = runtime.plan_of(work.run()).await?;
+        match work {
+            WorkBody::Opening(opening) => self.open(&plan, &opening, Vec::new()).await?,
+            WorkBody::Arrival(arrival) => {
+                let fork = plan.fork(NodeId(arrival.fork)).filter(|fork| (arrival.branch as usize) < fork.branches.len());
+                let (fork, id) = (fork.ok_or(quorate_flow::Mismatch)?, BarrierId::of_arrival(&arrival)?);
+                if settles(fork, &runtime.keep_arrival(fork, arrival).await?) {
+                    self.decide(&id).await?;
+                }
+            }
+            WorkBody::Ready(_) => return Err(Error::malformed("it is a step, and no barrier's event")),
+        }
+        Ok(Handled::Done)
+    }
+}
+
+fn settles(fork: &Fork, state: &BarrierState) -> bool {
+    matches!(state, BarrierState::Open(tally) if is_settled(fork, tally))
+}
+
+fn arrivals_among(ends: Vec<Next>) -> impl Iterator<Item = Arrival> {
+    ends.into_iter().filter_map(|end| if let Next::Arrive(arrival) = end { Some(arrival) } else { None })
+}
+
+impl Coordinator {
+    async fn open(&self, plan: &Plan, opening: &Opening, arrivals: Vec<Arrival>) -> Result<()> {
+        let (id, state) = (BarrierId::of(plan, opening)?, self.0.keep_barrier(plan, opening, arrivals).await?);
+        if state == BarrierState::Closed {
+            return Ok(());
+        }
+        // It may have been halted from outside, or decided so long ago that the store has forgotten it.
+        if let Some(decision) = self.0.read(&id.run, &Key::Decision(id.instance.clone())).await? {
+            return self.close(plan, opening, &id, &decision).await;
+        }
+        if settles(fork_at(plan, &opening.token)?.0, &state) { self.decide(&id).await } else { Ok(()) }
+    }
+
+    /// For a barrier that is settled or past its deadline.
+    async fn decide(&self, id: &BarrierId) -> Result<()> {
+        match self.try_to_decide(id).await {
+            Err(Error::Retired) => Ok(self.0.bus.barriers.close(&id.to_string()).await?),
+            other => other,
+        }
+    }
+
+    async fn try_to_decide(&self, id: &BarrierId) -> Result<()> {
+        let runtime = &self.0;
+        let (Some(opening), kept) = runtime.bus.barriers.contents(&id.to_string()).await? else {
+            return match runtime.bus.barriers.state(&id.to_string()).await? {
+                BarrierState::Closed => Ok(()),
+                _ => Box::pin(self.restore(id)).await,
+            };
+        };
+        let WorkBody::Opening(opening) = runtime.open_work(opening).await? else { return Err(Error::malformed("it is no opening")) };
+        let plan = runtime.plan_of(&opening.token.run).await?;
+        let fork = fork_at(&plan, &opening.token)?.0;
+        let kept = all(kept.into_iter().map(|bytes| runtime.open_work(bytes))).await?.into_iter();
+        let mut arrivals: Vec<Arrival> = kept.filter_map(|it| if let WorkBody::Arrival(it) = it { Some(it) } else { None }).collect();
+        let mut proposal = decide(fork, arrivals.clone(), runtime.now_ms());
+        if proposal.is_none() {
+            // A result that was committed in time counts, even if its arrival is lost or still on its way.
+            let present: std::collections::HashSet<u32> = arrivals.iter().map(|arrival| arrival.branch).collect();
+            let missing = (0..fork.branches.len() as u32).filter(|branch| !present.contains(branch)).collect();
+            let is_overdue = opening.deadline_ms.is_some_and(|deadline| deadline <= runtime.now_ms());
+            let halt = is_overdue.then(Attempt::timed_out);
+            arrivals.extend(arrivals_among(runtime.follow_branches(&plan, &opening, missing, halt.as_ref()).await?));
+            proposal = decide(fork, arrivals, runtime.now_ms());
+        }
+        let Some(proposal) = proposal else { return Ok(()) };
+        let decision = runtime.commit(&opening.token.run, &Key::Decision(id.instance.clone()), proposal).await?.record;
+        self.close(&plan, &opening, id, &decision).await
+    }
+
+    /// The barrier is removed last, so that whatever is cut short here is done again.
+    async fn close(&self, plan: &Plan, opening: &Opening, id: &BarrierId, decision: &Decision) -> Result<()> {
+        // Before the run goes on, so that the losers' records are written while it is still open.
+        let halt = Attempt::cancelled("its barrier was decided without it");
+        self.0.follow_branches(plan, opening, decision.uncounted.clone(), Some(&halt)).await?;
+        self.0.perform(plan, after_decision(plan, opening, decision)?).await?;
+        Ok(self.0.bus.barriers.close(&id.to_string()).await?)
+    }
+
+    /// Rebuilds a barrier that the store has lost, from the journal.
+    async fn restore(&self, id: &BarrierId) -> Result<()> {
+        let opening: Opening = self.0.read(&id.run, &Key::Opening(id.instance.clone())).await?.ok_or(Error::Retired)?;
+        let plan = self.0.plan_of(&opening.token.run).await?;
+        let every = (0..fork_at(&plan, &opening.token)?.0.branches.len() as u32).collect();
+        let arrivals = arrivals_among(self.0.follow_branches(&plan, &opening, every, None).await?).collect();
+        self.open(&plan, &opening, arrivals).await
+    }
+
+    /// Returns how many were due. One that fails falls due again when its lease ends.
+    async fn attend_to_due(&self) -> Result<usize> {
+        let (bus, now_ms) = (&self.0.bus, self.0.now_ms());
+        let due = bus.barriers.lease_due(now_ms, now_ms + bus.broker.lease().as_millis() as u64, DUE_AT_ONCE).await?;
+        let attend = |id: String| async move {
+            if let Err(error) = async { self.decide(&BarrierId::parse(&id)?).await }.await {
+                tracing::warn!(barrier = id, "a barrier that is due must wait: {error}");
+            }
+            Ok(())
+        };
+        Ok(all(due.into_iter().map(attend)).await?.len())
+    }
+}

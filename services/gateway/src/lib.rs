@@ -1,1 +1,75 @@
+//! The gateway: it turns triggers and the slots of schedules into runs, or into dead letters. Any number can run.
+//!
+//! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod schedule;
+mod triggers;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use quorate_plan::Trigger;
+use quorate_runtime::{Entry, Intake, Result, Runtime, persist};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use triggers::Triggers;
+
+const TRIGGERS_AT_ONCE: usize = 128;
+
+/// Returns after `stop`, once the triggers that it took are handled.
+pub async fn serve(runtime: Runtime, stop: CancellationToken) {
+    let intake = Intake::new(&runtime, TRIGGERS_AT_ONCE);
+    stop.run_until_cancelled(async { tokio::join!(follow_registry(&runtime, &intake), triggers::refuse_strays(&runtime)) }).await;
+    intake.drained().await;
+}
+
+async fn follow_registry(runtime: &Runtime, intake: &Intake) {
+    let (mut catalog, mut served) = (runtime.catalog().await, HashMap::<String, (Entry, DropGuard)>::new());
+    while catalog.changed().await.is_ok() {
+        let entries = catalog.borrow_and_update().clone();
+        served.retain(|id, (entry, _)| entries.get(id).is_some_and(|now| now.current_since_ms == entry.current_since_ms));
+        for (id, entry) in entries {
+            served.entry(id).or_insert_with(|| {
+                let (runtime, intake, stop) = (runtime.clone(), intake.clone(), CancellationToken::new());
+                let kept = (entry.clone(), stop.clone().drop_guard());
+                // A task for each, so that a workflow whose subject cannot be had does not hold up the others.
+                tokio::spawn(async move {
+                    stop.run_until_cancelled(serve_workflow(&runtime, &intake, &entry, &stop)).await;
+                });
+                kept
+            });
+        }
+    }
+}
+
+async fn serve_workflow(runtime: &Runtime, intake: &Intake, entry: &Entry, stop: &CancellationToken) {
+    let (id, broker) = (&entry.workflow_id, &runtime.bus.broker);
+    let (triggers, doing) = (Arc::new(Triggers { runtime: runtime.clone(), workflow_id: id.clone() }), format!("serving {id}"));
+    let subject = runtime.bus.subjects.trigger(id);
+    intake.serve(vec![persist(&doing, || broker.lane(&subject)).await], triggers.clone(), stop.clone());
+    let Ok(current) = persist(&doing, || runtime.resolve(id, None)).await else { return };
+    let source = if let Trigger::Subject(subject) = &current.plan.trigger { Some(subject) } else { None };
+    for former in entry.sources.iter().filter(|subject| Some(*subject) != source) {
+        persist(&doing, || empty_and_drop(&triggers, former)).await;
+    }
+    match &current.plan.trigger {
+        Trigger::Direct => {}
+        Trigger::Subject(subject) => intake.serve(vec![persist(&doing, || broker.source(id, subject)).await], triggers, stop.clone()),
+        Trigger::Schedule(plan) => persist(&doing, || schedule::keep(runtime, &current, plan, entry.current_since_ms)).await,
+    }
+}
+
+/// What came on a subject while the workflow still listened to it was accepted, and must make its run.
+async fn empty_and_drop(triggers: &Triggers, subject: &str) -> Result<()> {
+    let broker = &triggers.runtime.bus.broker;
+    let lane = broker.source(&triggers.workflow_id, subject).await?;
+    loop {
+        let taken = lane.take(TRIGGERS_AT_ONCE).await?;
+        for delivery in &taken {
+            triggers.admit(&delivery.message, &delivery.position).await?;
+            delivery.receipt.acknowledge().await;
+        }
+        if taken.len() < TRIGGERS_AT_ONCE {
+            return Ok(broker.drop_source(&triggers.workflow_id, subject).await?);
+        }
+    }
+}

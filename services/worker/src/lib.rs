@@ -1,1 +1,90 @@
+//! The worker: it takes a ready step, executes it, commits the result and emits what follows. It keeps no state of
+//! any run.
+//!
+//! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod breaker;
+mod call;
+mod claim;
+mod execute;
+mod halts;
+mod limits;
+mod step;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use quorate_agents::{Models, Stubs};
+use quorate_runtime::{Catalog, Intake, Runtime, persist};
+use tokio_util::sync::CancellationToken;
+
+/// Timers are only passed on, so this bounds no real work.
+const TIMERS_AT_ONCE: usize = 128;
+
+pub struct Options {
+    /// The most steps that run at once.
+    pub concurrency: usize,
+    /// Empty means all.
+    pub queues: BTreeSet<String>,
+    pub models: Models,
+    /// They answer for drafts only.
+    pub stubs: Stubs,
+    /// How long running steps get to finish after `stop`, before they are handed to another worker.
+    pub drain: Duration,
+    /// Whether to wait out a provider's outage. Someone who is waiting at a terminal would rather see the error.
+    pub holds_outages: bool,
+}
+
+struct Worker {
+    runtime: Runtime,
+    options: Options,
+    catalog: Catalog,
+    halts: halts::Halts,
+    limits: limits::Limits,
+    breakers: breaker::Breakers,
+    stop: CancellationToken,
+    drain_over: CancellationToken,
+}
+
+/// Returns after `stop`, once every step that it took is finished or handed over.
+pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) {
+    let start = async { (runtime.catalog().await, persist("listening for halts", || halts::Halts::listen(&runtime)).await) };
+    let Some((catalog, halts)) = stop.run_until_cancelled(start).await else { return };
+    let (steps, timers) = (Intake::new(&runtime, options.concurrency), Intake::new(&runtime, TIMERS_AT_ONCE));
+    let worker = Arc::new(Worker {
+        limits: limits::Limits::new(&runtime),
+        breakers: breaker::Breakers::default(),
+        drain_over: CancellationToken::new(),
+        runtime,
+        options,
+        catalog,
+        halts,
+        stop,
+    });
+    worker.stop.run_until_cancelled(follow_queues(&worker, &steps, &timers)).await;
+    if tokio::time::timeout(worker.options.drain, steps.drained()).await.is_err() {
+        worker.drain_over.cancel();
+        steps.drained().await;
+    }
+    timers.drained().await;
+}
+
+async fn follow_queues(worker: &Arc<Worker>, steps: &Intake, timers: &Intake) {
+    let bus = &worker.runtime.bus;
+    let lane = async |subject: String| persist("opening a queue", || bus.broker.lane(&subject)).await;
+    timers.serve(vec![lane(bus.subjects.timer()).await], worker.clone(), worker.stop.clone());
+    let (mut catalog, mut served) = (worker.catalog.clone(), HashMap::<String, CancellationToken>::new());
+    while catalog.changed().await.is_ok() {
+        // A queue that only paused workflows use is left alone, so that its backlog costs nothing.
+        let mut wanted: BTreeSet<String> =
+            catalog.borrow_and_update().values().filter(|entry| !entry.paused).flat_map(|entry| entry.queues.clone()).collect();
+        wanted.retain(|queue| worker.options.queues.is_empty() || worker.options.queues.contains(queue));
+        served.extract_if(|queue, _| !wanted.contains(queue)).for_each(|(_, stop)| stop.cancel());
+        wanted.retain(|queue| !served.contains_key(queue));
+        for queue in wanted {
+            let lanes = vec![lane(bus.subjects.ready(&queue, false)).await, lane(bus.subjects.ready(&queue, true)).await];
+            steps.serve(lanes, worker.clone(), served.entry(queue).or_insert(worker.stop.child_token()).clone());
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! Files of inputs: one JSON or YAML value, a list of them, JSON Lines, a delimited table, or a spreadsheet.
 
+mod export;
 mod table;
 
 use std::path::Path;
@@ -8,6 +9,8 @@ use quorate_plan::Schema;
 use serde_json::Value;
 
 use crate::Source;
+pub use export::write_csv;
+pub use table::read_delimited;
 
 pub const MAX_RECORD_FILE_BYTES: u64 = 1 << 30;
 
@@ -27,7 +30,7 @@ pub fn read_records(name: &str, bytes: &[u8], schema: Option<&Schema>) -> Result
     };
     let records = match extension.as_str() {
         "xlsx" | "xlsm" | "xls" | "ods" => table::from_workbook(bytes, schema),
-        "csv" | "tsv" => text().and_then(|text| table::from_delimited(text, schema)),
+        "csv" | "tsv" => text().and_then(|text| read_delimited(text, schema)),
         "yaml" | "yml" => text()
             .and_then(|text| Source::new(name, text).parse().map_err(|fault| fault.message))
             .map(|value| spread(value, schema)),

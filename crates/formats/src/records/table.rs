@@ -24,7 +24,7 @@ impl Row {
     }
 }
 
-pub(super) fn from_delimited(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>, String> {
+pub fn read_delimited(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>, String> {
     let rows = |separator| {
         let mut reader = csv::ReaderBuilder::new();
         reader.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);

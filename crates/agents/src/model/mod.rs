@@ -1,0 +1,126 @@
+//! One call to a provider. No other module knows the library that speaks their protocols.
+
+mod failure;
+mod settings;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use genai::ServiceTarget;
+use genai::adapter::AdapterKind;
+use genai::chat::{ChatMessage, ChatOptions, ChatRequest, ChatResponse, JsonSpec, StopReason};
+use quorate_wire::{Error, Usage};
+use serde_json::{Value, json};
+
+pub(crate) use failure::Failure;
+pub use settings::{ModelSettings, Models};
+
+const DEFAULT_TIMEOUT_MS: u32 = 600_000;
+/// Anthropic's protocol demands a cap.
+const ANTHROPIC_MAX_TOKENS: u32 = 8192;
+/// The library demands a key, even for a server that takes none.
+const NO_KEY: &str = "no-key-is-set";
+
+/// Made on first use, since loading the system's certificates takes longer than a stubbed run.
+type Client = LazyLock<Result<genai::Client, String>>;
+
+/// Chooses the process's one TLS provider. It must be called before any connection is made.
+pub fn install_tls() {
+    #[expect(deprecated, reason = "it lacks post-quantum key exchange, but the other provider needs a long C build")]
+    let provider = rustls::crypto::ring::default_provider();
+    // This fails only if it is installed already.
+    let _ = provider.install_default();
+}
+
+fn client() -> Result<genai::Client, String> {
+    install_tls();
+    // A redirect would take the key and the prompt to another host.
+    let http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).redirect(reqwest::redirect::Policy::none());
+    let http = http.build().map_err(|error| error.to_string())?;
+    genai::Client::builder().with_reqwest(http).build().map_err(|error| error.to_string())
+}
+
+pub struct Model {
+    pub name: String,
+    pub settings: ModelSettings,
+    /// Or the variable that should have held its key.
+    target: Result<ServiceTarget, String>,
+    client: Arc<Client>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Request<'a> {
+    pub system: String,
+    pub messages: Vec<ChatMessage>,
+    /// For the provider to hold the answer to.
+    pub schema: Option<&'a Value>,
+    pub max_tokens: Option<u32>,
+    pub temperature: Option<f64>,
+}
+
+impl Model {
+    fn target(&self) -> Result<&ServiceTarget, Error> {
+        let message = |variable| format!("the model `{}` needs a key in {variable}", self.name);
+        self.target.as_ref().map_err(|variable| Error::fatal("MODEL_NOT_CONFIGURED", message(variable)))
+    }
+
+    pub(crate) async fn call(&self, request: &Request<'_>, usage: &mut Usage) -> Result<String, Failure> {
+        let target = self.target()?;
+        let client = self.client.as_ref().as_ref().map_err(|fault| Error::fatal("MODEL_NOT_CONFIGURED", fault))?;
+        let chat = ChatRequest::new(request.messages.clone()).with_system(&request.system);
+        let options = self.options(target.model.adapter_kind, request);
+        let time_allowed = Duration::from_millis(self.settings.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, u32::from).into());
+        usage.model_calls += 1;
+        let answer = match tokio::time::timeout(time_allowed, client.exec_chat(target.clone(), chat, Some(&options))).await {
+            Ok(Ok(response)) => read(response, usage),
+            Ok(Err(error)) => Err(Failure::of(error)),
+            Err(_) => Err(Failure::outage("MODEL_TIMEOUT", "the provider did not answer within the model's `timeout_ms`")),
+        };
+        // Some providers quote a key that they do not accept.
+        answer.map_err(|mut failure| {
+            if let Ok(key) = target.auth.single_key_value() {
+                failure.error.message = failure.error.message.replace(&key, "[key]");
+            }
+            failure
+        })
+    }
+
+    fn options(&self, protocol: AdapterKind, request: &Request) -> ChatOptions {
+        let mut options = ChatOptions { temperature: request.temperature, ..ChatOptions::default() }.with_capture_raw_body(true);
+        let schema = request.schema.filter(|it| self.settings.structured_output != Some(false) && it["type"] == "object");
+        if protocol != AdapterKind::OpenAI {
+            options.max_tokens = request.max_tokens.or((protocol == AdapterKind::Anthropic).then_some(ANTHROPIC_MAX_TOKENS));
+            options.response_format = schema.map(|schema| JsonSpec::new("output", schema.clone()).into());
+            return options;
+        }
+        // The library would send a strict schema, which forbids optional fields, and guess the cap's field.
+        let mut fields = json!({});
+        if let Some(schema) = schema {
+            fields["response_format"] = json!({"type": "json_schema", "json_schema": {"name": "output", "schema": schema}});
+        }
+        if let Some(most) = request.max_tokens {
+            let usual = if self.settings.base_url.is_none() && self.settings.model.to_lowercase().starts_with("openai/") {
+                "max_completion_tokens"
+            } else {
+                "max_tokens"
+            };
+            fields[self.settings.max_tokens_field.as_deref().unwrap_or(usual)] = most.into();
+        }
+        options.with_extra_body(fields)
+    }
+}
+
+fn read(response: ChatResponse, usage: &mut Usage) -> Result<String, Failure> {
+    let tokens = |count: Option<i32>| count.unwrap_or(0).max(0) as u64;
+    usage.input_tokens += tokens(response.usage.prompt_tokens);
+    usage.output_tokens += tokens(response.usage.completion_tokens);
+    if let Some(failure) = response.captured_raw_body.as_ref().and_then(Failure::in_body) {
+        return Err(failure);
+    }
+    match (&response.stop_reason, response.texts().concat()) {
+        (Some(StopReason::MaxTokens(_)), _) => Err(Failure::truncated()),
+        (Some(StopReason::ContentFilter(reason)), _) => Err(Failure::refused(reason)),
+        (_, text) if text.trim().is_empty() => Err(Failure::empty()),
+        (_, text) => Ok(text),
+    }
+}

@@ -1,0 +1,124 @@
+//! Starting runs. Triggers, schedules, sub-workflows, replays and the command line all come through here.
+
+use prost::Message as _;
+use quorate_flow::{check_input, concurrency_key, start};
+use quorate_plan::{canonical, digest};
+use quorate_wire::{
+    Admission, Closure, Data, Error as Refusal, FORMAT, Key, Message, Parent, Record, Run, RunId, Trigger,
+};
+use serde_json::Value;
+
+use crate::{Deployed, Result, Runtime};
+
+/// The inner error is an answer: what was asked for cannot be done, and asking again will not help.
+pub type Refusable<T> = Result<std::result::Result<T, Refusal>>;
+
+/// Where a run comes from. What is left out is made from the run's id.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub correlation_id: Option<String>,
+    pub causation_id: Option<String>,
+    pub traceparent: Option<String>,
+    pub parent: Option<Parent>,
+    pub replay_of: Option<RunId>,
+}
+
+impl Origin {
+    pub fn caused_by(run: &Run, causation_id: String) -> Self {
+        Self {
+            correlation_id: Some(run.correlation_id.clone()),
+            causation_id: Some(causation_id),
+            traceparent: Some(run.traceparent.clone()),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Admitted {
+    pub id: RunId,
+    /// `false` if its key had made a run before.
+    pub is_new: bool,
+}
+
+impl Deployed {
+    /// Checks an input. Returns it with the id of its run, if the contract has an idempotency key.
+    pub fn accept(&self, input: Value) -> std::result::Result<(Data, Option<RunId>), Refusal> {
+        let input = Data::within_limits(input).map_err(|excess| Refusal::fatal("VALUE_TOO_LARGE", format!("the input {excess}")))?;
+        let id = check_input(&self.plan, input.value())?;
+        Ok((input, id))
+    }
+}
+
+impl Runtime {
+    /// `place` tells this trigger from all others, in case it has neither a key nor an id.
+    pub async fn admit_trigger(&self, workflow_id: &str, trigger: Trigger, place: &str) -> Refusable<Admitted> {
+        let accepted = self.resolve(workflow_id, trigger.version.as_deref()).await?;
+        let (deployed, (input, keyed)) = match accepted.and_then(|it| it.accept(trigger.input).map(|input| (it, input))) {
+            Ok(accepted) => accepted,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let id = keyed.unwrap_or_else(|| match &trigger.identity {
+            Some((source, id)) => RunId::derive("event", workflow_id, &format!("{} {source} {id}", source.len())),
+            None => RunId::derive("place", workflow_id, place),
+        });
+        let Trigger { correlation_id, causation_id, traceparent, .. } = trigger;
+        self.admit(&deployed, id, input, Origin { correlation_id, causation_id, traceparent, ..Origin::default() }).await
+    }
+
+    /// Starts the run of this id, unless there has been one. The input is one that [`Deployed::accept`] has passed.
+    pub async fn admit(&self, deployed: &Deployed, id: RunId, input: Data, origin: Origin) -> Refusable<Admitted> {
+        let input_digest = digest(canonical(input.value()));
+        let known = |earlier_digest: &str| match earlier_digest == input_digest {
+            true => Ok(Admitted { id: id.clone(), is_new: false }),
+            false => Err(Refusal::fatal("IDEMPOTENCY_CONFLICT", format!("its key made the run {id}, which had other input"))),
+        };
+        if let Some(closure) = self.closure(&id).await? {
+            return Ok(known(&closure.input_digest));
+        }
+        let (now_ms, workflow) = (self.now_ms(), &deployed.plan.workflow);
+        let run = Run {
+            workflow_id: workflow.id.clone(),
+            plan_hash: deployed.hash.to_string(),
+            correlation_id: origin.correlation_id.unwrap_or_else(|| id.to_string()),
+            causation_id: origin.causation_id.unwrap_or_else(|| id.event_id("trigger")),
+            traceparent: origin.traceparent.unwrap_or_else(|| id.traceparent()),
+            started_at_ms: now_ms,
+            kept_until_ms: now_ms + self.options.journal_retention.as_millis() as u64,
+            released: deployed.released,
+            parent: origin.parent,
+            concurrency_key: concurrency_key(&deployed.plan, input.value()),
+            replay_of: origin.replay_of,
+            id: id.clone(),
+        };
+        let proposal = Admission { run, version: workflow.version.to_string(), input, input_digest: input_digest.clone() };
+        let committed = self.create(&id, &Key::Admission, proposal).await?;
+        // An earlier run may have left the journal between the first look and the write.
+        if let Some(closure) = self.closure(&id).await? {
+            self.bus.broker.purge(&self.bus.subjects.journal(&id, ">")).await?;
+            return Ok(known(&closure.input_digest));
+        }
+        let admission = committed.record;
+        // Whoever wrote the admission may have died before emitting anything.
+        if committed.won || !self.holds(&id, &Key::Announcement).await? {
+            let plan = self.plan_of(&admission.run).await?;
+            self.perform(&plan, start(&plan, &admission)?).await?;
+        }
+        Ok(known(&admission.input_digest).map(|admitted| Admitted { is_new: committed.won, ..admitted }))
+    }
+
+    pub(crate) async fn closure(&self, id: &RunId) -> Result<Option<Closure>> {
+        match self.bus.broker.last(&self.bus.subjects.closure(id)).await? {
+            Some(stored) => Ok(Some(Record::read(stored.message.body)?.1.try_into()?)),
+            None => Ok(None),
+        }
+    }
+
+    /// Must be stored before any of the run's records is removed.
+    pub async fn close(&self, id: &RunId, input_digest: String) -> Result<()> {
+        let closure = Closure { input_digest, at_ms: self.now_ms() };
+        let record = Record { format: FORMAT, body: Some(closure.into()), ..Record::default() };
+        self.bus.broker.create(&Message::bare(self.bus.subjects.closure(id), record.encode_to_vec())).await?;
+        Ok(())
+    }
+}

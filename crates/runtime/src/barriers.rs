@@ -1,0 +1,57 @@
+//! Putting openings and arrivals into the store of barriers. Each call may be repeated.
+
+use quorate_bus::BarrierState;
+use quorate_flow::{fork_at, mark};
+use quorate_plan::{Fork, Plan};
+use quorate_wire::{Arrival, Instance, Opening, RunId, WorkBody};
+
+use crate::emit::encode;
+use crate::{Error, Result, Runtime, all};
+
+/// An opening is sent ahead of its branches, so one that is later than this has been lost.
+const RECHECK_AFTER_MS: u64 = 500;
+
+#[derive(Clone, Debug)]
+pub struct BarrierId {
+    pub run: RunId,
+    pub instance: Instance,
+}
+
+impl BarrierId {
+    pub fn of(plan: &Plan, opening: &Opening) -> Result<Self> {
+        Ok(Self { run: opening.token.run.id.clone(), instance: fork_at(plan, &opening.token)?.1 })
+    }
+
+    pub fn of_arrival(arrival: &Arrival) -> Result<Self> {
+        Self::parse(&format!("{}:{}", arrival.run.id, arrival.barrier))
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let parts = text.split_once(':').and_then(|(run, instance)| RunId::parse(run).zip(Instance::parse(instance)));
+        parts.map(|(run, instance)| Self { run, instance }).ok_or_else(|| Error::malformed("it names no barrier"))
+    }
+}
+
+impl std::fmt::Display for BarrierId {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}:{}", self.run, self.instance)
+    }
+}
+
+impl Runtime {
+    pub async fn keep_arrival(&self, fork: &Fork, arrival: Arrival) -> Result<BarrierState> {
+        let (id, branch, mark) = (BarrierId::of_arrival(&arrival)?.to_string(), arrival.branch, mark(fork, &arrival));
+        let (run, work) = (arrival.run.id.clone(), WorkBody::Arrival(arrival));
+        self.store_blobs(&run, &work).await?;
+        Ok(self.bus.barriers.arrive(&id, branch, &mark, encode(work), self.now_ms() + RECHECK_AFTER_MS).await?)
+    }
+
+    /// The opening goes in last: until then the barrier is due for a recheck, so a restore that is cut short is redone.
+    pub async fn keep_barrier(&self, plan: &Plan, opening: &Opening, arrivals: Vec<Arrival>) -> Result<BarrierState> {
+        let fork = fork_at(plan, &opening.token)?.0;
+        all(arrivals.into_iter().map(|arrival| self.keep_arrival(fork, arrival))).await?;
+        let (id, work) = (BarrierId::of(plan, opening)?, WorkBody::Opening(opening.clone()));
+        self.store_blobs(&id.run, &work).await?;
+        Ok(self.bus.barriers.open(&id.to_string(), encode(work), opening.deadline_ms).await?)
+    }
+}

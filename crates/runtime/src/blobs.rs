@@ -1,0 +1,129 @@
+//! Bytes that do not fit a message. They are stored in chunks, and always before whatever names them.
+
+use bytes::Bytes;
+use quorate_wire::{Data, HoldsData, Message, RunId};
+
+use crate::{Error, Result, Runtime, all};
+
+/// Half of the broker's default limit on a message.
+const CHUNK_BYTES: usize = 512 << 10;
+const CACHED_BYTES: u64 = 128 << 20;
+const CHUNK_COUNT: &str = "Quorate-Chunks";
+/// CloudEvents' attribute for a body that is kept elsewhere.
+const DATA_REFERENCE: &str = "dataref";
+
+#[derive(Clone)]
+pub(crate) struct ByLength;
+
+impl quick_cache::Weighter<String, Bytes> for ByLength {
+    fn weight(&self, _: &String, bytes: &Bytes) -> u64 {
+        bytes.len() as u64
+    }
+}
+
+/// By subject. What is in it is known to be stored.
+pub(crate) type Cache = quick_cache::sync::Cache<String, Bytes, ByLength>;
+
+pub(crate) fn cache() -> Cache {
+    // One shard, since an item must fit its shard.
+    let mut options = quick_cache::OptionsBuilder::new();
+    let options = options.shards(1).estimated_items_capacity(1024).weight_capacity(CACHED_BYTES).build();
+    Cache::with_options(options.expect("both capacities are set"), ByLength, Default::default(), Default::default())
+}
+
+impl Runtime {
+    pub(crate) async fn store_chunks(&self, subject: &str, bytes: &Bytes) -> Result<()> {
+        let count = bytes.len().div_ceil(CHUNK_BYTES).max(1);
+        // One at a time, so that a large value does not hold up the other messages of this connection.
+        for index in 0..count {
+            let chunk = bytes.slice(index * CHUNK_BYTES..bytes.len().min((index + 1) * CHUNK_BYTES));
+            let message = Message::bare(format!("{subject}.{index}"), chunk);
+            self.bus.broker.create(&message.with_header(CHUNK_COUNT, &count.to_string())).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn load_chunks(&self, subject: &str) -> Result<Option<Bytes>> {
+        let (mut bytes, mut index) = (Vec::new(), 0);
+        loop {
+            let Some(chunk) = self.recall(&format!("{subject}.{index}")).await? else { return Ok(None) };
+            bytes.extend_from_slice(&chunk.body);
+            index += 1;
+            if chunk.header(CHUNK_COUNT).and_then(|count| count.parse().ok()).is_none_or(|count: u32| index >= count) {
+                return Ok(Some(bytes.into()));
+            }
+        }
+    }
+
+    fn blob_subject(&self, run: &RunId, digest: &str) -> Result<String> {
+        match quorate_plan::is_name(digest) {
+            true => Ok(self.bus.subjects.journal(run, format_args!("blob.{digest}"))),
+            false => Err(Error::malformed("it names a blob by a malformed digest")),
+        }
+    }
+
+    async fn store_blob(&self, run: &RunId, digest: &str, bytes: &Bytes) -> Result<()> {
+        let subject = self.blob_subject(run, digest)?;
+        if self.blobs.get(&subject).is_none() {
+            self.store_chunks(&subject, bytes).await?;
+            self.blobs.insert(subject, bytes.clone());
+        }
+        Ok(())
+    }
+
+    async fn load_blob(&self, run: &RunId, digest: &str) -> Result<Bytes> {
+        let subject = self.blob_subject(run, digest)?;
+        let load = async {
+            match self.load_chunks(&subject).await? {
+                Some(bytes) if Data::digest(&bytes) == digest => Ok(bytes),
+                Some(_) => Err(Error::malformed("a blob does not match its digest")),
+                None => Err(Error::Retired),
+            }
+        };
+        self.blobs.get_or_insert_async(&subject, load).await
+    }
+
+    pub(crate) async fn store_blobs(&self, run: &RunId, holder: &impl HoldsData) -> Result<()> {
+        for data in holder.data() {
+            if let Some(digest) = data.blob() {
+                self.store_blob(run, digest, data.json()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn fill_blobs(&self, run: &RunId, holder: &impl HoldsData) -> Result<()> {
+        let fill = async |data: &Data| {
+            let digest = data.blob().ok_or_else(|| Error::malformed("it holds an empty value"))?;
+            data.fill(self.load_blob(run, digest).await?);
+            Ok(())
+        };
+        let mut missing = Vec::new();
+        for data in holder.data() {
+            if !data.is_filled() {
+                missing.push(Box::pin(fill(data)));
+            }
+        }
+        all(missing).await.map(drop)
+    }
+
+    /// Moves a body that is too long for the broker into a blob. Many small values can add up to that.
+    pub(crate) async fn shrink(&self, run: &RunId, mut message: Message) -> Result<Message> {
+        if message.body.len() <= CHUNK_BYTES {
+            return Ok(message);
+        }
+        let body = std::mem::take(&mut message.body);
+        let digest = Data::digest(&body);
+        self.store_blob(run, &digest, &body).await?;
+        Ok(message.with_attribute(DATA_REFERENCE, &format!("{run}/{digest}")))
+    }
+
+    /// The body that the message had before it was shrunk.
+    pub async fn whole_body(&self, message: &Message) -> Result<Bytes> {
+        let Some(reference) = message.attribute(DATA_REFERENCE).map_err(Error::malformed)? else {
+            return Ok(message.body.clone());
+        };
+        let (run, digest) = reference.split_once('/').unwrap_or_default();
+        self.load_blob(&RunId::parse(run).ok_or_else(|| Error::malformed("its `dataref` is malformed"))?, digest).await
+    }
+}

@@ -1,0 +1,85 @@
+//! The dead letters that are open, and making one of a message that was refused.
+
+use prost::Message as _;
+use quorate_bus::Stored;
+use quorate_plan::is_name;
+use quorate_wire::{
+    Captured, DeadLetter, Error as Refusal, FORMAT, LetterKind, Lineage, Message, RunId, Trigger, Unreadable, timestamp,
+};
+
+use crate::{Error, Result, Runtime};
+
+pub struct Letter {
+    pub content: DeadLetter,
+    /// It may have been sent more than once.
+    copies: Vec<Stored>,
+}
+
+impl Runtime {
+    /// `place` tells the message from all others, so that a second delivery makes the same letter.
+    pub async fn refuse(&self, kind: LetterKind, workflow_id: &str, message: &Message, place: &str, cause: Refusal) -> Result<()> {
+        let (id, now_ms) = (RunId::derive("letter", &message.subject, place), self.now_ms());
+        tracing::warn!(letter = %id, code = cause.code, "a message became a dead letter");
+        self.store_chunks(&self.refused_subject(&id), &Captured::from(message.clone()).encode_to_vec().into()).await?;
+        let (sent, own) = (Trigger::read(message).unwrap_or_default(), Lineage::root(&id));
+        let lineage = Lineage {
+            correlation_id: sent.correlation_id.unwrap_or(own.correlation_id),
+            causation_id: sent.causation_id.unwrap_or(own.causation_id),
+            traceparent: sent.traceparent.unwrap_or(own.traceparent),
+        };
+        let letter = DeadLetter {
+            format: FORMAT,
+            id: id.to_string(),
+            kind,
+            workflow_id: if is_name(workflow_id) { workflow_id } else { DeadLetter::NO_WORKFLOW }.to_owned(),
+            version: None,
+            status: None,
+            errors: vec![cause],
+            correlation_id: lineage.correlation_id.clone(),
+            created_at: timestamp(now_ms),
+            subject: Some(message.subject.clone()),
+        };
+        Ok(self.bus.broker.append(&letter.event(&self.bus.subjects, &lineage, now_ms)).await?)
+    }
+
+    fn refused_subject(&self, letter: &RunId) -> String {
+        self.bus.subjects.of(format_args!("refused.{letter}"))
+    }
+
+    /// The message that a letter is about, unless it is about a run.
+    pub async fn refused_message(&self, letter: &DeadLetter) -> Result<Option<Message>> {
+        let bytes = self.load_chunks(&self.refused_subject(&letter.run_id()?)).await?;
+        bytes.map(|bytes| Captured::decode(bytes).map(Message::from).map_err(Error::malformed)).transpose()
+    }
+
+    /// Oldest first.
+    pub async fn dead_letters(&self) -> Result<Vec<Letter>> {
+        let (mut letters, mut places) = (Vec::<Letter>::new(), std::collections::HashMap::new());
+        for stored in self.bus.broker.scan(&self.bus.subjects.dead_letter(">")).await? {
+            let content = match DeadLetter::read(&stored.message) {
+                Ok(content) => content,
+                Err(Unreadable::Malformed(_)) => {
+                    tracing::warn!(sequence = stored.sequence, "a message among the dead letters is none");
+                    continue;
+                }
+                Err(newer) => return Err(newer.into()),
+            };
+            let place = *places.entry(content.id.clone()).or_insert(letters.len());
+            if place == letters.len() {
+                letters.push(Letter { content, copies: Vec::new() });
+            }
+            letters[place].copies.push(stored);
+        }
+        Ok(letters)
+    }
+
+    pub async fn drop_letter(&self, letter: &Letter) -> Result<()> {
+        for copy in &letter.copies {
+            self.bus.broker.delete(copy).await?;
+        }
+        if letter.content.subject.is_some() {
+            self.bus.broker.purge(&format!("{}.*", self.refused_subject(&letter.content.run_id()?))).await?;
+        }
+        Ok(())
+    }
+}

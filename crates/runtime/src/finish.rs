@@ -1,0 +1,73 @@
+//! The end of a run: its outcome is committed, then announced, and then the announcement is recorded.
+
+use std::time::Duration;
+
+use quorate_flow::Attempt;
+use quorate_wire::{Announcement, Call, Data, DeadLetter, Instance, Key, Message, Outcome, Run};
+use serde_json::json;
+
+use crate::{Error, Result, Runtime};
+
+/// The most data that an event for users carries. It leaves room within the broker's default limit of 1 MiB.
+pub const MAX_EVENT_BYTES: usize = 512 << 10;
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+impl Runtime {
+    pub(crate) async fn finish(&self, proposal: Outcome) -> Result<()> {
+        let committed = self.commit(&proposal.run.clone(), &Key::Outcome, proposal).await?;
+        // The winner is most likely announcing it now, and plain subscribers would see both. So a loser waits a while.
+        let (outcome, mut pause) = (committed.record, Duration::from_millis(2));
+        if !committed.won {
+            loop {
+                if self.holds(&outcome.run.id, &Key::Announcement).await? {
+                    return Ok(());
+                }
+                if pause > LONGEST_PAUSE {
+                    break;
+                }
+                tokio::time::sleep(pause).await;
+                pause *= 2;
+            }
+        }
+        self.announce(&outcome).await
+    }
+
+    async fn announce(&self, outcome: &Outcome) -> Result<()> {
+        let (run, subjects) = (&outcome.run, &self.bus.subjects);
+        // Before the outcome event, so that whoever reacts to a failure finds its letter.
+        if let Some(letter) = DeadLetter::of_run(outcome) {
+            self.bus.broker.append(&letter.event(subjects, &run.lineage(&outcome.id()), outcome.at_ms)).await?;
+        }
+        self.bus.broker.append(&outcome.event(subjects, self.options.metadata_only)).await?;
+        for (index, emission) in outcome.emissions.iter().enumerate() {
+            let id = run.id.event_id(format_args!("emission:{index}"));
+            self.publish(run, &emission.subject, &id, &outcome.id(), &emission.data).await?;
+        }
+        match self.tell_parent(outcome).await {
+            Ok(()) | Err(Error::Retired) => {}
+            Err(error) => return Err(error),
+        }
+        self.create(&run.id, &Key::Announcement, Announcement { at_ms: self.now_ms() }).await.map(drop)
+    }
+
+    /// Publishes on a subject of the user's own, which no stream need hold, and keeps a copy under `event.`.
+    pub async fn publish(&self, run: &Run, subject: &str, id: &str, cause: &str, data: &Data) -> Result<()> {
+        let data = match data.json().len() {
+            ..=MAX_EVENT_BYTES => data.value().clone(),
+            bytes => json!({"result_ref": {"run_id": run.id.value, "bytes": bytes}}),
+        };
+        let event = Message::structured(subject.to_owned(), subject, id, &run.lineage(cause), self.now_ms(), data);
+        let copy = Message { subject: self.bus.subjects.of(format_args!("event.{subject}")), ..event.clone() };
+        self.bus.broker.broadcast(&event).await?;
+        // Both go over one connection, so the copy's acknowledgement shows that the broker has read the event.
+        Ok(self.bus.broker.append(&copy).await?)
+    }
+
+    async fn tell_parent(&self, child: &Outcome) -> Result<()> {
+        let Some(parent) = child.run.parent.as_ref().filter(|parent| parent.awaited) else { return Ok(()) };
+        let step = Instance::parse(&parent.step).ok_or_else(|| Error::malformed("it names a malformed step"))?;
+        let call: Call = self.read(&parent.run, &Key::Call(step)).await?.ok_or(Error::Retired)?;
+        let plan = self.plan_of(&call.token.run).await?;
+        self.conclude(&plan, call.token, Attempt::from(child)).await
+    }
+}

@@ -1,0 +1,127 @@
+//! Ending work from outside: deadlines, the losers of a race, and cancellation.
+//!
+//! A halt competes for the very records that results do, so whatever was committed first stands.
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use quorate_flow::{
+    Attempt, Next, after_decision, after_verdict, branches, fork_at, halted_decision, judge, start, step_at, verdict_key,
+};
+use quorate_plan::Plan;
+use quorate_wire::{
+    Admission, Body, Call, Decision, Instance, Key, Message, Opening, Run, RunId, Start, Status, Stop, Token, Verdict,
+};
+
+use crate::{Result, Runtime, Sending, all};
+
+impl Runtime {
+    /// Follows a token through the journal, to its arrival or its outcome. Where a record is missing it commits `halt`
+    /// or, without one, stops and returns where the token waits.
+    pub fn follow<'a>(&'a self, plan: &'a Plan, mut next: Next, halt: Option<&'a Attempt>) -> BoxFuture<'a, Result<Next>> {
+        async move {
+            loop {
+                next = match (next, halt) {
+                    (Next::Step(token), Some(halt)) => {
+                        let verdict = self.halt_step(plan, &token, halt).await?;
+                        after_verdict(plan, token, &verdict)?
+                    }
+                    (Next::Step(token), None) => match self.read(&token.run.id, &verdict_key(plan, &token)?).await? {
+                        Some(verdict) => after_verdict(plan, token, &verdict)?,
+                        None => return Ok(Next::Step(token)),
+                    },
+                    (Next::Fork(opening), _) => {
+                        let key = Key::Decision(fork_at(plan, &opening.token)?.1);
+                        let decision = match (self.read(&opening.token.run.id, &key).await?, halt) {
+                            (Some(decision), _) => decision,
+                            (None, Some(halt)) => self.halt_barrier(plan, &opening, halt).await?,
+                            (None, None) => return Ok(Next::Fork(opening)),
+                        };
+                        after_decision(plan, &opening, &decision)?
+                    }
+                    (end, _) => return Ok(end),
+                };
+            }
+        }
+        .boxed()
+    }
+
+    /// Returns the attempt's stored verdict, which may be a result that came first. The step's own outcome event is left
+    /// to whoever holds its message.
+    pub async fn halt_step(&self, plan: &Plan, token: &Token, halt: &Attempt) -> Result<Verdict> {
+        let (run, key, (step, instance)) = (&token.run, verdict_key(plan, token)?, step_at(plan, token)?);
+        let verdict = self.commit(run, &key, judge(plan, token, halt.clone(), self.now_ms())?).await?.record;
+        if !matches!(verdict.ending.status(), Status::Cancelled | Status::Timeout) {
+            return Ok(verdict);
+        }
+        // A worker that wins the first claim does not look for a verdict. So either it must lose, or it must be told.
+        let claim = Key::Start { step: instance.clone(), attempt: token.attempt, claim: 0 };
+        if !self.create(&run.id, &claim, Start { at_ms: self.now_ms(), ..Start::default() }).await?.won {
+            let signal = Message::bare(self.bus.subjects.halted(), self.bus.subjects.journal(&run.id, &key));
+            self.bus.broker.broadcast(&signal).await?;
+        }
+        if matches!(step.action, quorate_plan::Action::Call(_)) {
+            self.cancel_child_of(run, instance).await?;
+        }
+        Ok(verdict)
+    }
+
+    async fn halt_barrier(&self, plan: &Plan, opening: &Opening, halt: &Attempt) -> Result<Decision> {
+        let (fork, barrier) = fork_at(plan, &opening.token)?;
+        let proposal = halted_decision(fork, opening, halt.ending.clone(), self.now_ms());
+        let decision = self.commit(&opening.token.run, &Key::Decision(barrier), proposal).await?.record;
+        self.follow_branches(plan, opening, decision.uncounted.clone(), Some(halt)).await?;
+        self.send_opening(plan, opening.clone(), Sending::Repair).await?;
+        Ok(decision)
+    }
+
+    pub async fn follow_branches(
+        &self,
+        plan: &Plan,
+        opening: &Opening,
+        which: Vec<u32>,
+        halt: Option<&Attempt>,
+    ) -> Result<Vec<Next>> {
+        all(branches(plan, opening, which)?.into_iter().map(|start| self.follow(plan, start, halt))).await
+    }
+
+    /// Ends a run, with its calls, retries, timers and children. Returns `false` if it is not open.
+    pub fn cancel<'a>(&'a self, id: &'a RunId, reason: &'a str) -> BoxFuture<'a, Result<bool>> {
+        async move {
+            let Some(admission) = self.read::<Admission>(id, &Key::Admission).await? else { return Ok(false) };
+            if self.holds(id, &Key::Announcement).await? {
+                return Ok(false);
+            }
+            // If this process ends now, the sweep finds the record and does the rest.
+            let stop = Stop { reason: reason.to_owned(), at_ms: self.now_ms() };
+            let halt = Attempt::cancelled(&self.commit(&admission.run, &Key::Stop, stop).await?.record.reason);
+            let plan = self.plan_of(&admission.run).await?;
+            let end = self.follow(&plan, start(&plan, &admission)?, Some(&halt)).await?;
+            if plan.calls().any(|call| !call.awaited) {
+                for (_, record) in self.history(id).await?.map(|history| history.records).unwrap_or_default() {
+                    if let Body::Call(call) = record {
+                        self.cancel_child(&call).await?;
+                    }
+                }
+            }
+            self.perform(&plan, end).await?;
+            Ok(true)
+        }
+        .boxed()
+    }
+
+    pub async fn cancel_child_of(&self, run: &Run, step: Instance) -> Result<()> {
+        match self.read::<Call>(&run.id, &Key::Call(step)).await? {
+            Some(call) => self.cancel_child(&call).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A child that was found by its idempotency key belongs to whoever started it, and is left alone.
+    async fn cancel_child(&self, call: &Call) -> Result<()> {
+        let child = self.read::<Admission>(&call.child, &Key::Admission).await?;
+        if child.and_then(|child| child.run.parent).is_some_and(|parent| parent.run == call.token.run.id) {
+            self.cancel(&call.child, "its parent no longer waits for it").await?;
+        }
+        Ok(())
+    }
+}

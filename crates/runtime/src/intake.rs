@@ -1,0 +1,180 @@
+//! Taking work from lanes: only as much as there is room for, in turn between lanes, and with heartbeats.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::FutureExt;
+use quorate_bus::{Delivery, Lane};
+use quorate_wire::{DeadLetter, Error as Refusal, LetterKind, Unreadable};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::{Error, Result, Runtime};
+
+const LARGEST_PULL: usize = 128;
+/// A wait that is shorter than this is not worth giving up a message or a slot for.
+const MOMENT: Duration = Duration::from_millis(20);
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+pub enum Handled {
+    Done,
+    /// The message is to be delivered again after this long.
+    Later(Duration),
+}
+
+pub trait Handler: Send + Sync + 'static {
+    fn handle(&self, delivery: &Delivery, slot: &Slot) -> impl Future<Output = Result<Handled>> + Send;
+}
+
+/// A place among the messages that a service handles at once.
+pub struct Slot {
+    slots: Arc<Semaphore>,
+    held: Mutex<Option<OwnedSemaphorePermit>>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Slot {
+    /// Lends the slot to other queues while this message waits for something that they may not need.
+    pub async fn lend_while<T>(&self, waiting: impl Future<Output = T>) -> T {
+        let mut waiting = std::pin::pin!(waiting);
+        if let Ok(value) = timeout(MOMENT, &mut waiting).await {
+            return value;
+        }
+        self.hold(None);
+        let value = waiting.await;
+        self.hold(Some(acquire(&self.slots).await));
+        value
+    }
+
+    fn hold(&self, permit: Option<OwnedSemaphorePermit>) {
+        *self.held.lock().expect("nothing panics while it holds the lock") = permit;
+    }
+}
+
+async fn acquire(semaphore: &Arc<Semaphore>) -> OwnedSemaphorePermit {
+    semaphore.clone().acquire_owned().await.expect("it is never closed")
+}
+
+#[derive(Clone)]
+pub struct Intake {
+    runtime: Runtime,
+    size: usize,
+    /// It is fair, so queues that have work take turns.
+    slots: Arc<Semaphore>,
+    tasks: TaskTracker,
+}
+
+impl Intake {
+    pub fn new(runtime: &Runtime, size: usize) -> Self {
+        Self { runtime: runtime.clone(), size, slots: Semaphore::new(size).into(), tasks: TaskTracker::new() }
+    }
+
+    /// Serves one queue until `stop`. Each lane is taken from only when those before it are empty.
+    pub fn serve<H: Handler>(&self, lanes: Vec<Arc<dyn Lane>>, handler: Arc<H>, stop: CancellationToken) {
+        // Bounds what the queue holds here, the messages that have lent their slots included.
+        let room = Arc::new(Semaphore::new(self.size));
+        for last in 0..lanes.len() {
+            let taker = Taker { intake: self.clone(), lanes: lanes[..=last].to_vec(), room: room.clone(), handler: handler.clone() };
+            let stop = stop.clone();
+            self.tasks.spawn(async move {
+                while !stop.is_cancelled() {
+                    if let Err(error) = taker.take_until_empty_then_wait(&stop).await {
+                        tracing::warn!("{error}; trying again");
+                        stop.run_until_cancelled(sleep(AFTER_FAILURE)).await;
+                    }
+                }
+            });
+        }
+    }
+
+    /// Returns when every queue has been stopped, and every message that was taken has been handled.
+    pub async fn drained(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+struct Taker<H> {
+    intake: Intake,
+    lanes: Vec<Arc<dyn Lane>>,
+    room: Arc<Semaphore>,
+    handler: Arc<H>,
+}
+
+impl<H: Handler> Taker<H> {
+    async fn take_until_empty_then_wait(&self, stop: &CancellationToken) -> Result<()> {
+        loop {
+            let Some(first) = stop.run_until_cancelled(self.slot()).await else { return Ok(()) };
+            let mut slots: Vec<Slot> = [first].into_iter().chain(std::iter::from_fn(|| self.free_slot())).take(LARGEST_PULL).collect();
+            // A pull is not given up halfway, or its messages would wait out their lease.
+            for lane in &self.lanes {
+                if !slots.is_empty() {
+                    let taken = lane.take(slots.len()).await?;
+                    slots.drain(..taken.len()).zip(taken).for_each(|(slot, delivery)| self.spawn(delivery, slot));
+                }
+            }
+            if !slots.is_empty() {
+                break;
+            }
+        }
+        // No slot is kept during the wait, or idle queues would use them all up.
+        let own = self.lanes.last().expect("a taker has a lane");
+        if let Some(delivery) = stop.run_until_cancelled(own.wait()).await.transpose()? {
+            match timeout(MOMENT, self.slot()).await {
+                Ok(slot) => self.spawn(delivery, slot),
+                Err(_) => delivery.receipt.release(Duration::ZERO).await,
+            }
+        }
+        Ok(())
+    }
+
+    async fn slot(&self) -> Slot {
+        let (room, slots) = (acquire(&self.room).await, self.intake.slots.clone());
+        Slot { held: Some(acquire(&slots).await).into(), slots, _room: room }
+    }
+
+    fn free_slot(&self) -> Option<Slot> {
+        let (room, slots) = (self.room.clone().try_acquire_owned().ok()?, self.intake.slots.clone());
+        Some(Slot { held: Some(slots.clone().try_acquire_owned().ok()?).into(), slots, _room: room })
+    }
+
+    fn spawn(&self, delivery: Delivery, slot: Slot) {
+        let (runtime, handler) = (self.intake.runtime.clone(), self.handler.clone());
+        self.intake.tasks.spawn(async move {
+            let heartbeats = async {
+                loop {
+                    sleep(runtime.bus.broker.lease() / 4).await;
+                    delivery.receipt.touch().await;
+                }
+            };
+            let handling = AssertUnwindSafe(handler.handle(&delivery, &slot)).catch_unwind();
+            let handled = tokio::select! {
+                handled = handling => handled.unwrap_or_else(|_| Err(Error::malformed("handling it ended in a panic"))),
+                never = heartbeats => never,
+            };
+            match dispose(&runtime, &delivery, handled).await {
+                Ok(Handled::Done) => delivery.receipt.acknowledge().await,
+                Ok(Handled::Later(delay)) => delivery.receipt.release(delay).await,
+                Err(error) => {
+                    tracing::warn!(position = delivery.position, "a message is put back: {error}");
+                    delivery.receipt.release(AFTER_FAILURE).await;
+                }
+            }
+        });
+    }
+}
+
+async fn dispose(runtime: &Runtime, delivery: &Delivery, handled: Result<Handled>) -> Result<Handled> {
+    match handled {
+        Err(Error::Retired) => Ok(Handled::Done),
+        Err(Error::Unreadable(Unreadable::Malformed(reason))) => {
+            let cause = Refusal::fatal("MESSAGE_UNREADABLE", reason);
+            runtime.refuse(LetterKind::Unreadable, DeadLetter::NO_WORKFLOW, &delivery.message, &delivery.position, cause).await?;
+            Ok(Handled::Done)
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,71 @@
+//! The one commit point: a record is written once, and a writer who loses takes what the winner wrote.
+
+use bytes::Bytes;
+use prost::Message as _;
+use quorate_wire::{Admission, Body, FORMAT, Key, Message, Record, Run, RunId, Unreadable};
+
+use crate::{Error, Result, Runtime};
+
+pub struct Committed<T> {
+    /// What the journal holds, whoever wrote it.
+    pub record: T,
+    pub won: bool,
+}
+
+impl Runtime {
+    pub async fn commit<T>(&self, run: &Run, key: &Key, proposal: T) -> Result<Committed<T>>
+    where
+        T: Into<Body> + TryFrom<Body, Error = Unreadable>,
+    {
+        let committed = self.create(&run.id, key, proposal).await?;
+        self.confirm_kept(run).await?;
+        Ok(committed)
+    }
+
+    /// Commits without asking whether the run is still in the journal.
+    pub async fn create<T>(&self, id: &RunId, key: &Key, proposal: T) -> Result<Committed<T>>
+    where
+        T: Into<Body> + TryFrom<Body, Error = Unreadable>,
+    {
+        let (body, nonce) = (proposal.into(), Bytes::copy_from_slice(uuid::Uuid::new_v4().as_bytes()));
+        self.store_blobs(id, &body).await?;
+        let record = Record { format: FORMAT, nonce: nonce.clone(), body: Some(body) };
+        let message = Message::bare(self.bus.subjects.journal(id, key), record.encode_to_vec());
+        let message = self.shrink(id, message).await?;
+        let (writer, body) = match self.bus.broker.create(&message).await? {
+            true => (nonce.clone(), record.body.expect("it was set above")),
+            // A write of our own whose acknowledgement was lost is refused too. Only the nonce tells them apart.
+            false => self.open_record(id, &self.bus.broker.last(&message.subject).await?.ok_or(Error::Retired)?.message).await?,
+        };
+        Ok(Committed { record: body.try_into()?, won: writer == nonce })
+    }
+
+    /// A write into a run that has left the journal succeeds, though it may repeat one that was removed. Removal takes
+    /// the admission first, so if that is there after the write, the write counts.
+    async fn confirm_kept(&self, run: &Run) -> Result<()> {
+        if self.now_ms() < run.started_at_ms.midpoint(run.kept_until_ms) {
+            return Ok(());
+        }
+        let stored = self.bus.broker.last(&self.bus.subjects.journal(&run.id, Key::Admission)).await?;
+        let body = self.whole_body(&stored.ok_or(Error::Retired)?.message).await?;
+        let admission = Admission::try_from(Record::read(body)?.1)?;
+        if admission.run.started_at_ms == run.started_at_ms { Ok(()) } else { Err(Error::Retired) }
+    }
+
+    pub async fn read<T: TryFrom<Body, Error = Unreadable>>(&self, id: &RunId, key: &Key) -> Result<Option<T>> {
+        match self.bus.broker.last(&self.bus.subjects.journal(id, key)).await? {
+            Some(stored) => Ok(Some(self.open_record(id, &stored.message).await?.1.try_into()?)),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn holds(&self, id: &RunId, key: &Key) -> Result<bool> {
+        Ok(self.bus.broker.last(&self.bus.subjects.journal(id, key)).await?.is_some())
+    }
+
+    pub(crate) async fn open_record(&self, id: &RunId, message: &Message) -> Result<(Bytes, Body)> {
+        let (nonce, body) = Record::read(self.whole_body(message).await?)?;
+        self.fill_blobs(id, &body).await?;
+        Ok((nonce, body))
+    }
+}

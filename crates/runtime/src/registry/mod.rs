@@ -1,0 +1,192 @@
+//! The registry: plans by their hash, and for each workflow a chain of revisions of its [`Entry`].
+//!
+//! A revision is written create-only, so of two changes made at once, one is made again on top of the other.
+
+mod entry;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use quorate_bus::Since;
+use quorate_plan::{Plan, PlanError, PlanHash, Trigger, is_name};
+use quorate_wire::{Error as Refusal, Message, Run, Unreadable};
+use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::{Error, Refusable, Result, Runtime, persist};
+use entry::Deployment;
+pub use entry::Entry;
+
+pub(crate) type Plans = quick_cache::sync::Cache<PlanHash, Arc<Plan>>;
+
+/// Every workflow, by id, kept up to date.
+pub type Catalog = watch::Receiver<BTreeMap<String, Entry>>;
+
+#[derive(Clone)]
+pub struct Deployed {
+    pub plan: Arc<Plan>,
+    pub hash: PlanHash,
+    pub released: bool,
+}
+
+/// What a replay does differently.
+#[derive(Clone, Debug, Default)]
+pub struct Change {
+    pub input: Option<Value>,
+    /// By default, the current one.
+    pub version: Option<String>,
+}
+
+fn read_entry(message: &Message) -> Result<Entry> {
+    let entry: Value = serde_json::from_slice(&message.body).map_err(Error::malformed)?;
+    match entry["format"].as_u64() {
+        Some(newer) if newer > Entry::FORMAT.into() => Err(Unreadable::Newer(newer as u32).into()),
+        _ => serde_json::from_value(entry).map_err(Error::malformed),
+    }
+}
+
+fn unknown(workflow_id: &str) -> Refusal {
+    let name: String = workflow_id.chars().take(200).collect();
+    Refusal::fatal("UNKNOWN_WORKFLOW", format!("no workflow `{name}` is deployed"))
+}
+
+impl Runtime {
+    pub async fn plan_of(&self, run: &Run) -> Result<Arc<Plan>> {
+        self.plan(&PlanHash::parse(&run.plan_hash).ok_or_else(|| Error::malformed("it names no plan"))?).await
+    }
+
+    async fn plan(&self, hash: &PlanHash) -> Result<Arc<Plan>> {
+        let load = async {
+            let bytes = self.load_chunks(&self.plan_subject(hash)).await?;
+            match Plan::from_bytes(&bytes.ok_or_else(|| Error::malformed("its plan is not in the registry"))?) {
+                Ok(plan) => Ok(Arc::new(plan)),
+                Err(PlanError::Newer(format)) => Err(Unreadable::Newer(format).into()),
+                Err(error) => Err(Error::malformed(error)),
+            }
+        };
+        self.plans.get_or_insert_async(hash, load).await
+    }
+
+    fn plan_subject(&self, hash: &PlanHash) -> String {
+        self.bus.subjects.of(format_args!("registry.plan.{hash}"))
+    }
+
+    fn entry_subject(&self, workflow_id: &str, revision: impl std::fmt::Display) -> String {
+        self.bus.subjects.of(format_args!("registry.workflow.{workflow_id}.{revision}"))
+    }
+
+    pub async fn entry(&self, workflow_id: &str) -> Refusable<Entry> {
+        let mut latest = None;
+        if is_name(workflow_id) {
+            latest = self.bus.broker.last(&self.entry_subject(workflow_id, "*")).await?;
+        }
+        Ok(latest.map(|stored| read_entry(&stored.message)).transpose()?.ok_or_else(|| unknown(workflow_id)))
+    }
+
+    pub async fn resolve(&self, workflow_id: &str, version: Option<&str>) -> Refusable<Deployed> {
+        Ok(match self.entry(workflow_id).await?.and_then(|entry| Ok(entry.resolve(version)?.1.clone())) {
+            Ok(Deployment { plan: hash, released, .. }) => Ok(Deployed { plan: self.plan(&hash).await?, hash, released }),
+            Err(refusal) => Err(refusal),
+        })
+    }
+
+    /// Returns the entry as it then stands, and whether it changed.
+    pub async fn deploy(&self, plan: &Plan, released: bool, aliases: &[String]) -> Refusable<(Entry, bool)> {
+        let (workflow, bytes) = (&plan.workflow, plan.to_bytes());
+        let source = if let Trigger::Subject(subject) = &plan.trigger { Some(subject.as_str()) } else { None };
+        let written = plan.side_effects.iter().chain(plan.output.events.iter().map(|event| &event.subject));
+        if let Some(own) = written.map(String::as_str).chain(source).find(|it| self.bus.subjects.strip(it).is_some()) {
+            return Ok(Err(Refusal::fatal("INVALID_NAME", format!("the subject `{own}` is under this fleet's own prefix"))));
+        }
+        let hash = PlanHash::of(&bytes);
+        self.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;
+        let deployment = Deployment { plan: hash, source_digest: workflow.source_digest.clone(), released, withdrawn: false };
+        loop {
+            let new = || Entry { format: Entry::FORMAT, workflow_id: workflow.id.clone(), ..Entry::default() };
+            let old = self.entry(&workflow.id).await?.unwrap_or_else(|_| new());
+            let before = match old.release_before(&workflow.version) {
+                Some(release) => Some(self.plan(&release.plan).await?),
+                None => None,
+            };
+            let mut entry = old.clone();
+            let deployed = entry.deploy(plan, deployment.clone(), before.as_deref(), self.now_ms());
+            if let Err(refusal) = deployed.and_then(|()| aliases.iter().try_for_each(|it| entry.set_alias(it, &workflow.version))) {
+                return Ok(Err(refusal));
+            }
+            if let Some(changed) = self.revise(&old, &mut entry).await? {
+                return Ok(Ok((entry, changed)));
+            }
+        }
+    }
+
+    pub async fn amend(&self, workflow_id: &str, change: impl Fn(&mut Entry) -> std::result::Result<(), Refusal>) -> Refusable<Entry> {
+        loop {
+            let changed = self.entry(workflow_id).await?.and_then(|old| {
+                let mut entry = old.clone();
+                change(&mut entry).map(|()| (old, entry))
+            });
+            let Ok((old, mut entry)) = changed else { return Ok(changed.map(|(_, entry)| entry)) };
+            if self.revise(&old, &mut entry).await?.is_some() {
+                return Ok(Ok(entry));
+            }
+        }
+    }
+
+    /// Says whether anything changed, or `None` if someone else's revision came first.
+    async fn revise(&self, old: &Entry, entry: &mut Entry) -> Result<Option<bool>> {
+        if entry == old {
+            return Ok(Some(false));
+        }
+        // Done here, so that an event that is published right after a deploy waits for a gateway.
+        if let Ok((_, current)) = entry.resolve(None)
+            && let Trigger::Subject(subject) = &self.plan(&current.plan).await?.trigger
+        {
+            self.bus.broker.source(&entry.workflow_id, subject).await?;
+        }
+        entry.revision += 1;
+        let body = serde_json::to_vec(entry).expect("an entry has only text keys");
+        let message = Message::bare(self.entry_subject(&entry.workflow_id, entry.revision), body);
+        let is_ours = self.bus.broker.create(&message).await?
+            || self.bus.broker.last(&message.subject).await?.is_some_and(|stored| stored.message.body == message.body);
+        Ok(is_ours.then_some(true))
+    }
+
+    /// Returns once it holds all that is deployed. It follows the registry for as long as anyone keeps it.
+    pub async fn catalog(&self) -> Catalog {
+        let (sender, mut catalog) = watch::channel(BTreeMap::new());
+        let runtime = self.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = persist("reading the registry", || runtime.follow_registry(&sender)) => {}
+                () = sender.closed() => {}
+            }
+        });
+        catalog.changed().await.expect("the sender outlives every receiver");
+        catalog.mark_changed();
+        catalog
+    }
+
+    async fn follow_registry(&self, catalog: &watch::Sender<BTreeMap<String, Entry>>) -> Result<()> {
+        const CHECK_STREAM_EVERY: std::time::Duration = std::time::Duration::from_secs(10);
+        let (filter, broker) = (self.entry_subject("*", "*"), &self.bus.broker);
+        loop {
+            let (incarnation, mut entries) = (broker.incarnation(&filter).await?, BTreeMap::new());
+            let mut cursor = broker.cursor(&filter, Since::Sequence(1)).await?;
+            let mut batch = cursor.read().await?;
+            // The positions of a cursor mean nothing in a stream that was made anew.
+            while broker.incarnation(&filter).await? == incarnation {
+                while !batch.is_empty() {
+                    for stored in batch {
+                        match read_entry(&stored.message) {
+                            Ok(entry) => drop(entries.insert(entry.workflow_id.clone(), entry)),
+                            Err(error) => tracing::warn!("{} is passed over: {error}", stored.message.subject),
+                        }
+                    }
+                    batch = cursor.read().await?;
+                }
+                catalog.send_replace(entries.clone());
+                batch = tokio::time::timeout(CHECK_STREAM_EVERY, cursor.wait()).await.unwrap_or(Ok(Vec::new()))?;
+            }
+        }
+    }
+}

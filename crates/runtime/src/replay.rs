@@ -1,0 +1,125 @@
+//! Replays and reruns. Each is a new run that inherits the finished steps of an old one.
+
+use std::collections::{HashMap, HashSet};
+
+use quorate_wire::{
+    Body, Call, ChildOutcome, Error as Refusal, Inheritance, Key, LetterKind, MESSAGE_ID, Message, RunId, Trigger, Verdict,
+};
+use serde_json::Value;
+
+use crate::{Admitted, Change, History, Letter, Origin, Refusable, Result, Runtime, all};
+
+impl Runtime {
+    /// Closes the letter if it succeeds. The new run's id follows from the letter's, so a second replay starts nothing.
+    /// An unreadable message is only sent again, and has no run.
+    pub async fn replay(&self, letter: &Letter, change: &Change) -> Refusable<Option<Admitted>> {
+        let (content, id) = (&letter.content, letter.content.run_id()?);
+        let gone = || Ok(Err(Refusal::fatal("RECORDS_GONE", "its records are no longer kept")));
+        let replayed = match content.kind {
+            LetterKind::Failed | LetterKind::Refused => {
+                let Some(history) = self.history(&id).await? else { return gone() };
+                self.run_again(&history, RunId::derive("replay", "", &content.id), None, change).await?.map(Some)
+            }
+            LetterKind::Trigger => {
+                let Some(message) = self.refused_message(content).await? else { return gone() };
+                match corrected(&message, change) {
+                    Ok(trigger) => self.admit_trigger(&content.workflow_id, trigger, &content.id).await?.map(Some),
+                    Err(refusal) => Err(refusal),
+                }
+            }
+            LetterKind::Unreadable => {
+                let Some(mut message) = self.refused_message(content).await? else { return gone() };
+                message.headers.retain(|(name, _)| !name.to_lowercase().starts_with("nats-"));
+                self.bus.broker.append(&message.with_header(MESSAGE_ID, &id.event_id("replay"))).await?;
+                Ok(None)
+            }
+        };
+        if replayed.is_ok() {
+            self.drop_letter(letter).await?;
+        }
+        Ok(replayed)
+    }
+
+    /// Redoes a step of an ended run, and what followed it. With the same version and input, it starts one run only.
+    pub async fn rerun(&self, history: &History, from_step: &str, change: &Change) -> Refusable<Admitted> {
+        let run = &history.admission.run;
+        let plan_hash = match self.resolve(&run.workflow_id, change.version.as_deref()).await? {
+            Ok(deployed) => deployed.hash,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let id = RunId::derive("rerun", &run.id.value, &format!("{from_step} {plan_hash} {:?}", change.input));
+        self.run_again(history, id, Some(from_step), change).await
+    }
+
+    async fn run_again(&self, old: &History, id: RunId, from_step: Option<&str>, change: &Change) -> Refusable<Admitted> {
+        let (run, refuse) = (&old.admission.run, |code, message: String| Ok(Err(Refusal::fatal(code, message))));
+        let Some(outcome) = old.outcome() else { return refuse("RUN_OPEN", "the run has not ended".to_owned()) };
+        let deployed = match self.resolve(&run.workflow_id, change.version.as_deref()).await? {
+            Ok(deployed) => deployed,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let (before, now) = (self.plan_of(run).await?, &deployed.plan.workflow.version);
+        if now.major != before.workflow.version.major {
+            let old = &before.workflow.version;
+            return refuse("INCOMPATIBLE_VERSION", format!("it ran as {old}, and {now} is another MAJOR version; give `--to-version`"));
+        }
+        if let Some(step) = from_step.filter(|step| !before.steps().any(|known| known.id == *step)) {
+            return refuse("UNKNOWN_STEP", format!("the run has no step `{step}`"));
+        }
+        let input = change.input.clone().unwrap_or_else(|| old.admission.input.value().clone());
+        let input = match deployed.accept(input) {
+            Ok((input, _)) => input,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        if self.closure(&id).await?.is_none() {
+            self.bequeath(old, &id, from_step).await?;
+        }
+        let origin = Origin { replay_of: Some(run.id.clone()), ..Origin::caused_by(run, outcome.id()) };
+        self.admit(&deployed, id, input, origin).await
+    }
+
+    /// Copies the results that `heir` may take. It comes before the heir's admission, so no step of it can miss them.
+    pub async fn bequeath(&self, old: &History, heir: &RunId, from_step: Option<&str>) -> Result<()> {
+        let (from, plan) = (&old.admission.run.id, self.plan_of(&old.admission.run).await?);
+        let writes: HashSet<&str> = plan.steps().filter(|it| it.published_subject().is_some()).map(|it| &*it.id).collect();
+        let (mut inheritances, mut redo_since_ms) = (HashMap::new(), u64::MAX);
+        for (key, record) in &old.records {
+            let own = |verdict| Inheritance { from: from.clone(), verdict };
+            let (step, mut inheritance) = match (key, record) {
+                (Key::Inheritance(step), Body::Inheritance(unused)) => (step, unused.clone()),
+                (Key::Verdict { step, .. }, Body::Verdict(verdict)) => (step, own(verdict.clone())),
+                (Key::Call(step), Body::Call(Call { child, .. })) => {
+                    let child = Some(ChildOutcome { run: child.clone(), ..ChildOutcome::default() });
+                    (step, own(Verdict { child, ..Verdict::default() }))
+                }
+                _ => continue,
+            };
+            let verdict = &mut inheritance.verdict;
+            let is_named = from_step == Some(step.id());
+            if is_named && matches!(key, Key::Verdict { .. }) {
+                redo_since_ms = redo_since_ms.min(verdict.at_ms);
+            }
+            // A write that was made is never made again.
+            if (is_named || verdict.reached_at_ms >= redo_since_ms) && !writes.contains(step.id()) {
+                verdict.fingerprint = None;
+                inheritances.remove(step);
+            }
+            if verdict.fingerprint.is_some() || verdict.child.is_some() {
+                inheritances.insert(step, inheritance);
+            }
+        }
+        let copy = async |(step, inheritance): (&quorate_wire::Instance, Inheritance)| {
+            self.create(heir, &Key::Inheritance(step.clone()), inheritance).await.map(drop)
+        };
+        all(inheritances.into_iter().map(copy)).await.map(drop)
+    }
+}
+
+fn corrected(message: &Message, change: &Change) -> std::result::Result<Trigger, Refusal> {
+    let trigger = match (Trigger::read(message), change.input.clone()) {
+        (Err(cause), None) => return Err(Refusal::fatal("TRIGGER_MALFORMED", format!("{cause}; give `--input`"))),
+        (Ok(trigger), None) => trigger,
+        (read, Some::<Value>(input)) => Trigger { input, ..read.unwrap_or_default() },
+    };
+    Ok(Trigger { version: change.version.clone().or(trigger.version), ..trigger })
+}

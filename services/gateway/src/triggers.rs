@@ -1,0 +1,59 @@
+//! Every trigger that the broker accepted becomes a run or a dead letter.
+
+use std::time::Duration;
+
+use quorate_bus::Delivery;
+use quorate_runtime::{Handled, Handler, Result, Runtime, Slot, persist};
+use quorate_wire::{Error, LetterKind, Message, Trigger};
+
+const LOOK_FOR_STRAYS_EVERY: Duration = Duration::from_millis(500);
+
+pub(crate) struct Triggers {
+    pub runtime: Runtime,
+    pub workflow_id: String,
+}
+
+impl Triggers {
+    pub async fn admit(&self, message: &Message, place: &str) -> Result<()> {
+        let admitted = match Trigger::read(message) {
+            Ok(trigger) => self.runtime.admit_trigger(&self.workflow_id, trigger, place).await?,
+            Err(cause) => Err(Error::fatal("TRIGGER_MALFORMED", cause)),
+        };
+        match admitted {
+            Ok(_) => Ok(()),
+            Err(cause) => self.runtime.refuse(LetterKind::Trigger, &self.workflow_id, message, place, cause).await,
+        }
+    }
+}
+
+impl Handler for Triggers {
+    async fn handle(&self, delivery: &Delivery, _: &Slot) -> Result<Handled> {
+        self.admit(&delivery.message, &delivery.position).await.map(|()| Handled::Done)
+    }
+}
+
+/// Each workflow has a lane of its own, so a trigger for a name that is not deployed lies in none.
+pub(crate) async fn refuse_strays(runtime: &Runtime) {
+    loop {
+        persist("looking for triggers of unknown workflows", || refuse_strays_once(runtime)).await;
+        tokio::time::sleep(LOOK_FOR_STRAYS_EVERY).await;
+    }
+}
+
+async fn refuse_strays_once(runtime: &Runtime) -> Result<()> {
+    let (broker, subjects) = (&runtime.bus.broker, &runtime.bus.subjects);
+    for subject in broker.subjects(&subjects.trigger(">")).await? {
+        let (name, mut sequence) = (subject.strip_prefix(&subjects.trigger("")).unwrap_or_default(), 1);
+        while let Err(cause) = runtime.entry(name).await? {
+            let Some(stray) = broker.next(&subject, sequence).await? else { break };
+            sequence = stray.sequence + 1;
+            // A subject may hold a literal `*`, which as a filter matches other workflows' triggers.
+            if stray.message.subject == subject {
+                let place = format!("{}:{}", stray.sequence, stray.at_ms);
+                runtime.refuse(LetterKind::Trigger, name, &stray.message, &place, cause).await?;
+                broker.delete(&stray).await?;
+            }
+        }
+    }
+    Ok(())
+}

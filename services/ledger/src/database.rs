@@ -1,0 +1,73 @@
+//! Opening the database, and the little SQL that has to be put together at run time. Every statement of the ledger runs
+//! on both SQLite and PostgreSQL.
+
+use std::time::Duration;
+
+use sqlx::any::{AnyArguments, AnyPoolOptions};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, SqlSafeStr};
+
+use crate::{Error, Result};
+
+const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
+const ROWS_AT_ONCE: usize = 200;
+
+pub(crate) type Statement = Query<'static, Any, AnyArguments>;
+
+pub struct Database {
+    pub(crate) pool: AnyPool,
+}
+
+impl Database {
+    /// Opens a `sqlite:` or `postgres:` URL, and brings its tables up to date.
+    pub async fn open(url: &str, prefix: &str) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let is_sqlite = url.starts_with("sqlite:");
+        if !is_sqlite && !url.starts_with("postgres:") && !url.starts_with("postgresql:") {
+            return Err(Error::Unfit("its URL must start with `sqlite:` or `postgres:`".to_owned()));
+        }
+        // SQLite has one writer anyway, and one connection never finds it busy.
+        let options = AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { 8 }).test_before_acquire(!is_sqlite);
+        let pool = options.acquire_timeout(Duration::from_secs(if is_sqlite { 120 } else { 5 })).connect(url).await?;
+        if is_sqlite {
+            sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&pool).await?;
+        }
+        let migrations = MIGRATIONS.iter().zip(1..).map(|(sql, version)| {
+            let sql = AssertSqlSafe(sql.replace("BYTES", if is_sqlite { "BLOB" } else { "BYTEA" })).into_sql_str();
+            Migration::new(version, "ledger".into(), MigrationType::Simple, sql, false)
+        });
+        Migrator::with_migrations(migrations.collect()).run(&pool).await.map_err(|error| match error {
+            MigrateError::Execute(error) => Error::Database(error),
+            MigrateError::VersionMissing(format) => Error::Unfit(format!("it has format {format}, which a newer release wrote")),
+            other => Error::Unfit(other.to_string()),
+        })?;
+        let claim = sqlx::query("UPDATE progress SET prefix = $1 WHERE prefix IN ('', $1)").bind(prefix);
+        match claim.execute(&pool).await?.rows_affected() {
+            0 => Err(Error::Unfit("it belongs to a fleet with another prefix".to_owned())),
+            _ => Ok(Self { pool }),
+        }
+    }
+}
+
+/// Runs `template` for many rows at a time. Its `{}` becomes a list of groups of `width` parameters, which `bind` fills.
+pub(crate) async fn for_rows<T>(
+    connection: &mut AnyConnection,
+    template: &'static str,
+    width: usize,
+    rows: &[T],
+    bind: fn(Statement, &T) -> Statement,
+) -> Result<()> {
+    for rows in rows.chunks(ROWS_AT_ONCE) {
+        let group = |row: usize| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",");
+        let groups: Vec<String> = (0..rows.len()).map(|row| format!("({})", group(row))).collect();
+        let statement = sqlx::query(AssertSqlSafe(template.replace("{}", &groups.join(",")))).persistent(rows.len() == ROWS_AT_ONCE);
+        rows.iter().fold(statement, bind).execute(&mut *connection).await?;
+    }
+    Ok(())
+}
+
+/// The same, for a list of ids.
+pub(crate) async fn for_ids(connection: &mut AnyConnection, template: &'static str, ids: &[String]) -> Result<()> {
+    for_rows(connection, template, 1, ids, |statement, id| statement.bind(id.clone())).await
+}

@@ -1,0 +1,115 @@
+//! Removing what has been kept long enough: ended runs from the journal, and old history from SQL.
+
+use std::collections::HashSet;
+
+use quorate_runtime::all;
+use quorate_wire::RunId;
+
+use crate::database::{for_ids, for_rows};
+use crate::{Ledger, Left, Result};
+
+const AT_ONCE: i64 = 1000;
+/// Records can come before their run's admission. If that has not followed by then, it never will.
+const ORPHAN_MS: i64 = 3_600_000;
+
+fn left(handled: usize) -> Left {
+    if handled as i64 >= AT_ONCE { Left::More } else { Left::Nothing }
+}
+
+impl Ledger {
+    pub(crate) async fn retire(&self) -> Result<Left> {
+        let (pool, bus, now_ms) = (&self.database.pool, &self.runtime.bus, self.now_ms());
+        let copied = sqlx::query_as::<_, (String, i64)>("SELECT incarnation, sequence FROM progress").fetch_one(pool).await?;
+        if copied.0 != bus.broker.incarnation(&self.journal()).await? {
+            return Ok(Left::Nothing);
+        }
+        let closed = self.close_ended(now_ms).await?;
+
+        // Trimming the front is far cheaper than purging by subject, and takes nearly everything.
+        let first_kept = sqlx::query_scalar("SELECT MIN(first_sequence) FROM journalled WHERE closed_at_ms IS NULL");
+        let first_kept: Option<i64> = first_kept.fetch_one(pool).await?;
+        let floor = first_kept.unwrap_or(i64::MAX).min(copied.1 + 1);
+        let behind = sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1");
+        if behind.bind(floor).fetch_one(pool).await? > 0 {
+            bus.broker.trim(&self.journal(), floor as u64).await?;
+            sqlx::query("DELETE FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1").bind(floor).execute(pool).await?;
+        }
+
+        // These lie behind a run that is staying open.
+        let waited_since = now_ms - self.runtime.options.journal_retention.as_millis() as i64;
+        let stuck = sqlx::query_scalar("SELECT id FROM journalled WHERE closed_at_ms < $1 LIMIT $2").bind(waited_since);
+        let stuck: Vec<String> = stuck.bind(AT_ONCE).fetch_all(pool).await?;
+        for id in &stuck {
+            bus.broker.purge(&bus.subjects.journal(&RunId { value: id.clone() }, ">")).await?;
+        }
+        for_ids(&mut *pool.acquire().await?, "DELETE FROM journalled WHERE id IN ({})", &stuck).await?;
+        Ok(left(closed.max(stuck.len())))
+    }
+
+    async fn close_ended(&self, now_ms: i64) -> Result<usize> {
+        let ended = "SELECT journalled.id, input_digest, batches.id FROM journalled
+            LEFT JOIN runs ON runs.id = journalled.id LEFT JOIN batches ON batches.id = journalled.id
+            WHERE closed_at_ms IS NULL AND (sweep_at_ms IS NULL AND kept_until_ms <= $1
+                OR batches.completed_at_ms IS NOT NULL OR runs.id IS NULL AND touched_at_ms < $2) LIMIT $3";
+        let ended = sqlx::query_as(ended).bind(now_ms).bind(now_ms - ORPHAN_MS).bind(AT_ONCE);
+        let ended: Vec<(String, Option<String>, Option<String>)> = ended.fetch_all(&self.database.pool).await?;
+        let runs = ended.iter().filter_map(|(id, digest, _)| Some((RunId { value: id.clone() }, digest.clone()?)));
+        let runs: Vec<(RunId, String)> = runs.collect();
+        all(runs.iter().map(|(id, digest)| self.runtime.close(id, digest.clone()))).await?;
+
+        let mut sql = self.database.pool.acquire().await?;
+        let not_runs: Vec<String> = ended.iter().filter(|(_, digest, _)| digest.is_none()).map(|(id, ..)| id.clone()).collect();
+        for_ids(&mut sql, "DELETE FROM records WHERE run_id IN ({})", &not_runs).await?;
+        let closed: Vec<(String, i64)> = ended.into_iter().map(|(id, ..)| (id, now_ms)).collect();
+        let update = "UPDATE journalled SET closed_at_ms = it.column2 FROM (VALUES {}) AS it WHERE id = it.column1";
+        for_rows(&mut sql, update, 2, &closed, |it, row| it.bind(row.0.clone()).bind(row.1)).await?;
+        Ok(closed.len())
+    }
+
+    pub(crate) async fn expire(&self) -> Result<Left> {
+        let pool = &self.database.pool;
+        let cutoff_ms = (self.now_ms() - self.history_retention.as_millis() as i64).max(0);
+        let (mut pinned, mut after) = (None, (0, String::new()));
+        loop {
+            // A child goes after its parent, and a run that a replay may yet read goes after that.
+            let old = "SELECT started_at_ms, id FROM runs WHERE started_at_ms < $1 AND ended_at_ms < $1
+                AND (started_at_ms, id) > ($2, $3) AND NOT EXISTS (SELECT 1 FROM journalled WHERE journalled.id = runs.id)
+                AND NOT EXISTS (SELECT 1 FROM runs AS parent WHERE parent.id = runs.parent_id)
+                AND id NOT IN (SELECT replay_of FROM runs WHERE sweep_at_ms IS NOT NULL AND replay_of IS NOT NULL)
+                ORDER BY started_at_ms, id LIMIT $4";
+            let old = sqlx::query_as(old).bind(cutoff_ms).bind(after.0).bind(after.1).bind(AT_ONCE);
+            let old: Vec<(i64, String)> = old.fetch_all(pool).await?;
+            let Some(last) = old.last() else { break };
+            after = last.clone();
+            if pinned.is_none() {
+                pinned = Some(self.runtime.dead_letters().await?.into_iter().map(|it| it.content.id).collect::<HashSet<_>>());
+            }
+            let ids: Vec<String> = old.into_iter().map(|(_, id)| id).filter(|id| pinned.iter().all(|it| !it.contains(id))).collect();
+            let mut transaction = pool.begin().await?;
+            for_ids(&mut transaction, "DELETE FROM records WHERE run_id IN ({})", &ids).await?;
+            for_ids(&mut transaction, "DELETE FROM runs WHERE id IN ({})", &ids).await?;
+            // Inside the transaction: a crash leaves no closure without rows, and a new run's rows wait for the commit.
+            self.forget_keys(&ids).await?;
+            transaction.commit().await?;
+        }
+        let stale = "FROM batches WHERE COALESCE(completed_at_ms, started_at_ms) < $1";
+        for sql in [format!("DELETE FROM batch_runs WHERE batch_id IN (SELECT id {stale})"), format!("DELETE {stale}")] {
+            sqlx::query(sqlx::AssertSqlSafe(sql)).bind(cutoff_ms).execute(pool).await?;
+        }
+        Ok(Left::Nothing)
+    }
+
+    async fn forget_keys(&self, ids: &[String]) -> Result<()> {
+        let bus = &self.runtime.bus;
+        let forget = |id: &String| {
+            let subject = bus.subjects.closure(&RunId { value: id.clone() });
+            async move {
+                match bus.broker.last(&subject).await? {
+                    Some(closure) => Ok(bus.broker.delete(&closure).await?),
+                    None => Ok(()),
+                }
+            }
+        };
+        Ok(all(ids.iter().map(forget)).await.map(drop)?)
+    }
+}

@@ -1,0 +1,86 @@
+//! A step that starts another workflow. It holds no worker while the child runs, and may be repeated at will.
+
+use quorate_flow::{Attempt, Scope, deadline_ms, ready_event_id, verdict_key};
+use quorate_plan::{Names, PREVIOUS};
+use quorate_runtime::{Origin, Result, Sending};
+use quorate_wire::{
+    Admission, Call, ChildOutcome, Data, Ending, Error, Inheritance, Key, Outcome, Parent, RunId, Status, Verdict,
+};
+
+use crate::step::Job;
+
+/// Contracts that are deployed one by one can come to call each other.
+const MAX_DEPTH: u32 = 16;
+const POLL_MS: u64 = 1000;
+
+impl Job<'_> {
+    /// `None` means that the child's end will move the step on.
+    pub async fn call(&self, call: &quorate_plan::Call, inheritance: Option<Inheritance>) -> Result<Option<Attempt>> {
+        let (runtime, run, key) = (&self.worker.runtime, &self.token.run, verdict_key(self.plan, self.token)?);
+        if let Some(verdict) = runtime.read::<Verdict>(&run.id, &key).await? {
+            self.cancel_child_if_halted(&verdict).await?;
+            return Ok(Some(verdict.ending.into()));
+        }
+        let child = match self.start_child(call, inheritance).await? {
+            Ok(child) => child,
+            Err(refusal) => return Ok(Some(Attempt::failed(refusal))),
+        };
+        // A halt that came before the child's admission found nothing to cancel.
+        if let Some(verdict) = runtime.read::<Verdict>(&run.id, &key).await? {
+            self.cancel_child_if_halted(&verdict).await?;
+            return Ok(Some(verdict.ending.into()));
+        }
+        if !call.awaited {
+            let child = Some(ChildOutcome { workflow_id: call.workflow_id.clone(), run: child, status: None });
+            return Ok(Some(Attempt { child, ..Ending::success(Data::new(Default::default())).into() }));
+        }
+        if let Some(outcome) = runtime.outcome(&child).await? {
+            return Ok(Some(<&Outcome>::into(&outcome)));
+        }
+        // A child that its key had made before reports to another parent, or to none.
+        let parent = runtime.read::<Admission>(&child, &Key::Admission).await?.and_then(|it| it.run.parent);
+        let will_report = parent.is_some_and(|it| it.run == run.id && it.step == self.instance.to_string());
+        let poll_at_ms = (!will_report).then(|| runtime.now_ms() + POLL_MS);
+        if let Some(due_at_ms) = poll_at_ms.into_iter().chain(deadline_ms(self.step, self.token)).min() {
+            runtime.send_timer(self.plan, self.token.clone(), due_at_ms, Sending::Resume).await?;
+        }
+        Ok(None)
+    }
+
+    async fn cancel_child_if_halted(&self, verdict: &Verdict) -> Result<()> {
+        match verdict.ending.status() {
+            Status::Cancelled | Status::Timeout => self.worker.runtime.cancel_child_of(&self.token.run, self.instance.clone()).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn start_child(&self, call: &quorate_plan::Call, inheritance: Option<Inheritance>) -> quorate_runtime::Refusable<RunId> {
+        let (runtime, run) = (&self.worker.runtime, &self.token.run);
+        let depth = run.parent.as_ref().map_or(1, |parent| parent.depth + 1);
+        if depth > MAX_DEPTH {
+            return Ok(Err(Error::fatal("NESTING_TOO_DEEP", format!("sub-workflows are nested more than {MAX_DEPTH} deep"))));
+        }
+        let input = Scope(self.token).get(PREVIOUS).cloned().unwrap_or_default();
+        let resolved = runtime.resolve(&call.workflow_id, call.version.as_deref()).await?;
+        let (deployed, (input, keyed)) = match resolved.and_then(|it| it.accept(input).map(|input| (it, input))) {
+            Ok(accepted) => accepted,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        // The key of a child that is being replayed belongs to the run that failed.
+        let earlier = inheritance.and_then(|it| it.verdict.child).map(|child| child.run);
+        let by_step = || RunId::derive("child", &run.id.value, &self.instance.to_string());
+        let proposal = Call { token: self.token.clone(), child: keyed.filter(|_| earlier.is_none()).unwrap_or_else(by_step) };
+        let child = runtime.commit(run, &Key::Call(self.instance.clone()), proposal).await?.record.child;
+        if let Some(earlier) = &earlier
+            && let Some(history) = runtime.history(earlier).await?
+        {
+            runtime.bequeath(&history, &child, None).await?;
+        }
+        let origin = Origin {
+            parent: Some(Parent { run: run.id.clone(), step: self.instance.to_string(), awaited: call.awaited, depth }),
+            replay_of: earlier,
+            ..Origin::caused_by(run, ready_event_id(self.token, &self.instance))
+        };
+        Ok(runtime.admit(&deployed, child, input, origin).await?.map(|admitted| admitted.id))
+    }
+}

@@ -1,0 +1,51 @@
+//! Deciding which of the messages for one attempt gets to execute it.
+
+use quorate_flow::verdict_key;
+use quorate_runtime::Result;
+use quorate_wire::{Error, Key, Start, Verdict};
+
+use crate::step::Job;
+
+/// A step that kills every worker that takes it must not go round for ever.
+const MAX_LOST: u32 = 10;
+/// A claim's own message comes back if its worker dies. So another is needed only if the broker has lost that one.
+const HELD_MS: u64 = 3_600_000;
+
+pub(crate) enum Claim {
+    Won,
+    Settled(Box<Verdict>),
+    /// Another message for the same attempt is being worked on.
+    Held,
+    GivenUp(Error),
+}
+
+impl Job<'_> {
+    pub async fn claim(&self, position: &str, resume: bool) -> Result<Claim> {
+        let (runtime, run) = (&self.worker.runtime, &self.token.run);
+        let key = |claim| Key::Start { step: self.instance.clone(), attempt: self.token.attempt, claim };
+        let (mut claim, mut lost) = (0, 0);
+        loop {
+            let now_ms = runtime.now_ms();
+            let proposal = Start { message: position.to_owned(), at_ms: now_ms, held_until_ms: now_ms + HELD_MS, lost };
+            let committed = runtime.commit(run, &key(claim), proposal).await?;
+            if committed.won {
+                return Ok(Claim::Won);
+            }
+            if let Some(verdict) = runtime.read(&run.id, &verdict_key(self.plan, self.token)?).await? {
+                return Ok(Claim::Settled(Box::new(verdict)));
+            }
+            let mut latest = committed.record;
+            while let Some(later) = runtime.read(&run.id, &key(claim + 1)).await? {
+                (latest, claim) = (later, claim + 1);
+            }
+            let is_redelivery = latest.message == position;
+            if !is_redelivery && !resume && now_ms < latest.held_until_ms {
+                return Ok(Claim::Held);
+            }
+            (claim, lost) = (claim + 1, latest.lost + u32::from(is_redelivery));
+            if lost > MAX_LOST {
+                return Ok(Claim::GivenUp(Error::fatal("WORKER_LOST", format!("{lost} workers took the step, and none finished it"))));
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Learning that a running step has been ended from outside, so that its call can be dropped.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures::StreamExt;
+use quorate_runtime::{Result, Runtime};
+use quorate_wire::{Key, RunId, Verdict};
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+/// A signal is lost while a worker reconnects, so it also looks this often.
+const LOOK_EVERY: Duration = Duration::from_secs(15);
+
+/// By the subject of the verdict.
+#[derive(Clone, Default)]
+struct Watched(Arc<Mutex<HashMap<String, Vec<Arc<Notify>>>>>);
+
+impl Watched {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Vec<Arc<Notify>>>> {
+        self.0.lock().expect("nothing panics while it holds the lock")
+    }
+}
+
+pub(crate) struct Halts {
+    runtime: Runtime,
+    watched: Watched,
+    _listener: AbortOnDropHandle<()>,
+}
+
+pub(crate) struct Watch<'a> {
+    halts: &'a Halts,
+    run: &'a RunId,
+    key: &'a Key,
+    subject: String,
+    signal: Arc<Notify>,
+}
+
+impl Halts {
+    pub async fn listen(runtime: &Runtime) -> Result<Self> {
+        let (mut signals, watched) = (runtime.bus.broker.subscribe(&runtime.bus.subjects.halted()).await?, Watched::default());
+        let shared = watched.clone();
+        let listener = tokio::spawn(async move {
+            while let Some(signal) = signals.next().await {
+                let subject = String::from_utf8_lossy(&signal.message.body);
+                shared.lock().get(subject.as_ref()).into_iter().flatten().for_each(|watcher| watcher.notify_one());
+            }
+        });
+        Ok(Self { runtime: runtime.clone(), watched, _listener: AbortOnDropHandle::new(listener) })
+    }
+
+    pub fn watch<'a>(&'a self, run: &'a RunId, key: &'a Key) -> Watch<'a> {
+        let (subject, signal) = (self.runtime.bus.subjects.journal(run, key), Arc::new(Notify::new()));
+        self.watched.lock().entry(subject.clone()).or_default().push(signal.clone());
+        Watch { halts: self, run, key, subject, signal }
+    }
+}
+
+impl Watch<'_> {
+    /// Waits until someone else has stored the verdict.
+    pub async fn verdict(&self) -> Result<Verdict> {
+        loop {
+            let _ = tokio::time::timeout(LOOK_EVERY, self.signal.notified()).await;
+            match self.halts.runtime.read(self.run, self.key).await {
+                Ok(Some(verdict)) => return Ok(verdict),
+                // A broker that is away is no reason to drop a call that is being paid for.
+                Ok(None) | Err(quorate_runtime::Error::Bus(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        let mut watched = self.halts.watched.lock();
+        let watchers = watched.entry(self.subject.clone()).or_default();
+        watchers.retain(|watcher| !Arc::ptr_eq(watcher, &self.signal));
+        if watchers.is_empty() {
+            watched.remove(&self.subject);
+        }
+    }
+}

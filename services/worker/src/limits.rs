@@ -1,0 +1,101 @@
+//! Waiting for the fleet's shared limits. On each worker the waiters for one limit form a line, and only its head asks.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use quorate_bus::Bus;
+use quorate_runtime::{Runtime, persist};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+const ASK_EVERY: Duration = Duration::from_millis(25);
+/// So many may wait for one key, beyond those who hold its places. More would crowd other keys out of the worker.
+const SHORT_LINE: usize = 8;
+
+pub(crate) struct Limits {
+    bus: Bus,
+    lines: Mutex<HashMap<String, Weak<Shared>>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    head: tokio::sync::Mutex<()>,
+    freed: Notify,
+}
+
+pub(crate) struct Line {
+    bus: Bus,
+    name: String,
+    places: u32,
+    shared: Arc<Shared>,
+}
+
+/// Dropping it frees the place, however the step ends. If the worker dies, its lease runs out.
+pub(crate) struct Place {
+    _frees: DropGuard,
+}
+
+impl Limits {
+    pub fn new(runtime: &Runtime) -> Self {
+        Self { bus: runtime.bus.clone(), lines: Mutex::default() }
+    }
+
+    pub fn join_line(&self, name: &str, places: u32) -> Line {
+        let mut lines = self.lines.lock().expect("nothing panics while it holds the lock");
+        let shared = lines.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if lines.len() == lines.capacity() {
+                lines.retain(|_, line| line.strong_count() > 0);
+            }
+            let shared = Arc::default();
+            lines.insert(name.to_owned(), Arc::downgrade(&shared));
+            shared
+        });
+        Line { bus: self.bus.clone(), name: name.to_owned(), places, shared }
+    }
+
+    pub fn join_short_line(&self, name: &str, places: u32) -> Option<Line> {
+        Some(self.join_line(name, places)).filter(|line| Arc::strong_count(&line.shared) <= 2 * places as usize + SHORT_LINE)
+    }
+
+    pub async fn take_turn(&self, name: &str, interval: Duration) {
+        let line = self.join_line(&format!("turn:{name}"), 1);
+        let _head = line.shared.head.lock().await;
+        while let Some(wait) = persist("asking for a turn", || self.bus.limits.take_turn(name, interval)).await {
+            sleep(wait).await;
+        }
+    }
+}
+
+impl Line {
+    pub async fn place(self) -> Place {
+        let (shared, line) = (self.shared.clone(), Arc::new(self));
+        let _head = shared.head.lock().await;
+        let (holder, done) = (uuid::Uuid::new_v4().to_string(), CancellationToken::new());
+        let (held, is_held) = tokio::sync::oneshot::channel();
+        // A task of its own, so that a place is freed even if the waiter is dropped in the middle of asking.
+        tokio::spawn(line.keep(holder, held, done.clone()));
+        let place = Place { _frees: done.drop_guard() };
+        let _ = is_held.await;
+        place
+    }
+
+    async fn keep(self: Arc<Self>, holder: String, held: tokio::sync::oneshot::Sender<()>, done: CancellationToken) {
+        let (limits, lease) = (&self.bus.limits, self.bus.broker.lease());
+        let hold = || limits.hold(&self.name, &holder, self.places, lease);
+        let asking_then_renewing = async {
+            while !persist("asking for a place", hold).await {
+                let _ = timeout(ASK_EVERY, self.shared.freed.notified()).await;
+            }
+            let _ = held.send(());
+            loop {
+                sleep(lease / 4).await;
+                let _ = hold().await;
+            }
+        };
+        done.run_until_cancelled(asking_then_renewing).await;
+        let _ = limits.let_go(&self.name, &holder).await;
+        self.shared.freed.notify_one();
+    }
+}
