@@ -55,7 +55,8 @@ pub(crate) fn first_request<'a>(agent: &'a Agent, names: &dyn Names) -> Result<R
     let schema = schema_of(agent).map(Schema::json);
     // Some servers hold the answer to a schema without showing it to the model.
     if let Some(schema) = schema {
-        system += &format!("\n\nAnswer with one JSON value and nothing else. It must match this JSON Schema:\n{schema}");
+        system +=
+            &format!("\n\nAnswer with one JSON value and nothing else. It must match this JSON Schema:\n{schema}");
     }
     let prompt = render(&agent.prompt)?.unwrap_or_else(|| names.get(PREVIOUS).unwrap_or(&Value::Null).to_string());
     let messages = vec![ChatMessage::user(prompt)];
@@ -71,7 +72,12 @@ struct Asking<'a> {
 }
 
 impl Asking<'_> {
-    async fn converse(&mut self, model: &Model, mut request: Request<'_>, has_fallback: bool) -> Result<Value, Failure> {
+    async fn converse(
+        &mut self,
+        model: &Model,
+        mut request: Request<'_>,
+        has_fallback: bool,
+    ) -> Result<Value, Failure> {
         let mut reasks = 0;
         loop {
             let text = match self.call(model, &request, has_fallback).await {
@@ -81,11 +87,14 @@ impl Asking<'_> {
             };
             let fault = match read_answer(&text, schema_of(self.agent)) {
                 Ok(value) => return Ok(value),
-                Err(fault) if reasks == self.agent.max_reasks => return Err(Error::transient("OUTPUT_INVALID", fault).into()),
+                Err(fault) if reasks == self.agent.max_reasks => {
+                    return Err(Error::transient("OUTPUT_INVALID", fault).into());
+                }
                 Err(fault) => fault,
             };
             reasks += 1;
-            let correction = format!("That answer cannot be used: {fault}. Answer again, with only the corrected JSON.");
+            let correction =
+                format!("That answer cannot be used: {fault}. Answer again, with only the corrected JSON.");
             request.messages.extend([ChatMessage::assistant(text), ChatMessage::user(correction)]);
         }
     }
@@ -118,7 +127,8 @@ fn read_answer(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
     };
     let among_prose = || {
         let starts = text.match_indices(['{', '[']).take(16);
-        let mut values = starts.filter_map(|(at, _)| serde_json::Deserializer::from_str(&text[at..]).into_iter().next()?.ok());
+        let mut values =
+            starts.filter_map(|(at, _)| serde_json::Deserializer::from_str(&text[at..]).into_iter().next()?.ok());
         values.next()
     };
     let whole = serde_json::from_str::<Value>(text).ok();

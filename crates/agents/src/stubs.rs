@@ -52,9 +52,11 @@ impl TryFrom<Value> for Computed {
 
     fn try_from(value: Value) -> Result<Self, String> {
         match value {
-            Value::Object(fields) => {
-                fields.into_iter().map(|(key, it)| Ok((key, it.try_into()?))).collect::<Result<_, _>>().map(Self::Fields)
-            }
+            Value::Object(fields) => fields
+                .into_iter()
+                .map(|(key, it)| Ok((key, it.try_into()?)))
+                .collect::<Result<_, _>>()
+                .map(Self::Fields),
             Value::String(source) => {
                 let expr = Expr::parse(&source).map_err(|error| format!("`{source}`: {error}"))?;
                 match expr.reads().into_iter().find(|read| read.name != quorate_plan::PREVIOUS) {
@@ -79,7 +81,8 @@ impl Computed {
 impl Stubs {
     pub fn read(file: Value) -> Result<Self, String> {
         let one = |written: Value| {
-            let answers = ["output", "then_output", "output_from"].iter().filter(|key| written.get(key).is_some()).count();
+            let answers =
+                ["output", "then_output", "output_from"].iter().filter(|key| written.get(key).is_some()).count();
             let stub: Stub = serde_json::from_value(written).map_err(|error| error.to_string())?;
             let always_fails = stub.error.is_some() && stub.fail_times.is_none();
             match answers + usize::from(always_fails) {
@@ -107,7 +110,8 @@ impl Stubs {
     }
 
     fn keys_of(step: &Step) -> impl Iterator<Item = &str> {
-        let of_agent = step.agent().into_iter().flat_map(|it| it.task_class.as_deref().into_iter().chain([&it.role, ANY_AGENT]));
+        let of_agent =
+            step.agent().into_iter().flat_map(|it| it.task_class.as_deref().into_iter().chain([&it.role, ANY_AGENT]));
         [step.id.as_str()].into_iter().chain(of_agent)
     }
 
@@ -139,9 +143,14 @@ impl Stub {
         let fails_for_now = self.fail_times.is_some_and(|times| attempt <= times);
         match &self.error {
             Some(error) if fails_for_now || self.fail_times.is_none() => {
-                return Err(Error { recoverable: error.recoverable || fails_for_now, ..Error::fatal(&error.code, &error.message) });
+                return Err(Error {
+                    recoverable: error.recoverable || fails_for_now,
+                    ..Error::fatal(&error.code, &error.message)
+                });
             }
-            None if fails_for_now => return Err(Error::transient("STUB_FAILURE", format!("attempt {attempt} fails, as stubbed"))),
+            None if fails_for_now => {
+                return Err(Error::transient("STUB_FAILURE", format!("attempt {attempt} fails, as stubbed")));
+            }
             _ => {}
         }
         let output = self.output_from.as_ref().map_or_else(|| self.output.clone(), |computed| computed.value(names));

@@ -31,7 +31,8 @@ pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Erro
         }
         Transform::Lookup { key, table, default, into } => {
             let found = table.get(&text_of(&key.value(names))).or(default.as_ref());
-            let found = found.ok_or_else(|| Error::fatal("LOOKUP_MISSED", format!("the table has no entry for `{key}`")))?;
+            let found =
+                found.ok_or_else(|| Error::fatal("LOOKUP_MISSED", format!("the table has no entry for `{key}`")))?;
             match into {
                 Some(field) => with_fields(input, [(field.clone(), found.clone())].into_iter().collect())?,
                 None => found.clone(),
@@ -48,7 +49,11 @@ pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Erro
                 Value::Object(outputs) => outputs.values().filter(|output| !output.is_null()).collect(),
                 _ => items(input)?.iter().collect(),
             };
-            outer.into_iter().flat_map(|item| item.as_array().map_or(std::slice::from_ref(item), Vec::as_slice)).cloned().collect()
+            outer
+                .into_iter()
+                .flat_map(|item| item.as_array().map_or(std::slice::from_ref(item), Vec::as_slice))
+                .cloned()
+                .collect()
         }
         Transform::Dedupe { by } => {
             let mut seen = HashSet::new();
@@ -67,7 +72,10 @@ fn failed(message: impl ToString) -> Error {
 }
 
 fn list<'a>(value: &'a Value, name: &str) -> Result<&'a [Value], Error> {
-    value.as_array().map(Vec::as_slice).ok_or_else(|| failed(format!("{name} is not a list; choose one with an expression")))
+    value
+        .as_array()
+        .map(Vec::as_slice)
+        .ok_or_else(|| failed(format!("{name} is not a list; choose one with an expression")))
 }
 
 fn items(input: &Value) -> Result<&[Value], Error> {
@@ -83,7 +91,9 @@ fn bounded(values: impl Iterator<Item = Value>) -> Result<Value, Error> {
     let mut bytes = 0;
     let within_limit = |value: Value| {
         bytes += value.to_string().len();
-        (bytes <= MAX_VALUE_BYTES).then_some(value).ok_or_else(|| Error::fatal("VALUE_TOO_LARGE", "the output is larger than 32 MiB"))
+        (bytes <= MAX_VALUE_BYTES)
+            .then_some(value)
+            .ok_or_else(|| Error::fatal("VALUE_TOO_LARGE", "the output is larger than 32 MiB"))
     };
     values.map(within_limit).collect()
 }
@@ -114,7 +124,12 @@ fn join(left: &[Value], right: &[Value], left_on: &str, right_on: &str, kind: Jo
         by_key.get(&canonical(&row[left_on])).map_or(unmatched, Vec::as_slice).iter().map(move |other| {
             let mut joined = row.clone();
             if let (Some(fields), Some(others)) = (joined.as_object_mut(), other.as_object()) {
-                fields.extend(others.iter().filter(|(name, _)| row.get(name).is_none()).map(|(name, it)| (name.clone(), it.clone())));
+                fields.extend(
+                    others
+                        .iter()
+                        .filter(|(name, _)| row.get(name).is_none())
+                        .map(|(name, it)| (name.clone(), it.clone())),
+                );
             }
             joined
         })
@@ -126,7 +141,9 @@ fn parse(format: TextFormat, input: &Value) -> Result<Value, Error> {
     let text = text.trim_start_matches('\u{feff}');
     match format {
         TextFormat::Json => serde_json::from_str(text).map_err(failed),
-        TextFormat::Jsonl => serde_json::Deserializer::from_str(text).into_iter::<Value>().collect::<Result<_, _>>().map_err(failed),
+        TextFormat::Jsonl => {
+            serde_json::Deserializer::from_str(text).into_iter::<Value>().collect::<Result<_, _>>().map_err(failed)
+        }
         TextFormat::Yaml => quorate_formats::Source::new("", text).parse().map_err(|fault| failed(fault.message)),
         TextFormat::Csv => {
             let records = quorate_formats::read_delimited(text, None).map_err(failed)?;
@@ -140,6 +157,9 @@ fn write(format: TextFormat, value: &Value) -> Result<String, Error> {
         TextFormat::Json => Ok(value.to_string()),
         TextFormat::Jsonl => Ok(items(value)?.iter().map(|item| format!("{item}\n")).collect()),
         TextFormat::Yaml => serde_saphyr::to_string(value).map_err(failed),
-        TextFormat::Csv => quorate_formats::write_csv(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)).map_err(failed),
+        TextFormat::Csv => {
+            quorate_formats::write_csv(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+                .map_err(failed)
+        }
     }
 }

@@ -1,7 +1,9 @@
 //! One step: judging an attempt, and what follows from its stored verdict.
 
 use quorate_plan::{Action, Backoff, BackoffKind, PREVIOUS, Plan, Step, digest};
-use quorate_wire::{ChildOutcome, Data, Ending, Error, Instance, Notes, Outcome, RunId, Source, Status, Token, Usage, Verdict};
+use quorate_wire::{
+    ChildOutcome, Data, Ending, Error, Instance, Notes, Outcome, RunId, Source, Status, Token, Usage, Verdict,
+};
 use serde_json::Value;
 
 use crate::advance::{end, go_on, wake};
@@ -38,7 +40,8 @@ impl From<&Outcome> for Attempt {
     /// What an awaited child's outcome is to its parent.
     fn from(child: &Outcome) -> Self {
         let (status, workflow_id) = (child.ending.status(), child.run.workflow_id.clone());
-        let cause = Error::fatal("CHILD_FAILED", format!("the sub-workflow {workflow_id} ended as `{}`", status.name()));
+        let cause =
+            Error::fatal("CHILD_FAILED", format!("the sub-workflow {workflow_id} ended as `{}`", status.name()));
         let errors = [cause].into_iter().chain(child.ending.errors.iter().cloned());
         Self {
             ending: match status {

@@ -44,26 +44,29 @@ pub struct Admitted {
 impl Deployed {
     /// Checks an input. Returns it with the id of its run, if the contract has an idempotency key.
     pub fn accept(&self, input: Value) -> std::result::Result<(Data, Option<RunId>), Refusal> {
-        let input = Data::within_limits(input).map_err(|excess| Refusal::fatal("VALUE_TOO_LARGE", format!("the input {excess}")))?;
+        let input = Data::within_limits(input)
+            .map_err(|excess| Refusal::fatal("VALUE_TOO_LARGE", format!("the input {excess}")))?;
         let id = check_input(&self.plan, input.value())?;
         Ok((input, id))
     }
 }
 
 impl Runtime {
-    /// `place` tells this trigger from all others, in case it has neither a key nor an id.
-    pub async fn admit_trigger(&self, workflow_id: &str, trigger: Trigger, place: &str) -> Refusable<Admitted> {
+    /// `unnamed` is the run's id if the trigger has neither a key nor an id.
+    pub async fn admit_trigger(&self, workflow_id: &str, trigger: Trigger, unnamed: RunId) -> Refusable<Admitted> {
         let accepted = self.resolve(workflow_id, trigger.version.as_deref()).await?;
-        let (deployed, (input, keyed)) = match accepted.and_then(|it| it.accept(trigger.input).map(|input| (it, input))) {
+        let (deployed, (input, keyed)) = match accepted.and_then(|it| it.accept(trigger.input).map(|input| (it, input)))
+        {
             Ok(accepted) => accepted,
             Err(refusal) => return Ok(Err(refusal)),
         };
         let id = keyed.unwrap_or_else(|| match &trigger.identity {
             Some((source, id)) => RunId::derive("event", workflow_id, &format!("{} {source} {id}", source.len())),
-            None => RunId::derive("place", workflow_id, place),
+            None => unnamed,
         });
         let Trigger { correlation_id, causation_id, traceparent, .. } = trigger;
-        self.admit(&deployed, id, input, Origin { correlation_id, causation_id, traceparent, ..Origin::default() }).await
+        self.admit(&deployed, id, input, Origin { correlation_id, causation_id, traceparent, ..Origin::default() })
+            .await
     }
 
     /// Starts the run of this id, unless there has been one. The input is one that [`Deployed::accept`] has passed.
@@ -71,7 +74,9 @@ impl Runtime {
         let input_digest = digest(canonical(input.value()));
         let known = |earlier_digest: &str| match earlier_digest == input_digest {
             true => Ok(Admitted { id: id.clone(), is_new: false }),
-            false => Err(Refusal::fatal("IDEMPOTENCY_CONFLICT", format!("its key made the run {id}, which had other input"))),
+            false => {
+                Err(Refusal::fatal("IDEMPOTENCY_CONFLICT", format!("its key made the run {id}, which had other input")))
+            }
         };
         if let Some(closure) = self.closure(&id).await? {
             return Ok(known(&closure.input_digest));
@@ -91,7 +96,8 @@ impl Runtime {
             replay_of: origin.replay_of,
             id: id.clone(),
         };
-        let proposal = Admission { run, version: workflow.version.to_string(), input, input_digest: input_digest.clone() };
+        let proposal =
+            Admission { run, version: workflow.version.to_string(), input, input_digest: input_digest.clone() };
         let committed = self.create(&id, &Key::Admission, proposal).await?;
         // An earlier run may have left the journal between the first look and the write.
         if let Some(closure) = self.closure(&id).await? {

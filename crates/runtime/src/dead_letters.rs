@@ -17,7 +17,14 @@ pub struct Letter {
 
 impl Runtime {
     /// `place` tells the message from all others, so that a second delivery makes the same letter.
-    pub async fn refuse(&self, kind: LetterKind, workflow_id: &str, message: &Message, place: &str, cause: Refusal) -> Result<()> {
+    pub async fn refuse(
+        &self,
+        kind: LetterKind,
+        workflow_id: &str,
+        message: &Message,
+        place: &str,
+        cause: Refusal,
+    ) -> Result<()> {
         let (id, now_ms) = (RunId::derive("letter", &message.subject, place), self.now_ms());
         tracing::warn!(letter = %id, code = cause.code, "a message became a dead letter");
         self.store_chunks(&self.refused_subject(&id), &Captured::from(message.clone()).encode_to_vec().into()).await?;

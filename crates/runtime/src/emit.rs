@@ -66,7 +66,8 @@ impl Runtime {
 
     /// Has the step enqueued at the given time.
     pub async fn send_timer(&self, plan: &Plan, token: Token, due_at_ms: u64, sending: Sending) -> Result<()> {
-        let id = token.run.id.event_id(format_args!("timer:{}:{}:{due_at_ms}", step_at(plan, &token)?.1, token.attempt));
+        let id =
+            token.run.id.event_id(format_args!("timer:{}:{}:{due_at_ms}", step_at(plan, &token)?.1, token.attempt));
         let ready = Ready { token, resume: sending == Sending::Resume, due_at_ms: Some(due_at_ms) };
         self.send(self.bus.subjects.timer(), "step.timer", &id, WorkBody::Ready(ready), sending).await
     }
@@ -95,7 +96,9 @@ impl Runtime {
 
     async fn send(&self, subject: String, kind: &str, id: &str, body: WorkBody, sending: Sending) -> Result<()> {
         let (run, cause) = match &body {
-            WorkBody::Ready(Ready { token, .. }) | WorkBody::Opening(Opening { token, .. }) => (&token.run, &token.causation_id),
+            WorkBody::Ready(Ready { token, .. }) | WorkBody::Opening(Opening { token, .. }) => {
+                (&token.run, &token.causation_id)
+            }
             WorkBody::Arrival(arrival) => (&arrival.run, &arrival.causation_id),
         };
         self.store_blobs(&run.id, &body).await?;

@@ -5,7 +5,8 @@
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use quorate_flow::{
-    Attempt, Next, after_decision, after_verdict, branches, fork_at, halted_decision, judge, start, step_at, verdict_key,
+    Attempt, Next, after_decision, after_verdict, branches, fork_at, halted_decision, judge, start, step_at,
+    verdict_key,
 };
 use quorate_plan::Plan;
 use quorate_wire::{
@@ -17,7 +18,12 @@ use crate::{Result, Runtime, Sending, all};
 impl Runtime {
     /// Follows a token through the journal, to its arrival or its outcome. Where a record is missing it commits `halt`
     /// or, without one, stops and returns where the token waits.
-    pub fn follow<'a>(&'a self, plan: &'a Plan, mut next: Next, halt: Option<&'a Attempt>) -> BoxFuture<'a, Result<Next>> {
+    pub fn follow<'a>(
+        &'a self,
+        plan: &'a Plan,
+        mut next: Next,
+        halt: Option<&'a Attempt>,
+    ) -> BoxFuture<'a, Result<Next>> {
         async move {
             loop {
                 next = match (next, halt) {

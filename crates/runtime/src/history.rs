@@ -41,7 +41,8 @@ impl Runtime {
     pub async fn ask_ledger(&self, about: About) -> Result<Answer> {
         let question = Question { about: Some(about) }.encode_to_vec();
         let answer = self.bus.broker.ask(&self.bus.subjects.ledger(), question.into()).await?;
-        let answer = answer.ok_or_else(|| Unavailable("no ledger is running; start `quorate serve ledger`".to_owned()))?;
+        let answer =
+            answer.ok_or_else(|| Unavailable("no ledger is running; start `quorate serve ledger`".to_owned()))?;
         let answer = Answer::decode(answer).map_err(Error::malformed)?;
         answer.error.clone().map_or(Ok(answer), |error| Err(Unavailable(format!("the ledger: {error}")).into()))
     }

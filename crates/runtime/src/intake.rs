@@ -77,7 +77,12 @@ impl Intake {
         // Bounds what the queue holds here, the messages that have lent their slots included.
         let room = Arc::new(Semaphore::new(self.size));
         for last in 0..lanes.len() {
-            let taker = Taker { intake: self.clone(), lanes: lanes[..=last].to_vec(), room: room.clone(), handler: handler.clone() };
+            let taker = Taker {
+                intake: self.clone(),
+                lanes: lanes[..=last].to_vec(),
+                room: room.clone(),
+                handler: handler.clone(),
+            };
             let stop = stop.clone();
             self.tasks.spawn(async move {
                 while !stop.is_cancelled() {
@@ -108,7 +113,8 @@ impl<H: Handler> Taker<H> {
     async fn take_until_empty_then_wait(&self, stop: &CancellationToken) -> Result<()> {
         loop {
             let Some(first) = stop.run_until_cancelled(self.slot()).await else { return Ok(()) };
-            let mut slots: Vec<Slot> = [first].into_iter().chain(std::iter::from_fn(|| self.free_slot())).take(LARGEST_PULL).collect();
+            let mut slots: Vec<Slot> =
+                [first].into_iter().chain(std::iter::from_fn(|| self.free_slot())).take(LARGEST_PULL).collect();
             // A pull is not given up halfway, or its messages would wait out their lease.
             for lane in &self.lanes {
                 if !slots.is_empty() {
@@ -172,7 +178,9 @@ async fn dispose(runtime: &Runtime, delivery: &Delivery, handled: Result<Handled
         Err(Error::Retired) => Ok(Handled::Done),
         Err(Error::Unreadable(Unreadable::Malformed(reason))) => {
             let cause = Refusal::fatal("MESSAGE_UNREADABLE", reason);
-            runtime.refuse(LetterKind::Unreadable, DeadLetter::NO_WORKFLOW, &delivery.message, &delivery.position, cause).await?;
+            runtime
+                .refuse(LetterKind::Unreadable, DeadLetter::NO_WORKFLOW, &delivery.message, &delivery.position, cause)
+                .await?;
             Ok(Handled::Done)
         }
         other => other,

@@ -35,7 +35,10 @@ impl Runtime {
         let (writer, body) = match self.bus.broker.create(&message).await? {
             true => (nonce.clone(), record.body.expect("it was set above")),
             // A write of our own whose acknowledgement was lost is refused too. Only the nonce tells them apart.
-            false => self.open_record(id, &self.bus.broker.last(&message.subject).await?.ok_or(Error::Retired)?.message).await?,
+            false => {
+                self.open_record(id, &self.bus.broker.last(&message.subject).await?.ok_or(Error::Retired)?.message)
+                    .await?
+            }
         };
         Ok(Committed { record: body.try_into()?, won: writer == nonce })
     }

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use quorate_wire::{
-    Body, Call, ChildOutcome, Error as Refusal, Inheritance, Key, LetterKind, MESSAGE_ID, Message, RunId, Trigger, Verdict,
+    Body, Call, ChildOutcome, Error as Refusal, Inheritance, Key, LetterKind, MESSAGE_ID, Message, RunId, Trigger,
+    Verdict,
 };
 use serde_json::Value;
 
@@ -18,12 +19,12 @@ impl Runtime {
         let replayed = match content.kind {
             LetterKind::Failed | LetterKind::Refused => {
                 let Some(history) = self.history(&id).await? else { return gone() };
-                self.run_again(&history, RunId::derive("replay", "", &content.id), None, change).await?.map(Some)
+                self.run_again(&history, replay_id(&id), None, change).await?.map(Some)
             }
             LetterKind::Trigger => {
                 let Some(message) = self.refused_message(content).await? else { return gone() };
                 match corrected(&message, change) {
-                    Ok(trigger) => self.admit_trigger(&content.workflow_id, trigger, &content.id).await?.map(Some),
+                    Ok(trigger) => self.admit_trigger(&content.workflow_id, trigger, replay_id(&id)).await?.map(Some),
                     Err(refusal) => Err(refusal),
                 }
             }
@@ -40,6 +41,12 @@ impl Runtime {
         Ok(replayed)
     }
 
+    /// The run that a letter was replayed as, if that has its id from the letter.
+    pub async fn replay_of(&self, letter: &RunId) -> Result<Option<RunId>> {
+        let id = replay_id(letter);
+        Ok((self.holds(&id, &Key::Admission).await? || self.closure(&id).await?.is_some()).then_some(id))
+    }
+
     /// Redoes a step of an ended run, and what followed it. With the same version and input, it starts one run only.
     pub async fn rerun(&self, history: &History, from_step: &str, change: &Change) -> Refusable<Admitted> {
         let run = &history.admission.run;
@@ -51,7 +58,13 @@ impl Runtime {
         self.run_again(history, id, Some(from_step), change).await
     }
 
-    async fn run_again(&self, old: &History, id: RunId, from_step: Option<&str>, change: &Change) -> Refusable<Admitted> {
+    async fn run_again(
+        &self,
+        old: &History,
+        id: RunId,
+        from_step: Option<&str>,
+        change: &Change,
+    ) -> Refusable<Admitted> {
         let (run, refuse) = (&old.admission.run, |code, message: String| Ok(Err(Refusal::fatal(code, message))));
         let Some(outcome) = old.outcome() else { return refuse("RUN_OPEN", "the run has not ended".to_owned()) };
         let deployed = match self.resolve(&run.workflow_id, change.version.as_deref()).await? {
@@ -61,7 +74,10 @@ impl Runtime {
         let (before, now) = (self.plan_of(run).await?, &deployed.plan.workflow.version);
         if now.major != before.workflow.version.major {
             let old = &before.workflow.version;
-            return refuse("INCOMPATIBLE_VERSION", format!("it ran as {old}, and {now} is another MAJOR version; give `--to-version`"));
+            return refuse(
+                "INCOMPATIBLE_VERSION",
+                format!("it ran as {old}, and {now} is another MAJOR version; give `--to-version`"),
+            );
         }
         if let Some(step) = from_step.filter(|step| !before.steps().any(|known| known.id == *step)) {
             return refuse("UNKNOWN_STEP", format!("the run has no step `{step}`"));
@@ -81,7 +97,8 @@ impl Runtime {
     /// Copies the results that `heir` may take. It comes before the heir's admission, so no step of it can miss them.
     pub async fn bequeath(&self, old: &History, heir: &RunId, from_step: Option<&str>) -> Result<()> {
         let (from, plan) = (&old.admission.run.id, self.plan_of(&old.admission.run).await?);
-        let writes: HashSet<&str> = plan.steps().filter(|it| it.published_subject().is_some()).map(|it| &*it.id).collect();
+        let writes: HashSet<&str> =
+            plan.steps().filter(|it| it.published_subject().is_some()).map(|it| &*it.id).collect();
         let (mut inheritances, mut redo_since_ms) = (HashMap::new(), u64::MAX);
         for (key, record) in &old.records {
             let own = |verdict| Inheritance { from: from.clone(), verdict };
@@ -113,6 +130,10 @@ impl Runtime {
         };
         all(inheritances.into_iter().map(copy)).await.map(drop)
     }
+}
+
+fn replay_id(letter: &RunId) -> RunId {
+    RunId::derive("replay", "", &letter.value)
 }
 
 fn corrected(message: &Message, change: &Change) -> std::result::Result<Trigger, Refusal> {

@@ -24,8 +24,8 @@ pub use generated::question::About;
 pub use generated::record::Body;
 pub use generated::work::Body as WorkBody;
 pub use generated::{
-    Admission, Answer, Arrival, Batch, Call, Captured, ChildOutcome, Closure, Decision, Emission, Ending, Error, Frame,
-    Inheritance, Notes, Opening, Outcome, Parent, Question, Ready, Record, RecordsQuestion, Announcement, Run, RunId,
+    Admission, Announcement, Answer, Arrival, Batch, Call, Captured, ChildOutcome, Closure, Decision, Emission, Ending,
+    Error, Frame, Inheritance, Notes, Opening, Outcome, Parent, Question, Ready, Record, RecordsQuestion, Run, RunId,
     RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
 };
 pub use ids::{Instance, Key};

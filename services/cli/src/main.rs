@@ -1,1 +1,110 @@
-fn main() {}
+//! The `quorate` command.
+
+mod failure;
+mod files;
+mod fleet;
+mod local;
+mod output;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use failure::Result;
+use settings::Settings;
+
+/// A durable engine for multi-agent workflows.
+///
+/// Exit status: 0 for `success` and `partial`, 1 for any other outcome, 2 for bad usage or an invalid file.
+#[derive(Parser)]
+#[command(name = "quorate", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON value a line
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a contract in this process, with no server
+    Run(local::run::Arguments),
+    /// Report every fault in contracts
+    Validate(local::check::Validate),
+    /// Print a contract as a Mermaid flowchart
+    Graph(local::check::Graph),
+    /// Run the cases that are kept beside contracts
+    Test(local::cases::Arguments),
+    /// Start a folder with a working contract, an input, stubs and cases
+    Init(local::init::Arguments),
+    /// Print the JSON Schema of a contract, for editors
+    Schema,
+    /// Start a local broker and all services, and deploy contracts as they are saved
+    Dev(fleet::dev::Arguments),
+    /// Run a service of a fleet
+    Serve(fleet::serve::Arguments),
+    /// Put contracts into the registry
+    Deploy(fleet::registry::Deploy),
+    /// List what is deployed
+    Workflows,
+    /// Start a run, or one for each record of a file
+    Trigger(fleet::trigger::Arguments),
+    /// Print outcomes as they come
+    Watch(fleet::watch::Arguments),
+    /// Look at runs, cancel them, or run them again
+    #[command(subcommand)]
+    Runs(fleet::runs::Command),
+    /// Look at dead letters, replay them, or drop them
+    #[command(subcommand)]
+    Dlq(fleet::dlq::Command),
+    /// Hold a workflow's steps. Triggers are still accepted
+    Pause { workflow_id: String },
+    /// Let a paused workflow go on
+    Resume { workflow_id: String },
+    /// Point new runs at an earlier version
+    Rollback(fleet::registry::Rollback),
+}
+
+/// What every command is given.
+struct Context {
+    settings: Settings,
+    json: bool,
+}
+
+fn main() -> ExitCode {
+    let tokio = tokio::runtime::Runtime::new().expect("the system can start threads");
+    let status = tokio.block_on(execute()).unwrap_or_else(|failure| failure.report());
+    tokio.shutdown_background();
+    status
+}
+
+async fn execute() -> Result<ExitCode> {
+    let Arguments { command, json, settings } = settings::parse()?;
+    let is_service = matches!(command, Command::Serve(_) | Command::Dev(_));
+    output::start_logging(settings.log.unwrap_or(if is_service { tracing::Level::INFO } else { tracing::Level::WARN }));
+    quorate_agents::install_tls();
+    let context = &Context { settings, json };
+    match command {
+        Command::Run(arguments) => local::run::run(context, arguments).await,
+        Command::Validate(arguments) => local::check::validate(context, arguments),
+        Command::Graph(arguments) => local::check::graph(context, arguments),
+        Command::Test(arguments) => local::cases::test(context, arguments).await,
+        Command::Init(arguments) => local::init::init(arguments),
+        Command::Schema => local::check::schema(),
+        Command::Dev(arguments) => fleet::dev::dev(context, arguments).await,
+        Command::Serve(arguments) => fleet::serve::serve(context, arguments).await,
+        Command::Deploy(arguments) => fleet::registry::deploy(context, arguments).await,
+        Command::Workflows => fleet::registry::list(context).await,
+        Command::Trigger(arguments) => fleet::trigger::trigger(context, arguments).await,
+        Command::Watch(arguments) => fleet::watch::watch(context, arguments).await,
+        Command::Runs(command) => fleet::runs::execute(context, command).await,
+        Command::Dlq(command) => fleet::dlq::execute(context, command).await,
+        Command::Pause { workflow_id } => fleet::registry::set_paused(context, &workflow_id, true).await,
+        Command::Resume { workflow_id } => fleet::registry::set_paused(context, &workflow_id, false).await,
+        Command::Rollback(arguments) => fleet::registry::roll_back(context, arguments).await,
+    }
+}

@@ -42,7 +42,8 @@ impl Handler for Coordinator {
         match work {
             WorkBody::Opening(opening) => self.open(&plan, &opening, Vec::new()).await?,
             WorkBody::Arrival(arrival) => {
-                let fork = plan.fork(NodeId(arrival.fork)).filter(|fork| (arrival.branch as usize) < fork.branches.len());
+                let fork =
+                    plan.fork(NodeId(arrival.fork)).filter(|fork| (arrival.branch as usize) < fork.branches.len());
                 let (fork, id) = (fork.ok_or(quorate_flow::Mismatch)?, BarrierId::of_arrival(&arrival)?);
                 if settles(fork, &runtime.keep_arrival(fork, arrival).await?) {
                     self.decide(&id).await?;
@@ -91,11 +92,14 @@ impl Coordinator {
                 _ => Box::pin(self.restore(id)).await,
             };
         };
-        let WorkBody::Opening(opening) = runtime.open_work(opening).await? else { return Err(Error::malformed("it is no opening")) };
+        let WorkBody::Opening(opening) = runtime.open_work(opening).await? else {
+            return Err(Error::malformed("it is no opening"));
+        };
         let plan = runtime.plan_of(&opening.token.run).await?;
         let fork = fork_at(&plan, &opening.token)?.0;
         let kept = all(kept.into_iter().map(|bytes| runtime.open_work(bytes))).await?.into_iter();
-        let mut arrivals: Vec<Arrival> = kept.filter_map(|it| if let WorkBody::Arrival(it) = it { Some(it) } else { None }).collect();
+        let mut arrivals: Vec<Arrival> =
+            kept.filter_map(|it| if let WorkBody::Arrival(it) = it { Some(it) } else { None }).collect();
         let mut proposal = decide(fork, arrivals.clone(), runtime.now_ms());
         if proposal.is_none() {
             // A result that was committed in time counts, even if its arrival is lost or still on its way.

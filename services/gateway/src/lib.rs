@@ -18,7 +18,10 @@ const TRIGGERS_AT_ONCE: usize = 128;
 /// Returns after `stop`, once the triggers that it took are handled.
 pub async fn serve(runtime: Runtime, stop: CancellationToken) {
     let intake = Intake::new(&runtime, TRIGGERS_AT_ONCE);
-    stop.run_until_cancelled(async { tokio::join!(follow_registry(&runtime, &intake), triggers::refuse_strays(&runtime)) }).await;
+    stop.run_until_cancelled(async {
+        tokio::join!(follow_registry(&runtime, &intake), triggers::refuse_strays(&runtime))
+    })
+    .await;
     intake.drained().await;
 }
 
@@ -26,7 +29,8 @@ async fn follow_registry(runtime: &Runtime, intake: &Intake) {
     let (mut catalog, mut served) = (runtime.catalog().await, HashMap::<String, (Entry, DropGuard)>::new());
     while catalog.changed().await.is_ok() {
         let entries = catalog.borrow_and_update().clone();
-        served.retain(|id, (entry, _)| entries.get(id).is_some_and(|now| now.current_since_ms == entry.current_since_ms));
+        served
+            .retain(|id, (entry, _)| entries.get(id).is_some_and(|now| now.current_since_ms == entry.current_since_ms));
         for (id, entry) in entries {
             served.entry(id).or_insert_with(|| {
                 let (runtime, intake, stop) = (runtime.clone(), intake.clone(), CancellationToken::new());
@@ -43,7 +47,8 @@ async fn follow_registry(runtime: &Runtime, intake: &Intake) {
 
 async fn serve_workflow(runtime: &Runtime, intake: &Intake, entry: &Entry, stop: &CancellationToken) {
     let (id, broker) = (&entry.workflow_id, &runtime.bus.broker);
-    let (triggers, doing) = (Arc::new(Triggers { runtime: runtime.clone(), workflow_id: id.clone() }), format!("serving {id}"));
+    let (triggers, doing) =
+        (Arc::new(Triggers { runtime: runtime.clone(), workflow_id: id.clone() }), format!("serving {id}"));
     let subject = runtime.bus.subjects.trigger(id);
     intake.serve(vec![persist(&doing, || broker.lane(&subject)).await], triggers.clone(), stop.clone());
     let Ok(current) = persist(&doing, || runtime.resolve(id, None)).await else { return };
@@ -53,8 +58,12 @@ async fn serve_workflow(runtime: &Runtime, intake: &Intake, entry: &Entry, stop:
     }
     match &current.plan.trigger {
         Trigger::Direct => {}
-        Trigger::Subject(subject) => intake.serve(vec![persist(&doing, || broker.source(id, subject)).await], triggers, stop.clone()),
-        Trigger::Schedule(plan) => persist(&doing, || schedule::keep(runtime, &current, plan, entry.current_since_ms)).await,
+        Trigger::Subject(subject) => {
+            intake.serve(vec![persist(&doing, || broker.source(id, subject)).await], triggers, stop.clone())
+        }
+        Trigger::Schedule(plan) => {
+            persist(&doing, || schedule::keep(runtime, &current, plan, entry.current_since_ms)).await
+        }
     }
 }
 

@@ -32,7 +32,8 @@ fn choose(schedule: &Schedule, next_ms: u64, now_ms: u64) -> (u64, bool) {
 /// Returns only when the schedule has no further slot. Slots before `since_ms` are not this version's.
 pub(crate) async fn keep(runtime: &Runtime, deployed: &Deployed, schedule: &Schedule, since_ms: u64) -> Result<()> {
     let (broker, workflow_id) = (&runtime.bus.broker, &deployed.plan.workflow.id);
-    let subject = |slot: &dyn std::fmt::Display| runtime.bus.subjects.of(format_args!("registry.slot.{workflow_id}.{slot}"));
+    let subject =
+        |slot: &dyn std::fmt::Display| runtime.bus.subjects.of(format_args!("registry.slot.{workflow_id}.{slot}"));
     let (every_slot, run_of) = (subject(&"*"), |slot_ms: u64| RunId::derive("slot", workflow_id, &slot_ms.to_string()));
     loop {
         let last = broker.last(&every_slot).await?.map(|stored| read(&stored.message)).transpose()?;
@@ -40,11 +41,14 @@ pub(crate) async fn keep(runtime: &Runtime, deployed: &Deployed, schedule: &Sche
         if let Some(slot) = last.as_ref().filter(|slot| slot.started_ms == Some(slot.at_ms)) {
             start(runtime, deployed, schedule, run_of(slot.at_ms)).await?;
         }
-        let Some(next_ms) = schedule.cron.slot_after(last.as_ref().map_or(0, |slot| slot.at_ms).max(since_ms)) else { return Ok(()) };
+        let Some(next_ms) = schedule.cron.slot_after(last.as_ref().map_or(0, |slot| slot.at_ms).max(since_ms)) else {
+            return Ok(());
+        };
         runtime.bus.clock.sleep_until(next_ms).await;
         let (mut started_ms, mut overlaps) = (last.and_then(|slot| slot.started_ms), false);
         if let Some(earlier) = started_ms.map(run_of).filter(|_| schedule.overlap != Overlap::Allow) {
-            overlaps = runtime.holds(&earlier, &Key::Admission).await? && !runtime.holds(&earlier, &Key::Outcome).await?;
+            overlaps =
+                runtime.holds(&earlier, &Key::Admission).await? && !runtime.holds(&earlier, &Key::Outcome).await?;
             if overlaps && schedule.overlap == Overlap::Wait {
                 overlaps = runtime.wait_for(&earlier).await.map(|_| false)?;
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use quorate_bus::Delivery;
 use quorate_runtime::{Handled, Handler, Result, Runtime, Slot, persist};
-use quorate_wire::{Error, LetterKind, Message, Trigger};
+use quorate_wire::{Error, LetterKind, Message, RunId, Trigger};
 
 const LOOK_FOR_STRAYS_EVERY: Duration = Duration::from_millis(500);
 
@@ -16,7 +16,11 @@ pub(crate) struct Triggers {
 impl Triggers {
     pub async fn admit(&self, message: &Message, place: &str) -> Result<()> {
         let admitted = match Trigger::read(message) {
-            Ok(trigger) => self.runtime.admit_trigger(&self.workflow_id, trigger, place).await?,
+            Ok(trigger) => {
+                self.runtime
+                    .admit_trigger(&self.workflow_id, trigger, RunId::derive("place", &self.workflow_id, place))
+                    .await?
+            }
             Err(cause) => Err(Error::fatal("TRIGGER_MALFORMED", cause)),
         };
         match admitted {

@@ -26,7 +26,8 @@ impl Ledger {
             SELECT 1 FROM batch_runs LEFT JOIN runs ON runs.id = run_id
             WHERE batch_id = batches.id AND (runs.id IS NULL OR runs.sweep_at_ms IS NOT NULL))";
         for (id, name, workflow_id) in sqlx::query_as::<_, (String, String, String)>(ended).fetch_all(pool).await? {
-            let count = "SELECT state, COUNT(*) FROM batch_runs JOIN runs ON id = run_id WHERE batch_id = $1 GROUP BY state";
+            let count =
+                "SELECT state, COUNT(*) FROM batch_runs JOIN runs ON id = run_id WHERE batch_id = $1 GROUP BY state";
             let counts: Vec<(String, i64)> = sqlx::query_as(count).bind(&id).fetch_all(pool).await?;
             let data = json!({
                 "batch_id": id,
@@ -37,11 +38,23 @@ impl Ledger {
             });
             let (batch, subject) = (RunId { value: id }, bus.subjects.of("batch.completed"));
             let (event_id, lineage) = (batch.event_id("completed"), Lineage::root(&batch));
-            bus.broker.append(&Message::structured(subject.clone(), &subject, &event_id, &lineage, self.runtime.now_ms(), data)).await?;
+            bus.broker
+                .append(&Message::structured(
+                    subject.clone(),
+                    &subject,
+                    &event_id,
+                    &lineage,
+                    self.runtime.now_ms(),
+                    data,
+                ))
+                .await?;
             let mut transaction = pool.begin().await?;
             let complete = sqlx::query("UPDATE batches SET completed_at_ms = $1 WHERE id = $2");
             complete.bind(self.now_ms()).bind(&batch.value).execute(&mut *transaction).await?;
-            sqlx::query("DELETE FROM batch_runs WHERE batch_id = $1").bind(&batch.value).execute(&mut *transaction).await?;
+            sqlx::query("DELETE FROM batch_runs WHERE batch_id = $1")
+                .bind(&batch.value)
+                .execute(&mut *transaction)
+                .await?;
             transaction.commit().await?;
         }
         Ok(Left::Nothing)

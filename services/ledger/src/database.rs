@@ -28,7 +28,8 @@ impl Database {
             return Err(Error::Unfit("its URL must start with `sqlite:` or `postgres:`".to_owned()));
         }
         // SQLite has one writer anyway, and one connection never finds it busy.
-        let options = AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { 8 }).test_before_acquire(!is_sqlite);
+        let options =
+            AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { 8 }).test_before_acquire(!is_sqlite);
         let pool = options.acquire_timeout(Duration::from_secs(if is_sqlite { 120 } else { 5 })).connect(url).await?;
         if is_sqlite {
             sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&pool).await?;
@@ -39,7 +40,9 @@ impl Database {
         });
         Migrator::with_migrations(migrations.collect()).run(&pool).await.map_err(|error| match error {
             MigrateError::Execute(error) => Error::Database(error),
-            MigrateError::VersionMissing(format) => Error::Unfit(format!("it has format {format}, which a newer release wrote")),
+            MigrateError::VersionMissing(format) => {
+                Error::Unfit(format!("it has format {format}, which a newer release wrote"))
+            }
             other => Error::Unfit(other.to_string()),
         })?;
         let claim = sqlx::query("UPDATE progress SET prefix = $1 WHERE prefix IN ('', $1)").bind(prefix);
@@ -59,9 +62,11 @@ pub(crate) async fn for_rows<T>(
     bind: fn(Statement, &T) -> Statement,
 ) -> Result<()> {
     for rows in rows.chunks(ROWS_AT_ONCE) {
-        let group = |row: usize| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",");
+        let group =
+            |row: usize| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",");
         let groups: Vec<String> = (0..rows.len()).map(|row| format!("({})", group(row))).collect();
-        let statement = sqlx::query(AssertSqlSafe(template.replace("{}", &groups.join(",")))).persistent(rows.len() == ROWS_AT_ONCE);
+        let statement = sqlx::query(AssertSqlSafe(template.replace("{}", &groups.join(","))))
+            .persistent(rows.len() == ROWS_AT_ONCE);
         rows.iter().fold(statement, bind).execute(&mut *connection).await?;
     }
     Ok(())

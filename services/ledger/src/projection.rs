@@ -35,7 +35,8 @@ impl Ledger {
             let mut position = self.position_in(&incarnation).await?;
             let mut cursor = broker.cursor(&journal, Since::Sequence(position as u64 + 1)).await?;
             loop {
-                let mut batch = tokio::time::timeout(CHECK_STREAM_EVERY, cursor.wait()).await.unwrap_or(Ok(Vec::new()))?;
+                let mut batch =
+                    tokio::time::timeout(CHECK_STREAM_EVERY, cursor.wait()).await.unwrap_or(Ok(Vec::new()))?;
                 if (1..100).contains(&batch.len()) {
                     tokio::time::sleep(GATHER).await;
                     batch.extend(cursor.read().await?);
@@ -47,7 +48,15 @@ impl Ledger {
                 let changes = self.changes(batch).await?;
                 let mut transaction = self.database.pool.begin().await?;
                 let advance = sqlx::query("UPDATE progress SET sequence = $1 WHERE sequence = $2 AND incarnation = $3");
-                if advance.bind(last).bind(position).bind(&incarnation).execute(&mut *transaction).await?.rows_affected() == 0 {
+                if advance
+                    .bind(last)
+                    .bind(position)
+                    .bind(&incarnation)
+                    .execute(&mut *transaction)
+                    .await?
+                    .rows_affected()
+                    == 0
+                {
                     // Another ledger has gone ahead.
                     break;
                 }
@@ -60,12 +69,18 @@ impl Ledger {
 
     async fn position_in(&self, incarnation: &str) -> Result<i64> {
         let mut transaction = self.database.pool.begin().await?;
-        let restart = sqlx::query("UPDATE progress SET incarnation = $1, sequence = 0 WHERE incarnation <> $1").bind(incarnation);
+        let restart =
+            sqlx::query("UPDATE progress SET incarnation = $1, sequence = 0 WHERE incarnation <> $1").bind(incarnation);
         if restart.execute(&mut *transaction).await?.rows_affected() > 0 {
             sqlx::query("DELETE FROM journalled").execute(&mut *transaction).await?;
-            let lose = sqlx::query("UPDATE runs SET state = 'lost', ended_at_ms = $1, sweep_at_ms = NULL WHERE state = 'open'");
+            let lose = sqlx::query(
+                "UPDATE runs SET state = 'lost', ended_at_ms = $1, sweep_at_ms = NULL WHERE state = 'open'",
+            );
             if let lost @ 1.. = lose.bind(self.now_ms()).execute(&mut *transaction).await?.rows_affected() {
-                tracing::error!(lost, "the broker has a new journal, and the runs that were open in the old one are lost");
+                tracing::error!(
+                    lost,
+                    "the broker has a new journal, and the runs that were open in the old one are lost"
+                );
             }
         }
         let position = sqlx::query_scalar("SELECT sequence FROM progress").fetch_one(&mut *transaction).await?;
@@ -81,7 +96,9 @@ impl Ledger {
             changes.spans.entry(id.to_string()).or_insert((sequence, sequence)).1 = sequence;
             if matches!(Key::parse(&name), Some(Key::Admission | Key::Outcome | Key::Announcement | Key::Batch)) {
                 match self.summarise(&id, &message, &mut changes).await {
-                    Err(quorate_runtime::Error::Unreadable(Unreadable::Malformed(_)) | quorate_runtime::Error::Retired) => {
+                    Err(
+                        quorate_runtime::Error::Unreadable(Unreadable::Malformed(_)) | quorate_runtime::Error::Retired,
+                    ) => {
                         tracing::warn!(subject = message.subject, "a journal record cannot be read");
                     }
                     other => other?,
@@ -92,14 +109,21 @@ impl Ledger {
         Ok(changes)
     }
 
-    async fn summarise(&self, id: &RunId, message: &quorate_wire::Message, changes: &mut Changes) -> quorate_runtime::Result<()> {
+    async fn summarise(
+        &self,
+        id: &RunId,
+        message: &quorate_wire::Message,
+        changes: &mut Changes,
+    ) -> quorate_runtime::Result<()> {
         let body = Record::read(self.runtime.whole_body(message).await?)?.1;
         if matches!(body, Body::Batch(_)) {
             self.runtime.fill_blobs(id, &body).await?;
         }
         match body {
             Body::Admission(admission) => changes.admissions.push(admission),
-            Body::Outcome(it) => changes.endings.push((id.to_string(), it.ending.status().name().to_owned(), it.at_ms as i64)),
+            Body::Outcome(it) => {
+                changes.endings.push((id.to_string(), it.ending.status().name().to_owned(), it.at_ms as i64))
+            }
             Body::Announcement(_) => changes.announced.push(id.to_string()),
             Body::Batch(batch) => changes.batches.push((id.to_string(), batch)),
             _ => {}
@@ -109,16 +133,20 @@ impl Ledger {
 
     async fn apply(&self, sql: &mut AnyConnection, changes: Changes) -> Result<()> {
         let insert = "INSERT INTO records VALUES {} ON CONFLICT DO NOTHING";
-        for_rows(sql, insert, 4, &changes.records, |it, row| it.bind(row.0.clone()).bind(row.1.clone()).bind(row.2).bind(row.3.clone()))
-            .await?;
+        for_rows(sql, insert, 4, &changes.records, |it, row| {
+            it.bind(row.0.clone()).bind(row.1.clone()).bind(row.2).bind(row.3.clone())
+        })
+        .await?;
 
         let now_ms = self.now_ms();
         let spans: Vec<_> = changes.spans.into_iter().map(|(id, (first, last))| (id, first, last, now_ms)).collect();
-        let upsert = "INSERT INTO journalled (id, first_sequence, last_sequence, touched_at_ms) VALUES {} ON CONFLICT (id)
+        let upsert =
+            "INSERT INTO journalled (id, first_sequence, last_sequence, touched_at_ms) VALUES {} ON CONFLICT (id)
             DO UPDATE SET last_sequence = excluded.last_sequence, touched_at_ms = excluded.touched_at_ms";
         for_rows(sql, upsert, 4, &spans, |it, row| it.bind(row.0.clone()).bind(row.1).bind(row.2).bind(row.3)).await?;
 
-        let insert = "INSERT INTO runs (id, workflow_id, version, state, correlation_id, parent_id, replay_of, input_digest,
+        let insert =
+            "INSERT INTO runs (id, workflow_id, version, state, correlation_id, parent_id, replay_of, input_digest,
             started_at_ms, kept_until_ms, sweep_at_ms) VALUES {} ON CONFLICT DO NOTHING";
         for_rows(sql, insert, 11, &changes.admissions, |it, Admission { run, version, input_digest, .. }| {
             it.bind(run.id.to_string())
@@ -138,7 +166,8 @@ impl Ledger {
 
         let update = "UPDATE runs SET state = it.column2, ended_at_ms = it.column3 FROM (VALUES {}) AS it
             WHERE id = it.column1 AND state = 'open'";
-        for_rows(sql, update, 3, &changes.endings, |it, row| it.bind(row.0.clone()).bind(row.1.clone()).bind(row.2)).await?;
+        for_rows(sql, update, 3, &changes.endings, |it, row| it.bind(row.0.clone()).bind(row.1.clone()).bind(row.2))
+            .await?;
         for_ids(sql, "UPDATE runs SET sweep_at_ms = NULL WHERE id IN ({})", &changes.announced).await?;
 
         let sweep_at_ms = now_ms + self.quiet_ms() as i64;

@@ -40,7 +40,9 @@ impl Ledger {
     async fn catch_up(&self) -> Result<()> {
         let last = self.runtime.bus.broker.last(&self.journal()).await?.map_or(0, |stored| stored.sequence as i64);
         for _ in 0..100 {
-            if sqlx::query_scalar::<_, i64>("SELECT sequence FROM progress").fetch_one(&self.database.pool).await? >= last {
+            if sqlx::query_scalar::<_, i64>("SELECT sequence FROM progress").fetch_one(&self.database.pool).await?
+                >= last
+            {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(30)).await;
@@ -59,7 +61,8 @@ impl Ledger {
             ("correlation_id", question.correlation_id),
         ];
         let texts: Vec<(&str, String)> = texts.into_iter().filter_map(|(column, text)| Some((column, text?))).collect();
-        let equalities: String = texts.iter().zip(5..).map(|((column, _), place)| format!(" AND {column} = ${place}")).collect();
+        let equalities: String =
+            texts.iter().zip(5..).map(|((column, _), place)| format!(" AND {column} = ${place}")).collect();
         let sql = format!(
             "SELECT id, workflow_id, version, state, correlation_id, started_at_ms, ended_at_ms, replay_of FROM runs
             WHERE started_at_ms >= $1 AND (started_at_ms, id) < ($2, $3){equalities}
@@ -69,17 +72,19 @@ impl Ledger {
         let before = question.after.map_or(until, |run| (run.started_at_ms as i64, run.id.value));
         let query = sqlx::query_as::<_, RunRow>(AssertSqlSafe(sql)).bind(question.since_ms.unwrap_or(0) as i64);
         let query = query.bind(before.0).bind(before.1).bind(i64::from(question.limit.min(LARGEST_PAGE)));
-        let rows = texts.into_iter().fold(query, |query, (_, text)| query.bind(text)).fetch_all(&self.database.pool).await?;
-        let summary = |(id, workflow_id, version, state, correlation_id, started, ended, replay_of): RunRow| RunSummary {
-            id: RunId { value: id },
-            workflow_id,
-            version,
-            state,
-            correlation_id,
-            started_at_ms: started as u64,
-            ended_at_ms: ended.map(|time| time as u64),
-            replay_of: replay_of.map(|value| RunId { value }),
-        };
+        let rows =
+            texts.into_iter().fold(query, |query, (_, text)| query.bind(text)).fetch_all(&self.database.pool).await?;
+        let summary =
+            |(id, workflow_id, version, state, correlation_id, started, ended, replay_of): RunRow| RunSummary {
+                id: RunId { value: id },
+                workflow_id,
+                version,
+                state,
+                correlation_id,
+                started_at_ms: started as u64,
+                ended_at_ms: ended.map(|time| time as u64),
+                replay_of: replay_of.map(|value| RunId { value }),
+            };
         Ok(Answer { runs: rows.into_iter().map(summary).collect(), ..Answer::default() })
     }
 

@@ -19,7 +19,8 @@ fn left(handled: usize) -> Left {
 impl Ledger {
     pub(crate) async fn retire(&self) -> Result<Left> {
         let (pool, bus, now_ms) = (&self.database.pool, &self.runtime.bus, self.now_ms());
-        let copied = sqlx::query_as::<_, (String, i64)>("SELECT incarnation, sequence FROM progress").fetch_one(pool).await?;
+        let copied =
+            sqlx::query_as::<_, (String, i64)>("SELECT incarnation, sequence FROM progress").fetch_one(pool).await?;
         if copied.0 != bus.broker.incarnation(&self.journal()).await? {
             return Ok(Left::Nothing);
         }
@@ -29,10 +30,15 @@ impl Ledger {
         let first_kept = sqlx::query_scalar("SELECT MIN(first_sequence) FROM journalled WHERE closed_at_ms IS NULL");
         let first_kept: Option<i64> = first_kept.fetch_one(pool).await?;
         let floor = first_kept.unwrap_or(i64::MAX).min(copied.1 + 1);
-        let behind = sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1");
+        let behind = sqlx::query_scalar::<_, i64>(
+            "SELECT COUNT(*) FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1",
+        );
         if behind.bind(floor).fetch_one(pool).await? > 0 {
             bus.broker.trim(&self.journal(), floor as u64).await?;
-            sqlx::query("DELETE FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1").bind(floor).execute(pool).await?;
+            sqlx::query("DELETE FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1")
+                .bind(floor)
+                .execute(pool)
+                .await?;
         }
 
         // These lie behind a run that is staying open.
@@ -58,7 +64,8 @@ impl Ledger {
         all(runs.iter().map(|(id, digest)| self.runtime.close(id, digest.clone()))).await?;
 
         let mut sql = self.database.pool.acquire().await?;
-        let not_runs: Vec<String> = ended.iter().filter(|(_, digest, _)| digest.is_none()).map(|(id, ..)| id.clone()).collect();
+        let not_runs: Vec<String> =
+            ended.iter().filter(|(_, digest, _)| digest.is_none()).map(|(id, ..)| id.clone()).collect();
         for_ids(&mut sql, "DELETE FROM records WHERE run_id IN ({})", &not_runs).await?;
         let closed: Vec<(String, i64)> = ended.into_iter().map(|(id, ..)| (id, now_ms)).collect();
         let update = "UPDATE journalled SET closed_at_ms = it.column2 FROM (VALUES {}) AS it WHERE id = it.column1";
@@ -82,9 +89,12 @@ impl Ledger {
             let Some(last) = old.last() else { break };
             after = last.clone();
             if pinned.is_none() {
-                pinned = Some(self.runtime.dead_letters().await?.into_iter().map(|it| it.content.id).collect::<HashSet<_>>());
+                pinned = Some(
+                    self.runtime.dead_letters().await?.into_iter().map(|it| it.content.id).collect::<HashSet<_>>(),
+                );
             }
-            let ids: Vec<String> = old.into_iter().map(|(_, id)| id).filter(|id| pinned.iter().all(|it| !it.contains(id))).collect();
+            let ids: Vec<String> =
+                old.into_iter().map(|(_, id)| id).filter(|id| pinned.iter().all(|it| !it.contains(id))).collect();
             let mut transaction = pool.begin().await?;
             for_ids(&mut transaction, "DELETE FROM records WHERE run_id IN ({})", &ids).await?;
             for_ids(&mut transaction, "DELETE FROM runs WHERE id IN ({})", &ids).await?;
@@ -93,7 +103,8 @@ impl Ledger {
             transaction.commit().await?;
         }
         let stale = "FROM batches WHERE COALESCE(completed_at_ms, started_at_ms) < $1";
-        for sql in [format!("DELETE FROM batch_runs WHERE batch_id IN (SELECT id {stale})"), format!("DELETE {stale}")] {
+        for sql in [format!("DELETE FROM batch_runs WHERE batch_id IN (SELECT id {stale})"), format!("DELETE {stale}")]
+        {
             sqlx::query(sqlx::AssertSqlSafe(sql)).bind(cutoff_ms).execute(pool).await?;
         }
         Ok(Left::Nothing)

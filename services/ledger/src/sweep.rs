@@ -51,7 +51,8 @@ impl Ledger {
     pub(crate) async fn sweep(&self) -> Result<Left> {
         let due = "SELECT runs.id, COALESCE(touched_at_ms, 0) FROM runs LEFT JOIN journalled ON journalled.id = runs.id
             WHERE sweep_at_ms <= $1 ORDER BY sweep_at_ms LIMIT $2";
-        let due: Vec<(String, i64)> = sqlx::query_as(due).bind(self.now_ms()).bind(RUNS_AT_ONCE).fetch_all(&self.database.pool).await?;
+        let due: Vec<(String, i64)> =
+            sqlx::query_as(due).bind(self.now_ms()).bind(RUNS_AT_ONCE).fetch_all(&self.database.pool).await?;
         let look = |(id, touched_at_ms): (String, i64)| async move {
             let (run, now_ms) = (RunId { value: id }, self.runtime.now_ms());
             // The longer a run has been quiet, the longer until the next look, so a backlog costs little.
@@ -70,10 +71,12 @@ impl Ledger {
     /// Returns the next time at which something of the run falls due.
     async fn attend_to(&self, id: &RunId) -> Result<Option<u64>> {
         let (runtime, rows) = (&self.runtime, self.records(id, 0, i64::MAX).await?);
-        let messages: Vec<Message> = rows.iter().filter_map(|(_, bytes)| Captured::decode(&bytes[..]).ok()).map(Message::from).collect();
+        let messages: Vec<Message> =
+            rows.iter().filter_map(|(_, bytes)| Captured::decode(&bytes[..]).ok()).map(Message::from).collect();
         let history = runtime.history_of(id, &messages).await?.ok_or(Error::Retired)?;
         if !runtime.holds(id, &Key::Admission).await? {
-            let lose = "UPDATE runs SET state = 'lost', ended_at_ms = $1, sweep_at_ms = NULL WHERE id = $2 AND state = 'open'";
+            let lose =
+                "UPDATE runs SET state = 'lost', ended_at_ms = $1, sweep_at_ms = NULL WHERE id = $2 AND state = 'open'";
             sqlx::query(lose).bind(self.now_ms()).bind(&id.value).execute(&self.database.pool).await?;
             return Ok(None);
         }
@@ -124,7 +127,8 @@ impl Ledger {
 
     async fn waits_for_child(&self, history: &History, call: Key) -> quorate_runtime::Result<bool> {
         let Some(Body::Call(call)) = history.get(&call) else { return Ok(false) };
-        Ok(self.runtime.holds(&call.child, &Key::Admission).await? && !self.runtime.holds(&call.child, &Key::Announcement).await?)
+        Ok(self.runtime.holds(&call.child, &Key::Admission).await?
+            && !self.runtime.holds(&call.child, &Key::Announcement).await?)
     }
 
     async fn send_again(&self, plan: &Plan, token: Token) -> quorate_runtime::Result<()> {
@@ -135,18 +139,26 @@ impl Ledger {
         Ok(())
     }
 
-    async fn repair_barrier(&self, plan: &Plan, OpenBarrier { opening, arrivals, instance }: OpenBarrier) -> quorate_runtime::Result<()> {
+    async fn repair_barrier(
+        &self,
+        plan: &Plan,
+        OpenBarrier { opening, arrivals, instance }: OpenBarrier,
+    ) -> quorate_runtime::Result<()> {
         let (runtime, id) = (&self.runtime, BarrierId::of(plan, &opening)?);
         let state = match runtime.bus.barriers.state(&id.to_string()).await? {
             BarrierState::Closed => return Ok(()),
-            BarrierState::Open(tally) if tally.values().sum::<u32>() as usize >= arrivals.len() => BarrierState::Open(tally),
+            BarrierState::Open(tally) if tally.values().sum::<u32>() as usize >= arrivals.len() => {
+                BarrierState::Open(tally)
+            }
             _ => {
                 runtime.commit(&opening.token.run, &Key::Opening(instance.clone()), opening.clone()).await?;
                 runtime.keep_barrier(plan, &opening, arrivals).await?
             }
         };
         let fork = fork_at(plan, &opening.token)?.0;
-        if matches!(&state, BarrierState::Open(tally) if is_settled(fork, tally)) || runtime.holds(&id.run, &Key::Decision(instance)).await? {
+        if matches!(&state, BarrierState::Open(tally) if is_settled(fork, tally))
+            || runtime.holds(&id.run, &Key::Decision(instance)).await?
+        {
             runtime.send_opening(plan, opening, Sending::Repair).await?;
         }
         Ok(())

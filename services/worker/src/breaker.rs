@@ -49,7 +49,8 @@ pub(crate) struct Ticket {
 impl Breakers {
     /// Leave to call the model. Without `waits`, it is `None` during an outage, unless a probe is due.
     pub async fn ticket(&self, model: &str, waits: bool) -> Option<Ticket> {
-        let breaker = self.0.lock().expect("nothing panics while it holds the lock").entry(model.to_owned()).or_default().clone();
+        let breaker =
+            self.0.lock().expect("nothing panics while it holds the lock").entry(model.to_owned()).or_default().clone();
         let next_probe = || breaker.state.borrow().outage.map(|outage| outage.next_probe);
         let probe = match next_probe() {
             None => None,
@@ -111,6 +112,7 @@ impl State {
                 FIRST_PAUSE
             }
         };
-        self.outage = Some(Outage { next_probe: now + pause.max(Duration::from_millis(retry_after_ms.unwrap_or(0))), pause });
+        self.outage =
+            Some(Outage { next_probe: now + pause.max(Duration::from_millis(retry_after_ms.unwrap_or(0))), pause });
     }
 }

@@ -49,16 +49,25 @@ impl Job<'_> {
 
     async fn cancel_child_if_halted(&self, verdict: &Verdict) -> Result<()> {
         match verdict.ending.status() {
-            Status::Cancelled | Status::Timeout => self.worker.runtime.cancel_child_of(&self.token.run, self.instance.clone()).await,
+            Status::Cancelled | Status::Timeout => {
+                self.worker.runtime.cancel_child_of(&self.token.run, self.instance.clone()).await
+            }
             _ => Ok(()),
         }
     }
 
-    async fn start_child(&self, call: &quorate_plan::Call, inheritance: Option<Inheritance>) -> quorate_runtime::Refusable<RunId> {
+    async fn start_child(
+        &self,
+        call: &quorate_plan::Call,
+        inheritance: Option<Inheritance>,
+    ) -> quorate_runtime::Refusable<RunId> {
         let (runtime, run) = (&self.worker.runtime, &self.token.run);
         let depth = run.parent.as_ref().map_or(1, |parent| parent.depth + 1);
         if depth > MAX_DEPTH {
-            return Ok(Err(Error::fatal("NESTING_TOO_DEEP", format!("sub-workflows are nested more than {MAX_DEPTH} deep"))));
+            return Ok(Err(Error::fatal(
+                "NESTING_TOO_DEEP",
+                format!("sub-workflows are nested more than {MAX_DEPTH} deep"),
+            )));
         }
         let input = Scope(self.token).get(PREVIOUS).cloned().unwrap_or_default();
         let resolved = runtime.resolve(&call.workflow_id, call.version.as_deref()).await?;
@@ -69,7 +78,8 @@ impl Job<'_> {
         // The key of a child that is being replayed belongs to the run that failed.
         let earlier = inheritance.and_then(|it| it.verdict.child).map(|child| child.run);
         let by_step = || RunId::derive("child", &run.id.value, &self.instance.to_string());
-        let proposal = Call { token: self.token.clone(), child: keyed.filter(|_| earlier.is_none()).unwrap_or_else(by_step) };
+        let proposal =
+            Call { token: self.token.clone(), child: keyed.filter(|_| earlier.is_none()).unwrap_or_else(by_step) };
         let child = runtime.commit(run, &Key::Call(self.instance.clone()), proposal).await?.record.child;
         if let Some(earlier) = &earlier
             && let Some(history) = runtime.history(earlier).await?

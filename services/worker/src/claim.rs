@@ -44,7 +44,10 @@ impl Job<'_> {
             }
             (claim, lost) = (claim + 1, latest.lost + u32::from(is_redelivery));
             if lost > MAX_LOST {
-                return Ok(Claim::GivenUp(Error::fatal("WORKER_LOST", format!("{lost} workers took the step, and none finished it"))));
+                return Ok(Claim::GivenUp(Error::fatal(
+                    "WORKER_LOST",
+                    format!("{lost} workers took the step, and none finished it"),
+                )));
             }
         }
     }

@@ -36,7 +36,10 @@ impl Job<'_> {
             } else {
                 // The id is the same on every delivery, so a subscriber can tell a repeat.
                 let id = token.run.id.event_id(format_args!("published:{}", self.instance));
-                self.worker.runtime.publish(&token.run, subject, &id, &ready_event_id(token, &self.instance), data).await?;
+                self.worker
+                    .runtime
+                    .publish(&token.run, subject, &id, &ready_event_id(token, &self.instance), data)
+                    .await?;
             }
         }
         Ok(Attempt {

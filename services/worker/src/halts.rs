@@ -39,7 +39,8 @@ pub(crate) struct Watch<'a> {
 
 impl Halts {
     pub async fn listen(runtime: &Runtime) -> Result<Self> {
-        let (mut signals, watched) = (runtime.bus.broker.subscribe(&runtime.bus.subjects.halted()).await?, Watched::default());
+        let (mut signals, watched) =
+            (runtime.bus.broker.subscribe(&runtime.bus.subjects.halted()).await?, Watched::default());
         let shared = watched.clone();
         let listener = tokio::spawn(async move {
             while let Some(signal) = signals.next().await {

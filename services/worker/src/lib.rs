@@ -49,7 +49,8 @@ struct Worker {
 
 /// Returns after `stop`, once every step that it took is finished or handed over.
 pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) {
-    let start = async { (runtime.catalog().await, persist("listening for halts", || halts::Halts::listen(&runtime)).await) };
+    let start =
+        async { (runtime.catalog().await, persist("listening for halts", || halts::Halts::listen(&runtime)).await) };
     let Some((catalog, halts)) = stop.run_until_cancelled(start).await else { return };
     let (steps, timers) = (Intake::new(&runtime, options.concurrency), Intake::new(&runtime, TIMERS_AT_ONCE));
     let worker = Arc::new(Worker {
@@ -77,13 +78,18 @@ async fn follow_queues(worker: &Arc<Worker>, steps: &Intake, timers: &Intake) {
     let (mut catalog, mut served) = (worker.catalog.clone(), HashMap::<String, CancellationToken>::new());
     while catalog.changed().await.is_ok() {
         // A queue that only paused workflows use is left alone, so that its backlog costs nothing.
-        let mut wanted: BTreeSet<String> =
-            catalog.borrow_and_update().values().filter(|entry| !entry.paused).flat_map(|entry| entry.queues.clone()).collect();
+        let mut wanted: BTreeSet<String> = catalog
+            .borrow_and_update()
+            .values()
+            .filter(|entry| !entry.paused)
+            .flat_map(|entry| entry.queues.clone())
+            .collect();
         wanted.retain(|queue| worker.options.queues.is_empty() || worker.options.queues.contains(queue));
         served.extract_if(|queue, _| !wanted.contains(queue)).for_each(|(_, stop)| stop.cancel());
         wanted.retain(|queue| !served.contains_key(queue));
         for queue in wanted {
-            let lanes = vec![lane(bus.subjects.ready(&queue, false)).await, lane(bus.subjects.ready(&queue, true)).await];
+            let lanes =
+                vec![lane(bus.subjects.ready(&queue, false)).await, lane(bus.subjects.ready(&queue, true)).await];
             steps.serve(lanes, worker.clone(), served.entry(queue).or_insert(worker.stop.child_token()).clone());
         }
     }

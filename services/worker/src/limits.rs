@@ -56,7 +56,8 @@ impl Limits {
     }
 
     pub fn join_short_line(&self, name: &str, places: u32) -> Option<Line> {
-        Some(self.join_line(name, places)).filter(|line| Arc::strong_count(&line.shared) <= 2 * places as usize + SHORT_LINE)
+        Some(self.join_line(name, places))
+            .filter(|line| Arc::strong_count(&line.shared) <= 2 * places as usize + SHORT_LINE)
     }
 
     pub async fn take_turn(&self, name: &str, interval: Duration) {

@@ -54,7 +54,15 @@ impl Handler for Worker {
             return Ok(Handled::Later(PUT_BACK));
         }
         let (step, instance) = step_at(&plan, &token)?;
-        let job = Job { worker: self, plan: &plan, token: &token, step, instance, slot, hand_over: self.drain_over.child_token() };
+        let job = Job {
+            worker: self,
+            plan: &plan,
+            token: &token,
+            step,
+            instance,
+            slot,
+            hand_over: self.drain_over.child_token(),
+        };
         match job.work(&delivery.position, resume).await? {
             End::Attempted(attempt) => runtime.conclude(&plan, token, *attempt).await?,
             End::Settled(verdict) => runtime.go_on(&plan, token, &verdict).await?,
@@ -146,8 +154,12 @@ impl Job<'_> {
         // A draft's stubbed answer is no result for a release.
         let earlier = verdict.fingerprint.as_ref().filter(|_| !(verdict.stubbed && self.token.run.released))?;
         if *earlier != fingerprint(self.step, self.token) {
-            let message = format!("the run {from} made this write with other data, and a replay does not alter a write");
-            return self.step.published_subject().map(|_| Attempt::failed(quorate_wire::Error::fatal("EFFECT_COMPLETED", message)));
+            let message =
+                format!("the run {from} made this write with other data, and a replay does not alter a write");
+            return self
+                .step
+                .published_subject()
+                .map(|_| Attempt::failed(quorate_wire::Error::fatal("EFFECT_COMPLETED", message)));
         }
         Some(Attempt {
             stubbed: verdict.stubbed,

@@ -32,7 +32,8 @@ impl Failure {
     }
 
     pub fn truncated() -> Self {
-        Error::fatal("OUTPUT_TRUNCATED", "the answer was cut off; raise `max_output_tokens` or shorten the input").into()
+        Error::fatal("OUTPUT_TRUNCATED", "the answer was cut off; raise `max_output_tokens` or shorten the input")
+            .into()
     }
 
     pub fn refused(reason: &str) -> Self {
@@ -58,7 +59,9 @@ impl Failure {
                 }
                 _ => Self::outage("MODEL_UNAVAILABLE", "the reply is not JSON; is the base URL right?"),
             },
-            genai::Error::ChatResponseGeneration { response_body, .. } => Self::in_body(&response_body).unwrap_or_else(Self::empty),
+            genai::Error::ChatResponseGeneration { response_body, .. } => {
+                Self::in_body(&response_body).unwrap_or_else(Self::empty)
+            }
             _ => Error::fatal(Self::REJECTED, "the request cannot be put in the provider's protocol").into(),
         }
     }
@@ -92,7 +95,9 @@ impl Failure {
             _ => matches!(status, 408 | 409 | 429 | 500..),
         };
         let mut failure = match status {
-            _ if status == 402 || is_out_of_quota(error) => return Error::fatal("MODEL_QUOTA_EXHAUSTED", message).into(),
+            _ if status == 402 || is_out_of_quota(error) => {
+                return Error::fatal("MODEL_QUOTA_EXHAUSTED", message).into();
+            }
             401 | 403 => Error::fatal("MODEL_UNAUTHORISED", message).into(),
             400 | 422 => Error::fatal(Self::REJECTED, message).into(),
             429 => Self::outage("MODEL_RATE_LIMITED", message),
@@ -117,7 +122,8 @@ fn wait_ms(headers: &HeaderMap, error: &Value) -> Option<f64> {
     let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
     let seconds = |text: &str| text.parse::<f64>().ok().map(|seconds| seconds * 1000.0);
     let date = |text| Some((DateTime::parse_from_rfc2822(text).ok()?.to_utc() - Utc::now()).num_milliseconds() as f64);
-    let in_body = || error["details"].as_array()?.iter().find_map(|it| seconds(it["retryDelay"].as_str()?.strip_suffix('s')?));
+    let in_body =
+        || error["details"].as_array()?.iter().find_map(|it| seconds(it["retryDelay"].as_str()?.strip_suffix('s')?));
     let exact = header("retry-after-ms").and_then(|text| text.parse().ok());
     exact.or_else(|| header("retry-after").and_then(|text| seconds(text).or_else(|| date(text)))).or_else(in_body)
 }

@@ -35,7 +35,8 @@ pub fn install_tls() {
 fn client() -> Result<genai::Client, String> {
     install_tls();
     // A redirect would take the key and the prompt to another host.
-    let http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).redirect(reqwest::redirect::Policy::none());
+    let http =
+        reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).redirect(reqwest::redirect::Policy::none());
     let http = http.build().map_err(|error| error.to_string())?;
     genai::Client::builder().with_reqwest(http).build().map_err(|error| error.to_string())
 }
@@ -71,11 +72,14 @@ impl Model {
         let options = self.options(target.model.adapter_kind, request);
         let time_allowed = Duration::from_millis(self.settings.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, u32::from).into());
         usage.model_calls += 1;
-        let answer = match tokio::time::timeout(time_allowed, client.exec_chat(target.clone(), chat, Some(&options))).await {
-            Ok(Ok(response)) => read(response, usage),
-            Ok(Err(error)) => Err(Failure::of(error)),
-            Err(_) => Err(Failure::outage("MODEL_TIMEOUT", "the provider did not answer within the model's `timeout_ms`")),
-        };
+        let answer =
+            match tokio::time::timeout(time_allowed, client.exec_chat(target.clone(), chat, Some(&options))).await {
+                Ok(Ok(response)) => read(response, usage),
+                Ok(Err(error)) => Err(Failure::of(error)),
+                Err(_) => {
+                    Err(Failure::outage("MODEL_TIMEOUT", "the provider did not answer within the model's `timeout_ms`"))
+                }
+            };
         // Some providers quote a key that they do not accept.
         answer.map_err(|mut failure| {
             if let Ok(key) = target.auth.single_key_value() {
@@ -86,20 +90,25 @@ impl Model {
     }
 
     fn options(&self, protocol: AdapterKind, request: &Request) -> ChatOptions {
-        let mut options = ChatOptions { temperature: request.temperature, ..ChatOptions::default() }.with_capture_raw_body(true);
-        let schema = request.schema.filter(|it| self.settings.structured_output != Some(false) && it["type"] == "object");
+        let mut options =
+            ChatOptions { temperature: request.temperature, ..ChatOptions::default() }.with_capture_raw_body(true);
+        let schema =
+            request.schema.filter(|it| self.settings.structured_output != Some(false) && it["type"] == "object");
         if protocol != AdapterKind::OpenAI {
-            options.max_tokens = request.max_tokens.or((protocol == AdapterKind::Anthropic).then_some(ANTHROPIC_MAX_TOKENS));
+            options.max_tokens =
+                request.max_tokens.or((protocol == AdapterKind::Anthropic).then_some(ANTHROPIC_MAX_TOKENS));
             options.response_format = schema.map(|schema| JsonSpec::new("output", schema.clone()).into());
             return options;
         }
         // The library would send a strict schema, which forbids optional fields, and guess the cap's field.
         let mut fields = json!({});
         if let Some(schema) = schema {
-            fields["response_format"] = json!({"type": "json_schema", "json_schema": {"name": "output", "schema": schema}});
+            fields["response_format"] =
+                json!({"type": "json_schema", "json_schema": {"name": "output", "schema": schema}});
         }
         if let Some(most) = request.max_tokens {
-            let usual = if self.settings.base_url.is_none() && self.settings.model.to_lowercase().starts_with("openai/") {
+            let usual = if self.settings.base_url.is_none() && self.settings.model.to_lowercase().starts_with("openai/")
+            {
                 "max_completion_tokens"
             } else {
                 "max_tokens"

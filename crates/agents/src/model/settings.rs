@@ -63,7 +63,10 @@ pub struct Models(BTreeMap<String, Model>);
 
 impl Models {
     /// `variable` reads the environment.
-    pub fn new(settings: BTreeMap<String, ModelSettings>, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+    pub fn new(
+        settings: BTreeMap<String, ModelSettings>,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, String> {
         let client: Arc<Client> = Arc::new(LazyLock::new(super::client));
         let model = |(name, settings): (String, ModelSettings)| {
             let target = target(&settings, &variable).map_err(|fault| format!("the model `{name}`: {fault}"))?;
@@ -92,11 +95,19 @@ impl Models {
 }
 
 /// The inner error names a key's variable that is not set. That matters only to those who call the model.
-fn target(settings: &ModelSettings, variable: impl Fn(&str) -> Option<String>) -> Result<Result<ServiceTarget, String>, String> {
+fn target(
+    settings: &ModelSettings,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Result<ServiceTarget, String>, String> {
     let (provider, model) = settings.model.split_once('/').unwrap_or_default();
-    let provider = PROVIDERS.iter().find(|it| it.name.eq_ignore_ascii_case(provider) && !model.is_empty()).ok_or_else(|| {
-        format!("`{}` is not provider/model; the providers are {}", settings.model, PROVIDERS.map(|it| it.name).join(", "))
-    })?;
+    let provider =
+        PROVIDERS.iter().find(|it| it.name.eq_ignore_ascii_case(provider) && !model.is_empty()).ok_or_else(|| {
+            format!(
+                "`{}` is not provider/model; the providers are {}",
+                settings.model,
+                PROVIDERS.map(|it| it.name).join(", ")
+            )
+        })?;
     if settings.max_tokens_field.is_some() && provider.protocol != AdapterKind::OpenAI {
         return Err("`max_tokens_field` is only for servers that speak OpenAI's protocol".to_owned());
     }

@@ -52,7 +52,10 @@ impl Entry {
         version.and_then(|version| self.versions.get_key_value(&version)).ok_or_else(|| {
             let known = self.versions.keys().rev().take(10).map(Version::to_string).chain(self.aliases.keys().cloned());
             let (wanted, known) = (wanted.unwrap_or_default(), known.collect::<Vec<_>>().join(", "));
-            Refusal::fatal("UNKNOWN_VERSION", format!("no version of {} matches `{wanted}`; it has {known}", self.workflow_id))
+            Refusal::fatal(
+                "UNKNOWN_VERSION",
+                format!("no version of {} matches `{wanted}`; it has {known}", self.workflow_id),
+            )
         })
     }
 
@@ -61,7 +64,13 @@ impl Entry {
         self.versions.range(..version).rev().map(|(_, it)| it).find(|it| it.released && !it.withdrawn)
     }
 
-    pub(super) fn deploy(&mut self, plan: &Plan, deployment: Deployment, before: Option<&Plan>, now_ms: u64) -> Result<(), Refusal> {
+    pub(super) fn deploy(
+        &mut self,
+        plan: &Plan,
+        deployment: Deployment,
+        before: Option<&Plan>,
+        now_ms: u64,
+    ) -> Result<(), Refusal> {
         let (id, version) = (&plan.workflow.id, &plan.workflow.version);
         match self.versions.get(version) {
             Some(known) if known.released && known.source_digest == deployment.source_digest => return Ok(()),
@@ -107,9 +116,14 @@ impl Entry {
         let current = self.resolve(None)?.0.clone();
         let target = match to {
             Some(_) => self.resolve(to)?.0,
-            None => self.versions.range(..&current).rfind(|(_, it)| !it.withdrawn).map(|(version, _)| version).ok_or_else(|| {
-                Refusal::fatal("UNKNOWN_VERSION", format!("{} has no version before {current}", self.workflow_id))
-            })?,
+            None => self
+                .versions
+                .range(..&current)
+                .rfind(|(_, it)| !it.withdrawn)
+                .map(|(version, _)| version)
+                .ok_or_else(|| {
+                    Refusal::fatal("UNKNOWN_VERSION", format!("{} has no version before {current}", self.workflow_id))
+                })?,
         }
         .clone();
         for (version, deployment) in self.versions.range_mut(&target..) {

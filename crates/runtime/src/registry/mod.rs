@@ -85,7 +85,9 @@ impl Runtime {
 
     pub async fn resolve(&self, workflow_id: &str, version: Option<&str>) -> Refusable<Deployed> {
         Ok(match self.entry(workflow_id).await?.and_then(|entry| Ok(entry.resolve(version)?.1.clone())) {
-            Ok(Deployment { plan: hash, released, .. }) => Ok(Deployed { plan: self.plan(&hash).await?, hash, released }),
+            Ok(Deployment { plan: hash, released, .. }) => {
+                Ok(Deployed { plan: self.plan(&hash).await?, hash, released })
+            }
             Err(refusal) => Err(refusal),
         })
     }
@@ -96,11 +98,15 @@ impl Runtime {
         let source = if let Trigger::Subject(subject) = &plan.trigger { Some(subject.as_str()) } else { None };
         let written = plan.side_effects.iter().chain(plan.output.events.iter().map(|event| &event.subject));
         if let Some(own) = written.map(String::as_str).chain(source).find(|it| self.bus.subjects.strip(it).is_some()) {
-            return Ok(Err(Refusal::fatal("INVALID_NAME", format!("the subject `{own}` is under this fleet's own prefix"))));
+            return Ok(Err(Refusal::fatal(
+                "INVALID_NAME",
+                format!("the subject `{own}` is under this fleet's own prefix"),
+            )));
         }
         let hash = PlanHash::of(&bytes);
         self.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;
-        let deployment = Deployment { plan: hash, source_digest: workflow.source_digest.clone(), released, withdrawn: false };
+        let deployment =
+            Deployment { plan: hash, source_digest: workflow.source_digest.clone(), released, withdrawn: false };
         loop {
             let new = || Entry { format: Entry::FORMAT, workflow_id: workflow.id.clone(), ..Entry::default() };
             let old = self.entry(&workflow.id).await?.unwrap_or_else(|_| new());
@@ -110,7 +116,9 @@ impl Runtime {
             };
             let mut entry = old.clone();
             let deployed = entry.deploy(plan, deployment.clone(), before.as_deref(), self.now_ms());
-            if let Err(refusal) = deployed.and_then(|()| aliases.iter().try_for_each(|it| entry.set_alias(it, &workflow.version))) {
+            if let Err(refusal) =
+                deployed.and_then(|()| aliases.iter().try_for_each(|it| entry.set_alias(it, &workflow.version)))
+            {
                 return Ok(Err(refusal));
             }
             if let Some(changed) = self.revise(&old, &mut entry).await? {
@@ -119,7 +127,11 @@ impl Runtime {
         }
     }
 
-    pub async fn amend(&self, workflow_id: &str, change: impl Fn(&mut Entry) -> std::result::Result<(), Refusal>) -> Refusable<Entry> {
+    pub async fn amend(
+        &self,
+        workflow_id: &str,
+        change: impl Fn(&mut Entry) -> std::result::Result<(), Refusal>,
+    ) -> Refusable<Entry> {
         loop {
             let changed = self.entry(workflow_id).await?.and_then(|old| {
                 let mut entry = old.clone();

@@ -1,0 +1,108 @@
+//! `quorate dev`: a whole fleet on this machine, with its data in a folder.
+
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+
+use quorate_formats::{Severity, Strictness};
+use quorate_runtime::Runtime;
+use tokio::process::{Child, Command};
+
+use super::serve::{self, Role};
+use crate::failure::{Failure, Result};
+use crate::output::note;
+use crate::settings::Settings;
+use crate::{Context, files};
+
+const LOOK_EVERY: Duration = Duration::from_millis(300);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Contracts, or folders of them. They are deployed as drafts
+    paths: Vec<PathBuf>,
+    /// Answers that stand in for models
+    #[arg(long, value_name = "FILE")]
+    stubs: Option<PathBuf>,
+    /// The broker's program, if it is not on the PATH
+    #[arg(long, env = "QUORATE_NATS_SERVER", value_name = "FILE")]
+    nats_server: Option<PathBuf>,
+}
+
+pub async fn dev(context: &Context, Arguments { paths, stubs, nats_server }: Arguments) -> Result<ExitCode> {
+    let (settings, stubs, stop) = (&context.settings, files::stubs(stubs.as_deref())?, serve::on_signal());
+    if let Some(missing) = paths.iter().find(|path| !path.exists()) {
+        return Err(Failure::of_file(missing, "there is no such file or folder"));
+    }
+    let log = settings.data_dir.join("nats.log");
+    let mut broker = start_broker(settings, nats_server, &log).await?;
+    let serving = async {
+        let starting = stop.run_until_cancelled(serve::start(settings, Role::All, stubs, None, &stop));
+        let Some((runtime, services)) = starting.await.transpose()? else { return Ok(ExitCode::SUCCESS) };
+        note(format_args!("The broker is at {}, and its data in {}.", settings.nats_url, settings.data_dir.display()));
+        tokio::select! {
+            status = serve::until_stopped(services) => status,
+            never = deploy_on_save(context, &runtime, &paths) => match never {},
+        }
+    };
+    let status = tokio::select! {
+        status = serving => status,
+        _ = broker.wait() => return Err(Failure::Failed(format!("nats-server ended; see {}", log.display()))),
+    };
+    // Asked, not killed, so that it stores all that it holds.
+    if let Some(process) = broker.id().and_then(|id| rustix::process::Pid::from_raw(id as i32)) {
+        let _ = rustix::process::kill_process(process, rustix::process::Signal::INT);
+        let _ = broker.wait().await;
+    }
+    status
+}
+
+async fn start_broker(settings: &Settings, program: Option<PathBuf>, log: &std::path::Path) -> Result<Child> {
+    let address = settings.nats_url.trim_start_matches("nats://").trim_end_matches('/');
+    let port = ["127.0.0.1:", "localhost:"].iter().find_map(|host| address.strip_prefix(host)?.parse::<u16>().ok());
+    let port = port.ok_or_else(|| {
+        Failure::Invalid("`dev` starts a broker of its own, so its NATS URL must be nats://127.0.0.1:PORT".to_owned())
+    })?;
+    // Otherwise the services would join whatever is listening there.
+    if let Err(error) = tokio::net::TcpListener::bind(("127.0.0.1", port)).await {
+        return Err(Failure::Failed(format!("port {port}: {error}; choose another in QUORATE_NATS_URL")));
+    }
+    std::fs::create_dir_all(&settings.data_dir).map_err(|error| Failure::of_file(&settings.data_dir, error))?;
+    let mut command = Command::new(program.unwrap_or_else(|| "nats-server".into()));
+    command.args(["--jetstream", "--addr", "127.0.0.1", "--port", &port.to_string()]);
+    command.arg("--store_dir").arg(settings.data_dir.join("nats")).arg("--log").arg(log);
+    // Debian puts it in /usr/sbin. It needs none of the models' keys.
+    command.env_clear().env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap_or_default()));
+    // A group of its own keeps Ctrl-C from it while the worker drains.
+    let broker = command.stdin(Stdio::null()).process_group(0).kill_on_drop(true).spawn();
+    broker.map_err(|error| {
+        Failure::Failed(format!("cannot start nats-server: {error}; install it, or give --nats-server"))
+    })
+}
+
+/// A contract with faults is reported, and the last good one goes on serving.
+async fn deploy_on_save(context: &Context, runtime: &Runtime, paths: &[PathBuf]) -> std::convert::Infallible {
+    let mut known = std::collections::HashMap::new();
+    loop {
+        // A child is found beside its parent, so a change to any contract in a folder counts for all in it.
+        let mut folders = std::collections::HashMap::new();
+        for contract in paths.iter().flat_map(|path| files::contracts(std::slice::from_ref(path)).unwrap_or_default()) {
+            let folder = contract.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
+            let texts = folders.entry(folder.to_owned()).or_insert_with(|| {
+                let beside =
+                    quorate_formats::find_contracts(folder).into_iter().flat_map(|(_, path)| std::fs::read(path));
+                quorate_plan::digest(beside.collect::<Vec<_>>().concat())
+            });
+            let texts = (std::fs::read(&contract).ok(), texts.clone());
+            if known.insert(contract.clone(), texts.clone()).as_ref() != Some(&texts) {
+                let deploying = async {
+                    let plans = files::sound(files::families(&[contract], Strictness::Draft, Severity::Warning)?)?;
+                    super::registry::deploy_plans(context, runtime, &plans, false, &[]).await
+                };
+                if let Err(failure) = deploying.await {
+                    failure.report();
+                }
+            }
+        }
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+}

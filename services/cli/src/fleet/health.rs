@@ -1,0 +1,50 @@
+//! `/health` says that the process is alive, and `/ready` that it can do its work.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use quorate_runtime::Runtime;
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::{Failure, Result};
+
+pub struct Health {
+    /// Set once the service has all that it needs to begin.
+    pub started: OnceLock<Runtime>,
+    pub needs_barriers: bool,
+    pub stop: CancellationToken,
+}
+
+impl Health {
+    pub async fn answer_at(self: Arc<Self>, address: SocketAddr) -> Result<()> {
+        let listener = tokio::net::TcpListener::bind(address).await;
+        let listener = listener.map_err(|error| Failure::Failed(format!("cannot listen on {address}: {error}")))?;
+        let ready = async move || match self.obstacle().await {
+            None => (StatusCode::OK, "ready\n".to_owned()),
+            Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, format!("{obstacle}\n")),
+        };
+        let routes = Router::new().route("/health", get("ok\n")).route("/ready", get(ready));
+        tokio::spawn(async move { axum::serve(listener, routes).await });
+        Ok(())
+    }
+
+    async fn obstacle(&self) -> Option<&'static str> {
+        let Some(runtime) = self.started.get() else { return Some("starting") };
+        let has_barriers = async {
+            matches!(tokio::time::timeout(Duration::from_millis(800), runtime.bus.barriers.epoch()).await, Ok(Ok(_)))
+        };
+        if self.stop.is_cancelled() {
+            Some("stopping")
+        } else if !runtime.bus.broker.is_connected() {
+            Some("NATS cannot be reached")
+        } else if self.needs_barriers && !has_barriers.await {
+            Some("Redis cannot be reached")
+        } else {
+            None
+        }
+    }
+}

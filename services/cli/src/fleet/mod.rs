@@ -1,0 +1,74 @@
+//! The commands that work with a broker.
+
+mod again;
+mod choosing;
+pub mod dev;
+pub mod dlq;
+mod health;
+pub mod registry;
+pub mod runs;
+pub mod serve;
+mod timeline;
+pub mod trigger;
+pub mod watch;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quorate_bus::{Bus, Clock, Nats, NatsOptions, Redis, RedisOptions};
+use quorate_runtime::Runtime;
+
+use crate::failure::{Failure, Result};
+use crate::settings::Settings;
+
+/// How long a command waits for a broker that has gone away. Services wait longer, and then try again.
+const COMMAND_PATIENCE: Duration = Duration::from_secs(10);
+
+fn certificate(of: &str, certificate: &Option<PathBuf>, key: &Option<PathBuf>) -> Result<Option<(PathBuf, PathBuf)>> {
+    match certificate.is_some() == key.is_some() {
+        true => Ok(certificate.clone().zip(key.clone())),
+        false => Err(Failure::Invalid(format!("--{of}-cert-file and --{of}-key-file go together"))),
+    }
+}
+
+fn nats_options(settings: &Settings) -> Result<NatsOptions> {
+    let read = |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| Failure::of_file(path, error));
+    Ok(NatsOptions {
+        credentials_file: settings.nats_credentials_file.clone(),
+        nkey_seed: settings.nats_nkey_file.as_ref().map(read).transpose()?.map(|seed| seed.trim().to_owned()),
+        ca_file: settings.nats_ca_file.clone(),
+        client_certificate: certificate("nats", &settings.nats_cert_file, &settings.nats_key_file)?,
+        tls_first: settings.nats_tls_first,
+        replicas: settings.replicas.into(),
+        event_retention: settings.event_retention,
+        lease: settings.lease,
+        ..NatsOptions::at(&settings.nats_url)
+    })
+}
+
+fn redis(settings: &Settings) -> Result<Arc<Redis>> {
+    let client_certificate = certificate("redis", &settings.redis_cert_file, &settings.redis_key_file)?;
+    let options =
+        RedisOptions { url: settings.redis_url.clone(), ca_file: settings.redis_ca_file.clone(), client_certificate };
+    Redis::new(&settings.prefix, &options).map(Arc::new).map_err(|error| Failure::Invalid(error.to_string()))
+}
+
+/// Without Redis, barriers and limits are this process's own.
+fn runtime(settings: &Settings, nats: Nats, redis: Option<Arc<Redis>>) -> Runtime {
+    let mut bus = Bus::in_one_process(settings.prefix.clone(), Arc::new(nats), Clock::System);
+    if let Some(redis) = redis {
+        (bus.barriers, bus.limits) = (redis.clone(), redis);
+    }
+    let (metadata_only, journal_retention) = (settings.outcome_metadata_only, settings.journal_retention);
+    Runtime::new(bus, quorate_runtime::Options { metadata_only, journal_retention })
+}
+
+/// For commands. None of them touches a barrier or a limit.
+async fn connect(settings: &Settings) -> Result<Runtime> {
+    let nats =
+        Nats::connect(settings.prefix.clone(), NatsOptions { patience: COMMAND_PATIENCE, ..nats_options(settings)? })
+            .await;
+    let hint = |error| Failure::Failed(format!("{error}; check QUORATE_NATS_URL, or start `quorate dev`"));
+    Ok(runtime(settings, nats.map_err(hint)?, None))
+}

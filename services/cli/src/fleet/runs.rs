@@ -1,0 +1,167 @@
+//! `quorate runs`.
+
+use std::process::ExitCode;
+
+use clap::builder::PossibleValuesParser;
+use quorate_runtime::{Change, Runtime};
+use quorate_wire::{About, Error, RunId, RunSummary, RunsQuestion, Status, timestamp};
+use serde_json::json;
+
+use super::again::Again;
+use super::choosing::{Filter, run_id};
+use crate::Context;
+use crate::failure::{Failure, Result, exit_status};
+use crate::output::{duration, note, print, say, table};
+
+const PAGE: usize = 500;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List runs, newest first
+    List {
+        #[command(flatten)]
+        filter: Filter,
+        #[arg(long, value_parser = PossibleValuesParser::new(Status::ALL.map(Status::name).into_iter().chain(["open", "lost"])))]
+        status: Option<String>,
+        #[arg(long, default_value_t = 50)]
+        limit: usize,
+    },
+    /// Show a run's timeline and its outcome, or what it is waiting for
+    Show {
+        #[arg(value_parser = run_id)]
+        id: RunId,
+    },
+    /// End runs, with their calls, retries, timers and children
+    Cancel {
+        #[arg(required = true, value_parser = run_id)]
+        ids: Vec<RunId>,
+        #[arg(long, default_value = "it was cancelled by hand")]
+        reason: String,
+    },
+    /// Redo a step and what follows it, in new runs. Without ids, it takes a workflow's runs that gave a result
+    Rerun {
+        #[arg(value_parser = run_id, required_unless_present = "workflow", conflicts_with = "Filter")]
+        ids: Vec<RunId>,
+        #[arg(long, value_name = "STEP")]
+        from: String,
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        again: Again,
+    },
+}
+
+pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
+    let runtime = &super::connect(&context.settings).await?;
+    match command {
+        Command::List { filter, status, limit } => list(context, &find(runtime, &filter, status, limit).await?),
+        Command::Show { id } => {
+            let history = runtime.history(&id).await?.ok_or_else(|| unknown(&id))?;
+            super::timeline::show(context, runtime, &history).await
+        }
+        Command::Cancel { ids, reason } => cancel(context, runtime, &ids, &reason).await,
+        Command::Rerun { ids, from, filter, again } => rerun(context, runtime, ids, &from, &filter, &again).await,
+    }
+}
+
+fn unknown(id: &RunId) -> Error {
+    Error::fatal("UNKNOWN_RUN", format!("there is no run {id}, or it is no longer kept"))
+}
+
+async fn find(runtime: &Runtime, filter: &Filter, state: Option<String>, most: usize) -> Result<Vec<RunSummary>> {
+    let (Filter { workflow: workflow_id, version, correlation_id, since, until }, mut runs) =
+        (filter.clone(), Vec::new());
+    let mut question = RunsQuestion {
+        workflow_id,
+        version,
+        state,
+        correlation_id,
+        since_ms: since,
+        until_ms: until,
+        after: None,
+        limit: 0,
+    };
+    loop {
+        question.limit = PAGE.min(most - runs.len()) as u32;
+        let page = runtime.ask_ledger(About::Runs(question.clone())).await?.runs;
+        question.after = page.last().cloned().filter(|_| page.len() == PAGE);
+        runs.extend(page);
+        if question.after.is_none() {
+            return Ok(runs);
+        }
+    }
+}
+
+fn list(context: &Context, runs: &[RunSummary]) -> Result<ExitCode> {
+    if context.json {
+        for run in runs {
+            print(json!({
+                "run_id": run.id.value,
+                "workflow_id": run.workflow_id,
+                "version": run.version,
+                "status": run.state,
+                "correlation_id": run.correlation_id,
+                "started_at": timestamp(run.started_at_ms),
+                "completed_at": run.ended_at_ms.map(timestamp),
+                "replay_of": run.replay_of.as_ref().map(RunId::to_string),
+            }));
+        }
+    } else {
+        let row = |run: &RunSummary| {
+            let took = run.ended_at_ms.map(|end| duration(end.saturating_sub(run.started_at_ms))).unwrap_or_default();
+            [
+                run.id.to_string(),
+                run.workflow_id.clone(),
+                run.version.clone(),
+                run.state.clone(),
+                timestamp(run.started_at_ms),
+                took,
+            ]
+        };
+        table(["RUN", "WORKFLOW", "VERSION", "STATUS", "STARTED", "TOOK"], runs.iter().map(row));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn cancel(context: &Context, runtime: &Runtime, ids: &[RunId], reason: &str) -> Result<ExitCode> {
+    let mut all_cancelled = true;
+    for id in ids {
+        runtime.cancel(id, reason).await?;
+        let status = runtime.outcome(id).await?.ok_or_else(|| Failure::from(unknown(id)))?.ending.status();
+        all_cancelled &= status == Status::Cancelled;
+        match status {
+            _ if context.json => print(json!({"run_id": id.value, "status": status.name()})),
+            Status::Cancelled => say(format_args!("{id}: cancelled")),
+            other => say(format_args!("{id}: it had already ended as `{}`", other.name())),
+        }
+    }
+    Ok(exit_status(all_cancelled))
+}
+
+async fn rerun(
+    context: &Context,
+    runtime: &Runtime,
+    mut ids: Vec<RunId>,
+    from: &str,
+    filter: &Filter,
+    again: &Again,
+) -> Result<ExitCode> {
+    if let Some(workflow_id) = &filter.workflow {
+        let target =
+            runtime.resolve(workflow_id, again.to_version.as_deref()).await??.plan.workflow.version.to_string();
+        let has_result =
+            |run: &RunSummary| [Status::Success, Status::Partial].iter().any(|status| status.name() == run.state);
+        // Otherwise a second go would rerun what the first one started.
+        let is_redone = |run: &RunSummary| run.replay_of.is_some() && run.version == target;
+        let runs = find(runtime, filter, None, usize::MAX).await?.into_iter().rev();
+        ids = runs.filter(|run| has_result(run) && !is_redone(run)).map(|run| run.id).collect();
+    }
+    if ids.is_empty() {
+        note("no run matches");
+    }
+    let start = async |index: usize, change: &Change| match runtime.history(&ids[index]).await? {
+        Some(history) => Ok(runtime.rerun(&history, from, change).await?.map(Some)),
+        None => Ok(Err(unknown(&ids[index]))),
+    };
+    again.each(context, runtime, &ids.iter().map(RunId::to_string).collect::<Vec<_>>(), start).await
+}

@@ -1,0 +1,157 @@
+//! `quorate serve`. A service may be started before the servers that it needs: it waits for them.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use quorate_agents::Stubs;
+use quorate_bus::{Nats, Redis};
+use quorate_ledger::Database;
+use quorate_runtime::{Runtime, persist};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::health::Health;
+use crate::failure::{Failure, Result};
+use crate::settings::Settings;
+use crate::{Context, files};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    role: Role,
+    /// Answers that stand in for models. A worker uses them for drafts, never for releases
+    #[arg(long, value_name = "FILE")]
+    stubs: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Role {
+    Gateway,
+    Worker,
+    Coordinator,
+    Ledger,
+    All,
+}
+
+impl Role {
+    fn includes(self, role: Role) -> bool {
+        self == role || self == Self::All
+    }
+}
+
+pub async fn serve(context: &Context, Arguments { role, stubs }: Arguments) -> Result<ExitCode> {
+    if stubs.is_some() && !role.includes(Role::Worker) {
+        return Err(Failure::Invalid("--stubs is for workers".to_owned()));
+    }
+    let (settings, stop) = (&context.settings, on_signal());
+    let starting = start(settings, role, files::stubs(stubs.as_deref())?, Some(super::redis(settings)?), &stop);
+    match stop.run_until_cancelled(starting).await.transpose()? {
+        Some((_, services)) => until_stopped(services).await,
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// SIGTERM or SIGINT asks for a drain. A second one ends the process at once.
+pub fn on_signal() -> CancellationToken {
+    let stop = CancellationToken::new();
+    let listen = |kind| signal(kind).expect("these signals can be handled");
+    let (mut terminate, mut interrupt, asked) =
+        (listen(SignalKind::terminate()), listen(SignalKind::interrupt()), stop.clone());
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            if asked.is_cancelled() {
+                std::process::exit(1);
+            }
+            tracing::info!("stopping");
+            asked.cancel();
+        }
+    });
+    stop
+}
+
+pub struct Services {
+    runtime: Runtime,
+    tasks: JoinSet<()>,
+}
+
+pub async fn start(
+    settings: &Settings,
+    role: Role,
+    stubs: Stubs,
+    redis: Option<Arc<Redis>>,
+    stop: &CancellationToken,
+) -> Result<(Runtime, Services)> {
+    if let Some(queue) = settings.queues.iter().find(|queue| !quorate_plan::is_name(queue)) {
+        return Err(Failure::Invalid(format!("`{queue}` cannot be a queue: a name is letters, digits, `-` and `_`")));
+    }
+    let (models, options) = (settings.models()?, super::nats_options(settings)?);
+    let health = Arc::new(Health {
+        started: Default::default(),
+        needs_barriers: role.includes(Role::Coordinator),
+        stop: stop.clone(),
+    });
+    if let Some(address) = settings.listen {
+        health.clone().answer_at(address).await?;
+    }
+    let connect = async || match Nats::connect(settings.prefix.clone(), options.clone()).await {
+        Err(error @ quorate_bus::Error::Unavailable(_)) => Err(error),
+        settled => Ok(settled),
+    };
+    let runtime = super::runtime(settings, persist("connecting", &connect).await?, redis.clone());
+    let mut tasks = JoinSet::new();
+    if role.includes(Role::Ledger) {
+        let database = open_database(settings).await?;
+        tasks.spawn(quorate_ledger::serve(runtime.clone(), database, settings.history_retention, stop.clone()));
+    }
+    if role.includes(Role::Gateway) {
+        tasks.spawn(quorate_gateway::serve(runtime.clone(), stop.clone()));
+    }
+    if role.includes(Role::Coordinator) {
+        tasks.spawn(quorate_coordinator::serve(runtime.clone(), stop.clone()));
+        tokio::spawn(async move {
+            if let Some(policy) = async { redis?.unsafe_eviction_policy().await }.await {
+                tracing::warn!("Redis may evict barriers under `maxmemory-policy {policy}`; set it to `noeviction`");
+            }
+        });
+    }
+    if role.includes(Role::Worker) {
+        let (concurrency, queues) = (settings.concurrency.get() as usize, settings.queues.iter().cloned().collect());
+        let options =
+            quorate_worker::Options { concurrency, queues, models, stubs, drain: settings.drain, holds_outages: true };
+        tasks.spawn(quorate_worker::serve(runtime.clone(), options, stop.clone()));
+    }
+    health.started.get_or_init(|| runtime.clone());
+    tracing::info!(?role, "serving");
+    Ok((runtime.clone(), Services { runtime, tasks }))
+}
+
+pub async fn until_stopped(Services { runtime, mut tasks }: Services) -> Result<ExitCode> {
+    while let Some(ended) = tasks.join_next().await {
+        ended.map_err(|error| Failure::Failed(format!("a service failed: {error}")))?;
+    }
+    // The last acknowledgements may still be in the connection's buffer. If they are lost, the messages come again.
+    let _ = runtime.bus.broker.flush().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn open_database(settings: &Settings) -> Result<Database> {
+    let (folder, prefix) = (&settings.data_dir, settings.prefix.prefix());
+    let url = match &settings.database_url {
+        Some(url) => url.clone(),
+        None => {
+            std::fs::create_dir_all(folder).map_err(|error| Failure::of_file(folder, error))?;
+            let file = folder.join(format!("ledger-{prefix}.sqlite")).display().to_string();
+            format!(
+                "sqlite:{}?mode=rwc",
+                percent_encoding::utf8_percent_encode(&file, percent_encoding::NON_ALPHANUMERIC)
+            )
+        }
+    };
+    let open = async || match Database::open(&url, prefix).await {
+        Err(error @ quorate_ledger::Error::Database(_)) => Err(error),
+        settled => Ok(settled),
+    };
+    persist("opening the ledger", &open).await.map_err(|error| Failure::Failed(error.to_string()))
+}

@@ -1,0 +1,116 @@
+//! `quorate test`: the cases of `NAME.yaml` stand in `NAME.cases.yaml`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use quorate_agents::Stubs;
+use quorate_formats::{Severity, Source};
+use quorate_plan::{Plan, canonical};
+use quorate_runtime::Origin;
+use quorate_wire::RunId;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Engine, as_deployed, open_broker, worker_options};
+use crate::failure::{Failure, Result, exit_status};
+use crate::output::{note, print, say};
+use crate::{Context, files};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Contracts, or folders of them
+    #[arg(required = true)]
+    paths: Vec<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Case {
+    name: String,
+    input: Option<Value>,
+    input_file: Option<PathBuf>,
+    /// These go before the file's.
+    #[serde(default)]
+    stubs: Map<String, Value>,
+    stubs_file: Option<PathBuf>,
+    /// Dotted paths in the outcome envelope, and their values.
+    #[serde(default)]
+    expect: Map<String, Value>,
+    /// A code that must be among the errors, or that the input is refused with.
+    error: Option<String>,
+}
+
+pub async fn test(context: &Context, Arguments { paths }: Arguments) -> Result<ExitCode> {
+    let (mut passed, mut failed) = (0, 0);
+    for contract in files::contracts(&paths)? {
+        let mut names =
+            ["cases.yaml", "cases.yml", "cases.json"].into_iter().map(|ending| contract.with_extension(ending));
+        let Some(file) = names.find(|file| file.exists()) else { continue };
+        let (plans, cases) = (files::workflow(&contract, Severity::Error)?, Source::open(&file)?.parse::<Vec<Case>>()?);
+        for case in cases {
+            let name = case.name.clone();
+            let faults = try_case(context, &plans, case, file.parent().unwrap_or(Path::new("."))).await;
+            let faults =
+                faults.map_err(|failure| Failure::of_file(&file, format_args!("the case `{name}`: {failure}")))?;
+            *if faults.is_empty() { &mut passed } else { &mut failed } += 1;
+            if context.json {
+                print(
+                    json!({"file": file.display().to_string(), "case": name, "passed": faults.is_empty(), "faults": faults}),
+                );
+            } else {
+                say(format_args!("{} {}: {name}", if faults.is_empty() { "ok  " } else { "FAIL" }, contract.display()));
+                faults.iter().for_each(|fault| say(format_args!("       {fault}")));
+            }
+        }
+    }
+    if passed + failed == 0 {
+        return Err(Failure::Invalid("there are no cases; those of NAME.yaml go in NAME.cases.yaml".to_owned()));
+    }
+    note(format_args!("{passed} passed, {failed} failed"));
+    Ok(exit_status(failed == 0))
+}
+
+/// Returns the ways in which the outcome is not as expected.
+async fn try_case(context: &Context, plans: &[Plan], case: Case, folder: &Path) -> Result<Vec<String>> {
+    let invalid = |fault: &str| Failure::Invalid(fault.to_owned());
+    if case.expect.is_empty() && case.error.is_none() {
+        return Err(invalid("it needs `expect` or `error`"));
+    }
+    let input = match (case.input, files::value(case.input_file.map(|file| folder.join(file)).as_deref())?) {
+        (Some(_), Some(_)) => return Err(invalid("it has both `input` and `input_file`")),
+        (written, read) => written.or(read).unwrap_or_else(|| json!({})),
+    };
+    let mut stubs: Map<String, Value> = match case.stubs_file {
+        Some(file) => Source::open(&folder.join(file))?.parse()?,
+        None => Map::new(),
+    };
+    stubs.extend(case.stubs);
+    let root = as_deployed(plans.last().expect("a sound contract has a plan"));
+    let envelope = match root.accept(input) {
+        Err(refusal) => json!({"status": "refused", "errors": [refusal]}),
+        Ok((input, _)) => {
+            let worker =
+                worker_options(&context.settings, plans, Stubs::read(stubs.into()).map_err(Failure::Invalid)?)?;
+            let (engine, id) =
+                (Engine::start(open_broker(None)?, plans, worker).await?, RunId::derive("case", "", &case.name));
+            engine.runtime.admit(&root, id.clone(), input, Origin::default()).await??;
+            engine.runtime.wait_for(&id).await?.envelope()
+        }
+    };
+    let differs = |(path, wanted): (&String, &Value)| match envelope.pointer(&format!("/{}", path.replace('.', "/"))) {
+        Some(found) if canonical(found) == canonical(wanted) => None,
+        Some(found) => Some(format!("{path} is {found}, not {wanted}")),
+        None => Some(format!("there is no {path}")),
+    };
+    let mut faults: Vec<String> = case.expect.iter().filter_map(differs).collect();
+    let errors = envelope["errors"].as_array().cloned().unwrap_or_default();
+    faults.extend(
+        case.error
+            .filter(|code| !errors.iter().any(|it| it["code"] == **code))
+            .map(|code| format!("there is no error {code}")),
+    );
+    if !faults.is_empty() && !errors.is_empty() {
+        faults.push(format!("the errors are {}", envelope["errors"]));
+    }
+    Ok(faults)
+}

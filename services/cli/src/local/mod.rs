@@ -1,0 +1,114 @@
+//! The commands that need no server.
+
+pub mod cases;
+pub mod check;
+pub mod init;
+mod progress;
+pub mod run;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quorate_agents::Stubs;
+use quorate_bus::{Bus, Clock, Embedded, EmbeddedOptions};
+use quorate_plan::Plan;
+use quorate_runtime::{Deployed, Runtime};
+use quorate_wire::{Key, Outcome, RunId};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::failure::{Failure, Result};
+use crate::output::note;
+use crate::settings::Settings;
+
+/// A worker and a coordinator in this process, over the embedded ports.
+struct Engine {
+    runtime: Runtime,
+    _services: AbortOnDropHandle<((), ())>,
+    _stop: tokio_util::sync::DropGuard,
+}
+
+fn as_deployed(plan: &Plan) -> Deployed {
+    Deployed { hash: quorate_plan::PlanHash::of(&plan.to_bytes()), plan: Arc::new(plan.clone()), released: false }
+}
+
+fn open_broker(journal_file: Option<PathBuf>) -> quorate_bus::Result<Embedded> {
+    // Nothing here dies by itself, and a machine that sleeps must not make it seem so.
+    let lease = Duration::from_secs(24 * 3600);
+    Embedded::open(EmbeddedOptions { keeps_events: false, journal_file, lease, ..EmbeddedOptions::default() })
+}
+
+fn worker_options(settings: &Settings, plans: &[Plan], stubs: Stubs) -> Result<quorate_worker::Options> {
+    let models = settings.models()?;
+    // With stubs, the steps that lack one may all lie on branches that are not taken.
+    if stubs.is_empty() {
+        plans
+            .iter()
+            .flat_map(Plan::steps)
+            .filter_map(|step| step.agent())
+            .try_for_each(|it| models.for_agent(it).map(drop))?;
+    }
+    for key in stubs.unused(plans.iter().flat_map(Plan::steps)) {
+        note(format_args!("warning: the stub `{key}` names no step, task class or role"));
+    }
+    let concurrency = settings.concurrency.get() as usize;
+    Ok(quorate_worker::Options {
+        concurrency,
+        queues: Default::default(),
+        models,
+        stubs,
+        drain: Duration::ZERO,
+        holds_outages: false,
+    })
+}
+
+impl Engine {
+    async fn start(broker: Embedded, plans: &[Plan], worker: quorate_worker::Options) -> Result<Self> {
+        let bus = Bus::in_one_process(Default::default(), Arc::new(broker), Clock::System);
+        let runtime =
+            Runtime::new(bus, quorate_runtime::Options { journal_retention: Duration::ZERO, ..Default::default() });
+        for plan in plans {
+            // There is one version of each here, so every alias means that one.
+            let calls = plans.iter().flat_map(Plan::calls).filter(|call| call.workflow_id == plan.workflow.id);
+            let aliases = calls
+                .filter_map(|call| call.version.clone())
+                .filter(|it| it != "latest" && semver::VersionReq::parse(it).is_err());
+            runtime.deploy(plan, false, &aliases.collect::<Vec<_>>()).await??;
+        }
+        let stop = CancellationToken::new();
+        let services = futures::future::join(
+            quorate_worker::serve(runtime.clone(), worker, stop.clone()),
+            quorate_coordinator::serve(runtime.clone(), stop.clone()),
+        );
+        Ok(Self { runtime, _services: AbortOnDropHandle::new(tokio::spawn(services)), _stop: stop.drop_guard() })
+    }
+
+    async fn open_runs(&self) -> Result<Vec<RunId>> {
+        let (bus, mut open) = (&self.runtime.bus, Vec::new());
+        for subject in bus.broker.subjects(&bus.subjects.of(format_args!("journal.*.{}", Key::Admission))).await? {
+            let (id, _) = bus
+                .subjects
+                .in_journal(&subject)
+                .ok_or_else(|| Failure::Failed("the journal is damaged".to_owned()))?;
+            if !self.runtime.holds(&id, &Key::Announcement).await? {
+                open.push(id);
+            }
+        }
+        Ok(open)
+    }
+
+    /// Waits for the children that nobody else waits for.
+    async fn finish_others(&self) -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::new();
+        loop {
+            let open = self.open_runs().await?;
+            if open.is_empty() {
+                return Ok(outcomes);
+            }
+            for id in open {
+                outcomes.push(self.runtime.wait_for(&id).await?);
+            }
+        }
+    }
+}

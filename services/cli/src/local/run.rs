@@ -1,0 +1,139 @@
+//! `quorate run`. Its journal is a file until every record is done, so the same command resumes an interrupted run.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use futures::{StreamExt, TryStreamExt};
+use quorate_bus::Embedded;
+use quorate_formats::Severity;
+use quorate_plan::{Plan, digest};
+use quorate_runtime::{Deployed, Origin};
+use quorate_wire::{Batch, Data, Key, RunId};
+
+use super::progress::Progress;
+use super::{Engine, as_deployed, open_broker, worker_options};
+use crate::Context;
+use crate::failure::{Failure, Result, exit_status};
+use crate::files::{self, Input};
+use crate::output::{self, counted, note};
+
+/// Runs that are open at once. Their outcomes are printed in order, so a slow one holds up those this far behind it.
+const WINDOW: usize = 1024;
+const INTERRUPTED: u8 = 130;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A contract, or a folder with one
+    path: PathBuf,
+    /// One input or many: JSON, JSON Lines, YAML, CSV, TSV or a spreadsheet. `-` reads JSON from standard input
+    #[arg(long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Answers that stand in for models
+    #[arg(long, value_name = "FILE")]
+    stubs: Option<PathBuf>,
+    /// Start anew, even if the same command was interrupted before
+    #[arg(long)]
+    fresh: bool,
+}
+
+pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
+    let plans = files::workflow(&arguments.path, Severity::Error)?;
+    let root = as_deployed(plans.last().expect("a sound contract has a plan"));
+    let (inputs, stubs) =
+        (files::inputs(arguments.input.as_deref(), &root)?, files::stubs(arguments.stubs.as_deref())?);
+    let name = journal_name(&plans, &inputs, !stubs.is_empty());
+    let worker = worker_options(&context.settings, &plans, stubs)?;
+    let (broker, journal) = open_journal(&context.settings.data_dir, &name, arguments.fresh)?;
+    let engine = Engine::start(broker, &plans, worker).await?;
+    let went_well = tokio::select! {
+        went_well = run_all(context, &engine, &root, inputs) => went_well?,
+        _ = tokio::signal::ctrl_c() => {
+            note(if journal.is_some() { "\ninterrupted; the same command goes on from here" } else { "\ninterrupted" });
+            return Ok(INTERRUPTED.into());
+        }
+    };
+    if let Some(journal) = journal {
+        std::fs::remove_file(&journal).map_err(|error| Failure::Failed(format!("{}: {error}", journal.display())))?;
+    }
+    Ok(exit_status(went_well))
+}
+
+/// A stubbed run's journal is never taken up by a real one.
+fn journal_name(plans: &[Plan], inputs: &[Input], is_stubbed: bool) -> String {
+    let digests =
+        plans.iter().map(|plan| digest(plan.to_bytes())).chain(inputs.iter().map(|input| digest(input.data.json())));
+    format!("{}{}.journal", digest(digests.collect::<String>()), if is_stubbed { "-stubbed" } else { "" })
+}
+
+fn open_journal(data_dir: &Path, name: &str, fresh: bool) -> Result<(Embedded, Option<PathBuf>)> {
+    let without_file = |reason: &dyn std::fmt::Display| {
+        note(format_args!("warning: this run cannot be resumed if it is interrupted: {reason}"));
+        Ok((open_broker(None)?, None))
+    };
+    let (folder, file) = (data_dir.join("runs"), data_dir.join("runs").join(name));
+    if let Err(error) = std::fs::create_dir_all(&folder) {
+        return without_file(&format_args!("{}: {error}", folder.display()));
+    }
+    let is_free = || std::fs::File::open(&file).is_ok_and(|old| old.try_lock().is_ok());
+    if fresh && is_free() {
+        std::fs::remove_file(&file).map_err(|error| Failure::of_file(&file, error))?;
+    }
+    match open_broker(Some(file.clone())) {
+        Ok(broker) => Ok((broker, Some(file))),
+        Err(quorate_bus::Error::Refused(reason)) if file.exists() => {
+            Err(Failure::Failed(format!("{reason}; --fresh discards it")))
+        }
+        Err(error) => without_file(&error),
+    }
+}
+
+async fn run_all(context: &Context, engine: &Engine, root: &Deployed, inputs: Vec<Input>) -> Result<bool> {
+    let (runtime, total) = (&engine.runtime, inputs.len());
+    // Runs without a key of their own take their ids from this record, which a resumed command finds again.
+    let batch =
+        Batch { name: uuid::Uuid::new_v4().to_string(), runs: Data::new(Default::default()), ..Batch::default() };
+    let batch = runtime.create(&RunId::derive("batch", "", ""), &Key::Batch, batch).await?;
+    let progress = Progress::show(runtime, total).await?;
+    if !batch.won {
+        let open = engine.open_runs().await?;
+        progress
+            .bar
+            .suspend(|| note(format_args!("resuming {}; --fresh would start anew", counted(open.len(), "open run"))));
+        for id in open {
+            runtime.resume(&runtime.history(&id).await?.ok_or(quorate_runtime::Error::Retired)?).await?;
+        }
+    }
+    let name = &batch.record.name;
+    let one = |(index, Input { place, data, keyed }): (usize, Input)| async move {
+        let is_final = keyed.is_none();
+        let id = keyed.unwrap_or_else(|| RunId::derive("row", name, &index.to_string()));
+        if !runtime.holds(&id, &Key::Admission).await? {
+            runtime.admit(root, id.clone(), data, Origin::default()).await??;
+        }
+        let outcome = runtime.wait_for(&id).await?;
+        // A later record with the same key would need the run. Any other only takes up memory.
+        if is_final {
+            runtime.bus.broker.purge(&runtime.bus.subjects.journal(&id, ">")).await?;
+        }
+        Ok::<_, Failure>((place, outcome))
+    };
+    let (mut outcomes, mut failed) =
+        (futures::stream::iter(inputs.into_iter().enumerate()).map(one).buffered(WINDOW), 0);
+    while let Some((place, outcome)) = outcomes.try_next().await? {
+        failed += usize::from(!outcome.ending.status().has_result());
+        progress.count_one().await;
+        progress.bar.suspend(|| output::outcome(&outcome, context.json, Some(&*place).filter(|_| total > 1)));
+    }
+    for child in engine.finish_others().await?.iter().filter(|child| !child.ending.status().has_result()) {
+        note(format_args!(
+            "warning: {}, which was not awaited, ended as `{}`",
+            child.run.workflow_id,
+            child.ending.status().name()
+        ));
+    }
+    progress.bar.finish_and_clear();
+    if total > 1 {
+        note(format_args!("{} done, {failed} not", total - failed));
+    }
+    Ok(failed == 0)
+}

@@ -1,0 +1,109 @@
+//! Results go to standard output. Everything else goes to standard error.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use quorate_wire::{Error, Outcome};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// Text from users and models must not steer the terminal.
+fn plain(text: impl Display) -> String {
+    text.to_string().chars().map(|it| if it.is_control() && it != '\n' { '\u{fffd}' } else { it }).collect()
+}
+
+/// Prints text that is safe as it is, such as JSON.
+pub fn print(text: impl Display) {
+    match writeln!(std::io::stdout().lock(), "{text}") {
+        Ok(()) => {}
+        // What a shell reports for a program whose reader has gone, as after `| head`.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(141),
+        Err(error) => {
+            note(format_args!("error: writing the results: {error}"));
+            std::process::exit(1)
+        }
+    }
+}
+
+pub fn say(text: impl Display) {
+    print(plain(text));
+}
+
+pub fn note(text: impl Display) {
+    let _ = writeln!(std::io::stderr().lock(), "{}", plain(text));
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let rows: Vec<[String; N]> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..N).map(width).collect();
+    for row in &rows {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}  ", cell.replace('\n', " ")));
+        say(cells.collect::<String>().trim_end());
+    }
+}
+
+pub fn describe(error: &Error) -> String {
+    let step = error.step_id.as_ref().map(|step| format!(" at {step}")).unwrap_or_default();
+    format!("{}{step}: {}", error.code, error.message)
+}
+
+pub fn duration(ms: u64) -> String {
+    if ms < 60_000 {
+        format!("{:.1?}", Duration::from_millis(ms))
+    } else {
+        humantime::format_duration(Duration::from_secs(ms / 1000)).to_string()
+    }
+}
+
+pub fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `place` is given when the outcome is one of many.
+pub fn outcome(outcome: &Outcome, json: bool, place: Option<&str>) {
+    let (status, result) = (outcome.ending.status().name(), outcome.ending.output.as_ref().map(|data| data.value()));
+    let errors = outcome.ending.errors.iter().map(describe);
+    match place {
+        _ if json => print(outcome.envelope()),
+        Some(place) => {
+            let details: Vec<String> = result.map(ToString::to_string).into_iter().chain(errors.take(1)).collect();
+            say(format_args!("{place}: {status}: {}", details.join("; ")));
+        }
+        None => {
+            let (notes, took) = (&outcome.notes, duration(outcome.at_ms.saturating_sub(outcome.run.started_at_ms)));
+            let mut summary = format!("{}: {status} in {took}", outcome.run.workflow_id);
+            if notes.usage.model_calls > 0 {
+                let (calls, tokens) =
+                    (notes.usage.model_calls as usize, notes.usage.input_tokens + notes.usage.output_tokens);
+                summary += &format!(", {}, {tokens} tokens", counted(calls, "model call"));
+            }
+            note(if notes.stubbed { summary + " (stubbed)" } else { summary });
+            errors.for_each(|error| note(format_args!("  {error}")));
+            result.into_iter().for_each(|result| print(format_args!("{result:#}")));
+        }
+    }
+}
+
+/// Shows only on a terminal, and only for more than one.
+pub fn progress_bar(total: usize, doing: &'static str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} {eta}").expect("the template is well-formed");
+    if total > 1 { ProgressBar::new(total as u64).with_style(style).with_message(doing) } else { ProgressBar::hidden() }
+}
+
+/// Only Quorate's own lines are logged, since libraries' may quote requests.
+pub fn start_logging(level: tracing::Level) {
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("quorate", level)).init();
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn escape_sequences_do_not_reach_the_terminal() {
+        assert_eq!(super::plain("a\x1b[2J\rb\né"), "a\u{fffd}[2J\u{fffd}b\né");
+    }
+}

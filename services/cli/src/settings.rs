@@ -1,0 +1,199 @@
+//! Settings come from flags, then `QUORATE_*` variables, then `quorate.toml`.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, CommandFactory, FromArgMatches};
+use humantime::parse_duration;
+use quorate_agents::{ModelSettings, Models};
+use quorate_wire::Subjects;
+use serde::Deserialize;
+
+use crate::Arguments;
+use crate::failure::{Failure, Result};
+
+const FILE: &str = "quorate.toml";
+const HEADING: &str = "Settings (also in quorate.toml)";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = HEADING)]
+pub struct Settings {
+    /// The file of settings, if it is not ./quorate.toml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The `default` model, as provider/model
+    #[arg(long)]
+    model: Option<String>,
+    /// Where the `default` model is served
+    #[arg(long, value_name = "URL")]
+    model_base_url: Option<String>,
+    /// The most steps that one worker runs at once
+    #[arg(long, default_value = "128")]
+    pub concurrency: NonZeroU32,
+    /// Holds unfinished embedded runs, the SQLite ledger, and the broker of `dev`
+    #[arg(long, default_value = ".quorate", value_name = "FOLDER")]
+    pub data_dir: PathBuf,
+    /// error, warn, info or debug
+    #[arg(long, value_name = "LEVEL")]
+    pub log: Option<tracing::Level>,
+
+    /// One URL, or several with commas between
+    #[arg(long, default_value = "nats://127.0.0.1:4222", value_name = "URL")]
+    pub nats_url: String,
+    /// redis:// or, for TLS, rediss://
+    #[arg(long, default_value = "redis://127.0.0.1:6379", value_name = "URL")]
+    pub redis_url: String,
+    /// The ledger's postgres:// or sqlite: URL. By default it is a SQLite file in the data folder
+    #[arg(long, value_name = "URL")]
+    pub database_url: Option<String>,
+    /// The first word of every subject, and of every stream's name
+    #[arg(long, default_value = "os", value_parser = Subjects::new)]
+    pub prefix: Subjects,
+    /// Where a service answers /health and /ready
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<SocketAddr>,
+    /// The queues that a worker serves, with commas between. By default, all
+    #[arg(long, value_delimiter = ',')]
+    pub queues: Vec<String>,
+    /// How long a stopping worker lets its steps finish before it hands them over
+    #[arg(long, default_value = "25s", value_parser = parse_duration, value_name = "TIME")]
+    pub drain: Duration,
+    /// How long a silent worker keeps its steps. It must be the same throughout a fleet
+    #[arg(long, default_value = "10s", value_parser = lease, value_name = "TIME")]
+    pub lease: Duration,
+    /// Keep results and errors out of workflows' outcome events
+    #[arg(long, default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    pub outcome_metadata_only: bool,
+    /// How long after its start an ended run stays in the journal
+    #[arg(long, default_value = "1m", value_parser = parse_duration, value_name = "TIME")]
+    pub journal_retention: Duration,
+    /// How long the ledger keeps an ended run, and its key makes no second run
+    #[arg(long, default_value = "30d", value_parser = parse_duration, value_name = "TIME")]
+    pub history_retention: Duration,
+    /// How long outcomes can be replayed. It applies when the streams are created
+    #[arg(long, default_value = "7d", value_parser = parse_duration, value_name = "TIME")]
+    pub event_retention: Duration,
+    /// Copies of each stream. It applies when the streams are created
+    #[arg(long, default_value = "1", value_parser = clap::value_parser!(u8).range(1..=5))]
+    pub replicas: u8,
+
+    /// A NATS .creds file
+    #[arg(long, value_name = "FILE")]
+    pub nats_credentials_file: Option<PathBuf>,
+    /// A file that holds an NKey seed
+    #[arg(long, value_name = "FILE")]
+    pub nats_nkey_file: Option<PathBuf>,
+    /// The authority that signed the broker's certificate
+    #[arg(long, value_name = "FILE")]
+    pub nats_ca_file: Option<PathBuf>,
+    /// A client certificate for the broker
+    #[arg(long, value_name = "FILE")]
+    pub nats_cert_file: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE")]
+    pub nats_key_file: Option<PathBuf>,
+    /// Begin with the TLS handshake, for a broker with `handshake_first`
+    #[arg(long, default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    pub nats_tls_first: bool,
+    /// The authority that signed Redis' certificate
+    #[arg(long, value_name = "FILE")]
+    pub redis_ca_file: Option<PathBuf>,
+    /// A client certificate for Redis
+    #[arg(long, value_name = "FILE")]
+    pub redis_cert_file: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE")]
+    pub redis_key_file: Option<PathBuf>,
+
+    #[arg(skip)]
+    models: BTreeMap<String, ModelSettings>,
+}
+
+fn lease(text: &str) -> std::result::Result<Duration, String> {
+    let lease = parse_duration(text).map_err(|error| error.to_string())?;
+    (lease >= Duration::from_millis(500)).then_some(lease).ok_or_else(|| "a lease is at least 500ms".to_owned())
+}
+
+#[derive(Default, Deserialize)]
+struct File {
+    #[serde(default)]
+    models: BTreeMap<String, ModelSettings>,
+    #[serde(flatten)]
+    others: toml::Table,
+}
+
+fn is_setting(argument: &clap::Arg) -> bool {
+    argument.get_help_heading() == Some(HEADING)
+}
+
+/// The file's values become the flags' defaults, so all three sources go through one parser.
+pub fn parse() -> Result<Arguments> {
+    let mut command = Arguments::command().mut_args(|argument| {
+        let variable = format!("QUORATE_{}", argument.get_id().as_str().to_uppercase());
+        match is_setting(&argument) {
+            // An empty variable, as Compose makes of one that is not set, is no value. URLs may hold passwords.
+            true if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) => argument.global(true),
+            true => argument.global(true).env(variable).hide_env_values(true).hide_short_help(true),
+            false => argument,
+        }
+    });
+    let named = command.clone().get_matches().get_one::<PathBuf>("config").cloned();
+    let path = named.as_deref().unwrap_or(Path::new(FILE));
+    let file = if named.is_some() || path.exists() { read(path)? } else { File::default() };
+    for (key, value) in file.others {
+        if key == "config" || !command.get_arguments().any(|argument| is_setting(argument) && argument.get_id() == &key)
+        {
+            return Err(Failure::of_file(
+                path,
+                format_args!("there is no setting `{key}`; `quorate --help` lists them"),
+            ));
+        }
+        let values = value.as_array().cloned().unwrap_or_else(|| vec![value]);
+        let texts = values.iter().map(as_text).collect::<Option<Vec<_>>>();
+        let texts =
+            texts.ok_or_else(|| Failure::of_file(path, format_args!("`{key}` must be text, a number or a boolean")))?;
+        command = command.mut_arg(key, |argument| argument.default_values(texts));
+    }
+    let matches = command.try_get_matches().map_err(|error| Failure::of_file(path, error))?;
+    let mut arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    arguments.settings.models = file.models;
+    Ok(arguments)
+}
+
+fn as_text(value: &toml::Value) -> Option<String> {
+    let number = || value.as_integer().map(|it| it.to_string());
+    value.as_str().map(str::to_owned).or_else(number).or_else(|| value.as_bool().map(|it| it.to_string()))
+}
+
+fn read(path: &Path) -> Result<File> {
+    let text = std::fs::read_to_string(path).map_err(|error| Failure::of_file(path, error))?;
+    // The parser's own rendering quotes the line, which may hold a password.
+    toml::from_str(&text).map_err(|error| {
+        let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+        Failure::Invalid(format!("{}:{line}: {}", path.display(), error.message()))
+    })
+}
+
+impl Settings {
+    pub fn models(&self) -> Result<Models> {
+        let mut models = self.models.clone();
+        if let Some(model) = &self.model {
+            // The address and the key's variable of another provider must not be carried over.
+            models
+                .extract_if(.., |name, it| name == "default" && it.model.split('/').next() != model.split('/').next())
+                .count();
+            models.entry("default".to_owned()).or_default().model = model.clone();
+        }
+        if let Some(url) = &self.model_base_url {
+            let default = models.get_mut("default");
+            default
+                .ok_or_else(|| Failure::Invalid("QUORATE_MODEL_BASE_URL needs QUORATE_MODEL".to_owned()))?
+                .base_url = Some(url.clone());
+        }
+        Models::new(models, |name| std::env::var(name).ok()).map_err(Failure::Invalid)
+    }
+}
