@@ -1,0 +1,1 @@
+expense-classifier: {output: {category: travel}}
