@@ -13,6 +13,7 @@ agent_roles:
   security-reviewer:
     model: default
     instructions: You review changes for security. Approve a safe change. Reject an unsafe one.
+    temperature: 0
     prompt: &change "Change: {{ input.summary }}"
     max_output_tokens: 200
     output_schema: &ballot
@@ -25,12 +26,14 @@ agent_roles:
   reliability-reviewer:
     model: default
     instructions: You review changes for reliability. Approve a change that can be rolled back. Reject any other.
+    temperature: 0
     prompt: *change
     max_output_tokens: 200
     output_schema: *ballot
   test-reviewer:
     model: default
     instructions: You review changes for testing. Approve a tested change. Reject an untested one.
+    temperature: 0
     prompt: *change
     max_output_tokens: 200
     output_schema: *ballot

@@ -60,7 +60,14 @@ pub(crate) fn first_request<'a>(agent: &'a Agent, names: &dyn Names) -> Result<R
     }
     let prompt = render(&agent.prompt)?.unwrap_or_else(|| names.get(PREVIOUS).unwrap_or(&Value::Null).to_string());
     let messages = vec![ChatMessage::user(prompt)];
-    Ok(Request { system, messages, schema, max_tokens: agent.max_output_tokens, temperature: agent.temperature })
+    Ok(Request {
+        system,
+        messages,
+        schema,
+        prefill: None,
+        max_tokens: agent.max_output_tokens,
+        temperature: agent.temperature,
+    })
 }
 
 struct Asking<'a> {
@@ -78,24 +85,30 @@ impl Asking<'_> {
         mut request: Request<'_>,
         has_fallback: bool,
     ) -> Result<Value, Failure> {
-        let mut reasks = 0;
+        let mut prefill = schema_of(self.agent).and_then(|schema| model.prefill_for(schema.json()));
+        let mut reasks_left = self.agent.max_reasks;
         loop {
-            let text = match self.call(model, &request, has_fallback).await {
-                // Providers differ in the schemas that they take. It is in the prompt too, and is checked here.
-                Err(failure) if failure.error.code == Failure::REJECTED && request.schema.take().is_some() => continue,
-                other => other?,
+            let (failure, text) = match self.call(model, &request, has_fallback).await {
+                Ok(text) => match read_answer(&text, schema_of(self.agent)) {
+                    Ok(value) => return Ok(value),
+                    Err(fault) => (Error::transient("OUTPUT_INVALID", fault).into(), Some(text)),
+                },
+                // Providers differ in the forms that they take. The schema is in the prompt too, and is checked here.
+                Err(failure) if failure.error.code == Failure::REJECTED && request.loosen() => continue,
+                Err(failure) if failure.error.code == Failure::TRUNCATED => (failure, None),
+                Err(failure) => return Err(failure),
             };
-            let fault = match read_answer(&text, schema_of(self.agent)) {
-                Ok(value) => return Ok(value),
-                Err(fault) if reasks == self.agent.max_reasks => {
-                    return Err(Error::transient("OUTPUT_INVALID", fault).into());
+            match (reasks_left, prefill.take(), text) {
+                (0, ..) | (_, None, None) => return Err(failure),
+                (_, Some(start), _) => (request.prefill, request.schema) = (Some(start), None),
+                (_, None, Some(text)) => {
+                    let fault = failure.error.message;
+                    let correction =
+                        format!("That answer cannot be used: {fault}. Answer again, with only the corrected JSON.");
+                    request.messages.extend([ChatMessage::assistant(text), ChatMessage::user(correction)]);
                 }
-                Err(fault) => fault,
-            };
-            reasks += 1;
-            let correction =
-                format!("That answer cannot be used: {fault}. Answer again, with only the corrected JSON.");
-            request.messages.extend([ChatMessage::assistant(text), ChatMessage::user(correction)]);
+            }
+            reasks_left -= 1;
         }
     }
 
@@ -108,10 +121,10 @@ impl Asking<'_> {
             let answer = timeout(self.time_left, model.call(request, &mut self.usage)).await;
             let (answer, took) = (answer.unwrap_or_else(|_| Err(over_budget().into())), started.elapsed());
             let health = match &answer {
-                Err(failure) if failure.is_outage => Health::Down { retry_after_ms: failure.retry_after_ms },
-                _ => Health::Up,
+                Err(failure) => failure.health,
+                Ok(_) => Health::Up,
             };
-            if !pass.leave(health).await {
+            if !pass.leave(health, answer.as_ref().err().and_then(|failure| failure.retry_after_ms)).await {
                 self.time_left = self.time_left.saturating_sub(took);
                 return answer;
             }
@@ -121,26 +134,39 @@ impl Asking<'_> {
 
 /// With a schema, the JSON may stand in a code fence or among prose. Without one, what is not JSON is text.
 fn read_answer(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
-    let fenced = || {
-        let inside = text.split("```").nth(1)?;
-        serde_json::from_str(inside.trim_start_matches(|it: char| it.is_ascii_alphabetic())).ok()
+    // Reasoning models that are served plainly put their thoughts first.
+    let thought = text.trim_start().strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
+    let text = thought.map_or(text, |(_, answer)| answer.trim_start());
+    let unfenced = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    let whole = serde_json::from_str::<Value>(unfenced.map_or(text, |inside| inside.trim_start_matches("json"))).ok();
+    let Some(schema) = schema else { return Ok(whole.unwrap_or_else(|| text.into())) };
+    let found = match whole {
+        whole if schema.json()["type"] == "string" => {
+            vec![whole.filter(Value::is_string).unwrap_or_else(|| text.trim().into())]
+        }
+        Some(whole) => vec![whole],
+        None => values_among_prose(text),
     };
-    let among_prose = || {
-        let starts = text.match_indices(['{', '[']).take(16);
-        let mut values =
-            starts.filter_map(|(at, _)| serde_json::Deserializer::from_str(&text[at..]).into_iter().next()?.ok());
-        values.next()
-    };
-    let whole = serde_json::from_str::<Value>(text).ok();
-    let Some(schema) = schema else {
-        let only_fenced = || fenced().filter(|_| text.trim().starts_with("```") && text.trim().ends_with("```"));
-        return Ok(whole.or_else(only_fenced).unwrap_or_else(|| text.into()));
-    };
-    let value = match schema.json()["type"] == "string" {
-        true => whole.filter(Value::is_string).unwrap_or_else(|| text.trim().into()),
-        false => whole.or_else(fenced).or_else(among_prose).ok_or("it is not JSON")?,
-    };
-    schema.check("output", &value).map(|()| value)
+    let mut fitting = found.iter().filter(|value| schema.check("output", value).is_ok());
+    match (fitting.next(), found.last()) {
+        (Some(value), _) if fitting.all(|other| other == value) => Ok(value.clone()),
+        (Some(_), _) => Err("the answer holds several different JSON values".to_owned()),
+        (None, Some(last)) => schema.check("output", last).map(|()| last.clone()),
+        (None, None) => Err("the answer is not JSON".to_owned()),
+    }
+}
+
+fn values_among_prose(mut text: &str) -> Vec<Value> {
+    const MOST_TRIES: usize = 64;
+    let mut found = Vec::new();
+    for _ in 0..MOST_TRIES {
+        let Some(start) = text.find(['{', '[']) else { break };
+        let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter();
+        let value = values.next().and_then(Result::ok);
+        text = &text[start + if value.is_some() { values.byte_offset() } else { 1 }..];
+        found.extend(value);
+    }
+    found
 }
 
 #[cfg(test)]
@@ -152,10 +178,16 @@ mod tests {
     #[test]
     fn json_is_found_where_models_put_it() {
         let schema = Schema::parse(json!({"type": "object", "required": ["a"]})).unwrap();
-        for text in [r#"{"a": 1}"#, "```json\n{\"a\": 1}\n```", "Sure [see below]: {\"a\": 1}. Anything else?"] {
+        for text in [
+            r#"{"a": 1}"#,
+            "```json\n{\"a\": 1}\n```",
+            "Sure [see below], as in [1]: {\"a\": 1}. Anything else?",
+            "<think>{\"a\": 0}? No.</think>{\"a\": 1}",
+        ] {
             assert_eq!(read_answer(text, Some(&schema)), Ok(json!({"a": 1})), "{text}");
         }
-        assert_eq!(read_answer("No.", Some(&schema)), Err("it is not JSON".to_owned()));
+        assert_eq!(read_answer("No.", Some(&schema)), Err("the answer is not JSON".to_owned()));
+        assert!(read_answer(r#"{"a": 1} or {"a": 2}"#, Some(&schema)).unwrap_err().contains("several"));
         assert!(read_answer("{}", Some(&schema)).unwrap_err().contains("required"));
     }
 

@@ -36,7 +36,9 @@ impl From<Result<Value, Error>> for Reply {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Health {
     Up,
-    Down { retry_after_ms: Option<u64> },
+    /// It failed, and the request may be the cause.
+    Failing,
+    Down,
 }
 
 /// Stands before every call to a model. A worker puts its limits and its breaker here.
@@ -49,5 +51,5 @@ pub trait Gate: Sync {
 #[async_trait]
 pub trait Pass: Send {
     /// Returns whether the failure was an outage's, so that the call is to be made again without spending an attempt.
-    async fn leave(self: Box<Self>, health: Health) -> bool;
+    async fn leave(self: Box<Self>, health: Health, retry_after_ms: Option<u64>) -> bool;
 }

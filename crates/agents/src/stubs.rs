@@ -34,6 +34,7 @@ pub struct Stub {
 #[serde(try_from = "Value")]
 enum Computed {
     One(Expr),
+    Items(Vec<Computed>),
     Fields(Vec<(String, Computed)>),
 }
 
@@ -57,6 +58,7 @@ impl TryFrom<Value> for Computed {
                 .map(|(key, it)| Ok((key, it.try_into()?)))
                 .collect::<Result<_, _>>()
                 .map(Self::Fields),
+            Value::Array(items) => items.into_iter().map(Self::try_from).collect::<Result<_, _>>().map(Self::Items),
             Value::String(source) => {
                 let expr = Expr::parse(&source).map_err(|error| format!("`{source}`: {error}"))?;
                 match expr.reads().into_iter().find(|read| read.name != quorate_plan::PREVIOUS) {
@@ -73,6 +75,7 @@ impl Computed {
     fn value(&self, names: &dyn Names) -> Value {
         match self {
             Self::One(expr) => expr.value(names),
+            Self::Items(items) => items.iter().map(|it| it.value(names)).collect(),
             Self::Fields(fields) => fields.iter().map(|(key, it)| (key.clone(), it.value(names))).collect(),
         }
     }

@@ -16,13 +16,20 @@ pub fn check_input(plan: &Plan, input: &Value) -> Result<Option<RunId>, Error> {
     }
     let Some(expression) = &plan.idempotency_key else { return Ok(None) };
     let key = expression.value(&names);
-    // Inputs that lack their key would otherwise all be taken for one.
-    let is_absent = |part: &Value| part.is_null() || part == "";
-    if is_absent(&key) || key.as_array().is_some_and(|parts| parts.iter().any(is_absent)) {
+    if lacks_a_part(&key) {
         let message = format!("the idempotency key `{expression}` is missing or empty in the input");
         return Err(Error::fatal("IDEMPOTENCY_KEY_MISSING", message));
     }
     Ok(Some(RunId::derive("key", &plan.workflow.id, &canonical(&key))))
+}
+
+/// Inputs that lack their key would otherwise all be taken for one.
+fn lacks_a_part(key: &Value) -> bool {
+    match key {
+        Value::Array(parts) => parts.iter().any(lacks_a_part),
+        Value::Object(parts) => parts.values().any(lacks_a_part),
+        plain => plain.is_null() || plain == "",
+    }
 }
 
 /// A digest, so that the key itself reaches neither Redis nor a log.

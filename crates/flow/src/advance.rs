@@ -126,7 +126,10 @@ fn end_round(repeat: &Repeat, token: &mut Token) -> Result<Round, Mismatch> {
         }
         return Ok(Round::Again);
     }
-    let error = Error::fatal(&repeat.limit_code, format!("`{}` did not hold within {rounds} rounds", repeat.until));
+    let error = Error::fatal(
+        &repeat.limit_code,
+        format!("after round {rounds}, the last, this does not hold: {}", repeat.until),
+    );
     Ok(match repeat.on_limit {
         Fallback::Accept => {
             token.notes.absorb(Notes::partial(vec![error]));

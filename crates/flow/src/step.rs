@@ -78,7 +78,9 @@ pub fn deadline_ms(step: &Step, token: &Token) -> Option<u64> {
 
 /// A write must not act on half a result unless its contract says so.
 pub fn refusal_to_write(step: &Step, token: &Token) -> Option<Error> {
-    let message = "an earlier result is partial, and this step writes; `accept_partial: true` would let it";
+    let cause = token.notes.errors.first().map(|error| format!(" ({})", error.code)).unwrap_or_default();
+    let message =
+        format!("an earlier result is partial{cause}, and this step writes; `accept_partial: true` would let it");
     (step.published_subject().is_some() && token.notes.partial && !step.accept_partial)
         .then(|| Error::fatal("PARTIAL_BEFORE_WRITE", message))
 }

@@ -37,7 +37,7 @@ pub fn read_family(path: &Path, strictness: Strictness, if_absent: Severity) -> 
     reader.family
 }
 
-/// The contracts in a folder, with their ids. Inputs, stubs and test cases have no `execution_pattern`.
+/// The contracts in a folder, with their ids. Inputs, stubs and test cases have neither a pattern nor roles.
 pub fn find_contracts(folder: &Path) -> Vec<(String, PathBuf)> {
     let mut paths: Vec<PathBuf> =
         std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
@@ -45,13 +45,15 @@ pub fn find_contracts(folder: &Path) -> Vec<(String, PathBuf)> {
     let identify = |path: PathBuf| {
         let extension = path.extension()?.to_str()?.to_lowercase();
         let source = ["yaml", "yml", "json"].contains(&extension.as_str()).then(|| Source::open(&path))?.ok()?;
-        if !source.text().contains("workflow_id") || !source.text().contains("execution_pattern") {
-            return None;
-        }
-        // A contract that does not parse is kept, without an id, so that its fault is shown.
-        let id =
-            source.parse::<Value>().map_or(Some(String::new()), |it| it["workflow_id"].as_str().map(str::to_owned));
-        Some((id?, path))
+        let [has_id, has_pattern, has_roles] =
+            ["workflow_id", "execution_pattern", "agent_roles"].map(|key| source.text().contains(key));
+        // One that is misspelt or does not parse is kept, without an id, so that its fault is shown.
+        let id = match (has_pattern || has_roles).then(|| source.parse::<Value>())? {
+            Ok(it) if it.get("execution_pattern").or(it.get("agent_roles")).is_none() => return None,
+            Ok(it) => it["workflow_id"].as_str().unwrap_or_default().to_owned(),
+            Err(_) => has_id.then(String::new)?,
+        };
+        Some((id, path))
     };
     paths.into_iter().filter_map(identify).collect()
 }

@@ -29,7 +29,9 @@ fn normalise(schema: &Value, value: &mut Value) {
                 *value = converted;
             }
         }
-        Value::Number(_) | Value::Bool(_) if types(schema) == ["string"] => *value = value.to_string().into(),
+        Value::Number(_) | Value::Bool(_) if matches!(types(schema)[..], ["string"] | ["string", "null"]) => {
+            *value = value.to_string().into()
+        }
         Value::Array(items) => items.iter_mut().for_each(|item| normalise(&schema["items"], item)),
         Value::Object(fields) => {
             let Some(declared) = schema["properties"].as_object() else { return };

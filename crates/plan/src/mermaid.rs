@@ -8,12 +8,14 @@ impl Plan {
     pub fn to_mermaid(&self) -> String {
         let mut chart =
             format!("flowchart LR\n  start([\"{}\"]) --> {}\n", text(&self.workflow.id), self.shown(NodeId(0)));
+        let mut unreachable = None;
         for (index, node) in self.nodes.iter().enumerate() {
             let mut from = format!("n{index}");
             let mut line = |line: String| writeln!(chart, "  {line}").expect("a string takes any text");
             let mut onward = None;
             match &node.kind {
                 Kind::Assign { .. } | Kind::Loop | Kind::Arrive { .. } => continue,
+                _ if unreachable == Some(index) => continue,
                 Kind::Step(step) => line(match &step.action {
                     Action::Agent(agent) if agent.role == step.id => format!("{from}[\"{}\"]", step.id),
                     Action::Agent(agent) => format!("{from}[\"{}<br/>{}\"]", step.id, text(&agent.role)),
@@ -26,6 +28,10 @@ impl Plan {
                     for arm in arms {
                         let label = text(arm.label.as_deref().unwrap_or("yes"));
                         line(format!("{from} -- \"{label}\" --> {}", self.shown(arm.to)));
+                    }
+                    if arms.iter().any(|arm| arm.label.as_deref() == Some("default")) {
+                        unreachable = node.next.map(|next| next.0 as usize);
+                        continue;
                     }
                     onward = Some("otherwise");
                 }

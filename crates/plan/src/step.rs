@@ -64,17 +64,47 @@ pub struct Call {
 #[serde(rename_all = "snake_case")]
 pub enum Transform {
     PassOn,
-    Validate { schema: Schema },
-    Normalise { schema: Option<Schema>, rename: Vec<(String, String)> },
-    Convert { from: Option<TextFormat>, to: Option<TextFormat> },
-    Join { left: Expr, right: Expr, left_on: String, right_on: String, kind: JoinKind },
-    Lookup { key: Expr, table: Map<String, Value>, default: Option<Value>, into: Option<String> },
-    Set { fields: Expr },
-    Map { to: Expr },
-    Filter { keep: Expr },
+    Validate {
+        schema: Schema,
+    },
+    Normalise {
+        schema: Option<Schema>,
+        rename: Vec<(String, String)>,
+    },
+    Convert {
+        from: Option<TextFormat>,
+        to: Option<TextFormat>,
+    },
+    Join {
+        left: Expr,
+        right: Expr,
+        left_on: String,
+        right_on: String,
+        kind: JoinKind,
+    },
+    Lookup {
+        key: Expr,
+        table: Map<String, Value>,
+        #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "even_if_null")]
+        default: Option<Value>,
+        into: Option<String>,
+    },
+    Set {
+        fields: Expr,
+    },
+    Map {
+        to: Expr,
+    },
+    Filter {
+        keep: Expr,
+    },
     Flatten,
-    Dedupe { by: Option<Expr> },
-    Publish { subject: String },
+    Dedupe {
+        by: Option<Expr>,
+    },
+    Publish {
+        subject: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -92,6 +122,10 @@ pub enum JoinKind {
     #[default]
     Inner,
     Left,
+}
+
+fn even_if_null<'de, D: serde::Deserializer<'de>>(written: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(written).map(Some)
 }
 
 impl Transform {

@@ -8,9 +8,10 @@ use quorate_flow::{
     Attempt, Next, after_decision, after_verdict, branches, fork_at, halted_decision, judge, start, step_at,
     verdict_key,
 };
-use quorate_plan::Plan;
+use quorate_plan::{Action, Plan};
 use quorate_wire::{
-    Admission, Body, Call, Decision, Instance, Key, Message, Opening, Run, RunId, Start, Status, Stop, Token, Verdict,
+    Admission, Body, Call, ChildOutcome, Decision, Instance, Key, Message, Opening, Run, RunId, Start, Status, Stop,
+    Token, Verdict,
 };
 
 use crate::{Result, Runtime, Sending, all};
@@ -55,7 +56,15 @@ impl Runtime {
     /// to whoever holds its message.
     pub async fn halt_step(&self, plan: &Plan, token: &Token, halt: &Attempt) -> Result<Verdict> {
         let (run, key, (step, instance)) = (&token.run, verdict_key(plan, token)?, step_at(plan, token)?);
-        let verdict = self.commit(run, &key, judge(plan, token, halt.clone(), self.now_ms())?).await?.record;
+        let mut proposal = judge(plan, token, halt.clone(), self.now_ms())?;
+        if let Action::Call(call) = &step.action {
+            proposal.child = self.read(&run.id, &Key::Call(instance.clone())).await?.map(|made: Call| ChildOutcome {
+                workflow_id: call.workflow_id.clone(),
+                run: made.child,
+                status: Some(Status::Cancelled.into()),
+            });
+        }
+        let verdict = self.commit(run, &key, proposal).await?.record;
         if !matches!(verdict.ending.status(), Status::Cancelled | Status::Timeout) {
             return Ok(verdict);
         }
@@ -65,7 +74,7 @@ impl Runtime {
             let signal = Message::bare(self.bus.subjects.halted(), self.bus.subjects.journal(&run.id, &key));
             self.bus.broker.broadcast(&signal).await?;
         }
-        if matches!(step.action, quorate_plan::Action::Call(_)) {
+        if matches!(step.action, Action::Call(_)) {
             self.cancel_child_of(run, instance).await?;
         }
         Ok(verdict)

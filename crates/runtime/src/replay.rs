@@ -24,10 +24,15 @@ impl Runtime {
             LetterKind::Trigger => {
                 let Some(message) = self.refused_message(content).await? else { return gone() };
                 match corrected(&message, change) {
+                    Ok(trigger) if change.dry_run => {
+                        let deployed = self.resolve(&content.workflow_id, trigger.version.as_deref()).await?;
+                        deployed.and_then(|deployed| deployed.accept(trigger.input)).map(|_| None)
+                    }
                     Ok(trigger) => self.admit_trigger(&content.workflow_id, trigger, replay_id(&id)).await?.map(Some),
                     Err(refusal) => Err(refusal),
                 }
             }
+            LetterKind::Unreadable if change.dry_run => Ok(None),
             LetterKind::Unreadable => {
                 let Some(mut message) = self.refused_message(content).await? else { return gone() };
                 message.headers.retain(|(name, _)| !name.to_lowercase().starts_with("nats-"));
@@ -35,7 +40,7 @@ impl Runtime {
                 Ok(None)
             }
         };
-        if replayed.is_ok() {
+        if replayed.is_ok() && !change.dry_run {
             self.drop_letter(letter).await?;
         }
         Ok(replayed)
@@ -44,7 +49,11 @@ impl Runtime {
     /// The run that a letter was replayed as, if that has its id from the letter.
     pub async fn replay_of(&self, letter: &RunId) -> Result<Option<RunId>> {
         let id = replay_id(letter);
-        Ok((self.holds(&id, &Key::Admission).await? || self.closure(&id).await?.is_some()).then_some(id))
+        Ok(self.was_admitted(&id).await?.then_some(id))
+    }
+
+    async fn was_admitted(&self, id: &RunId) -> Result<bool> {
+        Ok(self.holds(id, &Key::Admission).await? || self.closure(id).await?.is_some())
     }
 
     /// Redoes a step of an ended run, and what followed it. With the same version and input, it starts one run only.
@@ -76,18 +85,25 @@ impl Runtime {
             let old = &before.workflow.version;
             return refuse(
                 "INCOMPATIBLE_VERSION",
-                format!("it ran as {old}, and {now} is another MAJOR version; give `--to-version`"),
+                format!("it ran as {old}, and {now} is another MAJOR version; give `--to-version ^{}`", old.major),
             );
         }
         if let Some(step) = from_step.filter(|step| !before.steps().any(|known| known.id == *step)) {
             return refuse("UNKNOWN_STEP", format!("the run has no step `{step}`"));
         }
         let input = change.input.clone().unwrap_or_else(|| old.admission.input.value().clone());
-        let input = match deployed.accept(input) {
-            Ok((input, _)) => input,
+        let (input, keyed) = match deployed.accept(input) {
+            Ok(accepted) => accepted,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        if self.closure(&id).await?.is_none() {
+        // A correction that changes the key makes that key's run, or a trigger with it would make a second.
+        let old_key = quorate_flow::check_input(&before, old.admission.input.value()).ok().flatten();
+        let id = keyed.filter(|key| change.input.is_some() && Some(key) != old_key.as_ref()).unwrap_or(id);
+        let is_new = !self.was_admitted(&id).await?;
+        if change.dry_run {
+            return Ok(Ok(Admitted { id, is_new }));
+        }
+        if is_new {
             self.bequeath(old, &id, from_step).await?;
         }
         let origin = Origin { replay_of: Some(run.id.clone()), ..Origin::caused_by(run, outcome.id()) };

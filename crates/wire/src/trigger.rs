@@ -40,6 +40,7 @@ impl Trigger {
         }
         trigger.correlation_id.take_if(|id| id.is_empty());
         trigger.causation_id = trigger.causation_id.filter(|id| !id.is_empty()).or(id);
+        trigger.traceparent = trigger.traceparent.or_else(|| message.header("traceparent").map(str::to_owned));
         // The trace context's own rule is that a malformed one is dropped, and a new trace begun.
         trigger.traceparent.take_if(|context| !is_traceparent(context));
         if trigger.correlation_id.iter().chain(&trigger.causation_id).any(|id| id.len() > MAX_ID_BYTES) {

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use quorate_agents::Stubs;
 use quorate_formats::{
-    Family, MAX_RECORD_FILE_BYTES, Record, Severity, Source, Strictness, find_contracts, read_family, read_records,
+    Code, Family, MAX_RECORD_FILE_BYTES, Record, Severity, Source, Strictness, find_contracts, read_family,
+    read_records,
 };
 use quorate_plan::{Plan, Schema, canonical};
 use quorate_runtime::Deployed;
@@ -52,9 +53,14 @@ pub fn families(paths: &[PathBuf], strictness: Strictness, if_absent: Severity) 
     Ok(all)
 }
 
-/// Shows the errors, if there are any. Warnings are for `validate`.
+/// Shows the errors, and the warnings of what will have no effect. Those of what a release lacks are for `validate`.
 pub fn sound(family: Family) -> Result<Vec<Plan>> {
-    let errors = family.faults.iter().filter(|fault| fault.severity == Severity::Error).map(note).count();
+    family
+        .faults
+        .iter()
+        .filter(|fault| fault.severity == Severity::Error || fault.code == Code::NoEffect)
+        .for_each(note);
+    let errors = family.faults.iter().filter(|fault| fault.severity == Severity::Error).count();
     if errors == 0 { Ok(family.plans) } else { Err(Failure::Invalid(format!("{} found", counted(errors, "fault")))) }
 }
 
@@ -80,7 +86,7 @@ pub fn stubs(path: Option<&Path>) -> Result<Stubs> {
 /// Without a file there is one record, which is empty. `-` is standard input.
 pub fn records(path: Option<&Path>, schema: Option<&Schema>) -> Result<Vec<Record>> {
     let Some(path) = path else {
-        return Ok(vec![Record { place: "there is no --input".to_owned(), value: json!({}) }]);
+        return Ok(vec![Record { place: "with no --input, the input is {}".to_owned(), value: json!({}) }]);
     };
     let (mut bytes, unreadable) = (Vec::new(), |error| Failure::of_file(path, error));
     let (name, reader): (String, Box<dyn Read>) = match path == Path::new("-") {

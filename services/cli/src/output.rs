@@ -51,10 +51,10 @@ pub fn describe(error: &Error) -> String {
 }
 
 pub fn duration(ms: u64) -> String {
-    if ms < 60_000 {
-        format!("{:.1?}", Duration::from_millis(ms))
-    } else {
-        humantime::format_duration(Duration::from_secs(ms / 1000)).to_string()
+    match ms {
+        ..1000 => format!("{ms}ms"),
+        1000..60_000 => format!("{:.1}s", ms as f64 / 1000.0),
+        _ => humantime::format_duration(Duration::from_secs(ms / 1000)).to_string(),
     }
 }
 

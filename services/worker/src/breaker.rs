@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 /// Runs, not calls: one input that a provider cannot take must use up its attempts and become a dead letter.
 const RUNS_TO_OPEN: usize = 3;
 const FAILURES_COUNT_FOR: Duration = Duration::from_secs(30);
+const SUSPECTED_FOR: Duration = Duration::from_secs(600);
 /// The first failures of an outage wait this long for the others, so that they do not spend attempts either.
 const WAIT_FOR_OTHERS: Duration = Duration::from_millis(250);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -23,21 +24,27 @@ pub(crate) struct Breakers(Mutex<HashMap<String, Arc<Breaker>>>);
 #[derive(Default)]
 struct Breaker {
     state: watch::Sender<State>,
-    /// Held by the one call that tries the provider during an outage. Those who wait take turns at it.
-    probe: Arc<tokio::sync::Mutex<()>>,
+    /// Held by the call that tries the provider during an outage. Runs that have failed take turns at the one, and new
+    /// runs at the other, since the fault may lie with the runs that failed.
+    retry_probe: Arc<tokio::sync::Mutex<()>>,
+    new_probe: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Default)]
 struct State {
     /// Since the last call that the provider answered.
     failed: HashMap<RunId, Instant>,
+    /// Runs that failed before the provider answered another. If they fail again, the fault is theirs.
+    suspects: HashMap<RunId, Instant>,
     outage: Option<Outage>,
 }
 
 #[derive(Clone, Copy)]
 struct Outage {
-    next_probe: Instant,
+    probed_at: Instant,
     pause: Duration,
+    /// What the provider asked for.
+    least_pause: Duration,
 }
 
 pub(crate) struct Ticket {
@@ -48,16 +55,20 @@ pub(crate) struct Ticket {
 
 impl Breakers {
     /// Leave to call the model. Without `waits`, it is `None` during an outage, unless a probe is due.
-    pub async fn ticket(&self, model: &str, waits: bool) -> Option<Ticket> {
+    pub async fn ticket(&self, model: &str, run: &RunId, waits: bool) -> Option<Ticket> {
         let breaker =
             self.0.lock().expect("nothing panics while it holds the lock").entry(model.to_owned()).or_default().clone();
-        let next_probe = || breaker.state.borrow().outage.map(|outage| outage.next_probe);
+        // With a fallback every run is new, and none is held up by a slow probe.
+        let is_new = waits && !breaker.state.borrow().failed.contains_key(run);
+        let turns = if is_new { breaker.new_probe.clone() } else { breaker.retry_probe.clone() };
+        let due = |it: Outage| it.probed_at + it.least_pause.max(if is_new { FIRST_PAUSE } else { it.pause });
+        let next_probe = || breaker.state.borrow().outage.map(due);
         let probe = match next_probe() {
             None => None,
-            Some(due) if !waits => Some(breaker.probe.clone().try_lock_owned().ok().filter(|_| due <= Instant::now())?),
+            Some(due) if !waits => Some(turns.try_lock_owned().ok().filter(|_| due <= Instant::now())?),
             Some(_) => {
                 let my_turn = async {
-                    let probe = breaker.probe.clone().lock_owned().await;
+                    let probe = turns.lock_owned().await;
                     sleep_until(next_probe().unwrap_or_else(Instant::now)).await;
                     probe
                 };
@@ -80,11 +91,17 @@ impl Breaker {
 
 impl Ticket {
     /// Returns whether the call failed because of an outage.
-    pub async fn report(self, run: &RunId, health: Health) -> bool {
+    pub async fn report(self, run: &RunId, health: Health, retry_after_ms: Option<u64>) -> bool {
         let Self { model, breaker, probe } = self;
+        if health == Health::Failing && breaker.state.borrow().suspects.contains_key(run) {
+            return false;
+        }
         breaker.state.send_if_modified(|state| {
             let was_down = state.outage.is_some();
-            state.record(run, health, probe.is_some(), Instant::now());
+            match health {
+                Health::Up => state.note_answer(run),
+                _ => state.note_failure(run, probe.is_some(), Duration::from_millis(retry_after_ms.unwrap_or(0))),
+            }
             match (was_down, state.outage.is_some()) {
                 (false, true) => tracing::warn!(model, "the provider is down; its steps are held"),
                 (true, false) => tracing::info!(model, "the provider is back"),
@@ -98,21 +115,24 @@ impl Ticket {
 }
 
 impl State {
-    fn record(&mut self, run: &RunId, health: Health, was_probe: bool, now: Instant) {
-        let Health::Down { retry_after_ms } = health else { return *self = Self::default() };
+    fn note_answer(&mut self, run: &RunId) {
+        if !self.failed.is_empty() {
+            self.suspects.retain(|_, failed_at| failed_at.elapsed() < SUSPECTED_FOR);
+            self.suspects.extend(self.failed.drain());
+        }
+        self.suspects.remove(run);
+        self.outage = None;
+    }
+
+    fn note_failure(&mut self, run: &RunId, was_probe: bool, least_pause: Duration) {
+        let counts_for = if self.outage.is_some() { SUSPECTED_FOR } else { FAILURES_COUNT_FOR };
+        self.failed.retain(|_, failed_at| failed_at.elapsed() < counts_for);
+        self.failed.insert(run.clone(), Instant::now());
         let pause = match self.outage {
             Some(outage) if was_probe => (outage.pause * 2).min(LONGEST_PAUSE),
-            Some(_) => return,
-            None => {
-                self.failed.retain(|_, at| now - *at < FAILURES_COUNT_FOR);
-                self.failed.insert(run.clone(), now);
-                if self.failed.len() < RUNS_TO_OPEN {
-                    return;
-                }
-                FIRST_PAUSE
-            }
+            None if self.failed.len() >= RUNS_TO_OPEN => FIRST_PAUSE,
+            _ => return,
         };
-        self.outage =
-            Some(Outage { next_probe: now + pause.max(Duration::from_millis(retry_after_ms.unwrap_or(0))), pause });
+        self.outage = Some(Outage { probed_at: Instant::now(), pause, least_pause });
     }
 }

@@ -75,7 +75,7 @@ impl Gate for Job<'_> {
     async fn enter<'a>(&'a self, model: &'a Model, has_fallback: bool) -> Option<Box<dyn Pass + 'a>> {
         let entering = async {
             let ticket = match self.worker.options.holds_outages {
-                true => Some(self.worker.breakers.ticket(&model.name, !has_fallback).await?),
+                true => Some(self.worker.breakers.ticket(&model.name, &self.token.run.id, !has_fallback).await?),
                 false => None,
             };
             Some(Box::new(Entered { job: self, ticket, place: self.within_limits(model).await }) as Box<dyn Pass>)
@@ -86,10 +86,10 @@ impl Gate for Job<'_> {
 
 #[async_trait]
 impl Pass for Entered<'_> {
-    async fn leave(self: Box<Self>, health: Health) -> bool {
+    async fn leave(self: Box<Self>, health: Health, retry_after_ms: Option<u64>) -> bool {
         drop(self.place);
         match self.ticket {
-            Some(ticket) => ticket.report(&self.job.token.run.id, health).await,
+            Some(ticket) => ticket.report(&self.job.token.run.id, health, retry_after_ms).await,
             None => false,
         }
     }

@@ -6,6 +6,8 @@ use quorate_wire::Error;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use crate::Health;
+
 /// No `Retry-After` holds a step for longer.
 const LONGEST_WAIT_MS: f64 = 24.0 * 3_600_000.0;
 
@@ -13,27 +15,26 @@ const LONGEST_WAIT_MS: f64 = 24.0 * 3_600_000.0;
 pub(crate) struct Failure {
     pub error: Error,
     pub retry_after_ms: Option<u64>,
-    /// It says more about the provider than about the request.
-    pub is_outage: bool,
+    pub health: Health,
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, retry_after_ms: None, is_outage: false }
+        Self { error, retry_after_ms: None, health: Health::Up }
     }
 }
 
 impl Failure {
     pub const REFUSED: &str = "MODEL_REFUSED";
+    pub const TRUNCATED: &str = "OUTPUT_TRUNCATED";
     pub const REJECTED: &str = "MODEL_REQUEST_REJECTED";
 
     pub fn outage(code: &str, message: impl AsRef<str>) -> Self {
-        Self { is_outage: true, ..Error::transient(code, message).into() }
+        Self { health: Health::Failing, ..Error::transient(code, message).into() }
     }
 
     pub fn truncated() -> Self {
-        Error::fatal("OUTPUT_TRUNCATED", "the answer was cut off; raise `max_output_tokens` or shorten the input")
-            .into()
+        Error::fatal(Self::TRUNCATED, "the answer was cut off; raise `max_output_tokens` or shorten the input").into()
     }
 
     pub fn refused(reason: &str) -> Self {
@@ -55,7 +56,11 @@ impl Failure {
                     let error = error.without_url();
                     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
                     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-                    Self::outage("MODEL_UNAVAILABLE", format!("the provider cannot be reached: {cause}"))
+                    let health = if error.is_connect() { Health::Down } else { Health::Failing };
+                    Self {
+                        health,
+                        ..Self::outage("MODEL_UNAVAILABLE", format!("the provider cannot be reached: {cause}"))
+                    }
                 }
                 _ => Self::outage("MODEL_UNAVAILABLE", "the reply is not JSON; is the base URL right?"),
             },
@@ -87,7 +92,13 @@ impl Failure {
 
     fn of_status(status: u16, headers: &HeaderMap, body: &Value) -> Self {
         let error = &body["error"];
-        let said: String = error["message"].as_str().or(error.as_str()).unwrap_or_default().chars().take(500).collect();
+        let said: String = [&error["message"], error, &body["message"], &body["detail"]]
+            .into_iter()
+            .find_map(Value::as_str)
+            .unwrap_or_default()
+            .chars()
+            .take(500)
+            .collect();
         let message = format!("the provider answered {status}: {said}");
         let is_transient = match headers.get("x-should-retry").and_then(|value| value.to_str().ok()) {
             Some("true") => true,
@@ -105,7 +116,11 @@ impl Failure {
             _ => Self::from(Error::fatal("MODEL_ERROR", message)),
         };
         failure.error.recoverable = is_transient;
-        failure.is_outage &= is_transient;
+        failure.health = match status {
+            _ if !is_transient => Health::Up,
+            429 | 503 | 529 => Health::Down,
+            _ => failure.health,
+        };
         failure.retry_after_ms = wait_ms(headers, error).map(|wait| wait.clamp(0.0, LONGEST_WAIT_MS).ceil() as u64);
         failure
     }

@@ -55,8 +55,17 @@ pub(crate) struct Request<'a> {
     pub messages: Vec<ChatMessage>,
     /// For the provider to hold the answer to.
     pub schema: Option<&'a Value>,
+    /// The start of the answer, for the model to go on from.
+    pub prefill: Option<String>,
     pub max_tokens: Option<u32>,
     pub temperature: Option<f64>,
+}
+
+impl Request<'_> {
+    /// Leaves out what a provider may not take. Returns whether there was any such thing.
+    pub fn loosen(&mut self) -> bool {
+        self.schema.take().is_some() | self.prefill.take().is_some()
+    }
 }
 
 impl Model {
@@ -65,16 +74,27 @@ impl Model {
         self.target.as_ref().map_err(|variable| Error::fatal("MODEL_NOT_CONFIGURED", message(variable)))
     }
 
+    /// Anthropic holds an answer to its schema, but other servers of its protocol may not. There, a small model keeps
+    /// to the schema only if its answer is begun for it.
+    pub(crate) fn prefill_for(&self, schema: &Value) -> Option<String> {
+        let is_anthropic = self.target.as_ref().is_ok_and(|target| target.model.adapter_kind == AdapterKind::Anthropic);
+        let field = schema["required"][0].as_str().filter(|_| is_anthropic && self.settings.base_url.is_some())?;
+        let described = &schema["properties"][field];
+        let is_text = described["type"] == "string" || described["enum"][0].is_string();
+        Some(format!("{{{}:{}", Value::from(field), if is_text { " \"" } else { "" }))
+    }
+
     pub(crate) async fn call(&self, request: &Request<'_>, usage: &mut Usage) -> Result<String, Failure> {
         let target = self.target()?;
         let client = self.client.as_ref().as_ref().map_err(|fault| Error::fatal("MODEL_NOT_CONFIGURED", fault))?;
         let chat = ChatRequest::new(request.messages.clone()).with_system(&request.system);
+        let chat = chat.append_messages(request.prefill.iter().map(|start| ChatMessage::assistant(start.as_str())));
         let options = self.options(target.model.adapter_kind, request);
         let time_allowed = Duration::from_millis(self.settings.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, u32::from).into());
         usage.model_calls += 1;
         let answer =
             match tokio::time::timeout(time_allowed, client.exec_chat(target.clone(), chat, Some(&options))).await {
-                Ok(Ok(response)) => read(response, usage),
+                Ok(Ok(response)) => read(response, request.prefill.as_deref(), usage),
                 Ok(Err(error)) => Err(Failure::of(error)),
                 Err(_) => {
                     Err(Failure::outage("MODEL_TIMEOUT", "the provider did not answer within the model's `timeout_ms`"))
@@ -119,14 +139,22 @@ impl Model {
     }
 }
 
-fn read(response: ChatResponse, usage: &mut Usage) -> Result<String, Failure> {
+fn read(response: ChatResponse, prefill: Option<&str>, usage: &mut Usage) -> Result<String, Failure> {
     let tokens = |count: Option<i32>| count.unwrap_or(0).max(0) as u64;
     usage.input_tokens += tokens(response.usage.prompt_tokens);
     usage.output_tokens += tokens(response.usage.completion_tokens);
     if let Some(failure) = response.captured_raw_body.as_ref().and_then(Failure::in_body) {
         return Err(failure);
     }
-    match (&response.stop_reason, response.texts().concat()) {
+    let mut text = response.texts().concat();
+    if let Some(start) = prefill {
+        // Some servers repeat the start, and some do not. What a model adds after the value is no part of its answer.
+        text = format!("{start}{}", text.strip_prefix(start).unwrap_or(&text));
+        if let Some(Ok(value)) = serde_json::Deserializer::from_str(&text).into_iter::<Value>().next() {
+            return Ok(value.to_string());
+        }
+    }
+    match (&response.stop_reason, text) {
         (Some(StopReason::MaxTokens(_)), _) => Err(Failure::truncated()),
         (Some(StopReason::ContentFilter(reason)), _) => Err(Failure::refused(reason)),
         (_, text) if text.trim().is_empty() => Err(Failure::empty()),

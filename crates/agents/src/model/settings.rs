@@ -86,7 +86,8 @@ impl Models {
                 "default" => "set QUORATE_MODEL=provider/model".to_owned(),
                 _ => format!("add [models.{name}] to quorate.toml"),
             };
-            let message = format!("the role `{}` needs the model `{name}`; {remedy}, or give --stubs", agent.role);
+            let message =
+                format!("the role `{}` needs the model `{name}`; {remedy}, or stub the role in a draft", agent.role);
             let model = self.get(name).ok_or_else(|| Error::fatal("MODEL_NOT_CONFIGURED", message))?;
             model.target().map(|_| model)
         };

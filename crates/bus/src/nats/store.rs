@@ -92,7 +92,16 @@ impl Store for Nats {
     }
 
     async fn purge(&self, filter: &str) -> Result<()> {
-        self.stream_call("PURGE", filter, json!({"filter": filter})).await.map(drop)
+        if self.client.is_server_compatible(2, 10, 0) {
+            return self.stream_call("PURGE", filter, json!({"filter": filter})).await.map(drop);
+        }
+        // On 2.9, a purge by subject makes the stream's other readers skip all that they have not yet read.
+        let mut sequence = 1;
+        while let Some(stored) = self.next(filter, sequence).await? {
+            self.delete(&stored).await?;
+            sequence = stored.sequence + 1;
+        }
+        Ok(())
     }
 
     async fn trim(&self, filter: &str, sequence: u64) -> Result<()> {

@@ -9,7 +9,7 @@ mod quorum;
 use std::collections::BTreeMap;
 
 use quorate_plan::{BarrierRule, Fork, PREVIOUS, Plan};
-use quorate_wire::{Arrival, Decision, Ending, Frame, Key, Notes, Opening, Token};
+use quorate_wire::{Arrival, Data, Decision, Ending, Frame, Key, Notes, Opening, Token};
 
 use crate::advance::{advance, end, go_on, wake};
 use crate::{Mismatch, Next, fork_at};
@@ -123,10 +123,11 @@ pub fn after_decision(plan: &Plan, opening: &Opening, decision: &Decision) -> Re
     let Some(output) = decision.ending.output.clone().filter(|_| decision.ending.status().has_result()) else {
         return end(plan, token, decision.ending.clone());
     };
-    // In a loop, a branch that failed this round must not seem to have given its result of the round before.
+    // The steps of a branch that has no result are null, whatever they gave in an earlier round.
+    let null = Data::new(Default::default());
     for branch_end in fork.branches.iter().filter_map(|branch| plan.node(branch.end)) {
         for name in &branch_end.live {
-            token.scope.remove(name);
+            token.scope.insert(name.clone(), null.clone());
         }
     }
     token.scope.extend(decision.exports.clone());

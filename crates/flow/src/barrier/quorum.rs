@@ -47,7 +47,20 @@ pub(super) fn mark(quorum: &Quorum, arrival: &Arrival) -> String {
         voters_so_far += group.count;
         arrival.branch < voters_so_far
     });
-    format!("{}:{}", group.unwrap_or_default(), vote(quorum, arrival).as_ref().map(canonical).unwrap_or_default())
+    format!(
+        "{}:{}",
+        group.unwrap_or_default(),
+        vote(quorum, arrival).map(|vote| ballot(quorum, &vote)).unwrap_or_default()
+    )
+}
+
+/// Votes that differ only in letter case are one, unless `proceed_on` tells them apart.
+fn ballot(quorum: &Quorum, vote: &Value) -> String {
+    if quorum.proceed_on.iter().flatten().any(|known| known == vote) {
+        canonical(vote)
+    } else {
+        canonical(vote).to_lowercase()
+    }
 }
 
 /// The ballots cast, and how many voters of each group are still out.
@@ -183,10 +196,19 @@ pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival
         .iter()
         .zip(0..)
         .map(|(voter, branch)| (&voter.id, counted.get(&branch).and_then(|it| vote(quorum, it))));
-    let decision: Option<Value> = decision.and_then(|value| serde_json::from_str(value).ok());
+    let spelled = |value| counted.values().filter_map(|it| vote(quorum, it)).find(|vote| ballot(quorum, vote) == value);
+    let decision = decision.and_then(spelled);
     let output = Some(Data::new(json!({"decision": decision, "votes": votes.collect::<Value>()})));
 
-    let missed = Error::fatal("QUORUM_NOT_ACHIEVED", format!("no decision to go on won the vote; it had {achieved}"));
+    let cast: u32 = ballots.values().flat_map(BTreeMap::values).sum();
+    let (silent, out) = (counted.len() as u32 - cast, fork.branches.len() - counted.len());
+    let missed = Error::fatal(
+        "QUORUM_NOT_ACHIEVED",
+        format!(
+            "no decision in `proceed_on` won: {in_favour} for, {} against, {silent} without a vote, {out} not waited for",
+            cast - in_favour
+        ),
+    );
     let with_causes =
         |first| [first].into_iter().chain(counted.values().flat_map(|it| it.ending.errors.iter().cloned()));
     let mut notes = Notes { quorum_achieved: Some(achieved), ..Notes::default() };

@@ -18,6 +18,11 @@ const KEYWORDS: &str = "$anchor $comment $defs $dynamicAnchor $dynamicRef $id $r
     propertyNames readOnly required then title type unevaluatedItems unevaluatedProperties uniqueItems writeOnly";
 
 pub(super) fn schema(written: &Map<String, Value>, at: &At, report: &mut Report) -> Option<Schema> {
+    let is_meant_as_shorthand = !written.keys().all(|key| is_keyword(key))
+        && !["type", "properties"].iter().any(|key| written.contains_key(*key));
+    if is_meant_as_shorthand && report_unknown_types(written, at, report) {
+        return None;
+    }
     let json = from_shorthand(written).unwrap_or_else(|| written.clone().into());
     check_keywords(&json, at, report);
     let remedy = "write a JSON Schema that refers to nothing outside itself, or a map of field to type";
@@ -37,10 +42,14 @@ fn from_shorthand(fields: &Map<String, Value>) -> Option<Value> {
     for (name, written) in fields {
         let schema = match written {
             Value::String(word) => {
-                if !word.ends_with('?') {
-                    required.push(name);
+                let mut schema = from_word(word.trim_end_matches('?'))?;
+                match (word.ends_with('?'), schema.get_mut("type")) {
+                    // Models and other programs often say "none" with a null.
+                    (true, Some(name)) => *name = json!([name, "null"]),
+                    (true, None) => {}
+                    (false, _) => required.push(name),
                 }
-                from_word(word.trim_end_matches('?'))?
+                schema
             }
             Value::Object(inner) => {
                 required.push(name);
@@ -64,11 +73,34 @@ fn from_word(word: &str) -> Option<Value> {
     Some(if item.is_some() { json!({"type": "array", "items": schema}) } else { schema })
 }
 
+fn is_keyword(key: &str) -> bool {
+    key.starts_with("x-") || KEYWORDS.split(' ').any(|known| known == key)
+}
+
+/// Reports the words that keep a map of fields from being shorthand. Returns whether there are any.
+fn report_unknown_types(fields: &Map<String, Value>, at: &At, report: &mut Report) -> bool {
+    let mut found = false;
+    for (name, written) in fields {
+        match written {
+            Value::String(word) if from_word(word.trim_end_matches('?')).is_none() => {
+                report.error(
+                    &at.join(name),
+                    Code::InvalidSchema,
+                    format!("`{word}` is not a type"),
+                    suggest(word, TYPES),
+                );
+                found = true;
+            }
+            Value::Object(inner) => found |= report_unknown_types(inner, &at.join(name), report),
+            _ => {}
+        }
+    }
+    found
+}
+
 /// JSON Schema ignores keywords that it does not know, so a misspelt one would silently check nothing.
 fn check_keywords(schema: &Value, at: &At, report: &mut Report) {
     let Some(keywords) = schema.as_object() else { return };
-    let is_keyword = |key: &str| key.starts_with("x-") || KEYWORDS.split(' ').any(|known| known == key);
-    let meant_as_shorthand = !keywords.keys().any(|key| is_keyword(key));
     for (key, value) in keywords {
         match (key.as_str(), value) {
             ("properties" | "$defs", Value::Object(inner)) => {
@@ -76,18 +108,6 @@ fn check_keywords(schema: &Value, at: &At, report: &mut Report) {
             }
             ("items", inner) => check_keywords(inner, &at.join(key), report),
             _ if is_keyword(key) => {}
-            (_, Value::String(word)) if meant_as_shorthand && from_word(word.trim_end_matches('?')).is_none() => {
-                report.error(
-                    &at.join(key),
-                    Code::InvalidSchema,
-                    format!("`{word}` is not a type"),
-                    suggest(word, TYPES),
-                );
-            }
-            (_, Value::String(_))
-                if meant_as_shorthand
-                    && keywords.values().all(Value::is_string)
-                    && from_shorthand(keywords).is_none() => {}
             _ => {
                 let message =
                     format!("`{key}` is no JSON Schema keyword, and the shorthand cannot be mixed with JSON Schema");

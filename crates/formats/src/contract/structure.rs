@@ -74,7 +74,11 @@ fn examine(error: &ValidationError, report: &mut Option<&mut Report>, mends: &mu
         }
     };
     let wrong_type = |wanted: Vec<String>| {
-        let remedy = if wanted == ["text"] { "put the value in quotes" } else { "correct the value" };
+        let remedy = match wanted == ["text"] {
+            true if at.0 == "/version" => "write MAJOR.MINOR.PATCH, as in 1.0.0",
+            true => "put the value in quotes",
+            false => "correct the value",
+        };
         (format!("`{key}` must be {}", wanted.join(" or ")), remedy.to_owned())
     };
     let (message, remedy) = match error.kind() {

@@ -25,6 +25,9 @@ impl Row {
 }
 
 pub fn read_delimited(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>, String> {
+    // The reader takes a quote that is never closed to run to the end. A last row that must come out alone shows that.
+    const END: &str = "end";
+    let text = &format!("{text}\n{END}");
     let rows = |separator| {
         let mut reader = csv::ReaderBuilder::new();
         reader.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
@@ -48,7 +51,11 @@ pub fn read_delimited(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>
     };
     let separator = SEPARATORS.into_iter().rev().max_by_key(fit).unwrap_or(b',');
     let is_separator_hint = |row: &Row| row.number == 1 && row.cells[0].starts_with("sep=");
-    records(rows(separator).filter(|row| !is_separator_hint(row)).collect(), schema)
+    let mut rows: Vec<Row> = rows(separator).filter(|row| !is_separator_hint(row)).collect();
+    match rows.pop().filter(|last| last.cells != [END]) {
+        Some(last) => Err(format!("row {}: a quote is opened and never closed", last.number)),
+        None => records(rows, schema),
+    }
 }
 
 pub(super) fn from_workbook(bytes: &[u8], schema: Option<&Schema>) -> Result<Vec<Record>, String> {
@@ -127,4 +134,36 @@ fn records(rows: Vec<Row>, schema: Option<&Schema>) -> Result<Vec<Record>, Strin
         Ok(Record { place: format!("row {}", row.number), value: record.into() })
     })
     .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(text: &str) -> Result<Vec<Value>, String> {
+        let schema =
+            Schema::parse(json!({"properties": {"order_id": {"type": "string"}, "amount": {"type": "number"}}}))
+                .unwrap();
+        Ok(read_delimited(text, Some(&schema))?.into_iter().map(|record| record.value).collect())
+    }
+
+    #[test]
+    fn a_table_reads_the_same_however_it_was_saved() {
+        for text in [
+            "order_id,amount\n007,1234.5",
+            "Order ID;Amount\r\n007;1.234,50\r\n;\r\n",
+            "Refunds, June\n\nORDER-ID\tamount\t\n 007 \t\"1,234.50\"\t\n",
+            "sep=|\norder_id|amount\n\n007|1234.5\n",
+        ] {
+            assert_eq!(read(text), Ok(vec![json!({"order_id": "007", "amount": 1234.5})]), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_would_lose_data_is_refused_with_its_row() {
+        assert_eq!(read("order_id,amount\n\"A1,1\nA2,3\n").unwrap_err(), "row 2: a quote is opened and never closed");
+        assert_eq!(read("order_id,amount\nA1,1,5\n").unwrap_err(), "row 2: column 3 has a value but no heading");
+    }
 }

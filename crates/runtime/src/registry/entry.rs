@@ -89,8 +89,9 @@ impl Entry {
                 return Err(Refusal::fatal("INCOMPATIBLE_CHANGE", message));
             }
         }
-        // A fix to an older line of releases does not take new runs from a newer one.
-        let stays = self.resolve(None).is_ok_and(|(current, it)| it.released && current > version);
+        // Neither a draft nor a fix to an older line takes new runs from a release.
+        let stays =
+            self.resolve(None).is_ok_and(|(current, it)| it.released && (current > version || !deployment.released));
         if !stays && (self.current.as_ref() != Some(version) || self.versions.get(version) != Some(&deployment)) {
             (self.current, self.current_since_ms) = (Some(version.clone()), now_ms);
         }

@@ -35,6 +35,8 @@ pub struct Change {
     pub input: Option<Value>,
     /// By default, the current one.
     pub version: Option<String>,
+    /// Make every check, and start nothing.
+    pub dry_run: bool,
 }
 
 fn read_entry(message: &Message) -> Result<Entry> {

@@ -48,19 +48,17 @@ impl Again {
         if self.input.is_some() && ids.len() > 1 {
             return Err(Failure::Invalid(format!("--input corrects one run, and {} are chosen", ids.len())));
         }
-        let change = Change { input: files::value(self.input.as_deref())?, version: self.to_version.clone() };
+        let change = Change {
+            input: files::value(self.input.as_deref())?,
+            version: self.to_version.clone(),
+            dry_run: self.dry_run,
+        };
         let (mut started, mut went_well) = (Vec::new(), true);
         for (index, id) in ids.iter().enumerate() {
-            if self.dry_run {
-                if context.json {
-                    print(json!({"id": id, "dry_run": true}))
-                } else {
-                    say(format_args!("{id}: would run again"))
-                }
-                continue;
-            }
-            let pause = tokio::time::sleep(self.rate.filter(|_| index + 1 < ids.len()).unwrap_or_default());
+            let pause =
+                tokio::time::sleep(self.rate.filter(|_| index + 1 < ids.len() && !self.dry_run).unwrap_or_default());
             let (line, text) = match start(index, &change).await? {
+                Ok(_) if self.dry_run => (json!({"id": id, "dry_run": true}), "would run again".to_owned()),
                 Ok(None) => (json!({"id": id, "run_id": null}), "sent again".to_owned()),
                 Ok(Some(run)) => {
                     started.push((id, run.id.clone()));

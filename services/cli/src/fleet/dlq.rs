@@ -13,6 +13,8 @@ use crate::Context;
 use crate::failure::{Failure, Result};
 use crate::output::{counted, describe, note, print, say, table};
 
+const NONE: &str = "no dead letter matches";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the open letters, oldest first, and count them by cause
@@ -50,7 +52,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Choice {
-    #[arg(value_parser = run_id)]
+    #[arg(value_parser = run_id, conflicts_with_all = ["code", "step", "Filter"])]
     ids: Vec<RunId>,
     /// Every letter that the filters leave
     #[arg(long, conflicts_with = "ids")]
@@ -100,6 +102,9 @@ impl Choice {
             return Err(Failure::Invalid("give letters' ids, a filter, or --all".to_owned()));
         }
         let letters = self.letters(runtime).await?;
+        if letters.is_empty() && self.ids.is_empty() {
+            note(NONE);
+        }
         for id in self.ids.iter().filter(|id| letters.iter().all(|letter| letter.content.id != id.value)) {
             let run = runtime.replay_of(id).await?.ok_or_else(|| not_open(id))?;
             note(format_args!("{id}: it was already replayed as {run}"));
@@ -109,7 +114,7 @@ impl Choice {
 }
 
 fn not_open(id: &RunId) -> Failure {
-    Failure::Invalid(format!("no open dead letter has the id {id}"))
+    Failure::Invalid(format!("no open dead letter has the id {id}; it may have been replayed or dropped"))
 }
 
 pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
@@ -163,7 +168,7 @@ fn list(context: &Context, letters: &[Letter], by_cause: bool) {
             let line = |([code, workflow, step], count): ([&str; 3], usize)| json!({"code": code, "workflow_id": workflow, "step_id": step, "count": count});
             return counts.into_iter().map(line).for_each(print);
         }
-        (false, _) if counts.is_empty() => return note("there are no dead letters"),
+        (false, _) if counts.is_empty() => return note(NONE),
         (false, true) => {}
         (false, false) => {
             let cause =

@@ -153,8 +153,16 @@ async fn rerun(
             |run: &RunSummary| [Status::Success, Status::Partial].iter().any(|status| status.name() == run.state);
         // Otherwise a second go would rerun what the first one started.
         let is_redone = |run: &RunSummary| run.replay_of.is_some() && run.version == target;
-        let runs = find(runtime, filter, None, usize::MAX).await?.into_iter().rev();
-        ids = runs.filter(|run| has_result(run) && !is_redone(run)).map(|run| run.id).collect();
+        let mut runs = find(runtime, filter, None, usize::MAX).await?;
+        runs.retain(has_result);
+        // Of a run and its rerun, only the later one is redone.
+        let replaced: std::collections::HashSet<&RunId> = runs.iter().flat_map(|run| &run.replay_of).collect();
+        ids = runs
+            .iter()
+            .rev()
+            .filter(|run| !is_redone(run) && !replaced.contains(&run.id))
+            .map(|run| run.id.clone())
+            .collect();
     }
     if ids.is_empty() {
         note("no run matches");

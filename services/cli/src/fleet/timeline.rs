@@ -69,6 +69,9 @@ async fn waits(runtime: &Runtime, history: &History) -> quorate_runtime::Result<
                 ("timer", format!("attempt {} is due at {}", token.attempt, timestamp(time)))
             }
             _ if is_paused => ("paused", format!("`quorate resume {}` lets it go on", run.workflow_id)),
+            _ if run.concurrency_key.is_some() => {
+                ("queued", format!("for a worker of the queue {}, and a place under its `concurrency`", step.queue))
+            }
             _ => ("queued", format!("for a worker of the queue {}", step.queue)),
         };
         let deadline = deadline_ms(step, token).map(timestamp);

@@ -1,11 +1,12 @@
 //! `quorate trigger`. It admits runs itself, so a refusal is its answer, and an input may be larger than a message.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use futures::{StreamExt, TryStreamExt};
+use quorate_plan::{canonical, digest};
 use quorate_runtime::{Admitted, FAN, Origin, Runtime};
 use quorate_wire::{Batch, Data, Error, Key, Outcome, RunId};
 use serde_json::{Value, json};
@@ -52,13 +53,16 @@ pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode
     let (runtime, workflow_id) = (&super::connect(&context.settings).await?, &arguments.workflow_id);
     let deployed = &runtime.resolve(workflow_id, arguments.version.as_deref()).await??;
     let inputs = files::inputs(arguments.input.as_deref(), deployed)?;
+    let is_input = |path: &&Path| {
+        path.exists() && path.canonicalize().ok() == arguments.input.as_ref().and_then(|it| it.canonicalize().ok())
+    };
+    if let Some(path) = arguments.export.as_deref().filter(is_input) {
+        return Err(Failure::of_file(path, "the export would replace the input"));
+    }
     let export = arguments.export.as_deref().map(Export::open).transpose()?;
     let key = arguments.key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-    let (batch, total) = (RunId::derive("batch", workflow_id, &key), inputs.len());
-    let id_of = |(input, row): (&Input, u64)| {
-        input.keyed.clone().unwrap_or_else(|| RunId::derive("row", &batch.value, &row.to_string()))
-    };
-    let ids: Vec<RunId> = inputs.iter().zip(0..).map(id_of).collect();
+    let (ids, total) = (run_ids(workflow_id, &key, &inputs), inputs.len());
+    let batch = RunId::derive("batch", &key, &ids.iter().map(|id| &*id.value).collect::<String>());
     let mut origin = Origin { correlation_id: arguments.correlation_id, ..Origin::default() };
     if total > 1 {
         let runs = Data::new(ids.iter().map(RunId::to_string).collect());
@@ -77,14 +81,36 @@ pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode
     let started: Vec<Started> =
         futures::stream::iter(inputs.into_iter().zip(ids)).map(start).buffered(FAN).try_collect().await?;
     bar.finish_and_clear();
-    if let [Started { run: Err(refusal), .. }] = &started[..] {
-        return Err(refusal.clone().into());
+    let known = started.iter().filter(|started| started.run.as_ref().is_ok_and(|run| !run.is_new)).count();
+    match &started[..] {
+        [Started { run: Err(refusal), .. }] => return Err(refusal.clone().into()),
+        [Started { run: Ok(run), .. }] if known == 1 => {
+            note(format_args!("its key has made the run {} already", run.id))
+        }
+        [Started { run: Ok(run), .. }] if arguments.wait => note(format_args!("waiting for the run {}", run.id)),
+        _ if known > 0 => note(format_args!("{known} of the records have a run already")),
+        _ => {}
     }
     if arguments.wait || export.is_some() {
         return wait(context, runtime, &started, arguments.wait, export).await;
     }
     started.iter().for_each(|started| report_start(context, started));
     Ok(exit_status(started.iter().all(|started| started.run.is_ok())))
+}
+
+/// A row is known by what it holds, not by its place, so a file that was edited in between runs only its new rows.
+fn run_ids(workflow_id: &str, key: &str, inputs: &[Input]) -> Vec<RunId> {
+    let (scope, mut seen) = (RunId::derive("command", workflow_id, key), HashMap::<String, u64>::new());
+    let id_of = |input: &Input| match &input.keyed {
+        Some(id) => id.clone(),
+        None if inputs.len() == 1 => scope.clone(),
+        None => {
+            let content = digest(canonical(input.data.value()));
+            let repeat = seen.entry(content.clone()).and_modify(|count| *count += 1).or_default();
+            RunId::derive("row", &scope.value, &format!("{content} {repeat}"))
+        }
+    };
+    inputs.iter().map(id_of).collect()
 }
 
 fn report_start(context: &Context, Started { place, run, .. }: &Started) {

@@ -7,7 +7,7 @@ use quorate_bus::Since;
 use quorate_wire::Status;
 use serde_json::Value;
 
-use super::choosing::time;
+use super::choosing::{run_id, time};
 use crate::Context;
 use crate::failure::Result;
 use crate::output::{duration, note, print, say};
@@ -24,7 +24,7 @@ pub struct Arguments {
     source: Option<String>,
     #[arg(long, value_name = "ID")]
     correlation_id: Option<String>,
-    #[arg(long, value_name = "RUN_ID")]
+    #[arg(long, value_name = "RUN_ID", value_parser = |text: &str| run_id(text).map(|id| id.value))]
     run: Option<String>,
     /// Begin at a time, a date, or so long ago, such as 2h. By default, now
     #[arg(long, value_parser = time, value_name = "TIME")]

@@ -84,30 +84,33 @@ impl Engine {
         Ok(Self { runtime, _services: AbortOnDropHandle::new(tokio::spawn(services)), _stop: stop.drop_guard() })
     }
 
-    async fn open_runs(&self) -> Result<Vec<RunId>> {
+    /// The runs in the journal, but for those that have the record `without`.
+    async fn runs(&self, without: Option<&Key>) -> Result<Vec<RunId>> {
         let (bus, mut open) = (&self.runtime.bus, Vec::new());
         for subject in bus.broker.subjects(&bus.subjects.of(format_args!("journal.*.{}", Key::Admission))).await? {
             let (id, _) = bus
                 .subjects
                 .in_journal(&subject)
                 .ok_or_else(|| Failure::Failed("the journal is damaged".to_owned()))?;
-            if !self.runtime.holds(&id, &Key::Announcement).await? {
+            if !matches!(without, Some(key) if self.runtime.holds(&id, key).await?) {
                 open.push(id);
             }
         }
         Ok(open)
     }
 
-    /// Waits for the children that nobody else waits for.
+    /// Waits for every run, and returns the outcomes of the children that no parent waited for.
     async fn finish_others(&self) -> Result<Vec<Outcome>> {
-        let mut outcomes = Vec::new();
+        let (mut outcomes, mut seen) = (Vec::new(), std::collections::HashSet::new());
         loop {
-            let open = self.open_runs().await?;
-            if open.is_empty() {
+            let mut unseen = self.runs(None).await?;
+            unseen.retain(|id| seen.insert(id.clone()));
+            if unseen.is_empty() {
                 return Ok(outcomes);
             }
-            for id in open {
-                outcomes.push(self.runtime.wait_for(&id).await?);
+            for id in unseen {
+                let outcome = self.runtime.wait_for(&id).await?;
+                outcomes.extend(outcome.run.parent.as_ref().is_some_and(|parent| !parent.awaited).then_some(outcome));
             }
         }
     }

@@ -41,7 +41,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let root = as_deployed(plans.last().expect("a sound contract has a plan"));
     let (inputs, stubs) =
         (files::inputs(arguments.input.as_deref(), &root)?, files::stubs(arguments.stubs.as_deref())?);
-    let name = journal_name(&plans, &inputs, !stubs.is_empty());
+    let name = journal_name(&plans, &inputs, arguments.stubs.as_deref());
     let worker = worker_options(&context.settings, &plans, stubs)?;
     let (broker, journal) = open_journal(&context.settings.data_dir, &name, arguments.fresh)?;
     let engine = Engine::start(broker, &plans, worker).await?;
@@ -58,11 +58,12 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     Ok(exit_status(went_well))
 }
 
-/// A stubbed run's journal is never taken up by a real one.
-fn journal_name(plans: &[Plan], inputs: &[Input], is_stubbed: bool) -> String {
+/// Answers from stubs are never taken up by a run with other stubs, or with none.
+fn journal_name(plans: &[Plan], inputs: &[Input], stubs: Option<&Path>) -> String {
     let digests =
         plans.iter().map(|plan| digest(plan.to_bytes())).chain(inputs.iter().map(|input| digest(input.data.json())));
-    format!("{}{}.journal", digest(digests.collect::<String>()), if is_stubbed { "-stubbed" } else { "" })
+    let of_stubs = stubs.map(|path| digest(std::fs::read(path).unwrap_or_default()));
+    format!("{}.journal", digest(digests.chain(of_stubs).collect::<String>()))
 }
 
 fn open_journal(data_dir: &Path, name: &str, fresh: bool) -> Result<(Embedded, Option<PathBuf>)> {
@@ -95,7 +96,7 @@ async fn run_all(context: &Context, engine: &Engine, root: &Deployed, inputs: Ve
     let batch = runtime.create(&RunId::derive("batch", "", ""), &Key::Batch, batch).await?;
     let progress = Progress::show(runtime, total).await?;
     if !batch.won {
-        let open = engine.open_runs().await?;
+        let open = engine.runs(Some(&Key::Announcement)).await?;
         progress
             .bar
             .suspend(|| note(format_args!("resuming {}; --fresh would start anew", counted(open.len(), "open run"))));

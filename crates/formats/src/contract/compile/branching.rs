@@ -23,6 +23,14 @@ impl Compiler<'_, '_> {
         let branches = self.list(&pattern.branches, at, "branches");
         let Some(source) = self.report.require(&pattern.condition_source, at, "condition_source") else { return };
         let subject = self.condition_subject(source, branches, &at.join("condition_source"));
+        let role = self
+            .roles
+            .get(source.as_str())
+            .or_else(|| self.roles.get(source.strip_suffix("-output")?))
+            .copied()
+            .flatten();
+        let decisions =
+            role.and_then(|role| role.output_schema.as_ref()?.get("properties")?["decision"]["enum"].as_array());
         let route = self.add(Kind::Loop);
         let message = format!("no branch matches the value of `{source}`");
         self.add_last(Kind::Halt { halt: Halt::Fail, code: "NO_BRANCH_MATCHED".to_owned(), message });
@@ -50,6 +58,24 @@ impl Compiler<'_, '_> {
                     Code::Duplicate,
                     format!("`{label}` has a branch already"),
                     "remove one",
+                );
+            }
+            if ["==", "!=", " > ", " < ", ">=", "<="].iter().any(|operator| label.contains(operator)) {
+                let remedy = "put the expression in `condition_source`, and its values, such as `true`, here";
+                self.report.error(
+                    &condition_at,
+                    Code::InvalidValue,
+                    "a `condition` is a value, not an expression",
+                    remedy,
+                );
+            } else if let Some(possible) = decisions.filter(|all| label != DEFAULT && !all.contains(&branch.condition))
+            {
+                let remedy = suggest(&label, possible.iter().filter_map(Value::as_str));
+                self.report.error(
+                    &condition_at,
+                    Code::InvalidValue,
+                    format!("the role's schema allows no decision `{label}`"),
+                    remedy,
                 );
             }
             if label == DEFAULT {

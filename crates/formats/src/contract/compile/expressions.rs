@@ -28,7 +28,8 @@ impl Compiler<'_, '_> {
     /// An expression put together from parts that are checked already.
     pub(super) fn composed(&mut self, source: &str, at: &At) -> Expr {
         Expr::parse(source).unwrap_or_else(|error| {
-            let remedy = "write an expression such as `input.amount > 0 AND kind == 'refund'`";
+            let remedy =
+                "write an expression such as `input.amount > 0`, without `{{ }}`; literal text needs quotes of its own";
             self.report.error(at, Code::InvalidExpression, error.to_string(), remedy);
             null()
         })

@@ -86,7 +86,10 @@ impl Compiler<'_, '_> {
                 } else {
                     WaitFor::All
                 },
-                abort_on_failure: fan_out.on_partial_failure != Some(OnPartialFailure::ProceedWithAvailable),
+                abort_on_failure: match fan_out.on_partial_failure {
+                    Some(choice) => choice == OnPartialFailure::Abort,
+                    None => aggregation != Some(Aggregation::FirstWins),
+                },
                 counts_tasks: true,
             };
             self.join(&fan_out.tasks, &at.join("fan_out"), rule, fan_out.timeout_ms);
@@ -111,8 +114,11 @@ impl Compiler<'_, '_> {
         }
         let quorum = self.quorum(pattern, voters, at);
         let vote = match &quorum.proceed_on {
-            Some(votes) if *votes == ["approve"] => json!({"type": "string", "enum": ["approve", "reject", "abstain"]}),
-            _ => json!({"type": "string", "description": "your vote as one word, or abstain"}),
+            Some(votes) => {
+                let others = ["reject", "abstain"].map(Value::from).into_iter().filter(|other| !votes.contains(other));
+                json!({"enum": votes.iter().cloned().chain(others).collect::<Value>()})
+            }
+            None => json!({"type": "string", "description": "your vote as one word, or abstain"}),
         };
         let implied = Some(json!({"type": "object", "required": ["vote"], "properties": {"vote": vote}}));
         let (mut ids, mut declarations) = (Vec::new(), Vec::new());

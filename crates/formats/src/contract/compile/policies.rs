@@ -235,6 +235,16 @@ impl Compiler<'_, '_> {
             },
         };
         self.check_subject(&event.subject, at);
+        let is_own_trigger =
+            self.contract.trigger_type == Some(TriggerType::Event) && self.document["trigger_source"] == event.subject;
+        if is_own_trigger && event.when.is_none() {
+            self.report.error(
+                at,
+                Code::Cycle,
+                "every run would trigger another",
+                "emit another subject, or add a `when`",
+            );
+        }
         Some(event)
     }
 

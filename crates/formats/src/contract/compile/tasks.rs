@@ -177,6 +177,15 @@ impl Compiler<'_, '_> {
         }
         self.at_most(role.max_reasks.map(u64::from), MAX_REASKS.into(), &role_at, "max_reasks");
 
+        if role.temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
+            self.report.error(
+                &role_at.join("temperature"),
+                Code::InvalidValue,
+                "the temperature is out of range",
+                "use 0 to 2",
+            );
+        }
+
         let holder = |own: bool| if own { at } else { &role_at };
         let (prompt_at, schema_at) =
             (holder(task.prompt.is_some()).join("prompt"), holder(task.output_schema.is_some()).join("output_schema"));

@@ -1,0 +1,204 @@
+//! Real agents, against a provider that the tests answer for.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+async fn setting(role: Value) -> (Place, Provider) {
+    let mut place = Place::new();
+    let provider = Provider::serve(&mut place).await;
+    let role = merged(json!({"instructions": "a", "output_schema": {"ok": "boolean"}}), role);
+    place.write("workflow.yaml", merged(chain("w", &["a"]), json!({"agent_roles": {"a": role}})));
+    place.write("input.json", json!({"text": "{{ 7 * 7 }}"}));
+    (place, provider)
+}
+
+async fn run(place: &Place, flags: &str) -> Value {
+    place.quorate(&format!("run workflow.yaml --input input.json --json {flags}")).await.value()
+}
+
+fn good() -> Reply {
+    Reply::text(json!({"ok": true}))
+}
+
+fn anthropic(text: &str, stop: &str) -> Reply {
+    let usage =
+        json!({"input_tokens": 1, "cache_read_input_tokens": 2, "cache_creation_input_tokens": 4, "output_tokens": 3});
+    Reply::of(200, json!({"content": [{"type": "text", "text": text}], "stop_reason": stop, "usage": usage}))
+}
+
+fn gemini(text: &str, stop: &str) -> Reply {
+    let candidate = json!({"content": {"parts": [{"text": text}]}, "finishReason": stop});
+    Reply::of(
+        200,
+        json!({"candidates": [candidate], "usageMetadata": {"promptTokenCount": 7, "candidatesTokenCount": 3}}),
+    )
+}
+
+#[tokio::test]
+async fn each_protocol_carries_the_prompt_the_schema_the_cap_and_the_key() {
+    let (mut place, provider) = setting(json!({"prompt": "Say {{ input.text }}", "max_output_tokens": 99})).await;
+    ["OPENAI", "ANTHROPIC", "GEMINI"].iter().for_each(|name| place.set(&format!("{name}_API_KEY"), name));
+    let openai = json!({"messages.1.content": "Say {{ 7 * 7 }}", "max_tokens": 99, "response_format.json_schema.schema.required": ["ok"]});
+    let of_anthropic = json!({"messages.0.content": "Say {{ 7 * 7 }}", "max_tokens": 99, "output_config.format.schema.required": ["ok"]});
+    let of_gemini =
+        json!({"generationConfig.maxOutputTokens": 99, "generationConfig.responseJsonSchema.required": ["ok"]});
+    for (model, reply, path, (header, key), body) in [
+        ("openai/m", good(), "/v1/chat/completions", ("authorization", "Bearer OPENAI"), openai.clone()),
+        ("ollama/m:7b", good(), "/v1/chat/completions", ("authorization", "Bearer no-key-is-set"), openai),
+        (
+            "anthropic/m",
+            anthropic(r#"{"ok": true}"#, "end_turn"),
+            "/v1/messages",
+            ("x-api-key", "ANTHROPIC"),
+            of_anthropic,
+        ),
+        (
+            "gemini/m",
+            gemini(r#"{"ok": true}"#, "STOP"),
+            "/v1beta/models/m:generateContent",
+            ("x-goog-api-key", "GEMINI"),
+            of_gemini,
+        ),
+    ] {
+        provider.script([reply]);
+        let usage = json!({"input_tokens": 7, "output_tokens": 3, "model_calls": 1});
+        expect(
+            &run(&place, &format!("--model {model}")).await,
+            json!({"result.ok": true, "usage": usage, "stubbed": false}),
+        );
+        let request = provider.requests().remove(0);
+        assert_eq!((&*request.path, request.headers[header].to_str().unwrap()), (path, key));
+        expect(&request.body, body);
+    }
+}
+
+#[tokio::test]
+async fn an_invalid_answer_is_sent_back_with_its_fault_a_bounded_number_of_times() {
+    let (place, provider) = setting(json!({"max_reasks": 1})).await;
+    provider.script([Reply::text(json!({"ok": "yes"})), Reply::text("Here:\n```json\n{\"ok\": true}\n```")]);
+    expect(&run(&place, "").await, json!({"result.ok": true, "usage.model_calls": 2, "usage.output_tokens": 6}));
+    assert!(provider.requests()[1].body["messages"][3]["content"].as_str().unwrap().contains("output.ok"));
+    provider.script([Reply::text("no")]);
+    expect(&run(&place, "").await, json!({"errors.0.code": "OUTPUT_INVALID", "usage.model_calls": 6}));
+}
+
+#[tokio::test]
+async fn failures_are_retried_only_where_that_can_help() {
+    let (place, provider) = setting(json!({})).await;
+    let limited = |error: Value| Reply::of(429, json!({"error": error}));
+    let choice = |choice: Value| Reply::of(200, json!({"choices": [choice]}));
+    for (model, reply, code, calls) in [
+        ("openai", Reply::error(429), "MODEL_RATE_LIMITED", 3),
+        ("openai", Reply::error(408), "MODEL_UNAVAILABLE", 3),
+        ("openai", Reply::error(500).with("x-should-retry", false), "MODEL_UNAVAILABLE", 1),
+        ("openai", Reply::error(401), "MODEL_UNAUTHORISED", 1),
+        ("openai", Reply::error(404), "MODEL_ERROR", 1),
+        ("openai", Reply::error(307).with("location", &provider.url), "MODEL_ERROR", 1),
+        // The second call is without the native schema.
+        ("openai", Reply::error(400), "MODEL_REQUEST_REJECTED", 2),
+        ("openai", limited(json!({"type": "insufficient_quota"})), "MODEL_QUOTA_EXHAUSTED", 1),
+        (
+            "openai",
+            choice(json!({"message": {"content": "{\"ok\": true}"}, "finish_reason": "length"})),
+            "OUTPUT_TRUNCATED",
+            1,
+        ),
+        (
+            "openai",
+            choice(json!({"message": {"content": null, "refusal": "no"}, "finish_reason": "stop"})),
+            "MODEL_REFUSED",
+            1,
+        ),
+        ("openai", choice(json!({"message": {"content": ""}, "finish_reason": "content_filter"})), "MODEL_REFUSED", 1),
+        ("openai", Reply::text(" "), "OUTPUT_EMPTY", 3),
+        ("openai", Reply::of(200, json!({"choices": null})), "OUTPUT_EMPTY", 3),
+        ("openai", Reply::of(200, json!({"error": {"message": "upstream"}})), "MODEL_UNAVAILABLE", 3),
+        ("anthropic", Reply::error(529), "MODEL_UNAVAILABLE", 3),
+        (
+            "anthropic",
+            limited(json!({"details": {"error_code": "enforced_spend_limit_reached"}})),
+            "MODEL_QUOTA_EXHAUSTED",
+            1,
+        ),
+        ("anthropic", anthropic("{", "model_context_window_exceeded"), "OUTPUT_TRUNCATED", 2),
+        ("anthropic", anthropic("", "refusal"), "MODEL_REFUSED", 1),
+        (
+            "gemini",
+            limited(json!({"details": [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}]})),
+            "MODEL_QUOTA_EXHAUSTED",
+            1,
+        ),
+        ("gemini", gemini("{", "MAX_TOKENS"), "OUTPUT_TRUNCATED", 1),
+        ("gemini", Reply::of(200, json!({"candidates": [{"finishReason": "SAFETY"}]})), "MODEL_REFUSED", 1),
+        ("gemini", Reply::of(200, json!({"promptFeedback": {"blockReason": "OTHER"}})), "MODEL_REFUSED", 1),
+    ] {
+        provider.script([reply]);
+        expect(
+            &run(&place, &format!("--model {model}/m")).await,
+            json!({"errors.0.code": code, "usage.model_calls": calls}),
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_providers_wait_is_obeyed_in_each_of_its_spellings() {
+    let (place, provider) = setting(json!({})).await;
+    let mut contract = chain("w", &["a"]);
+    contract["execution_pattern"]["steps"][0]["timeout_ms"] = 1000.into();
+    place.write("workflow.yaml", contract);
+    for reply in [
+        Reply::error(429).with("retry-after", 3600),
+        Reply::error(429).with("retry-after", 0).with("retry-after-ms", 3_600_000),
+        Reply::error(503).with("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT"),
+        Reply::of(429, json!({"error": {"details": [{"retryDelay": "3600.5s"}]}})),
+    ] {
+        provider.script([reply, good()]);
+        expect(&run(&place, "").await, json!({"status": "timeout"}));
+    }
+}
+
+#[tokio::test]
+async fn the_fallback_takes_failures_but_not_refusals_and_no_error_shows_a_key() {
+    let (mut place, provider) = setting(json!({"fallback_model": "spare", "max_output_tokens": 5})).await;
+    place.quorate("run workflow.yaml").await.exits(2).says("[models.spare]");
+    let spare = "model = \"openai/other\"\napi_key_env = \"SPARE_KEY\"\nmax_tokens_field = \"max_completion_tokens\"\nstructured_output = false";
+    place.write("quorate.toml", format!("[models.spare]\nbase_url = \"{}/v2\"\n{spare}\n", provider.url));
+    place.quorate("run workflow.yaml").await.exits(2).says("SPARE_KEY");
+    place.set("SPARE_KEY", "sk-private");
+
+    provider.script([Reply::error(402), good()]);
+    expect(&run(&place, "").await, json!({"result.ok": true, "usage.model_calls": 2}));
+    let request = provider.requests().remove(1);
+    expect(&request.body, json!({"model": "other", "max_completion_tokens": 5}));
+    assert_eq!((&*request.path, request.body.get("response_format")), ("/v2/chat/completions", None));
+
+    provider.script([Reply::of(200, json!({"choices": [{"message": {"refusal": "no"}}]})), good()]);
+    expect(&run(&place, "").await, json!({"errors.0.code": "MODEL_REFUSED"}));
+    provider.script([Reply::of(401, json!({"error": {"message": "sk-private is wrong"}}))]);
+    expect(&run(&place, "").await, json!({"errors.0.message": "the provider answered 401: [key] is wrong"}));
+}
+
+#[tokio::test]
+async fn a_missing_model_is_an_error_never_an_answer() {
+    let place = Place::new();
+    place
+        .write("workflow.yaml", chain("w", &["a", "b"]))
+        .quorate("run workflow.yaml")
+        .await
+        .exits(2)
+        .says("QUORATE_MODEL");
+    place.quorate("run workflow.yaml --model gpt").await.exits(2).says("provider/model");
+    let half_stubbed = place.run(chain("w", &["a", "b"]), json!({}), json!({"a": says(json!(1))})).await;
+    expect(&half_stubbed, json!({"errors.0.code": "MODEL_NOT_CONFIGURED", "errors.0.step_id": "b"}));
+}
+
+#[tokio::test]
+async fn a_server_of_anthropics_protocol_that_ignores_the_schema_gets_its_answer_begun() {
+    let (place, provider) = setting(json!({})).await;
+    for rest in [" true} Anything else", "{\"ok\": true} Anything else"] {
+        provider.script([anthropic("Well, first of all", "max_tokens"), anthropic(rest, "max_tokens")]);
+        expect(&run(&place, "--model anthropic/m").await, json!({"result": {"ok": true}}));
+        expect(&provider.requests()[1].body, json!({"messages.1": {"role": "assistant", "content": "{\"ok\":"}}));
+    }
+}

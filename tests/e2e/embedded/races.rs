@@ -1,0 +1,260 @@
+//! Orders of events that would break a promise, played step by step against the real services. Time is virtual.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use quorate_agents::Stubs;
+use quorate_bus::{BarrierState, Bus, Clock, Delivery, Embedded, EmbeddedOptions, EmbeddedState};
+use quorate_flow::{Attempt, judge, verdict_key};
+use quorate_formats::{Source, Strictness, read_contract};
+use quorate_plan::Plan;
+use quorate_runtime::{Error, Origin, Runtime, Sending};
+use quorate_wire::{Data, Ending, Instance, Key, RunId, Start, Stop, Token, WorkBody};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::support::*;
+
+struct Stage {
+    runtime: Runtime,
+    barriers: Arc<EmbeddedState>,
+    plan: Plan,
+    run: RunId,
+}
+
+impl Stage {
+    /// Admits one run. No service is running yet.
+    async fn new(contract: Value) -> Self {
+        let clock = Clock::Virtual(tokio::time::Instant::now());
+        let (broker, barriers) = (
+            Embedded::open(EmbeddedOptions { clock, ..Default::default() }).unwrap(),
+            Arc::new(EmbeddedState::default()),
+        );
+        let bus =
+            Bus { barriers: barriers.clone(), ..Bus::in_one_process(Default::default(), Arc::new(broker), clock) };
+        let plan = read_contract(&Source::new("w", contract.to_string()), Strictness::Draft).plan.unwrap();
+        let stage =
+            Self { runtime: Runtime::new(bus, Default::default()), barriers, plan, run: RunId::derive("test", "", "") };
+        stage.runtime.deploy(&stage.plan, false, &[]).await.unwrap().unwrap();
+        assert!(stage.admit().await);
+        stage
+    }
+
+    async fn admit(&self) -> bool {
+        let deployed = self.runtime.resolve("w", None).await.unwrap().unwrap();
+        self.runtime
+            .admit(&deployed, self.run.clone(), Data::new(json!({})), Origin::default())
+            .await
+            .unwrap()
+            .unwrap()
+            .is_new
+    }
+
+    fn start_worker(&self, stubs: Value) {
+        let (queues, models, stubs) = (Default::default(), Default::default(), Stubs::read(stubs).unwrap());
+        let options = quorate_worker::Options {
+            concurrency: 64,
+            queues,
+            models,
+            stubs,
+            drain: Duration::ZERO,
+            holds_outages: true,
+        };
+        tokio::spawn(quorate_worker::serve(self.runtime.clone(), options, CancellationToken::new()));
+    }
+
+    fn start_coordinator(&self) {
+        tokio::spawn(quorate_coordinator::serve(self.runtime.clone(), CancellationToken::new()));
+    }
+
+    /// Plays a worker that takes a first step.
+    async fn take(&self) -> (Delivery, Token) {
+        let delivery = self.runtime.bus.broker.lane("os.step.ready.w.first").await.unwrap().wait().await.unwrap();
+        let Ok(WorkBody::Ready(ready)) = self.runtime.receive(&delivery.message).await else { panic!("no step") };
+        (delivery, ready.token)
+    }
+
+    async fn take_for_good(&self) -> Token {
+        let (delivery, token) = self.take().await;
+        delivery.receipt.acknowledge().await;
+        token
+    }
+
+    async fn count(&self, filter: &str) -> usize {
+        self.runtime.bus.broker.scan(filter).await.unwrap().len()
+    }
+
+    async fn claims(&self) -> usize {
+        self.runtime
+            .bus
+            .broker
+            .subjects("os.journal.>")
+            .await
+            .unwrap()
+            .iter()
+            .filter(|it| it.contains(".start:"))
+            .count()
+    }
+
+    async fn outcome(&self) -> Value {
+        soon("the outcome", self.runtime.wait_for(&self.run)).await.unwrap().envelope()
+    }
+}
+
+/// Virtual time moves only when every task is waiting, so by then all that can happen has.
+async fn let_pass(seconds: u64) {
+    tokio::time::sleep(Duration::from_secs(seconds)).await;
+}
+
+fn success(output: Value) -> Attempt {
+    Ending::success(Data::new(output)).into()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_wakes_after_its_run_was_removed_does_nothing() {
+    let stage = Stage::new(chain("w", &["a", "b"])).await;
+    let (runtime, stale) = (&stage.runtime, stage.take_for_good().await);
+    let admission = runtime.history(&stage.run).await.unwrap().unwrap().admission;
+    let_pass(61).await;
+    runtime.close(&stage.run, admission.input_digest).await.unwrap();
+    runtime.bus.broker.purge("os.journal.>").await.unwrap();
+
+    assert!(matches!(runtime.conclude(&stage.plan, stale.clone(), success(json!(1))).await, Err(Error::Retired)));
+    runtime.bus.broker.purge("os.journal.>").await.unwrap();
+    runtime.enqueue(&stage.plan, stale, Sending::Repair).await.unwrap();
+    stage.start_worker(json!({"*": says(json!(1))}));
+    assert!(!stage.admit().await);
+    let_pass(60).await;
+    assert_eq!((stage.count("os.outcome.*").await, stage.count("os.step.ready.w.first").await), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_writers_of_equal_records_only_one_is_told_that_it_won() {
+    let stage = Stage::new(chain("w", &["a"])).await;
+    let write = || stage.runtime.create(&stage.run, &Key::Stop, Stop::default());
+    let (one, other) = tokio::join!(write(), write());
+    assert_ne!(one.unwrap().won, other.unwrap().won);
+    assert_eq!(
+        stage.runtime.bus.broker.last("os.journal.>").await.unwrap().unwrap().message.header("Nats-Msg-Id"),
+        None
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_and_a_success_of_one_attempt_cannot_both_count() {
+    let failure = || Attempt::failed(quorate_wire::Error::transient("FLAKY", ""));
+    for (attempts, result) in
+        [([success(json!("first")), failure()], "first"), ([failure(), success(json!("lost"))], "retried")]
+    {
+        let stage = Stage::new(chain("w", &["a"])).await;
+        let token = stage.take_for_good().await;
+        for attempt in attempts {
+            stage.runtime.conclude(&stage.plan, token.clone(), attempt).await.unwrap();
+        }
+        stage.start_worker(json!({"a": says(json!("retried"))}));
+        let_pass(60).await;
+        expect(&stage.outcome().await, json!({"result": result}));
+        assert_eq!((stage.claims().await, stage.count("os.outcome.*").await), (usize::from(result == "retried"), 2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_was_cancelled_in_its_queue_is_never_executed() {
+    let stage = Stage::new(chain("w", &["a", "b"])).await;
+    assert!(stage.runtime.cancel(&stage.run, "no").await.unwrap());
+    stage.start_worker(json!({"*": says(json!(1))}));
+    let_pass(60).await;
+    expect(&stage.outcome().await, json!({"status": "cancelled"}));
+    assert_eq!((stage.count("os.outcome.succeeded").await, stage.count("os.step.ready.w.first").await), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn votes_that_were_committed_in_time_count_at_the_deadline_though_their_arrivals_are_lost() {
+    let mut contract = vote("w", &["a", "b", "c"], 2);
+    contract["execution_pattern"]["timeout_ms"] = 5000.into();
+    let stage = Stage::new(contract).await;
+    for _ in 0..2 {
+        let token = stage.take_for_good().await;
+        let verdict = judge(&stage.plan, &token, success(json!({"vote": "approve"})), stage.runtime.now_ms()).unwrap();
+        stage.runtime.commit(&token.run, &verdict_key(&stage.plan, &token).unwrap(), verdict).await.unwrap();
+    }
+    stage.start_coordinator();
+    expect(
+        &stage.outcome().await,
+        json!({"status": "success", "result.votes": {"a": "approve", "b": "approve", "c": null}}),
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_arrival_neither_reopens_nor_redecides_a_barrier() {
+    let stage = Stage::new(vote("w", &["a", "b", "c"], 2)).await;
+    let tokens = [stage.take_for_good().await, stage.take_for_good().await, stage.take_for_good().await];
+    let cast = async |voter: usize, vote| {
+        stage.runtime.conclude(&stage.plan, tokens[voter].clone(), success(json!({"vote": vote}))).await.unwrap()
+    };
+    stage.start_coordinator();
+    cast(0, "approve").await;
+    let_pass(1).await;
+    stage.barriers.flush();
+    cast(1, "approve").await;
+    let decided = stage.outcome().await;
+    expect(&decided, json!({"result.decision": "approve"}));
+
+    stage.barriers.flush();
+    cast(2, "reject").await;
+    let_pass(5).await;
+    assert_eq!(
+        stage.runtime.bus.barriers.state(&format!("{}:vote-of-a", stage.run)).await.unwrap(),
+        BarrierState::Closed
+    );
+    assert_eq!((stage.outcome().await, stage.count("os.outcome.succeeded").await), (decided, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_duplicate_is_dropped_a_resume_takes_over_and_a_repair_gets_past_the_broker() {
+    let stage = Stage::new(chain("w", &["a"])).await;
+    let token = stage.take_for_good().await;
+    stage.start_worker(json!({"a": never()}));
+    for (sending, claims) in [(Sending::Usual, 0), (Sending::Repair, 1), (Sending::Repair, 1), (Sending::Resume, 2)] {
+        stage.runtime.enqueue(&stage.plan, token.clone(), sending).await.unwrap();
+        let_pass(30).await;
+        assert_eq!(stage.claims().await, claims, "{sending:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redelivery_takes_over_a_bounded_number_of_times() {
+    for (lost, wanted) in [(9, json!({"result": 1})), (10, json!({"errors.0.code": "WORKER_LOST"}))] {
+        let stage = Stage::new(chain("w", &["a"])).await;
+        let (delivery, token) = stage.take().await;
+        let claim = Start { message: delivery.position, held_until_ms: u64::MAX, lost, at_ms: 0 };
+        stage
+            .runtime
+            .commit(&token.run, &Key::Start { step: Instance::new("a", &[]), attempt: 1, claim: 0 }, claim)
+            .await
+            .unwrap();
+        stage.start_worker(json!({"a": says(json!(1))}));
+        expect(&stage.outcome().await, wanted);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn branches_carry_only_what_they_read_and_a_wide_decision_fits_its_messages() {
+    let tasks: Vec<Value> =
+        (0..100).map(|n| merged(agent("task"), json!({"step_id": format!("t{n}"), "with": "1"}))).collect();
+    let reads_all: Vec<String> = (0..100).map(|n| format!("t{n}")).chain(["before".to_owned()]).collect();
+    let steps = json!([agent("before"), {"execution_pattern": {"primary": "parallel", "tasks": tasks}}, merged(agent("after"), json!({"with": reads_all}))]);
+    let stage = Stage::new(draft("w", json!({"primary": "sequential", "steps": steps}))).await;
+    stage.runtime.conclude(&stage.plan, stage.take_for_good().await, success(json!("b".repeat(15_000)))).await.unwrap();
+    let sizes = async |filter| {
+        stage.runtime.bus.broker.scan(filter).await.unwrap().iter().map(|it| it.message.body.len()).collect::<Vec<_>>()
+    };
+    assert!(
+        matches!(&sizes("os.step.ready.w").await[..], all if all.len() == 100 && all.iter().all(|size| *size < 1000))
+    );
+
+    stage.start_worker(json!({"task": says(json!("t".repeat(15_000))), "after": {"output_from": "previous"}}));
+    stage.start_coordinator();
+    expect(&stage.outcome().await, json!({"result.99": "t".repeat(15_000), "result.100": "b".repeat(15_000)}));
+    assert!(sizes("os.journal.>").await.iter().all(|size| *size <= 512 << 10));
+}

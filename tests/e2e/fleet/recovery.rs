@@ -1,0 +1,125 @@
+//! Processes that die, and servers that lose data or restart.
+
+use std::collections::HashSet;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_thousand_votes_survive_a_killed_worker_a_killed_coordinator_and_a_flushed_redis() {
+    const RUNS: usize = 1000;
+    let mut fleet = Fleet::new().await;
+    // The third voter is slow and tips every vote, so that barriers stand half full.
+    let stubs = json!({"a": says(json!({"vote": "yes"})), "b": says(json!({"vote": "no"})), "c": {"delay_ms": 100, "output_from": {"vote": "previous.vote"}}});
+    fleet.write("stubs.json", stubs);
+    let mut contract = vote("vote", &["a", "b", "c"], 2);
+    contract["execution_pattern"]["proceed_on"] = "any".into();
+    fleet.deploy(&contract).await;
+    fleet.add(&["gateway", "ledger"]).await;
+    let wanted = |n: usize| if n.is_multiple_of(3) { "no" } else { "yes" };
+    for n in 0..RUNS {
+        fleet.publish("os.trigger.vote", &[], json!({"vote": wanted(n), "correlation_id": n.to_string()})).await;
+    }
+    let worker = "worker --stubs stubs.json --concurrency 32";
+    fleet.add(&["coordinator", worker]).await;
+    let doomed = [fleet.serve("coordinator").await, fleet.serve(worker).await];
+
+    let (mut events, mut ended) = (fleet.events("OS_OUTCOMES").await, HashSet::new());
+    while ended.len() < RUNS {
+        ended.insert(events.next_of_workflow().await["correlationid"].take());
+        if ended.len() == RUNS / 4 {
+            doomed.iter().for_each(|process| process.signal(Signal::KILL));
+            assert!(!fleet.ask_redis::<Vec<String>>("KEYS *:tally:*").await.is_empty());
+            fleet.ask_redis::<()>("FLUSHALL").await;
+        }
+    }
+    fleet.idle().await;
+    let outcomes = fleet.workflow_outcomes().await;
+    assert_eq!(outcomes.len(), RUNS);
+    for outcome in outcomes {
+        let n = outcome["correlation_id"].as_str().unwrap().parse().unwrap();
+        expect(
+            &outcome,
+            json!({"status": "success", "result.decision": wanted(n), "execution_context.quorum_achieved": "2-of-3"}),
+        );
+    }
+    assert!(fleet.letters().await.is_empty());
+    until("Redis to hold no barrier", async || fleet.ask_redis::<Vec<String>>("KEYS *:barrier:*").await.is_empty())
+        .await;
+}
+
+#[tokio::test]
+async fn a_paused_worker_wakes_to_find_its_step_done_and_changes_nothing() {
+    let mut fleet = Fleet::new().await;
+    fleet.shorten_lease();
+    fleet.deploy(&chain("w", &["a", "b"])).await;
+    let (mut sleeper, run) = (fleet.serve("worker --concurrency 1").await, fleet.trigger("w", json!({})).await);
+    let stale = fleet.provider.next().await;
+    sleeper.signal(Signal::STOP);
+    fleet.provider.rule(|request| Some(Reply::text(json!([request.role(), request.input()]))));
+    fleet.add(&["worker"]).await;
+    expect(&fleet.outcome(&run).await, json!({"result": ["b", ["a", {}]]}));
+    stale.say(json!("stale"));
+    sleeper.signal(Signal::CONT);
+    assert_eq!(sleeper.end_with(Signal::TERM).await, Some(0));
+    fleet.idle().await;
+    assert_eq!(
+        (fleet.provider.roles(), fleet.workflow_outcomes().await.len()),
+        (["a", "a", "b"].map(String::from).to_vec(), 1)
+    );
+}
+
+#[tokio::test]
+async fn a_run_goes_on_through_a_restart_of_the_broker_and_of_redis() {
+    let mut fleet = Fleet::with(&["all"]).await;
+    fleet.deploy(&vote("vote", &["a", "b"], 2)).await;
+    let run = fleet.trigger("vote", json!({})).await;
+    let (first, second) = (fleet.provider.next().await, fleet.provider.next().await);
+    fleet.provider.script([Reply::text(json!({"vote": "approve"}))]);
+    first.say(json!({"vote": "approve"}));
+    until("a vote to be counted", async || !fleet.ask_redis::<Vec<String>>("KEYS *:tally:*").await.is_empty()).await;
+    tokio::join!(fleet.nats.restart(), fleet.redis.restart());
+    second.say(json!({"vote": "approve"}));
+    expect(&fleet.outcome(&run).await, json!({"result.decision": "approve"}));
+    fleet.publish("os.trigger.vote", &[], "{}").await;
+    until("a second outcome", async || fleet.workflow_outcomes().await.len() == 2).await;
+}
+
+#[tokio::test]
+async fn the_sweep_times_out_a_step_that_no_worker_takes() {
+    let mut fleet = Fleet::new().await;
+    fleet.shorten_lease();
+    fleet.add(&["ledger"]).await;
+    let mut contract = chain("w", &["a"]);
+    contract["execution_pattern"]["steps"][0]["timeout_ms"] = 50.into();
+    fleet.deploy(&contract).await;
+    expect(
+        &fleet.quorate("trigger w --wait --json").await.exits(1).value(),
+        json!({"status": "timeout", "errors.0.step_id": "a"}),
+    );
+    fleet.add(&["worker"]).await;
+    fleet.idle().await;
+    assert_eq!((fleet.provider.requests().len(), fleet.letters().await.len()), (0, 1));
+}
+
+#[tokio::test]
+async fn the_sweep_restores_a_barrier_and_sends_lost_messages_again() {
+    let mut fleet = Fleet::new().await;
+    fleet.shorten_lease();
+    fleet.deploy(&vote("vote", &["a", "b"], 2)).await;
+    let run = fleet.trigger("vote", json!({})).await;
+    fleet.runtime.bus.broker.purge("os.step.ready.vote.first").await.unwrap();
+    fleet.add(&["ledger", "worker", "coordinator"]).await;
+    let (first, second) = (fleet.provider.next().await, fleet.provider.next().await);
+    first.say(json!({"vote": "approve"}));
+    for _ in 0..2 {
+        until("the vote to be in Redis", async || !fleet.ask_redis::<Vec<String>>("KEYS *:tally:*").await.is_empty())
+            .await;
+        fleet.ask_redis::<()>("FLUSHALL").await;
+    }
+    second.say(json!({"vote": "approve"}));
+    expect(&fleet.outcome(&run).await, json!({"result.decision": "approve"}));
+    assert_eq!(fleet.provider.requests().len(), 2);
+}

@@ -1,0 +1,143 @@
+//! A model provider that a test answers for, call by call or by a rule.
+
+use std::sync::{Arc, Mutex};
+
+use axum::http::{HeaderMap, HeaderName, StatusCode, Uri};
+use axum::response::IntoResponse;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Place, soon};
+
+#[derive(Clone)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Value,
+}
+
+impl Reply {
+    pub fn of(status: u16, body: Value) -> Self {
+        Self { status, headers: Vec::new(), body }
+    }
+
+    /// An answer in OpenAI's protocol.
+    pub fn text(text: impl ToString) -> Self {
+        let choice = json!({"message": {"role": "assistant", "content": text.to_string()}, "finish_reason": "stop"});
+        Self::of(200, json!({"choices": [choice], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}))
+    }
+
+    pub fn error(status: u16) -> Self {
+        Self::of(status, json!({"error": {"message": "as the test wishes"}}))
+    }
+
+    pub fn with(mut self, header: &'static str, value: impl ToString) -> Self {
+        self.headers.push((header, value.to_string()));
+        self
+    }
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub path: String,
+    pub headers: HeaderMap,
+    pub body: Value,
+}
+
+impl Request {
+    pub fn role(&self) -> &str {
+        self.body["messages"][0]["content"].as_str().unwrap().lines().next().unwrap()
+    }
+
+    pub fn input(&self) -> Value {
+        serde_json::from_str(self.body["messages"][1]["content"].as_str().unwrap()).unwrap()
+    }
+}
+
+pub struct Call {
+    pub request: Request,
+    reply: oneshot::Sender<Reply>,
+}
+
+impl Call {
+    pub fn answer(self, reply: Reply) {
+        let _ = self.reply.send(reply);
+    }
+
+    pub fn say(self, output: Value) {
+        self.answer(Reply::text(output));
+    }
+
+    pub async fn hung_up(mut self) {
+        soon("the caller to hang up", self.reply.closed()).await
+    }
+}
+
+type Rule = Box<dyn FnMut(&Request) -> Option<Reply> + Send>;
+
+pub struct Provider {
+    pub url: String,
+    calls: tokio::sync::Mutex<mpsc::UnboundedReceiver<Call>>,
+    seen: Arc<Mutex<(Vec<Request>, Rule)>>,
+    _server: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl Provider {
+    /// Makes itself the `default` model of the place.
+    pub async fn serve(place: &mut Place) -> Self {
+        let (sender, calls) = mpsc::unbounded_channel();
+        let seen = Arc::new(Mutex::new((Vec::new(), Box::new(|_: &Request| None) as Rule)));
+        let shared = seen.clone();
+        let handle = async move |uri: Uri, headers: HeaderMap, body: axum::body::Bytes| {
+            let request =
+                Request { path: uri.path().to_owned(), headers, body: serde_json::from_slice(&body).unwrap() };
+            let (reply, replied) = oneshot::channel();
+            let ruled = {
+                let mut seen = shared.lock().unwrap();
+                seen.0.push(request.clone());
+                seen.1(&request)
+            };
+            let call = Call { request, reply };
+            match ruled {
+                Some(reply) => call.answer(reply),
+                None => drop(sender.send(call)),
+            }
+            let reply = replied.await.unwrap_or_else(|_| Reply::error(500));
+            let headers = reply.headers.into_iter().chain([("content-type", "application/json".to_owned())]);
+            let headers: HeaderMap =
+                headers.map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap())).collect();
+            (StatusCode::from_u16(reply.status).unwrap(), headers, reply.body.to_string()).into_response()
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        place.set("QUORATE_MODEL", "openai-compatible/mock");
+        place.set("QUORATE_MODEL_BASE_URL", &url);
+        let server = tokio::spawn(async { axum::serve(listener, axum::Router::new().fallback(handle)).await });
+        Self { url, calls: calls.into(), seen, _server: AbortOnDropHandle::new(server) }
+    }
+
+    /// The calls for which the rule has no reply wait for [`Self::next`].
+    pub fn rule(&self, rule: impl FnMut(&Request) -> Option<Reply> + Send + 'static) {
+        self.seen.lock().unwrap().1 = Box::new(rule);
+    }
+
+    /// Gives these in turn, and the last one from then on.
+    pub fn script(&self, replies: impl IntoIterator<Item = Reply>) {
+        let mut replies: std::collections::VecDeque<Reply> = replies.into_iter().collect();
+        self.seen.lock().unwrap().0.clear();
+        self.rule(move |_| if replies.len() > 1 { replies.pop_front() } else { replies.front().cloned() });
+    }
+
+    pub async fn next(&self) -> Call {
+        soon("a call to the model", self.calls.lock().await.recv()).await.unwrap()
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.seen.lock().unwrap().0.clone()
+    }
+
+    pub fn roles(&self) -> Vec<String> {
+        self.requests().iter().map(|request| request.role().to_owned()).collect()
+    }
+}
