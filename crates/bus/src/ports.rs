@@ -90,8 +90,8 @@ pub trait Queues: Send + Sync {
     async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>>;
     /// A lane for what is published from now on to a subject of the user's own. Each name gets every message.
     async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>>;
-    /// Ends a source, so that it gathers no more messages.
-    async fn drop_source(&self, name: &str, subject: &str) -> Result<()>;
+    /// Ends a source, so that it gathers no more messages. Returns `false`, and does nothing, while it still holds any.
+    async fn drop_source(&self, name: &str, subject: &str) -> Result<bool>;
     /// A delivery that is not touched for this long goes to another taker.
     fn lease(&self) -> Duration;
 }
@@ -134,6 +134,8 @@ pub trait Signals: Send + Sync {
     /// The first answer, or `None` if nobody listens.
     async fn ask(&self, subject: &str, question: Bytes) -> Result<Option<Bytes>>;
     fn is_connected(&self) -> bool;
+    /// Rises with each new connection. What was broadcast on an earlier one may be lost.
+    fn connections(&self) -> u64;
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,6 +12,8 @@ pub(crate) enum Retention {
     OneLane(&'static str),
     /// Until removed.
     Records,
+    /// So many of each subject.
+    Latest(usize),
     /// For a set time.
     Events,
     /// Until every workflow that listens to the subject has acknowledged it.
@@ -28,7 +30,7 @@ pub(crate) struct Stream {
 pub(crate) const JOURNAL: &str = "JOURNAL";
 
 /// Kinds of work have streams of their own, since a consumer pays for every message that it has to skip.
-pub(crate) const STREAMS: [Stream; 12] = [
+pub(crate) const STREAMS: [Stream; 13] = [
     Stream { name: JOURNAL, subjects: &["journal.>"], retention: Retention::Records },
     Stream { name: "STEPS", subjects: &["step.ready.*"], retention: Retention::LanePerSubject },
     Stream { name: "FIRST_STEPS", subjects: &["step.ready.*.first"], retention: Retention::LanePerSubject },
@@ -43,6 +45,7 @@ pub(crate) const STREAMS: [Stream; 12] = [
     Stream { name: "CLOSED", subjects: &["closed.*"], retention: Retention::Records },
     Stream { name: "REGISTRY", subjects: &["registry.>"], retention: Retention::Records },
     Stream { name: "EVENTS", subjects: &["event.>", "batch.*"], retention: Retention::Events },
+    Stream { name: "STATE", subjects: &["state.>"], retention: Retention::Latest(1) },
     Stream { name: "REFUSED", subjects: &["refused.>"], retention: Retention::Records },
     Stream { name: "DLQ", subjects: &["dlq.>"], retention: Retention::Records },
 ];

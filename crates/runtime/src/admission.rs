@@ -113,7 +113,7 @@ impl Runtime {
         Ok(known(&admission.input_digest).map(|admitted| Admitted { is_new: committed.won, ..admitted }))
     }
 
-    pub(crate) async fn closure(&self, id: &RunId) -> Result<Option<Closure>> {
+    pub async fn closure(&self, id: &RunId) -> Result<Option<Closure>> {
         match self.bus.broker.last(&self.bus.subjects.closure(id)).await? {
             Some(stored) => Ok(Some(Record::read(stored.message.body)?.1.try_into()?)),
             None => Ok(None),

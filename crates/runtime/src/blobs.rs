@@ -12,17 +12,23 @@ const CHUNK_COUNT: &str = "Quorate-Chunks";
 /// CloudEvents' attribute for a body that is kept elsewhere.
 const DATA_REFERENCE: &str = "dataref";
 
+/// An id can come back as a new run once its key has expired, so what was seen in the journal is not trusted for long.
+const KNOWN_STORED_MS: u64 = 5000;
+
+/// The bytes, and when they were last seen in the journal.
+type Cached = (Bytes, u64);
+
 #[derive(Clone)]
 pub(crate) struct ByLength;
 
-impl quick_cache::Weighter<String, Bytes> for ByLength {
-    fn weight(&self, _: &String, bytes: &Bytes) -> u64 {
+impl quick_cache::Weighter<String, Cached> for ByLength {
+    fn weight(&self, _: &String, (bytes, _): &Cached) -> u64 {
         bytes.len() as u64
     }
 }
 
-/// By subject. What is in it is known to be stored.
-pub(crate) type Cache = quick_cache::sync::Cache<String, Bytes, ByLength>;
+/// By subject.
+pub(crate) type Cache = quick_cache::sync::Cache<String, Cached, ByLength>;
 
 pub(crate) fn cache() -> Cache {
     // One shard, since an item must fit its shard.
@@ -64,10 +70,15 @@ impl Runtime {
 
     async fn store_blob(&self, run: &RunId, digest: &str, bytes: &Bytes) -> Result<()> {
         let subject = self.blob_subject(run, digest)?;
-        if self.blobs.get(&subject).is_none() {
-            self.store_chunks(&subject, bytes).await?;
-            self.blobs.insert(subject, bytes.clone());
+        if self.blobs.get(&subject).is_some_and(|(_, seen_at_ms)| self.now_ms() < seen_at_ms + KNOWN_STORED_MS) {
+            return Ok(());
         }
+        // The last chunk is written last.
+        let last = bytes.len().saturating_sub(1) / CHUNK_BYTES;
+        if last == 0 || self.bus.broker.last(&format!("{subject}.{last}")).await?.is_none() {
+            self.store_chunks(&subject, bytes).await?;
+        }
+        self.blobs.insert(subject, (bytes.clone(), self.now_ms()));
         Ok(())
     }
 
@@ -75,12 +86,12 @@ impl Runtime {
         let subject = self.blob_subject(run, digest)?;
         let load = async {
             match self.load_chunks(&subject).await? {
-                Some(bytes) if Data::digest(&bytes) == digest => Ok(bytes),
+                Some(bytes) if Data::digest(&bytes) == digest => Ok((bytes, self.now_ms())),
                 Some(_) => Err(Error::malformed("a blob does not match its digest")),
                 None => Err(Error::Retired),
             }
         };
-        self.blobs.get_or_insert_async(&subject, load).await
+        self.blobs.get_or_insert_async(&subject, load).await.map(|(bytes, _)| bytes)
     }
 
     pub(crate) async fn store_blobs(&self, run: &RunId, holder: &impl HoldsData) -> Result<()> {

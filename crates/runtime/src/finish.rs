@@ -58,9 +58,15 @@ impl Runtime {
         };
         let event = Message::structured(subject.to_owned(), subject, id, &run.lineage(cause), self.now_ms(), data);
         let copy = Message { subject: self.bus.subjects.of(format_args!("event.{subject}")), ..event.clone() };
-        self.bus.broker.broadcast(&event).await?;
-        // Both go over one connection, so the copy's acknowledgement shows that the broker has read the event.
-        Ok(self.bus.broker.append(&copy).await?)
+        loop {
+            let connection = self.bus.broker.connections();
+            self.bus.broker.broadcast(&event).await?;
+            self.bus.broker.append(&copy).await?;
+            // If both went over one connection, the copy's acknowledgement shows that the broker has read the event.
+            if self.bus.broker.connections() == connection {
+                return Ok(());
+            }
+        }
     }
 
     async fn tell_parent(&self, child: &Outcome) -> Result<()> {

@@ -44,7 +44,7 @@ impl Runtime {
         let answer =
             answer.ok_or_else(|| Unavailable("no ledger is running; start `quorate serve ledger`".to_owned()))?;
         let answer = Answer::decode(answer).map_err(Error::malformed)?;
-        answer.error.clone().map_or(Ok(answer), |error| Err(Unavailable(format!("the ledger: {error}")).into()))
+        answer.error.clone().map_or(Ok(answer), |error| Err(Unavailable(error).into()))
     }
 
     /// The message on a subject, even if it is of a run that has left the journal.

@@ -45,7 +45,7 @@ impl Runtime {
 
     /// A write into a run that has left the journal succeeds, though it may repeat one that was removed. Removal takes
     /// the admission first, so if that is there after the write, the write counts.
-    async fn confirm_kept(&self, run: &Run) -> Result<()> {
+    pub async fn confirm_kept(&self, run: &Run) -> Result<()> {
         if self.now_ms() < run.started_at_ms.midpoint(run.kept_until_ms) {
             return Ok(());
         }

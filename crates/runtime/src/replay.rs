@@ -52,7 +52,7 @@ impl Runtime {
         Ok(self.was_admitted(&id).await?.then_some(id))
     }
 
-    async fn was_admitted(&self, id: &RunId) -> Result<bool> {
+    pub async fn was_admitted(&self, id: &RunId) -> Result<bool> {
         Ok(self.holds(id, &Key::Admission).await? || self.closure(id).await?.is_some())
     }
 

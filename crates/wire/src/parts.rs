@@ -2,7 +2,8 @@
 
 use crate::{Data, Ending, Error, Notes, Status, Usage};
 
-const MAX_MESSAGE_CHARACTERS: usize = 2_000;
+/// With this, the longest list of errors still leaves an outcome event within the broker's limit.
+const MAX_MESSAGE_BYTES: usize = 2_000;
 /// Lists in a token are cut here, or a long loop would make every later token longer.
 const MAX_NOTED: usize = 100;
 
@@ -41,7 +42,8 @@ impl Status {
 
 impl Error {
     pub fn fatal(code: &str, message: impl AsRef<str>) -> Self {
-        let message = message.as_ref().chars().take(MAX_MESSAGE_CHARACTERS).collect();
+        let message = &message.as_ref()[..message.as_ref().floor_char_boundary(MAX_MESSAGE_BYTES)];
+        let message = message.replace(|it: char| it.is_control() && it != '\n', " ");
         Self { code: code.to_owned(), message, recoverable: false, step_id: None }
     }
 

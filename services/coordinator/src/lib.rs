@@ -40,13 +40,22 @@ impl Handler for Coordinator {
         let (runtime, work) = (&self.0, self.0.receive(&delivery.message).await?);
         let plan = runtime.plan_of(work.run()).await?;
         match work {
-            WorkBody::Opening(opening) => self.open(&plan, &opening, Vec::new()).await?,
+            WorkBody::Opening(opening) => {
+                self.unless_retired(&BarrierId::of(&plan, &opening)?, self.open(&plan, &opening, Vec::new()).await)
+                    .await?
+            }
             WorkBody::Arrival(arrival) => {
                 let fork =
                     plan.fork(NodeId(arrival.fork)).filter(|fork| (arrival.branch as usize) < fork.branches.len());
                 let (fork, id) = (fork.ok_or(quorate_flow::Mismatch)?, BarrierId::of_arrival(&arrival)?);
-                if settles(fork, &runtime.keep_arrival(fork, arrival).await?) {
+                // Every arrival after the settling one finds it settled too. One decides, and if it dies its message
+                // comes back under the same position.
+                let (limits, turn) = (&runtime.bus.limits, format!("deciding:{id}"));
+                if settles(fork, &runtime.keep_arrival(fork, arrival).await?)
+                    && limits.hold(&turn, &delivery.position, 1, runtime.bus.broker.lease()).await?
+                {
                     self.decide(&id).await?;
+                    limits.let_go(&turn, &delivery.position).await?;
                 }
             }
             WorkBody::Ready(_) => return Err(Error::malformed("it is a step, and no barrier's event")),
@@ -73,12 +82,18 @@ impl Coordinator {
         if let Some(decision) = self.0.read(&id.run, &Key::Decision(id.instance.clone())).await? {
             return self.close(plan, opening, &id, &decision).await;
         }
+        self.0.confirm_kept(&opening.token.run).await?;
         if settles(fork_at(plan, &opening.token)?.0, &state) { self.decide(&id).await } else { Ok(()) }
     }
 
     /// For a barrier that is settled or past its deadline.
     async fn decide(&self, id: &BarrierId) -> Result<()> {
-        match self.try_to_decide(id).await {
+        self.unless_retired(id, self.try_to_decide(id).await).await
+    }
+
+    /// The barrier of a run that has left the journal is only to be removed.
+    async fn unless_retired(&self, id: &BarrierId, handled: Result<()>) -> Result<()> {
+        match handled {
             Err(Error::Retired) => Ok(self.0.bus.barriers.close(&id.to_string()).await?),
             other => other,
         }

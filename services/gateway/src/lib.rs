@@ -53,32 +53,36 @@ async fn serve_workflow(runtime: &Runtime, intake: &Intake, entry: &Entry, stop:
     intake.serve(vec![persist(&doing, || broker.lane(&subject)).await], triggers.clone(), stop.clone());
     let Ok(current) = persist(&doing, || runtime.resolve(id, None)).await else { return };
     let source = if let Trigger::Subject(subject) = &current.plan.trigger { Some(subject) } else { None };
-    for former in entry.sources.iter().filter(|subject| Some(*subject) != source) {
-        persist(&doing, || empty_and_drop(&triggers, former)).await;
-    }
-    match &current.plan.trigger {
-        Trigger::Direct => {}
-        Trigger::Subject(subject) => {
-            intake.serve(vec![persist(&doing, || broker.source(id, subject)).await], triggers, stop.clone())
+    let formers = entry.sources.iter().filter(|subject| Some(*subject) != source);
+    let emptying =
+        futures::future::join_all(formers.map(|former| persist(&doing, || empty_and_drop(&triggers, former))));
+    let serving = async {
+        match &current.plan.trigger {
+            Trigger::Direct => {}
+            Trigger::Subject(subject) => {
+                intake.serve(vec![persist(&doing, || broker.source(id, subject)).await], triggers.clone(), stop.clone())
+            }
+            Trigger::Schedule(plan) => {
+                persist(&doing, || schedule::keep(runtime, &current, plan, entry.current_since_ms)).await
+            }
         }
-        Trigger::Schedule(plan) => {
-            persist(&doing, || schedule::keep(runtime, &current, plan, entry.current_since_ms)).await
-        }
-    }
+    };
+    tokio::join!(emptying, serving);
 }
 
 /// What came on a subject while the workflow still listened to it was accepted, and must make its run.
 async fn empty_and_drop(triggers: &Triggers, subject: &str) -> Result<()> {
     let broker = &triggers.runtime.bus.broker;
-    let lane = broker.source(&triggers.workflow_id, subject).await?;
-    loop {
-        let taken = lane.take(TRIGGERS_AT_ONCE).await?;
+    while !broker.drop_source(&triggers.workflow_id, subject).await? {
+        let taken = broker.source(&triggers.workflow_id, subject).await?.take(TRIGGERS_AT_ONCE).await?;
         for delivery in &taken {
             triggers.admit(&delivery.message, &delivery.position).await?;
             delivery.receipt.acknowledge().await;
         }
-        if taken.len() < TRIGGERS_AT_ONCE {
-            return Ok(broker.drop_source(&triggers.workflow_id, subject).await?);
+        // The rest are with another gateway, which may have died.
+        if taken.is_empty() {
+            tokio::time::sleep(broker.lease() / 10).await;
         }
     }
+    Ok(())
 }

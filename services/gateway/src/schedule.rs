@@ -19,6 +19,12 @@ struct Slot {
     started_ms: Option<u64>,
 }
 
+impl Slot {
+    fn message(&self, subject: String) -> Message {
+        Message::bare(subject, serde_json::to_vec(self).expect("a slot is plain numbers"))
+    }
+}
+
 /// The slot to attend to once `next_ms` has come, and whether it is to start a run.
 fn choose(schedule: &Schedule, next_ms: u64, now_ms: u64) -> (u64, bool) {
     let latest_ms = schedule.cron.slot_up_to(now_ms).unwrap_or(next_ms).max(next_ms);
@@ -35,11 +41,21 @@ pub(crate) async fn keep(runtime: &Runtime, deployed: &Deployed, schedule: &Sche
     let subject =
         |slot: &dyn std::fmt::Display| runtime.bus.subjects.of(format_args!("registry.slot.{workflow_id}.{slot}"));
     let (every_slot, run_of) = (subject(&"*"), |slot_ms: u64| RunId::derive("slot", workflow_id, &slot_ms.to_string()));
+    let started = runtime.bus.subjects.of(format_args!("state.schedule.{workflow_id}"));
     loop {
         let last = broker.last(&every_slot).await?.map(|stored| read(&stored.message)).transpose()?;
-        // Whoever wrote the record may have died before it started the run.
-        if let Some(slot) = last.as_ref().filter(|slot| slot.started_ms == Some(slot.at_ms)) {
+        // Whoever wrote the record may have died before it started the run. The run's key cannot tell, since it
+        // may expire before the next slot.
+        if let Some(slot) = last.as_ref().filter(|slot| slot.started_ms == Some(slot.at_ms))
+            && broker
+                .last(&started)
+                .await?
+                .map(|stored| read(&stored.message))
+                .transpose()?
+                .is_none_or(|it| it.at_ms < slot.at_ms)
+        {
             start(runtime, deployed, schedule, run_of(slot.at_ms)).await?;
+            broker.append(&slot.message(started.clone())).await?;
         }
         let Some(next_ms) = schedule.cron.slot_after(last.as_ref().map_or(0, |slot| slot.at_ms).max(since_ms)) else {
             return Ok(());
@@ -57,9 +73,9 @@ pub(crate) async fn keep(runtime: &Runtime, deployed: &Deployed, schedule: &Sche
         if is_wanted && !overlaps {
             started_ms = Some(at_ms);
         }
-        let record = serde_json::to_vec(&Slot { format: FORMAT, at_ms, started_ms }).expect("a slot is plain numbers");
+
         let oldest = broker.next(&every_slot, 1).await?.filter(|it| it.at_ms + KEEP_SLOTS_MS < runtime.now_ms());
-        if broker.create(&Message::bare(subject(&at_ms), record)).await?
+        if broker.create(&Slot { format: FORMAT, at_ms, started_ms }.message(subject(&at_ms))).await?
             && let Some(oldest) = oldest
         {
             broker.delete(&oldest).await?;

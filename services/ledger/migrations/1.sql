@@ -32,7 +32,10 @@ CREATE TABLE runs (
     kept_until_ms BIGINT NOT NULL,
     ended_at_ms BIGINT,
     -- Null once its outcome has been announced.
-    sweep_at_ms BIGINT
+    sweep_at_ms BIGINT,
+    -- New records do not bring the next look before this.
+    rest_until_ms BIGINT NOT NULL DEFAULT 0,
+    repaired_at_ms BIGINT NOT NULL DEFAULT 0
 );
 CREATE INDEX runs_by_start ON runs (started_at_ms, id);
 CREATE INDEX runs_by_workflow ON runs (workflow_id, started_at_ms, id);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use sqlx::any::{AnyArguments, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::query::Query;
-use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, SqlSafeStr};
+use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Connection, SqlSafeStr};
 
 use crate::{Error, Result};
 
@@ -26,6 +26,12 @@ impl Database {
         let is_sqlite = url.starts_with("sqlite:");
         if !is_sqlite && !url.starts_with("postgres:") && !url.starts_with("postgresql:") {
             return Err(Error::Unfit("its URL must start with `sqlite:` or `postgres:`".to_owned()));
+        }
+        let url = &if is_sqlite && !url.contains('?') { format!("{url}?mode=rwc") } else { url.to_owned() };
+        // The pool would hide why it cannot connect.
+        match AnyConnection::connect(url).await {
+            Err(sqlx::Error::Configuration(_)) => return Err(Error::Unfit("its URL is malformed".to_owned())),
+            first => first?.close().await?,
         }
         // SQLite has one writer anyway, and one connection never finds it busy.
         let options =

@@ -22,6 +22,8 @@ struct Changes {
     /// The first and last sequence of each id.
     spans: BTreeMap<String, (i64, i64)>,
     admissions: Vec<Admission>,
+    /// Ids that an earlier run had, before the broker lost it or its key expired.
+    reused: Vec<String>,
     endings: Vec<(String, String, i64)>,
     announced: Vec<String>,
     batches: Vec<(String, Batch)>,
@@ -106,6 +108,18 @@ impl Ledger {
             }
             changes.records.push((id.value, name, sequence, Captured::from(message).encode_to_vec()));
         }
+        for admissions in changes.admissions.chunks(200) {
+            let places: Vec<String> = (1..=admissions.len()).map(|place| format!("${place}")).collect();
+            let known = sqlx::AssertSqlSafe(format!("SELECT id FROM runs WHERE id IN ({})", places.join(",")));
+            let known = admissions
+                .iter()
+                .fold(sqlx::query_scalar(known).persistent(false), |query, it| query.bind(&it.run.id.value));
+            for value in known.fetch_all(&self.database.pool).await? {
+                // A late duplicate writes an admission too, until it sees the closure.
+                let id = RunId { value };
+                changes.reused.extend(self.runtime.closure(&id).await?.is_none().then_some(id.value));
+            }
+        }
         Ok(changes)
     }
 
@@ -132,6 +146,9 @@ impl Ledger {
     }
 
     async fn apply(&self, sql: &mut AnyConnection, changes: Changes) -> Result<()> {
+        for_ids(sql, "DELETE FROM records WHERE run_id IN ({}) AND name NOT LIKE 'blob.%'", &changes.reused).await?;
+        for_ids(sql, "DELETE FROM runs WHERE id IN ({})", &changes.reused).await?;
+        for_ids(sql, "UPDATE journalled SET closed_at_ms = NULL WHERE id IN ({})", &changes.reused).await?;
         let insert = "INSERT INTO records VALUES {} ON CONFLICT DO NOTHING";
         for_rows(sql, insert, 4, &changes.records, |it, row| {
             it.bind(row.0.clone()).bind(row.1.clone()).bind(row.2).bind(row.3.clone())
@@ -170,8 +187,12 @@ impl Ledger {
             .await?;
         for_ids(sql, "UPDATE runs SET sweep_at_ms = NULL WHERE id IN ({})", &changes.announced).await?;
 
-        let sweep_at_ms = now_ms + self.quiet_ms() as i64;
-        self.sweep_at(sql, &spans.into_iter().map(|span| (span.0, sweep_at_ms)).collect::<Vec<_>>()).await?;
+        let quiet_at_ms = now_ms + self.quiet_ms() as i64;
+        let touched: Vec<(String, i64)> = spans.into_iter().map(|span| (span.0, quiet_at_ms)).collect();
+        let update =
+            "UPDATE runs SET sweep_at_ms = CASE WHEN rest_until_ms > it.column2 THEN rest_until_ms ELSE it.column2 END
+            FROM (VALUES {}) AS it WHERE id = it.column1 AND sweep_at_ms IS NOT NULL";
+        for_rows(sql, update, 2, &touched, |it, row| it.bind(row.0.clone()).bind(row.1)).await?;
         for (id, batch) in &changes.batches {
             self.begin_batch(sql, id, batch).await?;
         }

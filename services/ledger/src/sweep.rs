@@ -10,25 +10,27 @@ use quorate_flow::{Attempt, Next, OpenBarrier, after_verdict, deadline_ms, fork_
 use quorate_plan::Plan;
 use quorate_runtime::{BarrierId, Error, History, Sending};
 use quorate_wire::{Body, Captured, Key, Message, RunId, Token};
-use sqlx::AnyConnection;
 
 use crate::database::for_rows;
 use crate::{Ledger, Left, Result};
 
 const RUNS_AT_ONCE: i64 = 32;
 const LONGEST_REST_MS: u64 = 600_000;
+/// A look reads all of a run's records, so a long run is looked at less often.
+const REST_PER_RECORD_MS: u64 = 50;
 const ASK_FOR_EPOCH_EVERY: Duration = Duration::from_secs(1);
+
+/// What is kept of one look at a run.
+struct Look {
+    again_at_ms: u64,
+    rest_until_ms: u64,
+    repaired_at_ms: u64,
+}
 
 impl Ledger {
     /// A run is looked at when it has written nothing for this long.
     pub(crate) fn quiet_ms(&self) -> u64 {
         self.runtime.bus.broker.lease().as_millis() as u64 / 2
-    }
-
-    pub(crate) async fn sweep_at(&self, sql: &mut AnyConnection, times: &[(String, i64)]) -> Result<()> {
-        let update = "UPDATE runs SET sweep_at_ms = it.column2 FROM (VALUES {}) AS it
-            WHERE id = it.column1 AND sweep_at_ms IS NOT NULL";
-        for_rows(sql, update, 2, times, |it, row| it.bind(row.0.clone()).bind(row.1)).await
     }
 
     /// When the store of barriers has lost everything, every run that has forked is looked at at once.
@@ -49,44 +51,51 @@ impl Ledger {
     }
 
     pub(crate) async fn sweep(&self) -> Result<Left> {
-        let due = "SELECT runs.id, COALESCE(touched_at_ms, 0) FROM runs LEFT JOIN journalled ON journalled.id = runs.id
-            WHERE sweep_at_ms <= $1 ORDER BY sweep_at_ms LIMIT $2";
-        let due: Vec<(String, i64)> =
-            sqlx::query_as(due).bind(self.now_ms()).bind(RUNS_AT_ONCE).fetch_all(&self.database.pool).await?;
-        let look = |(id, touched_at_ms): (String, i64)| async move {
+        let due = "SELECT runs.id, COALESCE(touched_at_ms, 0), repaired_at_ms FROM runs
+            LEFT JOIN journalled ON journalled.id = runs.id WHERE sweep_at_ms <= $1 ORDER BY sweep_at_ms LIMIT $2";
+        let due = sqlx::query_as::<_, (String, i64, i64)>(due).bind(self.now_ms()).bind(RUNS_AT_ONCE);
+        let look = |(id, touched_at_ms, repaired_at_ms): (String, i64, i64)| async move {
             let (run, now_ms) = (RunId { value: id }, self.runtime.now_ms());
             // The longer a run has been quiet, the longer until the next look, so a backlog costs little.
-            let rest_ms = now_ms.saturating_sub(touched_at_ms as u64).clamp(self.quiet_ms(), LONGEST_REST_MS);
-            let again_at_ms = self.attend_to(&run).await.unwrap_or_else(|error| {
+            let again_at_ms =
+                now_ms + now_ms.saturating_sub(touched_at_ms as u64).clamp(self.quiet_ms(), LONGEST_REST_MS);
+            let mut look = Look { again_at_ms, rest_until_ms: now_ms, repaired_at_ms: repaired_at_ms as u64 };
+            if let Err(error) = self.attend_to(&run, &mut look).await {
                 tracing::warn!(%run, "an open run cannot be swept: {error}");
-                None
-            });
-            (run.value, again_at_ms.unwrap_or(u64::MAX).min(now_ms + rest_ms) as i64)
+            }
+            (run.value, look)
         };
-        let times = futures::future::join_all(due.into_iter().map(look)).await;
-        self.sweep_at(&mut *self.database.pool.acquire().await?, &times).await?;
-        Ok(if times.len() as i64 == RUNS_AT_ONCE { Left::More } else { Left::Nothing })
+        let looks = futures::future::join_all(due.fetch_all(&self.database.pool).await?.into_iter().map(look)).await;
+        let update = "UPDATE runs SET sweep_at_ms = it.column2, rest_until_ms = it.column3, repaired_at_ms = it.column4
+            FROM (VALUES {}) AS it WHERE id = it.column1 AND sweep_at_ms IS NOT NULL";
+        for_rows(&mut *self.database.pool.acquire().await?, update, 4, &looks, |it, (id, look)| {
+            it.bind(id.clone())
+                .bind(look.again_at_ms as i64)
+                .bind(look.rest_until_ms as i64)
+                .bind(look.repaired_at_ms as i64)
+        })
+        .await?;
+        Ok(if looks.len() as i64 == RUNS_AT_ONCE { Left::More } else { Left::Nothing })
     }
 
-    /// Returns the next time at which something of the run falls due.
-    async fn attend_to(&self, id: &RunId) -> Result<Option<u64>> {
+    async fn attend_to(&self, id: &RunId, look: &mut Look) -> Result<()> {
         let (runtime, rows) = (&self.runtime, self.records(id, 0, i64::MAX).await?);
-        let messages: Vec<Message> =
-            rows.iter().filter_map(|(_, bytes)| Captured::decode(&bytes[..]).ok()).map(Message::from).collect();
-        let history = runtime.history_of(id, &messages).await?.ok_or(Error::Retired)?;
         if !runtime.holds(id, &Key::Admission).await? {
             let lose =
                 "UPDATE runs SET state = 'lost', ended_at_ms = $1, sweep_at_ms = NULL WHERE id = $2 AND state = 'open'";
             sqlx::query(lose).bind(self.now_ms()).bind(&id.value).execute(&self.database.pool).await?;
-            return Ok(None);
+            return Ok(());
         }
-        Ok(self.repair(&history).await?)
+        look.rest_until_ms += (rows.len() as u64 * REST_PER_RECORD_MS).min(LONGEST_REST_MS);
+        let messages: Vec<Message> =
+            rows.iter().filter_map(|(_, bytes)| Captured::decode(&bytes[..]).ok()).map(Message::from).collect();
+        Ok(self.repair(&runtime.history_of(id, &messages).await?.ok_or(Error::Retired)?, look).await?)
     }
 
-    async fn repair(&self, history: &History) -> quorate_runtime::Result<Option<u64>> {
-        let (runtime, run) = (&self.runtime, &history.admission.run);
+    async fn repair(&self, history: &History, look: &mut Look) -> quorate_runtime::Result<()> {
+        let (runtime, run, repaired_at_ms) = (&self.runtime, &history.admission.run, look.repaired_at_ms);
         if let Some(Body::Stop(stop)) = history.get(&Key::Stop) {
-            return runtime.cancel(&run.id, &stop.reason).await.map(|_| None);
+            return runtime.cancel(&run.id, &stop.reason).await.map(drop);
         }
         let plan = runtime.plan_of(run).await?;
         let frontier = history.frontier(&plan)?;
@@ -117,12 +126,15 @@ impl Ledger {
                 oldest.insert(lane.clone(), runtime.bus.broker.next(&lane, 1).await?.map(|stored| stored.at_ms));
             }
             // A message stays in its lane until it is done with. If none there is as old as it would be, it is lost.
-            let is_lost = queued_by_ms <= now_ms && oldest[&lane].is_none_or(|at_ms| at_ms > queued_by_ms);
+            let sent_by_ms = queued_by_ms.max(repaired_at_ms + self.quiet_ms());
+            let is_lost = queued_by_ms <= now_ms && oldest[&lane].is_none_or(|at_ms| at_ms > sent_by_ms);
             if is_lost && !self.waits_for_child(history, Key::Call(instance)).await? {
                 self.send_again(&plan, token).await?;
+                look.repaired_at_ms = runtime.now_ms();
             }
         }
-        Ok(due.into_iter().min())
+        look.again_at_ms = due.into_iter().fold(look.again_at_ms, u64::min);
+        Ok(())
     }
 
     async fn waits_for_child(&self, history: &History, call: Key) -> quorate_runtime::Result<bool> {

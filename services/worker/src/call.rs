@@ -2,7 +2,7 @@
 
 use quorate_flow::{Attempt, Scope, deadline_ms, ready_event_id, verdict_key};
 use quorate_plan::{Names, PREVIOUS};
-use quorate_runtime::{Origin, Result, Sending};
+use quorate_runtime::{History, Origin, Result, Sending};
 use quorate_wire::{
     Admission, Call, ChildOutcome, Data, Ending, Error, Inheritance, Key, Outcome, Parent, RunId, Status, Verdict,
 };
@@ -15,13 +15,24 @@ const POLL_MS: u64 = 1000;
 
 impl Job<'_> {
     /// `None` means that the child's end will move the step on.
-    pub async fn call(&self, call: &quorate_plan::Call, inheritance: Option<Inheritance>) -> Result<Option<Attempt>> {
+    pub async fn call(
+        &self,
+        call: &quorate_plan::Call,
+        inheritance: Option<Inheritance>,
+        resume: bool,
+    ) -> Result<Option<Attempt>> {
         let (runtime, run, key) = (&self.worker.runtime, &self.token.run, verdict_key(self.plan, self.token)?);
         if let Some(verdict) = runtime.read::<Verdict>(&run.id, &key).await? {
             self.cancel_child_if_halted(&verdict).await?;
             return Ok(Some(verdict.ending.into()));
         }
-        let child = match self.start_child(call, inheritance).await? {
+        let made = if resume { runtime.read::<Call>(&run.id, &Key::Call(self.instance.clone())).await? } else { None };
+        let started = match made {
+            // The child's contract may have changed since, and must not fail a parent that is only looking.
+            Some(made) if runtime.was_admitted(&made.child).await? => Ok(made.child),
+            _ => self.start_child(call, inheritance).await?,
+        };
+        let child = match started {
             Ok(child) => child,
             Err(refusal) => return Ok(Some(Attempt::failed(refusal))),
         };
@@ -34,8 +45,14 @@ impl Job<'_> {
             let child = Some(ChildOutcome { workflow_id: call.workflow_id.clone(), run: child, status: None });
             return Ok(Some(Attempt { child, ..Ending::success(Data::new(Default::default())).into() }));
         }
-        if let Some(outcome) = runtime.outcome(&child).await? {
-            return Ok(Some(<&Outcome>::into(&outcome)));
+        match runtime.outcome(&child).await {
+            Ok(None) => {}
+            Ok(Some(outcome)) => return Ok(Some(<&Outcome>::into(&outcome))),
+            Err(quorate_runtime::Error::Retired) => {
+                let message = format!("its key made the run {child}, whose outcome the ledger does not have");
+                return Ok(Some(Attempt::failed(Error::fatal("RECORDS_GONE", message))));
+            }
+            Err(error) => return Err(error),
         }
         // A child that its key had made before reports to another parent, or to none.
         let parent = runtime.read::<Admission>(&child, &Key::Admission).await?.and_then(|it| it.run.parent);
@@ -45,6 +62,21 @@ impl Job<'_> {
             runtime.send_timer(self.plan, self.token.clone(), due_at_ms, Sending::Resume).await?;
         }
         Ok(None)
+    }
+
+    async fn descends_from(&self, other: &RunId) -> Result<bool> {
+        let mut run = Some(self.token.run.clone());
+        while let Some(parent) =
+            run.take_if(|run| run.id != *other).and_then(|run| run.parent).filter(|parent| parent.awaited)
+        {
+            run = self
+                .worker
+                .runtime
+                .read::<Admission>(&parent.run, &Key::Admission)
+                .await?
+                .map(|admission| admission.run);
+        }
+        Ok(run.is_some())
     }
 
     async fn cancel_child_if_halted(&self, verdict: &Verdict) -> Result<()> {
@@ -75,20 +107,32 @@ impl Job<'_> {
             Ok(accepted) => accepted,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        // The key of a child that is being replayed belongs to the run that failed.
-        let earlier = inheritance.and_then(|it| it.verdict.child).map(|child| child.run);
+        if let Some(keyed) = &keyed
+            && self.descends_from(keyed).await?
+        {
+            return Ok(Err(Error::fatal(
+                "NESTING_TOO_DEEP",
+                "the sub-workflow's key is that of a run which is waiting for this one",
+            )));
+        }
+        // In a replay, the child's key belongs to the old parent's child. Anyone else's run under it still stands.
+        let mut earlier = None;
+        if let Some((from, child)) = inheritance.and_then(|it| Some((it.from, it.verdict.child?))) {
+            let is_own = |it: &History| {
+                it.outcome().is_some() && it.admission.run.parent.as_ref().is_some_and(|it| it.run == from)
+            };
+            earlier = runtime.history(&child.run).await?.filter(is_own);
+        }
         let by_step = || RunId::derive("child", &run.id.value, &self.instance.to_string());
         let proposal =
             Call { token: self.token.clone(), child: keyed.filter(|_| earlier.is_none()).unwrap_or_else(by_step) };
         let child = runtime.commit(run, &Key::Call(self.instance.clone()), proposal).await?.record.child;
-        if let Some(earlier) = &earlier
-            && let Some(history) = runtime.history(earlier).await?
-        {
-            runtime.bequeath(&history, &child, None).await?;
+        if let Some(history) = &earlier {
+            runtime.bequeath(history, &child, None).await?;
         }
         let origin = Origin {
             parent: Some(Parent { run: run.id.clone(), step: self.instance.to_string(), awaited: call.awaited, depth }),
-            replay_of: earlier,
+            replay_of: earlier.map(|history| history.admission.run.id),
             ..Origin::caused_by(run, ready_event_id(self.token, &self.instance))
         };
         Ok(runtime.admit(&deployed, child, input, origin).await?.map(|admitted| admitted.id))

@@ -12,8 +12,12 @@ use tokio_util::sync::CancellationToken;
 use crate::Worker;
 use crate::claim::Claim;
 
-/// How long a step is put back for, when its workflow is paused or its key has a long line.
-const PUT_BACK: Duration = Duration::from_secs(1);
+/// For a step whose workflow is paused, or whose key has a long line. The delay grows with its wait, so that a large
+/// backlog does not keep the queue busy, and differs between steps, so that they do not come back together.
+fn put_back(token: &Token, now_ms: u64) -> Handled {
+    let delay_ms = (now_ms.saturating_sub(token.reached_at_ms) / 10).clamp(500, 15_000);
+    Handled::Later(Duration::from_millis(delay_ms + uuid::Uuid::new_v4().as_u64_pair().1 % delay_ms))
+}
 
 /// One attempt of one step, on this worker.
 pub(crate) struct Job<'a> {
@@ -51,7 +55,7 @@ impl Handler for Worker {
             return Ok(Handled::Done);
         }
         if self.catalog.borrow().get(&token.run.workflow_id).is_some_and(|entry| entry.paused) {
-            return Ok(Handled::Later(PUT_BACK));
+            return Ok(put_back(&token, runtime.now_ms()));
         }
         let (step, instance) = step_at(&plan, &token)?;
         let job = Job {
@@ -89,7 +93,7 @@ impl Job<'_> {
             return Ok(End::Attempted(attempt.into()));
         }
         if let Action::Call(call) = &self.step.action {
-            let attempt = self.call(call, inheritance).await?;
+            let attempt = self.call(call, inheritance, resume).await?;
             return Ok(attempt.map_or(End::Otherwise(Handled::Done), |attempt| End::Attempted(attempt.into())));
         }
         // Begun before the claim, so that a halt which follows the claim is heard.
@@ -113,7 +117,7 @@ impl Job<'_> {
         let mut _place = None;
         if let Some((key, limit)) = self.token.run.concurrency_key.as_ref().zip(self.plan.concurrency.as_ref()) {
             let Some(line) = self.worker.limits.join_short_line(&format!("key:{key}"), limit.limit.get()) else {
-                return Ok(End::Otherwise(Handled::Later(PUT_BACK)));
+                return Ok(End::Otherwise(put_back(self.token, self.worker.runtime.now_ms())));
             };
             _place = Some(self.wait(line.place()).await);
         }

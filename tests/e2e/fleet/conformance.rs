@@ -189,12 +189,15 @@ async fn each_source_gets_every_message(bus: Bus) {
         bus.broker.source("other", "shop.order").await.unwrap(),
     ];
     bus.broker.broadcast(&message("shop.order", "in time")).await.unwrap();
-    for lane in lanes {
-        assert_eq!(lane.wait().await.unwrap().message.body, "in time");
+    for lane in lanes.iter().rev() {
+        let delivery = lane.wait().await.unwrap();
+        assert_eq!(delivery.message.body, "in time");
+        assert!(!bus.broker.drop_source("one", "shop.order").await.unwrap());
+        delivery.receipt.acknowledge().await;
     }
-    for _ in 0..2 {
-        bus.broker.drop_source("one", "shop.order").await.unwrap();
-    }
+    until("the source to be dropped", async || bus.broker.drop_source("one", "shop.order").await.unwrap()).await;
+    bus.broker.broadcast(&message("shop.order", "too late")).await.unwrap();
+    lanes[1].wait().await.unwrap();
     assert!(bus.broker.source("one", "shop.order").await.unwrap().take(1).await.unwrap().is_empty());
 }
 

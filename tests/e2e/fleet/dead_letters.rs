@@ -223,3 +223,28 @@ async fn a_correction_that_changes_the_key_claims_the_new_key() {
         .await;
     assert_eq!(fleet.trigger("w", json!({"id": "right"})).await, id(&replayed.exits(0).value()));
 }
+
+#[tokio::test]
+async fn a_child_found_by_its_key_is_shared_and_never_run_twice() {
+    let fleet = Fleet::with(&["worker", "coordinator"]).await;
+    let keyed = json!({"idempotency_strategy": {"key": "[input]"}});
+    fleet.deploy(&merged(chain("child", &["a"]), keyed.clone())).await;
+    fleet.deploy(&parent("parent", json!([{"workflow_id": "child", "timeout_ms": 100}]))).await;
+    let direct = fleet.trigger("child", json!({})).await;
+    let call = fleet.provider.next().await;
+    expect(&fail(&fleet, "parent").await, json!({"status": "timeout"}));
+    fleet.deploy(&parent("parent", json!([{"workflow_id": "child"}]))).await;
+    let replay = fleet.quorate("dlq replay --all --json").await.value()["run_id"].take();
+    call.say(json!(1));
+    expect(
+        &fleet.outcome(replay.as_str().unwrap()).await,
+        json!({"result.child": 1, "execution_context.sub_workflow_outcomes.0.run_id": direct}),
+    );
+
+    fleet.deploy(&merged(parent("loop", json!([{"workflow_id": "parent"}])), keyed)).await;
+    for file in ["loop.yaml", "child.yaml"] {
+        std::fs::remove_file(fleet.path(file)).unwrap();
+    }
+    fleet.deploy(&parent("parent", json!([{"workflow_id": "loop"}]))).await;
+    expect(&fail(&fleet, "loop").await, json!({"errors.1.code": "NESTING_TOO_DEEP"}));
+}

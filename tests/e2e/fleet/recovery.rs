@@ -123,3 +123,58 @@ async fn the_sweep_restores_a_barrier_and_sends_lost_messages_again() {
     expect(&fleet.outcome(&run).await, json!({"result.decision": "approve"}));
     assert_eq!(fleet.provider.requests().len(), 2);
 }
+
+#[tokio::test]
+async fn a_key_makes_a_new_run_after_the_broker_has_lost_its_first() {
+    let mut fleet = Fleet::new().await;
+    fleet.place.set("QUORATE_JOURNAL_RETENTION", "0s");
+    fleet.add(&["ledger"]).await;
+    fleet.deploy(&merged(chain("w", &["a"]), json!({"idempotency_strategy": {"key": "input.n"}}))).await;
+    let run = fleet.trigger("w", json!({"n": 1})).await;
+    let is_listed = async |fleet: &Fleet, status: &str| {
+        fleet.quorate(&format!("runs list --status {status}")).await.out.contains(&run)
+    };
+    assert!(is_listed(&fleet, "open").await);
+    for stream in ["OS_JOURNAL", "OS_FIRST_STEPS"] {
+        async_nats::jetstream::new(fleet.client.clone()).delete_stream(stream).await.unwrap();
+    }
+    until("the run to be lost", async || is_listed(&fleet, "lost").await).await;
+    assert_eq!(fleet.trigger("w", json!({"n": 1})).await, run);
+    until("the run to be open", async || is_listed(&fleet, "open").await).await;
+    fleet.provider.script([Reply::text(1)]);
+    fleet.add(&["worker"]).await;
+    expect(&fleet.outcome(&run).await, json!({"result": 1}));
+}
+
+#[tokio::test]
+async fn a_cluster_with_three_replicas_loses_no_delivery() {
+    let (mut place, ports) = (Place::new(), [(); 3].map(|()| free_port()));
+    let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
+    let node = async |route: &String| {
+        let arguments = [
+            "--cluster_name",
+            "test",
+            "--server_name",
+            &route[17..],
+            "--cluster",
+            route,
+            "--routes",
+            &routes.join(","),
+        ];
+        Server::nats(free_port(), &arguments).await
+    };
+    let (nodes, redis) =
+        tokio::join!(futures::future::join_all(routes.iter().map(node)), Server::redis(free_port(), &[]));
+    place.set("QUORATE_NATS_URL", nodes.iter().map(|node| node.url("nats")).collect::<Vec<_>>().join(","));
+    place.set("QUORATE_REDIS_URL", redis.url("redis"));
+    place.set("QUORATE_REPLICAS", 3);
+    // So long that a delivery which went astray would not come again.
+    place.set("QUORATE_LEASE", "1h");
+    place
+        .write("vote.yaml", vote("vote", &["a", "b"], 2))
+        .write("stubs.json", json!({"*": says(json!({"vote": "approve"}))}));
+    let service = Process::start(&mut place.command("serve all --stubs stubs.json"));
+    service.logs("serving").await;
+    place.quorate("deploy --draft vote.yaml").await.exits(0);
+    place.write("many.jsonl", numbered(100)).quorate("trigger vote --input many.jsonl --wait").await.exits(0);
+}

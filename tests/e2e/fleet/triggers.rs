@@ -232,3 +232,18 @@ async fn a_file_is_a_batch_with_an_export_and_a_completion_event() {
         .says("3 of the records");
     assert_eq!(fleet.provider.requests().len(), 5);
 }
+
+#[tokio::test]
+async fn triggers_that_came_on_a_former_subject_still_make_their_runs() {
+    let mut fleet = Fleet::new().await;
+    let listening =
+        |subject: &str| merged(chain("w", &["a"]), json!({"trigger_type": "event", "trigger_source": subject}));
+    fleet.deploy(&listening("shop.old")).await;
+    // More than one pull holds.
+    for _ in 0..20 {
+        fleet.publish("shop.old", &[], format!("{{}}{}", " ".repeat(1_000_000))).await;
+    }
+    fleet.deploy(&listening("shop.new")).await;
+    fleet.add(&["gateway"]).await;
+    until("every run", async || fleet.stream("OS_FIRST_STEPS").await.messages == 20).await;
+}

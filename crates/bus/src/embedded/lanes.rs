@@ -83,11 +83,14 @@ impl Queues for Embedded {
         Ok(Arc::new(EmbeddedLane { broker: self.clone(), stream: SOURCES, key: key.into() }))
     }
 
-    async fn drop_source(&self, name: &str, subject: &str) -> Result<()> {
+    async fn drop_source(&self, name: &str, subject: &str) -> Result<bool> {
         let (key, mut held) = (format!("{name} {subject}"), self.held());
+        if held.lanes.get(&key).is_some_and(|waiting| !waiting.ready.is_empty() || !waiting.away.is_empty()) {
+            return Ok(false);
+        }
         held.sources.entry(subject.to_owned()).or_default().remove(&key);
         held.lanes.remove(&key);
-        Ok(())
+        Ok(true)
     }
 
     fn lease(&self) -> Duration {

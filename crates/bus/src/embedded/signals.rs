@@ -90,6 +90,10 @@ impl Signals for Embedded {
         Ok(answers.next().await.map(|answer| answer.message.body))
     }
 
+    fn connections(&self) -> u64 {
+        1
+    }
+
     fn is_connected(&self) -> bool {
         true
     }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use quorate_wire::{MESSAGE_ID, Message};
 
 use super::{Embedded, Held, Log};
-use crate::streams::{JOURNAL, Retention, matches, stream_of};
+use crate::streams::{JOURNAL, Retention, Stream, matches, stream_of};
 use crate::{Cursor, Error, Result, Since, Store, Stored};
 
 const REMEMBERED_IDS: usize = 50_000;
@@ -21,6 +21,13 @@ impl Log {
     pub(super) fn remove(&mut self, sequence: u64) {
         if let Some(stored) = self.messages.remove(&sequence) {
             self.by_subject.remove(&(stored.message.subject, sequence));
+        }
+    }
+
+    pub(super) fn keep_latest(&mut self, stream: &Stream, subject: &str) {
+        if let Retention::Latest(count) = stream.retention {
+            let held: Vec<u64> = self.matching(subject).map(|(_, sequence)| *sequence).collect();
+            held.into_iter().rev().skip(count).for_each(|sequence| self.remove(sequence));
         }
     }
 
@@ -73,6 +80,7 @@ impl Embedded {
             file.append(message).map_err(|error| Error::Unavailable(format!("writing the journal: {error}")))?;
         }
         let sequence = held.streams.entry(stream.name).or_default().push(message.clone(), options.clock.now_ms());
+        held.streams.entry(stream.name).or_default().keep_latest(stream, &message.subject);
         if let Some(lane) = super::lanes::lane_key(stream, &message.subject) {
             held.lanes.entry(lane).or_default().add(sequence);
         }

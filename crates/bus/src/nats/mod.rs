@@ -10,7 +10,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::{Client, ConnectOptions, HeaderMap, HeaderName, HeaderValue, Request, RequestErrorKind, ServerAddr};
+use async_nats::{
+    Client, ConnectOptions, Event, HeaderMap, HeaderName, HeaderValue, Request, RequestErrorKind, ServerAddr,
+};
 use bytes::Bytes;
 use quorate_wire::{FORMAT, Message, Subjects};
 use serde::Deserialize;
@@ -80,7 +82,12 @@ struct Refusal {
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         let reason = format!("JetStream: {} ({})", refusal.description, refusal.err_code);
-        if refusal.code >= 500 || refusal.code == 409 { Self::Unavailable(reason) } else { Self::Refused(reason) }
+        const NO_CLUSTER_FOR_REPLICAS: u32 = 10074;
+        if (refusal.code >= 500 || refusal.code == 409) && refusal.err_code != NO_CLUSTER_FOR_REPLICAS {
+            Self::Unavailable(reason)
+        } else {
+            Self::Refused(reason)
+        }
     }
 }
 
@@ -108,7 +115,15 @@ impl Nats {
         const NAME_IN_USE: u32 = 10058;
         match self.api::<Value>(&format!("STREAM.INFO.{name}"), &json!({})).await? {
             Err(refusal) if refusal.err_code == STREAM_NOT_FOUND => {}
-            found => return found.map(drop).map_err(Error::from),
+            found => {
+                let (kept, wanted) = (found?["config"]["num_replicas"].as_u64().unwrap_or(1), self.options.replicas);
+                if kept < wanted as u64 {
+                    tracing::warn!(
+                        "the stream {name} has {kept} replicas, not {wanted}; `nats stream edit` changes that"
+                    );
+                }
+                return Ok(());
+            }
         }
         let max_age = if retention == Retention::Events { self.options.event_retention } else { Duration::ZERO };
         let config = json!({
@@ -119,12 +134,13 @@ impl Nats {
             "storage": "file",
             "retention": match retention {
                 Retention::LanePerSubject | Retention::OneLane(_) => "workqueue",
-                Retention::Records | Retention::Events => "limits",
+                Retention::Records | Retention::Events | Retention::Latest(_) => "limits",
                 Retention::Sourced => "interest",
             },
             // A full stream refuses new messages rather than dropping accepted ones.
             "discard": if retention == Retention::Events { "old" } else { "new" },
             "max_age": max_age.as_nanos() as u64,
+            "max_msgs_per_subject": if let Retention::Latest(count) = retention { count as i64 } else { -1 },
             "num_replicas": self.options.replicas,
         });
         match self.api::<Value>(&format!("STREAM.CREATE.{name}"), &config).await? {
@@ -181,6 +197,10 @@ async fn connect(options: &NatsOptions) -> Result<Client> {
     let addresses = addresses.map_err(|_| Error::Refused("the NATS URL is malformed".to_owned()))?;
     let mut connecting = ConnectOptions::new()
         .name("quorate")
+        .event_callback(async |event| match event {
+            Event::Connected | Event::Closed | Event::Draining => tracing::debug!("NATS: {event}"),
+            trouble => tracing::warn!("NATS: {trouble}"),
+        })
         .ping_interval(Duration::from_secs(5))
         .request_timeout(Some(REQUEST_TIMEOUT))
         .reconnect_delay_callback(|tries| Duration::from_millis((tries.saturating_sub(1) as u64 * 50).min(1000)));
@@ -197,6 +217,15 @@ async fn connect(options: &NatsOptions) -> Result<Client> {
     if let Some(seed) = &options.nkey_seed {
         connecting = connecting.nkey(seed.clone());
     }
+    for path in
+        options.client_certificate.iter().flat_map(|(certificate, key)| [certificate, key]).chain(&options.ca_file)
+    {
+        let text =
+            std::fs::read_to_string(path).map_err(|error| Error::Refused(format!("{}: {error}", path.display())))?;
+        if !text.contains("-----BEGIN") {
+            return Err(Error::Refused(format!("{}: it is no PEM file", path.display())));
+        }
+    }
     if let Some(path) = &options.ca_file {
         connecting = connecting.add_root_certificates(path.clone());
     }
@@ -208,7 +237,8 @@ async fn connect(options: &NatsOptions) -> Result<Client> {
     }
     connecting.connect(&addresses[..]).await.map_err(|error| {
         use async_nats::ConnectErrorKind::{Authentication, AuthorizationViolation, Tls};
-        let reason = format!("NATS at {}:{}: {error}", addresses[0].host(), addresses[0].port());
+        let places: Vec<String> = addresses.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect();
+        let reason = format!("NATS at {}: {error}", places.join(", "));
         match error.kind() {
             Authentication | AuthorizationViolation | Tls => Error::Refused(reason),
             _ => Error::Unavailable(reason),

@@ -13,7 +13,7 @@ use super::{Nats, REQUEST_TIMEOUT, received, unavailable};
 use crate::Result;
 
 /// Short, since a broker that restarts forgets the pulls that were waiting.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// Keeps a pull of large messages well below the backlog at which the server drops a client.
 const MAX_BYTES: usize = 16 << 20;
 
@@ -36,16 +36,21 @@ impl Nats {
         };
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}");
         self.client.publish_with_reply(subject, inbox, request.to_string().into()).await.map_err(unavailable)?;
-        let (deadline, mut pulled) = (Instant::now() + time_allowed, Vec::new());
-        while pulled.len() < most {
+        let (deadline, mut pulled, mut coming) = (Instant::now() + time_allowed, Vec::new(), most);
+        while pulled.len() < coming {
             let failure = match timeout_at(deadline, replies.next()).await {
-                Ok(Some(reply)) => match reply.status {
-                    None | Some(StatusCode::OK) => {
+                Ok(Some(reply)) => match (reply.status, unfilled(&reply)) {
+                    (None | Some(StatusCode::OK), _) => {
                         pulled.push(Pulled::from(reply).ok_or_else(|| unavailable("a delivery has no position"))?);
                         continue;
                     }
-                    Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT) => break,
-                    Some(status) => format!("{status} {}", reply.description.unwrap_or_default()),
+                    // In a cluster, the end of a pull is told before its messages have been replicated and sent.
+                    (_, Some(unfilled)) => {
+                        coming = most.saturating_sub(unfilled);
+                        continue;
+                    }
+                    (Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT), None) => break,
+                    (Some(status), None) => format!("{status} {}", reply.description.unwrap_or_default()),
                 },
                 _ => "no answer".to_owned(),
             };
@@ -56,6 +61,11 @@ impl Nats {
         }
         Ok(pulled)
     }
+}
+
+/// How many of the messages that were asked for will not come, if the status says so.
+fn unfilled(status: &async_nats::Message) -> Option<usize> {
+    status.headers.as_ref()?.get("Nats-Pending-Messages")?.as_str().parse().ok()
 }
 
 impl Pulled {

@@ -9,6 +9,7 @@ use quorate_wire::Data;
 use serde_json::{Value, json};
 
 use super::Nats;
+use super::pull::LONGEST_WAIT;
 use crate::streams::{Retention, stream_of};
 use crate::{Delivery, Error, Lane, Queues, Receipt, Result};
 
@@ -38,6 +39,13 @@ impl Nats {
             "max_deliver": -1,
             "max_waiting": 65_536,
         });
+        if self
+            .consumer_call("INFO", &stream, &name)
+            .await?
+            .is_some_and(|info| info["config"]["ack_wait"] != config["ack_wait"])
+        {
+            tracing::warn!("the queue {name} had another lease; every service must now have {:?}", self.options.lease);
+        }
         let lane = NatsLane { nats: self.clone(), stream, name, config };
         lane.create().await?;
         Ok(Arc::new(lane))
@@ -47,6 +55,18 @@ impl Nats {
     async fn capturing_stream(&self, subject: &str) -> Result<Option<String>> {
         let names: Value = self.api("STREAM.NAMES", &json!({"subject": subject})).await??;
         Ok(names["streams"][0].as_str().map(str::to_owned))
+    }
+
+    /// `None` if there is no such consumer.
+    async fn consumer_call(&self, call: &str, stream: &str, name: &str) -> Result<Option<Value>> {
+        const CONSUMER_NOT_FOUND: u32 = 10014;
+        match self
+            .exchange(&quorate_wire::Message::bare(format!("$JS.API.CONSUMER.{call}.{stream}.{name}"), ""))
+            .await?
+        {
+            Err(refusal) if refusal.err_code == CONSUMER_NOT_FOUND => Ok(None),
+            answer => Ok(Some(answer?)),
+        }
     }
 
     fn source_name(&self, name: &str, subject: &str) -> String {
@@ -81,14 +101,14 @@ impl Queues for Nats {
         self.open_lane(stream, self.source_name(name, subject), Some(subject), "new").await
     }
 
-    async fn drop_source(&self, name: &str, subject: &str) -> Result<()> {
-        const CONSUMER_NOT_FOUND: u32 = 10014;
-        let Some(stream) = self.capturing_stream(subject).await? else { return Ok(()) };
-        let call = format!("CONSUMER.DELETE.{stream}.{}", self.source_name(name, subject));
-        match self.exchange::<Value>(&quorate_wire::Message::bare(format!("$JS.API.{call}"), "")).await? {
-            Err(refusal) if refusal.err_code != CONSUMER_NOT_FOUND => Err(refusal.into()),
-            _ => Ok(()),
+    async fn drop_source(&self, name: &str, subject: &str) -> Result<bool> {
+        let Some(stream) = self.capturing_stream(subject).await? else { return Ok(true) };
+        let name = self.source_name(name, subject);
+        let held = self.consumer_call("INFO", &stream, &name).await?;
+        if held.is_some_and(|info| info["num_pending"] != 0 || info["num_ack_pending"] != 0) {
+            return Ok(false);
         }
+        self.consumer_call("DELETE", &stream, &name).await.map(|_| true)
     }
 
     fn lease(&self) -> Duration {
@@ -104,13 +124,15 @@ impl NatsLane {
     }
 
     async fn pull(&self, most: usize, wait: bool) -> Result<Vec<Delivery>> {
+        let started = tokio::time::Instant::now();
         let pulled = match self.nats.pull(&self.stream, &self.name, most, wait).await {
             Ok(pulled) => pulled,
             Err(error) => {
                 // A broker that came back empty has neither the streams nor the consumer.
                 self.nats.create_streams().await?;
                 self.create().await?;
-                return Err(error);
+                // 2.9 may let a waiting pull expire without a word.
+                return if wait && started.elapsed() >= LONGEST_WAIT { Ok(Vec::new()) } else { Err(error) };
             }
         };
         let delivery = |pulled: super::pull::Pulled| Delivery {

@@ -8,6 +8,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
 use quorate_runtime::Runtime;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Result};
@@ -34,15 +35,18 @@ impl Health {
 
     async fn obstacle(&self) -> Option<&'static str> {
         let Some(runtime) = self.started.get() else { return Some("starting") };
-        let has_barriers = async {
-            matches!(tokio::time::timeout(Duration::from_millis(800), runtime.bus.barriers.epoch()).await, Ok(Ok(_)))
-        };
+        let (bus, patience) = (&runtime.bus, Duration::from_millis(400));
+        let has_barriers = async { matches!(timeout(patience, bus.barriers.epoch()).await, Ok(Ok(_))) };
+        let has_journal =
+            async { matches!(timeout(patience, bus.broker.last(&bus.subjects.of("journal.probe"))).await, Ok(Ok(_))) };
         if self.stop.is_cancelled() {
             Some("stopping")
         } else if !runtime.bus.broker.is_connected() {
             Some("NATS cannot be reached")
+        } else if !has_journal.await {
+            Some("JetStream does not answer")
         } else if self.needs_barriers && !has_barriers.await {
-            Some("Redis cannot be reached")
+            Some("Redis cannot be reached, or refuses us")
         } else {
             None
         }

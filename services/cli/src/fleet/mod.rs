@@ -69,6 +69,11 @@ async fn connect(settings: &Settings) -> Result<Runtime> {
     let nats =
         Nats::connect(settings.prefix.clone(), NatsOptions { patience: COMMAND_PATIENCE, ..nats_options(settings)? })
             .await;
-    let hint = |error| Failure::Failed(format!("{error}; check QUORATE_NATS_URL, or start `quorate dev`"));
+    let hint = |error| match error {
+        quorate_bus::Error::Unavailable(_) => {
+            Failure::Failed(format!("{error}; check QUORATE_NATS_URL, or start `quorate dev`"))
+        }
+        refusal => refusal.into(),
+    };
     Ok(runtime(settings, nats.map_err(hint)?, None))
 }

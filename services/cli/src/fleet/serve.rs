@@ -143,10 +143,7 @@ async fn open_database(settings: &Settings) -> Result<Database> {
         None => {
             std::fs::create_dir_all(folder).map_err(|error| Failure::of_file(folder, error))?;
             let file = folder.join(format!("ledger-{prefix}.sqlite")).display().to_string();
-            format!(
-                "sqlite:{}?mode=rwc",
-                percent_encoding::utf8_percent_encode(&file, percent_encoding::NON_ALPHANUMERIC)
-            )
+            format!("sqlite:{}", percent_encoding::utf8_percent_encode(&file, percent_encoding::NON_ALPHANUMERIC))
         }
     };
     let open = async || match Database::open(&url, prefix).await {
