@@ -8,6 +8,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .bytes(["."])
         .extern_path(".quorate.v1.Data", "crate::Data")
         .type_attribute(".quorate.v1.RunId", "#[derive(PartialOrd, Ord)]")
+        .type_attribute(".quorate.v1.PolicyDecision", "#[derive(serde::Serialize)]")
         .type_attribute(".quorate.v1.Usage", "#[derive(serde::Serialize)]")
         .type_attribute(".quorate.v1.Error", "#[derive(serde::Serialize, serde::Deserialize)]")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]")

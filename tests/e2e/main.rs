@@ -3,9 +3,11 @@
 mod embedded {
     mod commands;
     mod contracts;
+    mod gates;
     mod models;
     mod patterns;
     mod races;
+    mod tools;
     mod transforms;
 }
 
@@ -13,6 +15,7 @@ mod fleet {
     mod conformance;
     mod dead_letters;
     mod examples;
+    mod governance;
     mod ledger;
     mod manual;
     mod operations;

@@ -1,28 +1,46 @@
-//! One attempt of an agent's step: render, ask, check, ask again, and fall back.
+//! One attempt of an agent's step: render, ask, call tools, check, ask again, and fall back.
 
 use std::time::Duration;
 
-use genai::chat::ChatMessage;
-use quorate_plan::{Agent, Names, PREVIOUS, Schema};
+use genai::chat::{ChatMessage, Tool as Offered, ToolCall, ToolResponse};
+use quorate_plan::{Agent, Names, PREVIOUS, Schema, Template};
 use quorate_wire::{Error, Usage};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-use crate::model::{Failure, Request};
-use crate::{Gate, Health, Model, Models, Reply};
+use crate::answer::read_answer;
+use crate::model::{Failure, Request, Said};
+use crate::{Called, Estimate, Gate, Model, Models, Recollection, Reply, Toolbox};
+
+/// For a role that has no cap of its own, under another workflow's budget.
+const BUDGETED_MAX_TOKENS: u32 = 4096;
+/// A model is shown no more of a tool's output.
+const SHOWN_BYTES: usize = 256 << 10;
 
 impl Models {
-    pub async fn ask(&self, agent: &Agent, names: &(dyn Names + Sync), gate: &dyn Gate) -> Reply {
-        let prepared = self.for_agent(agent).and_then(|models| Ok((models, first_request(agent, names)?)));
-        let ((first, fallback), request) = match prepared {
+    pub async fn ask(
+        &self,
+        agent: &Agent,
+        names: &dyn Names,
+        recollection: &Recollection,
+        gate: &dyn Gate,
+        toolbox: &dyn Toolbox,
+    ) -> Reply {
+        let time_left = agent.latency_budget_ms.map_or(Duration::MAX, Duration::from_millis);
+        let mut asking = Asking { agent, gate, toolbox, schemas: Vec::new(), usage: Usage::default(), time_left };
+        let prepared = async { Ok((self.for_agent(agent)?, asking.prepare(names, recollection).await?)) };
+        let ((first, fallback), request) = match prepared.await {
             Ok(prepared) => prepared,
             Err(error) => return Err(error).into(),
         };
-        let time_left = agent.latency_budget_ms.map_or(Duration::MAX, Duration::from_millis);
-        let mut asking = Asking { agent, gate, usage: Usage::default(), time_left };
         let (mut model, mut answer) = (first, asking.converse(first, request.clone(), fallback.is_some()).await);
         // A refusal is an answer. Taking it to another model would be a way around it.
-        let may_fall_back = |failure: &Failure| failure.error.code != Failure::REFUSED && !asking.time_left.is_zero();
+        let may_fall_back = |failure: &Failure| {
+            failure.error.code != Failure::REFUSED
+                && !failure.error.code.starts_with("TOOL_")
+                && !asking.time_left.is_zero()
+        };
         if let Some(fallback) = fallback.filter(|_| answer.as_ref().is_err_and(may_fall_back)) {
             (model, answer) = (fallback, asking.converse(fallback, request, false).await);
         }
@@ -32,6 +50,26 @@ impl Models {
             usage: asking.usage,
             model: Some(model.settings.model.clone()),
         }
+    }
+
+    /// The text's vector, with the name of the model that made it.
+    pub async fn embed(&self, name: &str, text: &str, gate: &dyn Gate) -> (Result<(String, Vec<f32>), Error>, Usage) {
+        let mut usage = Usage::default();
+        let embedding = async {
+            let model = self.named(name, "memory")?;
+            loop {
+                let pass = gate.enter(model, false, Estimate { input: text.len() as u64 + 8, output: 0 }).await;
+                let mut used = Usage::default();
+                let vector = model.embed(text, &mut used).await;
+                usage += used;
+                if !pass.expect("without a fallback, the gate waits").leave(Called::of(&vector, used)).await {
+                    return vector
+                        .map(|vector| (model.settings.model.clone(), vector))
+                        .map_err(|failure| failure.error);
+                }
+            }
+        };
+        (embedding.await, usage)
     }
 }
 
@@ -43,53 +81,110 @@ fn schema_of(agent: &Agent) -> Option<&Schema> {
     agent.output_schema.as_ref().or(agent.implied_schema.as_ref())
 }
 
+fn render(template: &Option<Template>, names: &dyn Names) -> Result<Option<String>, Error> {
+    template.as_ref().map(|it| it.render(names)).transpose().map_err(|fault| Error::fatal("TEMPLATE_FAILED", fault))
+}
+
+pub fn prompt(agent: &Agent, names: &dyn Names) -> Result<String, Error> {
+    Ok(render(&agent.prompt, names)?.unwrap_or_else(|| names.get(PREVIOUS).unwrap_or(&Value::Null).to_string()))
+}
+
 pub(crate) fn first_request<'a>(agent: &'a Agent, names: &dyn Names) -> Result<Request<'a>, Error> {
-    let render = |template: &Option<quorate_plan::Template>| {
-        template.as_ref().map(|it| it.render(names)).transpose().map_err(|fault| Error::fatal("TEMPLATE_FAILED", fault))
-    };
     let role = || match &agent.task_class {
         Some(task) => format!("Your role is {}. Your task is {task}.", agent.role),
         None => format!("Your role is {}.", agent.role),
     };
-    let mut system = render(&agent.instructions)?.unwrap_or_else(role);
+    let mut system = render(&agent.instructions, names)?.unwrap_or_else(role);
     let schema = schema_of(agent).map(Schema::json);
     // Some servers hold the answer to a schema without showing it to the model.
     if let Some(schema) = schema {
         system +=
             &format!("\n\nAnswer with one JSON value and nothing else. It must match this JSON Schema:\n{schema}");
     }
-    let prompt = render(&agent.prompt)?.unwrap_or_else(|| names.get(PREVIOUS).unwrap_or(&Value::Null).to_string());
-    let messages = vec![ChatMessage::user(prompt)];
     Ok(Request {
         system,
-        messages,
-        schema,
+        messages: vec![ChatMessage::user(prompt(agent, names)?)],
+        // A reply that is held to a schema cannot be a call to a tool.
+        schema: schema.filter(|_| agent.tools.is_empty()),
+        tools: Vec::new(),
         prefill: None,
         max_tokens: agent.max_output_tokens,
         temperature: agent.temperature,
     })
 }
 
+/// A model's request for a tool, as the journal keeps it.
+#[derive(Serialize, Deserialize)]
+struct Requested {
+    id: String,
+    name: String,
+    arguments: Value,
+    /// Gemini must be given these back.
+    signatures: Option<Vec<String>>,
+}
+
 struct Asking<'a> {
     agent: &'a Agent,
     gate: &'a dyn Gate,
+    toolbox: &'a dyn Toolbox,
+    /// Of the arguments of each of the agent's tools.
+    schemas: Vec<Schema>,
+    /// Since the last recorded turn.
     usage: Usage,
-    /// Only calls use it up. Waiting at the gate is queueing.
+    /// Only calls to the model use it up. Waiting at the gate is queueing.
     time_left: Duration,
 }
 
-impl Asking<'_> {
+impl<'a> Asking<'a> {
+    async fn prepare(&mut self, names: &dyn Names, recollection: &Recollection) -> Result<Request<'a>, Error> {
+        let mut request = first_request(self.agent, names)?;
+        request.max_tokens = request.max_tokens.or(self.gate.needs_cap().then_some(BUDGETED_MAX_TOKENS));
+        // What users wrote earlier goes in as theirs, never as instructions.
+        let earlier = recollection.related.iter().rev().chain(&recollection.latest);
+        request
+            .messages
+            .splice(0..0, earlier.flat_map(|it| [ChatMessage::user(&it.prompt), ChatMessage::assistant(&it.answer)]));
+        for tool in &self.agent.tools {
+            let (description, schema) = self.toolbox.describe(tool).await?;
+            request
+                .tools
+                .push(Offered::new(&tool.name).with_description(description).with_schema(schema.json().clone()));
+            self.schemas.push(schema);
+        }
+        Ok(request)
+    }
+
     async fn converse(
         &mut self,
         model: &Model,
         mut request: Request<'_>,
         has_fallback: bool,
     ) -> Result<Value, Failure> {
-        let mut prefill = schema_of(self.agent).and_then(|schema| model.prefill_for(schema.json()));
-        let mut reasks_left = self.agent.max_reasks;
+        let mut prefill = request.schema.and_then(|schema| model.prefill_for(schema));
+        let (mut reasks_left, mut turns, mut hops) = (self.agent.max_reasks, 0, 0);
         loop {
+            if !self.agent.tools.is_empty()
+                && let Some(turn) = self.toolbox.recorded_turn(turns + 1).await
+            {
+                turns += 1;
+                self.take_turn(turn, &mut hops, &mut request).await?;
+                continue;
+            }
             let (failure, text) = match self.call(model, &request, has_fallback).await {
-                Ok(text) => match read_answer(&text, schema_of(self.agent)) {
+                Ok(Said::Calls(calls)) => {
+                    let kept = |it: ToolCall| Requested {
+                        id: it.call_id,
+                        name: it.fn_name,
+                        arguments: it.fn_arguments,
+                        signatures: it.thought_signatures,
+                    };
+                    turns += 1;
+                    let turn = json!(calls.into_iter().map(kept).collect::<Vec<_>>());
+                    let turn = self.toolbox.record_turn(turns, turn, std::mem::take(&mut self.usage)).await;
+                    self.take_turn(turn, &mut hops, &mut request).await?;
+                    continue;
+                }
+                Ok(Said::Text(text)) => match read_answer(&text, schema_of(self.agent)) {
                     Ok(value) => return Ok(value),
                     Err(fault) => (Error::transient("OUTPUT_INVALID", fault).into(), Some(text)),
                 },
@@ -112,89 +207,57 @@ impl Asking<'_> {
         }
     }
 
-    async fn call(&mut self, model: &Model, request: &Request<'_>, has_fallback: bool) -> Result<String, Failure> {
+    /// Makes the calls of a turn, one at a time. The model is told of the failures that it may be able to mend.
+    async fn take_turn(&self, turn: Value, hops: &mut u32, request: &mut Request<'_>) -> Result<(), Failure> {
+        let (mut calls, mut responses) = (Vec::new(), Vec::new());
+        for Requested { id, name, arguments, signatures } in Vec::deserialize(turn).unwrap_or_default() {
+            *hops += 1;
+            if *hops > self.agent.max_tool_calls {
+                return Err(Error::fatal(
+                    "TOOL_LIMIT_EXCEEDED",
+                    "the model asked for more than the role's `max_tool_calls`",
+                )
+                .into());
+            }
+            let reply = match self.agent.tools.iter().zip(&self.schemas).find(|(tool, _)| tool.name == name) {
+                None => Err(Error::fatal("UNKNOWN_TOOL", "there is no such tool")).into(),
+                Some((tool, schema)) => match schema.check("arguments", &arguments) {
+                    Ok(()) => self.toolbox.call(tool, *hops, arguments.clone()).await,
+                    Err(fault) => Err(Error::fatal("ARGUMENTS_INVALID", fault)).into(),
+                },
+            };
+            let mut shown = match reply.output {
+                Ok(output) => output.to_string(),
+                Err(error) if error.recoverable || error.code == "TOOL_NOT_CONFIGURED" => {
+                    return Err(Failure { retry_after_ms: reply.retry_after_ms, ..error.into() });
+                }
+                Err(error) => json!({"error": error.code, "message": error.message}).to_string(),
+            };
+            if shown.len() > SHOWN_BYTES {
+                shown = format!("{} [cut off]", &shown[..shown.floor_char_boundary(SHOWN_BYTES)]);
+            }
+            let call = ToolCall { call_id: id, fn_name: name, fn_arguments: arguments, thought_signatures: signatures };
+            responses.push(ToolResponse::from_tool_call(&call, shown));
+            calls.push(call);
+        }
+        let signatures = calls.first().and_then(|call| call.thought_signatures.clone()).unwrap_or_default();
+        request.messages.extend([ChatMessage::assistant_tool_calls_with_thoughts(calls, signatures), responses.into()]);
+        Ok(())
+    }
+
+    async fn call(&mut self, model: &Model, request: &Request<'_>, has_fallback: bool) -> Result<Said, Failure> {
         loop {
-            let Some(pass) = self.gate.enter(model, has_fallback).await else {
+            let Some(pass) = self.gate.enter(model, has_fallback, request.most_tokens()).await else {
                 return Err(Error::transient("MODEL_UNAVAILABLE", "the provider is down").into());
             };
-            let started = Instant::now();
-            let answer = timeout(self.time_left, model.call(request, &mut self.usage)).await;
+            let (started, mut used) = (Instant::now(), Usage::default());
+            let answer = timeout(self.time_left, model.call(request, &mut used)).await;
             let (answer, took) = (answer.unwrap_or_else(|_| Err(over_budget().into())), started.elapsed());
-            let health = match &answer {
-                Err(failure) => failure.health,
-                Ok(_) => Health::Up,
-            };
-            if !pass.leave(health, answer.as_ref().err().and_then(|failure| failure.retry_after_ms)).await {
+            self.usage += used;
+            if !pass.leave(Called::of(&answer, used)).await {
                 self.time_left = self.time_left.saturating_sub(took);
                 return answer;
             }
         }
-    }
-}
-
-/// With a schema, the JSON may stand in a code fence or among prose. Without one, what is not JSON is text.
-fn read_answer(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
-    // Reasoning models that are served plainly put their thoughts first.
-    let thought = text.trim_start().strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
-    let text = thought.map_or(text, |(_, answer)| answer.trim_start());
-    let unfenced = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    let whole = serde_json::from_str::<Value>(unfenced.map_or(text, |inside| inside.trim_start_matches("json"))).ok();
-    let Some(schema) = schema else { return Ok(whole.unwrap_or_else(|| text.into())) };
-    let found = match whole {
-        whole if schema.json()["type"] == "string" => {
-            vec![whole.filter(Value::is_string).unwrap_or_else(|| text.trim().into())]
-        }
-        Some(whole) => vec![whole],
-        None => values_among_prose(text),
-    };
-    let mut fitting = found.iter().filter(|value| schema.check("output", value).is_ok());
-    match (fitting.next(), found.last()) {
-        (Some(value), _) if fitting.all(|other| other == value) => Ok(value.clone()),
-        (Some(_), _) => Err("the answer holds several different JSON values".to_owned()),
-        (None, Some(last)) => schema.check("output", last).map(|()| last.clone()),
-        (None, None) => Err("the answer is not JSON".to_owned()),
-    }
-}
-
-fn values_among_prose(mut text: &str) -> Vec<Value> {
-    const MOST_TRIES: usize = 64;
-    let mut found = Vec::new();
-    for _ in 0..MOST_TRIES {
-        let Some(start) = text.find(['{', '[']) else { break };
-        let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter();
-        let value = values.next().and_then(Result::ok);
-        text = &text[start + if value.is_some() { values.byte_offset() } else { 1 }..];
-        found.extend(value);
-    }
-    found
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn json_is_found_where_models_put_it() {
-        let schema = Schema::parse(json!({"type": "object", "required": ["a"]})).unwrap();
-        for text in [
-            r#"{"a": 1}"#,
-            "```json\n{\"a\": 1}\n```",
-            "Sure [see below], as in [1]: {\"a\": 1}. Anything else?",
-            "<think>{\"a\": 0}? No.</think>{\"a\": 1}",
-        ] {
-            assert_eq!(read_answer(text, Some(&schema)), Ok(json!({"a": 1})), "{text}");
-        }
-        assert_eq!(read_answer("No.", Some(&schema)), Err("the answer is not JSON".to_owned()));
-        assert!(read_answer(r#"{"a": 1} or {"a": 2}"#, Some(&schema)).unwrap_err().contains("several"));
-        assert!(read_answer("{}", Some(&schema)).unwrap_err().contains("required"));
-    }
-
-    #[test]
-    fn without_a_schema_prose_stays_whole() {
-        let prose = "Use this:\n```json\n{\"a\": 1}\n```";
-        assert_eq!(read_answer(prose, None), Ok(json!(prose)));
-        assert_eq!(read_answer("```json\n{\"a\": 1}\n```", None), Ok(json!({"a": 1})));
     }
 }

@@ -3,16 +3,21 @@
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
 mod agent;
+mod answer;
 mod model;
 mod stubs;
+mod tools;
 mod transform;
 
 use async_trait::async_trait;
+use quorate_plan::{Schema, Tool};
 use quorate_wire::{Error, Usage};
 use serde_json::Value;
 
+pub use agent::prompt;
 pub use model::{Model, ModelSettings, Models, install_tls};
 pub use stubs::{Stub, Stubs};
+pub use tools::{McpServer, Sent, ToolSettings, Tools};
 pub use transform::transform;
 
 /// What came of an attempt.
@@ -41,15 +46,67 @@ pub enum Health {
     Down,
 }
 
-/// Stands before every call to a model. A worker puts its limits and its breaker here.
+/// Tokens into a model and out of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    pub input: u64,
+    pub output: u64,
+}
+
+/// What a call to a model has shown.
+pub struct Called {
+    pub health: Health,
+    pub retry_after_ms: Option<u64>,
+    /// `None` if it may have been billed, and the provider did not say for how much.
+    pub tokens: Option<Estimate>,
+}
+
+impl Called {
+    fn of<T>(answer: &Result<T, model::Failure>, used: Usage) -> Self {
+        let (failure, tokens) =
+            (answer.as_ref().err(), Estimate { input: used.input_tokens, output: used.output_tokens });
+        Self {
+            health: failure.map_or(Health::Up, |failure| failure.health),
+            retry_after_ms: failure.and_then(|failure| failure.retry_after_ms),
+            tokens: (tokens.input > 0 || failure.is_some_and(|failure| failure.is_free)).then_some(tokens),
+        }
+    }
+}
+
+/// Stands before every call to a model. A worker puts its limits, its breaker and the run's budget here.
 #[async_trait]
 pub trait Gate: Sync {
+    /// Whether every answer must have a cap on its length.
+    fn needs_cap(&self) -> bool;
     /// Waits until the model may be called. If there is another model to turn to, it does not wait out an outage.
-    async fn enter<'a>(&'a self, model: &'a Model, has_fallback: bool) -> Option<Box<dyn Pass + 'a>>;
+    async fn enter<'a>(&'a self, model: &'a Model, has_fallback: bool, most: Estimate) -> Option<Box<dyn Pass + 'a>>;
 }
 
 #[async_trait]
 pub trait Pass: Send {
     /// Returns whether the failure was an outage's, so that the call is to be made again without spending an attempt.
-    async fn leave(self: Box<Self>, health: Health, retry_after_ms: Option<u64>) -> bool;
+    async fn leave(self: Box<Self>, called: Called) -> bool;
+}
+
+/// An agent's way to its tools. Turns and hops count from 1.
+#[async_trait]
+pub trait Toolbox: Sync {
+    async fn describe(&self, tool: &Tool) -> Result<(String, Schema), Error>;
+    async fn recorded_turn(&self, number: u32) -> Option<Value>;
+    /// Returns the turn that is stored, which may be another worker's.
+    async fn record_turn(&self, number: u32, reply: Value, usage: Usage) -> Value;
+    async fn call(&self, tool: &std::sync::Arc<Tool>, hop: u32, arguments: Value) -> Reply;
+}
+
+pub struct Exchange {
+    pub prompt: String,
+    pub answer: String,
+}
+
+#[derive(Default)]
+pub struct Recollection {
+    /// Oldest first.
+    pub latest: Vec<Exchange>,
+    /// Closest first.
+    pub related: Vec<Exchange>,
 }

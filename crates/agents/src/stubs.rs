@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use quorate_plan::{Expr, Names, Step};
+use quorate_plan::{Expr, Names, Plan, Step};
 use quorate_wire::Error;
 use serde::Deserialize;
 use serde_json::Value;
@@ -99,6 +99,13 @@ impl Stubs {
                 Value::Array(rounds) => rounds.into_iter().map(one).collect(),
                 single => one(single).map(|stub| vec![stub]),
             };
+            let is_decision = |stub: &Stub| stub.output == "approve" || stub.output == "reject";
+            let stubs = stubs.and_then(|stubs: Vec<Stub>| {
+                match key.starts_with("approval:") && !stubs.iter().all(is_decision) {
+                    true => Err("its `output` is approve or reject".to_owned()),
+                    false => Ok(stubs),
+                }
+            });
             stubs.map_err(|fault| format!("the stub `{key}`: {fault}")).map(|stubs| (key, stubs))
         };
         match file {
@@ -112,36 +119,51 @@ impl Stubs {
         self.0.is_empty()
     }
 
-    fn keys_of(step: &Step) -> impl Iterator<Item = &str> {
+    /// The keys that answer a step, most specific first.
+    pub fn keys_of(step: &Step) -> impl Iterator<Item = &str> {
         let of_agent =
             step.agent().into_iter().flat_map(|it| it.task_class.as_deref().into_iter().chain([&it.role, ANY_AGENT]));
         [step.id.as_str()].into_iter().chain(of_agent)
     }
 
     /// `round` counts from 0, in the innermost loop around the step.
-    pub fn find(&self, step: &Step, round: u32) -> Option<&Stub> {
-        let rounds = Self::keys_of(step).find_map(|key| self.0.get(key))?;
+    pub fn find<'k>(&self, keys: impl IntoIterator<Item = &'k str>, round: u32) -> Option<&Stub> {
+        let rounds = keys.into_iter().find_map(|key| self.0.get(key))?;
         rounds.get(round as usize).or(rounds.last())
     }
 
     /// The keys that answer none of the steps, which are most likely misspelt.
-    pub fn unused<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> Vec<&str> {
-        let used: std::collections::HashSet<&str> = steps.flat_map(Self::keys_of).chain([ANY_AGENT]).collect();
-        self.0.keys().map(String::as_str).filter(|key| !used.contains(key)).collect()
+    pub fn unused(&self, plans: &[Plan]) -> Vec<&str> {
+        let tools = plans.iter().flat_map(|plan| plan.tools.keys().map(String::as_str));
+        let of_steps = plans.iter().flat_map(Plan::steps_and_guards).flat_map(Self::keys_of);
+        let used: std::collections::HashSet<&str> = of_steps.chain(tools).chain([ANY_AGENT]).collect();
+        let name = |key: &'_ str| {
+            ["approval:", "callback:"].iter().fold(key, |key, kind| key.trim_start_matches(kind)).to_owned()
+        };
+        self.0.keys().map(String::as_str).filter(|key| !used.contains(&*name(key))).collect()
     }
 }
 
 impl Stub {
     /// The templates are rendered and the output is checked, as they would be for a model.
-    pub async fn answer(&self, step: &Step, attempt: u32, names: &(dyn Names + Sync)) -> Result<Value, Error> {
+    pub async fn answer(&self, step: &Step, attempt: u32, names: &dyn Names) -> Result<Value, Error> {
         let agent = step.agent();
         agent.map(|agent| first_request(agent, names)).transpose()?;
         let budget_ms = agent.and_then(|agent| agent.latency_budget_ms).unwrap_or(u64::MAX);
-        if self.delay_ms > 0 {
-            tokio::time::sleep(Duration::from_millis(self.delay_ms.min(budget_ms))).await;
-        }
         if self.delay_ms > budget_ms {
+            tokio::time::sleep(Duration::from_millis(budget_ms)).await;
             return Err(over_budget());
+        }
+        let output = self.give(attempt, names).await?;
+        match agent.and_then(|agent| agent.output_schema.as_ref()).map(|schema| schema.check("output", &output)) {
+            Some(Err(fault)) => Err(Error::transient("OUTPUT_INVALID", fault)),
+            _ => Ok(output),
+        }
+    }
+
+    pub async fn give(&self, attempt: u32, names: &dyn Names) -> Result<Value, Error> {
+        if self.delay_ms > 0 {
+            tokio::time::sleep(Duration::from_millis(self.delay_ms)).await;
         }
         let fails_for_now = self.fail_times.is_some_and(|times| attempt <= times);
         match &self.error {
@@ -156,10 +178,6 @@ impl Stub {
             }
             _ => {}
         }
-        let output = self.output_from.as_ref().map_or_else(|| self.output.clone(), |computed| computed.value(names));
-        match agent.and_then(|agent| agent.output_schema.as_ref()).map(|schema| schema.check("output", &output)) {
-            Some(Err(fault)) => Err(Error::transient("OUTPUT_INVALID", fault)),
-            _ => Ok(output),
-        }
+        Ok(self.output_from.as_ref().map_or_else(|| self.output.clone(), |computed| computed.value(names)))
     }
 }

@@ -49,7 +49,11 @@ pub trait Store: Send + Sync {
     async fn append(&self, message: &Message) -> Result<()>;
     /// Stores a message only if its subject holds none. `false` may also mean that an earlier try of this very
     /// call stored it, so a caller who cares reads the subject back.
-    async fn create(&self, message: &Message) -> Result<bool>;
+    async fn create(&self, message: &Message) -> Result<bool> {
+        self.replace(message, 0).await
+    }
+    /// Likewise, but only if the last message of its subject has this sequence.
+    async fn replace(&self, message: &Message, sequence: u64) -> Result<bool>;
     async fn last(&self, filter: &str) -> Result<Option<Stored>>;
     /// The first match at or after the sequence.
     async fn next(&self, filter: &str, sequence: u64) -> Result<Option<Stored>>;

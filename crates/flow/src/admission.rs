@@ -1,7 +1,7 @@
 //! What an input must satisfy before a run starts, and the keys that it yields.
 
-use quorate_plan::{INPUT, Plan, With, canonical, digest};
-use quorate_wire::{Error, RunId};
+use quorate_plan::{ApprovalTerms, BudgetScope, INPUT, Plan, With, canonical, digest};
+use quorate_wire::{Budget, Error, RunId, Terms};
 use serde_json::Value;
 
 /// Returns the id of the input's run, if the contract has an idempotency key.
@@ -24,7 +24,7 @@ pub fn check_input(plan: &Plan, input: &Value) -> Result<Option<RunId>, Error> {
 }
 
 /// Inputs that lack their key would otherwise all be taken for one.
-fn lacks_a_part(key: &Value) -> bool {
+pub fn lacks_a_part(key: &Value) -> bool {
     match key {
         Value::Array(parts) => parts.iter().any(lacks_a_part),
         Value::Object(parts) => parts.values().any(lacks_a_part),
@@ -36,4 +36,25 @@ fn lacks_a_part(key: &Value) -> bool {
 pub fn concurrency_key(plan: &Plan, input: &Value) -> Option<String> {
     let key = plan.concurrency.as_ref()?.key.value(&With(INPUT, input, &Value::Null));
     Some(digest(format!("{} {}", plan.workflow.id, canonical(&key))))
+}
+
+pub fn terms(declared: &ApprovalTerms) -> Terms {
+    Terms {
+        approvers: declared.approvers.clone(),
+        excludes_initiator: declared.excludes_initiator,
+        timeout_ms: Some(declared.timeout_ms),
+    }
+}
+
+/// The budget that the plan itself sets for a run with so many ancestors.
+pub fn budget(plan: &Plan, run: &RunId, batch: Option<&RunId>, depth: u32) -> Option<Budget> {
+    let declared = plan.budget.as_ref()?;
+    Some(Budget {
+        owner: batch.filter(|_| declared.scope == BudgetScope::Batch).unwrap_or(run).clone(),
+        tokens: declared.tokens,
+        cost: declared.cost.map(|cost| (cost * 1e6).round() as u64),
+        invocations: declared.invocations,
+        deepest: declared.depth.map(|levels| depth.saturating_add(levels)),
+        approval: declared.approval.as_ref().map(terms),
+    })
 }

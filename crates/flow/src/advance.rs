@@ -1,6 +1,6 @@
 //! Moves a token through the nodes that need no worker, until it has to wait.
 
-use quorate_plan::{Fallback, Halt, INPUT, Kind, Node, NodeId, PREVIOUS, Plan, Repeat};
+use quorate_plan::{ESCALATION, Fallback, Halt, INPUT, Kind, Node, NodeId, PREVIOUS, Plan, Repeat};
 use quorate_wire::{Admission, Arrival, Data, Ending, Error, Frame, Instance, Key, Notes, Opening, Status, Token};
 use serde_json::Value;
 
@@ -21,7 +21,20 @@ pub fn start(plan: &Plan, admission: &Admission) -> Result<Next, Mismatch> {
         run,
         ..Token::default()
     };
-    advance(plan, token)
+    match token.run.undoes {
+        Some(_) => {
+            let cause = Error::fatal("UNDONE", "this run only finished undoing the writes of an earlier one");
+            let ending = Ending::of(token.run.undoes(), [cause]);
+            end(plan, token, ending)
+        }
+        None => advance(plan, token),
+    }
+}
+
+/// Leaves word for the review that follows a pattern which escalates.
+pub(crate) fn escalate(token: &mut Token, errors: &[Error]) {
+    let (code, message) = errors.first().map(|error| (&error.code, &error.message)).unzip();
+    token.scope.insert(ESCALATION.to_owned(), Data::new(serde_json::json!({"code": code, "message": message})));
 }
 
 pub(crate) fn previous(token: &Token) -> Data {
@@ -61,7 +74,6 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
                 let status = match halt {
                     Halt::Fail => Status::Failure,
                     Halt::Block => Status::Blocked,
-                    Halt::Escalate => Status::Escalated,
                 };
                 return end(plan, token, Ending::of(status, [Error::fatal(code, message)]));
             }
@@ -137,7 +149,8 @@ fn end_round(repeat: &Repeat, token: &mut Token) -> Result<Round, Mismatch> {
         }
         Fallback::Abort => Round::GivenUp(Ending::of(Status::Failure, [error])),
         Fallback::Escalate => {
-            Round::GivenUp(Ending { output: Some(previous(token)), ..Ending::of(Status::Escalated, [error]) })
+            escalate(token, &[error]);
+            Round::Last
         }
     })
 }
@@ -166,6 +179,19 @@ pub(crate) fn end(plan: &Plan, mut token: Token, ending: Ending) -> Result<Next,
             causation_id: token.causation_id,
             run: token.run,
         }));
+    }
+    if let Some(node) = plan.compensation.filter(|_| token.failure.is_none()) {
+        let judged = finish::outcome(plan, token.clone(), ending.clone()).ending;
+        if !judged.status().has_result() {
+            token.scope.clear();
+            return Ok(Next::Step(Token {
+                node: node.0,
+                failure: Some(judged),
+                not_before_ms: None,
+                is_first: false,
+                ..token
+            }));
+        }
     }
     Ok(Next::Finish(finish::outcome(plan, token, ending)))
 }

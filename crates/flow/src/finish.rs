@@ -26,6 +26,7 @@ pub(crate) fn outcome(plan: &Plan, mut token: Token, mut ending: Ending) -> Outc
         escalation_target: plan.errors.escalate_to.clone().filter(|_| ending.status() == Status::Escalated),
         ending,
         emissions,
+        signals: plan.signals.clone(),
         at_ms: token.reached_at_ms,
         run: token.run,
         notes: token.notes,
@@ -45,8 +46,12 @@ fn hold_to_contract(contract: &OutputContract, token: &Token, result: Data) -> (
     let met: Vec<Error> = met.map(|condition| Error::fatal("PARTIAL_CONDITION_MET", condition.to_string())).collect();
     let is_partial = token.notes.partial || contract.always_partial || !met.is_empty();
     let due = contract.events.iter().filter(|event| event.when.as_ref().is_none_or(|when| when.holds(&names)));
+    // From the run's id, so that whoever derives the outcome draws the same.
+    let draw =
+        f64::from(u32::from_str_radix(&token.run.id.event_id("review")[..8], 16).unwrap_or_default()) / 2f64.powi(32);
     let emissions = due.map(|event| Emission {
         subject: event.subject.clone(),
+        sampled: (event.subject == OutputContract::RESPONSE_FINALIZED).then_some(draw < contract.review_rate),
         data: event.data.as_ref().map_or_else(|| result.clone(), |data| Data::new(data.value(&names))),
     });
     let emissions = emissions.collect();

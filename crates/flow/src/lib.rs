@@ -6,6 +6,7 @@
 mod admission;
 mod advance;
 mod barrier;
+mod effects;
 mod finish;
 mod frontier;
 mod step;
@@ -14,11 +15,12 @@ use quorate_plan::{Names, NodeId, Plan};
 use quorate_wire::{Arrival, Instance, Key, Opening, Outcome, Token};
 use serde_json::Value;
 
-pub use admission::{check_input, concurrency_key};
+pub use admission::{budget, check_input, concurrency_key, lacks_a_part, terms};
 pub use advance::start;
 pub use barrier::{Tally, after_decision, branches, decide, halted_decision, is_settled, mark};
+pub use effects::{effects, undo_hop};
 pub use frontier::{Frontier, OpenBarrier, frontier};
-pub use step::{Attempt, after_verdict, deadline_ms, fingerprint, judge, ready_event_id, refusal_to_write};
+pub use step::{Attempt, after_verdict, deadline_ms, fingerprint, judge, ready_event_id, refusal_to_write, source};
 
 /// Where a token comes to rest. Each of these waits for a record, except an arrival.
 #[derive(Clone, Debug, PartialEq)]

@@ -2,7 +2,8 @@
 
 use quorate_plan::{Action, Backoff, BackoffKind, PREVIOUS, Plan, Step, digest};
 use quorate_wire::{
-    ChildOutcome, Data, Ending, Error, Instance, Notes, Outcome, RunId, Source, Status, Token, Usage, Verdict,
+    ChildOutcome, Data, Ending, Error, Instance, Notes, Outcome, PolicyDecision, RunId, Source, Status, Token, Usage,
+    Verdict,
 };
 use serde_json::Value;
 
@@ -20,6 +21,7 @@ pub struct Attempt {
     pub model: Option<String>,
     pub child: Option<ChildOutcome>,
     pub inherited_from: Option<RunId>,
+    pub policy: Vec<PolicyDecision>,
 }
 
 impl Attempt {
@@ -81,7 +83,7 @@ pub fn refusal_to_write(step: &Step, token: &Token) -> Option<Error> {
     let cause = token.notes.errors.first().map(|error| format!(" ({})", error.code)).unwrap_or_default();
     let message =
         format!("an earlier result is partial{cause}, and this step writes; `accept_partial: true` would let it");
-    (step.published_subject().is_some() && token.notes.partial && !step.accept_partial)
+    (step.may_write() && token.notes.partial && !step.accept_partial)
         .then(|| Error::fatal("PARTIAL_BEFORE_WRITE", message))
 }
 
@@ -105,6 +107,15 @@ pub fn fingerprint(step: &Step, token: &Token) -> String {
     digest(material)
 }
 
+/// Who a step's outcome is of, if it is an agent's.
+pub fn source(plan: &Plan, step: &Step) -> Option<Source> {
+    step.agent().map(|agent| Source {
+        id: agent.agent_id.clone(),
+        version: agent.version.clone(),
+        domain: plan.workflow.domain.clone(),
+    })
+}
+
 /// The verdict to propose for an attempt. Only the one that gets stored counts.
 pub fn judge(plan: &Plan, token: &Token, attempt: Attempt, now_ms: u64) -> Result<Verdict, Mismatch> {
     let (step, instance) = step_at(plan, token)?;
@@ -125,11 +136,6 @@ pub fn judge(plan: &Plan, token: &Token, attempt: Attempt, now_ms: u64) -> Resul
         // A retry that would come too late is woken at the deadline, to be timed out.
         now_ms.saturating_add(delay).min(deadline_ms(step, token).unwrap_or(u64::MAX))
     });
-    let source = |agent: &quorate_plan::Agent| Source {
-        id: agent.agent_id.clone(),
-        version: agent.version.clone(),
-        domain: plan.workflow.domain.clone(),
-    };
     Ok(Verdict {
         step_id: step.id.clone(),
         attempt: token.attempt,
@@ -141,10 +147,11 @@ pub fn judge(plan: &Plan, token: &Token, attempt: Attempt, now_ms: u64) -> Resul
         causation_id,
         usage: attempt.usage,
         stubbed: attempt.stubbed,
-        agent: step.agent().map(source),
+        agent: source(plan, step),
         model: attempt.model,
         child: attempt.child,
         inherited_from: attempt.inherited_from,
+        policy: attempt.policy,
     })
 }
 
@@ -166,6 +173,8 @@ pub fn after_verdict(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result
     token.notes.absorb(Notes {
         stubbed: verdict.stubbed,
         usage: verdict.usage,
+        // A retry tells its step's decisions again.
+        policy: if verdict.retry_at_ms.is_none() { verdict.policy.clone() } else { Vec::new() },
         sub_workflow_outcomes: verdict.child.iter().cloned().collect(),
         ..if is_partial { Notes::partial(verdict.ending.errors.clone()) } else { Notes::default() }
     });
@@ -175,6 +184,10 @@ pub fn after_verdict(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result
         return Ok(Next::Step(Token { attempt, not_before_ms: Some(retry_at_ms), ..token }));
     }
     wake(&mut token, &key, verdict.at_ms);
+    if let Some(mut failure) = token.failure.clone() {
+        failure.errors.splice(0..0, verdict.ending.errors.iter().cloned());
+        return end(plan, token, failure);
+    }
     if !status.has_result() {
         return end(plan, token, verdict.ending.clone());
     }

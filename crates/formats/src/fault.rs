@@ -25,6 +25,8 @@ pub enum Code {
     UnknownTransform,
     UnknownFunction,
     UnknownWorkflow,
+    UnknownTool,
+    OutOfScope,
     Duplicate,
     Cycle,
     UnreachableQuorum,

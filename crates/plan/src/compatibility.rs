@@ -1,9 +1,11 @@
 //! What makes a new version of a workflow incompatible with the one before.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::schema::types;
-use crate::{Plan, Schema};
+use crate::{Gate, Plan, Schema, Step};
 
 /// The changes that call for a MAJOR version. Tighter rules and ranges, and new optional fields, are not among them.
 pub fn breaking_changes(old: &Plan, new: &Plan) -> Vec<String> {
@@ -14,6 +16,10 @@ pub fn breaking_changes(old: &Plan, new: &Plan) -> Vec<String> {
     for (from, to, verb) in [(new, old, "is new"), (old, new, "is gone")] {
         let differing = from.side_effects.iter().filter(|effect| !to.side_effects.contains(effect));
         changes.extend(differing.map(|effect| format!("the side effect `{effect}` {verb}")));
+    }
+    let gates = |plan: &Plan| plan.steps().flat_map(Step::gates).map(Gate::summary).collect::<BTreeSet<_>>();
+    if gates(old) != gates(new) {
+        changes.push("its gates or their approvers changed".to_owned());
     }
     let dropped = old.output.events.iter().filter(|old| new.output.events.iter().all(|new| new.subject != old.subject));
     changes.extend(dropped.map(|event| format!("the event `{}` is no longer emitted", event.subject)));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Expr, OUTPUT, PREVIOUS, Step};
+use crate::{ESCALATION, Expr, OUTPUT, PREVIOUS, Step};
 
 /// A node's place in its plan. A run starts at node 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,7 +64,6 @@ pub struct Arm {
 pub enum Halt {
     Fail,
     Block,
-    Escalate,
 }
 
 /// Starts every branch at once, and waits for them at a barrier. The barrier's result becomes `previous`.
@@ -181,6 +180,17 @@ impl Node {
         others.into_iter().chain(self.next).collect()
     }
 
+    /// The names that it reads by name. A step also reads its input.
+    pub fn names_read(&self) -> BTreeSet<String> {
+        match &self.kind {
+            Kind::Step(step) => step.names_read(),
+            Kind::Assign { value, .. } => names_read([value]),
+            Kind::Route { arms, .. } => names_read(arms.iter().map(|arm| &arm.when)),
+            Kind::Repeat(repeat) => names_read([&repeat.until]),
+            _ => BTreeSet::new(),
+        }
+    }
+
     fn writes(&self) -> Vec<&str> {
         match &self.kind {
             Kind::Step(step) => vec![&step.id, PREVIOUS],
@@ -203,7 +213,7 @@ pub(crate) fn find_live_names(nodes: &mut [Node], at_finish: &BTreeSet<String>) 
         for branch in &fork.branches {
             let written = nodes[branch.entry.0 as usize..branch.end.0 as usize].iter().flat_map(Node::writes);
             written_in_branch[branch.end.0 as usize] =
-                written.filter(|name| *name != OUTPUT).map(str::to_owned).collect();
+                written.filter(|name| ![OUTPUT, ESCALATION].contains(name)).map(str::to_owned).collect();
         }
     }
     let mut changed = true;
@@ -216,11 +226,9 @@ pub(crate) fn find_live_names(nodes: &mut [Node], at_finish: &BTreeSet<String>) 
             for name in node.writes() {
                 live.remove(name);
             }
+            live.extend(node.names_read());
             match &node.kind {
-                Kind::Step(step) => live.extend(step.names_read().into_iter().chain([PREVIOUS.to_owned()])),
-                Kind::Assign { value, .. } => live.extend(names_read([value])),
-                Kind::Route { arms, .. } => live.extend(names_read(arms.iter().map(|arm| &arm.when))),
-                Kind::Repeat(repeat) => live.extend(names_read([&repeat.until])),
+                Kind::Step(_) => live.extend([PREVIOUS.to_owned()]),
                 Kind::Arrive { fork } => {
                     let after = nodes[fork.0 as usize].next.map(live_at);
                     let exported =
@@ -228,7 +236,7 @@ pub(crate) fn find_live_names(nodes: &mut [Node], at_finish: &BTreeSet<String>) 
                     live.extend(exported.cloned().chain([PREVIOUS.to_owned()]));
                 }
                 Kind::Finish => live.extend(at_finish.iter().cloned().chain([PREVIOUS.to_owned()])),
-                Kind::Fork(_) | Kind::Loop | Kind::Halt { .. } => {}
+                _ => {}
             }
             changed |= live != node.live;
             nodes[index].live = live;

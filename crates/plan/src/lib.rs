@@ -6,6 +6,7 @@
 mod coerce;
 mod compatibility;
 mod expr;
+mod governance;
 mod graph;
 mod mermaid;
 mod names;
@@ -13,10 +14,12 @@ mod schedule;
 mod schema;
 mod step;
 mod template;
+mod tool;
 mod workflow;
 
 pub use compatibility::breaking_changes;
 pub use expr::{Expr, ExprError, Names, Read, With, canonical, is_truthy};
+pub use governance::{ApprovalTerms, Budget, BudgetScope, Checkpoint, ESCALATION, Gate, GateRule, Memory};
 pub use graph::{
     Arm, BarrierRule, Branch, ConflictResolution, Fallback, Fork, Halt, Join, Kind, Node, NodeId, Quorum, Repeat,
     VoterGroup, VotingFunction, WaitFor,
@@ -26,6 +29,7 @@ pub use schedule::{Cron, Missed, Overlap, Schedule};
 pub use schema::Schema;
 pub use step::{Action, Agent, Call, JoinKind, Step, TextFormat, Transform};
 pub use template::Template;
+pub use tool::{ARGUMENTS, COMPENSATION, Callback, Compensation, Effect, Piece, Tool, ToolUse, Transport};
 pub use workflow::{
     Backoff, BackoffKind, EmittedEvent, ErrorPolicy, KeyLimit, OnFailure, OutputContract, Plan, PlanError, RetryPolicy,
     Trigger, Workflow,

@@ -19,6 +19,9 @@ impl Plan {
                 Kind::Step(step) => line(match &step.action {
                     Action::Agent(agent) if agent.role == step.id => format!("{from}[\"{}\"]", step.id),
                     Action::Agent(agent) => format!("{from}[\"{}<br/>{}\"]", step.id, text(&agent.role)),
+                    Action::Tool(used) => format!("{from}[/\"{}<br/>{}\"/]", step.id, used.tool.name),
+                    Action::Checkpoint(_) | Action::Review(_) => format!("{from}{{{{\"{}\"}}}}", step.id),
+                    Action::Compensate => format!("{from}[\"on failure: {}\"]", step.id),
                     Action::Transform(_) => format!("{from}[/\"{}\"/]", step.id),
                     Action::Call(call) if call.awaited => format!("{from}[[\"{}\"]]", step.id),
                     Action::Call(_) => format!("{from}[[\"{}<br/>not awaited\"]]", step.id),
@@ -55,7 +58,6 @@ impl Plan {
                 }
                 Kind::Halt { halt: Halt::Fail, .. } => line(format!("{from}([\"failure\"])")),
                 Kind::Halt { halt: Halt::Block, .. } => line(format!("{from}([\"blocked\"])")),
-                Kind::Halt { halt: Halt::Escalate, .. } => line(format!("{from}([\"escalated\"])")),
                 Kind::Finish => line(format!("{from}([\"outcome\"])")),
             }
             match (node.next, onward) {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Expr, RetryPolicy, Schema, Template};
+use crate::{ApprovalTerms, Checkpoint, ESCALATION, Expr, Gate, Memory, RetryPolicy, Schema, Template, Tool, ToolUse};
 
 /// A step reads `previous` as its input, and binds its output to its id and to `previous`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +28,13 @@ pub enum Action {
     Agent(Arc<Agent>),
     Transform(Box<Transform>),
     Call(Call),
+    Tool(ToolUse),
+    /// Passes its input on if the gates before another step allow it.
+    Checkpoint(Checkpoint),
+    /// Passes its input on if a person approves of what [`ESCALATION`] says.
+    Review(ApprovalTerms),
+    /// Undoes the run's writes. No node leads to it: a token that fails is sent there.
+    Compensate,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +55,9 @@ pub struct Agent {
     pub max_reasks: u32,
     /// The time that one attempt may take.
     pub latency_budget_ms: Option<u64>,
+    pub tools: Vec<Arc<Tool>>,
+    pub max_tool_calls: u32,
+    pub memory: Option<Memory>,
 }
 
 /// Starts another workflow with the step's input.
@@ -151,12 +161,37 @@ impl Step {
         }
     }
 
-    /// The names that its templates and settings read, besides its input.
+    pub fn tools(&self) -> &[Arc<Tool>] {
+        match &self.action {
+            Action::Agent(agent) => &agent.tools,
+            Action::Tool(used) => std::slice::from_ref(&used.tool),
+            _ => &[],
+        }
+    }
+
+    pub fn may_write(&self) -> bool {
+        self.published_subject().is_some() || self.tools().iter().any(|tool| tool.is_write())
+    }
+
+    /// Those that it stands for, and those of its tools.
+    pub fn gates(&self) -> impl Iterator<Item = &Gate> {
+        let own = if let Action::Checkpoint(checkpoint) = &self.action { &checkpoint.gates[..] } else { &[] };
+        own.iter().chain(self.tools().iter().flat_map(|tool| &tool.gates))
+    }
+
+    /// The names that its templates, settings and gates read, besides its input.
     pub fn names_read(&self) -> BTreeSet<String> {
+        let mut names: BTreeSet<String> = self.gates().flat_map(Gate::names_read).collect();
         let reads: Vec<_> = match &self.action {
             Action::Agent(agent) => {
-                [&agent.instructions, &agent.prompt].into_iter().flatten().flat_map(Template::reads).cloned().collect()
+                let in_templates =
+                    [&agent.instructions, &agent.prompt].into_iter().flatten().flat_map(Template::reads).cloned();
+                in_templates
+                    .chain(agent.memory.iter().flat_map(|memory| &memory.namespace).flat_map(Expr::reads))
+                    .collect()
             }
+            Action::Checkpoint(checkpoint) => return names.into_iter().chain(checkpoint.shows.clone()).collect(),
+            Action::Review(_) => return [ESCALATION.to_owned()].into(),
             Action::Transform(transform) => match &**transform {
                 Transform::Join { left, right, .. } => [left.reads(), right.reads()].concat(),
                 Transform::Lookup { key: expr, .. }
@@ -166,8 +201,9 @@ impl Step {
                 | Transform::Dedupe { by: Some(expr) } => expr.reads(),
                 _ => vec![],
             },
-            Action::Call(_) => vec![],
+            Action::Call(_) | Action::Tool(_) | Action::Compensate => vec![],
         };
-        reads.into_iter().map(|read| read.name).collect()
+        names.extend(reads.into_iter().map(|read| read.name));
+        names
     }
 }

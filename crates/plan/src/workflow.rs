@@ -1,14 +1,15 @@
 //! A whole plan: the graph, and the policies around it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::graph::{find_live_names, names_read};
-use crate::{Action, Call, Expr, Fork, Kind, Node, NodeId, Schedule, Schema, Step};
+use crate::{Action, Budget, Call, Expr, Fork, Gate, Kind, Node, NodeId, Schedule, Schema, Step, Tool};
 
 /// Immutable once sealed. It holds its own prompts and schemas, so a run needs nothing else.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +22,13 @@ pub struct Plan {
     pub idempotency_key: Option<Expr>,
     pub concurrency: Option<KeyLimit>,
     pub side_effects: Vec<String>,
+    /// A draft may leave it out.
+    pub security_scope: Option<Vec<String>>,
+    pub tools: BTreeMap<String, Arc<Tool>>,
+    /// The step that undoes the run's writes, if any of them can be undone.
+    pub compensation: Option<NodeId>,
+    pub budget: Option<Budget>,
+    pub signals: Vec<String>,
     pub output: OutputContract,
     pub errors: ErrorPolicy,
     pub nodes: Vec<Node>,
@@ -60,6 +68,8 @@ pub struct OutputContract {
     pub always_partial: bool,
     pub partial_when: Vec<Expr>,
     pub events: Vec<EmittedEvent>,
+    /// The share of `response_finalized` events that are also sent for review.
+    pub review_rate: f64,
 }
 
 /// Published when a run ends in `success` or `partial`.
@@ -125,6 +135,7 @@ impl Default for Backoff {
 
 impl OutputContract {
     pub const RESULT: &str = "result";
+    pub const RESPONSE_FINALIZED: &str = "response_finalized";
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -181,6 +192,31 @@ impl Plan {
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         (0..self.nodes.len() as u32).filter_map(|index| self.step(NodeId(index)))
+    }
+
+    /// With the steps that gates' guards are asked as.
+    pub fn steps_and_guards(&self) -> impl Iterator<Item = &Step> {
+        self.steps().flat_map(|step| [step].into_iter().chain(step.gates().filter_map(Gate::guard)))
+    }
+
+    /// The steps that can write, and that a run can reach without passing a gate.
+    pub fn ungated_writes(&self) -> Vec<&Step> {
+        let (mut seen, mut reached, mut writes) = (vec![false; self.nodes.len()], vec![NodeId(0)], Vec::new());
+        while let Some(id) = reached.pop() {
+            let Some(node) = self.node(id).filter(|_| !std::mem::replace(&mut seen[id.0 as usize], true)) else {
+                continue;
+            };
+            match &node.kind {
+                Kind::Step(Step { action: Action::Checkpoint(_) | Action::Review(_), .. }) => continue,
+                Kind::Step(step) => {
+                    let is_ungated = step.tools().iter().any(|tool| tool.is_write() && tool.gates.is_empty());
+                    writes.extend((is_ungated || step.published_subject().is_some()).then_some(step));
+                }
+                _ => {}
+            }
+            reached.extend(node.successors());
+        }
+        writes
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Call> {

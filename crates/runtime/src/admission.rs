@@ -1,10 +1,11 @@
 //! Starting runs. Triggers, schedules, sub-workflows, replays and the command line all come through here.
 
 use prost::Message as _;
-use quorate_flow::{check_input, concurrency_key, start};
+use quorate_flow::{budget, check_input, concurrency_key, start};
 use quorate_plan::{canonical, digest};
 use quorate_wire::{
-    Admission, Closure, Data, Error as Refusal, FORMAT, Key, Message, Parent, Record, Run, RunId, Trigger,
+    Admission, Budget, Closure, Data, Error as Refusal, FORMAT, Key, Message, Parent, Record, Run, RunId, Status,
+    Trigger,
 };
 use serde_json::Value;
 
@@ -21,6 +22,11 @@ pub struct Origin {
     pub traceparent: Option<String>,
     pub parent: Option<Parent>,
     pub replay_of: Option<RunId>,
+    pub undoes: Option<Status>,
+    pub initiator: Option<String>,
+    pub batch: Option<RunId>,
+    /// Those of its ancestors.
+    pub budgets: Vec<Budget>,
 }
 
 impl Origin {
@@ -29,6 +35,7 @@ impl Origin {
             correlation_id: Some(run.correlation_id.clone()),
             causation_id: Some(causation_id),
             traceparent: Some(run.traceparent.clone()),
+            initiator: run.initiator.clone(),
             ..Self::default()
         }
     }
@@ -64,9 +71,14 @@ impl Runtime {
             Some((source, id)) => RunId::derive("event", workflow_id, &format!("{} {source} {id}", source.len())),
             None => unnamed,
         });
-        let Trigger { correlation_id, causation_id, traceparent, .. } = trigger;
-        self.admit(&deployed, id, input, Origin { correlation_id, causation_id, traceparent, ..Origin::default() })
-            .await
+        let Trigger { correlation_id, causation_id, traceparent, initiator, .. } = trigger;
+        self.admit(
+            &deployed,
+            id,
+            input,
+            Origin { correlation_id, causation_id, traceparent, initiator, ..Origin::default() },
+        )
+        .await
     }
 
     /// Starts the run of this id, unless there has been one. The input is one that [`Deployed::accept`] has passed.
@@ -82,6 +94,7 @@ impl Runtime {
             return Ok(known(&closure.input_digest));
         }
         let (now_ms, workflow) = (self.now_ms(), &deployed.plan.workflow);
+        let depth = origin.parent.as_ref().map_or(0, |parent| parent.depth);
         let run = Run {
             workflow_id: workflow.id.clone(),
             plan_hash: deployed.hash.to_string(),
@@ -91,6 +104,13 @@ impl Runtime {
             started_at_ms: now_ms,
             kept_until_ms: now_ms + self.options.journal_retention.as_millis() as u64,
             released: deployed.released,
+            budgets: origin
+                .budgets
+                .into_iter()
+                .chain(budget(&deployed.plan, &id, origin.batch.as_ref(), depth))
+                .collect(),
+            initiator: origin.initiator,
+            undoes: origin.undoes.map(Into::into),
             parent: origin.parent,
             concurrency_key: concurrency_key(&deployed.plan, input.value()),
             replay_of: origin.replay_of,

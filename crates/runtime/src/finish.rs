@@ -42,6 +42,24 @@ impl Runtime {
         for (index, emission) in outcome.emissions.iter().enumerate() {
             let id = run.id.event_id(format_args!("emission:{index}"));
             self.publish(run, &emission.subject, &id, &outcome.id(), &emission.data).await?;
+            if emission.sampled() {
+                let subject = subjects.of("response.sampled_for_review");
+                let response = Some(emission.data.value())
+                    .filter(|_| !self.options.metadata_only && emission.data.json().len() <= MAX_EVENT_BYTES);
+                let data = json!({"run_id": run.id.value, "workflow_id": run.workflow_id, "outcome_id": outcome.id(), "response": response});
+                let event = Message::structured(
+                    subject.clone(),
+                    &subject,
+                    &run.id.event_id("sampled"),
+                    &run.lineage(&id),
+                    outcome.at_ms,
+                    data,
+                );
+                self.bus.broker.append(&event).await?;
+            }
+        }
+        if !outcome.ending.status().has_result() {
+            self.unlist_waits(&run.id).await?;
         }
         match self.tell_parent(outcome).await {
             Ok(()) | Err(Error::Retired) => {}

@@ -28,11 +28,12 @@ impl Runtime {
         async move {
             loop {
                 next = match (next, halt) {
-                    (Next::Step(token), Some(halt)) => {
+                    // Nothing stops a compensation.
+                    (Next::Step(token), Some(halt)) if token.failure.is_none() => {
                         let verdict = self.halt_step(plan, &token, halt).await?;
                         after_verdict(plan, token, &verdict)?
                     }
-                    (Next::Step(token), None) => match self.read(&token.run.id, &verdict_key(plan, &token)?).await? {
+                    (Next::Step(token), _) => match self.read(&token.run.id, &verdict_key(plan, &token)?).await? {
                         Some(verdict) => after_verdict(plan, token, &verdict)?,
                         None => return Ok(Next::Step(token)),
                     },

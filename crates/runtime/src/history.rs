@@ -1,13 +1,17 @@
 //! Reading a run's records: from the journal or, once the run has left it, from the ledger.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::StreamExt;
 use prost::Message as _;
 use quorate_bus::Error::Unavailable;
 use quorate_flow::{Frontier, Next, frontier};
-use quorate_plan::Plan;
-use quorate_wire::{About, Admission, Answer, Body, Key, Message, Outcome, Question, RecordsQuestion, RunId};
+use quorate_plan::{COMPENSATION, Plan};
+use quorate_wire::{
+    About, Admission, Answer, Body, Instance, Intent, Key, Message, Outcome, Part, Question, ReceiptState,
+    RecordsQuestion, RunId, Slot, Unreadable, Wait, WaitId,
+};
 
 use crate::{Error, Result, Runtime, Sending, all};
 
@@ -27,6 +31,36 @@ impl History {
 
     pub fn get(&self, key: &Key) -> Option<&Body> {
         self.records.iter().find(|(known, _)| known == key).map(|(_, body)| body)
+    }
+
+    pub fn intents(&self) -> impl Iterator<Item = (&Instance, &Slot, &Intent)> {
+        self.records.iter().filter_map(|record| match record {
+            (Key::Part(_, step, slot), Body::Intent(intent)) => Some((step, slot, intent)),
+            _ => None,
+        })
+    }
+
+    /// The hops of the compensation that were carried out.
+    pub(crate) fn undone(&self) -> HashSet<&str> {
+        let done = self.records.iter().filter_map(|record| match record {
+            (Key::Part(_, step, slot), Body::Receipt(it))
+                if step.id() == COMPENSATION && it.state() == ReceiptState::Done =>
+            {
+                slot.hop_and_try()
+            }
+            _ => None,
+        });
+        done.map(|(hop, _)| hop).collect()
+    }
+
+    /// The waits that have no response.
+    pub fn open_waits(&self) -> impl Iterator<Item = (WaitId, &Wait)> {
+        self.records.iter().filter_map(|record| match record {
+            (Key::Part(_, step, slot), Body::Wait(wait)) if self.get(&Part::Response.key(step, slot)).is_none() => {
+                Some((WaitId { run: self.admission.run.id.clone(), step: step.clone(), slot: slot.clone() }, wait))
+            }
+            _ => None,
+        })
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {
@@ -102,8 +136,13 @@ impl Runtime {
     }
 
     async fn stored_outcome(&self, id: &RunId) -> Result<Outcome> {
-        let message = self.recall(&self.bus.subjects.journal(id, Key::Outcome)).await?.ok_or(Error::Retired)?;
-        Ok(self.open_record(id, &message).await?.1.try_into()?)
+        self.recollect(id, &Key::Outcome).await?.ok_or(Error::Retired)
+    }
+
+    /// A record, even of a run that has left the journal.
+    pub async fn recollect<T: TryFrom<Body, Error = Unreadable>>(&self, id: &RunId, key: &Key) -> Result<Option<T>> {
+        let Some(message) = self.recall(&self.bus.subjects.journal(id, key)).await? else { return Ok(None) };
+        Ok(Some(self.open_record(id, &message).await?.1.try_into()?))
     }
 
     pub async fn wait_for(&self, id: &RunId) -> Result<Outcome> {

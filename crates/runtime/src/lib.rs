@@ -11,10 +11,13 @@ mod emit;
 mod finish;
 mod halt;
 mod history;
+mod inheritance;
 mod intake;
 mod journal;
 mod registry;
 mod replay;
+mod state;
+mod waits;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +34,8 @@ pub use history::History;
 pub use intake::{Handled, Handler, Intake, Slot};
 pub use journal::Committed;
 pub use registry::{Catalog, Change, Deployed, Entry};
+pub use state::{stamp, unstamp};
+pub use waits::describe_wait;
 
 /// How many broker calls one routine has in flight when it has many to make.
 pub const FAN: usize = 64;
@@ -83,11 +88,22 @@ pub struct Runtime {
     pub options: Options,
     blobs: Arc<blobs::Cache>,
     plans: Arc<registry::Plans>,
+    turns: Arc<state::Turns>,
 }
 
 impl Runtime {
     pub fn new(bus: Bus, options: Options) -> Self {
-        Self { bus, options, blobs: blobs::cache().into(), plans: registry::Plans::new(512).into() }
+        Self {
+            bus,
+            options,
+            blobs: blobs::cache().into(),
+            plans: registry::Plans::new(512).into(),
+            turns: Arc::default(),
+        }
+    }
+
+    pub fn memory_subject(&self, namespace: &serde_json::Value) -> String {
+        self.bus.subjects.of(format_args!("memory.{}", quorate_plan::digest(quorate_plan::canonical(namespace))))
     }
 
     pub fn now_ms(&self) -> u64 {

@@ -1,14 +1,11 @@
 //! Replays and reruns. Each is a new run that inherits the finished steps of an old one.
 
-use std::collections::{HashMap, HashSet};
-
-use quorate_wire::{
-    Body, Call, ChildOutcome, Error as Refusal, Inheritance, Key, LetterKind, MESSAGE_ID, Message, RunId, Trigger,
-    Verdict,
-};
+use quorate_flow::effects;
+use quorate_plan::Plan;
+use quorate_wire::{Error as Refusal, Key, LetterKind, MESSAGE_ID, Message, RunId, Trigger};
 use serde_json::Value;
 
-use crate::{Admitted, Change, History, Letter, Origin, Refusable, Result, Runtime, all};
+use crate::{Admitted, Change, Error, History, Letter, Origin, Refusable, Result, Runtime};
 
 impl Runtime {
     /// Closes the letter if it succeeds. The new run's id follows from the letter's, so a second replay starts nothing.
@@ -20,6 +17,10 @@ impl Runtime {
             LetterKind::Failed | LetterKind::Refused => {
                 let Some(history) = self.history(&id).await? else { return gone() };
                 self.run_again(&history, replay_id(&id), None, change).await?.map(Some)
+            }
+            LetterKind::Compensation => {
+                let Some(history) = self.history(&id).await? else { return gone() };
+                self.undo_again(&history, replay_id(&id), change).await?.map(Some)
             }
             LetterKind::Trigger => {
                 let Some(message) = self.refused_message(content).await? else { return gone() };
@@ -110,41 +111,41 @@ impl Runtime {
         self.admit(&deployed, id, input, origin).await
     }
 
-    /// Copies the results that `heir` may take. It comes before the heir's admission, so no step of it can miss them.
-    pub async fn bequeath(&self, old: &History, heir: &RunId, from_step: Option<&str>) -> Result<()> {
-        let (from, plan) = (&old.admission.run.id, self.plan_of(&old.admission.run).await?);
-        let writes: HashSet<&str> =
-            plan.steps().filter(|it| it.published_subject().is_some()).map(|it| &*it.id).collect();
-        let (mut inheritances, mut redo_since_ms) = (HashMap::new(), u64::MAX);
-        for (key, record) in &old.records {
-            let own = |verdict| Inheritance { from: from.clone(), verdict };
-            let (step, mut inheritance) = match (key, record) {
-                (Key::Inheritance(step), Body::Inheritance(unused)) => (step, unused.clone()),
-                (Key::Verdict { step, .. }, Body::Verdict(verdict)) => (step, own(verdict.clone())),
-                (Key::Call(step), Body::Call(Call { child, .. })) => {
-                    let child = Some(ChildOutcome { run: child.clone(), ..ChildOutcome::default() });
-                    (step, own(Verdict { child, ..Verdict::default() }))
-                }
-                _ => continue,
-            };
-            let verdict = &mut inheritance.verdict;
-            let is_named = from_step == Some(step.id());
-            if is_named && matches!(key, Key::Verdict { .. }) {
-                redo_since_ms = redo_since_ms.min(verdict.at_ms);
+    /// A run that only undoes what the old one could not. It takes the current version, in which that may be mended.
+    async fn undo_again(&self, old: &History, id: RunId, change: &Change) -> Refusable<Admitted> {
+        let (run, outcome) = (&old.admission.run, old.outcome().ok_or(Error::Retired)?);
+        let deployed = match self.resolve(&run.workflow_id, change.version.as_deref()).await? {
+            Ok(_) if change.input.is_some() => {
+                return Ok(Err(Refusal::fatal("INPUT_INVALID", "a compensation takes no new input")));
             }
-            // A write that was made is never made again.
-            if (is_named || verdict.reached_at_ms >= redo_since_ms) && !writes.contains(step.id()) {
-                verdict.fingerprint = None;
-                inheritances.remove(step);
-            }
-            if verdict.fingerprint.is_some() || verdict.child.is_some() {
-                inheritances.insert(step, inheritance);
+            Ok(deployed) => deployed,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let (made, before, is_new) = (effects(&old.records), self.plan_of(run).await?, !self.was_admitted(&id).await?);
+        let undoes = |plan: &Plan, tool: &String| plan.tools.get(tool).is_some_and(|tool| tool.compensation.is_some());
+        if let Some(tool) =
+            made.iter().map(|(_, it)| &it.intent.tool).find(|it| undoes(&before, it) && !undoes(&deployed.plan, it))
+        {
+            return Ok(Err(Refusal::fatal(
+                "INCOMPATIBLE_VERSION",
+                format!("this version cannot undo `{tool}`; give `--to-version`"),
+            )));
+        }
+        if change.dry_run {
+            return Ok(Ok(Admitted { id, is_new }));
+        }
+        if is_new {
+            self.bequeath(old, &id, None).await?;
+            for (step, effect) in &made {
+                self.adopt_effect(&id, step, &effect.hop, &run.id, effect).await?;
             }
         }
-        let copy = async |(step, inheritance): (&quorate_wire::Instance, Inheritance)| {
-            self.create(heir, &Key::Inheritance(step.clone()), inheritance).await.map(drop)
+        let origin = Origin {
+            replay_of: Some(run.id.clone()),
+            undoes: Some(outcome.ending.status()),
+            ..Origin::caused_by(run, outcome.id())
         };
-        all(inheritances.into_iter().map(copy)).await.map(drop)
+        self.admit(&deployed, id, old.admission.input.clone(), origin).await
     }
 }
 

@@ -13,6 +13,8 @@ pub enum LetterKind {
     Failed,
     /// A run that was blocked, escalated or voted down. That is an answer, not an accident.
     Refused,
+    /// A run whose writes could not all be undone.
+    Compensation,
     /// A trigger that could not start a run.
     Trigger,
     /// A message between services that made no sense.
@@ -39,16 +41,16 @@ pub struct DeadLetter {
 impl DeadLetter {
     /// Stands for the workflow of a message that names none, or one that cannot be in a subject.
     pub const NO_WORKFLOW: &str = "_unknown";
+    pub const NOT_UNDONE: &str = "COMPENSATION_FAILED";
     /// Codes that mean a decision. A parent lists its child's errors after its own, so they show there too.
     const REFUSALS: [&str; 4] = ["QUORUM_NOT_ACHIEVED", "VOTE_CONFLICT", "BLOCKED", "REVIEW_REQUIRED"];
 
     /// An awaited child has no letter of its own: replaying its parent replays it.
     pub fn of_run(outcome: &Outcome) -> Option<Self> {
         let status = outcome.ending.status();
-        if status.has_result()
-            || status == Status::Cancelled
-            || outcome.run.parent.as_ref().is_some_and(|it| it.awaited)
-        {
+        let is_not_undone = outcome.ending.errors.first().is_some_and(|error| error.code == Self::NOT_UNDONE);
+        let is_awaited = outcome.run.parent.as_ref().is_some_and(|parent| parent.awaited);
+        if status.has_result() || (!is_not_undone && (status == Status::Cancelled || is_awaited)) {
             return None;
         }
         let is_refusal = |error: &Error| Self::REFUSALS.contains(&error.code.as_str());
@@ -57,7 +59,11 @@ impl DeadLetter {
         Some(Self {
             format: FORMAT,
             id: outcome.run.id.to_string(),
-            kind: if was_refused { LetterKind::Refused } else { LetterKind::Failed },
+            kind: match (is_not_undone, was_refused) {
+                (true, _) => LetterKind::Compensation,
+                (_, true) => LetterKind::Refused,
+                _ => LetterKind::Failed,
+            },
             workflow_id: outcome.run.workflow_id.clone(),
             version: Some(outcome.workflow.version.clone()),
             status: Some(status.name().to_owned()),

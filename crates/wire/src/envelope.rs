@@ -3,7 +3,7 @@
 use chrono::{DateTime, SecondsFormat};
 use serde_json::{Value, json};
 
-use crate::{Ending, Instance, Key, Message, Outcome, Run, Source, Status, Subjects, Verdict};
+use crate::{Ending, Instance, Key, Message, Outcome, PolicyDecision, Run, Source, Status, Subjects, Verdict};
 
 /// Leaves room, within the broker's default limit of 1 MiB, for the rest of the event.
 const MAX_RESULT_BYTES_IN_EVENT: usize = 512 << 10;
@@ -36,6 +36,10 @@ fn envelope(run: &Run, key: &Key, kind: &str, source: &Source, ending: &Ending, 
         "execution_context": null,
         "run_id": run.id.value,
     })
+}
+
+fn policy(decisions: &[PolicyDecision]) -> Value {
+    decisions.last().map_or(Value::Null, |last| json!({"decision": last.decision, "decisions": decisions}))
 }
 
 fn with_result(mut envelope: Value, ending: &Ending) -> Value {
@@ -85,6 +89,7 @@ impl Verdict {
         envelope["causation_id"] = self.causation_id.as_str().into();
         envelope["step_id"] = self.step_id.as_str().into();
         envelope["model"] = json!(self.model);
+        envelope["policy"] = policy(&self.policy);
         envelope["usage"] = json!(self.usage);
         envelope["stubbed"] = self.stubbed.into();
         Some(envelope)
@@ -117,8 +122,11 @@ impl Outcome {
             envelope(run, &Key::Outcome, "workflow", &self.workflow, &self.ending, (run.started_at_ms, self.at_ms));
         if self.ending.status() == Status::Escalated {
             let reason = self.ending.errors.first().map(|error| &error.code);
-            envelope["escalation"] = json!({"reason": reason, "target": self.escalation_target});
+            let request = notes.policy.iter().rev().find_map(|decision| decision.approval_id.as_ref());
+            envelope["escalation"] =
+                json!({"reason": reason, "target": self.escalation_target, "hitl_request_id": request});
         }
+        envelope["policy"] = policy(&notes.policy);
         let children = notes.sub_workflow_outcomes.iter().map(|child| {
             let status = child.status.map(|_| child.status().name());
             json!({"workflow_id": child.workflow_id, "run_id": child.run.value, "awaited": status.is_some(), "status": status})

@@ -76,6 +76,82 @@ impl fmt::Display for Instance {
     }
 }
 
+/// Tells apart a step's records of one kind.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Slot(String);
+
+impl Slot {
+    /// For names that are put together from ids and numbers.
+    pub fn new(name: impl fmt::Display) -> Self {
+        Self(name.to_string())
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Instance::parse(text).map(|safe| Self(safe.0))
+    }
+
+    pub fn of_try(hop: &str, number: u32) -> Self {
+        Self(format!("{hop}-{number}"))
+    }
+
+    pub fn hop_and_try(&self) -> Option<(&str, u32)> {
+        self.0.rsplit_once('-').and_then(|(hop, number)| Some((hop, number.parse().ok()?)))
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    Wait,
+    Response,
+    Ruling,
+    Turn,
+    Intent,
+    Receipt,
+}
+
+impl Part {
+    const ALL: [Self; 6] = [Self::Wait, Self::Response, Self::Ruling, Self::Turn, Self::Intent, Self::Receipt];
+
+    fn name(self) -> &'static str {
+        ["wait", "response", "ruling", "turn", "intent", "receipt"][self as usize]
+    }
+
+    pub fn key(self, step: &Instance, slot: &Slot) -> Key {
+        Key::Part(self, step.clone(), slot.clone())
+    }
+}
+
+/// Names an approval, a callback or a write in doubt, to whoever is to respond.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WaitId {
+    pub run: RunId,
+    pub step: Instance,
+    pub slot: Slot,
+}
+
+impl WaitId {
+    pub fn parse(text: &str) -> Option<Self> {
+        let [run, step, slot] = text.split(':').collect::<Vec<_>>().try_into().ok().filter(|_| text.len() <= 1024)?;
+        Some(Self { run: RunId::parse(run)?, step: Instance::parse(step)?, slot: Slot::parse(slot)? })
+    }
+
+    pub fn key(&self, part: Part) -> Key {
+        part.key(&self.step, &self.slot)
+    }
+}
+
+impl fmt::Display for WaitId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}:{}", self.run, self.step, self.slot)
+    }
+}
+
 /// The last token of a record's subject.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
@@ -94,6 +170,8 @@ pub enum Key {
     Opening(Instance),
     Decision(Instance),
     Inheritance(Instance),
+    /// A record that a step writes on its way to a verdict.
+    Part(Part, Instance, Slot),
     Stop,
     Outcome,
     Announcement,
@@ -117,7 +195,11 @@ impl Key {
             "outcome" => Self::Outcome,
             "announcement" => Self::Announcement,
             "batch" => Self::Batch,
-            _ => return None,
+            name => Self::Part(
+                *Part::ALL.iter().find(|part| part.name() == name)?,
+                instance()?,
+                Slot::parse(parts.get(2)?)?,
+            ),
         })
     }
 }
@@ -132,6 +214,7 @@ impl fmt::Display for Key {
             Self::Opening(barrier) => write!(out, "opening:{barrier}"),
             Self::Decision(barrier) => write!(out, "decision:{barrier}"),
             Self::Inheritance(step) => write!(out, "inheritance:{step}"),
+            Self::Part(part, step, slot) => write!(out, "{}:{step}:{slot}", part.name()),
             Self::Stop => out.write_str("stop"),
             Self::Outcome => out.write_str("outcome"),
             Self::Announcement => out.write_str("announcement"),

@@ -21,14 +21,18 @@ pub use dead_letter::{DeadLetter, LetterKind};
 pub use envelope::timestamp;
 pub use event::{Lineage, MESSAGE_ID, Message};
 pub use generated::question::About;
+pub use generated::receipt::State as ReceiptState;
 pub use generated::record::Body;
+pub use generated::response::Decision as Decided;
+pub use generated::wait::Kind as WaitKind;
 pub use generated::work::Body as WorkBody;
 pub use generated::{
     Admission, Announcement, Answer, Arrival, Batch, Call, Captured, ChildOutcome, Closure, Decision, Emission, Ending,
     Error, Frame, Inheritance, Notes, Opening, Outcome, Parent, Question, Ready, Record, RecordsQuestion, Run, RunId,
     RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
 };
-pub use ids::{Instance, Key};
+pub use generated::{Budget, Effect, Intent, PolicyDecision, Receipt, Response, Ruling, Terms, Turn, Wait};
+pub use ids::{Instance, Key, Part, Slot, WaitId};
 pub use record::{FORMAT, HoldsData, Unreadable};
 pub use subjects::Subjects;
 pub use trigger::Trigger;

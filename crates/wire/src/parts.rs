@@ -1,6 +1,6 @@
 //! Small operations on the generated types.
 
-use crate::{Data, Ending, Error, Notes, Status, Usage};
+use crate::{Data, Decided, Ending, Error, Notes, PolicyDecision, Response, Status, Usage, Wait, WaitId, WaitKind};
 
 /// With this, the longest list of errors still leaves an outcome event within the broker's limit.
 const MAX_MESSAGE_BYTES: usize = 2_000;
@@ -84,6 +84,7 @@ impl Notes {
         self.partial_failure_count = sum(self.partial_failure_count, later.partial_failure_count);
         self.iterations_used = later.iterations_used.or(self.iterations_used);
         self.quorum_achieved = later.quorum_achieved.or(self.quorum_achieved.take());
+        append(&mut self.policy, later.policy);
         append(&mut self.errors, later.errors);
         append(&mut self.branches_taken, later.branches_taken);
         append(&mut self.sub_workflow_outcomes, later.sub_workflow_outcomes);
@@ -91,5 +92,45 @@ impl Notes {
 
     pub fn partial(errors: Vec<Error>) -> Self {
         Self { partial: true, errors, ..Self::default() }
+    }
+}
+
+impl WaitKind {
+    /// As in subjects and messages.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Approval => "approval",
+            Self::Callback => "callback",
+            Self::Reconciliation => "effect",
+        }
+    }
+}
+
+impl Wait {
+    pub fn deadline_ms(&self) -> Option<u64> {
+        self.terms.timeout_ms.map(|timeout| self.at_ms.saturating_add(timeout))
+    }
+}
+
+impl Response {
+    pub fn word(&self) -> &'static str {
+        match (self.kind(), self.decision()) {
+            (_, Decided::Expired) => "expired",
+            (WaitKind::Approval, Decided::Yes) => "approved",
+            (WaitKind::Approval, Decided::No) => "rejected",
+            (WaitKind::Callback, _) => "answered",
+            (WaitKind::Reconciliation, Decided::Yes) => "done",
+            (WaitKind::Reconciliation, Decided::No) => "not_done",
+        }
+    }
+
+    pub fn as_policy_decision(&self, id: &WaitId) -> PolicyDecision {
+        PolicyDecision {
+            gate: id.step.to_string(),
+            decision: self.word().to_owned(),
+            by: self.by.clone(),
+            reason: self.reason.clone(),
+            approval_id: Some(id.to_string()),
+        }
     }
 }

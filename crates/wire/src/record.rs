@@ -62,10 +62,16 @@ pub trait HoldsData {
     fn data(&self) -> Vec<&Data>;
 }
 
+impl HoldsData for Token {
+    fn data(&self) -> Vec<&Data> {
+        self.scope.values().chain(self.failure.iter().flat_map(|ending| &ending.output)).collect()
+    }
+}
+
 impl HoldsData for WorkBody {
     fn data(&self) -> Vec<&Data> {
         match self {
-            Self::Ready(Ready { token, .. }) | Self::Opening(Opening { token, .. }) => token.scope.values().collect(),
+            Self::Ready(Ready { token, .. }) | Self::Opening(Opening { token, .. }) => token.data(),
             Self::Arrival(arrival) => arrival.exports.values().chain(&arrival.ending.output).collect(),
         }
     }
@@ -75,16 +81,28 @@ impl HoldsData for Body {
     fn data(&self) -> Vec<&Data> {
         match self {
             Self::Admission(admission) => vec![&admission.input],
-            Self::Verdict(verdict) | Self::Inheritance(Inheritance { verdict, .. }) => {
-                verdict.ending.output.iter().collect()
+            Self::Verdict(verdict) => verdict.ending.output.iter().collect(),
+            Self::Inheritance(Inheritance { verdict, effects, .. }) => {
+                let outputs = effects.iter().flat_map(|effect| &effect.receipt).flat_map(|receipt| &receipt.output);
+                effects
+                    .iter()
+                    .map(|effect| &effect.intent.arguments)
+                    .chain(outputs)
+                    .chain(&verdict.ending.output)
+                    .collect()
             }
-            Self::Call(Call { token, .. }) | Self::Opening(Opening { token, .. }) => token.scope.values().collect(),
+            Self::Wait(wait) => [wait.token.data(), vec![&wait.subject]].concat(),
+            Self::Response(Response { data, .. }) | Self::Receipt(Receipt { output: data, .. }) => {
+                data.iter().collect()
+            }
+            Self::Turn(Turn { reply: data, .. }) | Self::Intent(Intent { arguments: data, .. }) => vec![data],
+            Self::Call(Call { token, .. }) | Self::Opening(Opening { token, .. }) => token.data(),
             Self::Decision(decision) => decision.exports.values().chain(&decision.ending.output).collect(),
             Self::Outcome(outcome) => {
                 outcome.emissions.iter().map(|it| &it.data).chain(&outcome.ending.output).collect()
             }
             Self::Batch(batch) => vec![&batch.runs],
-            Self::Start(_) | Self::Stop(_) | Self::Announcement(_) | Self::Closure(_) => vec![],
+            Self::Start(_) | Self::Stop(_) | Self::Announcement(_) | Self::Closure(_) | Self::Ruling(_) => vec![],
         }
     }
 }
@@ -124,3 +142,4 @@ record_bodies!(
     Batch,
     Closure
 );
+record_bodies!(Wait, Response, Ruling, Turn, Intent, Receipt);

@@ -18,6 +18,8 @@ pub struct Trigger {
     pub traceparent: Option<String>,
     /// A version, a range or an alias, from the `workflowversion` attribute.
     pub version: Option<String>,
+    /// Who started it, from the `initiator` attribute.
+    pub initiator: Option<String>,
 }
 
 impl Trigger {
@@ -43,8 +45,14 @@ impl Trigger {
         trigger.traceparent = trigger.traceparent.or_else(|| message.header("traceparent").map(str::to_owned));
         // The trace context's own rule is that a malformed one is dropped, and a new trace begun.
         trigger.traceparent.take_if(|context| !is_traceparent(context));
-        if trigger.correlation_id.iter().chain(&trigger.causation_id).any(|id| id.len() > MAX_ID_BYTES) {
-            return Err(format!("an event, correlation or causation id is longer than {MAX_ID_BYTES} bytes"));
+        if trigger
+            .correlation_id
+            .iter()
+            .chain(&trigger.causation_id)
+            .chain(&trigger.initiator)
+            .any(|id| id.len() > MAX_ID_BYTES)
+        {
+            return Err(format!("an id or the initiator is longer than {MAX_ID_BYTES} bytes"));
         }
         Ok(trigger)
     }
@@ -63,6 +71,7 @@ impl Trigger {
             causation_id: message.attribute("causationid")?,
             traceparent: message.attribute("traceparent")?,
             version: message.attribute("workflowversion")?,
+            initiator: message.attribute("initiator")?,
         })
     }
 
@@ -83,6 +92,7 @@ impl Trigger {
             causation_id: extension("causationid"),
             traceparent: extension("traceparent"),
             version: extension("workflowversion"),
+            initiator: extension("initiator"),
         })
     }
 }

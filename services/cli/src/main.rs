@@ -61,6 +61,15 @@ enum Command {
     /// Look at dead letters, replay them, or drop them
     #[command(subcommand)]
     Dlq(fleet::dlq::Command),
+    /// List and decide what waits for a person's approval
+    #[command(subcommand)]
+    Approvals(fleet::waits::Approvals),
+    /// List and resolve the writes whose result is unknown
+    #[command(subcommand)]
+    Effects(fleet::waits::Effects),
+    /// Erase agents' memory
+    #[command(subcommand)]
+    Memory(fleet::waits::Memory),
     /// Hold a workflow's steps. Triggers are still accepted
     Pause { workflow_id: String },
     /// Let a paused workflow go on
@@ -103,6 +112,9 @@ async fn execute() -> Result<ExitCode> {
         Command::Watch(arguments) => fleet::watch::watch(context, arguments).await,
         Command::Runs(command) => fleet::runs::execute(context, command).await,
         Command::Dlq(command) => fleet::dlq::execute(context, command).await,
+        Command::Approvals(command) => fleet::waits::approvals(context, command).await,
+        Command::Effects(command) => fleet::waits::effects(context, command).await,
+        Command::Memory(command) => fleet::waits::memory(context, command).await,
         Command::Pause { workflow_id } => fleet::registry::set_paused(context, &workflow_id, true).await,
         Command::Resume { workflow_id } => fleet::registry::set_paused(context, &workflow_id, false).await,
         Command::Rollback(arguments) => fleet::registry::roll_back(context, arguments).await,

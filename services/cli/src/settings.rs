@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, CommandFactory, FromArgMatches};
 use humantime::parse_duration;
-use quorate_agents::{ModelSettings, Models};
+use quorate_agents::{McpServer, ModelSettings, Models, Stubs, ToolSettings, Tools};
 use quorate_wire::Subjects;
 use serde::Deserialize;
 
@@ -37,6 +37,9 @@ pub struct Settings {
     /// Holds unfinished embedded runs, the SQLite ledger, and the broker of `dev`
     #[arg(long, default_value = ".quorate", value_name = "FOLDER")]
     pub data_dir: PathBuf,
+    /// Who starts a run or decides an approval. By default, $USER
+    #[arg(long = "as", value_name = "NAME")]
+    user: Option<String>,
     /// error, warn, info or debug
     #[arg(long, value_name = "LEVEL")]
     pub log: Option<tracing::Level>,
@@ -53,9 +56,12 @@ pub struct Settings {
     /// The first word of every subject, and of every stream's name
     #[arg(long, default_value = "os", value_parser = Subjects::new)]
     pub prefix: Subjects,
-    /// Where a service answers /health and /ready
+    /// Where a service answers /health and /ready, and a gateway takes callbacks
     #[arg(long, value_name = "ADDRESS")]
     pub listen: Option<SocketAddr>,
+    /// Where jobs reach a gateway with their replies. By default it is `listen`, if that process is a gateway too
+    #[arg(long, value_name = "URL")]
+    pub callback_url: Option<String>,
     /// The queues that a worker serves, with commas between. By default, all
     #[arg(long, value_delimiter = ',')]
     pub queues: Vec<String>,
@@ -111,6 +117,8 @@ pub struct Settings {
 
     #[arg(skip)]
     models: BTreeMap<String, ModelSettings>,
+    #[arg(skip)]
+    tools: ToolSettings,
 }
 
 fn lease(text: &str) -> std::result::Result<Duration, String> {
@@ -122,6 +130,10 @@ fn lease(text: &str) -> std::result::Result<Duration, String> {
 struct File {
     #[serde(default)]
     models: BTreeMap<String, ModelSettings>,
+    #[serde(default)]
+    mcp_servers: BTreeMap<String, McpServer>,
+    #[serde(default)]
+    allowed_commands: Vec<String>,
     #[serde(flatten)]
     others: toml::Table,
 }
@@ -161,6 +173,8 @@ pub fn parse() -> Result<Arguments> {
     let matches = command.try_get_matches().map_err(|error| Failure::of_file(path, error))?;
     let mut arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     arguments.settings.models = file.models;
+    arguments.settings.tools =
+        ToolSettings { allowed_commands: file.allowed_commands, mcp_servers: file.mcp_servers, ..Default::default() };
     Ok(arguments)
 }
 
@@ -179,7 +193,31 @@ fn read(path: &Path) -> Result<File> {
 }
 
 impl Settings {
-    pub fn models(&self) -> Result<Models> {
+    pub fn user(&self) -> Option<String> {
+        self.user.clone().or_else(|| std::env::var("USER").ok()).filter(|name| (1..=256).contains(&name.trim().len()))
+    }
+
+    /// As for a worker of a fleet.
+    pub fn worker(&self, stubs: Stubs) -> Result<quorate_worker::Options> {
+        if let Some(queue) = self.queues.iter().find(|queue| !quorate_plan::is_name(queue)) {
+            return Err(Failure::Invalid(format!(
+                "`{queue}` cannot be a queue: a name is letters, digits, `-` and `_`"
+            )));
+        }
+        let models = self.models()?;
+        Ok(quorate_worker::Options {
+            tools: Tools::new(ToolSettings { withheld: models.key_variables().collect(), ..self.tools.clone() }).into(),
+            concurrency: self.concurrency.get() as usize,
+            queues: self.queues.iter().cloned().collect(),
+            callback_url: self.callback_url.clone(),
+            drain: self.drain,
+            holds_outages: true,
+            models,
+            stubs,
+        })
+    }
+
+    fn models(&self) -> Result<Models> {
         let mut models = self.models.clone();
         if let Some(model) = &self.model {
             // The address and the key's variable of another provider must not be carried over.

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod callbacks;
 mod schedule;
 mod triggers;
 
@@ -12,6 +13,8 @@ use quorate_plan::Trigger;
 use quorate_runtime::{Entry, Intake, Result, Runtime, persist};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use triggers::Triggers;
+
+pub use callbacks::routes;
 
 const TRIGGERS_AT_ONCE: usize = 128;
 

@@ -10,7 +10,7 @@ use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Connection, SqlSafeStr};
 
 use crate::{Error, Result};
 
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
 const ROWS_AT_ONCE: usize = 200;
 
 pub(crate) type Statement = Query<'static, Any, AnyArguments>;
@@ -41,7 +41,7 @@ impl Database {
             sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&pool).await?;
         }
         let migrations = MIGRATIONS.iter().zip(1..).map(|(sql, version)| {
-            let sql = AssertSqlSafe(sql.replace("BYTES", if is_sqlite { "BLOB" } else { "BYTEA" })).into_sql_str();
+            let sql = AssertSqlSafe(in_dialect(sql, is_sqlite)).into_sql_str();
             Migration::new(version, "ledger".into(), MigrationType::Simple, sql, false)
         });
         Migrator::with_migrations(migrations.collect()).run(&pool).await.map_err(|error| match error {
@@ -57,6 +57,24 @@ impl Database {
             _ => Ok(Self { pool }),
         }
     }
+}
+
+/// What this makes of a released migration must never change.
+fn in_dialect(migration: &str, is_sqlite: bool) -> String {
+    let line = |line: &str| {
+        match line.strip_prefix("APPEND_ONLY(").and_then(|rest| rest.strip_suffix(')')) {
+        None => line.replace("BYTES", if is_sqlite { "BLOB" } else { "BYTEA" }),
+        Some(table) if is_sqlite => {
+            let refuse = |change| format!("CREATE TRIGGER {table}_no_{change} BEFORE {change} ON {table} BEGIN SELECT RAISE(ABORT, 'the audit is append-only'); END;");
+            ["UPDATE", "DELETE"].map(refuse).concat()
+        }
+        Some(table) => format!(
+            "CREATE OR REPLACE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'the audit is append-only'; END $$;
+            CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} EXECUTE FUNCTION refuse_change();"
+        ),
+    }
+    };
+    migration.lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// Runs `template` for many rows at a time. Its `{}` becomes a list of groups of `width` parameters, which `bind` fills.

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod audit;
 mod batches;
 mod database;
 mod projection;

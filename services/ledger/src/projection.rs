@@ -27,6 +27,7 @@ struct Changes {
     endings: Vec<(String, String, i64)>,
     announced: Vec<String>,
     batches: Vec<(String, Batch)>,
+    audit: crate::audit::Audit,
 }
 
 impl Ledger {
@@ -96,8 +97,8 @@ impl Ledger {
             let Some((id, name)) = self.runtime.bus.subjects.in_journal(&message.subject) else { continue };
             let (name, sequence) = (name.to_owned(), sequence as i64);
             changes.spans.entry(id.to_string()).or_insert((sequence, sequence)).1 = sequence;
-            if matches!(Key::parse(&name), Some(Key::Admission | Key::Outcome | Key::Announcement | Key::Batch)) {
-                match self.summarise(&id, &message, &mut changes).await {
+            if let Some(key) = Key::parse(&name) {
+                match self.summarise(&id, &key, &message, &mut changes).await {
                     Err(
                         quorate_runtime::Error::Unreadable(Unreadable::Malformed(_)) | quorate_runtime::Error::Retired,
                     ) => {
@@ -126,9 +127,14 @@ impl Ledger {
     async fn summarise(
         &self,
         id: &RunId,
+        key: &Key,
         message: &quorate_wire::Message,
         changes: &mut Changes,
     ) -> quorate_runtime::Result<()> {
+        changes.audit.note(&self.runtime, id, key, message).await?;
+        if !matches!(key, Key::Admission | Key::Outcome | Key::Announcement | Key::Batch) {
+            return Ok(());
+        }
         let body = Record::read(self.runtime.whole_body(message).await?)?.1;
         if matches!(body, Body::Batch(_)) {
             self.runtime.fill_blobs(id, &body).await?;
@@ -154,6 +160,8 @@ impl Ledger {
             it.bind(row.0.clone()).bind(row.1.clone()).bind(row.2).bind(row.3.clone())
         })
         .await?;
+
+        changes.audit.write(sql).await?;
 
         let now_ms = self.now_ms();
         let spans: Vec<_> = changes.spans.into_iter().map(|(id, (first, last))| (id, first, last, now_ms)).collect();

@@ -103,6 +103,9 @@ impl Ledger {
             transaction.commit().await?;
         }
         let stale = "FROM batches WHERE COALESCE(completed_at_ms, started_at_ms) < $1";
+        let batches =
+            sqlx::query_scalar(sqlx::AssertSqlSafe(format!("SELECT id {stale} AND completed_at_ms IS NOT NULL")));
+        self.forget_keys(&batches.bind(cutoff_ms).fetch_all(pool).await?).await?;
         for sql in [format!("DELETE FROM batch_runs WHERE batch_id IN (SELECT id {stale})"), format!("DELETE {stale}")]
         {
             sqlx::query(sqlx::AssertSqlSafe(sql)).bind(cutoff_ms).execute(pool).await?;
@@ -112,15 +115,15 @@ impl Ledger {
 
     async fn forget_keys(&self, ids: &[String]) -> Result<()> {
         let bus = &self.runtime.bus;
-        let forget = |id: &String| {
-            let subject = bus.subjects.closure(&RunId { value: id.clone() });
-            async move {
-                match bus.broker.last(&subject).await? {
-                    Some(closure) => Ok(bus.broker.delete(&closure).await?),
-                    None => Ok(()),
-                }
+        let forget = |subject: String| async move {
+            match bus.broker.last(&subject).await? {
+                Some(stored) => Ok(bus.broker.delete(&stored).await?),
+                None => Ok(()),
             }
         };
-        Ok(all(ids.iter().map(forget)).await.map(drop)?)
+        let kept_for = |id: &String| {
+            [bus.subjects.closure(&RunId { value: id.clone() }), bus.subjects.of(format_args!("state.budget.{id}"))]
+        };
+        Ok(all(ids.iter().flat_map(kept_for).map(forget)).await.map(drop)?)
     }
 }

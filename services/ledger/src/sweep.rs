@@ -94,11 +94,17 @@ impl Ledger {
 
     async fn repair(&self, history: &History, look: &mut Look) -> quorate_runtime::Result<()> {
         let (runtime, run, repaired_at_ms) = (&self.runtime, &history.admission.run, look.repaired_at_ms);
-        if let Some(Body::Stop(stop)) = history.get(&Key::Stop) {
-            return runtime.cancel(&run.id, &stop.reason).await.map(drop);
-        }
         let plan = runtime.plan_of(run).await?;
         let frontier = history.frontier(&plan)?;
+        if let Some(Body::Stop(stop)) =
+            history.get(&Key::Stop).filter(|_| frontier.steps.iter().all(|it| it.failure.is_none()))
+        {
+            return runtime.cancel(&run.id, &stop.reason).await.map(drop);
+        }
+        let is_waiting =
+            |wait: &quorate_wire::Wait| wait.deadline_ms().is_none_or(|deadline| deadline > runtime.now_ms());
+        let waiting: std::collections::HashSet<_> =
+            history.open_waits().filter(|(_, it)| is_waiting(it)).map(|(id, _)| id.step).collect();
         let mut due = Vec::new();
         if let Some(outcome) = frontier.outcome {
             runtime.perform(&plan, Next::Finish(outcome)).await?;
@@ -128,7 +134,7 @@ impl Ledger {
             // A message stays in its lane until it is done with. If none there is as old as it would be, it is lost.
             let sent_by_ms = queued_by_ms.max(repaired_at_ms + self.quiet_ms());
             let is_lost = queued_by_ms <= now_ms && oldest[&lane].is_none_or(|at_ms| at_ms > sent_by_ms);
-            if is_lost && !self.waits_for_child(history, Key::Call(instance)).await? {
+            if is_lost && !waiting.contains(&instance) && !self.waits_for_child(history, Key::Call(instance)).await? {
                 self.send_again(&plan, token).await?;
                 look.repaired_at_ms = runtime.now_ms();
             }

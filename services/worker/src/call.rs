@@ -1,13 +1,10 @@
 //! A step that starts another workflow. It holds no worker while the child runs, and may be repeated at will.
 
-use quorate_flow::{Attempt, Scope, deadline_ms, ready_event_id, verdict_key};
-use quorate_plan::{Names, PREVIOUS};
+use quorate_flow::{Attempt, deadline_ms, ready_event_id, verdict_key};
 use quorate_runtime::{History, Origin, Result, Sending};
-use quorate_wire::{
-    Admission, Call, ChildOutcome, Data, Ending, Error, Inheritance, Key, Outcome, Parent, RunId, Status, Verdict,
-};
+use quorate_wire::{Admission, Call, ChildOutcome, Data, Ending, Error, Key, Outcome, Parent, RunId, Status, Verdict};
 
-use crate::step::Job;
+use crate::job::Job;
 
 /// Contracts that are deployed one by one can come to call each other.
 const MAX_DEPTH: u32 = 16;
@@ -15,12 +12,7 @@ const POLL_MS: u64 = 1000;
 
 impl Job<'_> {
     /// `None` means that the child's end will move the step on.
-    pub async fn call(
-        &self,
-        call: &quorate_plan::Call,
-        inheritance: Option<Inheritance>,
-        resume: bool,
-    ) -> Result<Option<Attempt>> {
+    pub async fn call(&self, call: &quorate_plan::Call, resume: bool) -> Result<Option<Attempt>> {
         let (runtime, run, key) = (&self.worker.runtime, &self.token.run, verdict_key(self.plan, self.token)?);
         if let Some(verdict) = runtime.read::<Verdict>(&run.id, &key).await? {
             self.cancel_child_if_halted(&verdict).await?;
@@ -30,7 +22,7 @@ impl Job<'_> {
         let started = match made {
             // The child's contract may have changed since, and must not fail a parent that is only looking.
             Some(made) if runtime.was_admitted(&made.child).await? => Ok(made.child),
-            _ => self.start_child(call, inheritance).await?,
+            _ => self.start_child(call).await?,
         };
         let child = match started {
             Ok(child) => child,
@@ -88,11 +80,7 @@ impl Job<'_> {
         }
     }
 
-    async fn start_child(
-        &self,
-        call: &quorate_plan::Call,
-        inheritance: Option<Inheritance>,
-    ) -> quorate_runtime::Refusable<RunId> {
+    async fn start_child(&self, call: &quorate_plan::Call) -> quorate_runtime::Refusable<RunId> {
         let (runtime, run) = (&self.worker.runtime, &self.token.run);
         let depth = run.parent.as_ref().map_or(1, |parent| parent.depth + 1);
         if depth > MAX_DEPTH {
@@ -101,7 +89,8 @@ impl Job<'_> {
                 format!("sub-workflows are nested more than {MAX_DEPTH} deep"),
             )));
         }
-        let input = Scope(self.token).get(PREVIOUS).cloned().unwrap_or_default();
+        self.check_depth(depth).await;
+        let input = self.input().value().clone();
         let resolved = runtime.resolve(&call.workflow_id, call.version.as_deref()).await?;
         let (deployed, (input, keyed)) = match resolved.and_then(|it| it.accept(input).map(|input| (it, input))) {
             Ok(accepted) => accepted,
@@ -117,7 +106,7 @@ impl Job<'_> {
         }
         // In a replay, the child's key belongs to the old parent's child. Anyone else's run under it still stands.
         let mut earlier = None;
-        if let Some((from, child)) = inheritance.and_then(|it| Some((it.from, it.verdict.child?))) {
+        if let Some((from, child)) = self.inheritance.clone().and_then(|it| Some((it.from, it.verdict.child?))) {
             let is_own = |it: &History| {
                 it.outcome().is_some() && it.admission.run.parent.as_ref().is_some_and(|it| it.run == from)
             };
@@ -132,6 +121,7 @@ impl Job<'_> {
         }
         let origin = Origin {
             parent: Some(Parent { run: run.id.clone(), step: self.instance.to_string(), awaited: call.awaited, depth }),
+            budgets: run.budgets.clone(),
             replay_of: earlier.map(|history| history.admission.run.id),
             ..Origin::caused_by(run, ready_event_id(self.token, &self.instance))
         };

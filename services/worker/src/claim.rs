@@ -1,10 +1,10 @@
 //! Deciding which of the messages for one attempt gets to execute it.
 
-use quorate_flow::verdict_key;
+use quorate_flow::{deadline_ms, source, verdict_key};
 use quorate_runtime::Result;
 use quorate_wire::{Error, Key, Start, Verdict};
 
-use crate::step::Job;
+use crate::job::Job;
 
 /// A step that kills every worker that takes it must not go round for ever.
 const MAX_LOST: u32 = 10;
@@ -20,15 +20,40 @@ pub(crate) enum Claim {
 }
 
 impl Job<'_> {
+    fn claim_key(&self, claim: u32) -> Key {
+        Key::Start { step: self.instance.clone(), attempt: self.token.attempt, claim }
+    }
+
+    /// Lets any message for the attempt take it, as a step that waits must.
+    pub async fn give_up_claim(&self, held: Option<(u32, u32)>) -> Result<()> {
+        let (Some((claim, lost)), runtime) = (held, &self.worker.runtime) else { return Ok(()) };
+        runtime
+            .commit(
+                &self.token.run,
+                &self.claim_key(claim + 1),
+                Start { at_ms: runtime.now_ms(), lost, ..Start::default() },
+            )
+            .await
+            .map(drop)
+    }
+
     pub async fn claim(&self, position: &str, resume: bool) -> Result<Claim> {
         let (runtime, run) = (&self.worker.runtime, &self.token.run);
-        let key = |claim| Key::Start { step: self.instance.clone(), attempt: self.token.attempt, claim };
+        let key = |claim| self.claim_key(claim);
         let (mut claim, mut lost) = (0, 0);
         loop {
             let now_ms = runtime.now_ms();
-            let proposal = Start { message: position.to_owned(), at_ms: now_ms, held_until_ms: now_ms + HELD_MS, lost };
+            let proposal = Start {
+                message: position.to_owned(),
+                at_ms: now_ms,
+                held_until_ms: now_ms + HELD_MS,
+                lost,
+                agent: source(self.plan, self.step),
+                deadline_ms: deadline_ms(self.step, self.token),
+            };
             let committed = runtime.commit(run, &key(claim), proposal).await?;
             if committed.won {
+                self.gathered().claim = Some((claim, lost));
                 return Ok(Claim::Won);
             }
             if let Some(verdict) = runtime.read(&run.id, &verdict_key(self.plan, self.token)?).await? {

@@ -1,36 +1,32 @@
-//! Executing a claimed step, and the gate before its model calls.
+//! Executing a claimed step, by its kind.
 
-use std::time::Duration;
-
-use async_trait::async_trait;
-use quorate_agents::{Gate, Health, Model, Pass, Reply, transform};
+use quorate_agents::{Reply, Stub, transform};
 use quorate_flow::{Attempt, Scope, ready_event_id};
-use quorate_plan::Action;
+use quorate_plan::{Action, PREVIOUS, Step, ToolUse};
 use quorate_runtime::{MAX_EVENT_BYTES, Result};
-use quorate_wire::{Data, Ending, Error};
+use quorate_wire::{Data, Decided, Ending, Error, Status, Terms, WaitKind};
 
-use crate::breaker::Ticket;
-use crate::limits::Place;
-use crate::step::Job;
+use crate::job::Job;
 
 impl Job<'_> {
     pub async fn execute(&self) -> Result<Attempt> {
-        let (options, token, scope) = (&self.worker.options, self.token, Scope(self.token));
-        let round = token.frames.iter().rfind(|frame| frame.is_loop).map_or(0, |frame| frame.index);
-        let stub = options.stubs.find(self.step, round).filter(|_| !token.run.released);
-        let reply: Reply = match (stub, &self.step.action) {
-            (Some(stub), _) => {
-                let model = self.step.agent().and_then(|agent| options.models.get(&agent.model));
-                let _place = if let Some(model) = model { self.wait(self.within_limits(model)).await } else { None };
-                stub.answer(self.step, token.attempt, &scope).await.into()
-            }
-            (None, Action::Agent(agent)) => options.models.ask(agent, &scope, self).await,
-            (None, Action::Transform(kind)) => transform(kind, &scope).into(),
-            (None, Action::Call(_)) => unreachable!("a call is not claimed"),
+        let (token, scope) = (self.token, Scope(self.token));
+        let reply: Reply = match &self.step.action {
+            Action::Agent(_) => self.ask(self.step, &scope).await,
+            Action::Tool(used) => self.use_tool(used).await?,
+            Action::Checkpoint(checkpoint) => return Ok(self.pass_checkpoint(checkpoint).await),
+            Action::Review(terms) => return Ok(self.review(terms).await),
+            Action::Compensate => return self.compensate().await,
+            Action::Call(_) => unreachable!("a call is not claimed"),
+            Action::Transform(kind) => match self.stub_for(self.step) {
+                Some(stub) => stub.answer(self.step, token.attempt, &scope).await.into(),
+                None => transform(kind, &scope).into(),
+            },
         };
         let too_large = |excess| Error::fatal("VALUE_TOO_LARGE", format!("the output {excess}"));
         let mut output = reply.output.and_then(|value| Data::within_limits(value).map_err(too_large));
-        if let (Some(subject), Ok(data), None) = (self.step.published_subject(), &output, stub) {
+        if let (Some(subject), Ok(data)) = (self.step.published_subject().filter(|_| !self.gathered().stubbed), &output)
+        {
             if data.json().len() > MAX_EVENT_BYTES {
                 output = Err(too_large("is larger than the 512 KiB that an event can carry"));
             } else {
@@ -46,51 +42,37 @@ impl Job<'_> {
             retry_after_ms: reply.retry_after_ms,
             usage: reply.usage,
             model: reply.model,
-            stubbed: stub.is_some(),
             ..output.map_or_else(Attempt::failed, |output| Ending::success(output).into())
         })
     }
 
-    async fn within_limits(&self, model: &Model) -> Option<Place> {
-        let (limits, name) = (&self.worker.limits, format!("model:{}", model.name));
-        let place = match model.settings.max_concurrency {
-            Some(places) => Some(limits.join_line(&name, places.get()).place().await),
-            None => None,
-        };
-        if let Some(rate) = model.settings.requests_per_minute {
-            limits.take_turn(&name, Duration::from_secs(60) / rate.get()).await;
-        }
-        place
+    pub fn input(&self) -> Data {
+        self.token.scope.get(PREVIOUS).cloned().unwrap_or_else(|| Data::new(Default::default()))
     }
-}
 
-struct Entered<'a> {
-    job: &'a Job<'a>,
-    ticket: Option<Ticket>,
-    place: Option<Place>,
-}
-
-#[async_trait]
-impl Gate for Job<'_> {
-    async fn enter<'a>(&'a self, model: &'a Model, has_fallback: bool) -> Option<Box<dyn Pass + 'a>> {
-        let entering = async {
-            let ticket = match self.worker.options.holds_outages {
-                true => Some(self.worker.breakers.ticket(&model.name, &self.token.run.id, !has_fallback).await?),
-                false => None,
-            };
-            Some(Box::new(Entered { job: self, ticket, place: self.within_limits(model).await }) as Box<dyn Pass>)
-        };
-        self.wait(entering).await
+    pub fn stub_for(&self, step: &Step) -> Option<&Stub> {
+        self.stub(quorate_agents::Stubs::keys_of(step))
     }
-}
 
-#[async_trait]
-impl Pass for Entered<'_> {
-    async fn leave(self: Box<Self>, health: Health, retry_after_ms: Option<u64>) -> bool {
-        drop(self.place);
-        match self.ticket {
-            Some(ticket) => ticket.report(&self.job.token.run.id, health, retry_after_ms).await,
-            None => false,
+    /// The stub of the first key that has one. Finding one marks the attempt as stubbed.
+    pub fn stub<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Option<&Stub> {
+        let round = self.token.frames.iter().rfind(|frame| frame.is_loop).map_or(0, |frame| frame.index);
+        let stub = self.worker.options.stubs.find(keys, round).filter(|_| !self.token.run.released)?;
+        self.gathered().stubbed = true;
+        Some(stub)
+    }
+
+    async fn use_tool(&self, ToolUse { tool, callback }: &ToolUse) -> Result<Reply> {
+        let reply = self.call_tool(tool, "1", self.input()).await?;
+        let Some(callback) = callback.as_ref().filter(|_| reply.output.is_ok()) else { return Ok(reply) };
+        let terms = Terms { timeout_ms: Some(callback.timeout_ms), ..Terms::default() };
+        let response = self.response(WaitKind::Callback, "callback", "the job's reply", self.input(), terms).await;
+        if response.decision() == Decided::Expired {
+            return self.end_as(Status::Timeout, Error::fatal("CALLBACK_TIMEOUT", "no reply came in time")).await;
         }
+        let output = response.data.map(|data| data.value().clone()).unwrap_or_default();
+        // The gateway has checked a real reply, but not a stub's.
+        let checked = callback.schema.as_ref().map_or(Ok(()), |schema| schema.check("reply", &output));
+        Ok(checked.map(|()| output).map_err(|fault| Error::fatal("OUTPUT_INVALID", fault)).into())
     }
 }

@@ -3,19 +3,27 @@
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod ask;
 mod breaker;
+mod budget;
 mod call;
 mod claim;
+mod compensate;
+mod effect;
 mod execute;
+mod gates;
 mod halts;
+mod job;
 mod limits;
+mod lock;
+mod memory;
 mod step;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_agents::{Models, Stubs};
+use quorate_agents::{Models, Stubs, Tools};
 use quorate_runtime::{Catalog, Intake, Runtime, persist};
 use tokio_util::sync::CancellationToken;
 
@@ -28,6 +36,9 @@ pub struct Options {
     /// Empty means all.
     pub queues: BTreeSet<String>,
     pub models: Models,
+    pub tools: Arc<Tools>,
+    /// Where jobs can reach a gateway with their replies.
+    pub callback_url: Option<String>,
     /// They answer for drafts only.
     pub stubs: Stubs,
     /// How long running steps get to finish after `stop`, before they are handed to another worker.
@@ -45,6 +56,8 @@ struct Worker {
     breakers: breaker::Breakers,
     stop: CancellationToken,
     drain_over: CancellationToken,
+    /// Calls to tools that write. They outlive their steps.
+    writes: tokio_util::task::TaskTracker,
 }
 
 /// Returns after `stop`, once every step that it took is finished or handed over.
@@ -57,6 +70,7 @@ pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) 
         limits: limits::Limits::new(&runtime),
         breakers: breaker::Breakers::default(),
         drain_over: CancellationToken::new(),
+        writes: Default::default(),
         runtime,
         options,
         catalog,
@@ -69,6 +83,8 @@ pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) 
         steps.drained().await;
     }
     timers.drained().await;
+    worker.writes.close();
+    worker.writes.wait().await;
 }
 
 async fn follow_queues(worker: &Arc<Worker>, steps: &Intake, timers: &Intake) {

@@ -70,6 +70,11 @@ impl Limits {
 }
 
 impl Line {
+    /// For limits that are kept elsewhere.
+    pub async fn head(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.shared.head.lock().await
+    }
+
     pub async fn place(self) -> Place {
         let (shared, line) = (self.shared.clone(), Arc::new(self));
         let _head = shared.head.lock().await;

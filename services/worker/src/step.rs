@@ -4,40 +4,19 @@ use std::time::Duration;
 
 use quorate_bus::Delivery;
 use quorate_flow::{Attempt, deadline_ms, fingerprint, refusal_to_write, step_at, verdict_key};
-use quorate_plan::{Action, Plan, Step};
+use quorate_plan::Action;
 use quorate_runtime::{Error, Handled, Handler, Result, Sending, Slot};
-use quorate_wire::{Inheritance, Instance, Key, Ready, Token, Verdict, WorkBody};
-use tokio_util::sync::CancellationToken;
+use quorate_wire::{Inheritance, Key, Part, Ready, Token, WorkBody};
 
 use crate::Worker;
 use crate::claim::Claim;
+use crate::job::{End, Job};
 
 /// For a step whose workflow is paused, or whose key has a long line. The delay grows with its wait, so that a large
 /// backlog does not keep the queue busy, and differs between steps, so that they do not come back together.
 fn put_back(token: &Token, now_ms: u64) -> Handled {
     let delay_ms = (now_ms.saturating_sub(token.reached_at_ms) / 10).clamp(500, 15_000);
     Handled::Later(Duration::from_millis(delay_ms + uuid::Uuid::new_v4().as_u64_pair().1 % delay_ms))
-}
-
-/// One attempt of one step, on this worker.
-pub(crate) struct Job<'a> {
-    pub worker: &'a Worker,
-    pub plan: &'a Plan,
-    pub token: &'a Token,
-    pub step: &'a Step,
-    pub instance: Instance,
-    slot: &'a Slot,
-    hand_over: CancellationToken,
-}
-
-/// How work on a step came to its end.
-enum End {
-    Attempted(Box<Attempt>),
-    /// Someone else stored its verdict.
-    Settled(Box<Verdict>),
-    Overdue,
-    HandedOver,
-    Otherwise(Handled),
 }
 
 impl Handler for Worker {
@@ -51,25 +30,50 @@ impl Handler for Worker {
             if let Some(wait_ms @ 1..) = due_at_ms.checked_sub(runtime.now_ms()) {
                 return Ok(Handled::Later(Duration::from_millis(wait_ms)));
             }
-            runtime.enqueue(&plan, token, if resume { Sending::Resume } else { Sending::Usual }).await?;
+            // A step that has waited was in its queue before, under the same id.
+            runtime.enqueue(&plan, token, if resume { Sending::Resume } else { Sending::Repair }).await?;
             return Ok(Handled::Done);
         }
         if self.catalog.borrow().get(&token.run.workflow_id).is_some_and(|entry| entry.paused) {
             return Ok(put_back(&token, runtime.now_ms()));
         }
-        let (step, instance) = step_at(&plan, &token)?;
+        let ((step, instance), (interruptions, mut interrupted)) =
+            (step_at(&plan, &token)?, tokio::sync::mpsc::unbounded_channel());
+        let inheritance = match token.run.replay_of {
+            Some(_) => runtime.read(&token.run.id, &Key::Inheritance(instance.clone())).await?,
+            None => None,
+        };
         let job = Job {
             worker: self,
             plan: &plan,
             token: &token,
             step,
             instance,
+            inheritance,
             slot,
-            hand_over: self.drain_over.child_token(),
+            interruptions,
+            gathered: Default::default(),
         };
-        match job.work(&delivery.position, resume).await? {
-            End::Attempted(attempt) => runtime.conclude(&plan, token, *attempt).await?,
+        let end = tokio::select! {
+            end = Box::pin(job.work(&delivery.position, resume)) => end?,
+            Some(end) = interrupted.recv() => end?,
+        };
+        let gathered = std::mem::take(&mut *job.gathered());
+        match end {
+            End::Attempted(mut attempt) => {
+                attempt.usage += gathered.usage;
+                attempt.stubbed |= gathered.stubbed;
+                attempt.policy.extend(gathered.policy);
+                runtime.conclude(&plan, token, *attempt).await?
+            }
             End::Settled(verdict) => runtime.go_on(&plan, token, &verdict).await?,
+            End::Waiting(id) => {
+                job.give_up_claim(gathered.claim).await?;
+                // The message of a response that came while the claim was held has been dropped.
+                if runtime.holds(&id.run, &id.key(Part::Response)).await? {
+                    runtime.wake(token).await?;
+                }
+            }
             End::Overdue => {
                 let verdict = runtime.halt_step(&plan, &token, &Attempt::timed_out()).await?;
                 runtime.go_on(&plan, token, &verdict).await?;
@@ -88,12 +92,13 @@ impl Job<'_> {
         if deadline_ms.is_some_and(|deadline| deadline <= runtime.now_ms()) {
             return Ok(End::Overdue);
         }
-        let inheritance = self.inheritance().await?;
-        if let Some(attempt) = inheritance.as_ref().and_then(|inheritance| self.inherit(inheritance)) {
+        if let Some(inheritance) = &self.inheritance
+            && let Some(attempt) = self.inherit(inheritance).await?
+        {
             return Ok(End::Attempted(attempt.into()));
         }
         if let Action::Call(call) = &self.step.action {
-            let attempt = self.call(call, inheritance, resume).await?;
+            let attempt = self.call(call, resume).await?;
             return Ok(attempt.map_or(End::Otherwise(Handled::Done), |attempt| End::Attempted(attempt.into())));
         }
         // Begun before the claim, so that a halt which follows the claim is heard.
@@ -109,7 +114,7 @@ impl Job<'_> {
             end = self.claim_and_execute(position, resume) => end,
             verdict = watch.verdict() => Ok(End::Settled(verdict?.into())),
             () = overdue => Ok(End::Overdue),
-            () = self.hand_over.cancelled() => Ok(End::HandedOver),
+            () = self.worker.drain_over.cancelled() => Ok(End::HandedOver),
         }
     }
 
@@ -124,7 +129,7 @@ impl Job<'_> {
         Ok(match self.claim(position, resume).await? {
             Claim::Won => End::Attempted(match refusal_to_write(self.step, self.token) {
                 Some(refusal) => Attempt::failed(refusal).into(),
-                None => self.execute().await?.into(),
+                None => Box::pin(self.execute()).await?.into(),
             }),
             Claim::Settled(verdict) => End::Settled(verdict),
             Claim::Held => End::Otherwise(Handled::Done),
@@ -132,45 +137,26 @@ impl Job<'_> {
         })
     }
 
-    /// For waits in which nothing is being done. The slot goes to other queues, and a stopping worker does not wait.
-    pub async fn wait<T>(&self, waiting: impl Future<Output = T>) -> T {
-        let give_up = async {
-            self.worker.stop.cancelled().await;
-            self.hand_over.cancel();
-            std::future::pending().await
-        };
-        tokio::select! {
-            biased;
-            value = self.slot.lend_while(waiting) => value,
-            never = give_up => never,
-        }
-    }
-
-    async fn inheritance(&self) -> Result<Option<Inheritance>> {
-        match self.token.run.replay_of {
-            Some(_) => self.worker.runtime.read(&self.token.run.id, &Key::Inheritance(self.instance.clone())).await,
-            None => Ok(None),
-        }
-    }
-
     /// The earlier run's result, if the step would be asked the very same thing.
-    fn inherit(&self, Inheritance { from, verdict }: &Inheritance) -> Option<Attempt> {
+    async fn inherit(&self, Inheritance { from, verdict, effects }: &Inheritance) -> Result<Option<Attempt>> {
         // A draft's stubbed answer is no result for a release.
-        let earlier = verdict.fingerprint.as_ref().filter(|_| !(verdict.stubbed && self.token.run.released))?;
+        let Some(earlier) = verdict.fingerprint.as_ref().filter(|_| !(verdict.stubbed && self.token.run.released))
+        else {
+            return Ok(None);
+        };
         if *earlier != fingerprint(self.step, self.token) {
-            let message =
-                format!("the run {from} made this write with other data, and a replay does not alter a write");
-            return self
-                .step
-                .published_subject()
-                .map(|_| Attempt::failed(quorate_wire::Error::fatal("EFFECT_COMPLETED", message)));
+            return Ok(self.step.published_subject().map(|_| Attempt::failed(crate::effect::would_alter(from))));
         }
-        Some(Attempt {
+        for effect in effects {
+            self.worker.runtime.adopt_effect(&self.token.run.id, &self.instance, &effect.hop, from, effect).await?;
+        }
+        Ok(Some(Attempt {
             stubbed: verdict.stubbed,
             model: verdict.model.clone(),
             child: verdict.child.clone(),
+            policy: verdict.policy.clone(),
             inherited_from: Some(from.clone()),
             ..verdict.ending.clone().into()
-        })
+        }))
     }
 }

@@ -1,14 +1,9 @@
 //! What `validate` finds before anything runs.
 
-use quorate_formats::{Severity, Source, Strictness, read_contract};
+use quorate_formats::{Source, Strictness, read_contract};
 use serde_json::{Value, json};
 
 use crate::support::*;
-
-fn errors(text: impl ToString, strictness: Strictness) -> Vec<String> {
-    let faults = read_contract(&Source::new("w.yaml", text.to_string()), strictness).faults;
-    faults.iter().filter(|it| it.severity == Severity::Error).map(|it| it.code.to_string()).collect()
-}
 
 fn steps(steps: Value) -> Value {
     draft("w", json!({"primary": "sequential", "steps": steps}))
@@ -62,8 +57,7 @@ fn each_rule_has_its_code() {
         (plain(json!({"trigger_type": "event", "trigger_source": "shop.>"})), "INVALID_NAME"),
         (plain(json!({"trigger_type": "schedule", "trigger_source": "0 9 * * * Mars/Base"})), "INVALID_VALUE"),
         (plain(json!({"impact": "high"})), "APPROVAL_REQUIRED"),
-        (plain(json!({"approval_requirements": [{"before": "a"}]})), "NOT_YET_SUPPORTED"),
-        (plain(json!({"tool_dependencies": {"pay": {}}})), "NOT_YET_SUPPORTED"),
+        (draft("w", json!({"primary": "pipeline", "streaming": true, "steps": [agent("a")]})), "NOT_YET_SUPPORTED"),
         (plain(json!({"input_contract": {"n": "number", "title": "strng", "o": {"p": "date"}}})), "INVALID_SCHEMA"),
         (plain(json!({"agent_roles": {"a": {"temperature": -9}}})), "INVALID_VALUE"),
         (
@@ -95,7 +89,7 @@ fn each_rule_has_its_code() {
         ),
         (vote("w", &["a", "b"], 3), "UNREACHABLE_QUORUM"),
     ] {
-        assert_eq!(errors(&contract, Strictness::Draft), [code], "{contract}");
+        assert_eq!(errors_in(&contract), [code], "{contract}");
     }
 }
 
@@ -104,8 +98,8 @@ fn a_draft_is_only_warned_of_what_a_release_needs() {
     let idle = steps(json!([{"step_type": "deterministic", "transform": "schema-validate"}]));
     let contract =
         merged(idle, json!({"x-owner": "payments", "output_contract": {"result_schema": {"type": "string"}}}));
-    assert_eq!(errors(&contract, Strictness::Draft), [""; 0]);
-    let mut found = errors(&contract, Strictness::Release);
+    assert_eq!(errors_in(&contract), [""; 0]);
+    let mut found = errors_at(&contract, Strictness::Release);
     found.sort();
     assert_eq!(found, ["FREE_FORM_OUTPUT", "INCOMPLETE_CONTRACT", "NO_EFFECT"]);
 }

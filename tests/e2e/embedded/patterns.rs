@@ -85,7 +85,8 @@ async fn retries_follow_the_error_policy() {
         json!({"errors.0.recoverable": true}),
     )
     .await;
-    let escalated = json!({"status": "escalated", "escalation": {"reason": "BOOM", "target": "on-call"}});
+    let escalated =
+        json!({"status": "escalated", "escalation": {"reason": "BOOM", "target": "on-call", "hitl_request_id": null}});
     check_contract(
         policy(json!({"on_failure": "escalate", "escalate_to": "on-call"})),
         json!({"a": broken()}),

@@ -57,6 +57,8 @@ impl Stage {
             queues,
             models,
             stubs,
+            tools: Default::default(),
+            callback_url: None,
             drain: Duration::ZERO,
             holds_outages: true,
         };
@@ -227,7 +229,7 @@ async fn a_redelivery_takes_over_a_bounded_number_of_times() {
     for (lost, wanted) in [(9, json!({"result": 1})), (10, json!({"errors.0.code": "WORKER_LOST"}))] {
         let stage = Stage::new(chain("w", &["a"])).await;
         let (delivery, token) = stage.take().await;
-        let claim = Start { message: delivery.position, held_until_ms: u64::MAX, lost, at_ms: 0 };
+        let claim = Start { message: delivery.position, held_until_ms: u64::MAX, lost, ..Start::default() };
         stage
             .runtime
             .commit(&token.run, &Key::Start { step: Instance::new("a", &[]), attempt: 1, claim: 0 }, claim)

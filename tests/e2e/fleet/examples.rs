@@ -9,7 +9,7 @@ async fn every_example_ends_on_a_fleet_as_it_does_embedded() {
     let (mut fleet, examples) = (Fleet::new().await, repository().join("examples"));
     let folders: Vec<_> =
         examples.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
-    assert_eq!(folders.len(), 9);
+    assert_eq!(folders.len(), 12);
     let read = |path: std::path::PathBuf| quorate_formats::Source::open(&path).unwrap().parse::<Value>().unwrap();
     fleet.write("stubs.json", folders.iter().map(|folder| read(folder.join("stubs.yaml"))).reduce(merged).unwrap());
     fleet
@@ -17,6 +17,7 @@ async fn every_example_ends_on_a_fleet_as_it_does_embedded() {
         .await;
     Ran::of(fleet.command("deploy --draft").arg(&examples)).await.exits(0);
     let mut outcomes = fleet.events("OS_OUTCOMES").await;
+    let mut patterns = std::collections::HashSet::new();
     for folder in folders {
         let mut run = fleet.command("run --json");
         run.arg(&folder).arg("--input").arg(folder.join("input.json")).arg("--stubs").arg(folder.join("stubs.yaml"));
@@ -30,13 +31,14 @@ async fn every_example_ends_on_a_fleet_as_it_does_embedded() {
             }
         };
         let result = if folder.ends_with("consensus") { "/result/decision" } else { "/result" };
-        assert_eq!(embedded["execution_context"]["execution_pattern"].as_str(), folder.file_name().unwrap().to_str());
+        patterns.insert(embedded["execution_context"]["execution_pattern"].clone());
         assert_eq!(
             (&on_fleet["status"], on_fleet.pointer(result)),
             (&json!("success"), embedded.pointer(result)),
             "{id}"
         );
     }
+    assert_eq!(patterns.len(), 9);
 }
 
 #[tokio::test]

@@ -57,7 +57,7 @@ async fn a_paused_worker_wakes_to_find_its_step_done_and_changes_nothing() {
     fleet.deploy(&chain("w", &["a", "b"])).await;
     let (mut sleeper, run) = (fleet.serve("worker --concurrency 1").await, fleet.trigger("w", json!({})).await);
     let stale = fleet.provider.next().await;
-    sleeper.signal(Signal::STOP);
+    sleeper.freeze().await;
     fleet.provider.rule(|request| Some(Reply::text(json!([request.role(), request.input()]))));
     fleet.add(&["worker"]).await;
     expect(&fleet.outcome(&run).await, json!({"result": ["b", ["a", {}]]}));

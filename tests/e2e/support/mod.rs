@@ -10,6 +10,7 @@ use std::time::Duration;
 
 pub use fleet::Fleet;
 pub use provider::{Provider, Reply};
+use quorate_formats::{Severity, Source, Strictness, read_contract};
 use serde_json::{Value, json};
 pub use servers::{Postgres, Process, Server, free_port};
 use tokio::process::Command;
@@ -179,6 +180,35 @@ pub fn vote(id: &str, voters: &[&str], required: usize) -> Value {
 
 pub fn parent(id: &str, children: Value) -> Value {
     draft(id, json!({"primary": "hierarchical", "sub_workflows": children}))
+}
+
+/// A step that calls the tool of its own name.
+pub fn calls(tool: &str) -> Value {
+    json!({"step_id": tool, "step_type": "deterministic", "transform": "webhook-dispatch", "function_ref": tool})
+}
+
+/// The draft `w`, with all its tools declared as side effects.
+pub fn with_tools(steps: Value, tools: Value) -> Value {
+    let names: Vec<&String> = tools.as_object().unwrap().keys().collect();
+    merged(
+        draft("w", json!({"primary": "sequential", "steps": steps})),
+        json!({"side_effects": names, "tool_dependencies": tools}),
+    )
+}
+
+/// The same, with one step, of the role `a`.
+pub fn with_agent(tools: Value, role: Value) -> Value {
+    merged(with_tools(json!([agent("a")]), tools), json!({"agent_roles": {"a": role}}))
+}
+
+pub fn errors_at(text: impl ToString, strictness: Strictness) -> Vec<String> {
+    let faults = read_contract(&Source::new("w.yaml", text.to_string()), strictness).faults;
+    faults.iter().filter(|it| it.severity == Severity::Error).map(|it| it.code.to_string()).collect()
+}
+
+/// The codes of a draft's errors.
+pub fn errors_in(text: impl ToString) -> Vec<String> {
+    errors_at(text, Strictness::Draft)
 }
 
 pub fn says(output: Value) -> Value {

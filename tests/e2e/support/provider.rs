@@ -1,4 +1,4 @@
-//! A model provider that a test answers for, call by call or by a rule.
+//! A model provider, or the service behind a tool, that a test answers for, call by call or by a rule.
 
 use std::sync::{Arc, Mutex};
 
@@ -26,6 +26,15 @@ impl Reply {
     pub fn text(text: impl ToString) -> Self {
         let choice = json!({"message": {"role": "assistant", "content": text.to_string()}, "finish_reason": "stop"});
         Self::of(200, json!({"choices": [choice], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}))
+    }
+
+    pub fn calling(tool: &str, arguments: Value) -> Self {
+        let call =
+            json!({"id": "c1", "type": "function", "function": {"name": tool, "arguments": arguments.to_string()}});
+        let mut reply = Self::text("");
+        reply.body["choices"][0] =
+            json!({"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"});
+        reply
     }
 
     pub fn error(status: u16) -> Self {
@@ -91,7 +100,7 @@ impl Provider {
         let shared = seen.clone();
         let handle = async move |uri: Uri, headers: HeaderMap, body: axum::body::Bytes| {
             let request =
-                Request { path: uri.path().to_owned(), headers, body: serde_json::from_slice(&body).unwrap() };
+                Request { path: uri.to_string(), headers, body: serde_json::from_slice(&body).unwrap_or_default() };
             let (reply, replied) = oneshot::channel();
             let ruled = {
                 let mut seen = shared.lock().unwrap();
@@ -135,6 +144,24 @@ impl Provider {
 
     pub fn requests(&self) -> Vec<Request> {
         self.seen.lock().unwrap().0.clone()
+    }
+
+    pub fn bodies(&self) -> Vec<Value> {
+        self.requests().into_iter().map(|request| request.body).collect()
+    }
+
+    /// The idempotency keys that the requests for a path bore.
+    pub fn keys(&self, path: &str) -> std::collections::HashSet<axum::http::HeaderValue> {
+        self.requests()
+            .iter()
+            .filter(|it| it.path == path)
+            .filter_map(|it| it.headers.get("idempotency-key").cloned())
+            .collect()
+    }
+
+    /// A tool that posts to this server.
+    pub fn write_tool(&self, path: &str, is_keyed: bool) -> Value {
+        json!({"http": {"url": format!("{}/{path}", self.url)}, "effect": "write", "idempotent": is_keyed})
     }
 
     pub fn roles(&self) -> Vec<String> {

@@ -54,6 +54,16 @@ impl Process {
         kill_process(self.id(), signal).unwrap();
     }
 
+    /// Returns once it has stopped.
+    pub async fn freeze(&self) {
+        use rustix::process::{WaitId, WaitIdOptions, waitid};
+        self.signal(Signal::STOP);
+        until("a process to stop", async || {
+            waitid(WaitId::Pid(self.id()), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG).unwrap().is_some()
+        })
+        .await
+    }
+
     pub async fn ended(&mut self) -> Option<i32> {
         soon("a process to end", self.child.wait()).await.unwrap().code()
     }

@@ -16,11 +16,13 @@ pub(crate) struct Failure {
     pub error: Error,
     pub retry_after_ms: Option<u64>,
     pub health: Health,
+    /// The provider turned it away, and billed nothing.
+    pub is_free: bool,
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, retry_after_ms: None, health: Health::Up }
+        Self { error, retry_after_ms: None, health: Health::Up, is_free: false }
     }
 }
 
@@ -48,22 +50,25 @@ impl Failure {
     /// The library's own messages quote the request, so none of them is passed on.
     pub fn of(error: genai::Error) -> Self {
         match error {
-            genai::Error::WebModelCall { webc_error, .. } => match webc_error {
-                webc::Error::ResponseFailedStatus { status, body, headers } => {
-                    Self::of_status(status.as_u16(), &headers, &serde_json::from_str(&body).unwrap_or_default())
-                }
-                webc::Error::Reqwest(error) => {
-                    let error = error.without_url();
-                    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-                    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-                    let health = if error.is_connect() { Health::Down } else { Health::Failing };
-                    Self {
-                        health,
-                        ..Self::outage("MODEL_UNAVAILABLE", format!("the provider cannot be reached: {cause}"))
+            genai::Error::WebModelCall { webc_error, .. } | genai::Error::WebAdapterCall { webc_error, .. } => {
+                match webc_error {
+                    webc::Error::ResponseFailedStatus { status, body, headers } => {
+                        let failure = Self::of_status(
+                            status.as_u16(),
+                            &headers,
+                            &serde_json::from_str(&body).unwrap_or_default(),
+                        );
+                        Self { is_free: true, ..failure }
                     }
+                    webc::Error::Reqwest(error) => {
+                        let (is_free, message) =
+                            (error.is_connect(), format!("the provider cannot be reached: {}", root_cause(error)));
+                        let health = if is_free { Health::Down } else { Health::Failing };
+                        Self { health, is_free, ..Self::outage("MODEL_UNAVAILABLE", message) }
+                    }
+                    _ => Self::outage("MODEL_UNAVAILABLE", "the reply is not JSON; is the base URL right?"),
                 }
-                _ => Self::outage("MODEL_UNAVAILABLE", "the reply is not JSON; is the base URL right?"),
-            },
+            }
             genai::Error::ChatResponseGeneration { response_body, .. } => {
                 Self::in_body(&response_body).unwrap_or_else(Self::empty)
             }
@@ -121,7 +126,7 @@ impl Failure {
             429 | 503 | 529 => Health::Down,
             _ => failure.health,
         };
-        failure.retry_after_ms = wait_ms(headers, error).map(|wait| wait.clamp(0.0, LONGEST_WAIT_MS).ceil() as u64);
+        failure.retry_after_ms = wait_ms(headers, error);
         failure
     }
 }
@@ -133,12 +138,24 @@ fn is_out_of_quota(error: &Value) -> bool {
     SIGNS.iter().any(|sign| named.contains(sign))
 }
 
-fn wait_ms(headers: &HeaderMap, error: &Value) -> Option<f64> {
+/// Without the URL, which may hold a secret.
+pub(crate) fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source())
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
+}
+
+pub(crate) fn wait_ms(headers: &HeaderMap, error: &Value) -> Option<u64> {
     let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
     let seconds = |text: &str| text.parse::<f64>().ok().map(|seconds| seconds * 1000.0);
     let date = |text| Some((DateTime::parse_from_rfc2822(text).ok()?.to_utc() - Utc::now()).num_milliseconds() as f64);
     let in_body =
         || error["details"].as_array()?.iter().find_map(|it| seconds(it["retryDelay"].as_str()?.strip_suffix('s')?));
     let exact = header("retry-after-ms").and_then(|text| text.parse().ok());
-    exact.or_else(|| header("retry-after").and_then(|text| seconds(text).or_else(|| date(text)))).or_else(in_body)
+    let wait = exact
+        .or_else(|| header("retry-after").and_then(|text| seconds(text).or_else(|| date(text))))
+        .or_else(in_body)?;
+    Some(wait.clamp(0.0, LONGEST_WAIT_MS).ceil() as u64)
 }

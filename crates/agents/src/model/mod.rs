@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use genai::ServiceTarget;
 use genai::adapter::AdapterKind;
-use genai::chat::{ChatMessage, ChatOptions, ChatRequest, ChatResponse, JsonSpec, StopReason};
+use genai::chat::{ChatMessage, ChatOptions, ChatRequest, ChatResponse, JsonSpec, StopReason, Tool, ToolCall};
 use quorate_wire::{Error, Usage};
 use serde_json::{Value, json};
 
-pub(crate) use failure::Failure;
+pub(crate) use failure::{Failure, root_cause, wait_ms};
 pub use settings::{ModelSettings, Models};
 
 const DEFAULT_TIMEOUT_MS: u32 = 600_000;
@@ -32,13 +32,21 @@ pub fn install_tls() {
     let _ = provider.install_default();
 }
 
-fn client() -> Result<genai::Client, String> {
+pub(crate) fn http_client() -> Result<reqwest::Client, String> {
     install_tls();
-    // A redirect would take the key and the prompt to another host.
+    // A redirect would take keys and data to another host.
     let http =
         reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).redirect(reqwest::redirect::Policy::none());
-    let http = http.build().map_err(|error| error.to_string())?;
-    genai::Client::builder().with_reqwest(http).build().map_err(|error| error.to_string())
+    http.build().map_err(|error| error.to_string())
+}
+
+fn client() -> Result<genai::Client, String> {
+    genai::Client::builder().with_reqwest(http_client()?).build().map_err(|error| error.to_string())
+}
+
+pub(crate) enum Said {
+    Text(String),
+    Calls(Vec<ToolCall>),
 }
 
 pub struct Model {
@@ -53,6 +61,7 @@ pub struct Model {
 pub(crate) struct Request<'a> {
     pub system: String,
     pub messages: Vec<ChatMessage>,
+    pub tools: Vec<Tool>,
     /// For the provider to hold the answer to.
     pub schema: Option<&'a Value>,
     /// The start of the answer, for the model to go on from.
@@ -62,6 +71,15 @@ pub(crate) struct Request<'a> {
 }
 
 impl Request<'_> {
+    /// A token is at least a byte. The rest is room for what providers put around messages and tools.
+    pub fn most_tokens(&self) -> crate::Estimate {
+        let messages = self.messages.iter().map(|message| message.size() + 16);
+        let tools = self.tools.iter().map(|tool| tool.size() + 512);
+        let schema = self.schema.map_or(0, |schema| schema.to_string().len());
+        let input = self.system.len() + messages.chain(tools).sum::<usize>() + schema + 64;
+        crate::Estimate { input: input as u64, output: self.max_tokens.unwrap_or_default().into() }
+    }
+
     /// Leaves out what a provider may not take. Returns whether there was any such thing.
     pub fn loosen(&mut self) -> bool {
         self.schema.take().is_some() | self.prefill.take().is_some()
@@ -84,25 +102,50 @@ impl Model {
         Some(format!("{{{}:{}", Value::from(field), if is_text { " \"" } else { "" }))
     }
 
-    pub(crate) async fn call(&self, request: &Request<'_>, usage: &mut Usage) -> Result<String, Failure> {
-        let target = self.target()?;
-        let client = self.client.as_ref().as_ref().map_err(|fault| Error::fatal("MODEL_NOT_CONFIGURED", fault))?;
-        let chat = ChatRequest::new(request.messages.clone()).with_system(&request.system);
-        let chat = chat.append_messages(request.prefill.iter().map(|start| ChatMessage::assistant(start.as_str())));
+    pub fn timeout(&self) -> Duration {
+        Duration::from_millis(self.settings.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, u32::from).into())
+    }
+
+    /// For a million tokens in, and a million out.
+    pub fn prices(&self) -> Option<(f64, f64)> {
+        self.settings.input_price.zip(self.settings.output_price)
+    }
+
+    pub(crate) async fn call(&self, request: &Request<'_>, usage: &mut Usage) -> Result<Said, Failure> {
+        let (client, target) = self.connection()?;
+        let mut chat = ChatRequest::new(request.messages.clone()).with_system(&request.system);
+        chat = chat.append_messages(request.prefill.iter().map(|start| ChatMessage::assistant(start.as_str())));
+        chat.tools = Some(request.tools.clone()).filter(|tools| !tools.is_empty());
         let options = self.options(target.model.adapter_kind, request);
-        let time_allowed = Duration::from_millis(self.settings.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, u32::from).into());
         usage.model_calls += 1;
-        let answer =
-            match tokio::time::timeout(time_allowed, client.exec_chat(target.clone(), chat, Some(&options))).await {
-                Ok(Ok(response)) => read(response, request.prefill.as_deref(), usage),
-                Ok(Err(error)) => Err(Failure::of(error)),
-                Err(_) => {
-                    Err(Failure::outage("MODEL_TIMEOUT", "the provider did not answer within the model's `timeout_ms`"))
-                }
-            };
-        // Some providers quote a key that they do not accept.
-        answer.map_err(|mut failure| {
-            if let Ok(key) = target.auth.single_key_value() {
+        read(
+            self.exchange(client.exec_chat(target.clone(), chat, Some(&options))).await?,
+            request.prefill.as_deref(),
+            usage,
+        )
+    }
+
+    pub(crate) async fn embed(&self, text: &str, usage: &mut Usage) -> Result<Vec<f32>, Failure> {
+        let (client, target) = self.connection()?;
+        usage.model_calls += 1;
+        let response = self.exchange(client.embed(target.clone(), text, None)).await?;
+        usage.input_tokens += response.usage.prompt_tokens.unwrap_or(0).max(0) as u64;
+        response.into_vectors().pop().filter(|vector| !vector.is_empty()).ok_or_else(Failure::empty)
+    }
+
+    fn connection(&self) -> Result<(&genai::Client, &ServiceTarget), Error> {
+        Ok((
+            self.client.as_ref().as_ref().map_err(|fault| Error::fatal("MODEL_NOT_CONFIGURED", fault))?,
+            self.target()?,
+        ))
+    }
+
+    async fn exchange<T>(&self, call: impl Future<Output = genai::Result<T>>) -> Result<T, Failure> {
+        let late = |_| Failure::outage("MODEL_TIMEOUT", "the provider did not answer within the model's `timeout_ms`");
+        tokio::time::timeout(self.timeout(), call).await.map_err(late)?.map_err(|error| {
+            let mut failure = Failure::of(error);
+            // Some providers quote a key that they do not accept.
+            for key in self.target.iter().flat_map(|target| target.auth.single_key_value()) {
                 failure.error.message = failure.error.message.replace(&key, "[key]");
             }
             failure
@@ -139,7 +182,7 @@ impl Model {
     }
 }
 
-fn read(response: ChatResponse, prefill: Option<&str>, usage: &mut Usage) -> Result<String, Failure> {
+fn read(response: ChatResponse, prefill: Option<&str>, usage: &mut Usage) -> Result<Said, Failure> {
     let tokens = |count: Option<i32>| count.unwrap_or(0).max(0) as u64;
     usage.input_tokens += tokens(response.usage.prompt_tokens);
     usage.output_tokens += tokens(response.usage.completion_tokens);
@@ -151,13 +194,14 @@ fn read(response: ChatResponse, prefill: Option<&str>, usage: &mut Usage) -> Res
         // Some servers repeat the start, and some do not. What a model adds after the value is no part of its answer.
         text = format!("{start}{}", text.strip_prefix(start).unwrap_or(&text));
         if let Some(Ok(value)) = serde_json::Deserializer::from_str(&text).into_iter::<Value>().next() {
-            return Ok(value.to_string());
+            return Ok(Said::Text(value.to_string()));
         }
     }
-    match (&response.stop_reason, text) {
+    match (&response.stop_reason.clone(), text) {
         (Some(StopReason::MaxTokens(_)), _) => Err(Failure::truncated()),
         (Some(StopReason::ContentFilter(reason)), _) => Err(Failure::refused(reason)),
+        _ if !response.tool_calls().is_empty() => Ok(Said::Calls(response.into_tool_calls())),
         (_, text) if text.trim().is_empty() => Err(Failure::empty()),
-        (_, text) => Ok(text),
+        (_, text) => Ok(Said::Text(text)),
     }
 }

@@ -30,6 +30,9 @@ pub struct ModelSettings {
     pub max_tokens_field: Option<String>,
     /// `false` keeps an output schema to the prompt.
     pub structured_output: Option<bool>,
+    /// For a million tokens.
+    pub input_price: Option<f64>,
+    pub output_price: Option<f64>,
 }
 
 struct Provider {
@@ -79,19 +82,26 @@ impl Models {
         self.0.get(name)
     }
 
+    /// The variables that keys are read from.
+    pub fn key_variables(&self) -> impl Iterator<Item = String> {
+        let usual = PROVIDERS.iter().filter_map(|provider| Some(provider.key_variable?.to_owned()));
+        usual.chain(self.0.values().filter_map(|model| model.settings.api_key_env.clone()))
+    }
+
     /// The agent's model and its fallback.
     pub fn for_agent(&self, agent: &Agent) -> Result<(&Model, Option<&Model>), Error> {
-        let find = |name: &str| {
-            let remedy = match name {
-                "default" => "set QUORATE_MODEL=provider/model".to_owned(),
-                _ => format!("add [models.{name}] to quorate.toml"),
-            };
-            let message =
-                format!("the role `{}` needs the model `{name}`; {remedy}, or stub the role in a draft", agent.role);
-            let model = self.get(name).ok_or_else(|| Error::fatal("MODEL_NOT_CONFIGURED", message))?;
-            model.target().map(|_| model)
-        };
+        let find = |name: &str| self.named(name, &format!("the role `{}`", agent.role));
         Ok((find(&agent.model)?, agent.fallback_model.as_deref().map(find).transpose()?))
+    }
+
+    pub(crate) fn named(&self, name: &str, user: &str) -> Result<&Model, Error> {
+        let remedy = match name {
+            "default" => "set QUORATE_MODEL=provider/model".to_owned(),
+            _ => format!("add [models.{name}] to quorate.toml"),
+        };
+        let message = format!("{user} needs the model `{name}`; {remedy}, or stub the role in a draft");
+        let model = self.get(name).ok_or_else(|| Error::fatal("MODEL_NOT_CONFIGURED", message))?;
+        model.target().map(|_| model)
     }
 }
 
@@ -111,6 +121,9 @@ fn target(
         })?;
     if settings.max_tokens_field.is_some() && provider.protocol != AdapterKind::OpenAI {
         return Err("`max_tokens_field` is only for servers that speak OpenAI's protocol".to_owned());
+    }
+    if settings.input_price.iter().chain(&settings.output_price).any(|price| !(0.0..=1e9).contains(price)) {
+        return Err("a price is a number from 0 up".to_owned());
     }
     let url = settings.base_url.as_deref().or(provider.base_url).ok_or("it needs a `base_url`")?;
     let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));

@@ -14,7 +14,7 @@ use std::time::Duration;
 use quorate_wire::Subjects;
 use tokio::sync::Notify;
 
-use crate::streams::JOURNAL;
+use crate::streams::stream_of;
 use crate::{Clock, Error, Result, Stored};
 use file::JournalFile;
 pub use state::EmbeddedState;
@@ -25,14 +25,23 @@ pub struct EmbeddedOptions {
     pub lease: Duration,
     /// Without it, outcomes and dead letters reach listeners but take no memory.
     pub keeps_events: bool,
-    /// Gets every write to the journal, and is read back on opening. Removals are not written.
+    /// Gets every write to the journal and to budgets, and is read back on opening. Removals are not written.
     pub journal_file: Option<PathBuf>,
+    /// Likewise for agents' memory, which outlasts any one journal.
+    pub memory_file: Option<PathBuf>,
 }
 
 impl Default for EmbeddedOptions {
     fn default() -> Self {
         let lease = Duration::from_secs(10);
-        Self { subjects: Subjects::default(), clock: Clock::System, lease, keeps_events: true, journal_file: None }
+        Self {
+            subjects: Subjects::default(),
+            clock: Clock::System,
+            lease,
+            keeps_events: true,
+            journal_file: None,
+            memory_file: None,
+        }
     }
 }
 
@@ -56,7 +65,8 @@ struct Held {
     listeners: signals::Listeners,
     recent_ids: HashSet<String>,
     recent_order: VecDeque<String>,
-    file: Option<JournalFile>,
+    journal_file: Option<JournalFile>,
+    memory_file: Option<JournalFile>,
 }
 
 #[derive(Default)]
@@ -71,18 +81,21 @@ impl Embedded {
     /// `Unavailable` means that another process has the file.
     pub fn open(options: EmbeddedOptions) -> Result<Self> {
         let mut held = Held::default();
-        if let Some(path) = &options.journal_file {
-            let failed = |error: std::io::Error| match error.kind() {
+        let mut load = |path: &PathBuf| {
+            let (file, messages) = JournalFile::open(path).map_err(|error| match error.kind() {
                 std::io::ErrorKind::WouldBlock => Error::Unavailable(format!("{} is in use", path.display())),
                 _ => Error::Refused(format!("{}: {error}", path.display())),
-            };
-            let (file, messages) = JournalFile::open(path).map_err(failed)?;
-            let journal = held.streams.entry(JOURNAL).or_default();
+            })?;
             for message in messages {
-                journal.push(message, options.clock.now_ms());
+                let (stream, subject) = (stream_of(&options.subjects, &message.subject)?, message.subject.clone());
+                let log = held.streams.entry(stream.name).or_default();
+                log.push(message, options.clock.now_ms());
+                log.keep_latest(stream, &subject);
             }
-            held.file = Some(file);
-        }
+            Result::Ok(file)
+        };
+        let journal_file = options.journal_file.as_ref().map(&mut load).transpose()?;
+        (held.memory_file, held.journal_file) = (options.memory_file.as_ref().map(load).transpose()?, journal_file);
         let incarnation = uuid::Uuid::new_v4().to_string();
         Ok(Self(Arc::new(Shared { options, incarnation, held: held.into(), appended: Notify::new() })))
     }

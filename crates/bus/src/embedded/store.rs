@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use quorate_wire::{MESSAGE_ID, Message};
 
 use super::{Embedded, Held, Log};
-use crate::streams::{JOURNAL, Retention, Stream, matches, stream_of};
+use crate::streams::{JOURNAL, MEMORY, Retention, STATE, Stream, matches, stream_of};
 use crate::{Cursor, Error, Result, Since, Store, Stored};
 
 const REMEMBERED_IDS: usize = 50_000;
@@ -63,20 +63,26 @@ impl Embedded {
         Ok(action(self.held().streams.entry(stream.name).or_default()))
     }
 
-    async fn write(&self, message: &Message, only_if_absent: bool) -> Result<bool> {
+    async fn write(&self, message: &Message, expected: Option<u64>) -> Result<bool> {
         // Nothing here ever waits, so a busy task would otherwise keep its thread for ever.
         tokio::task::coop::consume_budget().await;
         let (options, mut held) = (&self.0.options, self.held());
         let stream = stream_of(&options.subjects, &message.subject)?;
         held.listeners.tell(message, None);
-        if only_if_absent && held.streams.entry(stream.name).or_default().matching(&message.subject).next().is_some() {
+        let last = |log: &Log| log.matching(&message.subject).last().map_or(0, |(_, sequence)| *sequence);
+        if expected.is_some_and(|sequence| sequence != last(held.streams.entry(stream.name).or_default())) {
             return Ok(false);
         }
         let is_event = stream.retention == Retention::Events || stream.name == "DLQ";
         if (is_event && !options.keeps_events) || held.is_repeat(stream.name, message) {
             return Ok(true);
         }
-        if let Some(file) = held.file.as_mut().filter(|_| stream.name == JOURNAL) {
+        let file = match stream.name {
+            JOURNAL | STATE => held.journal_file.as_mut(),
+            MEMORY => held.memory_file.as_mut(),
+            _ => None,
+        };
+        if let Some(file) = file {
             file.append(message).map_err(|error| Error::Unavailable(format!("writing the journal: {error}")))?;
         }
         let sequence = held.streams.entry(stream.name).or_default().push(message.clone(), options.clock.now_ms());
@@ -92,11 +98,11 @@ impl Embedded {
 #[async_trait]
 impl Store for Embedded {
     async fn append(&self, message: &Message) -> Result<()> {
-        self.write(message, false).await.map(drop)
+        self.write(message, None).await.map(drop)
     }
 
-    async fn create(&self, message: &Message) -> Result<bool> {
-        self.write(message, true).await
+    async fn replace(&self, message: &Message, sequence: u64) -> Result<bool> {
+        self.write(message, Some(sequence)).await
     }
 
     async fn last(&self, filter: &str) -> Result<Option<Stored>> {

@@ -68,8 +68,8 @@ impl Store for Nats {
         self.publish(message).await.map(drop)
     }
 
-    async fn create(&self, message: &Message) -> Result<bool> {
-        self.publish(&message.clone().with_header("Nats-Expected-Last-Subject-Sequence", "0")).await
+    async fn replace(&self, message: &Message, sequence: u64) -> Result<bool> {
+        self.publish(&message.clone().with_header("Nats-Expected-Last-Subject-Sequence", &sequence.to_string())).await
     }
 
     async fn last(&self, filter: &str) -> Result<Option<Stored>> {

@@ -9,9 +9,9 @@ mod quorum;
 use std::collections::BTreeMap;
 
 use quorate_plan::{BarrierRule, Fork, PREVIOUS, Plan};
-use quorate_wire::{Arrival, Data, Decision, Ending, Frame, Key, Notes, Opening, Token};
+use quorate_wire::{Arrival, Data, Decision, Ending, Frame, Key, Notes, Opening, Status, Token};
 
-use crate::advance::{advance, end, go_on, wake};
+use crate::advance::{advance, end, escalate, go_on, wake};
 use crate::{Mismatch, Next, fork_at};
 
 /// How many arrivals bear each mark.
@@ -39,6 +39,7 @@ pub fn branches(plan: &Plan, opening: &Opening, which: impl IntoIterator<Item = 
             notes: Notes { partial: at_fork.notes.partial, ..Notes::default() },
             deadline_ms: opening.deadline_ms.into_iter().chain(at_fork.deadline_ms).min(),
             causation_id: at_fork.causation_id.clone(),
+            failure: None,
             ..*at_fork
         };
         advance(plan, token)
@@ -90,6 +91,10 @@ pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<De
     };
 
     let (mut exports, mut notes) = (BTreeMap::new(), Notes::default());
+    // What a gate decided is told even of a branch that is left behind.
+    for arrival in counted.values().filter(|arrival| ruling.kept.binary_search(&arrival.branch).is_err()) {
+        notes.absorb(Notes { policy: arrival.notes.policy.clone(), ..Notes::default() });
+    }
     for arrival in ruling.kept.iter().filter_map(|branch| counted.remove(branch)) {
         exports.extend(arrival.exports);
         notes.absorb(arrival.notes);
@@ -120,7 +125,13 @@ pub fn after_decision(plan: &Plan, opening: &Opening, decision: &Decision) -> Re
     let (fork, barrier) = fork_at(plan, &token)?;
     wake(&mut token, &Key::Decision(barrier), decision.at_ms);
     token.notes.absorb(decision.notes.clone());
-    let Some(output) = decision.ending.output.clone().filter(|_| decision.ending.status().has_result()) else {
+    let is_for_review = matches!(fork.rule, BarrierRule::Quorum(_)) && decision.ending.status() == Status::Escalated;
+    if is_for_review {
+        escalate(&mut token, &decision.ending.errors);
+    }
+    let Some(output) =
+        decision.ending.output.clone().filter(|_| is_for_review || decision.ending.status().has_result())
+    else {
         return end(plan, token, decision.ending.clone());
     };
     // The steps of a branch that has no result are null, whatever they gave in an earlier round.

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 
 use quorate_plan::{
-    Backoff, ConflictResolution, JoinKind, Missed, OnFailure, Overlap, TextFormat, VotingFunction, WaitFor,
+    Backoff, BudgetScope, ConflictResolution, Effect, JoinKind, Missed, OnFailure, Overlap, TextFormat, VotingFunction,
+    WaitFor,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -42,17 +43,18 @@ records! {
         pub validation_rules: Option<Vec<String>>,
         pub execution_pattern: Option<Pattern>,
         pub agent_roles: Option<Roles>,
-        pub tool_dependencies: Option<Value>,
-        /// Every subject that a `publish-event` step writes to.
+        pub tool_dependencies: Option<Tools>,
+        /// Every tool that writes, and every subject that a `publish-event` step writes to.
         pub side_effects: Option<Vec<String>>,
-        pub approval_requirements: Option<Value>,
+        pub approval_requirements: Option<Approvals>,
+        pub budget: Option<Budget>,
         pub output_contract: Option<Output>,
         pub idempotency_strategy: Option<Idempotency>,
         pub retry_policy: Option<Retries>,
         pub error_policy: Option<Errors>,
         /// What is recorded of each run. A release lists `execution_pattern`.
         pub observability_signals: Option<Vec<String>>,
-        /// The systems that the workflow touches.
+        /// The hosts, programs and MCP servers that its tools reach.
         pub security_scope: Option<Vec<String>>,
         pub concurrency: Option<Concurrency>,
         pub impact: Option<Impact>,
@@ -85,7 +87,11 @@ records! {
         pub output_schema: Option<Map<String, Value>>,
         pub agent_id: Option<String>,
         pub version: Option<String>,
+        /// The tools that the model is shown.
         pub tools: Option<Vec<String>>,
+        /// In one step. By default, 10.
+        pub max_tool_calls: Option<NonZeroU32>,
+        pub memory: Option<Memory>,
         /// A queue for the role's steps, in place of the workflow's.
         pub queue: Option<String>,
         pub max_output_tokens: Option<NonZeroU32>,
@@ -144,6 +150,7 @@ records! {
         pub transform: Option<String>,
         pub function_ref: Option<String>,
         pub settings: Option<TransformSettings>,
+        pub callback: Option<Callback>,
         pub execution_pattern: Option<Box<Pattern>>,
         pub depends_on: Option<Vec<String>>,
         /// The step is skipped unless this holds.
@@ -230,6 +237,8 @@ records! {
         pub outcome_status_on_success: Option<SuccessStatus>,
         /// Conditions on `result`, `input` or any step. If one holds, the run is `partial`.
         pub partial_failure_conditions: Option<Vec<String>>,
+        /// The share of `response_finalized` events that are also sent for review. By default, 0.05.
+        pub review_sample_rate: Option<f64>,
     }
 
     pub struct EmittedDetails {
@@ -257,8 +266,106 @@ records! {
         /// Error codes that are retried although they would not be.
         pub recoverable: Option<Vec<String>>,
         pub on_failure: Option<OnFailure>,
-        /// Named in the outcome's `escalation.target`.
+        /// Who approves of escalations. It is named in the outcome's `escalation.target`.
         pub escalate_to: Option<String>,
+        /// How long an escalation waits. By default, a day.
+        pub escalation_timeout_ms: Option<NonZeroU64>,
+    }
+
+    pub struct Tool {
+        /// What a model is told of it.
+        pub description: Option<String>,
+        pub http: Option<Http>,
+        pub command: Option<Command>,
+        pub mcp: Option<Mcp>,
+        pub effect: Option<Effect>,
+        /// It takes an idempotency key, so a call of unknown result may be sent again.
+        pub idempotent: Option<bool>,
+        pub input_schema: Option<Map<String, Value>>,
+        pub output_schema: Option<Map<String, Value>>,
+        /// For one call. By default, 30 s.
+        pub timeout_ms: Option<NonZeroU64>,
+        /// An expression over `arguments`, or a list of them. Writes for which it is equal take turns.
+        pub lock: Option<Value>,
+        pub compensation: Option<Undo>,
+        /// A queue for the steps that call it, in place of the workflow's.
+        pub queue: Option<String>,
+    }
+
+    pub struct Http {
+        /// By default, POST.
+        pub method: Option<String>,
+        /// After the host it may hold `{{ arguments.field }}` and `${VARIABLE}`, as headers may.
+        pub url: String,
+        pub headers: Option<BTreeMap<String, String>>,
+    }
+
+    pub struct Command {
+        /// The program and its words. It reads the arguments from standard input.
+        pub run: Vec<String>,
+        /// The variables that it is given.
+        pub env: Option<Vec<String>>,
+    }
+
+    pub struct Mcp {
+        /// A name from `quorate.toml`.
+        pub server: String,
+        pub tool: String,
+    }
+
+    pub struct Undo {
+        pub tool: String,
+        /// A map of expressions over the `arguments` and the `result` of the call to undo.
+        pub with: Option<Value>,
+    }
+
+    pub struct Callback {
+        pub schema: Option<Map<String, Value>>,
+        pub timeout_ms: NonZeroU64,
+        /// The variable that holds the key which replies are signed with.
+        pub secret_env: String,
+    }
+
+    pub struct Gate {
+        /// A step, or a tool, each of whose calls then passes the gate.
+        pub before: String,
+        /// The gate applies unless this is certainly false.
+        pub when: Option<String>,
+        /// By default, escalate.
+        pub decision: Option<GateDecision>,
+        /// A role whose `decision` is allow, escalate or block.
+        pub policy: Option<String>,
+        /// By default, anyone.
+        pub approvers: Option<Vec<String>>,
+        /// By default, a day.
+        pub timeout_ms: Option<NonZeroU64>,
+        pub exclude_initiator: Option<bool>,
+    }
+
+    pub struct Budget {
+        pub scope: Option<BudgetScope>,
+        pub tokens: Option<NonZeroU64>,
+        /// In the unit of the models' prices in `quorate.toml`.
+        pub cost: Option<f64>,
+        /// Calls to models and tools.
+        pub invocations: Option<NonZeroU64>,
+        /// Levels of sub-workflows.
+        pub depth: Option<u32>,
+        pub on_exhausted: Option<OnExhausted>,
+        pub approvers: Option<Vec<String>>,
+        pub timeout_ms: Option<NonZeroU64>,
+        pub exclude_initiator: Option<bool>,
+    }
+
+    pub struct Memory {
+        /// An expression, or a list of them. Without it, the memory lasts for one run.
+        pub namespace: Option<Value>,
+        /// How many of the latest exchanges go into the conversation.
+        pub window: Option<u32>,
+        /// How many older ones are found by meaning.
+        pub recall: Option<NonZeroU32>,
+        /// A name from `quorate.toml`.
+        pub embedding_model: Option<String>,
     }
 
     /// At most `limit` steps run at once among the runs that share a key.
@@ -290,7 +397,25 @@ pub enum Emitted {
     Detailed(EmittedDetails),
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Tools {
+    /// Only the empty list, which declares none, is of any use.
+    Names(Vec<String>),
+    Declared(BTreeMap<String, Tool>),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Approvals {
+    None(#[expect(dead_code, reason = "either word declares that there is no gate")] NoApproval),
+    Gates(Vec<Gate>),
+}
+
 words! {
+    pub enum NoApproval { None, Autonomous }
+    pub enum GateDecision { Escalate, Block }
+    pub enum OnExhausted { Fail, Escalate }
     pub enum TriggerType { Event, Schedule, HumanCommand, ApiCall, Callback }
     pub enum Impact { Low, Medium, High }
     pub enum WorkflowClass { Operational, DecisionSupport, ApprovalGated, AsynchronousCallback, MonitoringAndAlerting }

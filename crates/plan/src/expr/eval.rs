@@ -12,6 +12,41 @@ impl Tree {
         self.eval(names).is_some_and(|value| is_truthy(&value))
     }
 
+    /// Three-valued logic, in which `None` is doubt.
+    pub(super) fn certainly(&self, names: &dyn Names) -> Option<bool> {
+        let settled_by = |parts: &[Tree], deciding: bool| {
+            let values: Vec<_> = parts.iter().map(|part| part.certainly(names)).collect();
+            if values.contains(&Some(deciding)) {
+                Some(deciding)
+            } else {
+                (!values.contains(&None)).then_some(!deciding)
+            }
+        };
+        match self {
+            Tree::Not(inner) => inner.certainly(names).map(|holds| !holds),
+            Tree::All(demands) => settled_by(demands, false),
+            Tree::Any(options) => settled_by(options, true),
+            Tree::Compare(left_tree, operator, right_tree) => {
+                let (left, right) = left_tree.eval(names).zip(right_tree.eval(names))?;
+                let is_like = |one: &Value, other: &Value| std::mem::discriminant(one) == std::mem::discriminant(other);
+                let may_hold = |whole: &Value, part: &Value| {
+                    contains(whole, part).is_some()
+                        && whole.as_array().is_none_or(|all| all.is_empty() || all.iter().any(|it| is_like(it, part)))
+                };
+                let asks_for_null =
+                    [left_tree, right_tree].iter().any(|side| matches!(***side, Tree::Literal(Value::Null)));
+                let makes_sense = match operator {
+                    Comparison::Equal | Comparison::NotEqual => asks_for_null || is_like(&left, &right),
+                    Comparison::In | Comparison::NotIn => may_hold(&right, &left),
+                    Comparison::Contains => may_hold(&left, &right),
+                    _ => order(&left, &right).is_some(),
+                };
+                makes_sense.then(|| compare(&left, *operator, &right))
+            }
+            other => other.eval(names)?.as_bool(),
+        }
+    }
+
     pub(super) fn eval<'a>(&'a self, names: &'a dyn Names) -> Option<Cow<'a, Value>> {
         let or_null = |tree: &Tree| tree.eval(names).map_or(Value::Null, Cow::into_owned);
         Some(Cow::Owned(match self {

@@ -16,7 +16,7 @@ use serde_json::Value;
 pub use eval::{canonical, is_truthy};
 
 /// The values that an expression or a template can read.
-pub trait Names {
+pub trait Names: Sync {
     fn get(&self, name: &str) -> Option<&Value>;
 }
 
@@ -109,6 +109,11 @@ impl Expr {
 
     pub fn holds(&self, names: &dyn Names) -> bool {
         self.tree.holds(names)
+    }
+
+    /// Whether it is certainly false. It is not if it meets a missing field or a value of the wrong type.
+    pub fn is_ruled_out(&self, names: &dyn Names) -> bool {
+        self.tree.certainly(names) == Some(false)
     }
 
     /// The name, if the expression is nothing but one. Such a value can be shared rather than copied.

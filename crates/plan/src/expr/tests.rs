@@ -71,3 +71,17 @@ fn reads_stop_at_the_first_computed_key() {
     let paths: Vec<_> = reads.iter().map(|read| format!("{}:{}", read.name, read.fields.join("."))).collect();
     assert_eq!(paths, ["a:b", "c:d", "f:g.0"]);
 }
+
+#[test]
+fn a_gates_condition_is_ruled_out_only_when_it_is_certainly_false() {
+    let names = serde_json::json!({"n": 5, "text": "900", "none": null, "no": false});
+    let is_ruled_out = |source: &str| crate::Expr::parse(source).unwrap().is_ruled_out(&names);
+    for certain in ["n > 500", "no", "n == null", "n IN [1, 2]", "no AND absent > 1", "NOT (n < 9 OR absent)"] {
+        assert!(is_ruled_out(certain), "{certain}");
+    }
+    for doubtful in
+        ["absent > 500", "text > 500", "none > 500", "text == 900", "text IN [900]", "none", "no OR absent", "NOT text"]
+    {
+        assert!(!is_ruled_out(doubtful), "{doubtful}");
+    }
+}

@@ -15,22 +15,25 @@ use crate::failure::{Failure, Result};
 
 pub struct Health {
     /// Set once the service has all that it needs to begin.
-    pub started: OnceLock<Runtime>,
+    pub started: Arc<OnceLock<Runtime>>,
     pub needs_barriers: bool,
     pub stop: CancellationToken,
 }
 
 impl Health {
-    pub async fn answer_at(self: Arc<Self>, address: SocketAddr) -> Result<()> {
+    /// Returns its own URL.
+    pub async fn answer_at(self: Arc<Self>, address: SocketAddr, is_gateway: bool) -> Result<String> {
+        let more = if is_gateway { quorate_gateway::routes(self.started.clone()) } else { Router::new() };
         let listener = tokio::net::TcpListener::bind(address).await;
         let listener = listener.map_err(|error| Failure::Failed(format!("cannot listen on {address}: {error}")))?;
         let ready = async move || match self.obstacle().await {
             None => (StatusCode::OK, "ready\n".to_owned()),
             Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, format!("{obstacle}\n")),
         };
-        let routes = Router::new().route("/health", get("ok\n")).route("/ready", get(ready));
+        let routes = Router::new().route("/health", get("ok\n")).route("/ready", get(ready)).merge(more);
+        let url = format!("http://{}", listener.local_addr().unwrap_or(address));
         tokio::spawn(async move { axum::serve(listener, routes).await });
-        Ok(())
+        Ok(url)
     }
 
     async fn obstacle(&self) -> Option<&'static str> {

@@ -4,12 +4,13 @@ mod again;
 mod choosing;
 pub mod dev;
 pub mod dlq;
-mod health;
+pub mod health;
 pub mod registry;
 pub mod runs;
 pub mod serve;
 mod timeline;
 pub mod trigger;
+pub mod waits;
 pub mod watch;
 
 use std::path::PathBuf;

@@ -126,7 +126,14 @@ fn list(context: &Context, runs: &[RunSummary]) -> Result<ExitCode> {
 async fn cancel(context: &Context, runtime: &Runtime, ids: &[RunId], reason: &str) -> Result<ExitCode> {
     let mut all_cancelled = true;
     for id in ids {
-        runtime.cancel(id, reason).await?;
+        if runtime.cancel(id, reason).await? && runtime.outcome(id).await?.is_none() {
+            if context.json {
+                print(json!({"run_id": id.value, "status": "open"}))
+            } else {
+                say(format_args!("{id}: its writes are being undone"))
+            }
+            continue;
+        }
         let status = runtime.outcome(id).await?.ok_or_else(|| Failure::from(unknown(id)))?.ending.status();
         all_cancelled &= status == Status::Cancelled;
         match status {

@@ -83,17 +83,15 @@ pub async fn start(
     redis: Option<Arc<Redis>>,
     stop: &CancellationToken,
 ) -> Result<(Runtime, Services)> {
-    if let Some(queue) = settings.queues.iter().find(|queue| !quorate_plan::is_name(queue)) {
-        return Err(Failure::Invalid(format!("`{queue}` cannot be a queue: a name is letters, digits, `-` and `_`")));
-    }
-    let (models, options) = (settings.models()?, super::nats_options(settings)?);
+    let (mut worker, options) = (settings.worker(stubs)?, super::nats_options(settings)?);
     let health = Arc::new(Health {
         started: Default::default(),
         needs_barriers: role.includes(Role::Coordinator),
         stop: stop.clone(),
     });
     if let Some(address) = settings.listen {
-        health.clone().answer_at(address).await?;
+        let url = health.clone().answer_at(address, role.includes(Role::Gateway)).await?;
+        worker.callback_url = worker.callback_url.or(role.includes(Role::Gateway).then_some(url));
     }
     let connect = async || match Nats::connect(settings.prefix.clone(), options.clone()).await {
         Err(error @ quorate_bus::Error::Unavailable(_)) => Err(error),
@@ -117,10 +115,7 @@ pub async fn start(
         });
     }
     if role.includes(Role::Worker) {
-        let (concurrency, queues) = (settings.concurrency.get() as usize, settings.queues.iter().cloned().collect());
-        let options =
-            quorate_worker::Options { concurrency, queues, models, stubs, drain: settings.drain, holds_outages: true };
-        tasks.spawn(quorate_worker::serve(runtime.clone(), options, stop.clone()));
+        tasks.spawn(quorate_worker::serve(runtime.clone(), worker, stop.clone()));
     }
     health.started.get_or_init(|| runtime.clone());
     tracing::info!(?role, "serving");

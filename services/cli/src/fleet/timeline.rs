@@ -16,12 +16,9 @@ fn happening(key: &Key, record: &Body) -> Option<(u64, String, &'static str, Str
     let first_error = |ending: &quorate_wire::Ending| ending.errors.first().map(describe).unwrap_or_default();
     Some(match (key, record) {
         (_, Body::Admission(it)) => (it.run.started_at_ms, String::new(), "admitted", String::new()),
-        (Key::Start { step, attempt, claim }, Body::Start(it)) if !it.message.is_empty() => (
-            it.at_ms,
-            step.to_string(),
-            if *claim == 0 { "started" } else { "taken_over" },
-            format!("attempt {attempt}"),
-        ),
+        (Key::Start { step, attempt, claim }, Body::Start(it)) if !it.message.is_empty() => {
+            (it.at_ms, step.to_string(), if *claim == 0 { "started" } else { "resumed" }, format!("attempt {attempt}"))
+        }
         (Key::Verdict { step, .. }, Body::Verdict(it)) => match &it.inherited_from {
             Some(run) => (it.at_ms, step.to_string(), "inherited", format!("from {run}")),
             None if it.retry_at_ms.is_some() => (it.at_ms, step.to_string(), "retrying", first_error(&it.ending)),
@@ -35,6 +32,22 @@ fn happening(key: &Key, record: &Body) -> Option<(u64, String, &'static str, Str
         }
         (Key::Decision(barrier), Body::Decision(it)) => {
             (it.at_ms, barrier.to_string(), "decided", first_error(&it.ending))
+        }
+        (Key::Part(_, step, _), Body::Intent(it)) => {
+            (it.at_ms, step.to_string(), "calling", format!("{}, key {}", it.tool, it.key))
+        }
+        (Key::Part(_, step, _), Body::Receipt(it)) => {
+            let error = it.error.as_ref().map(describe).unwrap_or_default();
+            (it.at_ms, step.to_string(), "called_tool", format!("{} {error}", it.state().as_str_name().to_lowercase()))
+        }
+        (Key::Part(_, step, _), Body::Ruling(quorate_wire::Ruling { decision: it, at_ms, .. })) => {
+            (*at_ms, step.to_string(), "ruled", format!("{}, by {}: {}", it.decision, it.by, it.reason))
+        }
+        (Key::Part(_, step, _), Body::Wait(it)) => {
+            (it.at_ms, step.to_string(), "waiting", format!("{}: {}", it.kind().name(), it.reason))
+        }
+        (Key::Part(_, step, _), Body::Response(it)) => {
+            (it.at_ms, step.to_string(), it.word(), format!("by {} {}", it.by, it.reason))
         }
         (_, Body::Stop(it)) => (it.at_ms, String::new(), "stopped", it.reason.clone()),
         (_, Body::Outcome(it)) => (it.at_ms, String::new(), it.ending.status().word(), first_error(&it.ending)),
@@ -59,6 +72,11 @@ async fn waits(runtime: &Runtime, history: &History) -> quorate_runtime::Result<
     }
     for token in &frontier.steps {
         let (step, instance) = step_at(&plan, token)?;
+        if let Some((id, wait)) = history.open_waits().find(|(id, _)| id.step == instance) {
+            let deadline = wait.deadline_ms().map(timestamp);
+            waits.push(json!({"step": instance.to_string(), "state": wait.kind().name(), "detail": id.to_string(), "deadline": deadline}));
+            continue;
+        }
         let start = Key::Start { step: instance.clone(), attempt: token.attempt, claim: 0 };
         let (state, detail) = match (records.get(&Key::Call(instance.clone())), token.not_before_ms) {
             (Some(Body::Call(call)), _) => ("child", format!("the run {}", call.child)),

@@ -63,11 +63,13 @@ pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode
     let key = arguments.key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
     let (ids, total) = (run_ids(workflow_id, &key, &inputs), inputs.len());
     let batch = RunId::derive("batch", &key, &ids.iter().map(|id| &*id.value).collect::<String>());
-    let mut origin = Origin { correlation_id: arguments.correlation_id, ..Origin::default() };
+    let mut origin =
+        Origin { correlation_id: arguments.correlation_id, initiator: context.settings.user(), ..Origin::default() };
     if total > 1 {
         let runs = Data::new(ids.iter().map(RunId::to_string).collect());
         let record = Batch { name: key.clone(), workflow_id: workflow_id.clone(), runs, at_ms: runtime.now_ms() };
         runtime.create(&batch, &Key::Batch, record).await?;
+        origin.batch = Some(batch.clone());
         origin.correlation_id.get_or_insert(batch.to_string());
         note(format_args!("batch {batch} has {total} records; if this is interrupted, repeat it with --key {key}"));
     }

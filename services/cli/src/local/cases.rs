@@ -91,8 +91,11 @@ async fn try_case(context: &Context, plans: &[Plan], case: Case, folder: &Path) 
         Ok((input, _)) => {
             let worker =
                 worker_options(&context.settings, plans, Stubs::read(stubs.into()).map_err(Failure::Invalid)?)?;
-            let (engine, id) =
-                (Engine::start(open_broker(None)?, plans, worker).await?, RunId::derive("case", "", &case.name));
+            let (engine, id) = (
+                Engine::start(open_broker(None, None)?, &context.settings, plans, worker).await?,
+                RunId::derive("case", "", &case.name),
+            );
+            let _nobody = super::prompt::attend(&engine.runtime, None).await?;
             engine.runtime.admit(&root, id.clone(), input, Origin::default()).await??;
             engine.runtime.wait_for(&id).await?.envelope()
         }

@@ -4,6 +4,7 @@ pub mod cases;
 pub mod check;
 pub mod init;
 mod progress;
+mod prompt;
 pub mod run;
 
 use std::path::PathBuf;
@@ -33,38 +34,38 @@ fn as_deployed(plan: &Plan) -> Deployed {
     Deployed { hash: quorate_plan::PlanHash::of(&plan.to_bytes()), plan: Arc::new(plan.clone()), released: false }
 }
 
-fn open_broker(journal_file: Option<PathBuf>) -> quorate_bus::Result<Embedded> {
+fn open_broker(journal_file: Option<PathBuf>, memory_file: Option<PathBuf>) -> quorate_bus::Result<Embedded> {
     // Nothing here dies by itself, and a machine that sleeps must not make it seem so.
     let lease = Duration::from_secs(24 * 3600);
-    Embedded::open(EmbeddedOptions { keeps_events: false, journal_file, lease, ..EmbeddedOptions::default() })
-}
-
-fn worker_options(settings: &Settings, plans: &[Plan], stubs: Stubs) -> Result<quorate_worker::Options> {
-    let models = settings.models()?;
-    // With stubs, the steps that lack one may all lie on branches that are not taken.
-    if stubs.is_empty() {
-        plans
-            .iter()
-            .flat_map(Plan::steps)
-            .filter_map(|step| step.agent())
-            .try_for_each(|it| models.for_agent(it).map(drop))?;
-    }
-    for key in stubs.unused(plans.iter().flat_map(Plan::steps)) {
-        note(format_args!("warning: the stub `{key}` names no step, task class or role"));
-    }
-    let concurrency = settings.concurrency.get() as usize;
-    Ok(quorate_worker::Options {
-        concurrency,
-        queues: Default::default(),
-        models,
-        stubs,
-        drain: Duration::ZERO,
-        holds_outages: false,
+    Embedded::open(EmbeddedOptions {
+        keeps_events: false,
+        journal_file,
+        memory_file,
+        lease,
+        ..EmbeddedOptions::default()
     })
 }
 
+fn worker_options(settings: &Settings, plans: &[Plan], stubs: Stubs) -> Result<quorate_worker::Options> {
+    let options = settings.worker(stubs)?;
+    // With stubs, the steps that lack one may all lie on branches that are not taken.
+    if options.stubs.is_empty() {
+        let mut agents = plans.iter().flat_map(Plan::steps_and_guards).filter_map(|step| step.agent());
+        agents.try_for_each(|agent| options.models.for_agent(agent).map(drop))?;
+    }
+    for key in options.stubs.unused(plans) {
+        note(format_args!("warning: the stub `{key}` names no step, task class, role or tool"));
+    }
+    Ok(quorate_worker::Options { queues: Default::default(), drain: Duration::ZERO, holds_outages: false, ..options })
+}
+
 impl Engine {
-    async fn start(broker: Embedded, plans: &[Plan], worker: quorate_worker::Options) -> Result<Self> {
+    async fn start(
+        broker: Embedded,
+        settings: &Settings,
+        plans: &[Plan],
+        mut worker: quorate_worker::Options,
+    ) -> Result<Self> {
         let bus = Bus::in_one_process(Default::default(), Arc::new(broker), Clock::System);
         let runtime =
             Runtime::new(bus, quorate_runtime::Options { journal_retention: Duration::ZERO, ..Default::default() });
@@ -77,6 +78,19 @@ impl Engine {
             runtime.deploy(plan, false, &aliases.collect::<Vec<_>>()).await??;
         }
         let stop = CancellationToken::new();
+        if plans
+            .iter()
+            .flat_map(Plan::steps)
+            .any(|it| matches!(&it.action, quorate_plan::Action::Tool(used) if used.callback.is_some()))
+        {
+            let health = crate::fleet::health::Health {
+                started: Arc::new(runtime.clone().into()),
+                needs_barriers: false,
+                stop: stop.clone(),
+            };
+            let url = Arc::new(health).answer_at(settings.listen.unwrap_or(([127, 0, 0, 1], 0).into()), true).await?;
+            worker.callback_url.get_or_insert(url);
+        }
         let services = futures::future::join(
             quorate_worker::serve(runtime.clone(), worker, stop.clone()),
             quorate_coordinator::serve(runtime.clone(), stop.clone()),

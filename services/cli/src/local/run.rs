@@ -43,8 +43,8 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         (files::inputs(arguments.input.as_deref(), &root)?, files::stubs(arguments.stubs.as_deref())?);
     let name = journal_name(&plans, &inputs, arguments.stubs.as_deref());
     let worker = worker_options(&context.settings, &plans, stubs)?;
-    let (broker, journal) = open_journal(&context.settings.data_dir, &name, arguments.fresh)?;
-    let engine = Engine::start(broker, &plans, worker).await?;
+    let (broker, journal) = open_journal(&context.settings.data_dir, &name, arguments.fresh, &plans)?;
+    let engine = Engine::start(broker, &context.settings, &plans, worker).await?;
     let went_well = tokio::select! {
         went_well = run_all(context, &engine, &root, inputs) => went_well?,
         _ = tokio::signal::ctrl_c() => {
@@ -66,10 +66,13 @@ fn journal_name(plans: &[Plan], inputs: &[Input], stubs: Option<&Path>) -> Strin
     format!("{}.journal", digest(digests.chain(of_stubs).collect::<String>()))
 }
 
-fn open_journal(data_dir: &Path, name: &str, fresh: bool) -> Result<(Embedded, Option<PathBuf>)> {
+fn open_journal(data_dir: &Path, name: &str, fresh: bool, plans: &[Plan]) -> Result<(Embedded, Option<PathBuf>)> {
+    let mut memories = plans.iter().flat_map(Plan::steps).filter_map(|step| step.agent()?.memory.as_ref());
+    let memory = memories.any(|memory| memory.namespace.is_some()).then(|| data_dir.join("memory"));
     let without_file = |reason: &dyn std::fmt::Display| {
+        let broker = open_broker(None, memory.clone())?;
         note(format_args!("warning: this run cannot be resumed if it is interrupted: {reason}"));
-        Ok((open_broker(None)?, None))
+        Ok((broker, None))
     };
     let (folder, file) = (data_dir.join("runs"), data_dir.join("runs").join(name));
     if let Err(error) = std::fs::create_dir_all(&folder) {
@@ -79,7 +82,7 @@ fn open_journal(data_dir: &Path, name: &str, fresh: bool) -> Result<(Embedded, O
     if fresh && is_free() {
         std::fs::remove_file(&file).map_err(|error| Failure::of_file(&file, error))?;
     }
-    match open_broker(Some(file.clone())) {
+    match open_broker(Some(file.clone()), memory.clone()) {
         Ok(broker) => Ok((broker, Some(file))),
         Err(quorate_bus::Error::Refused(reason)) if file.exists() => {
             Err(Failure::Failed(format!("{reason}; --fresh discards it")))
@@ -95,6 +98,8 @@ async fn run_all(context: &Context, engine: &Engine, root: &Deployed, inputs: Ve
         Batch { name: uuid::Uuid::new_v4().to_string(), runs: Data::new(Default::default()), ..Batch::default() };
     let batch = runtime.create(&RunId::derive("batch", "", ""), &Key::Batch, batch).await?;
     let progress = Progress::show(runtime, total).await?;
+    let user = context.settings.user().unwrap_or_else(|| "the terminal".to_owned());
+    let _asking = super::prompt::attend(runtime, Some((progress.bar.clone(), user))).await?;
     if !batch.won {
         let open = engine.runs(Some(&Key::Announcement)).await?;
         progress
@@ -109,7 +114,14 @@ async fn run_all(context: &Context, engine: &Engine, root: &Deployed, inputs: Ve
         let is_final = keyed.is_none();
         let id = keyed.unwrap_or_else(|| RunId::derive("row", name, &index.to_string()));
         if !runtime.holds(&id, &Key::Admission).await? {
-            runtime.admit(root, id.clone(), data, Origin::default()).await??;
+            runtime
+                .admit(
+                    root,
+                    id.clone(),
+                    data,
+                    Origin { batch: Some(RunId::derive("batch", "", name)), ..Origin::default() },
+                )
+                .await??;
         }
         let outcome = runtime.wait_for(&id).await?;
         // A later record with the same key would need the run. Any other only takes up memory.

@@ -38,13 +38,13 @@ impl Compiler<'_, '_> {
         let steps = pattern.steps.as_deref().unwrap_or_default();
         let (mut arms, mut default) = (Vec::new(), None);
         let (mut targets, mut conditions): (HashMap<&str, NodeId>, HashSet<String>) = Default::default();
-        let (mut ends, mut bound) = (Vec::new(), Vec::new());
+        let (mut ends, mut reviewed, mut bound) = (Vec::new(), Vec::new(), Vec::new());
         for (index, branch) in branches.iter().enumerate() {
             let branch_at = at.join("branches").join(index);
             let to = *targets.entry(&branch.next_step).or_insert_with(|| {
                 let entry = self.next_id();
                 bound.extend(self.apart(|this| this.branch_target(branch, steps, at, &branch_at.join("next_step"))));
-                ends.append(&mut self.open_ends);
+                if branch.next_step == REVIEW { &mut reviewed } else { &mut ends }.append(&mut self.open_ends);
                 entry
             });
             let (label, literal) = match &branch.condition {
@@ -97,6 +97,12 @@ impl Compiler<'_, '_> {
                 "name it in a `next_step`, or remove it",
             );
         }
+        match branches.iter().find(|branch| branch.condition == "allow" && branch.next_step != REVIEW) {
+            Some(allow) => {
+                reviewed.iter().for_each(|end| self.nodes[end.0 as usize].next = Some(targets[&*allow.next_step]))
+            }
+            None => ends.extend(reviewed),
+        }
         arms.extend(default);
         self.nodes[route.0 as usize].kind = Kind::Route { title: source.clone(), arms };
         self.open_ends = ends;
@@ -134,7 +140,10 @@ impl Compiler<'_, '_> {
             let id = self.task_id(&steps[index], &at);
             self.task(&steps[index], &id, &at, Place::Branch, &None);
         } else if name == REVIEW {
-            self.add_last(halt(Halt::Escalate, "REVIEW_REQUIRED"));
+            let message = quoted(&format!("the branch for {} leads to `{name}`", branch.condition));
+            let cause = self.composed(&format!("{{code: 'REVIEW_REQUIRED', message: {message}}}"), at);
+            self.assign(quorate_plan::ESCALATION, cause);
+            self.review(REVIEW);
         } else if name == DEAD_LETTER {
             self.add_last(halt(Halt::Block, "BLOCKED"));
         } else if self.roles.contains_key(name) {

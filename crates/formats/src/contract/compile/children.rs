@@ -102,7 +102,7 @@ impl Compiler<'_, '_> {
             version: child.version.clone(),
             awaited: child.is_awaited(),
         };
-        self.add(Kind::Step(Step {
+        let step = Step {
             id: id.to_owned(),
             action: Action::Call(call),
             queue: self.workflow_id.clone(),
@@ -110,7 +110,8 @@ impl Compiler<'_, '_> {
             retry: RetryPolicy { max_attempts: 1, ..self.retry },
             timeout_ms: child.timeout_ms.map(NonZeroU64::get),
             accept_partial: false,
-        }));
+        };
+        self.gated(id, |this| _ = this.add(Kind::Step(step)));
         self.visible.bind(id, Shape::Unknown);
     }
 }

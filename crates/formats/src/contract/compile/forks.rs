@@ -121,6 +121,7 @@ impl Compiler<'_, '_> {
             None => json!({"type": "string", "description": "your vote as one word, or abstain"}),
         };
         let implied = Some(json!({"type": "object", "required": ["vote"], "properties": {"vote": vote}}));
+        let may_escalate = quorum.on_failure == Fallback::Escalate || quorum.conflict == ConflictResolution::Escalate;
         let (mut ids, mut declarations) = (Vec::new(), Vec::new());
         for (index, voter) in voters.iter().enumerate() {
             match count(voter) {
@@ -138,6 +139,9 @@ impl Compiler<'_, '_> {
                 this.report,
             );
         });
+        if may_escalate {
+            self.review_if_escalated();
+        }
         let votes = Shape::fields(ids.into_iter().map(|id| (id, Shape::Unknown)));
         self.visible.bind(PREVIOUS, Shape::fields([("decision", Shape::Unknown), ("votes", votes)]));
     }

@@ -134,6 +134,9 @@ impl Compiler<'_, '_> {
             };
             this.add(Kind::Repeat(repeat));
         });
+        if on_limit == Some(OnLimit::Escalate) {
+            self.review_if_escalated();
+        }
         if let Some(outer_output) = outer_output {
             self.assign(OUTPUT, outer_output);
         }

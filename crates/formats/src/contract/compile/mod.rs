@@ -5,10 +5,12 @@ mod branching;
 mod children;
 mod expressions;
 mod forks;
+mod gates;
 mod loops;
 mod policies;
 mod sequence;
 mod tasks;
+mod tools;
 mod transforms;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -43,6 +45,9 @@ struct Compiler<'a, 'r> {
     last_suffixes: HashMap<String, u32>,
     depth: usize,
     children: Vec<(String, At)>,
+    tools: BTreeMap<String, std::sync::Arc<quorate_plan::Tool>>,
+    /// The places in `approval_requirements` that have found their step or tool.
+    placed_gates: HashSet<usize>,
 }
 
 pub(super) fn contract(
@@ -67,10 +72,12 @@ pub(super) fn contract(
         open_ends: Vec::new(),
         visible: Visible::default(),
         spelled_ids: HashSet::new(),
-        used_ids: [INPUT, PREVIOUS, OUTPUT].map(str::to_owned).into(),
+        used_ids: [INPUT, PREVIOUS, OUTPUT, quorate_plan::COMPENSATION].map(str::to_owned).into(),
         last_suffixes: HashMap::new(),
         depth: 0,
         children: Vec::new(),
+        tools: BTreeMap::new(),
+        placed_gates: HashSet::new(),
     };
     collect_step_ids(&document["execution_pattern"], &mut compiler.spelled_ids);
     compiler.check_contract_rules();
@@ -84,6 +91,7 @@ pub(super) fn contract(
     let concurrency = compiler.concurrency();
     let trigger = compiler.trigger(input.as_ref()).unwrap_or(Trigger::Direct);
 
+    compiler.declare_tools();
     compiler.visible.bind(PREVIOUS, Shape::of(input.as_ref()));
     if let Some(pattern) = compiler.report.require(&contract.execution_pattern, &root, "execution_pattern") {
         compiler.pattern(pattern, &root.join("execution_pattern"));
@@ -108,8 +116,14 @@ pub(super) fn contract(
         side_effects: contract.side_effects.clone().unwrap_or_default(),
         output: compiler.output_contract(),
         errors: compiler.error_policy(),
-        nodes: compiler.nodes,
+        security_scope: contract.security_scope.clone(),
+        signals: contract.observability_signals.clone().unwrap_or_default(),
+        budget: compiler.budget(),
+        compensation: compiler.compensation_step(),
+        tools: std::mem::take(&mut compiler.tools),
+        nodes: std::mem::take(&mut compiler.nodes),
     };
+    compiler.check_gates(&plan);
     (plan, compiler.children)
 }
 

@@ -11,9 +11,10 @@ use super::expressions::null;
 use crate::Code;
 use crate::contract::shape::Shape;
 use crate::contract::shorthand;
-use crate::contract::syntax::{Emitted, Impact, Retries, SuccessStatus, TriggerSource, TriggerType, WorkflowClass};
+use crate::contract::syntax::{Emitted, Retries, SuccessStatus, TriggerSource, TriggerType, WorkflowClass};
 use crate::source::At;
 
+const DEFAULT_REVIEW_RATE: f64 = 0.05;
 const MAX_ATTEMPTS: u64 = 100;
 
 /// The twenty fields, but for the two that even a draft must have.
@@ -64,32 +65,12 @@ impl Compiler<'_, '_> {
             let (message, remedy) = ("the pattern must be observable", "add `execution_pattern` to the list");
             self.report.unfit_for_release(&top("observability_signals"), Code::IncompleteContract, message, remedy);
         }
-        if asks_for_something(&contract.tool_dependencies) {
-            self.report.not_yet_supported(&top("tool_dependencies"), "tools are");
-        }
-        if asks_for_something(&contract.approval_requirements) {
-            self.report.not_yet_supported(&top("approval_requirements"), "gates and approvals are");
-        } else if contract.impact == Some(Impact::High) || contract.workflow_class == Some(WorkflowClass::ApprovalGated)
+        if contract.workflow_class == Some(WorkflowClass::DecisionSupport)
+            && contract.side_effects.iter().flatten().next().is_some()
         {
-            let key = if contract.impact == Some(Impact::High) { "impact" } else { "workflow_class" };
-            let message = "a high-impact or approval-gated workflow must declare its gates";
-            self.report.error(
-                &top(key),
-                Code::ApprovalRequired,
-                message,
-                "it needs `approval_requirements`, which are not yet supported",
-            );
-        }
-        match contract.workflow_class {
-            Some(WorkflowClass::AsynchronousCallback) => {
-                self.report.not_yet_supported(&top("workflow_class"), "callbacks are")
-            }
-            Some(WorkflowClass::DecisionSupport) if contract.side_effects.iter().flatten().next().is_some() => {
-                let (message, remedy) =
-                    ("a decision-support workflow recommends and does not write", "change the class, or the effects");
-                self.report.unfit_for_release(&top("side_effects"), Code::ClassMismatch, message, remedy);
-            }
-            _ => {}
+            let (message, remedy) =
+                ("a decision-support workflow recommends and does not write", "change the class, or the effects");
+            self.report.unfit_for_release(&top("side_effects"), Code::ClassMismatch, message, remedy);
         }
     }
 
@@ -125,7 +106,13 @@ impl Compiler<'_, '_> {
         let Some(written) = written else { return self.retry };
         let at = parent.join("retry_policy");
         if asks_for_something(&written.compensation) {
-            self.report.not_yet_supported(&at.join("compensation"), "compensation is");
+            let remedy = "declare it on the tool that writes, as `compensation: {tool: NAME}`";
+            self.report.error(
+                &at.join("compensation"),
+                Code::InvalidValue,
+                "compensation is not declared here",
+                remedy,
+            );
         }
         let max_attempts = written.max_attempts.map_or(self.retry.max_attempts, |attempts| attempts.get());
         self.at_most(Some(max_attempts.into()), MAX_ATTEMPTS, &at, "max_attempts");
@@ -213,14 +200,21 @@ impl Compiler<'_, '_> {
         let result = if schema.is_some() { Shape::of(schema.as_ref()) } else { self.previous() };
         self.visible.bind(OutputContract::RESULT, result);
         let events = written.emitted_events.iter().flatten().enumerate();
-        OutputContract {
+        let contract = OutputContract {
+            review_rate: written.review_sample_rate.unwrap_or(DEFAULT_REVIEW_RATE),
             schema,
             always_partial: written.outcome_status_on_success == Some(SuccessStatus::Partial),
             partial_when: self.conditions(&written.partial_failure_conditions, &at.join("partial_failure_conditions")),
             events: events
                 .filter_map(|(index, event)| self.emitted_event(event, &at.join("emitted_events").join(index)))
                 .collect(),
+        };
+        let is_sampled = contract.events.iter().any(|event| event.subject == OutputContract::RESPONSE_FINALIZED);
+        if written.review_sample_rate.is_some_and(|rate| !is_sampled || !(0.0..=1.0).contains(&rate)) {
+            let remedy = "use 0 to 1, and list `response_finalized` in `emitted_events`";
+            self.report.error(&at.join("review_sample_rate"), Code::InvalidValue, "the rate samples nothing", remedy);
         }
+        contract
     }
 
     fn emitted_event(&mut self, written: &Emitted, at: &At) -> Option<EmittedEvent> {

@@ -3,7 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
-use quorate_plan::{Action, Agent, Arm, Expr, Kind, MAX_NAME_LENGTH, PREVIOUS, Schema, Step, is_name};
+use quorate_plan::{Action, Agent, Arm, Expr, Kind, MAX_NAME_LENGTH, Memory, PREVIOUS, Schema, Step, is_name};
 use serde_json::Value;
 
 use super::Compiler;
@@ -11,13 +11,17 @@ use super::expressions::null;
 use crate::Code;
 use crate::contract::shape::Shape;
 use crate::contract::shorthand;
-use crate::contract::syntax::{Role, StepType, Task};
+use crate::contract::syntax::{self, Role, StepType, Task};
 use crate::fault::suggest;
 use crate::source::At;
 
 const DEFAULT_MODEL: &str = "default";
 const DEFAULT_REASKS: u32 = 2;
 const MAX_REASKS: u32 = 10;
+const DEFAULT_TOOL_CALLS: u32 = 10;
+const MAX_TOOL_CALLS: u64 = 500;
+const DEFAULT_WINDOW: u32 = 10;
+const MAX_REMEMBERED: u64 = 100;
 const ID_SUFFIX_ROOM: usize = 16;
 
 /// Where a task stands. That decides its keys, and whether it may be deterministic.
@@ -44,7 +48,7 @@ impl Compiler<'_, '_> {
         let Some(id) = &task.step_id else { return self.derive_id(task.preferred_id()) };
         self.check_name(id, &at.join("step_id"));
         if !self.used_ids.insert(id.clone()) {
-            let remedy = "give each step an id of its own, other than `input`, `previous` and `output`";
+            let remedy = "give each step an id of its own, other than `input`, `previous`, `output` and `compensation`";
             self.report.error(&at.join("step_id"), Code::Duplicate, format!("the id `{id}` is taken"), remedy);
         }
         id.clone()
@@ -89,6 +93,10 @@ impl Compiler<'_, '_> {
 
     fn unguarded(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
         self.reshape(&task.with, &at.join("with"));
+        self.gated(id, |this| this.body(task, id, at, place, implied));
+    }
+
+    fn body(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
         let keys_of_place = match place {
             Place::Sequence | Place::LoopBody => "step_id with timeout_ms depends_on when",
             Place::Branch => "step_id with timeout_ms",
@@ -103,14 +111,13 @@ impl Compiler<'_, '_> {
         }
         match self.step_type(task, at, place) {
             Some(StepType::AgentDriven) => {
-                let keys = "step_type agent_role task_class prompt output_schema retry_policy";
+                let keys = "step_type agent_role task_class prompt output_schema retry_policy accept_partial";
                 self.allow_only(at, &[keys_of_place, keys], "an agent's step in this place");
                 self.report.require(&task.agent_role, at, "agent_role");
                 self.agent(task, id, at, &at.join("agent_role"), implied);
             }
             Some(StepType::Deterministic) => {
-                let keys =
-                    "step_type agent_role task_class transform function_ref settings retry_policy accept_partial";
+                let keys = "step_type agent_role task_class transform function_ref settings retry_policy accept_partial callback";
                 self.allow_only(at, &[keys_of_place, keys], "a deterministic step");
                 if task.agent_role.is_some() {
                     let (message, remedy) = ("a deterministic step has no agent", "remove `agent_role`");
@@ -120,6 +127,17 @@ impl Compiler<'_, '_> {
                     let message = "only `sequential` and `pipeline` may hold deterministic steps";
                     let remedy = "move it into a `sequential` pattern, around this one or nested in it";
                     self.report.error(at, Code::DeterministicNotAllowed, message, remedy);
+                }
+                if self.tool_step(task, id, at) {
+                    return;
+                }
+                if task.callback.is_some() {
+                    self.report.error(
+                        &at.join("callback"),
+                        Code::InvalidValue,
+                        "the step submits no job",
+                        "name a tool in `function_ref`",
+                    );
                 }
                 let (transform, shape) = self.transform(task, at);
                 self.step(task, id, at, Action::Transform(Box::new(transform)), None, shape);
@@ -153,11 +171,43 @@ impl Compiler<'_, '_> {
     pub(super) fn role_step(&mut self, role: &str, class: Option<&String>, at: &At, implied: &Implied) -> String {
         let task = Task { agent_role: Some(role.to_owned()), task_class: class.cloned(), ..Task::default() };
         let id = self.task_id(&task, at);
-        self.agent(&task, &id, at, at, implied);
+        self.gated(&id, |this| this.agent(&task, &id, at, at, implied));
         id
     }
 
     fn agent(&mut self, task: &Task, id: &str, at: &At, role_named_at: &At, implied: &Implied) {
+        let (agent, queue) = self.agent_of(task, at, role_named_at, implied);
+        let shape = Shape::of(agent.output_schema.as_ref());
+        self.step(task, id, at, Action::Agent(Arc::new(agent)), queue, shape);
+    }
+
+    fn memory(&mut self, written: &syntax::Memory, at: &At) -> Memory {
+        let (window, recall) = (
+            written.window.unwrap_or(if written.recall.is_some() { 0 } else { DEFAULT_WINDOW }),
+            written.recall.map(NonZeroU32::get),
+        );
+        self.at_most(Some(window.into()), MAX_REMEMBERED, at, "window");
+        self.at_most(recall.map(u64::from), MAX_REMEMBERED, at, "recall");
+        if recall.is_some() != written.embedding_model.is_some() {
+            self.report.error(
+                at,
+                Code::MissingKey,
+                "`recall` and `embedding_model` go together",
+                "give both, or neither",
+            );
+        }
+        let namespace = written.namespace.as_ref().map(|namespace| self.mapping(namespace, &at.join("namespace")).0);
+        Memory { namespace, window, recall: recall.zip(written.embedding_model.clone()) }
+    }
+
+    /// The agent, and its queue.
+    pub(super) fn agent_of(
+        &mut self,
+        task: &Task,
+        at: &At,
+        role_named_at: &At,
+        implied: &Implied,
+    ) -> (Agent, Option<String>) {
         let name = task.agent_role.as_deref().unwrap_or_default();
         let roles_at = At::default().join("agent_roles");
         let bare = Role::default();
@@ -169,9 +219,11 @@ impl Compiler<'_, '_> {
             self.report.error(role_named_at, Code::UnknownRole, format!("the role `{name}` is not declared"), remedy);
         }
         let role = role.flatten().unwrap_or(&bare);
-        if role.tools.as_ref().is_some_and(|tools| !tools.is_empty()) {
-            self.report.not_yet_supported(&role_at.join("tools"), "tools are");
+        for (index, tool) in role.tools.iter().flatten().enumerate() {
+            self.check_tool_is_declared(tool, &role_at.join("tools").join(index));
         }
+        self.at_most(role.max_tool_calls.map(|calls| calls.get().into()), MAX_TOOL_CALLS, &role_at, "max_tool_calls");
+        self.check_output_is_capped(role.max_output_tokens, &role_at);
         if let Some(queue) = &role.queue {
             self.check_name(queue, &role_at.join("queue"));
         }
@@ -206,12 +258,27 @@ impl Compiler<'_, '_> {
             temperature: role.temperature,
             max_reasks: role.max_reasks.unwrap_or(DEFAULT_REASKS),
             latency_budget_ms: role.latency_budget_ms.map(NonZeroU64::get),
+            tools: self
+                .tools
+                .values()
+                .filter(|tool| role.tools.iter().flatten().any(|it| *it == tool.name))
+                .cloned()
+                .collect(),
+            max_tool_calls: role.max_tool_calls.map_or(DEFAULT_TOOL_CALLS, NonZeroU32::get),
+            memory: role.memory.as_ref().map(|memory| self.memory(memory, &role_at.join("memory"))),
         };
-        let shape = Shape::of(agent.output_schema.as_ref());
-        self.step(task, id, at, Action::Agent(Arc::new(agent)), role.queue.clone(), shape);
+        (agent, role.queue.clone())
     }
 
-    fn step(&mut self, task: &Task, id: &str, at: &At, action: Action, queue: Option<String>, output: Shape) {
+    pub(super) fn step(
+        &mut self,
+        task: &Task,
+        id: &str,
+        at: &At,
+        action: Action,
+        queue: Option<String>,
+        output: Shape,
+    ) {
         let step = Step {
             id: id.to_owned(),
             action,

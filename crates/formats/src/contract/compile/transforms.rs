@@ -44,7 +44,7 @@ impl Compiler<'_, '_> {
             _ => {
                 let message = format!("`{name}` has no settings, so it only passes its input on");
                 let remedy = match keys {
-                    "" => "remove the step; it needs a tool, and tools are not yet supported".to_owned(),
+                    "" => "name a tool in `function_ref`, or remove the step".to_owned(),
                     keys => format!("add `settings` ({}), or remove the step", keys.replace(' ', ", ")),
                 };
                 self.report.unfit_for_release(&settings_at, Code::NoEffect, message, remedy);
@@ -61,12 +61,11 @@ impl Compiler<'_, '_> {
             let at = at.join("function_ref");
             match TWINS.iter().find(|(node, _)| node == function) {
                 Some((_, twin)) => found = found.or(find(twin)),
-                None if self.document["tool_dependencies"].get(function).is_some() => {
-                    self.report.not_yet_supported(&at, "tools are");
-                    return None;
-                }
                 None => {
-                    let remedy = suggest(function, TWINS.map(|(node, _)| node));
+                    let remedy = suggest(
+                        function,
+                        TWINS.map(|(node, _)| node).into_iter().chain(self.tools.keys().map(String::as_str)),
+                    );
                     self.report.error(&at, Code::UnknownFunction, format!("there is no function `{function}`"), remedy);
                     return None;
                 }

@@ -1,0 +1,37 @@
+//! What a run has written, worked out from its intents and receipts.
+
+use std::collections::HashMap;
+
+use quorate_wire::{Body, Effect, Instance, Key, Part, Receipt, ReceiptState};
+
+/// The hop, within the compensation, of the call that undoes an effect.
+pub fn undo_hop(step: &Instance, effect: &Effect) -> String {
+    format!("{step}-{}", effect.hop)
+}
+
+/// The writes that were made or are in doubt, oldest first. One try of unknown result leaves a write in doubt, however
+/// later tries were refused.
+pub fn effects(records: &[(Key, Body)]) -> Vec<(Instance, Effect)> {
+    let mut receipts = HashMap::new();
+    for (key, record) in records {
+        if let (Key::Part(Part::Receipt, step, slot), Body::Receipt(receipt)) = (key, record) {
+            receipts.insert((step, slot), receipt);
+        }
+    }
+    let (mut effects, mut places) = (Vec::<(Instance, Effect)>::new(), HashMap::new());
+    for (key, record) in records {
+        let (Key::Part(Part::Intent, step, slot), Body::Intent(intent)) = (key, record) else { continue };
+        let receipt: Option<&Receipt> = receipts.get(&(step, slot)).copied();
+        let counts = intent.is_write && receipt.is_none_or(|receipt| receipt.state() != ReceiptState::Refused);
+        let Some((hop, last_try)) = slot.hop_and_try().filter(|_| counts) else { continue };
+        let done = receipt.filter(|receipt| receipt.state() == ReceiptState::Done).cloned();
+        let effect = Effect { hop: hop.to_owned(), last_try, intent: intent.clone(), receipt: done };
+        let place = *places.entry((step, hop)).or_insert(effects.len());
+        match effects.get_mut(place) {
+            Some((_, earlier)) if earlier.receipt.is_none() => *earlier = effect,
+            Some(_) => {}
+            None => effects.push((step.clone(), effect)),
+        }
+    }
+    effects
+}

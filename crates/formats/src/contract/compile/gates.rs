@@ -1,0 +1,230 @@
+//! `approval_requirements`, the reviews of escalations, and `budget`.
+
+use std::num::{NonZeroU32, NonZeroU64};
+use std::sync::Arc;
+
+use quorate_plan::{
+    Action, ApprovalTerms, Arm, Budget, Checkpoint, ESCALATION, Expr, Gate, GateRule, Kind, NodeId, PREVIOUS, Plan,
+    Step,
+};
+use serde_json::json;
+
+use super::Compiler;
+use super::expressions::null;
+use crate::Code;
+use crate::contract::syntax::{self, Approvals, GateDecision, Impact, OnExhausted, Task, WorkflowClass};
+use crate::fault::suggest;
+use crate::source::At;
+
+const DEFAULT_TIMEOUT_MS: u64 = 24 * 3_600_000;
+
+fn at_gate(index: usize) -> At {
+    At::default().join("approval_requirements").join(index)
+}
+
+fn terms(
+    approvers: &Option<Vec<String>>,
+    timeout_ms: Option<NonZeroU64>,
+    exclude_initiator: Option<bool>,
+) -> ApprovalTerms {
+    ApprovalTerms {
+        approvers: approvers.clone().unwrap_or_default(),
+        excludes_initiator: exclude_initiator.unwrap_or_default(),
+        timeout_ms: timeout_ms.map_or(DEFAULT_TIMEOUT_MS, NonZeroU64::get),
+    }
+}
+
+impl<'a> Compiler<'a, '_> {
+    fn declared_gates(&self) -> &'a [syntax::Gate] {
+        if let Some(Approvals::Gates(gates)) = &self.contract.approval_requirements { gates } else { &[] }
+    }
+
+    /// A name that is both a step's and a tool's means the step.
+    pub(super) fn gates_before(&mut self, name: &str, asks_for_tool: bool) -> Vec<Gate> {
+        let is_for_tool = !self.spelled_ids.contains(name) && self.document["tool_dependencies"].get(name).is_some();
+        let wanted = self
+            .declared_gates()
+            .iter()
+            .enumerate()
+            .filter(|(_, gate)| gate.before == name && is_for_tool == asks_for_tool);
+        wanted.map(|(index, gate)| self.gate(gate, index)).collect()
+    }
+
+    fn gate(&mut self, written: &syntax::Gate, index: usize) -> Gate {
+        let at = at_gate(index);
+        self.placed_gates.insert(index);
+        let rule = match (&written.policy, written.decision) {
+            (Some(role), _) => {
+                self.allow_only(
+                    &at,
+                    &["before when policy approvers timeout_ms exclude_initiator"],
+                    "a gate with a guard",
+                );
+                GateRule::Guard(self.guard(role, &at.join("policy")).into())
+            }
+            (None, Some(GateDecision::Block)) => {
+                self.allow_only(&at, &["before when decision"], "a gate that blocks");
+                GateRule::Block
+            }
+            (None, _) => GateRule::Escalate,
+        };
+        if written.approvers.as_ref().is_some_and(Vec::is_empty) {
+            self.report.error(
+                &at.join("approvers"),
+                Code::InvalidValue,
+                "nobody could approve",
+                "name someone, or leave it out for anyone",
+            );
+        }
+        Gate {
+            before: written.before.clone(),
+            when: written.when.as_ref().map(|when| self.expr(when, &at.join("when"))),
+            terms: terms(&written.approvers, written.timeout_ms, written.exclude_initiator),
+            rule,
+        }
+    }
+
+    fn guard(&mut self, role: &str, at: &At) -> Step {
+        let properties = json!({"decision": {"enum": ["allow", "escalate", "block"]}, "reason": {"type": "string"}});
+        let implied = Some(json!({"type": "object", "required": ["decision"], "properties": properties}));
+        let declared = self.roles.get(role).copied().flatten();
+        if declared.is_some_and(|role| role.tools.is_some() || role.memory.is_some()) {
+            self.report.error(
+                at,
+                Code::InvalidValue,
+                "a guard has neither tools nor memory",
+                "give the gate a role of its own",
+            );
+        }
+        let task = Task { agent_role: Some(role.to_owned()), ..Task::default() };
+        let agent = self.agent_of(&task, at, at, &implied).0;
+        self.plain_step(role.to_owned(), Action::Agent(Arc::new(agent)))
+    }
+
+    fn plain_step(&self, id: String, action: Action) -> Step {
+        Step { id, action, queue: self.workflow_id.clone(), retry: self.retry, timeout_ms: None, accept_partial: false }
+    }
+
+    /// Adds a step or a pattern, behind the gates that name it. They see its input as `previous`.
+    pub(super) fn gated(&mut self, id: &str, part: impl FnOnce(&mut Self)) {
+        let gates = self.gates_before(id, false);
+        if gates.is_empty() {
+            return part(self);
+        }
+        let (before, gate_id) = (self.visible.clone(), self.derive_id(&format!("gate-{id}")));
+        let place = self.add(Kind::Loop).0 as usize;
+        part(self);
+        let read = self.nodes[place..].iter().flat_map(quorate_plan::Node::names_read);
+        let shows = read.filter(|name| name != PREVIOUS && before.get(name).is_some()).collect();
+        self.nodes[place].kind = Kind::Step(self.plain_step(gate_id, Action::Checkpoint(Checkpoint { gates, shows })));
+    }
+
+    /// Adds the review of what `ESCALATION` holds.
+    pub(super) fn review(&mut self, name: &str) {
+        let policy = self.contract.error_policy.as_ref();
+        let approvers = policy.and_then(|it| it.escalate_to.clone()).map(|approver| vec![approver]);
+        let (id, terms) =
+            (self.derive_id(name), terms(&approvers, policy.and_then(|it| it.escalation_timeout_ms), None));
+        self.add(Kind::Step(self.plain_step(id, Action::Review(terms))));
+        self.assign(ESCALATION, null());
+    }
+
+    /// Follows a pattern that may escalate.
+    pub(super) fn review_if_escalated(&mut self) {
+        let arm = Arm { when: Expr::name(ESCALATION), label: None, to: NodeId(self.next_id().0 + 1) };
+        let route = self.add_last(Kind::Route { title: "escalated".to_owned(), arms: vec![arm] });
+        self.review("review");
+        self.open_ends.push(route);
+    }
+
+    pub(super) fn budget(&mut self) -> Option<Budget> {
+        let (written, at) = (self.contract.budget.as_ref()?, At::default().join("budget"));
+        let escalates = written.on_exhausted == Some(OnExhausted::Escalate);
+        if !escalates {
+            self.allow_only(
+                &at,
+                &["scope tokens cost invocations depth on_exhausted"],
+                "a budget that does not escalate",
+            );
+        }
+        if written.cost.is_some_and(|cost| !(1e-6..=1e9).contains(&cost)) {
+            self.report.error(
+                &at.join("cost"),
+                Code::InvalidValue,
+                "the cost is out of range",
+                "use 0.000001 to 1000000000",
+            );
+        }
+        if written.tokens.is_none()
+            && written.cost.is_none()
+            && written.invocations.is_none()
+            && written.depth.is_none()
+        {
+            self.report.error(
+                &at,
+                Code::MissingKey,
+                "the budget limits nothing",
+                "give `tokens`, `cost`, `invocations` or `depth`",
+            );
+        }
+        Some(Budget {
+            scope: written.scope.unwrap_or_default(),
+            tokens: written.tokens.map(NonZeroU64::get),
+            cost: written.cost,
+            invocations: written.invocations.map(NonZeroU64::get),
+            depth: written.depth,
+            approval: escalates.then(|| terms(&written.approvers, written.timeout_ms, written.exclude_initiator)),
+        })
+    }
+
+    /// What a call can cost must be known before it is made.
+    pub(super) fn check_output_is_capped(&mut self, cap: Option<NonZeroU32>, role_at: &At) {
+        if cap.is_none() && self.contract.budget.as_ref().is_some_and(|it| it.tokens.is_some() || it.cost.is_some()) {
+            let message = "under a budget of tokens or cost, a role needs `max_output_tokens`";
+            self.report.error(role_at, Code::MissingKey, message, "add it; that much is reserved for each call");
+        }
+    }
+
+    /// The rules that need the whole plan.
+    pub(super) fn check_gates(&mut self, plan: &Plan) {
+        for (index, gate) in
+            self.declared_gates().iter().enumerate().filter(|(index, _)| !self.placed_gates.contains(index))
+        {
+            let known = plan.steps().map(|step| step.id.as_str()).chain(plan.tools.keys().map(String::as_str));
+            let message = format!("the gate is before `{}`, which is neither a step nor a tool", gate.before);
+            self.report.error(&at_gate(index).join("before"), Code::UnknownStep, message, suggest(&gate.before, known));
+        }
+        let (class, top) = (self.contract.workflow_class, |key| At::default().join(key));
+        if self.contract.impact == Some(Impact::High) || class == Some(WorkflowClass::ApprovalGated) {
+            let at = top(if self.contract.impact == Some(Impact::High) { "impact" } else { "workflow_class" });
+            let ungated = plan.ungated_writes();
+            for step in &ungated {
+                let remedy = format!("add `{{before: {}, approvers: [...]}}` to `approval_requirements`", step.id);
+                self.report.error(
+                    &at,
+                    Code::ApprovalRequired,
+                    format!("a run can reach the write in `{}` past no gate", step.id),
+                    remedy,
+                );
+            }
+            if ungated.is_empty()
+                && self.declared_gates().is_empty()
+                && !plan.steps().any(|it| matches!(it.action, Action::Review(_)))
+            {
+                let message = "a high-impact or approval-gated workflow must declare its gates";
+                self.report.error(&at, Code::ApprovalRequired, message, "add `approval_requirements`");
+            }
+        }
+        let has_callback =
+            plan.steps().any(|step| matches!(&step.action, Action::Tool(used) if used.callback.is_some()));
+        if class == Some(WorkflowClass::AsynchronousCallback) && !has_callback {
+            let message = "no step waits for a callback";
+            self.report.unfit_for_release(
+                &top("workflow_class"),
+                Code::ClassMismatch,
+                message,
+                "add `callback` to a step, or change the class",
+            );
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! `tool_dependencies`, and the steps that call a tool.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use quorate_plan::{
+    ARGUMENTS, Action, COMPENSATION, Callback, Compensation, Effect, Kind, OutputContract, Piece, Step, Tool, ToolUse,
+    Transport,
+};
+use serde_json::json;
+
+use super::Compiler;
+use crate::Code;
+use crate::contract::shape::Shape;
+use crate::contract::shorthand;
+use crate::contract::syntax::{self, Task, Tools};
+use crate::fault::suggest;
+use crate::source::At;
+
+const DEFAULT_TIMEOUT_MS: u64 = 30_000;
+const MAX_TIMEOUT_MS: u64 = 3_600_000;
+/// The longest name that providers take for a tool.
+const MAX_NAME_LENGTH: usize = 64;
+const METHODS: [&str; 5] = ["GET", "POST", "PUT", "PATCH", "DELETE"];
+
+fn at_tool(name: &str) -> At {
+    At::default().join("tool_dependencies").join(name)
+}
+
+impl<'a> Compiler<'a, '_> {
+    pub(super) fn declared_tools(&self) -> impl Iterator<Item = (&'a String, &'a syntax::Tool)> + use<'a> {
+        let declared =
+            if let Some(Tools::Declared(tools)) = &self.contract.tool_dependencies { Some(tools) } else { None };
+        declared.into_iter().flatten()
+    }
+
+    pub(super) fn declare_tools(&mut self) {
+        if matches!(&self.contract.tool_dependencies, Some(Tools::Names(names)) if !names.is_empty()) {
+            let (message, remedy) =
+                ("a tool is only named", "write a map, and give each tool `http`, `command` or `mcp`, and `effect`");
+            self.report.error(&At::default().join("tool_dependencies"), Code::MissingKey, message, remedy);
+        }
+        for (name, written) in self.declared_tools() {
+            let outside = self.visible.clone();
+            let tool = self.tool(name, written, &at_tool(name));
+            self.visible = outside;
+            self.tools.extend(tool.map(|tool| (name.clone(), Arc::new(tool))));
+        }
+    }
+
+    fn tool(&mut self, name: &String, written: &syntax::Tool, at: &At) -> Option<Tool> {
+        self.check_name(name, at);
+        if name.len() > MAX_NAME_LENGTH {
+            self.report.error(at, Code::InvalidName, "the tool's name is too long", "use at most 64 characters");
+        }
+        let mut schema = |written: &Option<_>, key| shorthand::schema(written.as_ref()?, &at.join(key), self.report);
+        let (input_schema, output_schema) =
+            (schema(&written.input_schema, "input_schema"), schema(&written.output_schema, "output_schema"));
+        let timeout_ms = written.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, NonZeroU64::get);
+        self.at_most(Some(timeout_ms), MAX_TIMEOUT_MS, at, "timeout_ms");
+        written.queue.iter().for_each(|queue| self.check_name(queue, &at.join("queue")));
+        self.visible.bind(ARGUMENTS, Shape::of(input_schema.as_ref()));
+        self.visible.bind(quorate_plan::PREVIOUS, Shape::Unknown);
+        let gates = self.gates_before(name, true);
+
+        // These are worked out again when a call is undone, so they see nothing but the call.
+        self.visible = Default::default();
+        self.visible.bind(ARGUMENTS, Shape::of(input_schema.as_ref()));
+        let transport = self.transport(written, at);
+        let lock = written.lock.as_ref().map(|lock| self.mapping(lock, &at.join("lock")).0);
+        self.visible.bind(OutputContract::RESULT, Shape::of(output_schema.as_ref()));
+        let compensation = written.compensation.as_ref().map(|undo| self.compensation(undo, &at.join("compensation")));
+        let (effect, (transport, systems)) = (*self.report.require(&written.effect, at, "effect")?, transport?);
+        if effect != Effect::Write && (compensation.is_some() || lock.is_some()) {
+            self.report.error(
+                at,
+                Code::InvalidValue,
+                "only a write has a `lock` or a `compensation`",
+                "write `effect: write`",
+            );
+        }
+        let tool = Tool {
+            name: name.clone(),
+            description: written.description.clone(),
+            is_keyed: written.idempotent.unwrap_or_default(),
+            queue: written.queue.clone(),
+            transport,
+            effect,
+            input_schema,
+            output_schema,
+            timeout_ms,
+            systems,
+            lock,
+            compensation,
+            gates,
+        };
+        if tool.is_undeclared_write(self.contract.side_effects.as_deref().unwrap_or_default()) {
+            let message = format!("the tool `{name}` writes, which is not declared");
+            self.report.error(
+                &at.join("effect"),
+                Code::UndeclaredSideEffect,
+                message,
+                format!("add `{name}` to `side_effects`"),
+            );
+        }
+        if tool.is_out_of(self.contract.security_scope.as_deref()) {
+            let system = &tool.systems[0];
+            let message = format!("the tool `{name}` reaches `{system}`, which is not declared");
+            self.report.error(at, Code::OutOfScope, message, format!("add `{system}` to `security_scope`"));
+        }
+        Some(tool)
+    }
+
+    fn compensation(&mut self, undo: &syntax::Undo, at: &At) -> Compensation {
+        self.check_tool_is_declared(&undo.tool, &at.join("tool"));
+        let with = undo.with.clone().unwrap_or_else(|| json!({ARGUMENTS: ARGUMENTS, "result": "result"}));
+        Compensation { tool: undo.tool.clone(), with: self.mapping(&with, &at.join("with")).0 }
+    }
+
+    fn transport(&mut self, written: &syntax::Tool, at: &At) -> Option<(Transport, Vec<String>)> {
+        match (&written.http, &written.command, &written.mcp) {
+            (Some(http), None, None) => self.http(http, &at.join("http")),
+            (None, Some(syntax::Command { run, env }), None) if !run.is_empty() => {
+                if run.iter().any(|word| word.contains("{{")) {
+                    let remedy = "read the arguments from standard input, as JSON";
+                    self.report.error(
+                        &at.join("command").join("run"),
+                        Code::InvalidValue,
+                        "a command line takes no values",
+                        remedy,
+                    );
+                }
+                Some((
+                    Transport::Command { run: run.clone(), env: env.clone().unwrap_or_default() },
+                    vec![run[0].clone()],
+                ))
+            }
+            (None, None, Some(syntax::Mcp { server, tool })) => {
+                Some((Transport::Mcp { server: server.clone(), tool: tool.clone() }, vec![server.clone()]))
+            }
+            _ => {
+                if !["http", "command", "mcp"].iter().any(|key| self.report.is_set_aside(&at.join(key))) {
+                    self.report.error(
+                        at,
+                        Code::MissingKey,
+                        "the tool needs exactly one way to be called",
+                        "give `http`, `command` or `mcp`",
+                    );
+                }
+                None
+            }
+        }
+    }
+
+    fn http(&mut self, http: &syntax::Http, at: &At) -> Option<(Transport, Vec<String>)> {
+        let method = http.method.as_deref().unwrap_or("POST").to_uppercase();
+        if !METHODS.contains(&method.as_str()) {
+            self.report.error(
+                &at.join("method"),
+                Code::InvalidValue,
+                format!("`{method}` is no method"),
+                suggest(&method, METHODS),
+            );
+        }
+        let headers = http
+            .headers
+            .iter()
+            .flatten()
+            .map(|(name, value)| (name.clone(), self.pieces(value, &at.join("headers").join(name))));
+        let (headers, url) = (headers.collect::<Vec<_>>(), self.pieces(&http.url, &at.join("url")));
+        for (name, _) in
+            headers.iter().filter(|(name, _)| !quorate_plan::is_name(name) || name.eq_ignore_ascii_case("host"))
+        {
+            self.report.error(
+                &at.join("headers").join(name),
+                Code::InvalidName,
+                format!("`{name}` cannot be a header here"),
+                "remove it",
+            );
+        }
+        let Some(Piece::Literal(start)) = url.first() else { unreachable!("pieces begin with a literal") };
+        let is_host_whole = url.len() == 1
+            || start.split_once("://").is_some_and(|(_, rest)| rest.trim_start_matches('/').contains(['/', '?']));
+        let parsed = url::Url::parse(start)
+            .ok()
+            .filter(|it| is_host_whole && it.scheme().starts_with("http") && it.password().is_none());
+        let Some((host, port)) = parsed.and_then(|it| Some((it.host_str()?.to_owned(), it.port_or_known_default()?)))
+        else {
+            let remedy = "spell out http:// or https:// and the host, with no password; values and secrets may follow the first `/`";
+            self.report.error(&at.join("url"), Code::InvalidValue, "the URL has no fixed host", remedy);
+            return None;
+        };
+        Some((Transport::Http { method, url, headers }, vec![host.clone(), format!("{host}:{port}")]))
+    }
+
+    /// Splits text at `{{ expression }}` and `${VARIABLE}`.
+    fn pieces(&mut self, mut text: &str, at: &At) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        while let Some(start) = [text.find("{{"), text.find("${")].into_iter().flatten().min() {
+            let is_secret = text[start..].starts_with('$');
+            let Some((inside, rest)) = text[start + 2..].split_once(if is_secret { "}" } else { "}}" }) else {
+                self.report.error(
+                    at,
+                    Code::InvalidTemplate,
+                    "a placeholder is not closed",
+                    "write `{{ arguments.id }}` or `${VARIABLE}`",
+                );
+                break;
+            };
+            let piece =
+                if is_secret { Piece::Secret(inside.to_owned()) } else { Piece::Value(self.expr(inside.trim(), at)) };
+            pieces.extend([Piece::Literal(text[..start].to_owned()), piece]);
+            text = rest;
+        }
+        pieces.push(Piece::Literal(text.to_owned()));
+        pieces
+    }
+
+    pub(super) fn check_tool_is_declared(&mut self, name: &str, at: &At) {
+        let is_faulty = self.report.is_set_aside(&at_tool(name))
+            || self.report.is_set_aside(&At::default().join("tool_dependencies"));
+        if !is_faulty && self.declared_tools().all(|(known, _)| known != name) {
+            let remedy = suggest(name, self.declared_tools().map(|(known, _)| known.as_str()));
+            self.report.error(at, Code::UnknownTool, format!("the tool `{name}` is not declared"), remedy);
+        }
+    }
+
+    /// Adds the step, if its `function_ref` names a tool.
+    pub(super) fn tool_step(&mut self, task: &Task, id: &str, at: &At) -> bool {
+        let Some(name) =
+            task.function_ref.as_ref().filter(|name| self.document["tool_dependencies"].get(name).is_some())
+        else {
+            return false;
+        };
+        self.allow_only(&at.join("settings"), &[], "a step that calls a tool");
+        let Some(tool) = self.tools.get(name).cloned() else {
+            self.reveal(vec![(id.to_owned(), Shape::Unknown)], Shape::Unknown);
+            return true;
+        };
+        let callback = task.callback.as_ref().map(|it| Callback {
+            schema: it
+                .schema
+                .as_ref()
+                .and_then(|schema| shorthand::schema(schema, &at.join("callback").join("schema"), self.report)),
+            timeout_ms: it.timeout_ms.get(),
+            secret_env: it.secret_env.clone(),
+        });
+        let shape = Shape::of(callback.as_ref().map_or(&tool.output_schema, |it| &it.schema).as_ref());
+        self.step(task, id, at, Action::Tool(ToolUse { tool: tool.clone(), callback }), tool.queue.clone(), shape);
+        true
+    }
+
+    /// Adds the step that undoes writes, if any can be undone.
+    pub(super) fn compensation_step(&mut self) -> Option<quorate_plan::NodeId> {
+        let undo = self.tools.values().find_map(|tool| tool.compensation.as_ref())?;
+        let queue =
+            self.tools.get(&undo.tool).and_then(|tool| tool.queue.clone()).unwrap_or_else(|| self.workflow_id.clone());
+        let step = Step {
+            id: COMPENSATION.to_owned(),
+            action: Action::Compensate,
+            queue,
+            retry: self.retry,
+            timeout_ms: None,
+            accept_partial: true,
+        };
+        Some(self.add_last(Kind::Step(step)))
+    }
+}

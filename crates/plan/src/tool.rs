@@ -1,0 +1,108 @@
+//! Tools: what a step or an agent may call outside, and what each call can do.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Expr, Gate, Schema};
+
+/// What a tool's URL, headers, lock and gates read a call's arguments as.
+pub const ARGUMENTS: &str = "arguments";
+/// The id of the step that undoes a run's writes.
+pub const COMPENSATION: &str = "compensation";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tool {
+    pub name: String,
+    pub description: Option<String>,
+    pub transport: Transport,
+    pub effect: Effect,
+    /// It takes an idempotency key, and does nothing new when it gets one again.
+    pub is_keyed: bool,
+    pub input_schema: Option<Schema>,
+    pub output_schema: Option<Schema>,
+    pub timeout_ms: u64,
+    /// The names under which `security_scope` may list what it touches.
+    pub systems: Vec<String>,
+    /// Calls for which this has one value take turns, over the whole fleet.
+    pub lock: Option<Expr>,
+    pub compensation: Option<Compensation>,
+    pub gates: Vec<Gate>,
+    pub queue: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transport {
+    /// The first piece of the URL holds its whole host.
+    Http {
+        method: String,
+        url: Vec<Piece>,
+        headers: Vec<(String, Vec<Piece>)>,
+    },
+    Command {
+        run: Vec<String>,
+        env: Vec<String>,
+    },
+    Mcp {
+        server: String,
+        tool: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Piece {
+    Literal(String),
+    Value(Expr),
+    /// The name of a variable in the worker's environment.
+    Secret(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    Pure,
+    Read,
+    Write,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Compensation {
+    pub tool: String,
+    /// Its arguments, from the `arguments` and the `result` of the call to undo.
+    pub with: Expr,
+}
+
+/// A step that calls a tool with its input.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ToolUse {
+    pub tool: Arc<Tool>,
+    pub callback: Option<Callback>,
+}
+
+/// The call only submits a job. The step's output is the reply that comes later.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Callback {
+    pub schema: Option<Schema>,
+    pub timeout_ms: u64,
+    /// The variable that holds the key which replies are signed with.
+    pub secret_env: String,
+}
+
+impl Tool {
+    pub fn is_write(&self) -> bool {
+        self.effect == Effect::Write
+    }
+
+    pub fn is_undeclared_write(&self, side_effects: &[String]) -> bool {
+        self.is_write() && !side_effects.contains(&self.name)
+    }
+
+    pub fn is_out_of(&self, security_scope: Option<&[String]>) -> bool {
+        security_scope.is_some_and(|scope| {
+            !scope.iter().any(|listed| self.systems.iter().any(|it| it.eq_ignore_ascii_case(listed)))
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! Steps that wait for someone outside: approvals, callbacks, and writes in doubt.
+//!
+//! The waiting step leaves its token in the journal and holds no worker. One response is committed, and whoever commits
+//! it sends the token on. The step then starts again, and finds the response.
+
+use quorate_flow::{deadline_ms, step_at, verdict_key};
+use quorate_wire::{
+    Decided, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind, timestamp,
+};
+use serde_json::{Value, json};
+
+use crate::{MAX_EVENT_BYTES, Refusable, Result, Runtime, Sending};
+
+/// What a person, or their notifier, is told of a wait.
+pub fn describe_wait(id: &WaitId, wait: &Wait) -> Value {
+    let run = &wait.token.run;
+    json!({
+        "id": id.to_string(),
+        "run_id": run.id.value,
+        "workflow_id": run.workflow_id,
+        "step_id": id.step.to_string(),
+        "correlation_id": run.correlation_id,
+        "reason": wait.reason,
+        "input": wait.subject.value(),
+        "digest": wait.digest,
+        "approvers": wait.terms.approvers,
+        "excluded": run.initiator.as_ref().filter(|_| wait.terms.excludes_initiator),
+        "requested_at": timestamp(wait.at_ms),
+        "deadline": wait.deadline_ms().map(timestamp),
+    })
+}
+
+fn already(response: &Response) -> Refusal {
+    let (word, at) = (response.word(), timestamp(response.at_ms));
+    match response.decision() {
+        Decided::Expired => Refusal::fatal("EXPIRED", format!("its deadline passed at {at}")),
+        _ => Refusal::fatal("ALREADY_DECIDED", format!("it was {word} by {} at {at}", response.by)),
+    }
+}
+
+impl Runtime {
+    /// Lists a wait while it is open, so that finding them takes no scan of the journal.
+    fn listing(&self, kind: WaitKind, id: &WaitId) -> String {
+        self.bus.subjects.of(format_args!("state.wait.{}.{}.{}:{}", id.run, kind.name(), id.step, id.slot))
+    }
+
+    pub(crate) async fn unlist_waits(&self, run: &RunId) -> Result<()> {
+        Ok(self.bus.broker.purge(&self.bus.subjects.of(format!("state.wait.{run}.>"))).await?)
+    }
+
+    /// Returns the response, or `None` if the step is to stop until there is one. `given` is a stub's.
+    pub async fn open_wait(&self, id: &WaitId, proposal: Wait, given: Option<Response>) -> Result<Option<Response>> {
+        if let Some(response) = self.read(&id.run, &id.key(Part::Response)).await? {
+            return Ok(Some(response));
+        }
+        let wait = self.commit(&proposal.token.run.clone(), &id.key(Part::Wait), proposal).await?.record;
+        if let Some(response) = self.expiry(&wait).or(given) {
+            return Ok(Some(self.close_wait(id, &wait, response).await?.0));
+        }
+        let plan = self.plan_of(&wait.token.run).await?;
+        let deadlines = wait.deadline_ms().into_iter().chain(deadline_ms(step_at(&plan, &wait.token)?.0, &wait.token));
+        if let Some(due_at_ms) = deadlines.min() {
+            self.send_timer(&plan, Token { is_first: false, ..wait.token.clone() }, due_at_ms, Sending::Usual).await?;
+        }
+        self.bus.broker.append(&Message::bare(self.listing(wait.kind(), id), id.to_string())).await?;
+        let word = if wait.kind() == WaitKind::Approval { "requested" } else { "unknown" };
+        self.tell_of_wait(id, &wait, word, describe_wait(id, &wait)).await.map(|()| None)
+    }
+
+    fn expiry(&self, wait: &Wait) -> Option<Response> {
+        let at_ms = wait.deadline_ms().filter(|deadline| *deadline <= self.now_ms())?;
+        Some(Response {
+            decision: Decided::Expired.into(),
+            by: "its deadline".to_owned(),
+            at_ms,
+            ..Response::default()
+        })
+    }
+
+    async fn close_wait(&self, id: &WaitId, wait: &Wait, response: Response) -> Result<(Response, bool)> {
+        let proposal = Response { kind: wait.kind, digest: wait.digest.clone(), ..response };
+        let committed = self.commit(&wait.token.run, &id.key(Part::Response), proposal).await?;
+        let (mut data, response) = (describe_wait(id, wait), committed.record);
+        data["decision"] = json!({"decision": response.word(), "by": response.by, "reason": response.reason, "at": timestamp(response.at_ms)});
+        self.tell_of_wait(id, wait, if wait.kind() == WaitKind::Approval { "decided" } else { "resolved" }, data)
+            .await?;
+        self.bus.broker.purge(&self.listing(wait.kind(), id)).await?;
+        Ok((response, committed.won))
+    }
+
+    async fn tell_of_wait(&self, id: &WaitId, wait: &Wait, word: &str, mut data: Value) -> Result<()> {
+        if wait.kind() == WaitKind::Callback {
+            return Ok(());
+        }
+        if self.options.metadata_only || wait.subject.json().len() > MAX_EVENT_BYTES {
+            (data["input"], data["reason"]) = (Value::Null, Value::Null);
+        }
+        let subject = self.bus.subjects.of(format_args!("{}.{word}", wait.kind().name()));
+        let (event_id, lineage) =
+            (id.run.event_id(format_args!("{id}:{word}")), wait.token.run.lineage(&wait.token.causation_id));
+        Ok(self
+            .bus
+            .broker
+            .append(&Message::structured(subject.clone(), &subject, &event_id, &lineage, self.now_ms(), data))
+            .await?)
+    }
+
+    /// The wait, if it is still to be responded to, or else why it is not.
+    pub async fn open_wait_of(&self, kind: WaitKind, id: &WaitId) -> Refusable<Wait> {
+        if let Some(response) = self.recollect(&id.run, &id.key(Part::Response)).await? {
+            return Ok(Err(already(&response)));
+        }
+        let Some(wait) = self.recollect::<Wait>(&id.run, &id.key(Part::Wait)).await?.filter(|wait| wait.kind() == kind)
+        else {
+            return Ok(Err(Refusal::fatal("UNKNOWN_ID", format!("there is no {} {id}", kind.name()))));
+        };
+        let verdict = verdict_key(&*self.plan_of(&wait.token.run).await?, &wait.token)?;
+        if self.holds(&id.run, &verdict).await? || !self.holds(&id.run, &Key::Admission).await? {
+            return Ok(Err(Refusal::fatal("NO_LONGER_WAITING", "its step was cancelled or ran out of time")));
+        }
+        Ok(self.expiry(&wait).map_or(Ok(wait), |expiry| Err(already(&expiry))))
+    }
+
+    /// A response with a digest counts only for that input.
+    pub async fn respond(&self, kind: WaitKind, id: &WaitId, response: Response) -> Refusable<Response> {
+        let wait = match self.open_wait_of(kind, id).await? {
+            Ok(wait) => wait,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let (terms, by, refuse) =
+            (&wait.terms, &response.by, |code, message: String| Ok(Err(Refusal::fatal(code, message))));
+        let is_responder = |name: &String| name.trim().to_lowercase() == by.trim().to_lowercase();
+        if !terms.approvers.is_empty() && !terms.approvers.iter().any(is_responder) {
+            return refuse(
+                "NOT_AN_APPROVER",
+                format!("`{by}` is not among its approvers: {}", terms.approvers.join(", ")),
+            );
+        }
+        if terms.excludes_initiator && wait.token.run.initiator.iter().any(is_responder) {
+            return refuse("NOT_AN_APPROVER", format!("`{by}` started the run, and may not decide on it"));
+        }
+        if !response.digest.is_empty() && response.digest != wait.digest {
+            return refuse("DIGEST_MISMATCH", format!("what it asks about has the digest {}", wait.digest));
+        }
+        self.settle_wait(id, wait, response).await
+    }
+
+    /// Responds without asking who may.
+    pub async fn settle_wait(&self, id: &WaitId, wait: Wait, response: Response) -> Refusable<Response> {
+        let (response, won) = self.close_wait(id, &wait, Response { at_ms: self.now_ms(), ..response }).await?;
+        self.wake(wait.token).await?;
+        Ok(if won { Ok(response) } else { Err(already(&response)) })
+    }
+
+    pub async fn wake(&self, token: Token) -> Result<()> {
+        self.enqueue(&*self.plan_of(&token.run).await?, Token { is_first: false, ..token }, Sending::Repair).await
+    }
+
+    /// Oldest first.
+    pub async fn open_waits(&self, kind: WaitKind) -> Result<Vec<(WaitId, Wait)>> {
+        let listed = self.bus.broker.scan(&self.bus.subjects.of(format!("state.wait.*.{}.*", kind.name()))).await?;
+        let look = |stored: quorate_bus::Stored| async move {
+            let Some(id) = WaitId::parse(&String::from_utf8_lossy(&stored.message.body)) else { return Ok(None) };
+            let is_kept = self.holds(&id.run, &Key::Admission).await?;
+            let wait = if is_kept { self.open_wait_of(kind, &id).await?.ok() } else { None };
+            if wait.is_none() {
+                self.bus.broker.delete(&stored).await?;
+            }
+            Ok(wait.map(|wait| (id, wait)))
+        };
+        Ok(crate::all(listed.into_iter().map(look)).await?.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,207 @@
+//! The rows that journal records add to the audit tables.
+
+use std::collections::{BTreeMap, HashMap};
+
+use quorate_runtime::Runtime;
+use quorate_wire::{Admission, Body, Instance, Key, Message, Record, Run, RunId, Source, WaitKind};
+use serde_json::Value;
+use sqlx::AnyConnection;
+
+use crate::Result;
+use crate::database::for_rows;
+
+enum Cell {
+    Text(Option<String>),
+    Time(Option<u64>),
+}
+
+fn text(value: impl ToString) -> Cell {
+    optional(Some(value))
+}
+
+fn optional(value: Option<impl ToString>) -> Cell {
+    // PostgreSQL's text cannot hold this character.
+    Cell::Text(value.map(|it| it.to_string().replace('\0', "\u{fffd}")))
+}
+
+fn time(ms: u64) -> Cell {
+    Cell::Time(Some(ms))
+}
+
+/// Each signal is a field of the envelope, of a part of it, or of the result. One that is none of those is null.
+fn signals(names: &[String], envelope: &Value) -> Value {
+    let places = ["", "/execution_context", "/timing", "/usage", "/result"];
+    let find = |name: &String| {
+        places.iter().find_map(|place| envelope.pointer(&format!("{place}/{}", name.replace('.', "/"))))
+    };
+    names.iter().map(|name| (name, find(name).cloned())).collect()
+}
+
+#[derive(Default)]
+pub(crate) struct Audit {
+    runs: HashMap<RunId, Option<Run>>,
+    /// By the statement that inserts them.
+    rows: BTreeMap<&'static str, Vec<Vec<Cell>>>,
+}
+
+macro_rules! insert_into {
+    ($table:literal) => {
+        concat!("INSERT INTO ", $table, " VALUES {} ON CONFLICT DO NOTHING")
+    };
+}
+
+impl Audit {
+    pub async fn note(
+        &mut self,
+        runtime: &Runtime,
+        id: &RunId,
+        key: &Key,
+        message: &Message,
+    ) -> quorate_runtime::Result<()> {
+        let body = Record::read(runtime.whole_body(message).await?)?.1;
+        let is_audited = match &body {
+            Body::Admission(admission) => {
+                self.runs.insert(id.clone(), Some(admission.run.clone()));
+                false
+            }
+            Body::Start(start) => start.agent.is_some(),
+            Body::Verdict(verdict) => verdict.agent.is_some() && verdict.retry_at_ms.is_none(),
+            Body::Response(response) => response.kind() != WaitKind::Callback,
+            other => matches!(other, Body::Intent(_) | Body::Receipt(_) | Body::Ruling(_) | Body::Outcome(_)),
+        };
+        if !is_audited {
+            return Ok(());
+        }
+        if !self.runs.contains_key(id) {
+            // Its input is of no use here, and may be large.
+            let stored = runtime.bus.broker.last(&runtime.bus.subjects.journal(id, Key::Admission)).await?;
+            let admission = stored.map(|it| Admission::try_from(Record::read(it.message.body)?.1)).transpose()?;
+            self.runs.insert(id.clone(), admission.map(|admission| admission.run));
+        }
+        if let Some(run) = self.runs[id].clone() {
+            runtime.fill_blobs(id, &body).await?;
+            self.add(runtime.bus.subjects.prefix(), &run, key, &body);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, tenant: &str, run: &Run, key: &Key, body: &Body) {
+        // The time tells apart two runs of one key.
+        let id_of =
+            |name: &dyn std::fmt::Display| text(run.id.event_id(format_args!("audit:{name}:{}", run.started_at_ms)));
+        let (run_id, correlation) = (|| text(&run.id), || text(&run.correlation_id));
+        let invocation = |step: &Instance, agent: &Source, at_ms, deadline_ms| {
+            let key = text(format_args!("{}:{step}", run.id));
+            let agent =
+                [text(&agent.id), text(&agent.version), text(&run.plan_hash), time(at_ms), Cell::Time(deadline_ms)];
+            [id_of(step), key, run_id(), text(&run.workflow_id), text(step), correlation()]
+                .into_iter()
+                .chain(agent)
+                .collect()
+        };
+        let mut add = |statement, cells: Vec<Cell>| {
+            self.rows.entry(statement).or_default().push([text(tenant)].into_iter().chain(cells).collect())
+        };
+        let decision = |step: &Instance, [decision, by, reason]: [&str; 3], digest: Option<&String>, at_ms| {
+            vec![
+                id_of(key),
+                run_id(),
+                text(step),
+                correlation(),
+                text(decision),
+                text(by),
+                text(reason),
+                optional(digest),
+                time(at_ms),
+            ]
+        };
+        match (key, body) {
+            (Key::Start { step, .. }, Body::Start(it)) => it.agent.iter().for_each(|agent| {
+                add(insert_into!("agent_invocations"), invocation(step, agent, it.at_ms, it.deadline_ms))
+            }),
+            (Key::Verdict { step, .. }, Body::Verdict(it)) => {
+                // A step that was inherited, or ended in its queue, has no start of its own.
+                it.agent.iter().for_each(|agent| {
+                    add(insert_into!("agent_invocations"), invocation(step, agent, it.reached_at_ms, None))
+                });
+                let row = vec![
+                    id_of(step),
+                    run_id(),
+                    text(it.ending.status().name()),
+                    optional(it.envelope(run, step)),
+                    time(it.at_ms),
+                ];
+                add(insert_into!("agent_invocation_outcomes"), row);
+            }
+            (Key::Part(_, step, slot), Body::Intent(it)) => {
+                let call = [
+                    text(&it.tool),
+                    text(it.arguments.value()),
+                    text(&it.key),
+                    optional(it.inherited_from.as_ref()),
+                    time(it.at_ms),
+                ];
+                let row = [id_of(step), text(slot), run_id(), text(step), correlation()].into_iter().chain(call);
+                add(insert_into!("agent_tool_call_records"), row.collect());
+            }
+            (Key::Part(_, step, slot), Body::Receipt(it)) => {
+                let (output, error) = (
+                    optional(it.output.as_ref().map(|data| data.value())),
+                    optional(it.error.as_ref().map(|it| &it.message)),
+                );
+                let status = text(it.state().as_str_name().to_lowercase());
+                let row = vec![
+                    id_of(step),
+                    text(slot),
+                    run_id(),
+                    status,
+                    output,
+                    error,
+                    optional(it.resolved_by.as_ref()),
+                    time(it.at_ms),
+                ];
+                add(insert_into!("agent_tool_call_results"), row);
+            }
+            (Key::Part(_, step, _), Body::Ruling(it)) => {
+                let ruled = &it.decision;
+                add(
+                    insert_into!("policy_decisions"),
+                    decision(step, [&ruled.decision, &ruled.by, &ruled.reason], None, it.at_ms),
+                );
+            }
+            (Key::Part(_, step, _), Body::Response(it)) => {
+                add(
+                    insert_into!("policy_decisions"),
+                    decision(step, [it.word(), &it.by, &it.reason], Some(&it.digest), it.at_ms),
+                );
+            }
+            (_, Body::Outcome(it)) => {
+                let envelope = it.envelope();
+                let outcome = [
+                    text(it.ending.status().name()),
+                    text(&envelope),
+                    text(signals(&it.signals, &envelope)),
+                    time(it.at_ms),
+                ];
+                let row = [run_id(), time(run.started_at_ms), text(&run.workflow_id), correlation()]
+                    .into_iter()
+                    .chain(outcome);
+                add(insert_into!("workflow_outcomes"), row.collect());
+            }
+            _ => {}
+        }
+    }
+
+    pub async fn write(&self, sql: &mut AnyConnection) -> Result<()> {
+        for (statement, rows) in &self.rows {
+            for_rows(sql, statement, rows[0].len(), rows, |statement, row| {
+                row.iter().fold(statement, |statement, cell| match cell {
+                    Cell::Text(text) => statement.bind(text.clone()),
+                    Cell::Time(time) => statement.bind(time.map(|ms| ms.min(i64::MAX as u64) as i64)),
+                })
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! Calling tools, from steps and from agents.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+async fn setting() -> (Place, Provider) {
+    let mut place = Place::new();
+    let server = Provider::serve(&mut place).await;
+    place.set("PAY_KEY", "pay-s3cret");
+    place.set("OPENAI_API_KEY", "model-s3cret");
+    (place, server)
+}
+
+async fn call(place: &Place, tool: Value, input: Value) -> Value {
+    place
+        .run(with_tools(json!([calls("t")]), json!({"t": merged(json!({"effect": "read"}), tool)})), input, json!({}))
+        .await
+}
+
+#[tokio::test]
+async fn values_stay_text_in_a_request_and_secrets_do_not_come_back() {
+    let (place, server) = setting().await;
+    server.rule(|request| Some(Reply::of(200, json!({"echo": request.headers["authorization"].to_str().unwrap()}))));
+    let headers = json!({"Authorization": "Bearer ${PAY_KEY}", "X-Note": "{{ arguments.note }}"});
+    let tool = json!({"http": {"method": "get", "url": format!("{}/orders/{{{{ arguments.id }}}}/lines", server.url), "headers": headers}});
+    expect(
+        &call(&place, tool.clone(), json!({"id": "../a?b#c@d", "note": "${PAY_KEY}"})).await,
+        json!({"result.echo": "Bearer [secret]"}),
+    );
+    let request = server.requests().remove(0);
+    assert_eq!(
+        (&*request.path, &request.headers["x-note"]),
+        ("/orders/..%2Fa%3Fb%23c%40d/lines", &"${PAY_KEY}".parse().unwrap())
+    );
+    for input in [json!({"id": "..", "note": "a"}), json!({"id": 1, "note": "a\r\nHost: b"}), json!({"note": "a"})] {
+        expect(&call(&place, tool.clone(), input).await, json!({"errors.0.code": "ARGUMENTS_INVALID"}));
+    }
+    let of_models = json!({"http": {"url": server.url, "headers": {"Authorization": "${OPENAI_API_KEY}"}}});
+    expect(&call(&place, of_models, json!({})).await, json!({"errors.0.code": "TOOL_NOT_CONFIGURED"}));
+    assert_eq!(server.requests().len(), 1);
+    call(
+        &place,
+        json!({"http": {"method": "GET", "url": format!("{}/find", server.url), "headers": {"Authorization": "x"}}}),
+        json!({"q": "a&b=c"}),
+    )
+    .await;
+    assert_eq!(server.requests()[1].path, "/find?q=a%26b%3Dc");
+}
+
+#[tokio::test]
+async fn a_write_is_sent_again_only_with_its_key_or_when_it_was_certainly_not_made() {
+    let (place, server) = setting().await;
+    for (is_keyed, first, wanted, requests) in [
+        (true, 500, json!({"status": "success"}), 2),
+        (false, 429, json!({"status": "success"}), 2),
+        (false, 500, json!({"status": "escalated", "errors.0.code": "EFFECT_UNKNOWN"}), 1),
+        (true, 402, json!({"errors.0.code": "TOOL_REFUSED"}), 1),
+    ] {
+        server.script([Reply::error(first), Reply::of(200, json!({}))]);
+        expect(&call(&place, server.write_tool("pay", is_keyed), json!({"sum": 5})).await, wanted);
+        assert_eq!((server.requests().len(), server.keys("/pay").len()), (requests, usize::from(is_keyed)));
+    }
+}
+
+#[tokio::test]
+async fn a_command_runs_only_if_it_is_allowed_and_sees_only_what_it_is_given() {
+    let (place, _) = setting().await;
+    place.write("tool.sh", r#"read -r it; [ "$it" != 0 ] || exit 65; echo "[$it, \"$PAY_KEY\", \"$OPENAI_API_KEY$QUORATE_MODEL\", ${#IDEMPOTENCY_KEY}]""#);
+    let tool = json!({"command": {"run": ["sh", "tool.sh"], "env": ["PAY_KEY"]}, "idempotent": true});
+    expect(&call(&place, tool.clone(), json!({})).await, json!({"errors.0.code": "TOOL_NOT_CONFIGURED"}));
+    place.write("quorate.toml", "allowed_commands = [\"sh tool.sh\"]");
+    expect(&call(&place, tool.clone(), json!("$(id); x")).await, json!({"result": ["$(id); x", "[secret]", "", 36]}));
+    expect(&call(&place, tool, json!(0)).await, json!({"errors.0.code": "TOOL_REFUSED"}));
+}
+
+#[tokio::test]
+async fn an_mcp_server_of_the_official_sdk_is_a_tool_over_stdio_and_http() {
+    let ((place, model), port) = (setting().await, free_port());
+    let script = repository().join("tests/tools/stock_server.py");
+    let over_http = Process::start(place.program("python3").arg(&script).arg(port.to_string()));
+    over_http.logs("Uvicorn running").await;
+    let stdio = format!("command = [\"python3\", {script:?}]\nenv = [\"PAY_KEY\"]\ntools = [\"count\"]");
+    place.write(
+        "quorate.toml",
+        format!("[mcp_servers.local]\n{stdio}\n[mcp_servers.remote]\nurl = \"http://127.0.0.1:{port}/mcp\""),
+    );
+    let tool = |server: &str, name: &str| json!({"mcp": {"server": server, "tool": name}, "effect": "read"});
+    expect(
+        &call(&place, tool("local", "count"), json!({"sku": "abc"})).await,
+        json!({"result.left": 3, "result.sees": ["PAY_KEY"]}),
+    );
+    expect(
+        &call(&place, tool("remote", "count"), json!({"sku": "none"})).await,
+        json!({"errors.0.code": "TOOL_FAILED"}),
+    );
+    for (server, name) in [("local", "wipe"), ("unlisted", "count")] {
+        expect(&call(&place, tool(server, name), json!({})).await, json!({"errors.0.code": "TOOL_NOT_CONFIGURED"}));
+    }
+
+    model.script([Reply::calling("stock", json!({"sku": "abcd"})), Reply::text(4)]);
+    let contract = with_agent(json!({"stock": tool("remote", "count")}), json!({"tools": ["stock"]}));
+    expect(&place.run(contract, json!({}), json!({})).await, json!({"result": 4}));
+    let last = model.requests().remove(1).body;
+    expect(
+        &last,
+        json!({"tools.0.function.description": "How many of an article are in stock.", "tools.0.function.parameters.required": ["sku"]}),
+    );
+    assert!(last["messages"][3]["content"].as_str().unwrap().contains("\"left\":4"));
+}
+
+#[tokio::test]
+async fn an_agent_sees_only_its_own_tools_and_calls_them_within_bounds() {
+    let (place, model) = setting().await;
+    let shop = Provider::serve(&mut Place::new()).await;
+    shop.script([Reply::of(200, json!({"paid": true}))]);
+    let tools = json!({"pay": merged(shop.write_tool("pay", true), json!({"input_schema": {"sum": "number"}})), "other": shop.write_tool("other", true)});
+    let contract = with_agent(tools, json!({"tools": ["pay"], "max_tool_calls": 3}));
+    let [unknown, invalid, valid] = [("other", json!({})), ("pay", json!({"sum": "all"})), ("pay", json!({"sum": 5}))]
+        .map(|(name, it)| Reply::calling(name, it));
+    model.script([unknown.clone(), invalid, valid.clone(), Reply::text(1)]);
+    expect(&place.run(&contract, json!({}), json!({})).await, json!({"result": 1, "usage.model_calls": 4}));
+    let last = model.requests().remove(3).body;
+    assert_eq!((last["tools"].as_array().unwrap().len(), shop.bodies()), (1, vec![json!({"sum": 5})]));
+    for (place, shown) in [(3, "UNKNOWN_TOOL"), (5, "arguments.sum"), (7, "paid")] {
+        assert!(last["messages"][place]["content"].as_str().unwrap().contains(shown), "{last}");
+    }
+    model.script([unknown]);
+    expect(&place.run(&contract, json!({}), json!({})).await, json!({"errors.0.code": "TOOL_LIMIT_EXCEEDED"}));
+
+    model.script([valid]);
+    let gated = merged(
+        contract,
+        json!({"approval_requirements": [{"before": "pay", "when": "arguments.sum > 1", "decision": "block"}]}),
+    );
+    expect(&place.run(gated, json!({}), json!({})).await, json!({"status": "blocked", "usage.model_calls": 1}));
+    assert_eq!(shop.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn an_agent_remembers_its_latest_exchanges_and_finds_older_ones_by_meaning() {
+    let (place, model) = setting().await;
+    model.rule(|request| {
+        let Some(text) = request.body["input"].as_str() else { return Some(Reply::text("noted")) };
+        let embedding = ["cat", "tax", "rain"].map(|word| f32::from(text.contains(word)));
+        Some(Reply::of(200, json!({"data": [{"embedding": embedding, "index": 0}], "model": "e", "usage": {"prompt_tokens": 1, "total_tokens": 1}})))
+    });
+    let memory = json!({"namespace": "input.user", "window": 1, "recall": 1, "embedding_model": "default"});
+    let contract = with_agent(json!({}), json!({"prompt": "{{ input.text }}", "memory": memory}));
+    let remembered = || {
+        let messages = model.requests().pop().unwrap().body["messages"].take();
+        messages
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["role"] == "user")
+            .map(|it| it["content"].as_str().unwrap())
+            .collect::<Vec<_>>()
+            .join("; ")
+    };
+    for (user, text) in [(1, "my tax"), (1, "my cat"), (2, "their cat"), (1, "rain"), (1, "the cat?")] {
+        expect(
+            &place.run(&contract, json!({"user": user, "text": text}), json!({})).await,
+            json!({"status": "success"}),
+        );
+    }
+    assert_eq!(remembered(), "my cat; rain; the cat?");
+    expect(&place.run(&contract, json!({"text": "x"}), json!({})).await, json!({"errors.0.code": "NAMESPACE_MISSING"}));
+
+    let rounds =
+        json!({"primary": "iterative", "loop_agent_role": "a", "max_iterations": 3, "convergence_condition": "false"});
+    let within_run =
+        merged(with_agent(json!({}), json!({"memory": {"window": 5}})), json!({"execution_pattern": rounds}));
+    for _ in 0..2 {
+        place.run(&within_run, json!(0), json!({})).await;
+        assert_eq!(remembered(), "0; \"noted\"; \"noted\"");
+    }
+}
