@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::answer::read_answer;
 use crate::model::{Failure, Request, Said};
+use crate::stand_in::counted;
 use crate::{Called, Estimate, Gate, Model, Models, Recollection, Reply, Toolbox};
 
 /// For a role that has no cap of its own, under another workflow's budget.
@@ -58,9 +59,12 @@ impl Models {
         let embedding = async {
             let model = self.named(name, "memory")?;
             loop {
-                let pass = gate.enter(model, false, Estimate { input: text.len() as u64 + 8, output: 0 }).await;
-                let mut used = Usage::default();
-                let vector = model.embed(text, &mut used).await;
+                let (most, mut used) = (Estimate { input: text.len() as u64 + 8, output: 0 }, Usage::default());
+                let pass = gate.enter(model, false, most).await;
+                let vector = match gate.stand_in() {
+                    Some(stand_in) => Ok(counted(stand_in.embed(most).await, &mut used)),
+                    None => model.embed(text, &mut used).await,
+                };
                 usage += used;
                 if !pass.expect("without a fallback, the gate waits").leave(Called::of(&vector, used)).await {
                     return vector
@@ -77,10 +81,6 @@ pub(crate) fn over_budget() -> Error {
     Error::transient("LATENCY_BUDGET_EXCEEDED", "the attempt took longer than the role's `latency_budget_ms`")
 }
 
-fn schema_of(agent: &Agent) -> Option<&Schema> {
-    agent.output_schema.as_ref().or(agent.implied_schema.as_ref())
-}
-
 fn render(template: &Option<Template>, names: &dyn Names) -> Result<Option<String>, Error> {
     template.as_ref().map(|it| it.render(names)).transpose().map_err(|fault| Error::fatal("TEMPLATE_FAILED", fault))
 }
@@ -95,7 +95,7 @@ pub(crate) fn first_request<'a>(agent: &'a Agent, names: &dyn Names) -> Result<R
         None => format!("Your role is {}.", agent.role),
     };
     let mut system = render(&agent.instructions, names)?.unwrap_or_else(role);
-    let schema = schema_of(agent).map(Schema::json);
+    let schema = agent.answer_schema().map(Schema::json);
     // Some servers hold the answer to a schema without showing it to the model.
     if let Some(schema) = schema {
         system +=
@@ -184,7 +184,7 @@ impl<'a> Asking<'a> {
                     self.take_turn(turn, &mut hops, &mut request).await?;
                     continue;
                 }
-                Ok(Said::Text(text)) => match read_answer(&text, schema_of(self.agent)) {
+                Ok(Said::Text(text)) => match read_answer(&text, self.agent.answer_schema()) {
                     Ok(value) => return Ok(value),
                     Err(fault) => (Error::transient("OUTPUT_INVALID", fault).into(), Some(text)),
                 },
@@ -251,7 +251,11 @@ impl<'a> Asking<'a> {
                 return Err(Error::transient("MODEL_UNAVAILABLE", "the provider is down").into());
             };
             let (started, mut used) = (Instant::now(), Usage::default());
-            let answer = timeout(self.time_left, model.call(request, &mut used)).await;
+            let calling = async {
+                let Some(stand_in) = self.gate.stand_in() else { return model.call(request, &mut used).await };
+                Ok(counted(stand_in.say(self.agent, request.most_tokens()).await, &mut used)?.into())
+            };
+            let answer = timeout(self.time_left, calling).await;
             let (answer, took) = (answer.unwrap_or_else(|_| Err(over_budget().into())), started.elapsed());
             self.usage += used;
             if !pass.leave(Called::of(&answer, used)).await {

@@ -5,6 +5,7 @@
 mod agent;
 mod answer;
 mod model;
+mod stand_in;
 mod stubs;
 mod tools;
 mod transform;
@@ -16,6 +17,7 @@ use serde_json::Value;
 
 pub use agent::prompt;
 pub use model::{Model, ModelSettings, Models, install_tls};
+pub use stand_in::{Saying, StandIn};
 pub use stubs::{Stub, Stubs};
 pub use tools::{McpServer, Sent, ToolSettings, Tools};
 pub use transform::transform;
@@ -76,6 +78,7 @@ impl Called {
 /// Stands before every call to a model. A worker puts its limits, its breaker and the run's budget here.
 #[async_trait]
 pub trait Gate: Sync {
+    fn stand_in(&self) -> Option<&dyn StandIn>;
     /// Whether every answer must have a cap on its length.
     fn needs_cap(&self) -> bool;
     /// Waits until the model may be called. If there is another model to turn to, it does not wait out an outage.

@@ -20,6 +20,7 @@ pub struct Frontier {
 pub struct OpenBarrier {
     pub instance: Instance,
     pub opening: Opening,
+    pub width: usize,
     /// What the barrier's store should hold.
     pub arrivals: Vec<Arrival>,
 }
@@ -43,7 +44,12 @@ pub fn frontier(plan: &Plan, admission: &Admission, journal: &HashMap<Key, Body>
                 }
                 let starts = branches(plan, &opening, (0..fork.branches.len() as u32).rev())?;
                 moving.extend(starts.into_iter().map(|next| (next, Some(frontier.barriers.len()))));
-                frontier.barriers.push(OpenBarrier { instance, opening, arrivals: Vec::new() });
+                frontier.barriers.push(OpenBarrier {
+                    instance,
+                    opening,
+                    width: fork.branches.len(),
+                    arrivals: Vec::new(),
+                });
             }
             Next::Arrive(arrival) => frontier.barriers[barrier.ok_or(Mismatch)?].arrivals.push(arrival),
             Next::Finish(outcome) => frontier.outcome = Some(outcome),

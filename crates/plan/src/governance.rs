@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Expr, Step};
+use crate::{Expr, Read, Step};
 
 /// Holds the code and message of an escalation until its review. No contract can spell it.
 pub const ESCALATION: &str = "$escalation";
@@ -79,11 +79,8 @@ impl Gate {
         if let GateRule::Guard(step) = &self.rule { Some(step) } else { None }
     }
 
-    pub(crate) fn names_read(&self) -> BTreeSet<String> {
-        crate::graph::names_read(&self.when)
-            .into_iter()
-            .chain(self.guard().into_iter().flat_map(Step::names_read))
-            .collect()
+    pub(crate) fn reads(&self) -> Vec<Read> {
+        self.when.iter().flat_map(Expr::reads).chain(self.guard().into_iter().flat_map(Step::reads)).collect()
     }
 
     /// What those who rely on the gate would notice a change of.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ESCALATION, Expr, OUTPUT, PREVIOUS, Step};
+use crate::{ESCALATION, Expr, OUTPUT, PREVIOUS, Read, Step};
 
 /// A node's place in its plan. A run starts at node 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,15 +180,27 @@ impl Node {
         others.into_iter().chain(self.next).collect()
     }
 
-    /// The names that it reads by name. A step also reads its input.
-    pub fn names_read(&self) -> BTreeSet<String> {
+    /// What decides where a token goes, or whether it is let through.
+    pub(crate) fn conditions(&self) -> Vec<&Expr> {
         match &self.kind {
-            Kind::Step(step) => step.names_read(),
-            Kind::Assign { value, .. } => names_read([value]),
-            Kind::Route { arms, .. } => names_read(arms.iter().map(|arm| &arm.when)),
-            Kind::Repeat(repeat) => names_read([&repeat.until]),
-            _ => BTreeSet::new(),
+            Kind::Step(step) => step.gates().flat_map(|gate| &gate.when).collect(),
+            Kind::Route { arms, .. } => arms.iter().map(|arm| &arm.when).collect(),
+            Kind::Repeat(repeat) => vec![&repeat.until],
+            _ => vec![],
         }
+    }
+
+    /// What it reads by name. A step also reads its input.
+    pub(crate) fn reads(&self) -> Vec<Read> {
+        match &self.kind {
+            Kind::Step(step) => step.reads(),
+            Kind::Assign { value, .. } => value.reads(),
+            _ => self.conditions().into_iter().flat_map(Expr::reads).collect(),
+        }
+    }
+
+    pub fn names_read(&self) -> BTreeSet<String> {
+        names(self.reads())
     }
 
     fn writes(&self) -> Vec<&str> {
@@ -200,8 +212,8 @@ impl Node {
     }
 }
 
-pub(crate) fn names_read<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> BTreeSet<String> {
-    exprs.into_iter().flat_map(Expr::reads).map(|read| read.name).collect()
+pub(crate) fn names(reads: impl IntoIterator<Item = Read>) -> BTreeSet<String> {
+    reads.into_iter().map(|read| read.name).collect()
 }
 
 /// Fills in `live`, working backwards until nothing changes. `at_finish` is what the output contract reads.

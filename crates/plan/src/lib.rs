@@ -16,6 +16,7 @@ mod step;
 mod template;
 mod tool;
 mod workflow;
+mod worst_case;
 
 pub use compatibility::breaking_changes;
 pub use expr::{Expr, ExprError, Names, Read, With, canonical, is_truthy};
@@ -26,7 +27,7 @@ pub use graph::{
 };
 pub use names::{INPUT, MAX_NAME_LENGTH, OUTPUT, PREVIOUS, PlanHash, check_subject, digest, is_name};
 pub use schedule::{Cron, Missed, Overlap, Schedule};
-pub use schema::Schema;
+pub use schema::{Schema, types};
 pub use step::{Action, Agent, Call, JoinKind, Step, TextFormat, Transform};
 pub use template::Template;
 pub use tool::{ARGUMENTS, COMPENSATION, Callback, Compensation, Effect, Piece, Tool, ToolUse, Transport};
@@ -34,3 +35,4 @@ pub use workflow::{
     Backoff, BackoffKind, EmittedEvent, ErrorPolicy, KeyLimit, OnFailure, OutputContract, Plan, PlanError, RetryPolicy,
     Trigger, Workflow,
 };
+pub use worst_case::{Assuming, most_model_calls};

@@ -51,7 +51,7 @@ impl Schema {
 }
 
 /// The names in a schema's `type`. None means any type.
-pub(crate) fn types(schema: &Value) -> Vec<&str> {
+pub fn types(schema: &Value) -> Vec<&str> {
     match &schema["type"] {
         Value::Array(names) => names.iter().filter_map(Value::as_str).collect(),
         name => name.as_str().into_iter().collect(),

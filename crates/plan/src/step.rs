@@ -7,7 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{ApprovalTerms, Checkpoint, ESCALATION, Expr, Gate, Memory, RetryPolicy, Schema, Template, Tool, ToolUse};
+use crate::graph::names;
+use crate::{
+    ApprovalTerms, Checkpoint, ESCALATION, Expr, Gate, Memory, Read, RetryPolicy, Schema, Template, Tool, ToolUse,
+};
 
 /// A step reads `previous` as its input, and binds its output to its id and to `previous`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -138,6 +141,18 @@ fn even_if_null<'de, D: serde::Deserializer<'de>>(written: D) -> Result<Option<V
     Value::deserialize(written).map(Some)
 }
 
+impl Agent {
+    pub fn answer_schema(&self) -> Option<&Schema> {
+        self.output_schema.as_ref().or(self.implied_schema.as_ref())
+    }
+
+    /// The names of all the models that it may call.
+    pub fn models(&self) -> impl Iterator<Item = &String> {
+        let embedding = self.memory.iter().flat_map(|memory| &memory.recall).map(|(_, model)| model);
+        [&self.model].into_iter().chain(&self.fallback_model).chain(embedding)
+    }
+}
+
 impl Transform {
     pub const ITEM: &str = "item";
 }
@@ -179,10 +194,9 @@ impl Step {
         own.iter().chain(self.tools().iter().flat_map(|tool| &tool.gates))
     }
 
-    /// The names that its templates, settings and gates read, besides its input.
-    pub fn names_read(&self) -> BTreeSet<String> {
-        let mut names: BTreeSet<String> = self.gates().flat_map(Gate::names_read).collect();
-        let reads: Vec<_> = match &self.action {
+    /// What its templates, settings and gates read, besides its input.
+    pub fn reads(&self) -> Vec<Read> {
+        let own: Vec<Read> = match &self.action {
             Action::Agent(agent) => {
                 let in_templates =
                     [&agent.instructions, &agent.prompt].into_iter().flatten().flat_map(Template::reads).cloned();
@@ -190,8 +204,8 @@ impl Step {
                     .chain(agent.memory.iter().flat_map(|memory| &memory.namespace).flat_map(Expr::reads))
                     .collect()
             }
-            Action::Checkpoint(checkpoint) => return names.into_iter().chain(checkpoint.shows.clone()).collect(),
-            Action::Review(_) => return [ESCALATION.to_owned()].into(),
+            Action::Checkpoint(checkpoint) => checkpoint.shows.iter().map(|name| Read::whole(name)).collect(),
+            Action::Review(_) => vec![Read::whole(ESCALATION)],
             Action::Transform(transform) => match &**transform {
                 Transform::Join { left, right, .. } => [left.reads(), right.reads()].concat(),
                 Transform::Lookup { key: expr, .. }
@@ -203,7 +217,10 @@ impl Step {
             },
             Action::Call(_) | Action::Tool(_) | Action::Compensate => vec![],
         };
-        names.extend(reads.into_iter().map(|read| read.name));
-        names
+        self.gates().flat_map(Gate::reads).chain(own).collect()
+    }
+
+    pub fn names_read(&self) -> BTreeSet<String> {
+        names(self.reads())
     }
 }

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use crate::graph::{find_live_names, names_read};
-use crate::{Action, Budget, Call, Expr, Fork, Gate, Kind, Node, NodeId, Schedule, Schema, Step, Tool};
+use crate::graph::{find_live_names, names};
+use crate::{Action, Budget, Call, Expr, Fork, Gate, Kind, Node, NodeId, Read, Schedule, Schema, Step, Tool};
 
 /// Immutable once sealed. It holds its own prompts and schemas, so a run needs nothing else.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -136,6 +136,10 @@ impl Default for Backoff {
 impl OutputContract {
     pub const RESULT: &str = "result";
     pub const RESPONSE_FINALIZED: &str = "response_finalized";
+
+    fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        self.partial_when.iter().chain(self.events.iter().flat_map(|event| event.when.iter().chain(&event.data)))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -151,8 +155,7 @@ impl Plan {
 
     /// Works out what each node must be handed. A reader calls this once the graph is whole.
     pub fn seal(mut self) -> Self {
-        let events = self.output.events.iter().flat_map(|event| event.when.iter().chain(&event.data));
-        let at_finish = names_read(self.output.partial_when.iter().chain(events));
+        let at_finish = names(self.output.expressions().flat_map(Expr::reads));
         find_live_names(&mut self.nodes, &at_finish);
         self
     }
@@ -217,6 +220,16 @@ impl Plan {
             reached.extend(node.successors());
         }
         writes
+    }
+
+    /// Those of its rules, routes, loops, gates and output contract.
+    pub fn conditions(&self) -> impl Iterator<Item = &Expr> {
+        self.rules.iter().chain(self.nodes.iter().flat_map(Node::conditions)).chain(self.output.expressions())
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = Read> {
+        let around = self.rules.iter().chain(&self.idempotency_key).chain(self.output.expressions());
+        self.nodes.iter().flat_map(Node::reads).chain(around.flat_map(Expr::reads))
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Call> {

@@ -158,6 +158,7 @@ impl<H: Handler> Taker<H> {
             };
             let handling = AssertUnwindSafe(handler.handle(&delivery, &slot)).catch_unwind();
             let handled = tokio::select! {
+                biased;
                 handled = handling => handled.unwrap_or_else(|_| Err(Error::malformed("handling it ended in a panic"))),
                 never = heartbeats => never,
             };

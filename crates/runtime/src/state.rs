@@ -1,6 +1,6 @@
 //! Small shared values that must survive the loss of Redis, changed by compare-and-set on the broker.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use quorate_wire::{Message, Unreadable};
 use serde::de::DeserializeOwned;
@@ -12,11 +12,11 @@ use crate::{Error, Result, Runtime};
 const FORMAT: u32 = 1;
 
 /// Writers of one value in one process take turns, so that only processes compete.
-pub(crate) struct Turns(RandomState, [tokio::sync::Mutex<()>; 64]);
+pub(crate) struct Turns(BuildHasherDefault<DefaultHasher>, [tokio::sync::Mutex<()>; 64]);
 
 impl Default for Turns {
     fn default() -> Self {
-        Self(RandomState::new(), std::array::from_fn(|_| Default::default()))
+        Self(Default::default(), std::array::from_fn(|_| Default::default()))
     }
 }
 

@@ -5,7 +5,8 @@
 
 use quorate_flow::{deadline_ms, step_at, verdict_key};
 use quorate_wire::{
-    Decided, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind, timestamp,
+    Data, Decided, Error as Refusal, Instance, Key, Message, Part, Response, Run, RunId, Slot, Token, Wait, WaitId,
+    WaitKind, timestamp,
 };
 use serde_json::{Value, json};
 
@@ -143,6 +144,30 @@ impl Runtime {
             return refuse("DIGEST_MISMATCH", format!("what it asks about has the digest {}", wait.digest));
         }
         self.settle_wait(id, wait, response).await
+    }
+
+    /// The reply has been checked. The same one may be given again, since jobs do that when they miss the answer to it.
+    pub async fn reply_to_job(&self, run: &Run, step: &Instance, data: Data) -> Refusable<()> {
+        let id = WaitId { run: run.id.clone(), step: step.clone(), slot: Slot::new("callback") };
+        let response = Response {
+            kind: WaitKind::Callback.into(),
+            decision: Decided::Yes.into(),
+            by: "the job".to_owned(),
+            data: Some(data.clone()),
+            at_ms: self.now_ms(),
+            ..Response::default()
+        };
+        let Err(refusal) = self.respond(WaitKind::Callback, &id, response.clone()).await? else { return Ok(Ok(())) };
+        // A reply may come before the call that submitted its job has returned. The step then finds it there.
+        let is_submitted = self.holds(&id.run, &Part::Intent.key(step, &Slot::of_try("1", 0))).await?;
+        if refusal.code == "UNKNOWN_ID" && is_submitted && !self.holds(&id.run, &Key::Outcome).await? {
+            self.commit(run, &id.key(Part::Response), response).await?;
+            if let Some(wait) = self.read::<Wait>(&id.run, &id.key(Part::Wait)).await? {
+                self.wake(wait.token).await?;
+            }
+        }
+        let stored: Option<Response> = self.recollect(&id.run, &id.key(Part::Response)).await?;
+        Ok(if stored.is_some_and(|stored| stored.data == Some(data)) { Ok(()) } else { Err(refusal) })
     }
 
     /// Responds without asking who may.

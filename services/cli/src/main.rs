@@ -39,6 +39,8 @@ enum Command {
     Graph(local::check::Graph),
     /// Run the cases that are kept beside contracts
     Test(local::cases::Arguments),
+    /// Run a contract many times with made-up answers, under simulated faults
+    Simulate(local::simulate::Arguments),
     /// Start a folder with a working contract, an input, stubs and cases
     Init(local::init::Arguments),
     /// Print the JSON Schema of a contract, for editors
@@ -102,6 +104,7 @@ async fn execute() -> Result<ExitCode> {
         Command::Validate(arguments) => local::check::validate(context, arguments),
         Command::Graph(arguments) => local::check::graph(context, arguments),
         Command::Test(arguments) => local::cases::test(context, arguments).await,
+        Command::Simulate(arguments) => local::simulate::simulate(context, arguments),
         Command::Init(arguments) => local::init::init(arguments),
         Command::Schema => local::check::schema(),
         Command::Dev(arguments) => fleet::dev::dev(context, arguments).await,

@@ -116,7 +116,7 @@ pub struct Settings {
     pub redis_key_file: Option<PathBuf>,
 
     #[arg(skip)]
-    models: BTreeMap<String, ModelSettings>,
+    pub models: BTreeMap<String, ModelSettings>,
     #[arg(skip)]
     tools: ToolSettings,
 }
@@ -212,6 +212,7 @@ impl Settings {
             callback_url: self.callback_url.clone(),
             drain: self.drain,
             holds_outages: true,
+            stand_in: None,
             models,
             stubs,
         })

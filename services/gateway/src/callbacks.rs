@@ -11,9 +11,7 @@ use axum::routing::post;
 use hmac::{Hmac, Mac};
 use quorate_plan::{Action, Callback};
 use quorate_runtime::{Refusable, Runtime};
-use quorate_wire::{
-    Admission, Data, Decided, Error, Key, MAX_VALUE_BYTES, Part, Response, Slot, Wait, WaitId, WaitKind,
-};
+use quorate_wire::{Admission, Data, Error, Key, MAX_VALUE_BYTES, Slot, WaitId};
 use serde_json::json;
 
 const SIGNATURE: &str = "quorate-signature";
@@ -88,28 +86,5 @@ async fn take(runtime: &Runtime, text: &str, signature: &[u8], body: &[u8]) -> R
         Some(Err(refusal)) => return Ok(Err(refusal)),
         Some(Ok(data)) => data,
     };
-    let (kind, by, at_ms) = (WaitKind::Callback, "the job".to_owned(), runtime.now_ms());
-    let response = Response {
-        kind: kind.into(),
-        decision: Decided::Yes.into(),
-        by,
-        data: Some(data.clone()),
-        at_ms,
-        ..Response::default()
-    };
-    let refusal = match runtime.respond(kind, &id, response.clone()).await? {
-        Ok(_) => return Ok(Ok(())),
-        Err(refusal) => refusal,
-    };
-    // A reply may come before the call that submitted its job has returned. The step then finds it there.
-    let is_submitted = runtime.holds(&id.run, &Part::Intent.key(&id.step, &Slot::of_try("1", 0))).await?;
-    if refusal.code == "UNKNOWN_ID" && is_submitted && !runtime.holds(&id.run, &Key::Outcome).await? {
-        runtime.commit(&run, &id.key(Part::Response), response).await?;
-        if let Some(wait) = runtime.read::<Wait>(&id.run, &id.key(Part::Wait)).await? {
-            runtime.wake(wait.token).await?;
-        }
-    }
-    // Jobs send a reply again when they miss the answer to it.
-    let stored: Option<Response> = runtime.recollect(&id.run, &id.key(Part::Response)).await?;
-    Ok(if stored.is_some_and(|stored| stored.data == Some(data)) { Ok(()) } else { Err(refusal) })
+    runtime.reply_to_job(&run, &id.step, data).await
 }

@@ -8,6 +8,7 @@ mod batches;
 mod database;
 mod projection;
 mod questions;
+mod repair;
 mod retention;
 mod sweep;
 
@@ -17,6 +18,7 @@ use quorate_runtime::{Runtime, persist};
 use tokio_util::sync::CancellationToken;
 
 pub use database::Database;
+pub use repair::{Look, Repairs};
 
 const ROUND: Duration = Duration::from_millis(500);
 

@@ -195,7 +195,7 @@ impl Ledger {
             .await?;
         for_ids(sql, "UPDATE runs SET sweep_at_ms = NULL WHERE id IN ({})", &changes.announced).await?;
 
-        let quiet_at_ms = now_ms + self.quiet_ms() as i64;
+        let quiet_at_ms = now_ms + crate::Repairs(&self.runtime).quiet_ms() as i64;
         let touched: Vec<(String, i64)> = spans.into_iter().map(|span| (span.0, quiet_at_ms)).collect();
         let update =
             "UPDATE runs SET sweep_at_ms = CASE WHEN rest_until_ms > it.column2 THEN rest_until_ms ELSE it.column2 END

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quorate_agents::{Called, Estimate, Gate, Model, Pass, Reply, Toolbox};
+use quorate_agents::{Called, Estimate, Gate, Model, Pass, Reply, StandIn, Toolbox};
 use quorate_plan::{Names, Schema, Step, Tool};
 use quorate_wire::{Data, Error, Part, Turn, Usage};
 use serde_json::Value;
@@ -59,6 +59,10 @@ struct Entered<'a> {
 
 #[async_trait]
 impl Gate for Job<'_> {
+    fn stand_in(&self) -> Option<&dyn StandIn> {
+        self.stand_in.as_deref()
+    }
+
     fn needs_cap(&self) -> bool {
         self.token.run.budgets.iter().any(|budget| budget.tokens.is_some() || budget.cost.is_some())
     }
@@ -97,9 +101,9 @@ impl Pass for Entered<'_> {
 #[async_trait]
 impl Toolbox for Job<'_> {
     async fn describe(&self, tool: &Tool) -> Result<(String, Schema), Error> {
-        match self.stub([&*tool.name]) {
-            Some(_) => Ok(quorate_agents::Tools::as_declared(tool)),
-            None => self.worker.options.tools.describe(tool).await,
+        match self.stand_in.is_some() || self.stub([&*tool.name]).is_some() {
+            true => Ok(quorate_agents::Tools::as_declared(tool)),
+            false => self.worker.options.tools.describe(tool).await,
         }
     }
 

@@ -168,6 +168,7 @@ impl Job<'_> {
             self.stub([&*tool.name].into_iter().chain(self.step.agent().is_none().then_some(&*self.step.id))).cloned();
         let (arguments, attempt) =
             (self.with_callback(call.arguments.value(), stub.is_some()).await, self.token.attempt);
+        let stand_in = self.stand_in.clone().map(|it| (it, (call.step.clone(), call.hop.to_owned())));
         let trying = async move {
             let committed = runtime.commit(&run, &intent_key, proposal).await?;
             let intent = committed.record;
@@ -181,12 +182,13 @@ impl Job<'_> {
             let time_left = Duration::from_millis((intent.sent_until_ms - GRACE_MS).saturating_sub(runtime.now_ms()));
             let key = intent.key.clone();
             let sending = async {
-                match &stub {
-                    Some(stub) => stub
+                match (&stub, stand_in) {
+                    (Some(stub), _) => stub
                         .give(attempt, &With(PREVIOUS, &arguments, &Value::Null))
                         .await
                         .map_or_else(Sent::from, Sent::Done),
-                    None => tools.send(&tool, &arguments, &key).await,
+                    (None, Some((stand_in, call))) => stand_in.send(call, &tool, &arguments, &key).await,
+                    (None, None) => tools.send(&tool, &arguments, &key).await,
                 }
             };
             let sent = match (is_stopped, time_left.is_zero()) {

@@ -1,7 +1,8 @@
 //! One attempt of one step on this worker, and the ways in which code deep inside it can wait or stop.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use quorate_agents::StandIn;
 use quorate_flow::Attempt;
 use quorate_plan::{Plan, Step};
 use quorate_runtime::{Handled, Result, Slot};
@@ -17,6 +18,7 @@ pub(crate) struct Job<'a> {
     pub step: &'a Step,
     pub instance: Instance,
     pub inheritance: Option<Inheritance>,
+    pub stand_in: Option<Arc<dyn StandIn>>,
     pub slot: &'a Slot,
     pub interruptions: mpsc::UnboundedSender<Result<End>>,
     pub gathered: Mutex<Gathered>,

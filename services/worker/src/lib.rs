@@ -19,16 +19,20 @@ mod lock;
 mod memory;
 mod step;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_agents::{Models, Stubs, Tools};
+use quorate_agents::{Models, StandIn, Stubs, Tools};
+use quorate_plan::Plan;
 use quorate_runtime::{Catalog, Intake, Runtime, persist};
+use quorate_wire::Token;
 use tokio_util::sync::CancellationToken;
 
 /// Timers are only passed on, so this bounds no real work.
 const TIMERS_AT_ONCE: usize = 128;
+
+pub type MakeStandIn = dyn Fn(&Arc<Plan>, &Token) -> Arc<dyn StandIn> + Send + Sync;
 
 pub struct Options {
     /// The most steps that run at once.
@@ -45,6 +49,8 @@ pub struct Options {
     pub drain: Duration,
     /// Whether to wait out a provider's outage. Someone who is waiting at a terminal would rather see the error.
     pub holds_outages: bool,
+    /// In a simulation, makes what answers for the models and tools of each delivery.
+    pub stand_in: Option<Box<MakeStandIn>>,
 }
 
 struct Worker {
@@ -91,7 +97,7 @@ async fn follow_queues(worker: &Arc<Worker>, steps: &Intake, timers: &Intake) {
     let bus = &worker.runtime.bus;
     let lane = async |subject: String| persist("opening a queue", || bus.broker.lane(&subject)).await;
     timers.serve(vec![lane(bus.subjects.timer()).await], worker.clone(), worker.stop.clone());
-    let (mut catalog, mut served) = (worker.catalog.clone(), HashMap::<String, CancellationToken>::new());
+    let (mut catalog, mut served) = (worker.catalog.clone(), BTreeMap::<String, CancellationToken>::new());
     while catalog.changed().await.is_ok() {
         // A queue that only paused workflows use is left alone, so that its backlog costs nothing.
         let mut wanted: BTreeSet<String> = catalog
@@ -101,7 +107,7 @@ async fn follow_queues(worker: &Arc<Worker>, steps: &Intake, timers: &Intake) {
             .flat_map(|entry| entry.queues.clone())
             .collect();
         wanted.retain(|queue| worker.options.queues.is_empty() || worker.options.queues.contains(queue));
-        served.extract_if(|queue, _| !wanted.contains(queue)).for_each(|(_, stop)| stop.cancel());
+        served.extract_if(.., |queue, _| !wanted.contains(queue)).for_each(|(_, stop)| stop.cancel());
         wanted.retain(|queue| !served.contains_key(queue));
         for queue in wanted {
             let lanes =

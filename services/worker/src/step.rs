@@ -1,5 +1,6 @@
 //! The life of one delivery: from the queue to a stored verdict.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use quorate_bus::Delivery;
@@ -16,7 +17,8 @@ use crate::job::{End, Job};
 /// backlog does not keep the queue busy, and differs between steps, so that they do not come back together.
 fn put_back(token: &Token, now_ms: u64) -> Handled {
     let delay_ms = (now_ms.saturating_sub(token.reached_at_ms) / 10).clamp(500, 15_000);
-    Handled::Later(Duration::from_millis(delay_ms + uuid::Uuid::new_v4().as_u64_pair().1 % delay_ms))
+    let spread = BuildHasherDefault::<DefaultHasher>::new().hash_one((&token.run.id, token.node, now_ms));
+    Handled::Later(Duration::from_millis(delay_ms + spread % delay_ms))
 }
 
 impl Handler for Worker {
@@ -50,11 +52,13 @@ impl Handler for Worker {
             step,
             instance,
             inheritance,
+            stand_in: self.options.stand_in.as_ref().map(|make| make(&plan, &token)),
             slot,
             interruptions,
             gathered: Default::default(),
         };
         let end = tokio::select! {
+            biased;
             end = Box::pin(job.work(&delivery.position, resume)) => end?,
             Some(end) = interrupted.recv() => end?,
         };

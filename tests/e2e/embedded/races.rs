@@ -61,6 +61,7 @@ impl Stage {
             callback_url: None,
             drain: Duration::ZERO,
             holds_outages: true,
+            stand_in: None,
         };
         tokio::spawn(quorate_worker::serve(self.runtime.clone(), options, CancellationToken::new()));
     }

@@ -1,6 +1,6 @@
 //! Listeners in memory.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -16,12 +16,12 @@ use crate::{Result, Signal, Signals};
 pub(super) struct Listeners {
     last_id: u64,
     /// There may be one for each open run, so they are looked up rather than matched.
-    exact: HashMap<String, Vec<(u64, UnboundedSender<Signal>)>>,
-    wildcard: HashMap<String, Vec<(u64, UnboundedSender<Signal>)>>,
+    exact: BTreeMap<String, Vec<(u64, UnboundedSender<Signal>)>>,
+    wildcard: BTreeMap<String, Vec<(u64, UnboundedSender<Signal>)>>,
 }
 
 impl Listeners {
-    fn of_kind(&mut self, filter: &str) -> &mut HashMap<String, Vec<(u64, UnboundedSender<Signal>)>> {
+    fn of_kind(&mut self, filter: &str) -> &mut BTreeMap<String, Vec<(u64, UnboundedSender<Signal>)>> {
         if filter.contains(['*', '>']) { &mut self.wildcard } else { &mut self.exact }
     }
 

@@ -14,7 +14,7 @@ use crate::{BarrierState, Barriers, Limits, Result};
 #[derive(Default)]
 pub struct EmbeddedState(Mutex<State>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct State {
     epoch: Option<String>,
     barriers: HashMap<String, Barrier>,
@@ -26,7 +26,7 @@ struct State {
     next_turns: HashMap<String, Instant>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Barrier {
     opening: Option<Bytes>,
     arrivals: BTreeMap<u32, Bytes>,
@@ -38,6 +38,15 @@ impl EmbeddedState {
     /// Loses everything, as a Redis may.
     pub fn flush(&self) {
         *self.lock() = State::default();
+    }
+
+    pub fn snapshot(&self) -> Self {
+        Self(self.lock().clone().into())
+    }
+
+    /// Loses what was written since the snapshot, as a Redis does that fails over.
+    pub fn restore(&self, snapshot: &Self) {
+        self.lock().clone_from(&snapshot.lock());
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

@@ -42,6 +42,12 @@ pub struct Read {
     pub fields: Vec<String>,
 }
 
+impl Read {
+    pub fn whole(name: &str) -> Self {
+        Self { name: name.to_owned(), fields: Vec::new() }
+    }
+}
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{reason} at character {}", .offset + 1)]
 pub struct ExprError {
@@ -129,32 +135,55 @@ impl Expr {
         self.tree.collect_reads(&mut reads);
         reads
     }
+
+    /// The last name of each path that is compared with a fixed value, and that value.
+    pub fn comparisons(&self) -> Vec<(String, Value)> {
+        let (mut found, mut unseen) = (Vec::new(), vec![&*self.tree]);
+        while let Some(tree) = unseen.pop() {
+            unseen.extend(tree.parts());
+            let Tree::Compare(left, _, right) = tree else { continue };
+            for (path, fixed) in [(left, right), (right, left)] {
+                let mut reads = Vec::new();
+                path.collect_reads(&mut reads);
+                let Some(Read { name, mut fields }) = reads.pop() else { continue };
+                let field = fields.pop().unwrap_or(name);
+                match fixed.eval(&Value::Null).map(Cow::into_owned) {
+                    Some(Value::Array(values)) => found.extend(values.into_iter().map(|it| (field.clone(), it))),
+                    value => found.extend(value.map(|it| (field, it))),
+                }
+            }
+        }
+        found
+    }
 }
 
 impl Tree {
-    fn collect_reads(&self, reads: &mut Vec<Read>) {
-        let parts: Vec<&Tree> = match self {
-            Tree::Literal(_) => vec![],
-            Tree::Name(name) => return reads.push(Read { name: name.clone(), fields: vec![] }),
-            Tree::Select(base, keys) => match &**base {
-                Tree::Name(name) => {
-                    let fields = keys.iter().map_while(|key| match key {
-                        Tree::Literal(Value::String(field)) => Some(field.clone()),
-                        Tree::Literal(Value::Number(index)) => Some(index.to_string()),
-                        _ => None,
-                    });
-                    reads.push(Read { name: name.clone(), fields: fields.collect() });
-                    keys.iter().collect()
-                }
-                base => keys.iter().chain([base]).collect(),
-            },
+    fn parts(&self) -> Vec<&Tree> {
+        match self {
+            Tree::Literal(_) | Tree::Name(_) => vec![],
+            Tree::Select(base, keys) => keys.iter().chain([&**base]).collect(),
             Tree::List(items) | Tree::Call(_, items) | Tree::All(items) | Tree::Any(items) => items.iter().collect(),
             Tree::Object(entries) => entries.iter().map(|(_, value)| value).collect(),
             Tree::Not(inner) => vec![inner],
             Tree::Compare(left, _, right) => vec![left, right],
             Tree::Arithmetic(first, rest) => rest.iter().map(|(_, term)| term).chain([&**first]).collect(),
-        };
-        parts.into_iter().for_each(|part| part.collect_reads(reads));
+        }
+    }
+
+    fn collect_reads(&self, reads: &mut Vec<Read>) {
+        match self {
+            Tree::Name(name) => reads.push(Read::whole(name)),
+            Tree::Select(base, keys) if let Tree::Name(name) = &**base => {
+                let fields = keys.iter().map_while(|key| match key {
+                    Tree::Literal(Value::String(field)) => Some(field.clone()),
+                    Tree::Literal(Value::Number(index)) => Some(index.to_string()),
+                    _ => None,
+                });
+                reads.push(Read { name: name.clone(), fields: fields.collect() });
+                keys.iter().for_each(|key| key.collect_reads(reads));
+            }
+            _ => self.parts().into_iter().for_each(|part| part.collect_reads(reads)),
+        }
     }
 }
 

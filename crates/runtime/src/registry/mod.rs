@@ -129,6 +129,20 @@ impl Runtime {
         }
     }
 
+    /// Deploys a workflow and its children as drafts, where there is no other version. So every alias means that one.
+    pub async fn deploy_together(&self, plans: &[Plan]) -> Refusable<()> {
+        for plan in plans {
+            let calls = plans.iter().flat_map(Plan::calls).filter(|call| call.workflow_id == plan.workflow.id);
+            let aliases = calls
+                .filter_map(|call| call.version.clone())
+                .filter(|it| it != "latest" && semver::VersionReq::parse(it).is_err());
+            if let Err(refusal) = self.deploy(plan, false, &aliases.collect::<Vec<_>>()).await? {
+                return Ok(Err(refusal));
+            }
+        }
+        Ok(Ok(()))
+    }
+
     pub async fn amend(
         &self,
         workflow_id: &str,
@@ -171,6 +185,7 @@ impl Runtime {
         let runtime = self.clone();
         tokio::spawn(async move {
             tokio::select! {
+                biased;
                 () = persist("reading the registry", || runtime.follow_registry(&sender)) => {}
                 () = sender.closed() => {}
             }

@@ -6,6 +6,7 @@ pub mod init;
 mod progress;
 mod prompt;
 pub mod run;
+pub mod simulate;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -69,14 +70,7 @@ impl Engine {
         let bus = Bus::in_one_process(Default::default(), Arc::new(broker), Clock::System);
         let runtime =
             Runtime::new(bus, quorate_runtime::Options { journal_retention: Duration::ZERO, ..Default::default() });
-        for plan in plans {
-            // There is one version of each here, so every alias means that one.
-            let calls = plans.iter().flat_map(Plan::calls).filter(|call| call.workflow_id == plan.workflow.id);
-            let aliases = calls
-                .filter_map(|call| call.version.clone())
-                .filter(|it| it != "latest" && semver::VersionReq::parse(it).is_err());
-            runtime.deploy(plan, false, &aliases.collect::<Vec<_>>()).await??;
-        }
+        runtime.deploy_together(plans).await??;
         let stop = CancellationToken::new();
         if plans
             .iter()

@@ -1,0 +1,104 @@
+//! What users see: a run or a dead letter for each trigger, and events that are all there and never contradict.
+
+use std::collections::{HashMap, HashSet};
+
+use quorate_plan::canonical;
+use quorate_wire::{Body, DeadLetter, Key, LetterKind, Part, RunId, WaitId, WaitKind};
+use serde_json::Value;
+
+use super::steps::is_halt;
+use super::{Checks, Promise, stored};
+use crate::world::Event;
+
+impl Checks<'_> {
+    pub(super) fn triggers(&self) {
+        let (mut refused, mut started) = (HashSet::new(), HashMap::<&str, Vec<&RunId>>::new());
+        let is_letter = |subject: &str| subject.starts_with(&self.archive.bus.subjects.dead_letter(""));
+        for (_, message) in stored(self.log).filter(|(_, message)| is_letter(&message.subject)) {
+            let letter = DeadLetter::read(message).expect("the services wrote it");
+            match letter.kind {
+                LetterKind::Trigger => drop(refused.insert(letter.correlation_id)),
+                LetterKind::Unreadable => {
+                    let message = format!("a service could not handle a message: {}", letter.errors[0].message);
+                    self.fail(Promise::Progress, &RunId { value: letter.id }, message);
+                }
+                _ => {}
+            }
+        }
+        let runs = self.runs.iter().map(|(_, history)| &history.admission.run);
+        for run in runs.filter(|run| run.parent.is_none() && run.replay_of.is_none()) {
+            started.entry(&run.correlation_id).or_default().push(&run.id);
+        }
+        for entry in self.log {
+            let Event::Triggered { correlation_id, input } = &entry.event else { continue };
+            let (runs, is_refused) =
+                (started.remove(&**correlation_id).unwrap_or_default(), refused.contains(correlation_id));
+            let is_kept = match quorate_flow::check_input(self.world.simulation.root(), input) {
+                Err(_) => runs.is_empty() && is_refused,
+                Ok(None) => runs.len() == 1 && !is_refused,
+                // Its key's run may be another trigger's. It is refused if that had other input.
+                Ok(Some(id)) => {
+                    let first = self.by_id.get(&id).map(|place| canonical(self.runs[*place].1.admission.input.value()));
+                    runs.iter().all(|run| **run == id) && first.is_some_and(|it| (it != canonical(input)) == is_refused)
+                }
+            };
+            if !is_kept {
+                let message = format!("{correlation_id} made {} runs, and a dead letter: {is_refused}", runs.len());
+                self.fail(Promise::OneOutcome, runs.first().copied().unwrap_or(&RunId::default()), message);
+            }
+        }
+    }
+
+    pub(super) fn events(&self) {
+        let (subjects, mut sent, mut outcomes) = (&self.archive.bus.subjects, HashMap::new(), HashMap::new());
+        let is_event =
+            |rest: &str| ["outcome.", "approval.", "effect.", "event.", "dlq."].iter().any(|it| rest.starts_with(it));
+        for (_, message) in stored(self.log).filter(|(_, it)| subjects.strip(&it.subject).is_some_and(is_event)) {
+            let event: Value = serde_json::from_slice(&message.body).expect("the services wrote it");
+            let (id, data) = (event["id"].as_str().unwrap_or_default().to_owned(), &event["data"]);
+            let run = RunId { value: data["run_id"].as_str().unwrap_or_default().to_owned() };
+            if data["source"]["type"] == "workflow" && outcomes.entry(run.clone()).or_insert(data.clone()) != data {
+                self.fail(Promise::OneOutcome, &run, "it has two outcomes");
+            }
+            // Two deliveries of a refused trigger make their letters at different times.
+            if sent.entry(id).or_insert(data.clone()) != data && data["kind"] != "trigger" {
+                self.fail(Promise::Delivery, &run, format_args!("two events on {} share an id", message.subject));
+            }
+        }
+        for (_, history) in self.runs.iter().filter(|(_, history)| history.get(&Key::Announcement).is_some()) {
+            let run = &history.admission.run;
+            let expect = |what: &dyn std::fmt::Display, id: String| {
+                if !sent.contains_key(&id) {
+                    self.fail(Promise::Delivery, &run.id, format_args!("the event of {what} was never sent"));
+                }
+            };
+            for (key, body) in &history.records {
+                match (key, body) {
+                    (_, Body::Verdict(it))
+                        if it.agent.is_some() && it.retry_at_ms.is_none() && !is_halt(it.ending.status()) =>
+                    {
+                        expect(key, run.id.event_id(format_args!("outcome:{key}")))
+                    }
+                    (_, Body::Outcome(outcome)) => {
+                        expect(key, outcome.id());
+                        (0..outcome.emissions.len())
+                            .for_each(|it| expect(&"an emission", run.id.event_id(format!("emission:{it}"))));
+                        let has_letter =
+                            sent.values().any(|data| data["id"] == run.id.value && data["kind"].is_string());
+                        if DeadLetter::of_run(outcome).is_some() != has_letter {
+                            self.fail(Promise::Delivery, &run.id, "its dead letter is missing, or is one too many");
+                        }
+                    }
+                    (Key::Part(Part::Response, step, slot), Body::Response(response))
+                        if response.kind() == WaitKind::Approval
+                            && history.get(&Part::Wait.key(step, slot)).is_some() =>
+                    {
+                        let id = WaitId { run: run.id.clone(), step: step.clone(), slot: slot.clone() };
+                        expect(key, run.id.event_id(format_args!("{id}:decided")))
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+}

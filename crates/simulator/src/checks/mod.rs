@@ -1,0 +1,168 @@
+//! Holding the log of a simulation to the promises.
+
+mod effects;
+mod events;
+mod steps;
+mod story;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use quorate_bus::{Bus, Embedded};
+use quorate_plan::Plan;
+use quorate_runtime::{History, Result, Runtime};
+use quorate_wire::{Key, Message, RunId};
+
+use crate::Fault;
+use crate::world::{Entry, Event, World};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Promise {
+    /// Every accepted trigger ends in one outcome or a dead letter, and a key makes one run.
+    OneOutcome,
+    /// A step has one result, all its readers see that one, and it does not run again.
+    OneResult,
+    OneDecision,
+    /// No write is undeclared, ahead of its gate, made twice or left standing after a failure.
+    SafeWrites,
+    /// Budgets and locks hold.
+    Limits,
+    /// Every run ends once the faults stop.
+    Progress,
+    /// Every event is sent, and always under one id.
+    Delivery,
+}
+
+impl Promise {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OneOutcome => "one_outcome",
+            Self::OneResult => "one_result",
+            Self::OneDecision => "one_decision",
+            Self::SafeWrites => "safe_writes",
+            Self::Limits => "limits",
+            Self::Progress => "progress",
+            Self::Delivery => "delivery",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub seed: u64,
+    pub promise: Promise,
+    pub message: String,
+    /// What happened to the run, and the faults around it.
+    pub story: Vec<String>,
+}
+
+pub struct Played {
+    pub seed: u64,
+    /// As first written, in the order of their admissions.
+    pub runs: Vec<History>,
+    pub violations: Vec<Violation>,
+    pub faults: BTreeMap<Fault, u64>,
+    pub model_calls: HashMap<RunId, u64>,
+    /// Of who did what, and when.
+    pub digest: u64,
+    pub(crate) branches_taken: HashSet<(String, String)>,
+}
+
+struct Checks<'a> {
+    world: &'a World,
+    log: &'a [Entry],
+    /// Over the first message of each subject of the journal, with nothing ever removed.
+    archive: Runtime,
+    /// Where in the log each of those is.
+    places: HashMap<&'a str, usize>,
+    runs: Vec<(Arc<Plan>, History)>,
+    by_id: HashMap<RunId, usize>,
+    found: std::cell::RefCell<Vec<Violation>>,
+}
+
+pub(crate) async fn check(world: &World, stalled: Vec<RunId>) -> Played {
+    let log = std::mem::take(&mut world.state().log);
+    let checking = async {
+        let checks = Checks::of(world, &log).await?;
+        stalled.iter().for_each(|id| checks.fail(Promise::Progress, id, "it never ended"));
+        checks.effects();
+        let branches_taken = checks.steps().await?;
+        checks.triggers();
+        checks.events();
+        Result::Ok((checks, branches_taken))
+    };
+    let (checks, branches_taken) = checking.await.expect("what the services wrote can be read");
+    let (mut faults, mut model_calls, mut digest) = (BTreeMap::new(), HashMap::new(), DefaultHasher::new());
+    for entry in &log {
+        (entry.at_ms, &entry.by, entry.event.to_string()).hash(&mut digest);
+        match &entry.event {
+            Event::Fault(fault) => *faults.entry(*fault).or_default() += 1,
+            Event::Asked { site, .. } => *model_calls.entry(site.run.clone()).or_default() += 1,
+            _ => {}
+        }
+    }
+    Played {
+        seed: world.seed,
+        runs: checks.runs.into_iter().map(|(_, history)| history).collect(),
+        violations: checks.found.into_inner(),
+        digest: digest.finish(),
+        faults,
+        model_calls,
+        branches_taken,
+    }
+}
+
+fn stored(log: &[Entry]) -> impl Iterator<Item = (usize, &Message)> {
+    log.iter().enumerate().filter_map(|(place, entry)| match &entry.event {
+        Event::Stored(message) => Some((place, message)),
+        _ => None,
+    })
+}
+
+impl<'a> Checks<'a> {
+    async fn of(world: &'a World, log: &'a [Entry]) -> Result<Self> {
+        let (truth, broker) = (&world.truth, Arc::new(Embedded::open(Default::default())?));
+        let bus = Bus::in_one_process(truth.bus.subjects.clone(), broker, truth.bus.clock);
+        let archive = Runtime::new(bus, truth.options);
+        let (mut places, mut admitted, mut ended) = (HashMap::new(), Vec::new(), HashSet::new());
+        for (place, entry) in log.iter().enumerate() {
+            match &entry.event {
+                Event::Retired(id) => drop(ended.insert(id)),
+                Event::Stored(message) => {
+                    let Some((id, key)) = truth.bus.subjects.in_journal(&message.subject) else { continue };
+                    // A late write into a run that has left the journal is no record of it.
+                    if (!ended.contains(&id) || key.starts_with("blob.")) && archive.bus.broker.create(message).await? {
+                        places.insert(&*message.subject, place);
+                        admitted.extend((Key::parse(key) == Some(Key::Admission)).then_some(id));
+                    }
+                }
+                _ => {}
+            }
+        }
+        let mut runs = Vec::new();
+        for id in &admitted {
+            let history = archive.history(id).await?.expect("its admission is there");
+            runs.push((truth.plan_of(&history.admission.run).await?, history));
+        }
+        let by_id = admitted.into_iter().zip(0..).collect();
+        Ok(Self { world, log, archive, places, runs, by_id, found: Default::default() })
+    }
+
+    fn run(&self, id: &RunId) -> &(Arc<Plan>, History) {
+        &self.runs[self.by_id[id]]
+    }
+
+    fn place_of(&self, id: &RunId, key: &Key) -> Option<usize> {
+        self.places.get(&*self.archive.bus.subjects.journal(id, key)).copied()
+    }
+
+    /// One breach leads to others, so only the first of each promise is kept.
+    fn fail(&self, promise: Promise, id: &RunId, message: impl std::fmt::Display) {
+        let mut found = self.found.borrow_mut();
+        if found.iter().all(|known| known.promise != promise) {
+            let (message, story) = (format!("run {id}: {message}"), self.story(id));
+            found.push(Violation { seed: self.world.seed, promise, message, story });
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! The ports as one process sees them: the embedded ones, behind its faults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use quorate_bus::{
+    BarrierState, Barriers, Broker, Cursor, Delivery, Lane, Limits, Queues, Receipt, Result, Signal, Signals, Since,
+    Store, Stored,
+};
+use quorate_wire::{MESSAGE_ID, Message};
+
+use crate::faults::{Fault, Sabotage};
+use crate::process::{LONG_MS, Process, away};
+use crate::world::Event;
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+
+impl Process {
+    fn broker(&self) -> &dyn Broker {
+        &*self.world.truth.bus.broker
+    }
+
+    fn is_sabotaged(&self, sabotage: Sabotage) -> bool {
+        self.world.simulation.sabotage == Some(sabotage)
+    }
+
+    /// What the broker does with a write that reaches it.
+    async fn land(&self, message: &Message, expected: Option<u64>) -> Result<bool> {
+        if self.is_sabotaged(Sabotage::IntentRecord) && message.subject.contains(".intent:") {
+            return Ok(true);
+        }
+        let is_unguarded = self.is_sabotaged(Sabotage::CreateOnlyCommit) && message.subject.contains(".verdict:");
+        let is_stored = match expected.filter(|_| !is_unguarded) {
+            Some(sequence) => self.broker().replace(message, sequence).await?,
+            None => self.broker().append(message).await.map(|()| true)?,
+        };
+        if is_stored {
+            self.world.note(&self.name, Event::Stored(message.clone()));
+        }
+        Ok(is_stored)
+    }
+
+    fn land_later(&self, message: Message, expected: Option<u64>) {
+        let process = self.clone();
+        tokio::spawn(async move {
+            process.world.pass(0..LONG_MS.end).await;
+            process.land(&message, expected).await
+        });
+    }
+
+    async fn store(&self, message: &Message, expected: Option<u64>) -> Result<bool> {
+        let storing = async {
+            if self.suffers(Fault::LateWrite) {
+                self.land_later(message.clone(), expected);
+                return Err(away());
+            }
+            let is_stored = self.land(message, expected).await?;
+            if expected.is_none() && self.suffers(Fault::Duplicate) {
+                let mut copy = message.clone();
+                copy.headers.retain(|(name, _)| name != MESSAGE_ID);
+                self.land_later(copy, None);
+            }
+            // The client sends it again, and is refused for what it stored itself.
+            Ok(is_stored && !(expected.is_some() && self.suffers(Fault::LostAcknowledgement)))
+        };
+        self.write(storing).await
+    }
+}
+
+#[async_trait]
+impl Store for Process {
+    async fn append(&self, message: &Message) -> Result<()> {
+        self.store(message, None).await.map(drop)
+    }
+
+    async fn replace(&self, message: &Message, sequence: u64) -> Result<bool> {
+        self.store(message, Some(sequence)).await
+    }
+
+    async fn last(&self, filter: &str) -> Result<Option<Stored>> {
+        self.read(self.broker().last(filter)).await
+    }
+
+    async fn next(&self, filter: &str, sequence: u64) -> Result<Option<Stored>> {
+        self.read(self.broker().next(filter, sequence)).await
+    }
+
+    async fn cursor(&self, filter: &str, since: Since) -> Result<Box<dyn Cursor>> {
+        self.read(self.broker().cursor(filter, since)).await
+    }
+
+    async fn scan(&self, filter: &str) -> Result<Vec<Stored>> {
+        self.read(self.broker().scan(filter)).await
+    }
+
+    async fn subjects(&self, filter: &str) -> Result<Vec<String>> {
+        self.read(self.broker().subjects(filter)).await
+    }
+
+    async fn purge(&self, filter: &str) -> Result<()> {
+        let purging = async {
+            self.broker().purge(filter).await?;
+            if let Some((run, _)) = self.world.truth.bus.subjects.in_journal(filter) {
+                self.world.note(&self.name, Event::Retired(run));
+            }
+            Ok(())
+        };
+        self.write(purging).await
+    }
+
+    async fn trim(&self, filter: &str, sequence: u64) -> Result<()> {
+        self.write(self.broker().trim(filter, sequence)).await
+    }
+
+    async fn delete(&self, stored: &Stored) -> Result<()> {
+        self.write(self.broker().delete(stored)).await
+    }
+
+    async fn incarnation(&self, filter: &str) -> Result<String> {
+        self.read(self.broker().incarnation(filter)).await
+    }
+}
+
+#[async_trait]
+impl Queues for Process {
+    async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>> {
+        Ok(Arc::new(Seen(self.clone(), self.read(self.broker().lane(subject)).await?)))
+    }
+
+    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>> {
+        Ok(Arc::new(Seen(self.clone(), self.write(self.broker().source(name, subject)).await?)))
+    }
+
+    async fn drop_source(&self, name: &str, subject: &str) -> Result<bool> {
+        self.write(self.broker().drop_source(name, subject)).await
+    }
+
+    fn lease(&self) -> Duration {
+        self.broker().lease()
+    }
+}
+
+/// A lane or a receipt, as the process sees it.
+struct Seen<T>(Process, T);
+
+impl Process {
+    async fn deliver(&self, delivery: Delivery) -> Option<Delivery> {
+        if self.suffers(Fault::Delay) {
+            delivery.receipt.release(self.world.expect_after(self.world.within(1..LONG_MS.end / 4))).await;
+            return None;
+        }
+        Some(Delivery { receipt: Arc::new(Seen(self.clone(), delivery.receipt)), ..delivery })
+    }
+
+    /// For what is sent without waiting for an answer.
+    async fn tell(&self, telling: impl Future<Output = ()>) {
+        self.turn().await;
+        if !self.suffers(Fault::LostSignal) {
+            telling.await
+        }
+    }
+}
+
+#[async_trait]
+impl Lane for Seen<Arc<dyn Lane>> {
+    async fn take(&self, most: usize) -> Result<Vec<Delivery>> {
+        let mut delivered = Vec::new();
+        for delivery in self.0.read(self.1.take(most)).await? {
+            delivered.extend(self.0.deliver(delivery).await);
+        }
+        Ok(delivered)
+    }
+
+    async fn wait(&self) -> Result<Delivery> {
+        loop {
+            if let Some(delivery) = self.0.deliver(self.0.read(self.1.wait()).await?).await {
+                return Ok(delivery);
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Receipt for Seen<Arc<dyn Receipt>> {
+    async fn acknowledge(&self) {
+        self.0.tell(self.1.acknowledge()).await
+    }
+
+    async fn release(&self, delay: Duration) {
+        self.0.tell(self.1.release(delay)).await
+    }
+
+    async fn touch(&self) {
+        self.0.tell(self.1.touch()).await
+    }
+}
+
+#[async_trait]
+impl Signals for Process {
+    async fn broadcast(&self, message: &Message) -> Result<()> {
+        self.tell(async { drop(self.broker().broadcast(message).await) }).await;
+        Ok(())
+    }
+
+    async fn flush(&self) -> Result<()> {
+        self.read(self.broker().flush()).await
+    }
+
+    async fn subscribe(&self, filter: &str) -> Result<BoxStream<'static, Signal>> {
+        self.read(self.broker().subscribe(filter)).await
+    }
+
+    async fn ask(&self, subject: &str, question: Bytes) -> Result<Option<Bytes>> {
+        let asking = self.read(self.broker().ask(subject, question));
+        tokio::time::timeout(ANSWER_WITHIN, asking).await.map_err(|_| away())?
+    }
+
+    fn is_connected(&self) -> bool {
+        true
+    }
+
+    fn connections(&self) -> u64 {
+        1
+    }
+}
+
+#[async_trait]
+impl Barriers for Process {
+    async fn open(&self, id: &str, opening: Bytes, deadline_ms: Option<u64>) -> Result<BarrierState> {
+        self.write(self.world.redis.open(id, opening, deadline_ms)).await
+    }
+
+    async fn arrive(&self, id: &str, branch: u32, mark: &str, arrival: Bytes, recheck_ms: u64) -> Result<BarrierState> {
+        let fresh = || self.world.within(0..u32::MAX.into()) as u32;
+        let branch = if self.is_sabotaged(Sabotage::BarrierDeduplication) { fresh() } else { branch };
+        self.write(self.world.redis.arrive(id, branch, mark, arrival, recheck_ms)).await
+    }
+
+    async fn state(&self, id: &str) -> Result<BarrierState> {
+        self.read(self.world.redis.state(id)).await
+    }
+
+    async fn contents(&self, id: &str) -> Result<(Option<Bytes>, Vec<Bytes>)> {
+        self.read(self.world.redis.contents(id)).await
+    }
+
+    async fn close(&self, id: &str) -> Result<()> {
+        self.write(self.world.redis.close(id)).await
+    }
+
+    /// It is asked twenty times a second, so only an answer that holds something meets faults.
+    async fn lease_due(&self, now_ms: u64, until_ms: u64, most: usize) -> Result<Vec<String>> {
+        self.turn().await;
+        match self.world.redis.lease_due(now_ms, until_ms, most).await? {
+            due if due.is_empty() => Ok(due),
+            due => self.write(async { Ok(due) }).await,
+        }
+    }
+
+    async fn epoch(&self) -> Result<String> {
+        self.read(self.world.redis.epoch()).await
+    }
+}
+
+#[async_trait]
+impl Limits for Process {
+    async fn hold(&self, name: &str, holder: &str, places: u32, lease: Duration) -> Result<bool> {
+        self.write(self.world.redis.hold(name, holder, places, lease)).await
+    }
+
+    async fn let_go(&self, name: &str, holder: &str) -> Result<()> {
+        self.write(self.world.redis.let_go(name, holder)).await
+    }
+
+    async fn take_turn(&self, name: &str, interval: Duration) -> Result<Option<Duration>> {
+        self.write(self.world.redis.take_turn(name, interval)).await
+    }
+}

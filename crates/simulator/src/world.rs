@@ -1,0 +1,173 @@
+//! What all of one simulation shares: the true state of the servers, the dice, and the log of what happened.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use quorate_bus::{Bus, Clock, Embedded, EmbeddedOptions, EmbeddedState};
+use quorate_runtime::Runtime;
+use quorate_wire::{Decided, Instance, Key, Message, RunId, WaitId};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use serde_json::Value;
+
+use crate::Simulation;
+use crate::faults::{Fault, Odds};
+
+pub(crate) type Dice = Xoshiro256PlusPlus;
+
+/// Short, so that pauses and duplicates outlast it.
+const JOURNAL_RETENTION: Duration = Duration::from_secs(4);
+
+pub(crate) struct World {
+    pub simulation: Simulation,
+    pub seed: u64,
+    pub redis: Arc<EmbeddedState>,
+    /// Over the ports as they truly are. It meets no fault, and what it writes is not logged.
+    pub truth: Runtime,
+    odds: Odds,
+    state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    pub dice: Dice,
+    pub log: Vec<Entry>,
+    pub is_stormy: bool,
+    /// Until then something is known to be under way.
+    pub busy_until_ms: u64,
+    pub open: BTreeSet<String>,
+    admitted: HashSet<RunId>,
+    /// The writes that tools have carried out, by key, with their replies.
+    pub done: HashMap<String, Value>,
+}
+
+pub(crate) struct Entry {
+    pub at_ms: u64,
+    pub by: Arc<str>,
+    pub event: Event,
+}
+
+pub(crate) enum Event {
+    Stored(Message),
+    /// A run's records were removed from the journal.
+    Retired(RunId),
+    Fault(Fault),
+    Triggered {
+        correlation_id: String,
+        input: Value,
+    },
+    Asked {
+        site: Site,
+        tokens: u64,
+    },
+    Sent(Request),
+    Answered(WaitId, Decided),
+}
+
+/// One delivery of one attempt.
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub run: RunId,
+    pub step: Instance,
+    pub attempt: u32,
+    /// The length of the log when a worker took it.
+    pub taken_at: usize,
+}
+
+/// What reached a tool.
+pub(crate) struct Request {
+    pub site: Site,
+    /// The step and hop of its call. In a compensation, the step may be another than the sender.
+    pub call: (Instance, String),
+    pub tool: Arc<quorate_plan::Tool>,
+    pub arguments: Value,
+    pub key: String,
+    pub changed_something: bool,
+    pub ends_at_ms: u64,
+}
+
+impl World {
+    pub fn new(simulation: Simulation, seed: u64) -> Arc<Self> {
+        let (mut dice, clock) = (Dice::seed_from_u64(seed), Clock::Virtual(tokio::time::Instant::now()));
+        let broker = Embedded::open(EmbeddedOptions { clock, ..Default::default() }).expect("it has no file");
+        let redis = Arc::new(EmbeddedState::default());
+        let bus = Bus {
+            subjects: Default::default(),
+            broker: Arc::new(broker),
+            barriers: redis.clone(),
+            limits: redis.clone(),
+            clock,
+        };
+        let options = quorate_runtime::Options { journal_retention: JOURNAL_RETENTION, ..Default::default() };
+        Arc::new(Self {
+            odds: if simulation.has_faults { Odds::draw(&mut dice) } else { Odds::default() },
+            truth: Runtime::new(bus, options),
+            state: Mutex::new(State {
+                dice,
+                log: Vec::new(),
+                is_stormy: true,
+                busy_until_ms: 0,
+                open: BTreeSet::new(),
+                admitted: HashSet::new(),
+                done: HashMap::new(),
+            }),
+            simulation,
+            seed,
+            redis,
+        })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("nothing panics while it holds the lock")
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        self.truth.now_ms()
+    }
+
+    pub fn chance(&self, chance: f64) -> bool {
+        self.state().dice.random_bool(chance)
+    }
+
+    pub fn within(&self, range: Range<u64>) -> u64 {
+        self.state().dice.random_range(range)
+    }
+
+    /// Rolls for a fault, and logs it if it strikes.
+    pub fn strikes(&self, fault: Fault, victim: &Arc<str>) -> bool {
+        let is_stormy = self.state().is_stormy;
+        let strikes = is_stormy && self.chance(self.odds.of(fault));
+        if strikes {
+            self.note(victim, Event::Fault(fault));
+        }
+        strikes
+    }
+
+    /// Says that something will happen after so long, so that the quiet until then is not taken for a stall.
+    pub fn expect_after(&self, delay_ms: u64) -> Duration {
+        let (until_ms, mut state) = (self.now_ms() + delay_ms, self.state());
+        state.busy_until_ms = state.busy_until_ms.max(until_ms);
+        Duration::from_millis(delay_ms)
+    }
+
+    pub async fn pass(&self, milliseconds: Range<u64>) {
+        tokio::time::sleep(self.expect_after(self.within(milliseconds))).await
+    }
+
+    pub fn note(&self, by: &Arc<str>, event: Event) {
+        if let Event::Stored(message) = &event
+            && let Some((run, key)) = self.truth.bus.subjects.in_journal(&message.subject)
+        {
+            self.expect_after(0);
+            let mut state = self.state();
+            match Key::parse(key) {
+                Some(Key::Admission) if state.admitted.insert(run.clone()) => drop(state.open.insert(run.value)),
+                Some(Key::Announcement) => drop(state.open.remove(&run.value)),
+                _ => {}
+            }
+        }
+        let at_ms = self.now_ms();
+        self.state().log.push(Entry { at_ms, by: by.clone(), event });
+    }
+}
