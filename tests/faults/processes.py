@@ -1,0 +1,49 @@
+"""Child processes that can be killed, frozen and started again."""
+
+import random
+import signal
+import socket
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def free_ports() -> Iterator[int]:
+    """Ports below the ephemeral range, so that no outgoing connection takes one while its server is down."""
+    for port in random.sample(range(20000, 32000), 12000):
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            continue
+        yield port
+
+
+class Process:
+    def __init__(self, name: str, command: list[str], folder: Path, variables: dict[str, str]) -> None:
+        self.name, self.log = name, folder / f"{name}.log"
+        self.is_frozen = False
+        self._command, self._folder, self._variables = command, folder, variables
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        if self.has_crashed():
+            return
+        with self.log.open("ab") as log:
+            self._child = subprocess.Popen(
+                self._command, cwd=self._folder, env=self._variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def has_crashed(self) -> bool:
+        return self._child is not None and self._child.poll() is not None
+
+    def kill(self) -> None:
+        # One that has crashed stays so, or a fault would hide the crash.
+        if self._child and not self.has_crashed():
+            self._child.kill()
+            self._child.wait()
+            self._child = None
+
+    def set_frozen(self, is_frozen: bool) -> None:
+        assert self._child
+        self._child.send_signal(signal.SIGSTOP if is_frozen else signal.SIGCONT)
+        self.is_frozen = is_frozen
