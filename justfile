@@ -23,3 +23,21 @@ real-model base_url model="smollm2":
 bench-scaling:
     cargo build --quiet --release -p quorate
     python3 bench/scaling.py target/release/quorate
+
+# Play seeds of generated contracts under simulated faults
+simulate seeds="0..4000":
+    SEEDS={{quote(seeds)}} cargo test --release -p quorate --test e2e -- --nocapture simulated::
+
+# Put real processes under load and faults. NATS_SERVER names the broker
+faults runs="10000" faults="50" seed="1":
+    cargo build --quiet --release -p quorate
+    target/venv/bin/python3 tests/faults/run.py target/release/quorate --runs {{quote(runs)}} --faults {{quote(faults)}} --seed {{quote(seed)}}
+
+# Fuzz the expression parser and the readers of events
+fuzz seconds="300":
+    tests/fuzz/run {{quote(seconds)}}
+
+# Keep what this build stores, for later builds to open. Use the oldest broker that is supported
+fixtures name:
+    FIXTURE={{quote(name)}} tests/run --test e2e -- --ignored write_fixture
+    cp -r proto tests/compatibility/{{quote(name)}}/

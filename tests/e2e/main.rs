@@ -12,6 +12,7 @@ mod embedded {
 }
 
 mod fleet {
+    mod compatibility;
     mod conformance;
     mod dead_letters;
     mod examples;
@@ -23,6 +24,12 @@ mod fleet {
     mod registry;
     mod scaling;
     mod triggers;
+}
+
+mod simulated {
+    mod contracts;
+    mod promises;
+    mod reference;
 }
 
 mod support;

@@ -104,7 +104,8 @@ impl Runtime {
     pub fn cancel<'a>(&'a self, id: &'a RunId, reason: &'a str) -> BoxFuture<'a, Result<bool>> {
         async move {
             let Some(admission) = self.read::<Admission>(id, &Key::Admission).await? else { return Ok(false) };
-            if self.holds(id, &Key::Announcement).await? {
+            // A repeated trigger can leave an admission for a moment, under the id of a run that has ended.
+            if self.holds(id, &Key::Announcement).await? || self.closure(id).await?.is_some() {
                 return Ok(false);
             }
             // If this process ends now, the sweep finds the record and does the rest.

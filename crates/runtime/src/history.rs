@@ -83,12 +83,11 @@ impl Runtime {
 
     /// The message on a subject, even if it is of a run that has left the journal.
     pub(crate) async fn recall(&self, subject: &str) -> Result<Option<Message>> {
-        if let Some(stored) = self.bus.broker.last(subject).await? {
-            return Ok(Some(stored.message));
-        }
-        let Some((run, key)) = self.bus.subjects.in_journal(subject) else { return Ok(None) };
-        if !self.is_in_ledger(&run).await? {
-            return Ok(None);
+        let stored = self.bus.broker.last(subject).await?.map(|stored| stored.message);
+        let Some((run, key)) = self.bus.subjects.in_journal(subject) else { return Ok(stored) };
+        // What is in the journal of a closed run may be a late write. A blob is the same whoever wrote it.
+        if (stored.is_some() && key.starts_with("blob.")) || !self.is_in_ledger(&run).await? {
+            return Ok(stored);
         }
         let question = RecordsQuestion { run, key: Some(key.to_owned()), after: None };
         Ok(self.ask_ledger(About::Records(question)).await?.records.pop().map(Message::from))
@@ -103,7 +102,7 @@ impl Runtime {
         let stored = self.bus.broker.scan(&self.bus.subjects.journal(id, "*")).await?;
         let mut messages: Vec<Message> = stored.into_iter().map(|stored| stored.message).collect();
         // Looked at last, since the run may have left the journal during the scan.
-        if !self.holds(id, &Key::Admission).await? {
+        if !self.holds(id, &Key::Admission).await? || self.is_in_ledger(id).await? {
             messages.clear();
             let mut question = RecordsQuestion { run: id.clone(), key: None, after: Some(0) };
             while question.after.is_some() && self.is_in_ledger(id).await? {

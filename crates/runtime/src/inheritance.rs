@@ -1,6 +1,6 @@
 //! What a replay takes over from the run before it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use quorate_flow::{effects, undo_hop};
 use quorate_plan::{Action, COMPENSATION, Plan};
@@ -8,11 +8,11 @@ use quorate_wire::{Body, Call, ChildOutcome, Effect, Inheritance, Instance, Inte
 
 use crate::{History, Result, Runtime, all};
 
-fn inheritances(plan: &Plan, old: &History, from_step: Option<&str>) -> HashMap<Instance, Inheritance> {
+fn inheritances(plan: &Plan, old: &History, from_step: Option<&str>) -> BTreeMap<Instance, Inheritance> {
     let own = |verdict| Inheritance { from: old.admission.run.id.clone(), verdict, effects: Vec::new() };
     let publishing: HashSet<&str> =
         plan.steps().filter(|it| it.published_subject().is_some()).map(|it| &*it.id).collect();
-    let (mut all, mut redo_since_ms) = (HashMap::<Instance, Inheritance>::new(), u64::MAX);
+    let (mut all, mut redo_since_ms) = (BTreeMap::<Instance, Inheritance>::new(), u64::MAX);
     for (key, record) in &old.records {
         let (step, mut inheritance) = match (key, record) {
             (Key::Inheritance(step), Body::Inheritance(unused)) => (step, unused.clone()),

@@ -51,7 +51,13 @@ impl Runtime {
 
     /// Returns the response, or `None` if the step is to stop until there is one. `given` is a stub's.
     pub async fn open_wait(&self, id: &WaitId, proposal: Wait, given: Option<Response>) -> Result<Option<Response>> {
-        if let Some(response) = self.read(&id.run, &id.key(Part::Response)).await? {
+        if let Some(response) = self.read::<Response>(&id.run, &id.key(Part::Response)).await? {
+            // If it is still listed, whoever responded may have died before telling of it.
+            if self.bus.broker.last(&self.listing(proposal.kind(), id)).await?.is_some()
+                && let Some(wait) = self.read(&id.run, &id.key(Part::Wait)).await?
+            {
+                self.close_wait(id, &wait, response.clone()).await?;
+            }
             return Ok(Some(response));
         }
         let wait = self.commit(&proposal.token.run.clone(), &id.key(Part::Wait), proposal).await?.record;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quorate_plan::{BarrierRule, INPUT, Kind, OUTPUT, OutputContract, PREVIOUS, Plan, Read, Schema};
+use quorate_plan::{Action, BarrierRule, INPUT, Kind, OUTPUT, OutputContract, PREVIOUS, Plan, Read, Schema, Transform};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Map, Value, json};
@@ -29,6 +29,15 @@ impl Hints {
             hints.reads.extend(plan.reads());
             for (field, value) in plan.conditions().flat_map(|condition| condition.comparisons()) {
                 hints.compared.entry(field).or_default().push(value);
+            }
+            for step in plan.steps() {
+                if let Action::Transform(transform) = &step.action
+                    && let Transform::Lookup { key, table, .. } = &**transform
+                    && let Some(Read { name, mut fields }) = key.reads().pop()
+                {
+                    let keys = table.keys().map(|key| Value::from(key.as_str()));
+                    hints.compared.entry(fields.pop().unwrap_or(name)).or_default().extend(keys);
+                }
             }
             for node in &plan.nodes {
                 if let Kind::Fork(fork) = &node.kind
@@ -122,12 +131,16 @@ impl Maker<'_> {
                 None => ["string", "boolean", "number"][self.dice.random_range(0..3)],
             },
         };
+        // A text or a list that is compared with a number is so by its length.
+        let length = compared.and_then(Value::as_u64).map(|it| (it + self.dice.random_range(0..3)).saturating_sub(1));
         match kind {
             "null" => Value::Null,
             "boolean" => self.dice.random_bool(0.6).into(),
             "object" => self.object(schema, depth),
-            "array" => self.array(schema, field, depth),
-            "string" => compared.filter(|it| it.is_string()).cloned().unwrap_or_else(|| self.text(schema).into()),
+            "array" => self.array(schema, field, length, depth),
+            "string" => {
+                compared.filter(|it| it.is_string()).cloned().unwrap_or_else(|| self.text(schema, length).into())
+            }
             _ => self.number(schema, kind == "integer", compared.and_then(Value::as_f64)),
         }
     }
@@ -168,15 +181,15 @@ impl Maker<'_> {
         fields.into()
     }
 
-    fn array(&mut self, schema: &Value, field: &str, depth: usize) -> Value {
+    fn array(&mut self, schema: &Value, field: &str, wanted: Option<u64>, depth: usize) -> Value {
         let more = if depth < DEPTH { self.dice.random_range(0..4) } else { 0 };
-        let length =
-            (schema["minItems"].as_u64().unwrap_or(0) + more).min(schema["maxItems"].as_u64().unwrap_or(10_000));
+        let length = wanted.filter(|it| *it <= 100).unwrap_or(schema["minItems"].as_u64().unwrap_or(0) + more);
+        let length = length.min(schema["maxItems"].as_u64().unwrap_or(10_000));
         let item = |index| schema["prefixItems"].get(index as usize).unwrap_or(&schema["items"]);
         (0..length).map(|index| self.value(item(index), field, depth + 1)).collect()
     }
 
-    fn text(&mut self, schema: &Value) -> String {
+    fn text(&mut self, schema: &Value, wanted: Option<u64>) -> String {
         let pattern = schema["pattern"].as_str().map(|it| it.trim_start_matches('^').trim_end_matches('$'));
         // JSON Schema's classes are ASCII, and the library's are not.
         let pattern = pattern.map(|it| it.replace(r"\d", "[0-9]").replace(r"\w", "[0-9A-Za-z_]"));
@@ -200,7 +213,7 @@ impl Maker<'_> {
                 let text = format!("t{serial:x}");
                 text.chars()
                     .cycle()
-                    .take(text.len().max(length("minLength", 0)).min(length("maxLength", u64::MAX)))
+                    .take(text.len().max(length("minLength", wanted.unwrap_or(0))).min(length("maxLength", u64::MAX)))
                     .collect()
             }
         }

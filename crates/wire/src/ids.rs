@@ -50,7 +50,7 @@ impl fmt::Display for RunId {
 }
 
 /// One occurrence of a step or a barrier within a run: its id, then the round of each loop around it, as in `draft@2`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Instance(String);
 
 impl Instance {

@@ -1,13 +1,14 @@
 //! The life of one delivery: from the queue to a stored verdict.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_bus::Delivery;
 use quorate_flow::{Attempt, deadline_ms, fingerprint, refusal_to_write, step_at, verdict_key};
-use quorate_plan::Action;
+use quorate_plan::{Action, Plan};
 use quorate_runtime::{Error, Handled, Handler, Result, Sending, Slot};
-use quorate_wire::{Inheritance, Key, Part, Ready, Token, WorkBody};
+use quorate_wire::{Inheritance, Key, Part, Ready, Token, Verdict, WorkBody};
 
 use crate::Worker;
 use crate::claim::Claim;
@@ -39,27 +40,50 @@ impl Handler for Worker {
         if self.catalog.borrow().get(&token.run.workflow_id).is_some_and(|entry| entry.paused) {
             return Ok(put_back(&token, runtime.now_ms()));
         }
+        let (run, instance, key) = (token.run.clone(), step_at(&plan, &token)?.1, verdict_key(&plan, &token)?);
+        let handled = self.take_step(&plan, token, resume, &delivery.position, slot).await;
+        // The sweep may have finished the run from a verdict whose writer died before it sent the step's event.
+        if matches!(handled, Err(Error::Retired))
+            && let Some(verdict) = runtime.recollect::<Verdict>(&run.id, &key).await?
+            && let Some(event) = verdict.event(&runtime.bus.subjects, &run, &instance)
+        {
+            runtime.bus.broker.append(&event).await?;
+        }
+        handled
+    }
+}
+
+impl Worker {
+    async fn take_step(
+        &self,
+        plan: &Arc<Plan>,
+        token: Token,
+        resume: bool,
+        position: &str,
+        slot: &Slot,
+    ) -> Result<Handled> {
+        let runtime = &self.runtime;
         let ((step, instance), (interruptions, mut interrupted)) =
-            (step_at(&plan, &token)?, tokio::sync::mpsc::unbounded_channel());
+            (step_at(plan, &token)?, tokio::sync::mpsc::unbounded_channel());
         let inheritance = match token.run.replay_of {
             Some(_) => runtime.read(&token.run.id, &Key::Inheritance(instance.clone())).await?,
             None => None,
         };
         let job = Job {
             worker: self,
-            plan: &plan,
+            plan: plan,
             token: &token,
             step,
             instance,
             inheritance,
-            stand_in: self.options.stand_in.as_ref().map(|make| make(&plan, &token)),
+            stand_in: self.options.stand_in.as_ref().map(|make| make(plan, &token)),
             slot,
             interruptions,
             gathered: Default::default(),
         };
         let end = tokio::select! {
             biased;
-            end = Box::pin(job.work(&delivery.position, resume)) => end?,
+            end = Box::pin(job.work(position, resume)) => end?,
             Some(end) = interrupted.recv() => end?,
         };
         let gathered = std::mem::take(&mut *job.gathered());
@@ -68,9 +92,9 @@ impl Handler for Worker {
                 attempt.usage += gathered.usage;
                 attempt.stubbed |= gathered.stubbed;
                 attempt.policy.extend(gathered.policy);
-                runtime.conclude(&plan, token, *attempt).await?
+                runtime.conclude(plan, token, *attempt).await?
             }
-            End::Settled(verdict) => runtime.go_on(&plan, token, &verdict).await?,
+            End::Settled(verdict) => runtime.go_on(plan, token, &verdict).await?,
             End::Waiting(id) => {
                 job.give_up_claim(gathered.claim).await?;
                 // The message of a response that came while the claim was held has been dropped.
@@ -79,10 +103,10 @@ impl Handler for Worker {
                 }
             }
             End::Overdue => {
-                let verdict = runtime.halt_step(&plan, &token, &Attempt::timed_out()).await?;
-                runtime.go_on(&plan, token, &verdict).await?;
+                let verdict = runtime.halt_step(plan, &token, &Attempt::timed_out()).await?;
+                runtime.go_on(plan, token, &verdict).await?;
             }
-            End::HandedOver => runtime.enqueue(&plan, token, Sending::Resume).await?,
+            End::HandedOver => runtime.enqueue(plan, token, Sending::Resume).await?,
             End::Otherwise(handled) => return Ok(handled),
         }
         Ok(Handled::Done)

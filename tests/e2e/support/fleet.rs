@@ -33,8 +33,12 @@ impl std::ops::Deref for Fleet {
 impl Fleet {
     /// Servers, and no service yet.
     pub async fn new() -> Self {
+        Self::on(Server::nats(free_port(), &[]).await).await
+    }
+
+    pub async fn on(nats: Server) -> Self {
         quorate_agents::install_tls();
-        let (nats, redis) = tokio::join!(Server::nats(free_port(), &[]), Server::redis(free_port(), &[]));
+        let redis = Server::redis(free_port(), &[]).await;
         let mut place = Place::new();
         place.set("QUORATE_NATS_URL", nats.url("nats"));
         place.set("QUORATE_REDIS_URL", redis.url("redis"));

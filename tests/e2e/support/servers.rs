@@ -90,7 +90,7 @@ pub struct Server {
     pub port: u16,
     command: Command,
     ready: &'static str,
-    _data: tempfile::TempDir,
+    pub data: tempfile::TempDir,
 }
 
 impl Server {
@@ -99,7 +99,11 @@ impl Server {
     }
 
     pub async fn nats(port: u16, arguments: &[&str]) -> Self {
-        let (data, mut command) = (tempfile::tempdir().unwrap(), Command::new(Self::nats_program()));
+        Self::nats_in(tempfile::tempdir().unwrap(), port, arguments).await
+    }
+
+    pub async fn nats_in(data: tempfile::TempDir, port: u16, arguments: &[&str]) -> Self {
+        let mut command = Command::new(Self::nats_program());
         command.args(["-js", "-a", "127.0.0.1", "-p", &port.to_string(), "-sd"]).arg(data.path()).args(arguments);
         Self::start(command, port, "Server is ready", data).await
     }
@@ -116,7 +120,7 @@ impl Server {
     async fn start(mut command: Command, port: u16, ready: &'static str, data: tempfile::TempDir) -> Self {
         let process = Process::start(&mut command);
         process.logs(ready).await;
-        Self { process, port, command, ready, _data: data }
+        Self { process, port, command, ready, data }
     }
 
     pub async fn restart(&mut self) {

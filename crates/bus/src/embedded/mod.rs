@@ -25,7 +25,7 @@ pub struct EmbeddedOptions {
     pub lease: Duration,
     /// Without it, outcomes and dead letters reach listeners but take no memory.
     pub keeps_events: bool,
-    /// Gets every write to the journal and to budgets, and is read back on opening. Removals are not written.
+    /// Gets every write to the journal, to budgets and of a plan, and is read back on opening. Removals are not written.
     pub journal_file: Option<PathBuf>,
     /// Likewise for agents' memory, which outlasts any one journal.
     pub memory_file: Option<PathBuf>,

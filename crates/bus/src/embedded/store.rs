@@ -79,6 +79,8 @@ impl Embedded {
         }
         let file = match stream.name {
             JOURNAL | STATE => held.journal_file.as_mut(),
+            // A later release may compile the same contract to another plan, and an open run keeps its own.
+            _ if message.subject.starts_with(&options.subjects.of("registry.plan.")) => held.journal_file.as_mut(),
             MEMORY => held.memory_file.as_mut(),
             _ => None,
         };

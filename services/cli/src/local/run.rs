@@ -60,8 +60,10 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
 
 /// Answers from stubs are never taken up by a run with other stubs, or with none.
 fn journal_name(plans: &[Plan], inputs: &[Input], stubs: Option<&Path>) -> String {
-    let digests =
-        plans.iter().map(|plan| digest(plan.to_bytes())).chain(inputs.iter().map(|input| digest(input.data.json())));
+    let digests = plans
+        .iter()
+        .map(|plan| plan.workflow.source_digest.clone())
+        .chain(inputs.iter().map(|input| digest(input.data.json())));
     let of_stubs = stubs.map(|path| digest(std::fs::read(path).unwrap_or_default()));
     format!("{}.journal", digest(digests.chain(of_stubs).collect::<String>()))
 }

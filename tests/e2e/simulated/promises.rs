@@ -1,0 +1,162 @@
+//! The promises, under simulated faults. `SEEDS=0..1000` plays those seeds of the generated contracts.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use quorate_formats::{Severity, Source, Strictness, find_contracts, read_contract, read_family};
+use quorate_plan::{Assuming, Plan, most_model_calls};
+use quorate_runtime::History;
+use quorate_simulator::{Fault, Played, Promise, Sabotage, Simulation};
+use quorate_wire::{Key, Status};
+use serde_json::{Value, json};
+
+use super::contracts::{Workflow, family};
+use super::reference::{End, possible_ends, without_votes};
+use crate::support::{Place, agent, calls, chain, draft, expect, merged, repository, vote, with_tools};
+
+fn plan(contract: &Value) -> Plan {
+    let reading = read_contract(&Source::new("w.json", format!("{contract:#}")), Strictness::Draft);
+    let errors = reading.faults.iter().filter(|it| it.severity == Severity::Error).map(ToString::to_string);
+    reading.plan.unwrap_or_else(|| panic!("{}", errors.collect::<Vec<_>>().join("\n")))
+}
+
+#[track_caller]
+fn assert_kept(played: &Played, of: &str) {
+    if let Some(it) = played.violations.first() {
+        panic!("{of}, seed {}: {}: {}\n{}", it.seed, it.promise.name(), it.message, it.story.join("\n"));
+    }
+}
+
+/// Returns whether the run is one that the reference knows about.
+fn assert_as_reference(workflow: &Workflow, history: &History, seed: u64) -> bool {
+    let (ending, run) = (&history.outcome().unwrap().ending, &history.admission.run);
+    let was_halted = ending.status() == Status::Cancelled && history.get(&Key::Stop).is_some();
+    if was_halted || run.undoes.is_some() {
+        return false;
+    }
+    let result = ending.output.as_ref().map(|output| without_votes(output.value()));
+    let is_it = |end: &End| match end {
+        Ok(it) => {
+            ending.status() == if it.is_partial { Status::Partial } else { Status::Success }
+                && result.as_ref() == Some(&it.previous)
+        }
+        Err(status) => *status == ending.status(),
+    };
+    let ends = possible_ends(&workflow.root, history);
+    assert!(
+        ends.iter().any(is_it),
+        "seed {seed}: run {} ended as {ending:?} {result:?}, and not as one of {ends:?}\n{}",
+        run.id,
+        workflow.contract
+    );
+    true
+}
+
+fn seeds() -> Range<u64> {
+    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..40".to_owned());
+    let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..1000");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn generated_contracts_keep_every_promise_and_match_the_reference() {
+    let counts = std::sync::Mutex::new(BTreeMap::<&str, u64>::new());
+    let play = |seed| {
+        let workflows = family(seed);
+        let played = Simulation::of(workflows.iter().map(|it| plan(&it.contract)).collect()).play(seed);
+        assert_kept(&played, &workflows.last().unwrap().contract.to_string());
+        let mut counts = counts.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        for history in &played.runs {
+            let workflow = workflows.iter().find(|it| it.id == history.admission.run.workflow_id).unwrap();
+            *counts.entry("compared").or_default() += u64::from(assert_as_reference(workflow, history, seed));
+            *counts.entry(history.outcome().unwrap().ending.status().name()).or_default() += 1;
+        }
+        *counts.entry("runs").or_default() += played.runs.len() as u64;
+        *counts.entry("faults").or_default() += played.faults.values().sum::<u64>();
+    };
+    let (play, cores) = (&play, std::thread::available_parallelism().unwrap().get());
+    // Each on a thread of its own, so that one failure does not hide the seeds after it.
+    let fails = move |seed: &u64| std::thread::scope(|threads| threads.spawn(|| play(*seed)).join().is_err());
+    let failed: Vec<u64> = std::thread::scope(|threads| {
+        let share = |core| threads.spawn(move || seeds().skip(core).step_by(cores).filter(fails).collect::<Vec<_>>());
+        (0..cores).map(share).collect::<Vec<_>>().into_iter().flat_map(|it| it.join().unwrap()).collect()
+    });
+    assert_eq!(failed, [0; 0], "these seeds failed");
+    let counts = counts.into_inner().unwrap();
+    println!("seeds {:?}: {counts:?}", seeds());
+    assert!(counts["compared"] * 2 > counts["runs"], "{counts:?}");
+}
+
+#[test]
+fn every_example_keeps_every_promise() {
+    for folder in std::fs::read_dir(repository().join("examples")).unwrap() {
+        for (id, path) in find_contracts(&folder.unwrap().path()) {
+            let plans = read_family(&path, Strictness::Draft, Severity::Error).plans;
+            let summary = Simulation::of(plans).survey(0..3, |played| assert_kept(played, &id));
+            assert!(summary.runs >= 40, "{id}: most of its made-up inputs were refused");
+        }
+    }
+}
+
+#[test]
+fn a_seed_plays_the_same_every_time_and_seeds_meet_every_kind_of_fault() {
+    let simulation = Simulation::of(vec![plan(&vote("w", &["a", "b", "c"], 2))]);
+    let digests = [1, 1, 2].map(|seed| simulation.play(seed).digest);
+    assert!(digests[0] == digests[1] && digests[1] != digests[2], "{digests:?}");
+    let summary = simulation.survey(0..8, |played| assert_kept(played, "a vote"));
+    assert_eq!(summary.faults.into_keys().collect::<Vec<_>>(), Fault::ALL);
+}
+
+#[test]
+fn the_checks_catch_the_loss_of_each_safeguard() {
+    let tasks = json!([{"agent_role": "a"}, {"agent_role": "b"}, {"agent_role": "c"}]);
+    let pay = json!({"pay": {"http": {"url": "http://127.0.0.1:1/"}, "effect": "write"}});
+    for (sabotage, contract, promise) in [
+        (Sabotage::CreateOnlyCommit, chain("w", &["a", "b"]), Promise::OneResult),
+        (
+            Sabotage::BarrierDeduplication,
+            draft("w", json!({"primary": "parallel", "tasks": tasks})),
+            Promise::OneDecision,
+        ),
+        (Sabotage::IntentRecord, with_tools(json!([calls("pay")]), pay), Promise::SafeWrites),
+    ] {
+        let mut simulation = Simulation::of(vec![plan(&contract)]);
+        simulation.sabotage = Some(sabotage);
+        let seed = (0..50).find(|seed| simulation.play(*seed).violations.iter().any(|it| it.promise == promise));
+        let seed = seed.unwrap_or_else(|| panic!("{sabotage:?} went unnoticed"));
+        println!("{sabotage:?} breaks {} under seed {seed}", promise.name());
+        simulation.sabotage = None;
+        assert_kept(&simulation.play(seed), "the same seed with the safeguard");
+    }
+}
+
+#[test]
+fn no_run_makes_more_model_calls_than_its_worst_case() {
+    for seed in 0..12 {
+        let plans: Vec<Plan> = family(seed).iter().map(|it| plan(&it.contract)).collect();
+        let (bound, mut simulation) = (most_model_calls(&plans, Assuming::EverythingFails), Simulation::of(plans));
+        simulation.has_faults = false;
+        assert!(simulation.survey(seed..seed + 1, |_| ()).most_model_calls <= bound, "seed {seed}");
+    }
+}
+
+#[tokio::test]
+async fn simulate_reports_outcomes_dead_branches_and_the_worst_case() {
+    let schema = json!({"type": "object", "required": ["n"], "properties": {"n": {"type": "integer", "minimum": 0, "maximum": 9}}});
+    let branches = json!([{"condition": true, "next_step": "rare"}, {"condition": false, "next_step": "usual"}]);
+    let route = json!({"primary": "conditional", "condition_source": "a.n > 100", "branches": branches});
+    let contract = draft("w", json!({"primary": "sequential", "steps": [agent("a"), {"execution_pattern": route}]}));
+    let roles = json!({"agent_roles": {"a": {"output_schema": schema, "max_reasks": 1}, "rare": {}, "usual": {}}});
+    let place = Place::new();
+    place.write("w.yaml", merged(contract, roles));
+
+    let report = place.quorate("simulate w.yaml --seeds 3 --json").await.exits(0).value();
+    expect(
+        &report,
+        json!({"seeds": 3, "outcomes.0.status": "success", "violations": [],
+            "branches_never_taken": [{"workflow_id": "w", "condition_source": "a.n > 100", "condition": "true"}],
+            "steps_never_run": [{"workflow_id": "w", "step_id": "rare"}],
+            "model_calls.most_if_none_fails": 2, "model_calls.worst_case": 3 * 2 + 3}),
+    );
+    place.quorate("simulate w.yaml --seed 1").await.exits(0).says("the step `rare`").says("No promise was broken.");
+}

@@ -1,0 +1,278 @@
+//! What a run should come to, given the results that its steps committed. It is written from the manual, and shares
+//! nothing with the engine. A race has several right answers, so it gives all that are possible.
+
+use std::collections::BTreeMap;
+
+use quorate_runtime::History;
+use quorate_wire::{Body, Ending, Key, Status};
+use serde_json::{Value, json};
+
+use super::contracts::{Part, ROUNDS, Task};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct State {
+    pub previous: Value,
+    pub is_partial: bool,
+    outputs: BTreeMap<String, Value>,
+}
+
+pub type End = Result<State, Status>;
+
+#[derive(Clone)]
+struct Reference<'a> {
+    history: &'a History,
+    /// The rounds of the loops around this place, as in `@2@1`.
+    rounds: String,
+}
+
+pub fn possible_ends(root: &Part, history: &History) -> Vec<End> {
+    let start =
+        State { previous: history.admission.input.value().clone(), is_partial: false, outputs: BTreeMap::new() };
+    Reference { history, rounds: String::new() }.part(root, "", start)
+}
+
+/// Which votes were counted depends on their order. The decision does not.
+pub fn without_votes(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            fields.iter().filter(|(key, _)| *key != "votes").map(|(key, it)| (key, without_votes(it))).collect()
+        }
+        Value::Array(items) => items.iter().map(without_votes).collect(),
+        plain => plain.clone(),
+    }
+}
+
+fn then(ends: Vec<End>, next: impl Fn(State) -> Vec<End>) -> Vec<End> {
+    let mut all = Vec::new();
+    for end in ends.into_iter().flat_map(|end| end.map_or_else(|status| vec![Err(status)], &next)) {
+        if !all.contains(&end) {
+            all.push(end);
+        }
+    }
+    all
+}
+
+fn is_failure(end: &End) -> bool {
+    matches!(end, Err(Status::Failure | Status::Timeout))
+}
+
+impl State {
+    fn with(self, previous: Value) -> Self {
+        Self { previous, ..self }
+    }
+
+    fn field(&self, id: &str, field: &str) -> &Value {
+        self.outputs.get(id).map_or(&Value::Null, |output| &output[field])
+    }
+}
+
+impl Reference<'_> {
+    fn committed(&self, id: &str) -> Option<&Ending> {
+        let instance = format!("{id}{}", self.rounds);
+        self.history.records.iter().find_map(|record| match record {
+            (Key::Verdict { step, .. }, Body::Verdict(it))
+                if step.to_string() == instance && it.retry_at_ms.is_none() =>
+            {
+                Some(&it.ending)
+            }
+            _ => None,
+        })
+    }
+
+    /// A way on which a step has no result is not the way that the run took.
+    fn step(&self, id: &str, mut state: State) -> Vec<End> {
+        let Some(ending) = self.committed(id) else { return vec![] };
+        if !ending.status().has_result() {
+            return vec![Err(ending.status())];
+        }
+        let output = without_votes(ending.output.as_ref().unwrap().value());
+        state.outputs.insert(id.to_owned(), output.clone());
+        state.is_partial |= ending.status() == Status::Partial;
+        vec![Ok(state.with(output))]
+    }
+
+    /// For a step that passes on what it was handed.
+    fn passing(&self, id: &str, state: State) -> Vec<End> {
+        let mut ends = self.step(id, state.clone());
+        ends.retain(|end| end.iter().all(|after| after.previous == state.previous));
+        ends
+    }
+
+    fn task(&self, task: &Task, mut state: State) -> Vec<End> {
+        if task.when.as_ref().is_some_and(|agent| state.field(agent, "done") != true) {
+            state.outputs.remove(&task.id);
+            return vec![Ok(state)];
+        }
+        if let Part::Echo(earlier) = &task.part {
+            state.previous =
+                json!({"seen": state.previous, "earlier": earlier.as_ref().and_then(|it| state.outputs.get(it))});
+        }
+        let let_in = if task.is_gated { self.passing(&format!("gate-{}", task.id), state) } else { vec![Ok(state)] };
+        then(let_in, |state| {
+            // A pattern's deadline may end a barrier, which is no step.
+            let is_late = task.is_timed && !matches!(task.part, Part::Agent | Part::Echo(_) | Part::Write(_));
+            self.part(&task.part, &task.id, state).into_iter().chain(is_late.then_some(Err(Status::Timeout))).collect()
+        })
+    }
+
+    fn sequence(&self, tasks: &[Task], state: State) -> Vec<End> {
+        tasks.iter().fold(vec![Ok(state)], |ends, task| then(ends, |state| self.task(task, state)))
+    }
+
+    fn part(&self, part: &Part, id: &str, state: State) -> Vec<End> {
+        let branches = |tasks: &[Task]| {
+            let branch = |task: &Task| Branch {
+                id: task.id.clone(),
+                agents: agents_in(task),
+                ends: self.task(task, state.clone()),
+            };
+            tasks.iter().map(branch).collect::<Vec<_>>()
+        };
+        match part {
+            Part::Agent => self.step(id, state),
+            Part::Echo(_) => self.passing(id, state),
+            Part::Write(_) => {
+                self.step(id, state.clone()).into_iter().filter(|it| it.is_err() || !state.is_partial).collect()
+            }
+            Part::Sequence(tasks) => self.sequence(tasks, state),
+            Part::Parallel { tasks, wait_for: "all" } => join(&branches(tasks), false, &state),
+            Part::Parallel { tasks, wait_for } => race(&branches(tasks), *wait_for == "first-success", &state),
+            Part::FanOut { tasks, aborts, aggregator } => {
+                then(join(&branches(tasks), *aborts, &state), |state| self.step(aggregator, state))
+            }
+            Part::Conditional { judge, tasks } => {
+                then(self.step(judge, state.clone()), |judged| match judged.previous["decision"].clone().as_str() {
+                    Some("c") => vec![Err(Status::Blocked)],
+                    decision => {
+                        self.task(&tasks[usize::from(decision != Some("a"))], judged.with(state.previous.clone()))
+                    }
+                })
+            }
+            Part::Iterative { body, on_limit } => {
+                self.repeat(1, on_limit, state, &|round, state| round.sequence(body, state), &|it| {
+                    it.previous["done"] == true
+                })
+            }
+            Part::Reflect { producer, critic, on_limit } => {
+                let round = |round: &Self, state| {
+                    then(round.step(producer, state), |made| {
+                        then(round.step(critic, made.clone()), |judged| vec![Ok(judged.with(made.previous.clone()))])
+                    })
+                };
+                self.repeat(1, on_limit, state, &round, &|it| it.field(critic, "score").as_f64() >= Some(50.0))
+            }
+            Part::Consensus { voters, on_failure } => {
+                let voters = branches(voters);
+                let approves = |it: &&Branch| it.ends.iter().flatten().any(|it| it.previous["vote"] == "approve");
+                let is_reached = voters.iter().filter(approves).count() > voters.len() / 2;
+                // Any voter may have come too late to be counted, and is then null.
+                let counted = voters.iter().fold(vec![Ok(state.clone())], |ends, voter| {
+                    then(ends, |state| {
+                        let ends = voter.ends.iter().cloned().chain([Err(Status::Cancelled)]);
+                        ends.map(|end| Ok(voter.merge(state.clone(), &end))).collect()
+                    })
+                });
+                then(counted, |state| match is_reached {
+                    true => vec![Ok(state.with(json!({"decision": "approve"})))],
+                    false => self.fall_back(on_failure, state.with(json!({"decision": null}))),
+                })
+            }
+            Part::Children(ids) => {
+                let call = |id: &String| Branch { id: id.clone(), agents: vec![], ends: self.step(id, state.clone()) };
+                join(&ids.iter().map(call).collect::<Vec<_>>(), true, &state)
+            }
+        }
+    }
+
+    fn repeat(
+        &self,
+        round: u32,
+        on_limit: &str,
+        state: State,
+        body: &dyn Fn(&Self, State) -> Vec<End>,
+        is_done: &dyn Fn(&State) -> bool,
+    ) -> Vec<End> {
+        let inside = Self { rounds: format!("{}@{round}", self.rounds), ..self.clone() };
+        then(body(&inside, state), |state| match round {
+            _ if is_done(&state) => vec![Ok(state)],
+            ROUNDS => self.fall_back(on_limit, state),
+            _ => self.repeat(round + 1, on_limit, state, body, is_done),
+        })
+    }
+
+    fn fall_back(&self, choice: &str, state: State) -> Vec<End> {
+        match choice {
+            "abort" => vec![Err(Status::Failure)],
+            "escalate" => self.passing("review", state),
+            _ => vec![Ok(State { is_partial: true, ..state })],
+        }
+    }
+}
+
+struct Branch {
+    id: String,
+    agents: Vec<String>,
+    ends: Vec<End>,
+}
+
+fn agents_in(task: &Task) -> Vec<String> {
+    match &task.part {
+        Part::Agent => vec![task.id.clone()],
+        Part::Sequence(tasks)
+        | Part::Parallel { tasks, .. }
+        | Part::FanOut { tasks, .. }
+        | Part::Conditional { tasks, .. }
+        | Part::Iterative { body: tasks, .. }
+        | Part::Consensus { voters: tasks, .. } => tasks.iter().flat_map(agents_in).collect(),
+        _ => vec![],
+    }
+}
+
+impl Branch {
+    /// The agents of a branch without a result are null.
+    fn merge(&self, mut state: State, end: &End) -> State {
+        for agent in &self.agents {
+            match end.as_ref().ok().and_then(|it| it.outputs.get(agent)) {
+                Some(output) => state.outputs.insert(agent.clone(), output.clone()),
+                None => state.outputs.remove(agent),
+            };
+        }
+        State { is_partial: state.is_partial || end.as_ref().is_ok_and(|it| it.is_partial), ..state }
+    }
+}
+
+/// Every way of taking one end of each branch.
+fn combinations(branches: &[Branch]) -> Vec<Vec<End>> {
+    branches.iter().fold(vec![vec![]], |ways, branch| {
+        ways.iter()
+            .flat_map(|way| branch.ends.iter().map(|end| [&way[..], std::slice::from_ref(end)].concat()))
+            .collect()
+    })
+}
+
+fn all_failed(way: &[End]) -> Option<End> {
+    let status = if way.iter().all(|end| *end == Err(Status::Timeout)) { Status::Timeout } else { Status::Failure };
+    way.iter().all(is_failure).then_some(Err(status))
+}
+
+fn join(branches: &[Branch], aborts: bool, before: &State) -> Vec<End> {
+    let stops = |end: &End| end.is_err() && (aborts || !is_failure(end));
+    let whole = combinations(branches).into_iter().filter(|way| !way.iter().any(stops)).map(|way| {
+        all_failed(&way).unwrap_or_else(|| {
+            let state = branches.iter().zip(&way).fold(before.clone(), |state, (branch, end)| branch.merge(state, end));
+            let outputs =
+                branches.iter().zip(&way).map(|(branch, end)| (&branch.id, end.clone().ok().map(|it| it.previous)));
+            Ok(State { is_partial: state.is_partial || way.iter().any(is_failure), ..state.with(outputs.collect()) })
+        })
+    });
+    whole.chain(branches.iter().flat_map(|it| it.ends.clone()).filter(stops)).collect()
+}
+
+fn race(branches: &[Branch], needs_success: bool, before: &State) -> Vec<End> {
+    let cleared = branches.iter().fold(before.clone(), |state, branch| branch.merge(state, &Err(Status::Cancelled)));
+    let won = branches.iter().flat_map(|branch| {
+        let wins = branch.ends.iter().filter(|end| !needs_success || !is_failure(end));
+        wins.map(|end| end.clone().map(|it| branch.merge(cleared.clone(), end).with(it.previous)))
+    });
+    won.chain(combinations(branches).iter().filter_map(|way| all_failed(way))).collect()
+}
