@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import signal
 from dataclasses import dataclass
 
 from fleet import LEASE, SERVICES, Fleet, Unavailable
@@ -21,8 +22,7 @@ KINDS = {
     "restart-broker": (0.0, 3.0),
     "flush-redis": (0.0, 0.0),
 }
-# Workers hold the most that can be lost, so they are hit most.
-VICTIMS = SERVICES + [name for name in SERVICES if name.startswith("worker")] * 2
+WORKERS = [name for name in SERVICES if name.startswith("worker")]
 # Every run passes through the journal, many times.
 STREAMS = [*QUEUES, "OS_OUTCOMES", *["OS_JOURNAL"] * 4]
 
@@ -35,12 +35,15 @@ class Fault:
 
 
 def choose(count: int, chance: random.Random) -> list[Fault]:
-    """Every kind comes once before any comes again."""
-    kinds: list[str] = []
-    while len(kinds) < count:
-        kinds += chance.sample(list(KINDS), len(KINDS))
-    targets = {"kill-leader": STREAMS, "restart-broker": ["nats"], "flush-redis": ["redis"]}
-    return [Fault(it, chance.choice(targets.get(it, VICTIMS)), chance.uniform(*KINDS[it])) for it in kinds[:count]]
+    """In rounds of every kind. Workers hold the most that can be lost, so every other round is sure to hit them."""
+    plan: list[Fault] = []
+    while len(plan) < count:
+        targets = {"kill-leader": STREAMS, "restart-broker": ["nats"], "flush-redis": ["redis"]}
+        if len(plan) // len(KINDS) % 2 == 0:
+            targets |= {"kill-service": WORKERS, "freeze-past-lease": WORKERS}
+        for kind in chance.sample(list(KINDS), len(KINDS)):
+            plan.append(Fault(kind, chance.choice(targets.get(kind, SERVICES)), chance.uniform(*KINDS[kind])))
+    return plan[:count]
 
 
 async def cause(fault: Fault, fleet: Fleet, stream: JetStreamContext) -> None:
@@ -55,9 +58,9 @@ async def cause(fault: Fault, fleet: Fleet, stream: JetStreamContext) -> None:
         case "kill-service":
             await kill_for(fault.seconds, [fleet.services[fault.target]])
         case "freeze-service" | "freeze-past-lease":
-            fleet.services[fault.target].set_frozen(True)
+            fleet.services[fault.target].send(signal.SIGSTOP)
             await asyncio.sleep(fault.seconds)
-            fleet.services[fault.target].set_frozen(False)
+            fleet.services[fault.target].send(signal.SIGCONT)
         case "kill-leader":
             await kill_for(fault.seconds, [await fleet.persist("finding a leader", leader)])
             await fleet.until_healthy()

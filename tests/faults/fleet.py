@@ -90,9 +90,6 @@ class Fleet:
         if crashed := [process.name for process in self._all if process.has_crashed()]:
             raise Halted(f"ended by itself: {', '.join(crashed)}")
 
-    def has_frozen_worker(self) -> bool:
-        return any(service.is_frozen for name, service in self.services.items() if name.startswith("worker"))
-
     async def persist(self, doing: str, attempt: Callable[[], Awaitable[T]]) -> T:
         """Tries until it works, since elections and restarts make any request fail for a while."""
         deadline = time.monotonic() + self.patience

@@ -21,7 +21,6 @@ def free_ports() -> Iterator[int]:
 class Process:
     def __init__(self, name: str, command: list[str], folder: Path, variables: dict[str, str]) -> None:
         self.name, self.log = name, folder / f"{name}.log"
-        self.is_frozen = False
         self._command, self._folder, self._variables = command, folder, variables
         self._child: subprocess.Popen[bytes] | None = None
 
@@ -43,7 +42,6 @@ class Process:
             self._child.wait()
             self._child = None
 
-    def set_frozen(self, is_frozen: bool) -> None:
+    def send(self, number: signal.Signals) -> None:
         assert self._child
-        self._child.send_signal(signal.SIGSTOP if is_frozen else signal.SIGCONT)
-        self.is_frozen = is_frozen
+        self._child.send_signal(number)

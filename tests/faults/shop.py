@@ -10,7 +10,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from fleet import LEASE, Fleet, Unavailable
+from fleet import Fleet, Unavailable
 from reconcile import Request
 
 log = logging.getLogger(__name__)
@@ -84,20 +84,14 @@ class Handler(BaseHTTPRequestHandler):
 
 async def settle_doubts(fleet: Fleet, shop: Shop, findings: Counter[str]) -> None:
     """Answers `quorate effects list` until it is cancelled, and counts its answers in `findings`."""
-    quiet_since: dict[str, float] = {}
     while True:
         await asyncio.sleep(1)
-        if fleet.has_frozen_worker():
-            quiet_since.clear()
         for doubt in await fleet.persist("listing writes in doubt", lambda: fleet.quorate("effects", "list")):
             if request := shop.carried_out(doubt["input"]["arguments"]["order"]):
                 (fleet.folder / "receipt.json").write_text(receipt(request))
                 finding = ["--done", "--output", "receipt.json"]
-            # "Not done" is true only once no request can still be on its way, as one from a frozen worker can.
-            elif time.monotonic() - quiet_since.setdefault(doubt["id"], time.monotonic()) > 2 * LEASE:
-                finding = ["--not-done"]
             else:
-                continue
+                finding = ["--not-done"]
             try:
                 await fleet.quorate("effects", "resolve", doubt["id"], *finding)
                 log.debug("resolved %s %s", doubt["id"], finding[0])

@@ -54,7 +54,7 @@ def contracts(shop: str) -> list[Json]:
         return {
             "workflow_id": name,
             "agent_roles": list(STUBS),
-            # Faults may spend attempts. There are no deadlines, so that no status depends on the machine's speed.
+            # Faults may spend attempts. Steps have no deadlines, so no status depends on the machine's speed.
             "retry_policy": {"max_attempts": 20, "backoff": {"kind": "fixed", "base_ms": 500}},
             "execution_pattern": {"primary": name, **pattern},
         }
@@ -63,7 +63,8 @@ def contracts(shop: str) -> list[Json]:
         pay = {"step_type": "deterministic", "function_ref": tool, "with": {"order": "input.order", "amount": amount}}
         declared = {"http": {"url": f"http://{shop}/{tool}"}, "effect": "write", "idempotent": tool == "keyed"}
         return contract(name, steps=[*steps, {"step_id": "pay", **pay}]) | {
-            "tool_dependencies": {tool: declared},
+            # Shorter than a long freeze, so that a worker can wake with a write whose time has passed.
+            "tool_dependencies": {tool: declared | {"timeout_ms": 5000}},
             "side_effects": [tool],
             "security_scope": [shop],
         }
