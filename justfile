@@ -28,7 +28,7 @@ bench-scaling:
 simulate seeds="0..4000":
     SEEDS={{quote(seeds)}} cargo test --release -p quorate --test e2e -- --nocapture simulated::
 
-# Put real processes under load and faults. NATS_SERVER names the broker
+# Put real processes under load and faults. NATS_SERVER names a broker other than the one on the PATH
 faults runs="10000" faults="50" seed="1":
     cargo build --quiet --release -p quorate
     target/venv/bin/python3 tests/faults/run.py target/release/quorate --runs {{quote(runs)}} --faults {{quote(faults)}} --seed {{quote(seed)}}

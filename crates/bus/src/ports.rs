@@ -96,6 +96,9 @@ pub trait Queues: Send + Sync {
     async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>>;
     /// Ends a source, so that it gathers no more messages. Returns `false`, and does nothing, while it still holds any.
     async fn drop_source(&self, name: &str, subject: &str) -> Result<bool>;
+    /// Whether the message of a delivery is still to be acknowledged.
+    async fn is_queued(&self, position: &str) -> Result<bool>;
+
     /// A delivery that is not touched for this long goes to another taker.
     fn lease(&self) -> Duration;
 }

@@ -232,6 +232,12 @@ impl Plan {
         self.nodes.iter().flat_map(Node::reads).chain(around.flat_map(Expr::reads))
     }
 
+    /// Whether any of its steps can stop for a person or a job.
+    pub fn may_wait(&self) -> bool {
+        self.steps()
+            .any(|step| matches!(step.action, Action::Checkpoint(_) | Action::Review(_)) || !step.tools().is_empty())
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
         self.steps().filter_map(|step| match &step.action {
             Action::Call(call) => Some(call),

@@ -58,7 +58,7 @@ impl Runtime {
                 self.bus.broker.append(&event).await?;
             }
         }
-        if !outcome.ending.status().has_result() {
+        if self.plan_of(run).await?.may_wait() || run.budgets.iter().any(|budget| budget.approval.is_some()) {
             self.unlist_waits(&run.id).await?;
         }
         match self.tell_parent(outcome).await {

@@ -45,18 +45,34 @@ impl Runtime {
         self.bus.subjects.of(format_args!("state.wait.{}.{}.{}:{}", id.run, kind.name(), id.step, id.slot))
     }
 
+    /// For a run that has ended. A response whose step was halted is told of here, if its writer did not get to that.
     pub(crate) async fn unlist_waits(&self, run: &RunId) -> Result<()> {
-        Ok(self.bus.broker.purge(&self.bus.subjects.of(format!("state.wait.{run}.>"))).await?)
+        let (filter, mut sequence) = (self.bus.subjects.of(format!("state.wait.{run}.>")), 1);
+        while let Some(listed) = self.bus.broker.next(&filter, sequence).await? {
+            if let Some(id) = WaitId::parse(&String::from_utf8_lossy(&listed.message.body)) {
+                self.tell_of_response(&id).await?;
+            }
+            self.bus.broker.delete(&listed).await?;
+            sequence = listed.sequence + 1;
+        }
+        Ok(())
+    }
+
+    async fn tell_of_response(&self, id: &WaitId) -> Result<()> {
+        if let Some(response) = self.read(&id.run, &id.key(Part::Response)).await?
+            && let Some(wait) = self.read(&id.run, &id.key(Part::Wait)).await?
+        {
+            self.close_wait(id, &wait, response).await?;
+        }
+        Ok(())
     }
 
     /// Returns the response, or `None` if the step is to stop until there is one. `given` is a stub's.
     pub async fn open_wait(&self, id: &WaitId, proposal: Wait, given: Option<Response>) -> Result<Option<Response>> {
         if let Some(response) = self.read::<Response>(&id.run, &id.key(Part::Response)).await? {
             // If it is still listed, whoever responded may have died before telling of it.
-            if self.bus.broker.last(&self.listing(proposal.kind(), id)).await?.is_some()
-                && let Some(wait) = self.read(&id.run, &id.key(Part::Wait)).await?
-            {
-                self.close_wait(id, &wait, response.clone()).await?;
+            if self.bus.broker.last(&self.listing(proposal.kind(), id)).await?.is_some() {
+                self.tell_of_response(id).await?;
             }
             return Ok(Some(response));
         }

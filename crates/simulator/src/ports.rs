@@ -138,6 +138,10 @@ impl Queues for Process {
         self.write(self.broker().drop_source(name, subject)).await
     }
 
+    async fn is_queued(&self, position: &str) -> Result<bool> {
+        self.read(self.broker().is_queued(position)).await
+    }
+
     fn lease(&self) -> Duration {
         self.broker().lease()
     }

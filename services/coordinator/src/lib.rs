@@ -79,10 +79,11 @@ impl Coordinator {
             return Ok(());
         }
         // It may have been halted from outside, or decided so long ago that the store has forgotten it.
-        if let Some(decision) = self.0.read(&id.run, &Key::Decision(id.instance.clone())).await? {
+        let decision = self.0.read(&id.run, &Key::Decision(id.instance.clone())).await?;
+        self.0.confirm_kept(&opening.token.run).await?;
+        if let Some(decision) = decision {
             return self.close(plan, opening, &id, &decision).await;
         }
-        self.0.confirm_kept(&opening.token.run).await?;
         if settles(fork_at(plan, &opening.token)?.0, &state) { self.decide(&id).await } else { Ok(()) }
     }
 

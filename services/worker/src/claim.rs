@@ -56,15 +56,21 @@ impl Job<'_> {
                 self.gathered().claim = Some((claim, lost));
                 return Ok(Claim::Won);
             }
-            if let Some(verdict) = runtime.read(&run.id, &verdict_key(self.plan, self.token)?).await? {
-                return Ok(Claim::Settled(Box::new(verdict)));
-            }
             let mut latest = committed.record;
             while let Some(later) = runtime.read(&run.id, &key(claim + 1)).await? {
                 (latest, claim) = (later, claim + 1);
             }
+            // A worker that woke after its lease may have claimed the step for a message that another has finished with.
             let is_redelivery = latest.message == position;
-            if !is_redelivery && !resume && now_ms < latest.held_until_ms {
+            let is_held = !is_redelivery
+                && !resume
+                && now_ms < latest.held_until_ms
+                && runtime.bus.broker.is_queued(&latest.message).await?;
+            // Read last, since a message also leaves its queue when its step is done.
+            if let Some(verdict) = runtime.read(&run.id, &verdict_key(self.plan, self.token)?).await? {
+                return Ok(Claim::Settled(Box::new(verdict)));
+            }
+            if is_held {
                 return Ok(Claim::Held);
             }
             (claim, lost) = (claim + 1, latest.lost + u32::from(is_redelivery));

@@ -40,10 +40,11 @@ impl Handler for Worker {
         if self.catalog.borrow().get(&token.run.workflow_id).is_some_and(|entry| entry.paused) {
             return Ok(put_back(&token, runtime.now_ms()));
         }
-        let (run, instance, key) = (token.run.clone(), step_at(&plan, &token)?.1, verdict_key(&plan, &token)?);
+        let (run, (step, instance), key) = (token.run.clone(), step_at(&plan, &token)?, verdict_key(&plan, &token)?);
         let handled = self.take_step(&plan, token, resume, &delivery.position, slot).await;
         // The sweep may have finished the run from a verdict whose writer died before it sent the step's event.
         if matches!(handled, Err(Error::Retired))
+            && step.agent().is_some()
             && let Some(verdict) = runtime.recollect::<Verdict>(&run.id, &key).await?
             && let Some(event) = verdict.event(&runtime.bus.subjects, &run, &instance)
         {
@@ -71,7 +72,7 @@ impl Worker {
         };
         let job = Job {
             worker: self,
-            plan: plan,
+            plan,
             token: &token,
             step,
             instance,
@@ -94,7 +95,11 @@ impl Worker {
                 attempt.policy.extend(gathered.policy);
                 runtime.conclude(plan, token, *attempt).await?
             }
-            End::Settled(verdict) => runtime.go_on(plan, token, &verdict).await?,
+            End::Settled(verdict) => {
+                // What was read may be a late write into a run that has left the journal.
+                runtime.confirm_kept(&token.run).await?;
+                runtime.go_on(plan, token, &verdict).await?
+            }
             End::Waiting(id) => {
                 job.give_up_claim(gathered.claim).await?;
                 // The message of a response that came while the claim was held has been dropped.

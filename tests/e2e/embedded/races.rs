@@ -128,7 +128,7 @@ async fn a_worker_that_wakes_after_its_run_was_removed_does_nothing() {
     stage.start_worker(json!({"*": says(json!(1))}));
     assert!(!stage.admit().await);
     let_pass(60).await;
-    assert_eq!((stage.count("os.outcome.*").await, stage.count("os.step.ready.w.first").await), (0, 0));
+    assert_eq!((stage.count("os.outcome.*").await, stage.count("os.step.ready.w").await), (0, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -260,4 +260,44 @@ async fn branches_carry_only_what_they_read_and_a_wide_decision_fits_its_message
     stage.start_coordinator();
     expect(&stage.outcome().await, json!({"result.99": "t".repeat(15_000), "result.100": "b".repeat(15_000)}));
     assert!(sizes("os.journal.>").await.iter().all(|size| *size <= 512 << 10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_whose_message_is_gone_holds_nothing_up() {
+    let stage = Stage::new(chain("w", &["a"])).await;
+    let (delivery, token) = stage.take().await;
+    let claim = Start { message: delivery.position.clone(), held_until_ms: u64::MAX, ..Start::default() };
+    let key = Key::Start { step: Instance::new("a", &[]), attempt: 1, claim: 0 };
+    stage.runtime.create(&stage.run, &key, claim).await.unwrap();
+    delivery.receipt.acknowledge().await;
+
+    stage.runtime.enqueue(&stage.plan, token, Sending::Repair).await.unwrap();
+    stage.start_worker(json!({"a": says(json!(1))}));
+    expect(&stage.outcome().await, json!({"result": 1}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_admission_that_a_repeated_trigger_left_cannot_be_cancelled_into_a_second_outcome() {
+    let stage = Stage::new(chain("w", &["a"])).await;
+    stage.runtime.close(&stage.run, String::new()).await.unwrap();
+    assert!(!stage.runtime.cancel(&stage.run, "too late").await.unwrap());
+    assert_eq!(stage.count("os.outcome.*").await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_whose_writer_died_is_told_of_even_if_its_step_is_cancelled() {
+    for is_cancelled in [false, true] {
+        let stage = Stage::new(merged(chain("w", &["a"]), json!({"approval_requirements": [{"before": "a"}]}))).await;
+        stage.start_worker(json!({"a": says(json!(1))}));
+        let_pass(1).await;
+        let (id, wait) = stage.runtime.open_waits(quorate_wire::WaitKind::Approval).await.unwrap().remove(0);
+        let response = quorate_wire::Response { digest: wait.digest, ..Default::default() };
+        stage.runtime.create(&id.run, &id.key(quorate_wire::Part::Response), response).await.unwrap();
+        match is_cancelled {
+            true => assert!(stage.runtime.cancel(&id.run, "enough").await.unwrap()),
+            false => stage.runtime.wake(wait.token).await.unwrap(),
+        }
+        stage.outcome().await;
+        assert_eq!(stage.count("os.approval.decided").await, 1);
+    }
 }

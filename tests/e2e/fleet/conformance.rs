@@ -157,8 +157,9 @@ async fn a_lane_gives_each_message_to_one_taker(bus: Bus) {
     first[1].receipt.release(HOUR).await;
     second[0].receipt.acknowledge().await;
     assert_eq!(other.wait().await.unwrap().position, first[0].position);
-    until("the acknowledged message to go", async || bus.broker.next("os.step.ready.q", 3).await.unwrap().is_none())
-        .await;
+    until("the acknowledged message to go", async || !bus.broker.is_queued(&second[0].position).await.unwrap()).await;
+    assert!(bus.broker.next("os.step.ready.q", 3).await.unwrap().is_none());
+    assert!(bus.broker.is_queued(&first[1].position).await.unwrap());
 }
 
 async fn an_abandoned_delivery_comes_back(bus: Bus) {

@@ -93,6 +93,12 @@ impl Queues for Embedded {
         Ok(true)
     }
 
+    async fn is_queued(&self, position: &str) -> Result<bool> {
+        let [stream, sequence, incarnation] = position.split(':').collect::<Vec<_>>()[..] else { return Ok(false) };
+        let holds = |sequence| self.held().streams.get(stream).is_some_and(|log| log.messages.contains_key(&sequence));
+        Ok(incarnation == self.0.incarnation && sequence.parse().is_ok_and(holds))
+    }
+
     fn lease(&self) -> Duration {
         self.0.options.lease
     }

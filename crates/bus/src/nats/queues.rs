@@ -111,6 +111,14 @@ impl Queues for Nats {
         self.consumer_call("DELETE", &stream, &name).await.map(|_| true)
     }
 
+    async fn is_queued(&self, position: &str) -> Result<bool> {
+        let mut parts = position.split(':');
+        let Some((stream, Ok(sequence))) = parts.next().zip(parts.next().map(str::parse::<u64>)) else {
+            return Ok(false);
+        };
+        Ok(self.get_from(stream, json!({"seq": sequence})).await?.is_some())
+    }
+
     fn lease(&self) -> Duration {
         self.options.lease
     }

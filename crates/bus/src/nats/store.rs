@@ -41,11 +41,15 @@ impl Nats {
     }
 
     async fn get(&self, filter: &str, request: Value) -> Result<Option<Stored>> {
+        self.get_from(&self.stream_of(filter)?, request).await
+    }
+
+    pub(super) async fn get_from(&self, stream: &str, request: Value) -> Result<Option<Stored>> {
         #[derive(Deserialize)]
         struct Found {
             message: RawMessage,
         }
-        match self.api::<Found>(&format!("STREAM.MSG.GET.{}", self.stream_of(filter)?), &request).await? {
+        match self.api::<Found>(&format!("STREAM.MSG.GET.{stream}"), &request).await? {
             Ok(found) => {
                 let at_ms = (found.message.time.unix_timestamp_nanos() / 1_000_000) as u64;
                 let found = StreamMessage::try_from(found.message).map_err(unavailable)?;

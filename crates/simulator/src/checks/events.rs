@@ -91,7 +91,8 @@ impl Checks<'_> {
                     }
                     (Key::Part(Part::Response, step, slot), Body::Response(response))
                         if response.kind() == WaitKind::Approval
-                            && history.get(&Part::Wait.key(step, slot)).is_some() =>
+                            && history.get(&Part::Wait.key(step, slot)).is_some()
+                            && self.place_of(&run.id, key) < self.place_of(&run.id, &Key::Outcome) =>
                     {
                         let id = WaitId { run: run.id.clone(), step: step.clone(), slot: slot.clone() };
                         expect(key, run.id.event_id(format_args!("{id}:decided")))
