@@ -4,9 +4,14 @@ mod embedded {
     mod commands;
     mod contracts;
     mod gates;
+    mod graphs;
+    mod maps;
     mod models;
     mod patterns;
+    mod planners;
     mod races;
+    mod reuse;
+    mod sandbox;
     mod tools;
     mod transforms;
 }
@@ -20,6 +25,7 @@ mod fleet {
     mod ledger;
     mod manual;
     mod operations;
+    mod operators;
     mod recovery;
     mod registry;
     mod scaling;

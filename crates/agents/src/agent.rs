@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-use crate::answer::read_answer;
+use crate::answer::answer_of;
 use crate::model::{Failure, Request, Said};
 use crate::stand_in::counted;
 use crate::{Called, Estimate, Gate, Model, Models, Recollection, Reply, Toolbox};
@@ -29,8 +29,9 @@ impl Models {
         toolbox: &dyn Toolbox,
     ) -> Reply {
         let time_left = agent.latency_budget_ms.map_or(Duration::MAX, Duration::from_millis);
-        let mut asking = Asking { agent, gate, toolbox, schemas: Vec::new(), usage: Usage::default(), time_left };
-        let prepared = async { Ok((self.for_agent(agent)?, asking.prepare(names, recollection).await?)) };
+        let mut asking =
+            Asking { agent, names, gate, toolbox, schemas: Vec::new(), usage: Usage::default(), time_left };
+        let prepared = async { Ok((self.for_agent(agent)?, asking.prepare(recollection).await?)) };
         let ((first, fallback), request) = match prepared.await {
             Ok(prepared) => prepared,
             Err(error) => return Err(error).into(),
@@ -125,6 +126,7 @@ struct Requested {
 
 struct Asking<'a> {
     agent: &'a Agent,
+    names: &'a dyn Names,
     gate: &'a dyn Gate,
     toolbox: &'a dyn Toolbox,
     /// Of the arguments of each of the agent's tools.
@@ -136,8 +138,8 @@ struct Asking<'a> {
 }
 
 impl<'a> Asking<'a> {
-    async fn prepare(&mut self, names: &dyn Names, recollection: &Recollection) -> Result<Request<'a>, Error> {
-        let mut request = first_request(self.agent, names)?;
+    async fn prepare(&mut self, recollection: &Recollection) -> Result<Request<'a>, Error> {
+        let mut request = first_request(self.agent, self.names)?;
         request.max_tokens = request.max_tokens.or(self.gate.needs_cap().then_some(BUDGETED_MAX_TOKENS));
         // What users wrote earlier goes in as theirs, never as instructions.
         let earlier = recollection.related.iter().rev().chain(&recollection.latest);
@@ -184,9 +186,9 @@ impl<'a> Asking<'a> {
                     self.take_turn(turn, &mut hops, &mut request).await?;
                     continue;
                 }
-                Ok(Said::Text(text)) => match read_answer(&text, self.agent.answer_schema()) {
+                Ok(Said::Text(text)) => match answer_of(self.agent, &text, self.names) {
                     Ok(value) => return Ok(value),
-                    Err(fault) => (Error::transient("OUTPUT_INVALID", fault).into(), Some(text)),
+                    Err(error) => (error.into(), Some(text)),
                 },
                 // Providers differ in the forms that they take. The schema is in the prompt too, and is checked here.
                 Err(failure) if failure.error.code == Failure::REJECTED && request.loosen() => continue,

@@ -1,10 +1,22 @@
 //! Finding the value in what a model wrote.
 
-use quorate_plan::Schema;
+use quorate_plan::{Agent, Names, Schema, WorkRules};
+use quorate_wire::Error;
 use serde_json::Value;
 
+/// A WorkPlan that is still invalid after its re-asks fails the step, and is not retried.
+pub(crate) fn answer_of(agent: &Agent, text: &str, names: &dyn Names) -> Result<Value, Error> {
+    let Some(rules) = &agent.plans_within else {
+        return read_answer(text, agent.answer_schema()).map_err(|fault| Error::transient("OUTPUT_INVALID", fault));
+    };
+    // The rules give a better reason than the schema that the planner was shown.
+    let any_plan = Schema::parse(serde_json::json!({"type": "object", "required": ["subgoals"]})).ok();
+    let checked = read_answer(text, any_plan.as_ref()).and_then(|plan| rules.levels(&plan, names).map(|_| plan));
+    checked.map_err(|fault| Error::fatal(WorkRules::INVALID, fault))
+}
+
 /// With a schema, the JSON may stand in a code fence or among prose. Without one, what is not JSON is text.
-pub(crate) fn read_answer(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
+fn read_answer(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
     // Reasoning models that are served plainly put their thoughts first.
     let thought = text.trim_start().strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
     let text = thought.map_or(text, |(_, answer)| answer.trim_start());

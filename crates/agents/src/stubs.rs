@@ -12,9 +12,13 @@ use crate::agent::{first_request, over_budget};
 
 const ANY_AGENT: &str = "*";
 
-/// For each key, one stub for each round of a loop.
 #[derive(Clone, Debug, Default)]
-pub struct Stubs(BTreeMap<String, Vec<Stub>>);
+pub struct Stubs {
+    /// One stub for each round of a loop, or item of a map.
+    by_key: BTreeMap<String, Vec<Stub>>,
+    /// The ids of steps that no stub answers.
+    pub real: std::collections::BTreeSet<String>,
+}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -109,14 +113,16 @@ impl Stubs {
             stubs.map_err(|fault| format!("the stub `{key}`: {fault}")).map(|stubs| (key, stubs))
         };
         match file {
-            Value::Object(keys) => keys.into_iter().map(rounds).collect::<Result<_, _>>().map(Self),
+            Value::Object(keys) => {
+                Ok(Self { by_key: keys.into_iter().map(rounds).collect::<Result<_, _>>()?, ..Self::default() })
+            }
             Value::Null => Ok(Self::default()),
             _ => Err("stubs are a map from a step id, task class, role or \"*\" to an answer".to_owned()),
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_key.is_empty()
     }
 
     /// The keys that answer a step, most specific first.
@@ -126,9 +132,12 @@ impl Stubs {
         [step.id.as_str()].into_iter().chain(of_agent)
     }
 
-    /// `round` counts from 0, in the innermost loop around the step.
-    pub fn find<'k>(&self, keys: impl IntoIterator<Item = &'k str>, round: u32) -> Option<&Stub> {
-        let rounds = keys.into_iter().find_map(|key| self.0.get(key))?;
+    /// `round` counts from 0, in the innermost loop or map around the step.
+    pub fn answering<'k>(&self, step: &Step, keys: impl IntoIterator<Item = &'k str>, round: u32) -> Option<&Stub> {
+        // The tools of a real agent may still be stubbed.
+        let is_own = |key: &str| step.agent().is_none() || Self::keys_of(step).any(|own| own == key);
+        let is_barred = |key: &&str| self.real.contains(&step.id) && is_own(key);
+        let rounds = keys.into_iter().filter(|key| !is_barred(key)).find_map(|key| self.by_key.get(key))?;
         rounds.get(round as usize).or(rounds.last())
     }
 
@@ -140,7 +149,7 @@ impl Stubs {
         let name = |key: &'_ str| {
             ["approval:", "callback:"].iter().fold(key, |key, kind| key.trim_start_matches(kind)).to_owned()
         };
-        self.0.keys().map(String::as_str).filter(|key| !used.contains(&*name(key))).collect()
+        self.by_key.keys().map(String::as_str).filter(|key| !used.contains(&*name(key))).collect()
     }
 }
 
@@ -155,6 +164,9 @@ impl Stub {
             return Err(over_budget());
         }
         let output = self.give(attempt, names).await?;
+        if let Some(planner) = agent.filter(|agent| agent.plans_within.is_some()) {
+            return crate::answer::answer_of(planner, &output.to_string(), names);
+        }
         match agent.and_then(|agent| agent.output_schema.as_ref()).map(|schema| schema.check("output", &output)) {
             Some(Err(fault)) => Err(Error::transient("OUTPUT_INVALID", fault)),
             _ => Ok(output),

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use quorate_plan::{Expr, JoinKind, Names, PREVIOUS, TextFormat, Transform, With, canonical};
+use quorate_plan::{Expr, JoinKind, Names, PREVIOUS, TextFormat, Transform, With, WorkRules, canonical};
 use quorate_wire::{Error, MAX_VALUE_BYTES};
 use serde_json::{Map, Value};
 
@@ -43,6 +43,14 @@ pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Erro
         Transform::Filter { keep } => {
             items(input)?.iter().filter(|item| keep.holds(&With(Transform::ITEM, item, names))).cloned().collect()
         }
+        Transform::Split { size, overlap } => {
+            let config =
+                text_splitter::ChunkConfig::new(*size as usize).with_overlap(*overlap as usize).map_err(failed)?;
+            bounded(text_splitter::TextSplitter::new(config).chunks(text(input)?).map(Value::from))?
+        }
+        Transform::Expand(rules) => {
+            serde_json::json!(rules.levels(input, names).map_err(|fault| Error::fatal(WorkRules::INVALID, fault))?)
+        }
         Transform::Flatten => {
             // A join gives its outputs by task id, and those are as good as a list.
             let outer: Vec<&Value> = match input {
@@ -80,6 +88,10 @@ fn list<'a>(value: &'a Value, name: &str) -> Result<&'a [Value], Error> {
 
 fn items(input: &Value) -> Result<&[Value], Error> {
     list(input, "the step's input")
+}
+
+fn text(input: &Value) -> Result<&str, Error> {
+    input.as_str().ok_or_else(|| failed("the step's input is not text; choose the text with `with`"))
 }
 
 fn text_of(value: &Value) -> String {
@@ -137,8 +149,7 @@ fn join(left: &[Value], right: &[Value], left_on: &str, right_on: &str, kind: Jo
 }
 
 fn parse(format: TextFormat, input: &Value) -> Result<Value, Error> {
-    let text = input.as_str().ok_or_else(|| failed("the step's input is not text; choose the text with `with`"))?;
-    let text = text.trim_start_matches('\u{feff}');
+    let text = text(input)?.trim_start_matches('\u{feff}');
     match format {
         TextFormat::Json => serde_json::from_str(text).map_err(failed),
         TextFormat::Jsonl => {

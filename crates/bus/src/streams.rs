@@ -29,10 +29,11 @@ pub(crate) struct Stream {
 
 pub(crate) const JOURNAL: &str = "JOURNAL";
 pub(crate) const STATE: &str = "STATE";
+pub(crate) const CACHE: &str = "CACHE";
 pub(crate) const MEMORY: &str = "MEMORY";
 
 /// Kinds of work have streams of their own, since a consumer pays for every message that it has to skip.
-pub(crate) const STREAMS: [Stream; 14] = [
+pub(crate) const STREAMS: [Stream; 15] = [
     Stream { name: JOURNAL, subjects: &["journal.>"], retention: Retention::Records },
     Stream { name: "STEPS", subjects: &["step.ready.*"], retention: Retention::LanePerSubject },
     Stream { name: "FIRST_STEPS", subjects: &["step.ready.*.first"], retention: Retention::LanePerSubject },
@@ -52,6 +53,7 @@ pub(crate) const STREAMS: [Stream; 14] = [
         retention: Retention::Events,
     },
     Stream { name: MEMORY, subjects: &["memory.*"], retention: Retention::Latest(1000) },
+    Stream { name: CACHE, subjects: &["cache.*"], retention: Retention::Events },
     Stream { name: STATE, subjects: &["state.>"], retention: Retention::Latest(1) },
     Stream { name: "REFUSED", subjects: &["refused.>"], retention: Retention::Records },
     Stream { name: "DLQ", subjects: &["dlq.>"], retention: Retention::Records },

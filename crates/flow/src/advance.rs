@@ -1,9 +1,10 @@
 //! Moves a token through the nodes that need no worker, until it has to wait.
 
-use quorate_plan::{ESCALATION, Fallback, Halt, INPUT, Kind, Node, NodeId, PREVIOUS, Plan, Repeat};
+use quorate_plan::{BarrierRule, ESCALATION, Fallback, Halt, INPUT, Kind, Node, NodeId, PREVIOUS, Plan, Repeat};
 use quorate_wire::{Admission, Arrival, Data, Ending, Error, Frame, Instance, Key, Notes, Opening, Status, Token};
 use serde_json::Value;
 
+use crate::barrier::{SKIPPED, each};
 use crate::{Mismatch, Next, Scope, finish};
 
 /// Nested loops whose steps are all skipped could otherwise hold a thread for hours.
@@ -63,8 +64,26 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
         match &node.kind {
             Kind::Step(_) => return Ok(Next::Step(lighten(token, node))),
             Kind::Fork(fork) => {
-                let own_deadline = fork.timeout_ms.map(|timeout| token.reached_at_ms.saturating_add(timeout));
-                return Ok(Next::Fork(Opening { token: lighten(token, node), deadline_ms: own_deadline }));
+                let items = match &fork.rule {
+                    BarrierRule::Each(rule) => match each::items(rule, &token) {
+                        Ok(items) => Some(items),
+                        Err(ending) => return end(plan, token, ending),
+                    },
+                    _ => None,
+                };
+                if let Some(empty) = items.clone().filter(|items| each::count(items) == 0) {
+                    token.scope.insert(PREVIOUS.to_owned(), empty);
+                } else {
+                    let deadline_ms = fork.timeout_ms.map(|timeout| token.reached_at_ms.saturating_add(timeout));
+                    let mut token = lighten(token, node);
+                    token.scope.extend(items.map(|items| (each::ITEMS.to_owned(), items)));
+                    return Ok(Next::Fork(Opening { token, deadline_ms }));
+                }
+            }
+            Kind::Check { schema, name, code } => {
+                if let Err(fault) = schema.check(name, previous(&token).value()) {
+                    return end(plan, token, Ending::of(Status::Failure, [Error::fatal(code, fault)]));
+                }
             }
             Kind::Arrive { .. } | Kind::Finish => {
                 let output = previous(&token);
@@ -74,6 +93,7 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
                 let status = match halt {
                     Halt::Fail => Status::Failure,
                     Halt::Block => Status::Blocked,
+                    Halt::Skip => return end(plan, token, skipped()),
                 };
                 return end(plan, token, Ending::of(status, [Error::fatal(code, message)]));
             }
@@ -92,7 +112,7 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
                     next = Some(arm.to);
                 }
             }
-            Kind::Loop => token.frames.push(Frame { node: token.node, index: 0, is_loop: true }),
+            Kind::Loop => token.frames.push(Frame { node: token.node, index: 0, is_loop: true, width: None }),
             Kind::Repeat(repeat) => match end_round(repeat, &mut token)? {
                 Round::Again => next = Some(repeat.body),
                 Round::Last => {}
@@ -106,6 +126,10 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
         token,
         Ending::of(Status::Failure, [Error::fatal("NO_PROGRESS", "loops went round without running any step")]),
     )
+}
+
+pub(crate) fn skipped() -> Ending {
+    Ending::of(Status::Cancelled, [Error::fatal(SKIPPED, "its condition, or that of a predecessor, does not hold")])
 }
 
 pub(crate) fn too_large(excess: &str) -> Ending {
@@ -143,6 +167,7 @@ fn end_round(repeat: &Repeat, token: &mut Token) -> Result<Round, Mismatch> {
         format!("after round {rounds}, the last, this does not hold: {}", repeat.until),
     );
     Ok(match repeat.on_limit {
+        Fallback::GoOn => Round::Last,
         Fallback::Accept => {
             token.notes.absorb(Notes::partial(vec![error]));
             Round::Last
@@ -163,8 +188,11 @@ pub(crate) fn end(plan: &Plan, mut token: Token, ending: Ending) -> Result<Next,
             continue;
         }
         let fork = plan.fork(NodeId(frame.node)).ok_or(Mismatch)?;
-        let branch_end =
-            fork.branches.get(frame.index as usize).and_then(|branch| plan.node(branch.end)).ok_or(Mismatch)?;
+        let branch_end = fork
+            .branches
+            .get(if frame.width.is_some() { 0 } else { frame.index as usize })
+            .and_then(|branch| plan.node(branch.end))
+            .ok_or(Mismatch)?;
         token
             .scope
             .retain(|name, _| ending.status().has_result() && name != PREVIOUS && branch_end.live.contains(name));
@@ -172,6 +200,7 @@ pub(crate) fn end(plan: &Plan, mut token: Token, ending: Ending) -> Result<Next,
             barrier: Instance::new(&fork.id, &token.frames).to_string(),
             fork: frame.node,
             branch: frame.index,
+            width: frame.width,
             ending,
             exports: token.scope,
             notes: token.notes,

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use quorate_plan::Plan;
 use quorate_wire::{Admission, Arrival, Body, Instance, Key, Opening, Outcome, Token};
 
-use crate::{Mismatch, Next, after_decision, after_verdict, branches, fork_at, start, verdict_key};
+use crate::{
+    Mismatch, Next, after_decision, after_verdict, first_branches, fork_at, next_in_lane, relays, start, verdict_key,
+    width,
+};
 
 #[derive(Debug, Default)]
 pub struct Frontier {
@@ -20,14 +23,14 @@ pub struct Frontier {
 pub struct OpenBarrier {
     pub instance: Instance,
     pub opening: Opening,
-    pub width: usize,
+    pub width: u32,
     /// What the barrier's store should hold.
     pub arrivals: Vec<Arrival>,
 }
 
 /// Replays the journal through the very functions that live runs use.
 pub fn frontier(plan: &Plan, admission: &Admission, journal: &HashMap<Key, Body>) -> Result<Frontier, Mismatch> {
-    let mut frontier = Frontier::default();
+    let (mut frontier, mut relayed) = (Frontier::default(), HashMap::<String, Vec<Arrival>>::new());
     // Each token goes with the place, in `frontier.barriers`, of the barrier that it is a branch of.
     let mut moving: Vec<(Next, Option<usize>)> = vec![(start(plan, admission)?, None)];
     while let Some((next, barrier)) = moving.pop() {
@@ -42,18 +45,28 @@ pub fn frontier(plan: &Plan, admission: &Admission, journal: &HashMap<Key, Body>
                     moving.push((after_decision(plan, &opening, decision)?, barrier));
                     continue;
                 }
-                let starts = branches(plan, &opening, (0..fork.branches.len() as u32).rev())?;
-                moving.extend(starts.into_iter().map(|next| (next, Some(frontier.barriers.len()))));
+                let starts = first_branches(plan, &opening)?;
+                moving.extend(starts.into_iter().rev().map(|next| (next, Some(frontier.barriers.len()))));
                 frontier.barriers.push(OpenBarrier {
                     instance,
+                    width: width(fork, &opening),
                     opening,
-                    width: fork.branches.len(),
                     arrivals: Vec::new(),
                 });
             }
-            Next::Arrive(arrival) => frontier.barriers[barrier.ok_or(Mismatch)?].arrivals.push(arrival),
+            Next::Arrive(arrival) => {
+                let open = &mut frontier.barriers[barrier.ok_or(Mismatch)?];
+                moving.extend(next_in_lane(plan, &open.opening, &arrival)?.map(|next| (next, barrier)));
+                relays(plan, &arrival)?
+                    .into_iter()
+                    .for_each(|it| relayed.entry(it.barrier.clone()).or_default().push(it));
+                open.arrivals.push(arrival);
+            }
             Next::Finish(outcome) => frontier.outcome = Some(outcome),
         }
+    }
+    for open in &mut frontier.barriers {
+        open.arrivals.extend(relayed.remove(&open.instance.to_string()).unwrap_or_default());
     }
     Ok(frontier)
 }

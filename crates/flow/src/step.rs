@@ -1,6 +1,6 @@
 //! One step: judging an attempt, and what follows from its stored verdict.
 
-use quorate_plan::{Action, Backoff, BackoffKind, PREVIOUS, Plan, Step, digest};
+use quorate_plan::{Backoff, BackoffKind, PREVIOUS, Plan, Step, digest};
 use quorate_wire::{
     ChildOutcome, Data, Ending, Error, Instance, Notes, Outcome, PolicyDecision, RunId, Source, Status, Token, Usage,
     Verdict,
@@ -95,8 +95,7 @@ pub fn fingerprint(step: &Step, token: &Token) -> String {
         agent.retain(|key, value| !value.is_null() && key != "version" && key != "latency_budget_ms");
     }
     let mut names = step.names_read();
-    // An agent with a prompt of its own sees its input only if the prompt reads it.
-    if !matches!(&step.action, Action::Agent(agent) if agent.prompt.is_some()) {
+    if step.sees_input() {
         names.insert(PREVIOUS.to_owned());
     }
     let mut material = definition.to_string().into_bytes();

@@ -40,7 +40,9 @@ pub enum Code {
     ClassMismatch,
     IncompleteContract,
     NoEffect,
-    NotYetSupported,
+    AnchorBypassed,
+    FakeEdge,
+    NeedlessBarrier,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

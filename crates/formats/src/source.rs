@@ -85,13 +85,25 @@ impl Source {
 
     /// A fault at the given place or, if the file has no such key, at the nearest one around it.
     pub(crate) fn fault_at(&self, at: &At, code: Code, message: impl Into<String>, remedy: impl Into<String>) -> Fault {
+        let (line, column) = self.place_of(at);
+        self.fault(line, column, code, message, remedy)
+    }
+
+    fn place_of(&self, at: &At) -> (u64, u64) {
         let mut outline = self.outline.get_or_init(|| self.parse().unwrap_or_default());
         let mut place = (1, 1);
         for key in at.0.split('/').skip(1) {
             let Some((location, inner)) = outline.0.get(&unescape(key)) else { break };
             (place, outline) = ((location.line(), location.column()), inner);
         }
-        self.fault(place.0, place.1, code, message, remedy)
+        place
+    }
+
+    /// Where the key begins, in bytes.
+    pub(crate) fn offset_of(&self, at: &At) -> Option<usize> {
+        let (line, column) = self.place_of(at);
+        let start = *self.line_starts.get((line as usize).checked_sub(1)?)?;
+        Some(start + self.text[start..].char_indices().nth((column as usize).checked_sub(1)?)?.0)
     }
 
     fn fault(

@@ -6,8 +6,10 @@
 mod coerce;
 mod compatibility;
 mod expr;
+mod fork;
 mod governance;
 mod graph;
+mod liveness;
 mod mermaid;
 mod names;
 mod schedule;
@@ -15,22 +17,27 @@ mod schema;
 mod step;
 mod template;
 mod tool;
+mod work_plan;
 mod workflow;
 mod worst_case;
 
 pub use compatibility::breaking_changes;
 pub use expr::{Expr, ExprError, Names, Read, With, canonical, is_truthy};
-pub use governance::{ApprovalTerms, Budget, BudgetScope, Checkpoint, ESCALATION, Gate, GateRule, Memory};
-pub use graph::{
-    Arm, BarrierRule, Branch, ConflictResolution, Fallback, Fork, Halt, Join, Kind, Node, NodeId, Quorum, Repeat,
-    VoterGroup, VotingFunction, WaitFor,
+pub use fork::{
+    BarrierRule, Branch, ConflictResolution, Each, Feed, Fork, Gather, Join, Needs, OnItemFailure, Quorum, VoterGroup,
+    VotingFunction, WaitFor,
 };
+pub use governance::{ApprovalTerms, Budget, BudgetScope, Checkpoint, ESCALATION, Gate, GateRule, Memory};
+pub use graph::{Arm, Fallback, Halt, Kind, Node, NodeId, Repeat};
 pub use names::{INPUT, MAX_NAME_LENGTH, OUTPUT, PREVIOUS, PlanHash, check_subject, digest, is_name};
 pub use schedule::{Cron, Missed, Overlap, Schedule};
 pub use schema::{Schema, types};
 pub use step::{Action, Agent, Call, JoinKind, Step, TextFormat, Transform};
 pub use template::Template;
-pub use tool::{ARGUMENTS, COMPENSATION, Callback, Compensation, Effect, Piece, Tool, ToolUse, Transport};
+pub use tool::{
+    ARGUMENTS, COMPENSATION, Callback, Code, Compensation, Effect, Language, Piece, Tool, ToolUse, Transport,
+};
+pub use work_plan::{Offer, Subgoal, WorkRules};
 pub use workflow::{
     Backoff, BackoffKind, EmittedEvent, ErrorPolicy, KeyLimit, OnFailure, OutputContract, Plan, PlanError, RetryPolicy,
     Trigger, Workflow,

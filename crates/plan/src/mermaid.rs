@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::{Action, BarrierRule, Halt, Kind, NodeId, Plan, WaitFor};
+use crate::{Action, BarrierRule, Halt, Kind, Needs, NodeId, Plan, WaitFor};
 
 impl Plan {
     pub fn to_mermaid(&self) -> String {
@@ -14,7 +14,7 @@ impl Plan {
             let mut line = |line: String| writeln!(chart, "  {line}").expect("a string takes any text");
             let mut onward = None;
             match &node.kind {
-                Kind::Assign { .. } | Kind::Loop | Kind::Arrive { .. } => continue,
+                Kind::Assign { .. } | Kind::Check { .. } | Kind::Loop | Kind::Arrive { .. } => continue,
                 _ if unreachable == Some(index) => continue,
                 Kind::Step(step) => line(match &step.action {
                     Action::Agent(agent) if agent.role == step.id => format!("{from}[\"{}\"]", step.id),
@@ -27,7 +27,7 @@ impl Plan {
                     Action::Call(_) => format!("{from}[[\"{}<br/>not awaited\"]]", step.id),
                 }),
                 Kind::Route { title, arms } => {
-                    line(format!("{from}{{\"{}\"}}", text(title)));
+                    line(format!("{from}{{\"{}\"}}", text(&title.replace(['`', '$'], ""))));
                     for arm in arms {
                         let label = text(arm.label.as_deref().unwrap_or("yes"));
                         line(format!("{from} -- \"{label}\" --> {}", self.shown(arm.to)));
@@ -39,9 +39,33 @@ impl Plan {
                     onward = Some("otherwise");
                 }
                 Kind::Fork(fork) => {
-                    line(format!("{from}((\"fork\"))"));
-                    fork.branches.iter().for_each(|branch| line(format!("{from} --> {}", self.shown(branch.entry))));
+                    let title = if let BarrierRule::Each(each) = &fork.rule {
+                        format!("for each {}", text(&each.item))
+                    } else {
+                        "fork".to_owned()
+                    };
+                    if !fork.own_branches().is_empty() {
+                        line(format!("{from}((\"{title}\"))"));
+                    }
+                    let is_first = |branch: &&crate::Branch| {
+                        self.fork(branch.entry).is_none_or(|it| !it.own_branches().is_empty())
+                    };
+                    for branch in fork.own_branches().iter().filter(is_first) {
+                        line(format!("{from} --> {}", self.shown(branch.entry)));
+                    }
+                    for branch in fork.branches.iter().filter(|_| fork.own_branches().is_empty()) {
+                        line(format!("n{} --> j{index}", branch.end.0));
+                    }
+                    for branch in fork.branches.iter().filter(|branch| !branch.feeds.is_empty()) {
+                        line(format!("n{}(( ))", branch.end.0));
+                    }
                     let rule = match &fork.rule {
+                        BarrierRule::Each(_) | BarrierRule::Graph => "all".to_owned(),
+                        BarrierRule::Gather(gather) => match gather.needs {
+                            Needs::All => "all".to_owned(),
+                            Needs::Available => "available".to_owned(),
+                            Needs::AtLeast(count) => format!("{count} of {}", fork.branches.len()),
+                        },
                         BarrierRule::Quorum(quorum) => format!("quorum {} of {}", quorum.required, fork.branches.len()),
                         BarrierRule::Join(join) if join.wait_for == WaitFor::All => "all".to_owned(),
                         BarrierRule::Join(join) if join.wait_for == WaitFor::FirstSuccess => "first success".to_owned(),
@@ -58,6 +82,7 @@ impl Plan {
                 }
                 Kind::Halt { halt: Halt::Fail, .. } => line(format!("{from}([\"failure\"])")),
                 Kind::Halt { halt: Halt::Block, .. } => line(format!("{from}([\"blocked\"])")),
+                Kind::Halt { halt: Halt::Skip, .. } => line(format!("{from}([\"skipped\"])")),
                 Kind::Finish => line(format!("{from}([\"outcome\"])")),
             }
             match (node.next, onward) {
@@ -69,13 +94,18 @@ impl Plan {
         chart
     }
 
+    fn feeds_a_gather(&self, fork: NodeId, end: NodeId) -> bool {
+        let graph = self.fork(fork).filter(|fork| matches!(fork.rule, BarrierRule::Graph));
+        graph.is_some_and(|graph| graph.branches.iter().any(|branch| branch.end == end && !branch.feeds.is_empty()))
+    }
+
     /// The box that an edge to this node ends at. Bookkeeping nodes have none of their own.
     fn shown(&self, mut id: NodeId) -> String {
         loop {
             let node = &self.nodes[id.0 as usize];
             match (&node.kind, node.next) {
-                (Kind::Assign { .. } | Kind::Loop, Some(next)) => id = next,
-                (Kind::Arrive { fork }, _) => return format!("j{}", fork.0),
+                (Kind::Assign { .. } | Kind::Check { .. } | Kind::Loop, Some(next)) => id = next,
+                (Kind::Arrive { fork }, _) if !self.feeds_a_gather(*fork, id) => return format!("j{}", fork.0),
                 _ => return format!("n{}", id.0),
             }
         }

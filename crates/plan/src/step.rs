@@ -9,7 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::graph::names;
 use crate::{
-    ApprovalTerms, Checkpoint, ESCALATION, Expr, Gate, Memory, Read, RetryPolicy, Schema, Template, Tool, ToolUse,
+    ApprovalTerms, Checkpoint, ESCALATION, Expr, Gate, Memory, Plan, Read, RetryPolicy, Schema, Template, Tool,
+    ToolUse, WorkRules,
 };
 
 /// A step reads `previous` as its input, and binds its output to its id and to `previous`.
@@ -23,6 +24,11 @@ pub struct Step {
     pub timeout_ms: Option<u64>,
     /// Lets a write go ahead although something before it was partial.
     pub accept_partial: bool,
+    /// Neither a planner nor `tune` may change it or get round it.
+    #[serde(default)]
+    pub is_anchor: bool,
+    /// For so long, other runs may take its result.
+    pub cache_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +67,8 @@ pub struct Agent {
     pub tools: Vec<Arc<Tool>>,
     pub max_tool_calls: u32,
     pub memory: Option<Memory>,
+    /// Its answer is a WorkPlan, which must keep to these.
+    pub plans_within: Option<WorkRules>,
 }
 
 /// Starts another workflow with the step's input.
@@ -70,6 +78,9 @@ pub struct Call {
     /// A version, a range or an alias.
     pub version: Option<String>,
     pub awaited: bool,
+    /// A child that is part of its parent's plan, and that nothing else can start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inline: Option<Box<Plan>>,
 }
 
 /// In the transforms over lists, expressions read each element as `item`.
@@ -118,6 +129,13 @@ pub enum Transform {
     Publish {
         subject: String,
     },
+    /// Lengths are in characters.
+    Split {
+        size: u32,
+        overlap: u32,
+    },
+    /// Checks a WorkPlan, and gives its subgoals in levels.
+    Expand(WorkRules),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -201,6 +219,7 @@ impl Step {
                 let in_templates =
                     [&agent.instructions, &agent.prompt].into_iter().flatten().flat_map(Template::reads).cloned();
                 in_templates
+                    .chain(agent.plans_within.iter().flat_map(|rules| &rules.earlier).map(|name| Read::whole(name)))
                     .chain(agent.memory.iter().flat_map(|memory| &memory.namespace).flat_map(Expr::reads))
                     .collect()
             }
@@ -213,11 +232,21 @@ impl Step {
                 | Transform::Map { to: expr }
                 | Transform::Filter { keep: expr }
                 | Transform::Dedupe { by: Some(expr) } => expr.reads(),
+                Transform::Expand(rules) => rules.earlier.iter().map(|name| Read::whole(name)).collect(),
                 _ => vec![],
             },
             Action::Call(_) | Action::Tool(_) | Action::Compensate => vec![],
         };
         self.gates().flat_map(Gate::reads).chain(own).collect()
+    }
+
+    /// An agent with a prompt of its own sees its input only if the prompt reads it.
+    pub fn sees_input(&self) -> bool {
+        self.agent().is_none_or(|agent| agent.prompt.is_none()) || self.names_read().contains(crate::PREVIOUS)
+    }
+
+    pub fn inline_plan(&self) -> Option<&Plan> {
+        if let Action::Call(call) = &self.action { call.inline.as_deref() } else { None }
     }
 
     pub fn names_read(&self) -> BTreeSet<String> {

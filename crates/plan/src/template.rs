@@ -60,13 +60,28 @@ impl Template {
     pub fn render(&self, names: &dyn Names) -> Result<String, String> {
         let mut wanted: Vec<&str> = self.reads.iter().map(|read| read.name.as_str()).collect();
         wanted.dedup();
-        let context: std::collections::BTreeMap<String, _> =
-            wanted.into_iter().filter_map(|name| Some((name.replace('-', HYPHEN), names.get(name)?))).collect();
-        let rendered = self.environment.get_template(NAME).and_then(|it| it.render(Value::from(Serde(&context))));
+        let context: std::collections::BTreeMap<String, _> = wanted
+            .into_iter()
+            .filter_map(|name| Some((name.replace('-', HYPHEN), self.part_read(name, names.get(name)?))))
+            .collect();
+        let rendered = self.environment.get_template(NAME).and_then(|it| it.render(Value::from(context)));
         rendered.map_err(|error| match self.first_missing(names) {
             Some(path) if error.kind() == ErrorKind::UndefinedError => format!("`{path}` is missing: {error}"),
             _ => error.to_string(),
         })
+    }
+
+    /// Only the fields that are read, or each item of a map would pay for converting the whole input.
+    fn part_read(&self, name: &str, whole: &serde_json::Value) -> Value {
+        let fields = self.reads.iter().filter(|read| read.name == name).map(|read| read.fields.first());
+        match (whole.as_object(), fields.collect::<Option<Vec<_>>>()) {
+            (Some(object), Some(fields)) => {
+                let part: std::collections::BTreeMap<_, _> =
+                    fields.into_iter().filter_map(|it| object.get_key_value(it)).collect();
+                Value::from(Serde(&part))
+            }
+            _ => Value::from(Serde(whole)),
+        }
     }
 
     fn first_missing(&self, names: &dyn Names) -> Option<String> {

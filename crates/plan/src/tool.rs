@@ -49,6 +49,22 @@ pub enum Transport {
         server: String,
         tool: String,
     },
+    Code(Code),
+}
+
+/// A program that runs in the sandbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Code {
+    pub language: Language,
+    pub source: String,
+    pub memory_mb: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Language {
+    Python,
+    Shell,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use crate::graph::{find_live_names, names};
+use crate::graph::names;
+use crate::liveness::find_live_names;
 use crate::{Action, Budget, Call, Expr, Fork, Gate, Kind, Node, NodeId, Read, Schedule, Schema, Step, Tool};
 
 /// Immutable once sealed. It holds its own prompts and schemas, so a run needs nothing else.
@@ -21,6 +22,8 @@ pub struct Plan {
     pub rules: Vec<Expr>,
     pub idempotency_key: Option<Expr>,
     pub concurrency: Option<KeyLimit>,
+    /// The most steps that one run and its descendants have under way at once.
+    pub max_concurrency: Option<NonZeroU32>,
     pub side_effects: Vec<String>,
     /// A draft may leave it out.
     pub security_scope: Option<Vec<String>>,
@@ -32,6 +35,8 @@ pub struct Plan {
     pub output: OutputContract,
     pub errors: ErrorPolicy,
     pub nodes: Vec<Node>,
+    /// What `promote` takes over from the contract, if a run could do anything that it lifts.
+    pub declarations: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -157,6 +162,11 @@ impl Plan {
     pub fn seal(mut self) -> Self {
         let at_finish = names(self.output.expressions().flat_map(Expr::reads));
         find_live_names(&mut self.nodes, &at_finish);
+        for node in &mut self.nodes {
+            if let Kind::Step(Step { action: Action::Call(call), .. }) = &mut node.kind {
+                call.inline = call.inline.take().map(|child| child.seal().into());
+            }
+        }
         self
     }
 
@@ -193,8 +203,18 @@ impl Plan {
         }
     }
 
-    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+    pub fn own_steps(&self) -> impl Iterator<Item = &Step> {
         (0..self.nodes.len() as u32).filter_map(|index| self.step(NodeId(index)))
+    }
+
+    /// Itself and its inline children, which have none of their own.
+    pub fn with_inline(&self) -> impl Iterator<Item = &Plan> {
+        [self].into_iter().chain(self.own_steps().filter_map(Step::inline_plan))
+    }
+
+    /// With those of its inline children.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.with_inline().flat_map(Self::own_steps)
     }
 
     /// With the steps that gates' guards are asked as.
@@ -214,6 +234,7 @@ impl Plan {
                 Kind::Step(step) => {
                     let is_ungated = step.tools().iter().any(|tool| tool.is_write() && tool.gates.is_empty());
                     writes.extend((is_ungated || step.published_subject().is_some()).then_some(step));
+                    writes.extend(step.inline_plan().into_iter().flat_map(Self::ungated_writes));
                 }
                 _ => {}
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::{Action, Agent, Gate, Kind, NodeId, Plan, Step};
+use crate::{Action, Agent, BarrierRule, Gate, Kind, NodeId, Plan, Step};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Assuming {
@@ -59,7 +59,11 @@ impl Counter<'_> {
             let own = match &node.kind {
                 _ if Some(id) == end => 0,
                 Kind::Step(step) => self.of_step(step),
-                Kind::Fork(fork) => sum(fork.branches.iter().map(|branch| self.until(branch.entry, None, from))),
+                Kind::Fork(fork) => {
+                    let times = if let BarrierRule::Each(each) = &fork.rule { each.max_items.into() } else { 1 };
+                    sum(fork.own_branches().iter().map(|branch| self.until(branch.entry, None, from)))
+                        .saturating_mul(times)
+                }
                 Kind::Repeat(repeat) => {
                     let round = self.until(repeat.body, Some(id), &mut vec![None; from.len()]);
                     round.saturating_mul(u64::from(repeat.max_rounds) - 1)
@@ -85,6 +89,7 @@ impl Counter<'_> {
             }
             Action::Agent(agent) => (0, self.to_answer(agent)),
             Action::Checkpoint(checkpoint) => (0, guards(&checkpoint.gates)),
+            Action::Call(_) if let Some(plan) = step.inline_plan() => (Counter { plan, ..*self }.all(), 0),
             Action::Call(call) => (self.children.get(&*call.workflow_id).copied().unwrap_or(0), 0),
             _ => (0, before_a_call),
         };

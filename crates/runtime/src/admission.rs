@@ -4,8 +4,8 @@ use prost::Message as _;
 use quorate_flow::{budget, check_input, concurrency_key, start};
 use quorate_plan::{canonical, digest};
 use quorate_wire::{
-    Admission, Budget, Closure, Data, Error as Refusal, FORMAT, Key, Message, Parent, Record, Run, RunId, Status,
-    Trigger,
+    Admission, Budget, Closure, Data, Error as Refusal, FORMAT, Key, Message, Parallelism, Parent, Record, Run, RunId,
+    Status, Trigger,
 };
 use serde_json::Value;
 
@@ -27,6 +27,7 @@ pub struct Origin {
     pub batch: Option<RunId>,
     /// Those of its ancestors.
     pub budgets: Vec<Budget>,
+    pub parallelism: Vec<Parallelism>,
 }
 
 impl Origin {
@@ -95,6 +96,8 @@ impl Runtime {
         }
         let (now_ms, workflow) = (self.now_ms(), &deployed.plan.workflow);
         let depth = origin.parent.as_ref().map_or(0, |parent| parent.depth);
+        let own_parallelism =
+            deployed.plan.max_concurrency.map(|it| Parallelism { owner: id.clone(), limit: it.get() });
         let run = Run {
             workflow_id: workflow.id.clone(),
             plan_hash: deployed.hash.to_string(),
@@ -109,6 +112,7 @@ impl Runtime {
                 .into_iter()
                 .chain(budget(&deployed.plan, &id, origin.batch.as_ref(), depth))
                 .collect(),
+            parallelism: origin.parallelism.into_iter().chain(own_parallelism).collect(),
             initiator: origin.initiator,
             undoes: origin.undoes.map(Into::into),
             parent: origin.parent,

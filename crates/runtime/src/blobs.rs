@@ -1,13 +1,14 @@
 //! Bytes that do not fit a message. They are stored in chunks, and always before whatever names them.
 
 use bytes::Bytes;
-use quorate_wire::{Data, HoldsData, Message, RunId};
+use quorate_wire::{Content, Data, HoldsData, Message, RunId};
 
 use crate::{Error, Result, Runtime, all};
 
 /// Half of the broker's default limit on a message.
 const CHUNK_BYTES: usize = 512 << 10;
-const CACHED_BYTES: u64 = 128 << 20;
+/// Of JSON text. What has been parsed takes several times as much.
+const CACHED_BYTES: u64 = 64 << 20;
 const CHUNK_COUNT: &str = "Quorate-Chunks";
 /// CloudEvents' attribute for a body that is kept elsewhere.
 const DATA_REFERENCE: &str = "dataref";
@@ -15,15 +16,15 @@ const DATA_REFERENCE: &str = "dataref";
 /// An id can come back as a new run once its key has expired, so what was seen in the journal is not trusted for long.
 const KNOWN_STORED_MS: u64 = 5000;
 
-/// The bytes, and when they were last seen in the journal.
-type Cached = (Bytes, u64);
+/// With when it was last seen in the journal. The items of a map share one parse of what they all read.
+type Cached = (Content, u64);
 
 #[derive(Clone)]
 pub(crate) struct ByLength;
 
 impl quick_cache::Weighter<String, Cached> for ByLength {
-    fn weight(&self, _: &String, (bytes, _): &Cached) -> u64 {
-        bytes.len() as u64
+    fn weight(&self, _: &String, (content, _): &Cached) -> u64 {
+        content.json().len() as u64
     }
 }
 
@@ -68,8 +69,8 @@ impl Runtime {
         }
     }
 
-    async fn store_blob(&self, run: &RunId, digest: &str, bytes: &Bytes) -> Result<()> {
-        let subject = self.blob_subject(run, digest)?;
+    async fn store_blob(&self, run: &RunId, digest: &str, content: &Content) -> Result<()> {
+        let (subject, bytes) = (self.blob_subject(run, digest)?, content.json());
         if self.blobs.get(&subject).is_some_and(|(_, seen_at_ms)| self.now_ms() < seen_at_ms + KNOWN_STORED_MS) {
             return Ok(());
         }
@@ -78,26 +79,26 @@ impl Runtime {
         if last == 0 || self.bus.broker.last(&format!("{subject}.{last}")).await?.is_none() {
             self.store_chunks(&subject, bytes).await?;
         }
-        self.blobs.insert(subject, (bytes.clone(), self.now_ms()));
+        self.blobs.insert(subject, (content.clone(), self.now_ms()));
         Ok(())
     }
 
-    async fn load_blob(&self, run: &RunId, digest: &str) -> Result<Bytes> {
+    async fn load_blob(&self, run: &RunId, digest: &str) -> Result<Content> {
         let subject = self.blob_subject(run, digest)?;
         let load = async {
             match self.load_chunks(&subject).await? {
-                Some(bytes) if Data::digest(&bytes) == digest => Ok((bytes, self.now_ms())),
+                Some(bytes) if Data::digest(&bytes) == digest => Ok((Content::new(bytes), self.now_ms())),
                 Some(_) => Err(Error::malformed("a blob does not match its digest")),
                 None => Err(Error::Retired),
             }
         };
-        self.blobs.get_or_insert_async(&subject, load).await.map(|(bytes, _)| bytes)
+        self.blobs.get_or_insert_async(&subject, load).await.map(|(content, _)| content)
     }
 
     pub(crate) async fn store_blobs(&self, run: &RunId, holder: &impl HoldsData) -> Result<()> {
         for data in holder.data() {
             if let Some(digest) = data.blob() {
-                self.store_blob(run, digest, data.json()).await?;
+                self.store_blob(run, digest, data.content()).await?;
             }
         }
         Ok(())
@@ -125,7 +126,7 @@ impl Runtime {
         }
         let body = std::mem::take(&mut message.body);
         let digest = Data::digest(&body);
-        self.store_blob(run, &digest, &body).await?;
+        self.store_blob(run, &digest, &Content::new(body)).await?;
         Ok(message.with_attribute(DATA_REFERENCE, &format!("{run}/{digest}")))
     }
 
@@ -135,6 +136,7 @@ impl Runtime {
             return Ok(message.body.clone());
         };
         let (run, digest) = reference.split_once('/').unwrap_or_default();
-        self.load_blob(&RunId::parse(run).ok_or_else(|| Error::malformed("its `dataref` is malformed"))?, digest).await
+        let run = RunId::parse(run).ok_or_else(|| Error::malformed("its `dataref` is malformed"))?;
+        Ok(self.load_blob(&run, digest).await?.json().clone())
     }
 }

@@ -4,11 +4,14 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use prost::Message as _;
-use quorate_flow::{Attempt, Next, after_verdict, branches, fork_at, judge, ready_event_id, step_at, verdict_key};
+use quorate_flow::{
+    Attempt, Next, after_verdict, first_branches, fork_at, judge, next_in_lane, ready_event_id, relays, step_at,
+    successor, verdict_key,
+};
 use quorate_plan::{BarrierRule, NodeId, Plan};
 use quorate_wire::{Arrival, FORMAT, Key, MESSAGE_ID, Message, Opening, Ready, Token, Verdict, Work, WorkBody};
 
-use crate::{Result, Runtime, all};
+use crate::{BarrierId, Result, Runtime, all};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sending {
@@ -29,7 +32,7 @@ impl Runtime {
         match next {
             Next::Step(token) => self.send_step(plan, token, Sending::Usual).boxed(),
             Next::Fork(opening) => self.fork(plan, opening).boxed(),
-            Next::Arrive(arrival) => self.send_arrival(plan, arrival).boxed(),
+            Next::Arrive(arrival) => self.arrive(plan, arrival).boxed(),
             Next::Finish(outcome) => self.finish(outcome).boxed(),
         }
     }
@@ -73,9 +76,9 @@ impl Runtime {
     }
 
     async fn fork(&self, plan: &Plan, opening: Opening) -> Result<()> {
-        let (fork, barrier) = fork_at(plan, &opening.token)?;
+        let barrier = fork_at(plan, &opening.token)?.1;
         let opening = self.commit(&opening.token.run.clone(), &Key::Opening(barrier), opening).await?.record;
-        let starts = branches(plan, &opening, 0..fork.branches.len() as u32)?;
+        let starts = first_branches(plan, &opening)?;
         self.send_opening(plan, opening, Sending::Usual).await?;
         all(starts.into_iter().map(|start| self.perform(plan, start))).await.map(drop)
     }
@@ -85,6 +88,25 @@ impl Runtime {
         let (kind, key) = ("barrier.opened", Key::Opening(fork_at(plan, &opening.token)?.1));
         let id = opening.token.run.id.event_id(key);
         self.send(self.bus.subjects.of(kind), kind, &id, WorkBody::Opening(opening), sending).await
+    }
+
+    /// The end of a branch also reaches the gathers that it feeds, and starts the next item of its lane.
+    async fn arrive(&self, plan: &Plan, mut arrival: Arrival) -> Result<()> {
+        let (fork, mut opening) = (plan.fork(NodeId(arrival.fork)).ok_or(quorate_flow::Mismatch)?, None);
+        if successor(fork, &arrival).is_some() {
+            // If a repair sent the item ahead of its opening, the sweep commits that and starts the next.
+            opening = self.read(&arrival.run.id, &Key::Opening(BarrierId::of_arrival(&arrival)?.instance)).await?;
+        }
+        loop {
+            let next = opening.as_ref().map(|opening| next_in_lane(plan, opening, &arrival)).transpose()?.flatten();
+            let arrivals = relays(plan, &arrival)?.into_iter().chain([arrival]);
+            all(arrivals.map(|arrival| self.send_arrival(plan, arrival))).await?;
+            match next {
+                Some(Next::Arrive(stepless)) => arrival = stepless,
+                Some(next) => return self.perform(plan, next).await,
+                None => return Ok(()),
+            }
+        }
     }
 
     async fn send_arrival(&self, plan: &Plan, arrival: Arrival) -> Result<()> {

@@ -5,13 +5,13 @@
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use quorate_flow::{
-    Attempt, Next, after_decision, after_verdict, branches, fork_at, halted_decision, judge, start, step_at,
-    verdict_key,
+    Attempt, Next, after_decision, after_verdict, branch, fork_at, halted_decision, judge, next_in_lane, relays, start,
+    step_at, verdict_key,
 };
-use quorate_plan::{Action, Plan};
+use quorate_plan::{Action, BarrierRule, Gather, Plan};
 use quorate_wire::{
-    Admission, Body, Call, ChildOutcome, Decision, Instance, Key, Message, Opening, Run, RunId, Start, Status, Stop,
-    Token, Verdict,
+    Admission, Arrival, Body, Call, ChildOutcome, Decision, Instance, Key, Message, Opening, Run, RunId, Start, Status,
+    Stop, Token, Verdict,
 };
 
 use crate::{Result, Runtime, Sending, all};
@@ -85,19 +85,72 @@ impl Runtime {
         let (fork, barrier) = fork_at(plan, &opening.token)?;
         let proposal = halted_decision(fork, opening, halt.ending.clone(), self.now_ms());
         let decision = self.commit(&opening.token.run, &Key::Decision(barrier), proposal).await?.record;
-        self.follow_branches(plan, opening, decision.uncounted.clone(), Some(halt)).await?;
+        self.follow_branches(plan, opening, &decision.uncounted, Some(halt)).await?;
         self.send_opening(plan, opening.clone(), Sending::Repair).await?;
         Ok(decision)
     }
 
+    /// Returns the arrivals of those among the branches, which are in order, that have ended.
     pub async fn follow_branches(
         &self,
         plan: &Plan,
         opening: &Opening,
-        which: Vec<u32>,
+        which: &[u32],
         halt: Option<&Attempt>,
-    ) -> Result<Vec<Next>> {
-        all(branches(plan, opening, which)?.into_iter().map(|start| self.follow(plan, start, halt))).await
+    ) -> Result<Vec<Arrival>> {
+        let lanes: std::collections::BTreeSet<u32> = match &fork_at(plan, &opening.token)?.0.rule {
+            BarrierRule::Gather(gather) => return self.follow_sources(plan, opening, gather, which, halt).await,
+            BarrierRule::Each(each) => which.iter().map(|item| item % each.at_once).collect(),
+            _ => which.iter().copied().collect(),
+        };
+        let arrivals = all(lanes.into_iter().map(|first| self.follow_lane(plan, opening, first, halt))).await?;
+        Ok(arrivals.into_iter().flatten().filter(|arrival| which.binary_search(&arrival.branch).is_ok()).collect())
+    }
+
+    async fn follow_lane(
+        &self,
+        plan: &Plan,
+        opening: &Opening,
+        first: u32,
+        halt: Option<&Attempt>,
+    ) -> Result<Vec<Arrival>> {
+        let (mut next, mut arrivals) = (Some(branch(plan, opening, first)?), Vec::new());
+        while let Some(start) = next
+            && let Next::Arrive(arrival) = self.follow(plan, start, halt).await?
+        {
+            next = next_in_lane(plan, opening, &arrival)?;
+            arrivals.push(arrival);
+        }
+        Ok(arrivals)
+    }
+
+    /// A gather halts only the predecessors that nothing else depends on. The graph still waits for their arrivals.
+    async fn follow_sources(
+        &self,
+        plan: &Plan,
+        opening: &Opening,
+        gather: &Gather,
+        which: &[u32],
+        halt: Option<&Attempt>,
+    ) -> Result<Vec<Arrival>> {
+        let graph = plan.fork(gather.graph).ok_or(quorate_flow::Mismatch)?;
+        let sources = which.iter().filter_map(|place| gather.sources.get(*place as usize)).copied();
+        let sources: Vec<u32> =
+            sources.filter(|it| halt.is_none() || graph.branches[*it as usize].feeds.len() == 1).collect();
+        let (run, key) = (&opening.token.run.id, Key::Opening(Instance::new(&graph.id, &opening.token.frames)));
+        // A graph that was halted before it opened has no opening, and halts all its branches itself.
+        let outer = if sources.is_empty() { None } else { self.read::<Opening>(run, &key).await? };
+        let Some(outer) = outer else { return Ok(Vec::new()) };
+        let mut relayed = Vec::new();
+        for arrival in
+            all(sources.into_iter().map(|it| self.follow_lane(plan, &outer, it, halt))).await?.into_iter().flatten()
+        {
+            relayed.extend(relays(plan, &arrival)?.into_iter().filter(|it| it.fork == opening.token.node));
+            if halt.is_some() {
+                self.perform(plan, Next::Arrive(arrival)).await?;
+            }
+        }
+        Ok(relayed)
     }
 
     /// Ends a run, with its calls, retries, timers and children. Returns `false` if it is not open.

@@ -7,6 +7,7 @@ mod admission;
 mod barriers;
 mod blobs;
 mod dead_letters;
+mod deeds;
 mod emit;
 mod finish;
 mod halt;

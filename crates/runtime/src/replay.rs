@@ -119,6 +119,10 @@ impl Runtime {
                 return Ok(Err(Refusal::fatal("INPUT_INVALID", "a compensation takes no new input")));
             }
             Ok(deployed) => deployed,
+            // An inline child has no other version than the one that it ran as.
+            Err(refusal) if refusal.code == "UNKNOWN_WORKFLOW" => {
+                self.enlist(&*self.plan_of(run).await?, run.released).await?
+            }
             Err(refusal) => return Ok(Err(refusal)),
         };
         let (made, before, is_new) = (effects(&old.records), self.plan_of(run).await?, !self.was_admitted(&id).await?);

@@ -123,7 +123,7 @@ async fn first_awakening(truth: &Runtime, open: Vec<String>) -> Result<Option<u6
         let Some(history) = truth.history(&RunId { value: value.clone() }).await? else { return Ok(None) };
         let plan = truth.plan_of(&history.admission.run).await?;
         let frontier = history.frontier(&plan)?;
-        let has_branch_out = |barrier: &quorate_flow::OpenBarrier| barrier.arrivals.len() < barrier.width;
+        let has_branch_out = |barrier: &quorate_flow::OpenBarrier| barrier.arrivals.len() < barrier.width as usize;
         if frontier.steps.is_empty() || !frontier.barriers.iter().all(has_branch_out) {
             return Ok(None);
         }

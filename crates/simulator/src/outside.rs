@@ -64,6 +64,7 @@ impl StandIn for Outside {
                 let arguments = world.value(tool.input_schema.as_ref(), quorate_plan::ARGUMENTS);
                 Ok(Saying::Call { tool: tool.name.clone(), arguments })
             }
+            _ if let Some(rules) = &agent.plans_within => Ok(Saying::Text(world.work_plan(rules).to_string())),
             _ => Ok(Saying::Text(world.value(agent.answer_schema(), &self.step().id).to_string())),
         };
         (saying, used)

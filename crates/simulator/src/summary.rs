@@ -35,9 +35,9 @@ pub struct Summary {
 impl Summary {
     pub(crate) fn of(plans: &[Plan]) -> Self {
         let mut summary = Self::default();
-        for plan in plans {
+        for plan in plans.iter().flat_map(Plan::with_inline) {
             let id = &plan.workflow.id;
-            let steps = plan.steps().filter(|step| !matches!(step.action, Action::Compensate));
+            let steps = plan.own_steps().filter(|step| !matches!(step.action, Action::Compensate));
             summary.steps_never_run.extend(steps.map(|step| (id.clone(), step.id.clone())));
             for node in &plan.nodes {
                 let Kind::Route { title, arms } = &node.kind else { continue };

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use quorate_plan::{Action, BarrierRule, INPUT, Kind, OUTPUT, OutputContract, PREVIOUS, Plan, Read, Schema, Transform};
+use quorate_plan::{
+    Action, BarrierRule, INPUT, Kind, OUTPUT, OutputContract, PREVIOUS, Plan, Read, Schema, Transform, WorkRules,
+};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Map, Value, json};
@@ -18,6 +20,8 @@ pub(crate) struct Hints {
     /// By the name of a field.
     compared: BTreeMap<String, Vec<Value>>,
     reads: Vec<Read>,
+    /// What maps run over.
+    lists: Vec<Read>,
     /// For steps that have no schema of their own, and may be the last.
     result: Value,
 }
@@ -25,7 +29,7 @@ pub(crate) struct Hints {
 impl Hints {
     pub fn of(plans: &[Plan]) -> Self {
         let mut hints = Self::default();
-        for plan in plans {
+        for plan in plans.iter().flat_map(Plan::with_inline) {
             hints.reads.extend(plan.reads());
             for (field, value) in plan.conditions().flat_map(|condition| condition.comparisons()) {
                 hints.compared.entry(field).or_default().push(value);
@@ -41,6 +45,11 @@ impl Hints {
             }
             for node in &plan.nodes {
                 if let Kind::Fork(fork) = &node.kind
+                    && let BarrierRule::Each(each) = &fork.rule
+                {
+                    hints.lists.extend(each.over.as_path());
+                }
+                if let Kind::Fork(fork) = &node.kind
                     && let BarrierRule::Quorum(quorum) = &fork.rule
                 {
                     let wanted = quorum.proceed_on.clone().unwrap_or_else(|| vec![json!("approve")]);
@@ -48,8 +57,9 @@ impl Hints {
                     votes.extend(std::iter::repeat_n(wanted, 5).flatten().chain([json!("reject"), json!("abstain")]));
                 }
             }
-            hints.result = plan.output.schema.as_ref().map(|schema| schema.json().clone()).unwrap_or_default();
         }
+        let result = plans.last().and_then(|root| root.output.schema.as_ref());
+        hints.result = result.map(|schema| schema.json().clone()).unwrap_or_default();
         hints
     }
 
@@ -70,19 +80,39 @@ impl Hints {
                 inner["required"] = [required, vec![json!(field)]].concat().into();
                 inner = &mut inner["properties"][field];
             }
+            if self.lists.contains(read) && !(read.fields.is_empty() && read.name != name) {
+                *inner = json!({"type": "array"});
+            }
         }
         shape
     }
 }
 
 impl World {
+    /// Mostly valid, but now and then too long, or with an id that is taken.
+    pub fn work_plan(&self, rules: &WorkRules) -> Value {
+        let roles = rules.roles.iter().map(|offer| ("role", offer));
+        let offers: Vec<_> = roles.chain(rules.tools.iter().map(|offer| ("tool", offer))).collect();
+        let (first, mut subgoals) = (self.within(0..100), Vec::<Value>::new());
+        for number in first..first + self.within(0..4) {
+            let (kind, offer) = offers[self.within(0..offers.len() as u64) as usize];
+            let depends_on: Vec<&Value> = subgoals.iter().map(|it| &it["id"]).filter(|_| self.chance(0.3)).collect();
+            let arguments = self.value(offer.arguments.as_ref(), quorate_plan::ARGUMENTS);
+            let subgoal = json!({"id": format!("s{number}"), "goal": "g", kind: offer.name, "arguments": arguments, "depends_on": depends_on});
+            subgoals.push(subgoal);
+        }
+        json!({"status": if self.chance(0.5) { "done" } else { "continue" }, "subgoals": subgoals})
+    }
+
     /// `name` is what expressions read it as. After many tries it gives up, with a value that does not fit.
     pub fn value(&self, schema: Option<&Schema>, name: &str) -> Value {
         let (hints, mut state) = (&self.simulation.hints, self.state());
         let mut make = |root: &Value| Maker { dice: &mut state.dice, hints, root }.value(root, name, 0);
         let Some(schema) = schema else {
             let mut made = make(&hints.shape_of(name));
-            made["serial"] = make(&json!({"type": "string"}));
+            if made.is_object() {
+                made["serial"] = make(&json!({"type": "string"}));
+            }
             return made;
         };
         let fitting = (0..TRIES).map(|_| make(schema.json())).find(|value| schema.check(name, value).is_ok());

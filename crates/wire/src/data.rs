@@ -21,15 +21,32 @@ pub struct Data(Arc<Shared>);
 struct Shared {
     blob: Option<String>,
     /// Empty for a blob until it is filled.
-    json: OnceLock<Bytes>,
-    value: OnceLock<Value>,
+    content: OnceLock<Content>,
+}
+
+/// JSON text, which is parsed at most once however many messages share it.
+#[derive(Clone)]
+pub struct Content(Arc<(Bytes, OnceLock<Value>)>);
+
+impl Content {
+    pub fn new(json: Bytes) -> Self {
+        Self(Arc::new((json, OnceLock::new())))
+    }
+
+    pub fn json(&self) -> &Bytes {
+        &self.0.0
+    }
+
+    fn value(&self) -> &Value {
+        self.0.1.get_or_init(|| serde_json::from_slice(self.json()).unwrap_or_default())
+    }
 }
 
 impl Data {
     pub fn new(value: Value) -> Self {
         let json = Bytes::from(serde_json::to_vec(&value).expect("a JSON value can be written"));
         let blob = (json.len() > MAX_INLINE_BYTES).then(|| Self::digest(&json));
-        Self(Arc::new(Shared { blob, json: json.into(), value: value.into() }))
+        Self(Arc::new(Shared { blob, content: Content(Arc::new((json, value.into()))).into() }))
     }
 
     /// For values from outside: inputs, and the outputs of steps.
@@ -57,25 +74,29 @@ impl Data {
     }
 
     pub fn is_filled(&self) -> bool {
-        self.0.json.get().is_some()
+        self.0.content.get().is_some()
     }
 
-    pub fn fill(&self, json: Bytes) {
-        self.0.json.get_or_init(|| json);
+    pub fn fill(&self, content: Content) {
+        self.0.content.get_or_init(|| content);
     }
 
     /// # Panics
     /// If it is a blob that has not been filled. The runtime fills every message that it hands out.
+    pub fn content(&self) -> &Content {
+        self.0.content.get().expect("blobs are filled before they are read")
+    }
+
     pub fn json(&self) -> &Bytes {
-        self.0.json.get().expect("blobs are filled before they are read")
+        self.content().json()
     }
 
     pub fn value(&self) -> &Value {
-        self.0.value.get_or_init(|| serde_json::from_slice(self.json()).unwrap_or_default())
+        self.content().value()
     }
 
     fn inline(&self) -> Option<&Bytes> {
-        self.0.json.get().filter(|_| self.0.blob.is_none())
+        self.0.content.get().filter(|_| self.0.blob.is_none()).map(Content::json)
     }
 }
 
@@ -96,7 +117,7 @@ impl std::hash::Hash for Data {
 /// Shows no content, so that printing a message cannot put a prompt or an output into a log.
 impl std::fmt::Debug for Data {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "Data({} bytes)", self.0.json.get().map_or(0, Bytes::len))
+        write!(out, "Data({} bytes)", self.0.content.get().map_or(0, |it| it.json().len()))
     }
 }
 
@@ -118,7 +139,7 @@ impl prost::Message for Data {
             1 => {
                 let mut json = Bytes::new();
                 encoding::bytes::merge(kind, &mut json, input, context)?;
-                shared.json = json.into();
+                shared.content = Content::new(json).into();
             }
             2 => encoding::string::merge(kind, shared.blob.insert(String::new()), input, context)?,
             _ => return encoding::skip_field(kind, tag, input, context),
@@ -153,7 +174,7 @@ mod tests {
         assert!(large.encoded_len() < 100);
         let received = Data::decode(&large.encode_to_vec()[..]).unwrap();
         assert!(!received.is_filled());
-        received.fill(large.json().clone());
+        received.fill(Content::new(large.json().clone()));
         assert_eq!(received.value(), large.value());
     }
 

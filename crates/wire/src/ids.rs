@@ -49,14 +49,27 @@ impl fmt::Display for RunId {
     }
 }
 
-/// One occurrence of a step or a barrier within a run: its id, then the round of each loop around it, as in `draft@2`.
+/// One occurrence of a step or a barrier within a run: its id, then the round or item of each loop or map around it,
+/// as in `draft@2`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Instance(String);
 
+impl Frame {
+    /// Whether the same nodes are passed once for each index.
+    pub fn is_numbered(&self) -> bool {
+        self.is_loop || self.width.is_some()
+    }
+}
+
 impl Instance {
+    /// Another step or barrier, in the same rounds and items.
+    pub fn beside(&self, id: &str) -> Self {
+        Self(format!("{id}{}", &self.0[self.id().len()..]))
+    }
+
     pub fn new(id: &str, frames: &[Frame]) -> Self {
         let rounds =
-            frames.iter().filter(|frame| frame.is_loop).map(|frame| format!("@{}", u64::from(frame.index) + 1));
+            frames.iter().filter(|frame| frame.is_numbered()).map(|frame| format!("@{}", u64::from(frame.index) + 1));
         Self(std::iter::once(id.to_owned()).chain(rounds).collect())
     }
 
@@ -235,7 +248,7 @@ mod tests {
 
     #[test]
     fn keys_read_back() {
-        let frames = [Frame { node: 0, index: 1, is_loop: true }, Frame { node: 2, index: 4, is_loop: false }];
+        let frames = [Frame { index: 1, is_loop: true, ..Frame::default() }, Frame { index: 4, ..Frame::default() }];
         let key = Key::Start { step: Instance::new("draft", &frames), attempt: 3, claim: 0 };
         assert_eq!(key.to_string(), "start:draft@2:3:0");
         assert_eq!(Key::parse("start:draft@2:3:0"), Some(key));

@@ -16,7 +16,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/quorate.v1.rs"));
 }
 
-pub use data::{Data, MAX_VALUE_BYTES, MAX_VALUE_DEPTH};
+pub use data::{Content, Data, MAX_VALUE_BYTES, MAX_VALUE_DEPTH};
 pub use dead_letter::{DeadLetter, LetterKind};
 pub use envelope::timestamp;
 pub use event::{Lineage, MESSAGE_ID, Message};
@@ -28,8 +28,8 @@ pub use generated::wait::Kind as WaitKind;
 pub use generated::work::Body as WorkBody;
 pub use generated::{
     Admission, Announcement, Answer, Arrival, Batch, Call, Captured, ChildOutcome, Closure, Decision, Emission, Ending,
-    Error, Frame, Inheritance, Notes, Opening, Outcome, Parent, Question, Ready, Record, RecordsQuestion, Run, RunId,
-    RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
+    Error, Frame, Inheritance, Notes, Opening, Outcome, Parallelism, Parent, Question, Ready, Record, RecordsQuestion,
+    Run, RunId, RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
 };
 pub use generated::{Budget, Effect, Intent, PolicyDecision, Receipt, Response, Ruling, Terms, Turn, Wait};
 pub use ids::{Instance, Key, Part, Slot, WaitId};

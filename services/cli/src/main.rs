@@ -5,6 +5,7 @@ mod files;
 mod fleet;
 mod local;
 mod output;
+mod promote;
 mod settings;
 
 use std::process::ExitCode;
@@ -41,6 +42,10 @@ enum Command {
     Test(local::cases::Arguments),
     /// Run a contract many times with made-up answers, under simulated faults
     Simulate(local::simulate::Arguments),
+    /// Score variants of prompts against a contract's cases, and print the best as a diff
+    Tune(local::tune::Arguments),
+    /// Print a contract that repeats the plan or the tool calls of a successful run
+    Promote(promote::Arguments),
     /// Start a folder with a working contract, an input, stubs and cases
     Init(local::init::Arguments),
     /// Print the JSON Schema of a contract, for editors
@@ -105,6 +110,8 @@ async fn execute() -> Result<ExitCode> {
         Command::Graph(arguments) => local::check::graph(context, arguments),
         Command::Test(arguments) => local::cases::test(context, arguments).await,
         Command::Simulate(arguments) => local::simulate::simulate(context, arguments),
+        Command::Tune(arguments) => local::tune::tune(context, arguments).await,
+        Command::Promote(arguments) => promote::promote(context, arguments).await,
         Command::Init(arguments) => local::init::init(arguments),
         Command::Schema => local::check::schema(),
         Command::Dev(arguments) => fleet::dev::dev(context, arguments).await,

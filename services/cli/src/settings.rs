@@ -34,6 +34,9 @@ pub struct Settings {
     /// The most steps that one worker runs at once
     #[arg(long, default_value = "128")]
     pub concurrency: NonZeroU32,
+    /// Run contracts' code, in a sandbox
+    #[arg(long, default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    allow_code: bool,
     /// Holds unfinished embedded runs, the SQLite ledger, and the broker of `dev`
     #[arg(long, default_value = ".quorate", value_name = "FOLDER")]
     pub data_dir: PathBuf,
@@ -206,7 +209,12 @@ impl Settings {
         }
         let models = self.models()?;
         Ok(quorate_worker::Options {
-            tools: Tools::new(ToolSettings { withheld: models.key_variables().collect(), ..self.tools.clone() }).into(),
+            tools: Tools::new(ToolSettings {
+                withheld: models.key_variables().collect(),
+                allows_code: self.allow_code,
+                ..self.tools.clone()
+            })
+            .into(),
             concurrency: self.concurrency.get() as usize,
             queues: self.queues.iter().cloned().collect(),
             callback_url: self.callback_url.clone(),

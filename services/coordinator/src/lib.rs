@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_bus::{BarrierState, Delivery};
-use quorate_flow::{Attempt, Next, after_decision, decide, fork_at, is_settled};
+use quorate_flow::{Attempt, after_decision, decide, fork_at, is_settled, width, width_at};
 use quorate_plan::{Fork, NodeId, Plan};
 use quorate_runtime::{BarrierId, Error, Handled, Handler, Intake, Result, Runtime, Slot, all, persist};
 use quorate_wire::{Arrival, Decision, Key, Opening, WorkBody};
@@ -45,13 +45,12 @@ impl Handler for Coordinator {
                     .await?
             }
             WorkBody::Arrival(arrival) => {
-                let fork =
-                    plan.fork(NodeId(arrival.fork)).filter(|fork| (arrival.branch as usize) < fork.branches.len());
+                let fork = plan.fork(NodeId(arrival.fork)).filter(|fork| arrival.branch < width_at(fork, &arrival));
                 let (fork, id) = (fork.ok_or(quorate_flow::Mismatch)?, BarrierId::of_arrival(&arrival)?);
                 // Every arrival after the settling one finds it settled too. One decides, and if it dies its message
                 // comes back under the same position.
                 let (limits, turn) = (&runtime.bus.limits, format!("deciding:{id}"));
-                if settles(fork, &runtime.keep_arrival(fork, arrival).await?)
+                if settles(fork, width_at(fork, &arrival), &runtime.keep_arrival(fork, arrival).await?)
                     && limits.hold(&turn, &delivery.position, 1, runtime.bus.broker.lease()).await?
                 {
                     self.decide(&id).await?;
@@ -64,12 +63,8 @@ impl Handler for Coordinator {
     }
 }
 
-fn settles(fork: &Fork, state: &BarrierState) -> bool {
-    matches!(state, BarrierState::Open(tally) if is_settled(fork, tally))
-}
-
-fn arrivals_among(ends: Vec<Next>) -> impl Iterator<Item = Arrival> {
-    ends.into_iter().filter_map(|end| if let Next::Arrive(arrival) = end { Some(arrival) } else { None })
+fn settles(fork: &Fork, width: u32, state: &BarrierState) -> bool {
+    matches!(state, BarrierState::Open(tally) if is_settled(fork, width, tally))
 }
 
 impl Coordinator {
@@ -84,7 +79,8 @@ impl Coordinator {
         if let Some(decision) = decision {
             return self.close(plan, opening, &id, &decision).await;
         }
-        if settles(fork_at(plan, &opening.token)?.0, &state) { self.decide(&id).await } else { Ok(()) }
+        let fork = fork_at(plan, &opening.token)?.0;
+        if settles(fork, width(fork, opening), &state) { self.decide(&id).await } else { Ok(()) }
     }
 
     /// For a barrier that is settled or past its deadline.
@@ -120,10 +116,10 @@ impl Coordinator {
         if proposal.is_none() {
             // A result that was committed in time counts, even if its arrival is lost or still on its way.
             let present: std::collections::HashSet<u32> = arrivals.iter().map(|arrival| arrival.branch).collect();
-            let missing = (0..fork.branches.len() as u32).filter(|branch| !present.contains(branch)).collect();
+            let missing: Vec<u32> = (0..width(fork, &opening)).filter(|branch| !present.contains(branch)).collect();
             let is_overdue = opening.deadline_ms.is_some_and(|deadline| deadline <= runtime.now_ms());
             let halt = is_overdue.then(Attempt::timed_out);
-            arrivals.extend(arrivals_among(runtime.follow_branches(&plan, &opening, missing, halt.as_ref()).await?));
+            arrivals.extend(runtime.follow_branches(&plan, &opening, &missing, halt.as_ref()).await?);
             proposal = decide(fork, arrivals, runtime.now_ms());
         }
         let Some(proposal) = proposal else { return Ok(()) };
@@ -135,7 +131,7 @@ impl Coordinator {
     async fn close(&self, plan: &Plan, opening: &Opening, id: &BarrierId, decision: &Decision) -> Result<()> {
         // Before the run goes on, so that the losers' records are written while it is still open.
         let halt = Attempt::cancelled("its barrier was decided without it");
-        self.0.follow_branches(plan, opening, decision.uncounted.clone(), Some(&halt)).await?;
+        self.0.follow_branches(plan, opening, &decision.uncounted, Some(&halt)).await?;
         self.0.perform(plan, after_decision(plan, opening, decision)?).await?;
         Ok(self.0.bus.barriers.close(&id.to_string()).await?)
     }
@@ -144,8 +140,8 @@ impl Coordinator {
     async fn restore(&self, id: &BarrierId) -> Result<()> {
         let opening: Opening = self.0.read(&id.run, &Key::Opening(id.instance.clone())).await?.ok_or(Error::Retired)?;
         let plan = self.0.plan_of(&opening.token.run).await?;
-        let every = (0..fork_at(&plan, &opening.token)?.0.branches.len() as u32).collect();
-        let arrivals = arrivals_among(self.0.follow_branches(&plan, &opening, every, None).await?).collect();
+        let every: Vec<u32> = (0..width(fork_at(&plan, &opening.token)?.0, &opening)).collect();
+        let arrivals = self.0.follow_branches(&plan, &opening, &every, None).await?;
         self.open(&plan, &opening, arrivals).await
     }
 

@@ -104,7 +104,7 @@ impl Repairs<'_> {
     async fn repair_barrier(
         &self,
         plan: &Plan,
-        OpenBarrier { opening, arrivals, instance, .. }: OpenBarrier,
+        OpenBarrier { opening, arrivals, instance, width }: OpenBarrier,
     ) -> Result<()> {
         let (runtime, id) = (self.0, BarrierId::of(plan, &opening)?);
         let state = match runtime.bus.barriers.state(&id.to_string()).await? {
@@ -118,7 +118,7 @@ impl Repairs<'_> {
             }
         };
         let fork = fork_at(plan, &opening.token)?.0;
-        if matches!(&state, BarrierState::Open(tally) if is_settled(fork, tally))
+        if matches!(&state, BarrierState::Open(tally) if is_settled(fork, width, tally))
             || runtime.holds(&id.run, &Key::Decision(instance)).await?
         {
             runtime.send_opening(plan, opening, Sending::Repair).await?;

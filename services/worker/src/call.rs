@@ -91,7 +91,10 @@ impl Job<'_> {
         }
         self.check_depth(depth).await;
         let input = self.input().value().clone();
-        let resolved = runtime.resolve(&call.workflow_id, call.version.as_deref()).await?;
+        let resolved = match &call.inline {
+            Some(plan) => Ok(runtime.enlist(plan, run.released).await?),
+            None => runtime.resolve(&call.workflow_id, call.version.as_deref()).await?,
+        };
         let (deployed, (input, keyed)) = match resolved.and_then(|it| it.accept(input).map(|input| (it, input))) {
             Ok(accepted) => accepted,
             Err(refusal) => return Ok(Err(refusal)),
@@ -122,6 +125,7 @@ impl Job<'_> {
         let origin = Origin {
             parent: Some(Parent { run: run.id.clone(), step: self.instance.to_string(), awaited: call.awaited, depth }),
             budgets: run.budgets.clone(),
+            parallelism: run.parallelism.clone(),
             replay_of: earlier.map(|history| history.admission.run.id),
             ..Origin::caused_by(run, ready_event_id(self.token, &self.instance))
         };

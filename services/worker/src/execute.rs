@@ -56,10 +56,12 @@ impl Job<'_> {
 
     /// The stub of the first key that has one. Finding one marks the attempt as stubbed.
     pub fn stub<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Option<&Stub> {
-        let round = self.token.frames.iter().rfind(|frame| frame.is_loop).map_or(0, |frame| frame.index);
-        let stub = self.worker.options.stubs.find(keys, round).filter(|_| !self.token.run.released)?;
-        self.gathered().stubbed = true;
-        Some(stub)
+        self.find_stub(keys).inspect(|_| self.gathered().stubbed = true)
+    }
+
+    pub fn find_stub<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Option<&Stub> {
+        let round = self.token.frames.iter().rfind(|frame| frame.is_numbered()).map_or(0, |frame| frame.index);
+        self.worker.options.stubs.answering(self.step, keys, round).filter(|_| !self.token.run.released)
     }
 
     async fn use_tool(&self, ToolUse { tool, callback }: &ToolUse) -> Result<Reply> {

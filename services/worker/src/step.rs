@@ -152,17 +152,26 @@ impl Job<'_> {
     }
 
     async fn claim_and_execute(&self, position: &str, resume: bool) -> Result<End> {
-        let mut _place = None;
-        if let Some((key, limit)) = self.token.run.concurrency_key.as_ref().zip(self.plan.concurrency.as_ref()) {
-            let Some(line) = self.worker.limits.join_short_line(&format!("key:{key}"), limit.limit.get()) else {
+        let run = &self.token.run;
+        let of_key = run
+            .concurrency_key
+            .as_ref()
+            .zip(self.plan.concurrency.as_ref())
+            .map(|(key, it)| (format!("key:{key}"), it.limit.get()));
+        let mut places = Vec::new();
+        // Every step takes them in the same order, so none holds what another needs first.
+        for (name, limit) in
+            of_key.into_iter().chain(run.parallelism.iter().map(|it| (format!("run:{}", it.owner), it.limit)))
+        {
+            let Some(line) = self.worker.limits.join_short_line(&name, limit) else {
                 return Ok(End::Otherwise(put_back(self.token, self.worker.runtime.now_ms())));
             };
-            _place = Some(self.wait(line.place()).await);
+            places.push(self.wait(line.place()).await);
         }
         Ok(match self.claim(position, resume).await? {
             Claim::Won => End::Attempted(match refusal_to_write(self.step, self.token) {
                 Some(refusal) => Attempt::failed(refusal).into(),
-                None => Box::pin(self.execute()).await?.into(),
+                None => Box::pin(self.execute_or_reuse()).await?.into(),
             }),
             Claim::Settled(verdict) => End::Settled(verdict),
             Claim::Held => End::Otherwise(Handled::Done),

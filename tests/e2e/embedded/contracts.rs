@@ -57,7 +57,6 @@ fn each_rule_has_its_code() {
         (plain(json!({"trigger_type": "event", "trigger_source": "shop.>"})), "INVALID_NAME"),
         (plain(json!({"trigger_type": "schedule", "trigger_source": "0 9 * * * Mars/Base"})), "INVALID_VALUE"),
         (plain(json!({"impact": "high"})), "APPROVAL_REQUIRED"),
-        (draft("w", json!({"primary": "pipeline", "streaming": true, "steps": [agent("a")]})), "NOT_YET_SUPPORTED"),
         (plain(json!({"input_contract": {"n": "number", "title": "strng", "o": {"p": "date"}}})), "INVALID_SCHEMA"),
         (plain(json!({"agent_roles": {"a": {"temperature": -9}}})), "INVALID_VALUE"),
         (

@@ -55,6 +55,21 @@ pub enum Part {
         on_failure: &'static str,
     },
     Children(Vec<String>),
+    /// Over the numbers from 1, two at a time.
+    Map {
+        items: u32,
+        body: Vec<Task>,
+        aborts: bool,
+    },
+    /// Predecessors come first.
+    Graph(Vec<Vertex>),
+}
+
+#[derive(Debug)]
+pub struct Vertex {
+    pub task: Task,
+    pub after: Vec<usize>,
+    pub join: &'static str,
 }
 
 pub struct Workflow {
@@ -181,7 +196,7 @@ impl Maker {
 
     fn pattern(&mut self, depth: u32) -> Part {
         let (count, depth) = (self.dice.random_range(1..4), depth - 1);
-        match self.dice.random_range(0..12) {
+        match self.dice.random_range(0..16) {
             0..4 => Part::Sequence((0..=count).map(|_| self.step(depth)).collect()),
             4 | 5 => Part::Parallel {
                 tasks: self.beside(count, depth),
@@ -202,6 +217,25 @@ impl Maker {
                 voters: self.beside(2 * count - 1, 0),
                 on_failure: self.one_of(&["abort", "escalate"]),
             },
+            12 | 13 => {
+                let (known, body) = (self.earlier.len(), (0..count.min(2)).map(|_| self.step(depth.min(1))).collect());
+                self.earlier.truncate(known);
+                Part::Map { items: self.dice.random_range(0..5), body, aborts: self.dice.random_bool(0.3) }
+            }
+            14 | 15 => {
+                let earlier = self.earlier.choose(&mut self.dice).cloned();
+                let tasks = self.beside(count + 1, depth.min(1));
+                let vertex = |(place, task): (usize, Task)| {
+                    let after: Vec<usize> = (0..place).filter(|_| self.dice.random_bool(0.6)).collect();
+                    let join = if after.len() > 1 { self.one_of(&["all", "any", "available"]) } else { "all" };
+                    Vertex {
+                        task: Task { when: earlier.clone().filter(|_| self.dice.random_bool(0.3)), ..task },
+                        after,
+                        join,
+                    }
+                };
+                Part::Graph(tasks.into_iter().enumerate().map(vertex).collect())
+            }
             _ => Part::Children((0..count.min(2)).map(|_| self.workflow(depth.max(1))).collect()),
         }
     }
@@ -253,6 +287,16 @@ impl Part {
                 "on_quorum_failure": on_failure}),
             Self::Children(ids) => json!({
                 "primary": "hierarchical", "sub_workflows": ids.iter().map(|id| json!({"workflow_id": id})).collect::<Value>()}),
+            Self::Map { items, body, aborts } => json!({
+                "primary": "map", "for_each": format!("{:?}", (1..=*items).collect::<Vec<_>>()), "max_concurrency": 2,
+                "steps": list(body), "on_partial_failure": aborts.then_some("abort")}),
+            Self::Graph(vertices) => {
+                let step = |Vertex { task, after, join }: &Vertex| {
+                    let depends_on: Vec<&String> = after.iter().map(|it| &vertices[*it].task.id).collect();
+                    merged(task.written(), json!({"depends_on": depends_on, "join": (after.len() > 1).then_some(join)}))
+                };
+                json!({"primary": "graph", "steps": vertices.iter().map(step).collect::<Value>()})
+            }
             Self::Agent | Self::Echo(_) | Self::Write(_) => unreachable!("it is no pattern"),
         }
     }

@@ -7,7 +7,7 @@ use quorate_runtime::History;
 use quorate_wire::{Body, Ending, Key, Status};
 use serde_json::{Value, json};
 
-use super::contracts::{Part, ROUNDS, Task};
+use super::contracts::{Part, ROUNDS, Task, Vertex};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct State {
@@ -177,11 +177,66 @@ impl Reference<'_> {
                     false => self.fall_back(on_failure, state.with(json!({"decision": null}))),
                 })
             }
+            Part::Map { items: 0, .. } => vec![Ok(state.with(json!([])))],
+            Part::Map { items, body, aborts } => {
+                let item = |number: u32| {
+                    let inside = Self { rounds: format!("{}@{number}", self.rounds), ..self.clone() };
+                    Branch {
+                        id: number.to_string(),
+                        agents: vec![],
+                        ends: inside.sequence(body, state.clone().with(number.into())),
+                    }
+                };
+                then(join(&(1..=*items).map(item).collect::<Vec<_>>(), *aborts, &state), |state| {
+                    let list = state.previous.as_object().unwrap().values().cloned().collect();
+                    vec![Ok(state.with(list))]
+                })
+            }
+            Part::Graph(vertices) => self.graph(vertices, state),
             Part::Children(ids) => {
                 let call = |id: &String| Branch { id: id.clone(), agents: vec![], ends: self.step(id, state.clone()) };
                 join(&ids.iter().map(call).collect::<Vec<_>>(), true, &state)
             }
         }
+    }
+
+    /// A way holds an end for each step, or `None` if it was skipped. Any step may have been cut short.
+    fn graph(&self, vertices: &[Vertex], before: State) -> Vec<End> {
+        let mut ways: Vec<Vec<Option<End>>> = vec![vec![]];
+        for vertex in vertices {
+            let extend = |way: Vec<Option<End>>| {
+                let run = |start: Option<End>| match start {
+                    Some(Ok(state)) if vertex.task.when.iter().any(|agent| state.field(agent, "done") != true) => {
+                        vec![None]
+                    }
+                    Some(Ok(state)) => self.task(&vertex.task, state).into_iter().map(Some).collect(),
+                    other => vec![other],
+                };
+                let mut ends: Vec<_> = starts(vertex, vertices, &way, &before).into_iter().flat_map(run).collect();
+                ends.push(Some(Err(Status::Cancelled)));
+                ends.dedup();
+                ends.into_iter().map(move |end| [&way[..], &[end]].concat())
+            };
+            ways = ways.into_iter().flat_map(extend).collect();
+        }
+        let is_sink = |place: &usize| vertices.iter().all(|vertex| !vertex.after.contains(place));
+        let sinks: Vec<usize> = (0..vertices.len()).filter(is_sink).collect();
+        let ends_of = |way: Vec<Option<End>>| {
+            let stops = |(place, end): (usize, &Option<End>)| match end {
+                Some(Err(status)) if is_sink(&place) || matches!(status, Status::Blocked | Status::Escalated) => {
+                    Some(Err(*status))
+                }
+                _ => None,
+            };
+            let stopped: Vec<End> = way.iter().enumerate().filter_map(stops).collect();
+            let state = vertices.iter().zip(&way).fold(before.clone(), |state, (vertex, end)| {
+                let branch = Branch { id: String::new(), agents: agents_in(&vertex.task), ends: vec![] };
+                branch.merge(state, end.as_ref().unwrap_or(&Err(Status::Cancelled)))
+            });
+            let result = if let [only] = sinks[..] { output(&way[only]) } else { outputs(&sinks, vertices, &way) };
+            if stopped.is_empty() { vec![Ok(state.with(result))] } else { stopped }
+        };
+        then(ways.into_iter().flat_map(ends_of).collect(), |state| vec![Ok(state)])
     }
 
     fn repeat(
@@ -209,6 +264,36 @@ impl Reference<'_> {
     }
 }
 
+fn output(end: &Option<End>) -> Value {
+    end.iter().flatten().next().map(|state| state.previous.clone()).unwrap_or_default()
+}
+
+fn outputs(places: &[usize], vertices: &[Vertex], way: &[Option<End>]) -> Value {
+    places.iter().map(|place| (&vertices[*place].task.id, output(&way[*place]))).collect()
+}
+
+/// What a step of a graph may start with, or how it ends without starting.
+fn starts(vertex: &Vertex, vertices: &[Vertex], way: &[Option<End>], before: &State) -> Vec<Option<End>> {
+    let ends: Vec<End> = vertex.after.iter().filter_map(|place| way[*place].clone()).collect();
+    let (results, failed): (Vec<&State>, Vec<&End>) =
+        (ends.iter().flatten().collect(), ends.iter().filter(|it| is_failure(it)).collect());
+    let start = |previous: Value, is_partial: bool| Some(Ok(State { is_partial, ..before.clone().with(previous) }));
+    let is_stopped = results.len() + failed.len() < ends.len();
+    match vertex.join {
+        _ if vertex.after.is_empty() => vec![Some(Ok(before.clone()))],
+        "any" if !results.is_empty() => results.iter().map(|it| start(it.previous.clone(), it.is_partial)).collect(),
+        "all" if !failed.is_empty() => failed.into_iter().cloned().map(Some).collect(),
+        _ if is_stopped => vec![],
+        _ if results.is_empty() && !failed.is_empty() => vec![all_failed(&ends)],
+        _ if results.is_empty() || (vertex.join == "all" && results.len() < vertex.after.len()) => vec![None],
+        _ => {
+            let previous =
+                if let [only] = vertex.after[..] { output(&way[only]) } else { outputs(&vertex.after, vertices, way) };
+            vec![start(previous, !failed.is_empty() || results.iter().any(|it| it.is_partial))]
+        }
+    }
+}
+
 struct Branch {
     id: String,
     agents: Vec<String>,
@@ -224,6 +309,7 @@ fn agents_in(task: &Task) -> Vec<String> {
         | Part::Conditional { tasks, .. }
         | Part::Iterative { body: tasks, .. }
         | Part::Consensus { voters: tasks, .. } => tasks.iter().flat_map(agents_in).collect(),
+        Part::Graph(vertices) => vertices.iter().flat_map(|vertex| agents_in(&vertex.task)).collect(),
         _ => vec![],
     }
 }

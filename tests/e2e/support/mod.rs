@@ -227,3 +227,22 @@ pub fn broken() -> Value {
 pub fn numbered(count: usize) -> String {
     (0..count).map(|n| format!("{}\n", json!({"n": n}))).collect()
 }
+
+/// The warnings of a draft that bear the code.
+pub fn warnings_in(text: impl ToString, code: &str) -> Vec<String> {
+    let faults = read_contract(&Source::new("w.yaml", text.to_string()), Strictness::Draft).faults;
+    assert!(faults.iter().all(|it| it.severity == Severity::Warning), "{faults:?}");
+    faults.into_iter().filter(|it| it.code.to_string() == code).map(|it| it.message).collect()
+}
+
+pub fn agent_with(role: &str, keys: Value) -> Value {
+    merged(agent(role), keys)
+}
+
+pub fn pattern(primary: &str, steps: Value) -> Value {
+    json!({"primary": primary, "steps": steps})
+}
+
+pub fn computes(expression: &str) -> Value {
+    json!({"output_from": expression})
+}

@@ -58,7 +58,7 @@ fn envelope(bytes: &[u8]) {
     }
     let Ok((_, body)) = Record::read(bytes.to_vec().into()) else { return };
     // As the runtime does, before anything reads them.
-    body.data().into_iter().for_each(|data| data.fill("null".into()));
+    body.data().into_iter().for_each(|data| data.fill(quorate_wire::Content::new("null".into())));
     match body {
         Body::Outcome(outcome) => {
             drop((outcome.envelope(), outcome.event(&subjects, false), DeadLetter::of_run(&outcome)))

@@ -3,6 +3,7 @@
 mod command;
 mod http;
 mod mcp;
+mod sandbox;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -36,6 +37,7 @@ impl From<Error> for Sent {
 #[derive(Clone, Default)]
 pub struct ToolSettings {
     pub allowed_commands: Vec<String>,
+    pub allows_code: bool,
     pub mcp_servers: BTreeMap<String, McpServer>,
     /// The variables that hold models' keys. No tool is given them, or any of Quorate's own.
     pub withheld: BTreeSet<String>,
@@ -45,6 +47,7 @@ pub struct Tools {
     settings: ToolSettings,
     http: LazyLock<Result<reqwest::Client, String>>,
     sessions: mcp::Sessions,
+    has_sandbox: tokio::sync::OnceCell<()>,
 }
 
 impl Default for Tools {
@@ -87,7 +90,12 @@ fn too_large() -> Sent {
 
 impl Tools {
     pub fn new(settings: ToolSettings) -> Self {
-        Self { settings, http: LazyLock::new(crate::model::http_client), sessions: Default::default() }
+        Self {
+            settings,
+            http: LazyLock::new(crate::model::http_client),
+            sessions: Default::default(),
+            has_sandbox: Default::default(),
+        }
     }
 
     /// `key` is the idempotency key. It is passed on only to a tool that takes one.
@@ -96,6 +104,7 @@ impl Tools {
         let sent = match &tool.transport {
             Transport::Http { method, url, headers } => self.request(method, url, headers, arguments, key).await,
             Transport::Command { run, env } => self.execute(run, env, arguments, key).await,
+            Transport::Code(code) => self.run_code(code, arguments).await,
             Transport::Mcp { server, tool } => self.call_mcp(server, tool, arguments, key).await,
         };
         sent.unwrap_or_else(Sent::from)

@@ -18,6 +18,15 @@ pub(super) struct JournalFile {
     length: u64,
 }
 
+/// Readers see the old contents or the new, and only the owner can read either.
+pub(super) fn replace(path: &Path, contents: &[u8]) -> Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(contents)?;
+    file.persist(path).map(drop).map_err(Error::from)
+}
+
 impl JournalFile {
     pub fn open(path: &Path) -> Result<(Self, Vec<Message>)> {
         let mut options = OpenOptions::new();

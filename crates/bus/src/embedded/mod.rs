@@ -29,6 +29,8 @@ pub struct EmbeddedOptions {
     pub journal_file: Option<PathBuf>,
     /// Likewise for agents' memory, which outlasts any one journal.
     pub memory_file: Option<PathBuf>,
+    /// Holds the cached results of steps, a file for each, so that processes can share them.
+    pub cache_folder: Option<PathBuf>,
 }
 
 impl Default for EmbeddedOptions {
@@ -41,6 +43,7 @@ impl Default for EmbeddedOptions {
             keeps_events: true,
             journal_file: None,
             memory_file: None,
+            cache_folder: None,
         }
     }
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use quorate_wire::{MESSAGE_ID, Message};
 
 use super::{Embedded, Held, Log};
-use crate::streams::{JOURNAL, MEMORY, Retention, STATE, Stream, matches, stream_of};
+use crate::streams::{CACHE, JOURNAL, MEMORY, Retention, STATE, Stream, matches, stream_of};
 use crate::{Cursor, Error, Result, Since, Store, Stored};
 
 const REMEMBERED_IDS: usize = 50_000;
@@ -63,6 +63,11 @@ impl Embedded {
         Ok(action(self.held().streams.entry(stream.name).or_default()))
     }
 
+    fn cache_file(&self, subject: &str) -> Option<std::path::PathBuf> {
+        let is_cached = || stream_of(&self.0.options.subjects, subject).is_ok_and(|stream| stream.name == CACHE);
+        Some(self.0.options.cache_folder.as_ref().filter(|_| is_cached())?.join(subject))
+    }
+
     async fn write(&self, message: &Message, expected: Option<u64>) -> Result<bool> {
         // Nothing here ever waits, so a busy task would otherwise keep its thread for ever.
         tokio::task::coop::consume_budget().await;
@@ -100,7 +105,11 @@ impl Embedded {
 #[async_trait]
 impl Store for Embedded {
     async fn append(&self, message: &Message) -> Result<()> {
-        self.write(message, None).await.map(drop)
+        match self.cache_file(&message.subject) {
+            Some(file) => super::file::replace(&file, &message.body)
+                .map_err(|it| Error::Refused(format!("{}: {it}", file.display()))),
+            None => self.write(message, None).await.map(drop),
+        }
     }
 
     async fn replace(&self, message: &Message, sequence: u64) -> Result<bool> {
@@ -108,6 +117,13 @@ impl Store for Embedded {
     }
 
     async fn last(&self, filter: &str) -> Result<Option<Stored>> {
+        if let Some(file) = self.cache_file(filter) {
+            return Ok(std::fs::read(file).ok().map(|body| Stored {
+                message: Message::bare(filter.to_owned(), body),
+                sequence: 1,
+                at_ms: 0,
+            }));
+        }
         self.with_log(filter, |log| {
             log.matching(filter).map(|(_, sequence)| sequence).max().map(|it| log.messages[it].clone())
         })

@@ -3,16 +3,21 @@
 //! The store that holds arrivals knows no rule. It only counts their marks, which is all that [`is_settled`] needs,
 //! so an arrival costs the same whatever the width.
 
+pub(crate) mod each;
+pub(crate) mod graph;
 mod join;
 mod quorum;
 
 use std::collections::BTreeMap;
 
-use quorate_plan::{BarrierRule, Fork, PREVIOUS, Plan};
+use quorate_plan::{BarrierRule, Each, Fork, PREVIOUS, Plan};
 use quorate_wire::{Arrival, Data, Decision, Ending, Frame, Key, Notes, Opening, Status, Token};
 
 use crate::advance::{advance, end, escalate, go_on, wake};
 use crate::{Mismatch, Next, fork_at};
+
+/// The code, and the mark, of a graph's step that was left out.
+pub(crate) const SKIPPED: &str = "SKIPPED";
 
 /// How many arrivals bear each mark.
 pub type Tally = BTreeMap<String, u32>;
@@ -25,43 +30,91 @@ struct Ruling {
     kept: Vec<u32>,
 }
 
-/// The starts of the given branches. Each carries only what its branch reads.
-pub fn branches(plan: &Plan, opening: &Opening, which: impl IntoIterator<Item = u32>) -> Result<Vec<Next>, Mismatch> {
+/// The arrivals that settled a barrier, by branch.
+#[derive(Clone, Copy)]
+struct Count<'a> {
+    arrivals: &'a BTreeMap<u32, Arrival>,
+    last: &'a Arrival,
+    width: u32,
+}
+
+/// How many branches the barrier has.
+pub fn width(fork: &Fork, opening: &Opening) -> u32 {
+    match fork.rule {
+        BarrierRule::Each(_) => opening.token.scope.get(each::ITEMS).map_or(0, each::count),
+        _ => fork.branches.len() as u32,
+    }
+}
+
+pub fn width_at(fork: &Fork, arrival: &Arrival) -> u32 {
+    arrival.width.unwrap_or(fork.branches.len() as u32)
+}
+
+/// A branch's token carries only what the branch reads.
+fn start_of(plan: &Plan, opening: &Opening, index: u32) -> Result<Token, Mismatch> {
     let (at_fork, fork) = (&opening.token, fork_at(plan, &opening.token)?.0);
-    let start = |index: u32| {
-        let entry = fork.branches.get(index as usize).ok_or(Mismatch)?.entry;
-        let live = plan.node(entry).ok_or(Mismatch)?.live.iter();
-        let token = Token {
-            run: at_fork.run.clone(),
-            node: entry.0,
-            frames: [&at_fork.frames[..], &[Frame { node: at_fork.node, index, is_loop: false }]].concat(),
-            scope: live.filter_map(|name| Some((name.clone(), at_fork.scope.get(name)?.clone()))).collect(),
-            notes: Notes { partial: at_fork.notes.partial, ..Notes::default() },
-            deadline_ms: opening.deadline_ms.into_iter().chain(at_fork.deadline_ms).min(),
-            causation_id: at_fork.causation_id.clone(),
-            failure: None,
-            ..*at_fork
-        };
-        advance(plan, token)
+    let each = if let BarrierRule::Each(each) = &fork.rule { Some(each) } else { None };
+    let branch = fork.own_branches().get(if each.is_some() { 0 } else { index as usize }).ok_or(Mismatch)?;
+    let item = each.and(at_fork.scope.get(each::ITEMS)).map(|items| &items.value()[index as usize]);
+    // A null item stays null, so what failed in one map costs nothing in the next.
+    let entry = if item.is_some_and(serde_json::Value::is_null) { branch.end } else { branch.entry };
+    let live = plan.node(entry).ok_or(Mismatch)?.live.iter();
+    let mut scope: BTreeMap<_, _> =
+        live.filter_map(|name| Some((name.clone(), at_fork.scope.get(name)?.clone()))).collect();
+    if let Some((Each { item: name, .. }, item)) = each.zip(item.cloned().map(Data::new)) {
+        scope.extend([
+            (name.clone(), item.clone()),
+            (PREVIOUS.to_owned(), item),
+            (Each::index_name(name), Data::new(index.into())),
+        ]);
+    }
+    let frame = Frame { node: at_fork.node, index, is_loop: false, width: each.map(|_| width(fork, opening)) };
+    Ok(Token {
+        run: at_fork.run.clone(),
+        node: entry.0,
+        frames: [&at_fork.frames[..], &[frame]].concat(),
+        scope,
+        notes: Notes { partial: at_fork.notes.partial, ..Notes::default() },
+        deadline_ms: opening.deadline_ms.into_iter().chain(at_fork.deadline_ms).min(),
+        causation_id: at_fork.causation_id.clone(),
+        failure: None,
+        ..*at_fork
+    })
+}
+
+/// Where a branch that starts with its barrier first comes to rest.
+pub fn branch(plan: &Plan, opening: &Opening, index: u32) -> Result<Next, Mismatch> {
+    advance(plan, start_of(plan, opening, index)?)
+}
+
+/// All that start with the barrier.
+pub fn first_branches(plan: &Plan, opening: &Opening) -> Result<Vec<Next>, Mismatch> {
+    let fork = fork_at(plan, &opening.token)?.0;
+    let count = match &fork.rule {
+        BarrierRule::Each(each) => width(fork, opening).min(each.at_once),
+        _ => fork.own_branches().len() as u32,
     };
-    which.into_iter().map(start).collect()
+    (0..count).map(|index| branch(plan, opening, index)).collect()
 }
 
 /// What the arrival counts as.
 pub fn mark(fork: &Fork, arrival: &Arrival) -> String {
     match &fork.rule {
-        BarrierRule::Join(_) => join::mark(arrival).to_owned(),
+        BarrierRule::Join(_) | BarrierRule::Each(_) => join::mark(arrival).to_owned(),
         BarrierRule::Quorum(quorum) => quorum::mark(quorum, arrival),
+        BarrierRule::Graph => graph::mark_at_graph(fork, arrival).to_owned(),
+        BarrierRule::Gather(_) => graph::mark_at_gather(arrival).to_owned(),
     }
 }
 
 /// Whether no branch that is still out can change the decision.
-pub fn is_settled(fork: &Fork, tally: &Tally) -> bool {
-    let outstanding = (fork.branches.len() as u32).saturating_sub(tally.values().sum());
-    outstanding == 0
+pub fn is_settled(fork: &Fork, width: u32, tally: &Tally) -> bool {
+    tally.values().sum::<u32>() >= width
         || match &fork.rule {
             BarrierRule::Join(rule) => join::is_settled(*rule, tally),
+            BarrierRule::Each(rule) => join::is_settled(each::as_join(rule), tally),
             BarrierRule::Quorum(rule) => quorum::is_settled(rule, tally),
+            rule @ (BarrierRule::Graph | BarrierRule::Gather(_)) => graph::is_settled(rule, tally),
         }
 }
 
@@ -75,19 +128,25 @@ pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<De
     for arrival in &arrivals {
         spent.absorb(Notes { usage: arrival.notes.usage, stubbed: arrival.notes.stubbed, ..Notes::default() });
     }
-    let mut tally = Tally::new();
+    let (width, mut tally) = (width_at(fork, arrivals.first()?), Tally::new());
     let last = arrivals.iter().position(|arrival| {
         *tally.entry(mark(fork, arrival)).or_default() += 1;
-        is_settled(fork, &tally)
+        is_settled(fork, width, &tally)
     })?;
     let causation_id = arrivals[last].causation_id.clone();
     let settling_branch = arrivals[last].branch;
     arrivals.truncate(last + 1);
     let mut counted: BTreeMap<u32, Arrival> = arrivals.into_iter().map(|arrival| (arrival.branch, arrival)).collect();
-    let uncounted = (0..fork.branches.len() as u32).filter(|branch| !counted.contains_key(branch)).collect();
+    let uncounted = (0..width).filter(|branch| !counted.contains_key(branch)).collect();
+    let count = Count { arrivals: &counted, last: &counted[&settling_branch], width };
+    let by_id =
+        || fork.branches.iter().zip(0..).map(|(it, place)| (&it.id, join::output_of(counted.get(&place)))).collect();
     let ruling = match &fork.rule {
-        BarrierRule::Join(rule) => join::rule(fork, *rule, &counted, &counted[&settling_branch]),
+        BarrierRule::Join(rule) => join::rule(*rule, true, count, by_id),
+        BarrierRule::Each(rule) => each::rule(rule, count),
         BarrierRule::Quorum(rule) => quorum::rule(fork, rule, &counted, &tally),
+        BarrierRule::Graph => graph::rule_graph(fork, count),
+        BarrierRule::Gather(rule) => graph::rule_gather(fork, rule, count),
     };
 
     let (mut exports, mut notes) = (BTreeMap::new(), Notes::default());
@@ -96,7 +155,8 @@ pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<De
         notes.absorb(Notes { policy: arrival.notes.policy.clone(), ..Notes::default() });
     }
     for arrival in ruling.kept.iter().filter_map(|branch| counted.remove(branch)) {
-        exports.extend(arrival.exports);
+        // In a graph, one predecessor may have a name's value where another has only its absence.
+        exports.extend(arrival.exports.into_iter().filter(|(_, data)| data.json() != "null"));
         notes.absorb(arrival.notes);
     }
     // The counts of tasks are those of the outermost pattern that has any.
@@ -110,7 +170,7 @@ pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<De
 
 /// The decision to propose for a barrier that is ended from outside, by a cancellation or an outer deadline.
 pub fn halted_decision(fork: &Fork, opening: &Opening, ending: Ending, now_ms: u64) -> Decision {
-    let uncounted = (0..fork.branches.len() as u32).collect();
+    let uncounted = (0..width(fork, opening)).collect();
     Decision {
         ending,
         uncounted,

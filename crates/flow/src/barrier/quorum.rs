@@ -221,6 +221,13 @@ pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival
         Count::Conflict => {
             Ending::of(Status::Escalated, [Error::fatal("VOTE_CONFLICT", "more than one decision has a quorum")])
         }
+        Count::Missed if quorum.on_failure == Fallback::GoOn => {
+            let failed = counted.values().filter(|arrival| !arrival.ending.status().has_result()).count();
+            if failed > 0 && (in_favour as usize + out + failed) as f64 >= quorum.required {
+                notes.absorb(Notes::partial(with_causes(missed).collect()));
+            }
+            Ending::of(Status::Success, [])
+        }
         Count::Missed if quorum.on_failure == Fallback::Escalate => Ending::of(Status::Escalated, with_causes(missed)),
         Count::Missed => Ending::of(Status::Failure, with_causes(missed)),
     };

@@ -1,6 +1,7 @@
 //! Workflow contracts: their syntax, their checks, and their compilation to a plan.
 
 mod compile;
+mod promote;
 mod report;
 mod shape;
 mod shorthand;
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 use crate::source::At;
 use crate::{Fault, Severity, Source};
+pub use promote::{Deeds, ToolCall, promote};
 use report::Report;
 pub use structure::contract_schema;
 

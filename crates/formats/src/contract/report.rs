@@ -35,11 +35,6 @@ impl<'a> Report<'a> {
         self.add(severity, at, code, message.into(), remedy.into());
     }
 
-    pub fn not_yet_supported(&mut self, at: &At, what: &str) {
-        let message = format!("{what} not yet supported");
-        self.error(at, Code::NotYetSupported, message, "remove it; this release would not honour it");
-    }
-
     /// Reports a required key that is absent, and hands on one that is there.
     pub fn require<'v, T>(&mut self, value: &'v Option<T>, parent: &At, key: &str) -> Option<&'v T> {
         if value.is_none() {

@@ -32,6 +32,20 @@ impl Shape {
         Self::Fields(Rc::new(fields.into_iter().map(|(key, shape)| (key.into(), shape)).collect()))
     }
 
+    /// The shape of the items of the list at this path.
+    pub fn items_at(&self, path: &[String]) -> Self {
+        match (self, path.split_first()) {
+            (Self::Fields(fields), Some((field, rest))) => {
+                fields.get(field).map(|it| it.items_at(rest)).unwrap_or_default()
+            }
+            (Self::Described(schema), _) => {
+                let items = &path.iter().fold(schema.json(), |schema, field| &schema["properties"][field])["items"];
+                Self::of(Schema::parse(items.clone()).ok().as_ref())
+            }
+            _ => Self::Unknown,
+        }
+    }
+
     /// The first field of the path that cannot be there, with those that can.
     fn find_absent<'a>(&'a self, path: &'a [String]) -> Option<(&'a str, Vec<&'a str>)> {
         let (field, rest) = path.split_first()?;

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 
 use quorate_plan::{
-    Backoff, BudgetScope, ConflictResolution, Effect, JoinKind, Missed, OnFailure, Overlap, TextFormat, VotingFunction,
-    WaitFor,
+    Backoff, BudgetScope, ConflictResolution, Effect, JoinKind, Language, Missed, OnFailure, Overlap, TextFormat,
+    VotingFunction, WaitFor,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -57,6 +57,8 @@ records! {
         /// The hosts, programs and MCP servers that its tools reach.
         pub security_scope: Option<Vec<String>>,
         pub concurrency: Option<Concurrency>,
+        /// The most steps that one run has under way at once, with all its maps, subgoals and children.
+        pub max_concurrency: Option<NonZeroU32>,
         pub impact: Option<Impact>,
         pub workflow_class: Option<WorkflowClass>,
         pub legacy_id: Option<String>,
@@ -134,6 +136,34 @@ records! {
         pub quality_threshold: Option<Threshold>,
         pub on_threshold_not_met: Option<OnLimit>,
         pub critique_output_field: Option<String>,
+        /// The list to map over. By default, the pattern's input.
+        pub for_each: Option<String>,
+        /// The name that an item is read by. By default, `item`.
+        pub r#as: Option<String>,
+        /// Items under way at once. By default, 64.
+        pub max_concurrency: Option<NonZeroU32>,
+        pub max_items: Option<NonZeroU32>,
+        pub on_partial_failure: Option<OnPartialFailure>,
+        /// The list to reduce. By default, the pattern's input.
+        pub over: Option<String>,
+        pub batch_size: Option<u32>,
+        /// An expression for the list that a round has found. By default, its `findings`.
+        pub findings: Option<String>,
+        /// The fields that tell findings apart. By default, all.
+        pub dedupe_by: Option<Vec<String>>,
+        /// The loop ends after so many rounds in a row with nothing new. By default, 2.
+        pub dry_rounds: Option<NonZeroU32>,
+        /// Steps that get a round's new findings, and give those to keep.
+        pub confirm: Option<Vec<Task>>,
+        pub planner_agent_role: Option<String>,
+        /// The roles that subgoals may be given to.
+        pub roles: Option<Vec<String>>,
+        /// The tools that subgoals may call.
+        pub tools: Option<Vec<String>>,
+        pub max_subgoals_per_wave: Option<NonZeroU32>,
+        pub max_plan_rounds: Option<NonZeroU32>,
+        pub isolation: Option<Isolation>,
+        pub synthesizer_agent_role: Option<String>,
     }
 
     /// A step, a parallel task or a voter.
@@ -145,7 +175,11 @@ records! {
         pub task_class: Option<String>,
         /// Replaces the role's prompt.
         pub prompt: Option<String>,
-        /// Replaces the role's schema.
+        /// Replaces the role's model.
+        pub model: Option<String>,
+        /// What the step's input must fit.
+        pub input_schema: Option<Map<String, Value>>,
+        /// What its output must fit. It replaces the role's schema.
         pub output_schema: Option<Map<String, Value>>,
         pub transform: Option<String>,
         pub function_ref: Option<String>,
@@ -165,6 +199,37 @@ records! {
         pub count: Option<NonZeroU32>,
         pub weight: Option<f64>,
         pub silo: Option<String>,
+        /// Runs the step for each item of this list.
+        pub for_each: Option<String>,
+        /// The name that an item is read by. By default, `item`.
+        pub r#as: Option<String>,
+        /// Items under way at once. By default, 64.
+        pub max_concurrency: Option<NonZeroU32>,
+        pub max_items: Option<NonZeroU32>,
+        pub on_partial_failure: Option<OnPartialFailure>,
+        /// In a graph, which of `depends_on` the step needs. By default, all.
+        pub join: Option<JoinRule>,
+        /// In a graph, the step fails unless exactly so many predecessors gave a result.
+        pub expected_predecessors: Option<NonZeroU32>,
+        pub code: Option<Code>,
+        /// For so long, other runs that would ask the step the same thing take its result.
+        pub cache_ms: Option<NonZeroU64>,
+        /// Neither a planner nor `tune` may change the step or get round it.
+        pub anchor: Option<bool>,
+    }
+
+    pub struct Code {
+        pub language: Language,
+        /// It reads JSON from standard input, and writes JSON to standard output.
+        pub source: String,
+        /// By default, 256.
+        pub memory_mb: Option<NonZeroU32>,
+        /// By default, 30 s.
+        pub timeout_ms: Option<NonZeroU64>,
+    }
+
+    pub struct JoinQuorum {
+        pub quorum: NonZeroU32,
     }
 
     pub struct TransformSettings {
@@ -187,6 +252,9 @@ records! {
         pub keep: Option<String>,
         pub by: Option<String>,
         pub subject: Option<String>,
+        /// The most characters in a chunk.
+        pub size: Option<NonZeroU32>,
+        pub overlap: Option<u32>,
     }
 
     pub struct ConditionalBranch {
@@ -412,7 +480,16 @@ pub enum Approvals {
     Gates(Vec<Gate>),
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum JoinRule {
+    Word(JoinWord),
+    Quorum(JoinQuorum),
+}
+
 words! {
+    pub enum JoinWord { All, Any, Available }
+    pub enum Isolation { Nested, Run }
     pub enum NoApproval { None, Autonomous }
     pub enum GateDecision { Escalate, Block }
     pub enum OnExhausted { Fail, Escalate }
@@ -429,5 +506,6 @@ words! {
     pub enum SuccessStatus { Success, Partial }
     pub enum Primary {
         Sequential, Parallel, Conditional, FanOutFanIn, Iterative, Consensus, Hierarchical, Pipeline, ReflectAndRevise,
+        Graph, Map, Reduce, Verify, UntilDry, Plan, Expand, Goal,
     }
 }

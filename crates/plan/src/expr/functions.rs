@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
 
-use super::eval::{arithmetic, from_float, is_truthy, order};
+use super::eval::{arithmetic, canonical, from_float, is_truthy, order};
 
 type Arguments<'a> = [Option<Cow<'a, Value>>];
 
@@ -17,8 +17,11 @@ const MANY: usize = usize::MAX;
 
 const FUNCTIONS: &[(&str, RangeInclusive<usize>, Function)] = &[
     ("abs", 1..=1, Function(|given| from_float(nth(given, 0)?.as_f64()?.abs()))),
+    ("chunks", 2..=2, Function(chunks)),
     ("coalesce", 1..=MANY, Function(|given| present(given).next().cloned())),
+    ("compact", 1..=1, Function(|given| Some(list(given, 0)?.iter().filter(|it| !it.is_null()).cloned().collect()))),
     ("exists", 1..=1, Function(|given| Some(present(given).next().is_some().into()))),
+    ("flatten", 1..=1, Function(flatten)),
     ("if", 3..=3, Function(|given| nth(given, if nth(given, 0).is_some_and(is_truthy) { 1 } else { 2 }).cloned())),
     ("join", 2..=2, Function(join)),
     ("keys", 1..=1, Function(|given| Some(nth(given, 0)?.as_object()?.keys().cloned().collect()))),
@@ -28,13 +31,20 @@ const FUNCTIONS: &[(&str, RangeInclusive<usize>, Function)] = &[
     ("merge", 1..=MANY, Function(merge)),
     ("min", 1..=MANY, Function(|given| extreme(given, Ordering::Less))),
     ("number", 1..=1, Function(number)),
+    ("pick", 2..=2, Function(pick)),
     ("pluck", 2..=2, Function(pluck)),
     ("round", 1..=2, Function(round)),
     ("sum", 1..=MANY, Function(|given| spread(given).try_fold(0.into(), |sum, term| arithmetic(sum, '+', term)))),
     ("text", 1..=1, Function(|given| Some(text(nth(given, 0)?).into()))),
     ("trim", 1..=1, Function(|given| Some(nth(given, 0)?.as_str()?.trim().into()))),
+    ("unseen", 2..=3, Function(unseen)),
     ("upper", 1..=1, Function(|given| Some(nth(given, 0)?.as_str()?.to_uppercase().into()))),
     ("values", 1..=1, Function(|given| Some(nth(given, 0)?.as_object()?.values().cloned().collect()))),
+    (
+        "zip",
+        2..=2,
+        Function(|given| Some(list(given, 0)?.iter().map(text).zip(list(given, 1)?.iter().cloned()).collect())),
+    ),
 ];
 
 impl Function {
@@ -116,4 +126,39 @@ fn pluck(given: &Arguments) -> Option<Value> {
 fn round(given: &Arguments) -> Option<Value> {
     let scale = 10f64.powf(if given.len() == 2 { nth(given, 1)?.as_f64()? } else { 0.0 });
     from_float((nth(given, 0)?.as_f64()? * scale).round() / scale)
+}
+
+fn list<'a>(given: &'a Arguments, index: usize) -> Option<&'a Vec<Value>> {
+    nth(given, index)?.as_array()
+}
+
+fn chunks(given: &Arguments) -> Option<Value> {
+    let size = nth(given, 1)?.as_u64().filter(|size| *size > 0)?;
+    Some(list(given, 0)?.chunks(usize::try_from(size).ok()?).collect())
+}
+
+/// By one level, without the nulls that failed items leave.
+fn flatten(given: &Arguments) -> Option<Value> {
+    let items =
+        list(given, 0)?.iter().flat_map(|item| item.as_array().map_or(std::slice::from_ref(item), Vec::as_slice));
+    Some(items.filter(|item| !item.is_null()).cloned().collect())
+}
+
+fn pick(given: &Arguments) -> Option<Value> {
+    let object = nth(given, 0)?.as_object()?;
+    Some(list(given, 1)?.iter().map(text).map(|key| (key.clone(), object.get(&key).cloned())).collect())
+}
+
+/// The items of one list that are not in another, each once. Models repeat themselves in another letter case or with
+/// other spaces, so those do not count.
+fn unseen(given: &Arguments) -> Option<Value> {
+    let fields = if given.len() == 3 { list(given, 2)?.as_slice() } else { &[] };
+    let identity = |item: &Value| {
+        let parts: Vec<&Value> = fields.iter().map(|field| &item[text(field)]).collect();
+        let parts = if parts.iter().all(|part| part.is_null()) { vec![item] } else { parts };
+        let plain = |part: &Value| part.as_str().map_or_else(|| canonical(part), str::to_owned).to_lowercase();
+        parts.into_iter().map(|part| plain(part).split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
+    };
+    let mut seen: std::collections::HashSet<_> = list(given, 1)?.iter().map(identity).collect();
+    Some(list(given, 0)?.iter().filter(|item| !item.is_null() && seen.insert(identity(item))).cloned().collect())
 }

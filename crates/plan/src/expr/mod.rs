@@ -130,6 +130,18 @@ impl Expr {
         }
     }
 
+    /// The name and its fields, if the expression is nothing but those.
+    pub fn as_path(&self) -> Option<Read> {
+        let keys = if let Tree::Select(base, keys) = &*self.tree
+            && matches!(**base, Tree::Name(_))
+        {
+            keys.len()
+        } else {
+            self.as_name().map(|_| 0)?
+        };
+        self.reads().into_iter().next().filter(|read| read.fields.len() == keys)
+    }
+
     pub fn reads(&self) -> Vec<Read> {
         let mut reads = Vec::new();
         self.tree.collect_reads(&mut reads);

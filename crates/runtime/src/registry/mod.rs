@@ -94,6 +94,14 @@ impl Runtime {
         })
     }
 
+    /// Stores a plan under no name, so that only whoever holds it can start a run of it.
+    pub async fn enlist(&self, plan: &Plan, released: bool) -> Result<Deployed> {
+        let bytes = plan.to_bytes();
+        let hash = PlanHash::of(&bytes);
+        self.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;
+        Ok(Deployed { plan: self.plan(&hash).await?, hash, released })
+    }
+
     /// Returns the entry as it then stands, and whether it changed.
     pub async fn deploy(&self, plan: &Plan, released: bool, aliases: &[String]) -> Refusable<(Entry, bool)> {
         let (workflow, bytes) = (&plan.workflow, plan.to_bytes());

@@ -2,7 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use quorate_flow::{Next, after_decision, after_verdict, branches, decide, fork_at, start, verdict_key};
+use quorate_flow::{
+    Next, after_decision, after_verdict, decide, first_branches, fork_at, next_in_lane, relays, start, verdict_key,
+    width,
+};
 use quorate_plan::Plan;
 use quorate_runtime::{History, Result};
 use quorate_wire::{Arrival, Body, Key, Notes, Opening, Ready, RunId, Status, Token, WorkBody};
@@ -87,9 +90,19 @@ impl Checks<'_> {
                 },
                 Next::Fork(opening) => {
                     let ((fork, barrier), mut arrivals) = (fork_at(plan, &opening.token)?, Vec::<Arrival>::new());
-                    for branch in branches(plan, opening, 0..fork.branches.len() as u32)? {
-                        if let Next::Arrive(arrival) = self.walk(plan, history, branch, rests)? {
-                            arrivals.push(arrival);
+                    let mut starts = std::collections::VecDeque::from(first_branches(plan, opening)?);
+                    while let Some(start) = starts.pop_front() {
+                        let Next::Arrive(arrival) = self.walk(plan, history, start, rests)? else { continue };
+                        starts.extend(next_in_lane(plan, opening, &arrival)?);
+                        for relayed in relays(plan, &arrival)?.into_iter().map(Next::Arrive) {
+                            rests.insert(name_of(plan, &relayed)?, relayed);
+                        }
+                        arrivals.push(arrival);
+                    }
+                    // A gather's predecessors have been walked before it.
+                    for place in fork.own_branches().len()..fork.branches.len() {
+                        if let Some(Next::Arrive(relayed)) = rests.get(&format!("arrival:{barrier}:{place}")) {
+                            arrivals.push(relayed.clone());
                         }
                     }
                     let Some(Body::Decision(decision)) = history.get(&Key::Decision(barrier.clone())) else {
@@ -98,7 +111,10 @@ impl Checks<'_> {
                     arrivals.retain(|arrival| !decision.uncounted.contains(&arrival.branch));
                     let is_sound = match decide(fork, arrivals, decision.at_ms) {
                         Some(fair) => (&fair.ending, &fair.exports) == (&decision.ending, &decision.exports),
-                        None => decision.uncounted.len() == fork.branches.len() && is_halt(decision.ending.status()),
+                        None => {
+                            decision.uncounted.len() == width(fork, opening) as usize
+                                && is_halt(decision.ending.status())
+                        }
                     };
                     if !is_sound {
                         let message = format!("the decision of {barrier} does not follow from its branches");

@@ -1,7 +1,7 @@
 //! The commands that work with a broker.
 
 mod again;
-mod choosing;
+pub mod choosing;
 pub mod dev;
 pub mod dlq;
 pub mod health;
@@ -66,7 +66,7 @@ fn runtime(settings: &Settings, nats: Nats, redis: Option<Arc<Redis>>) -> Runtim
 }
 
 /// For commands. None of them touches a barrier or a limit.
-async fn connect(settings: &Settings) -> Result<Runtime> {
+pub async fn connect(settings: &Settings) -> Result<Runtime> {
     let nats =
         Nats::connect(settings.prefix.clone(), NatsOptions { patience: COMMAND_PATIENCE, ..nats_options(settings)? })
             .await;

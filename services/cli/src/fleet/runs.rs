@@ -64,7 +64,7 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
     }
 }
 
-fn unknown(id: &RunId) -> Error {
+pub fn unknown(id: &RunId) -> Error {
     Error::fatal("UNKNOWN_RUN", format!("there is no run {id}, or it is no longer kept"))
 }
 

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use quorate_flow::{deadline_ms, fork_at, step_at};
+use quorate_flow::{deadline_ms, step_at};
 use quorate_runtime::{History, Runtime};
 use quorate_wire::{Body, Key, RunId, timestamp};
 use serde_json::{Value, json};
@@ -63,7 +63,7 @@ async fn waits(runtime: &Runtime, history: &History) -> quorate_runtime::Result<
     let records: std::collections::HashMap<&Key, &Body> =
         history.records.iter().map(|(key, record)| (key, record)).collect();
     for barrier in &frontier.barriers {
-        let (arrived, width) = (barrier.arrivals.len(), fork_at(&plan, &barrier.opening.token)?.0.branches.len());
+        let (arrived, width) = (barrier.arrivals.len(), barrier.width);
         let detail = format!("{arrived} of {width} branches have ended; a coordinator decides");
         let deadline = barrier.opening.deadline_ms.map(timestamp);
         waits.push(

@@ -11,7 +11,7 @@ use quorate_wire::RunId;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Engine, as_deployed, open_broker, worker_options};
+use super::{Engine, as_deployed, broker_options, worker_options};
 use crate::failure::{Failure, Result, exit_status};
 use crate::output::{note, print, say};
 use crate::{Context, files};
@@ -23,9 +23,9 @@ pub struct Arguments {
     paths: Vec<PathBuf>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Case {
+pub struct Case {
     name: String,
     input: Option<Value>,
     input_file: Option<PathBuf>,
@@ -40,18 +40,37 @@ struct Case {
     error: Option<String>,
 }
 
+/// Looks at a case's stubs, and may change them, before it is run.
+pub type Prepare<'a> = &'a dyn Fn(&mut Stubs) -> Result<()>;
+
+pub fn file_of(contract: &Path) -> Option<PathBuf> {
+    ["cases.yaml", "cases.yml", "cases.json"]
+        .into_iter()
+        .map(|ending| contract.with_extension(ending))
+        .find(|file| file.exists())
+}
+
+impl Case {
+    /// The ways in which the outcome is not as expected. `file` is the one that holds the case.
+    pub async fn faults(
+        &self,
+        context: &Context,
+        plans: &[Plan],
+        file: &Path,
+        prepare: Prepare<'_>,
+    ) -> Result<Vec<String>> {
+        let faults = try_case(context, plans, self.clone(), file.parent().unwrap_or(Path::new(".")), prepare).await;
+        faults.map_err(|failure| Failure::of_file(file, format_args!("the case `{}`: {failure}", self.name)))
+    }
+}
+
 pub async fn test(context: &Context, Arguments { paths }: Arguments) -> Result<ExitCode> {
     let (mut passed, mut failed) = (0, 0);
     for contract in files::contracts(&paths)? {
-        let mut names =
-            ["cases.yaml", "cases.yml", "cases.json"].into_iter().map(|ending| contract.with_extension(ending));
-        let Some(file) = names.find(|file| file.exists()) else { continue };
+        let Some(file) = file_of(&contract) else { continue };
         let (plans, cases) = (files::workflow(&contract, Severity::Error)?, Source::open(&file)?.parse::<Vec<Case>>()?);
         for case in cases {
-            let name = case.name.clone();
-            let faults = try_case(context, &plans, case, file.parent().unwrap_or(Path::new("."))).await;
-            let faults =
-                faults.map_err(|failure| Failure::of_file(&file, format_args!("the case `{name}`: {failure}")))?;
+            let (name, faults) = (&case.name, case.faults(context, &plans, &file, &|_| Ok(())).await?);
             *if faults.is_empty() { &mut passed } else { &mut failed } += 1;
             if context.json {
                 print(
@@ -70,8 +89,13 @@ pub async fn test(context: &Context, Arguments { paths }: Arguments) -> Result<E
     Ok(exit_status(failed == 0))
 }
 
-/// Returns the ways in which the outcome is not as expected.
-async fn try_case(context: &Context, plans: &[Plan], case: Case, folder: &Path) -> Result<Vec<String>> {
+async fn try_case(
+    context: &Context,
+    plans: &[Plan],
+    case: Case,
+    folder: &Path,
+    prepare: Prepare<'_>,
+) -> Result<Vec<String>> {
     let invalid = |fault: &str| Failure::Invalid(fault.to_owned());
     if case.expect.is_empty() && case.error.is_none() {
         return Err(invalid("it needs `expect` or `error`"));
@@ -89,10 +113,11 @@ async fn try_case(context: &Context, plans: &[Plan], case: Case, folder: &Path) 
     let envelope = match root.accept(input) {
         Err(refusal) => json!({"status": "refused", "errors": [refusal]}),
         Ok((input, _)) => {
-            let worker =
-                worker_options(&context.settings, plans, Stubs::read(stubs.into()).map_err(Failure::Invalid)?)?;
+            let mut stubs = Stubs::read(stubs.into()).map_err(Failure::Invalid)?;
+            prepare(&mut stubs)?;
+            let worker = worker_options(&context.settings, plans, stubs)?;
             let (engine, id) = (
-                Engine::start(open_broker(None, None)?, &context.settings, plans, worker).await?,
+                Engine::start(quorate_bus::Embedded::open(broker_options())?, &context.settings, plans, worker).await?,
                 RunId::derive("case", "", &case.name),
             );
             let _nobody = super::prompt::attend(&engine.runtime, None).await?;

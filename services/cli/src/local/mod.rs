@@ -7,8 +7,8 @@ mod progress;
 mod prompt;
 pub mod run;
 pub mod simulate;
+pub mod tune;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,16 +35,10 @@ fn as_deployed(plan: &Plan) -> Deployed {
     Deployed { hash: quorate_plan::PlanHash::of(&plan.to_bytes()), plan: Arc::new(plan.clone()), released: false }
 }
 
-fn open_broker(journal_file: Option<PathBuf>, memory_file: Option<PathBuf>) -> quorate_bus::Result<Embedded> {
+/// With no files.
+fn broker_options() -> EmbeddedOptions {
     // Nothing here dies by itself, and a machine that sleeps must not make it seem so.
-    let lease = Duration::from_secs(24 * 3600);
-    Embedded::open(EmbeddedOptions {
-        keeps_events: false,
-        journal_file,
-        memory_file,
-        lease,
-        ..EmbeddedOptions::default()
-    })
+    EmbeddedOptions { keeps_events: false, lease: Duration::from_secs(24 * 3600), ..EmbeddedOptions::default() }
 }
 
 fn worker_options(settings: &Settings, plans: &[Plan], stubs: Stubs) -> Result<quorate_worker::Options> {

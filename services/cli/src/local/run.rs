@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use futures::{StreamExt, TryStreamExt};
-use quorate_bus::Embedded;
+use quorate_bus::{Embedded, EmbeddedOptions};
 use quorate_formats::Severity;
 use quorate_plan::{Plan, digest};
 use quorate_runtime::{Deployed, Origin};
 use quorate_wire::{Batch, Data, Key, RunId};
 
 use super::progress::Progress;
-use super::{Engine, as_deployed, open_broker, worker_options};
+use super::{Engine, as_deployed, broker_options, worker_options};
 use crate::Context;
 use crate::failure::{Failure, Result, exit_status};
 use crate::files::{self, Input};
@@ -34,6 +34,9 @@ pub struct Arguments {
     /// Start anew, even if the same command was interrupted before
     #[arg(long)]
     fresh: bool,
+    /// Write a contract that repeats the run's plan or tool calls to this new file
+    #[arg(long, value_name = "FILE")]
+    promote: Option<PathBuf>,
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
@@ -41,12 +44,15 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let root = as_deployed(plans.last().expect("a sound contract has a plan"));
     let (inputs, stubs) =
         (files::inputs(arguments.input.as_deref(), &root)?, files::stubs(arguments.stubs.as_deref())?);
+    if let Some(file) = arguments.promote.as_ref().filter(|file| inputs.len() != 1 || file.exists()) {
+        return Err(Failure::of_file(file, "--promote takes one input, and a file that does not exist yet"));
+    }
     let name = journal_name(&plans, &inputs, arguments.stubs.as_deref());
     let worker = worker_options(&context.settings, &plans, stubs)?;
     let (broker, journal) = open_journal(&context.settings.data_dir, &name, arguments.fresh, &plans)?;
     let engine = Engine::start(broker, &context.settings, &plans, worker).await?;
     let went_well = tokio::select! {
-        went_well = run_all(context, &engine, &root, inputs) => went_well?,
+        went_well = run_all(context, &engine, &root, inputs, arguments.promote.as_deref()) => went_well?,
         _ = tokio::signal::ctrl_c() => {
             note(if journal.is_some() { "\ninterrupted; the same command goes on from here" } else { "\ninterrupted" });
             return Ok(INTERRUPTED.into());
@@ -71,8 +77,16 @@ fn journal_name(plans: &[Plan], inputs: &[Input], stubs: Option<&Path>) -> Strin
 fn open_journal(data_dir: &Path, name: &str, fresh: bool, plans: &[Plan]) -> Result<(Embedded, Option<PathBuf>)> {
     let mut memories = plans.iter().flat_map(Plan::steps).filter_map(|step| step.agent()?.memory.as_ref());
     let memory = memories.any(|memory| memory.namespace.is_some()).then(|| data_dir.join("memory"));
+    let open = |journal_file| {
+        Embedded::open(EmbeddedOptions {
+            journal_file,
+            memory_file: memory.clone(),
+            cache_folder: Some(data_dir.join("cache")),
+            ..broker_options()
+        })
+    };
     let without_file = |reason: &dyn std::fmt::Display| {
-        let broker = open_broker(None, memory.clone())?;
+        let broker = open(None)?;
         note(format_args!("warning: this run cannot be resumed if it is interrupted: {reason}"));
         Ok((broker, None))
     };
@@ -84,7 +98,7 @@ fn open_journal(data_dir: &Path, name: &str, fresh: bool, plans: &[Plan]) -> Res
     if fresh && is_free() {
         std::fs::remove_file(&file).map_err(|error| Failure::of_file(&file, error))?;
     }
-    match open_broker(Some(file.clone()), memory.clone()) {
+    match open(Some(file.clone())) {
         Ok(broker) => Ok((broker, Some(file))),
         Err(quorate_bus::Error::Refused(reason)) if file.exists() => {
             Err(Failure::Failed(format!("{reason}; --fresh discards it")))
@@ -93,7 +107,13 @@ fn open_journal(data_dir: &Path, name: &str, fresh: bool, plans: &[Plan]) -> Res
     }
 }
 
-async fn run_all(context: &Context, engine: &Engine, root: &Deployed, inputs: Vec<Input>) -> Result<bool> {
+async fn run_all(
+    context: &Context,
+    engine: &Engine,
+    root: &Deployed,
+    inputs: Vec<Input>,
+    promote: Option<&Path>,
+) -> Result<bool> {
     let (runtime, total) = (&engine.runtime, inputs.len());
     // Runs without a key of their own take their ids from this record, which a resumed command finds again.
     let batch =
@@ -113,7 +133,7 @@ async fn run_all(context: &Context, engine: &Engine, root: &Deployed, inputs: Ve
     }
     let name = &batch.record.name;
     let one = |(index, Input { place, data, keyed }): (usize, Input)| async move {
-        let is_final = keyed.is_none();
+        let is_final = keyed.is_none() && promote.is_none();
         let id = keyed.unwrap_or_else(|| RunId::derive("row", name, &index.to_string()));
         if !runtime.holds(&id, &Key::Admission).await? {
             runtime
@@ -138,6 +158,15 @@ async fn run_all(context: &Context, engine: &Engine, root: &Deployed, inputs: Ve
         failed += usize::from(!outcome.ending.status().has_result());
         progress.count_one().await;
         progress.bar.suspend(|| output::outcome(&outcome, context.json, Some(&*place).filter(|_| total > 1)));
+        if let Some(file) = promote {
+            let written = crate::promote::contract(runtime, &outcome.run.id, None, false)
+                .await
+                .and_then(|text| std::fs::write(file, text).map_err(|error| Failure::of_file(file, error)));
+            if let Err(failure) = written {
+                note(format_args!("error: {failure}"));
+                failed += 1;
+            }
+        }
     }
     for child in engine.finish_others().await?.iter().filter(|child| !child.ending.status().has_result()) {
         note(format_args!(

@@ -43,7 +43,9 @@ impl Compiler<'_, '_> {
             let branch_at = at.join("branches").join(index);
             let to = *targets.entry(&branch.next_step).or_insert_with(|| {
                 let entry = self.next_id();
-                bound.extend(self.apart(|this| this.branch_target(branch, steps, at, &branch_at.join("next_step"))));
+                bound.extend(self.apart(|this| {
+                    this.skippable(true, |this| this.branch_target(branch, steps, at, &branch_at.join("next_step")))
+                }));
                 if branch.next_step == REVIEW { &mut reviewed } else { &mut ends }.append(&mut self.open_ends);
                 entry
             });

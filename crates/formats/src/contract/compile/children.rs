@@ -87,6 +87,14 @@ impl Compiler<'_, '_> {
         waves.into_values().collect()
     }
 
+    pub(super) fn call_step(&self, id: &str, call: Call) -> Step {
+        // A child retries its own steps. Calling it again would only find the same run.
+        Step {
+            retry: RetryPolicy { max_attempts: 1, ..self.retry },
+            ..self.plain_step(id.to_owned(), Action::Call(call))
+        }
+    }
+
     fn call(&mut self, child: &SubWorkflow, id: &str, at: &At) {
         self.check_name(&child.workflow_id, &at.join("workflow_id"));
         if let Some(version) =
@@ -101,16 +109,9 @@ impl Compiler<'_, '_> {
             workflow_id: child.workflow_id.clone(),
             version: child.version.clone(),
             awaited: child.is_awaited(),
+            inline: None,
         };
-        let step = Step {
-            id: id.to_owned(),
-            action: Action::Call(call),
-            queue: self.workflow_id.clone(),
-            // A child retries its own steps. Calling it again would only find the same run.
-            retry: RetryPolicy { max_attempts: 1, ..self.retry },
-            timeout_ms: child.timeout_ms.map(NonZeroU64::get),
-            accept_partial: false,
-        };
+        let step = Step { timeout_ms: child.timeout_ms.map(NonZeroU64::get), ..self.call_step(id, call) };
         self.gated(id, |this| _ = this.add(Kind::Step(step)));
         self.visible.bind(id, Shape::Unknown);
     }

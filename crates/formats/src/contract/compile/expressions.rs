@@ -9,7 +9,7 @@ use crate::contract::shape::Shape;
 use crate::source::At;
 
 /// Text as a literal of the expression language.
-pub(super) fn quoted(text: &str) -> String {
+pub(in crate::contract) fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 

@@ -1,9 +1,9 @@
-//! `parallel`, `fan-out-fan-in` and `consensus`: the patterns that end at a barrier.
+//! `parallel`, `fan-out-fan-in`, `consensus` and `verify`: the patterns that end at a barrier.
 
 use std::num::{NonZeroU32, NonZeroU64};
 
 use quorate_plan::{
-    BarrierRule, Branch, ConflictResolution, Fallback, Fork, Join, Kind, PREVIOUS, Quorum, Read, VoterGroup,
+    BarrierRule, Branch, ConflictResolution, Expr, Fallback, Fork, Join, Kind, PREVIOUS, Quorum, Read, VoterGroup,
     VotingFunction, WaitFor,
 };
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use super::Compiler;
 use super::tasks::Place;
 use crate::Code;
 use crate::contract::shape::Shape;
-use crate::contract::syntax::{Aggregation, OnPartialFailure, OnQuorumFailure, Pattern, Task};
+use crate::contract::syntax::{Aggregation, OnPartialFailure, OnQuorumFailure, Pattern, Primary, Task};
 use crate::source::At;
 
 const MAX_VOTERS: u64 = 1_000;
@@ -32,13 +32,22 @@ impl Compiler<'_, '_> {
         let id = self.derive_id(&format!("{name}-of-{}", ids.first().map_or("none", String::as_str)));
         let fork = self.add_last(Kind::Loop);
         let (mut branches, mut shapes, mut bound) = (Vec::new(), Vec::new(), Vec::new());
+        let is_race = match &rule {
+            BarrierRule::Join(join) => join.wait_for != WaitFor::All && ids.len() > 1,
+            other => matches!(other, BarrierRule::Quorum(_)),
+        };
         for (index, id) in ids.iter().enumerate() {
             let entry = self.next_id();
             bound.extend(self.apart(|this| {
-                branch(this, index);
+                this.skippable(is_race, |this| branch(this, index));
                 shapes.push(this.previous());
             }));
-            branches.push(Branch { id: id.clone(), entry, end: self.add_last(Kind::Arrive { fork }) });
+            branches.push(Branch {
+                id: id.clone(),
+                feeds: Vec::new(),
+                entry,
+                end: self.add_last(Kind::Arrive { fork }),
+            });
         }
         self.nodes[fork.0 as usize].kind =
             Kind::Fork(Fork { id, branches, rule, timeout_ms: timeout_ms.map(NonZeroU64::get) });
@@ -104,6 +113,36 @@ impl Compiler<'_, '_> {
         if let Some(role) = &fan_in.aggregator_agent_role {
             self.role_step(role, None, &in_at.join("aggregator_agent_role"), &None);
         }
+    }
+
+    /// A vote on one finding, by voters who can read nothing else.
+    pub(super) fn verify(&mut self, pattern: &Pattern, at: &At) {
+        const FINDING: &str = "finding";
+        let (kept, shape, first) = (self.keep(Expr::name(PREVIOUS)), self.previous(), self.nodes.len());
+        let outer = self.visible.get(FINDING).map(|_| self.keep(Expr::name(FINDING)));
+        self.assign(FINDING, kept.clone());
+        let outside = std::mem::take(&mut self.visible);
+        [PREVIOUS, FINDING].into_iter().for_each(|name| self.visible.bind(name, shape.clone()));
+        let fresh = self.visible.clone();
+        self.consensus(pattern, at);
+        let bound = self.visible.since(&fresh);
+        self.visible = outside;
+        let remembers = |node: &quorate_plan::Node| matches!(&node.kind, Kind::Step(it) if it.agent().is_some_and(|it| it.memory.is_some()));
+        if self.nodes[first..].iter().any(remembers) {
+            self.report.error(
+                &at.join("voters"),
+                Code::InvalidValue,
+                "a verifier has no memory",
+                "give it a role of its own",
+            );
+        }
+        outer.into_iter().for_each(|outer| self.assign(FINDING, outer));
+        self.assign_composed(
+            PREVIOUS,
+            &format!("{{finding: {kept}, verified: exists(previous.decision), votes: previous.votes}}"),
+            at,
+        );
+        self.reveal(bound, Shape::fields([(FINDING, shape), ("verified", Shape::Unknown), ("votes", Shape::Unknown)]));
     }
 
     pub(super) fn consensus(&mut self, pattern: &Pattern, at: &At) {
@@ -184,6 +223,7 @@ impl Compiler<'_, '_> {
             function,
             conflict,
             on_failure: match pattern.on_quorum_failure {
+                None if pattern.primary == Some(Primary::Verify) => Fallback::GoOn,
                 None | Some(OnQuorumFailure::Abort) => Fallback::Abort,
                 Some(OnQuorumFailure::Escalate) => Fallback::Escalate,
                 Some(OnQuorumFailure::AcceptPlurality) => Fallback::Accept,
@@ -207,8 +247,11 @@ impl Compiler<'_, '_> {
     }
 
     fn required_votes(&mut self, pattern: &Pattern, groups: &[VoterGroup], parent: &At) -> Option<f64> {
-        let (size, at) = (self.report.require(&pattern.quorum, parent, "quorum")?, parent.join("quorum"));
         let voters: u32 = groups.iter().map(|group| group.count).sum();
+        if pattern.primary == Some(Primary::Verify) && pattern.quorum.is_none() {
+            return Some((voters / 2 + 1).into());
+        }
+        let (size, at) = (self.report.require(&pattern.quorum, parent, "quorum")?, parent.join("quorum"));
         if let Some(stated) = size.of_total.filter(|stated| *stated != voters && voters > 0) {
             let message = format!("`of_total` is {stated}, but there are {voters} voters");
             self.report.error(&at.join("of_total"), Code::InvalidValue, message, "make the two agree");

@@ -4,8 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use quorate_plan::{
-    Action, ApprovalTerms, Arm, Budget, Checkpoint, ESCALATION, Expr, Gate, GateRule, Kind, NodeId, PREVIOUS, Plan,
-    Step,
+    Action, ApprovalTerms, Budget, Checkpoint, ESCALATION, Expr, Gate, GateRule, Kind, PREVIOUS, Plan, Step,
 };
 use serde_json::json;
 
@@ -101,8 +100,17 @@ impl<'a> Compiler<'a, '_> {
         self.plain_step(role.to_owned(), Action::Agent(Arc::new(agent)))
     }
 
-    fn plain_step(&self, id: String, action: Action) -> Step {
-        Step { id, action, queue: self.workflow_id.clone(), retry: self.retry, timeout_ms: None, accept_partial: false }
+    pub(super) fn plain_step(&self, id: String, action: Action) -> Step {
+        Step {
+            id,
+            action,
+            queue: self.workflow_id.clone(),
+            retry: self.retry,
+            timeout_ms: None,
+            accept_partial: false,
+            is_anchor: false,
+            cache_ms: None,
+        }
     }
 
     /// Adds a step or a pattern, behind the gates that name it. They see its input as `previous`.
@@ -131,10 +139,7 @@ impl<'a> Compiler<'a, '_> {
 
     /// Follows a pattern that may escalate.
     pub(super) fn review_if_escalated(&mut self) {
-        let arm = Arm { when: Expr::name(ESCALATION), label: None, to: NodeId(self.next_id().0 + 1) };
-        let route = self.add_last(Kind::Route { title: "escalated".to_owned(), arms: vec![arm] });
-        self.review("review");
-        self.open_ends.push(route);
+        self.branch_on(Expr::name(ESCALATION), |this| this.review("review"), |_| ());
     }
 
     pub(super) fn budget(&mut self) -> Option<Budget> {

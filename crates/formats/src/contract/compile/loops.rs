@@ -1,6 +1,6 @@
-//! `iterative` and `reflect-and-revise`.
+//! `iterative`, `reflect-and-revise` and `until-dry`.
 
-use quorate_plan::{Expr, Fallback, Kind, OUTPUT, PREVIOUS, Read, Repeat, Step};
+use quorate_plan::{Expr, Fallback, Kind, OUTPUT, PREVIOUS, Read, Repeat};
 use serde_json::{Map, Value, json};
 
 use super::Compiler;
@@ -8,7 +8,7 @@ use super::expressions::{null, quoted};
 use super::tasks::Place;
 use crate::Code;
 use crate::contract::shape::Shape;
-use crate::contract::syntax::{OnLimit, Pattern};
+use crate::contract::syntax::{OnLimit, Pattern, Primary};
 use crate::source::At;
 
 const MAX_ROUNDS: u64 = 10_000;
@@ -19,20 +19,12 @@ impl Compiler<'_, '_> {
         let bound = self.repeat(pattern, at, pattern.on_max_iterations_exceeded, "MAX_ITERATIONS_EXCEEDED", |this| {
             // The first round reads the pattern's input and later ones the last output, so neither shape is certain.
             this.visible.bind(PREVIOUS, Shape::Unknown);
-            match (&pattern.loop_agent_role, &pattern.steps) {
-                (Some(role), None) => {
-                    let implied = pattern.convergence_condition.as_deref().and_then(fields_to_ask_for);
-                    this.role_step(role, pattern.task_class.as_ref(), &at.join("loop_agent_role"), &implied);
-                }
-                (None, Some(_)) if pattern.task_class.is_none() => {
-                    let steps = this.list(&pattern.steps, at, "steps");
-                    this.sequence(steps, &at.join("steps"), Place::LoopBody);
-                }
-                _ => {
-                    let remedy = "give either `loop_agent_role`, with an optional `task_class`, or `steps`";
-                    this.report.error(&at.join("steps"), Code::MissingKey, "the loop needs exactly one body", remedy);
-                }
-            }
+            this.loop_body(
+                pattern,
+                at,
+                Place::LoopBody,
+                &pattern.convergence_condition.as_deref().and_then(fields_to_ask_for),
+            );
             result = this.previous();
             this.assign(OUTPUT, Expr::name(PREVIOUS));
             this.visible.bind(OUTPUT, result.clone());
@@ -62,7 +54,7 @@ impl Compiler<'_, '_> {
             let unknown = ["candidate", notes_key, "revision_round"].map(|key| (key, Shape::Unknown));
             this.visible.bind(PREVIOUS, Shape::fields(unknown.into_iter().chain([("input", input_shape.clone())])));
             this.role_step(producer, None, &at.join("producer_agent_role"), &None);
-            this.check_critique_is_read(&at.join("producer_agent_role"), notes_key);
+            this.check_input_is_read(&at.join("producer_agent_role"), notes_key);
             result = this.previous();
             this.assign(OUTPUT, Expr::name(PREVIOUS));
             this.visible.bind(OUTPUT, result.clone());
@@ -86,22 +78,107 @@ impl Compiler<'_, '_> {
         self.reveal(bound, result);
     }
 
-    fn assign_composed(&mut self, name: &str, source: &str, at: &At) {
-        let value = self.composed(source, at);
-        self.assign(name, value);
+    pub(super) fn until_dry(&mut self, pattern: &Pattern, at: &At) {
+        let (input, input_shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
+        let [seen, kept] = ["seen", "kept"].map(|word| self.variable(word, "[]", at));
+        let [round, dry] = ["round", "dry-rounds"].map(|word| self.variable(word, "0", at));
+        let dry_rounds = pattern.dry_rounds.map_or(2, |rounds| rounds.get());
+        self.at_most(
+            pattern.dry_rounds.map(|it| it.get().into()),
+            pattern.max_iterations.map_or(MAX_ROUNDS, |it| it.get().into()),
+            at,
+            "dry_rounds",
+        );
+        let bound = self.repeat(pattern, at, pattern.on_max_iterations_exceeded, "MAX_ITERATIONS_EXCEEDED", |this| {
+            this.assign_composed(&round.0, &format!("{round} + 1"), at);
+            this.assign_composed(PREVIOUS, &format!("{{input: {input}, seen: {seen}, round: {round}}}"), at);
+            this.visible.bind(
+                PREVIOUS,
+                Shape::fields([("input", input_shape), ("seen", Shape::Unknown), ("round", Shape::Unknown)]),
+            );
+            let implied =
+                json!({"type": "object", "required": ["findings"], "properties": {"findings": {"type": "array"}}});
+            this.loop_body(pattern, at, Place::Sequence, &pattern.findings.is_none().then_some(implied));
+            let found = match &pattern.findings {
+                Some(source) => this.expr(source, &at.join("findings")),
+                None => this.composed("coalesce(previous.findings, previous)", at),
+            };
+            let found_shape = this.shape_of_items(&found);
+            this.assign(PREVIOUS, found);
+            this.check_is_list("a round's findings");
+            let fields = pattern.dedupe_by.clone().unwrap_or_default();
+            let mut of_finding = crate::contract::shape::Visible::default();
+            of_finding.bind("finding", found_shape);
+            let reads: Vec<Read> =
+                fields.iter().map(|it| Read { name: "finding".to_owned(), fields: vec![it.clone()] }).collect();
+            of_finding.check(&reads, &at.join("dedupe_by"), this.report);
+            let fields: Vec<String> = fields.iter().map(|field| quoted(field)).collect();
+            this.assign_composed(PREVIOUS, &format!("unseen(previous, {seen}, [{}])", fields.join(", ")), at);
+            this.visible.bind(PREVIOUS, Shape::Unknown);
+            this.assign_composed(&seen.0, &format!("{seen} + previous"), at);
+            this.assign_composed(&dry.0, &format!("if(previous, 0, {dry} + 1)"), at);
+            if pattern.confirm.is_some() {
+                let confirm = |this: &mut Self| {
+                    let steps = this.list(&pattern.confirm, at, "confirm");
+                    this.apart(|this| this.sequence(steps, &at.join("confirm"), Place::Sequence, false));
+                    this.check_is_list("what `confirm` gives");
+                };
+                this.branch_on(Expr::name(PREVIOUS), confirm, |_| ());
+            }
+            this.assign_composed(&kept.0, &format!("{kept} + compact(previous)"), at);
+            this.assign_composed(PREVIOUS, &format!("{{findings: {kept}, seen: len({seen})}}"), at);
+            this.assign(OUTPUT, Expr::name(PREVIOUS));
+            this.composed(&format!("{dry} >= {dry_rounds}"), at)
+        });
+        self.reveal(bound, Shape::fields([("findings", Shape::Unknown), ("seen", Shape::Unknown)]));
     }
 
-    fn check_critique_is_read(&mut self, at: &At, notes_key: &str) {
-        let Some(Kind::Step(producer)) = self.nodes.last().map(|node| &node.kind) else { return };
-        let has_prompt = Step::agent(producer).is_some_and(|agent| agent.prompt.is_some());
-        if has_prompt && !producer.names_read().contains(PREVIOUS) {
-            let remedy = format!("read `previous.{notes_key}` in it, or remove the prompt");
-            self.report.warning(at, Code::NoEffect, "the producer's prompt never shows it the critique", remedy);
+    pub(super) fn check_is_list(&mut self, name: &str) {
+        let schema = quorate_plan::Schema::parse(json!({"type": "array"})).expect("it is a valid schema");
+        self.add(Kind::Check { schema, name: name.to_owned(), code: "NOT_A_LIST".to_owned() });
+    }
+
+    fn loop_body(&mut self, pattern: &Pattern, at: &At, place: Place, implied: &Option<Value>) {
+        match (&pattern.loop_agent_role, &pattern.steps) {
+            (Some(role), None) => {
+                _ = self.role_step(role, pattern.task_class.as_ref(), &at.join("loop_agent_role"), implied)
+            }
+            (None, Some(_)) if pattern.task_class.is_none() => {
+                let steps = self.list(&pattern.steps, at, "steps");
+                self.sequence(steps, &at.join("steps"), place, false);
+            }
+            _ => {
+                let remedy = "give either `loop_agent_role`, with an optional `task_class`, or `steps`";
+                self.report.error(&at.join("steps"), Code::MissingKey, "the loop needs exactly one body", remedy);
+            }
         }
     }
 
+    /// For the step that was added last, to which its pattern hands something that it needs.
+    pub(super) fn check_input_is_read(&mut self, at: &At, field: &str) {
+        if matches!(self.nodes.last().map(|node| &node.kind), Some(Kind::Step(step)) if !step.sees_input()) {
+            let remedy = format!("read `previous.{field}` in it, or remove the prompt");
+            self.report.warning(at, Code::NoEffect, format!("the role's prompt never shows it the {field}"), remedy);
+        }
+    }
+
+    /// A loop of the compiler's own making, whose body sees to it that it ends.
+    pub(super) fn rounds(&mut self, max_rounds: u32, body: impl FnOnce(&mut Self) -> Expr) {
+        self.add(Kind::Loop);
+        let limit_code = "MAX_ITERATIONS_EXCEEDED".to_owned();
+        let repeat = Repeat {
+            body: self.next_id(),
+            until: body(self),
+            max_rounds,
+            interval_ms: 0,
+            on_limit: Fallback::Abort,
+            limit_code,
+        };
+        self.add(Kind::Repeat(repeat));
+    }
+
     /// Adds a loop around `body`, which returns the condition that ends it. Returns the names that the body binds.
-    fn repeat(
+    pub(super) fn repeat(
         &mut self,
         pattern: &Pattern,
         at: &At,
@@ -109,12 +186,17 @@ impl Compiler<'_, '_> {
         limit_code: &str,
         body: impl FnOnce(&mut Self) -> Expr,
     ) -> Vec<(String, Shape)> {
-        if pattern.max_iterations.is_none() {
-            let message = "the loop has no `max_iterations`, so it might never end";
-            self.report.error(&at.join("max_iterations"), Code::UnboundedLoop, message, "add `max_iterations`");
+        let (key, written) = match pattern.primary {
+            Some(Primary::Goal) => ("max_plan_rounds", pattern.max_plan_rounds),
+            _ => ("max_iterations", pattern.max_iterations),
+        };
+        if written.is_none() {
+            let message = format!("the loop has no `{key}`, so it might never end");
+            self.report.error(&at.join(key), Code::UnboundedLoop, message, format!("add `{key}`"));
         }
-        let max_rounds = pattern.max_iterations.map_or(1, |rounds| rounds.get());
-        self.at_most(Some(max_rounds.into()), MAX_ROUNDS, at, "max_iterations");
+        let max_rounds = written.map_or(1, |rounds| rounds.get());
+        self.at_most(Some(max_rounds.into()), MAX_ROUNDS, at, key);
+
         let outer_output = self.visible.get(OUTPUT).map(|_| self.keep(Expr::name(OUTPUT)));
         self.assign(OUTPUT, null());
         self.add(Kind::Loop);

@@ -1,12 +1,17 @@
 //! Compiles a contract to a plan, checking its meaning on the way. It goes on after a fault, with a stand-in for the
 //! faulty part; a plan with errors is never handed out.
 
+mod advice;
+mod anchors;
 mod branching;
 mod children;
 mod expressions;
 mod forks;
 mod gates;
+mod graphs;
 mod loops;
+mod maps;
+mod planners;
 mod policies;
 mod sequence;
 mod tasks;
@@ -24,6 +29,8 @@ use super::shorthand;
 use super::syntax::{Contract, Pattern, Primary, Role, Roles};
 use crate::Code;
 use crate::source::At;
+
+pub(super) use expressions::quoted;
 
 const MAX_NODES: usize = 50_000;
 const MAX_NESTING: usize = 16;
@@ -48,6 +55,21 @@ struct Compiler<'a, 'r> {
     tools: BTreeMap<String, std::sync::Arc<quorate_plan::Tool>>,
     /// The places in `approval_requirements` that have found their step or tool.
     placed_gates: HashSet<usize>,
+    /// Whether a run can succeed without what is being compiled.
+    is_skippable: bool,
+    /// Every set of roles and tools that a WorkPlan may use, and where it is listed.
+    offers: Vec<(quorate_plan::WorkRules, At)>,
+    /// By the step that calls each: its nodes, and its compensation.
+    inline_children: Vec<(NodeId, Vec<Node>, Option<NodeId>)>,
+}
+
+/// A name that no contract can spell. It is displayed as an expression reads it.
+struct Variable(String);
+
+impl std::fmt::Display for Variable {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        Expr::name(&self.0).fmt(out)
+    }
 }
 
 pub(super) fn contract(
@@ -78,6 +100,9 @@ pub(super) fn contract(
         children: Vec::new(),
         tools: BTreeMap::new(),
         placed_gates: HashSet::new(),
+        is_skippable: false,
+        offers: Vec::new(),
+        inline_children: Vec::new(),
     };
     collect_step_ids(&document["execution_pattern"], &mut compiler.spelled_ids);
     compiler.check_contract_rules();
@@ -98,7 +123,7 @@ pub(super) fn contract(
     }
     compiler.add_last(Kind::Finish);
 
-    let plan = Plan {
+    let mut plan = Plan {
         format: Plan::FORMAT,
         workflow: Workflow {
             id: compiler.workflow_id.clone(),
@@ -113,6 +138,8 @@ pub(super) fn contract(
         rules,
         idempotency_key,
         concurrency,
+        max_concurrency: contract.max_concurrency,
+        declarations: compiler.declarations(),
         side_effects: contract.side_effects.clone().unwrap_or_default(),
         output: compiler.output_contract(),
         errors: compiler.error_policy(),
@@ -121,8 +148,11 @@ pub(super) fn contract(
         budget: compiler.budget(),
         compensation: compiler.compensation_step(),
         tools: std::mem::take(&mut compiler.tools),
-        nodes: std::mem::take(&mut compiler.nodes),
+        nodes: Vec::new(),
     };
+    compiler.place_inline_children(&plan);
+    plan.nodes = std::mem::take(&mut compiler.nodes);
+    compiler.check_anchors_are_not_offered(&plan);
     compiler.check_gates(&plan);
     (plan, compiler.children)
 }
@@ -143,7 +173,26 @@ impl Compiler<'_, '_> {
         }
         let (keys, compile): (&str, fn(&mut Self, &Pattern, &At)) = match primary {
             Primary::Sequential => ("steps", Self::sequential),
+            Primary::Pipeline if pattern.streams_its_input() => {
+                ("steps streaming for_each as max_concurrency max_items on_partial_failure", Self::map)
+            }
             Primary::Pipeline => ("steps streaming", Self::sequential),
+            Primary::Graph => ("steps", Self::graph),
+            Primary::Map => ("steps for_each as max_concurrency max_items on_partial_failure", Self::map),
+            Primary::Reduce => ("steps over batch_size max_concurrency max_items on_partial_failure", Self::reduce),
+            Primary::Verify => ("voters quorum", Self::verify),
+            Primary::UntilDry => (
+                "max_iterations on_max_iterations_exceeded loop_agent_role task_class steps interval_ms findings dedupe_by \
+                 dry_rounds confirm",
+                Self::until_dry,
+            ),
+            Primary::Plan => ("planner_agent_role roles tools max_subgoals_per_wave", Self::plan),
+            Primary::Expand => ("roles tools max_subgoals_per_wave max_concurrency isolation", Self::expand),
+            Primary::Goal => (
+                "planner_agent_role roles tools max_subgoals_per_wave max_concurrency isolation max_plan_rounds \
+                 on_max_iterations_exceeded synthesizer_agent_role",
+                Self::goal,
+            ),
             Primary::Parallel => ("tasks wait_for", Self::parallel),
             Primary::Conditional => ("condition_source branches steps", Self::conditional),
             Primary::FanOutFanIn => ("fan_out fan_in", Self::fan_out_fan_in),
@@ -164,7 +213,11 @@ impl Compiler<'_, '_> {
         };
         self.allow_only(at, &["primary composition_notes timeout_ms", keys], "this pattern");
         self.depth += 1;
-        let has_own_barrier = matches!(primary, Primary::Parallel | Primary::Consensus);
+        let has_own_barrier = pattern.streams_its_input()
+            || matches!(
+                primary,
+                Primary::Parallel | Primary::Consensus | Primary::Verify | Primary::Map | Primary::Graph
+            );
         self.within(pattern.timeout_ms.filter(|_| !has_own_barrier), |this| compile(this, pattern, at));
         self.depth -= 1;
     }
@@ -231,6 +284,37 @@ impl Compiler<'_, '_> {
         let name = format!("${}", self.nodes.len());
         self.assign(&name, value);
         Expr::name(&name)
+    }
+
+    fn assign_composed(&mut self, name: &str, source: &str, at: &At) {
+        let value = self.composed(source, at);
+        self.assign(name, value);
+    }
+
+    /// Keeps a value that later nodes change.
+    fn variable(&mut self, word: &str, first: &str, at: &At) -> Variable {
+        let variable = Variable(format!("${word}-{}", self.nodes.len()));
+        self.assign_composed(&variable.0, first, at);
+        variable
+    }
+
+    /// Adds a part that runs only if the condition holds, and then `otherwise`, for when it does not.
+    fn branch_on(&mut self, when: Expr, part: impl FnOnce(&mut Self), otherwise: impl FnOnce(&mut Self)) {
+        let (title, to) = (when.to_string(), NodeId(self.next_id().0 + 1));
+        let route = self.add_last(Kind::Route { title, arms: vec![quorate_plan::Arm { when, label: None, to }] });
+        part(self);
+        let after_running = std::mem::replace(&mut self.open_ends, vec![route]);
+        otherwise(self);
+        self.open_ends.extend(after_running);
+    }
+
+    fn fail_if(&mut self, condition: &str, code: &str, message: &str, at: &At) {
+        let (when, code, message) = (self.composed(condition, at), code.to_owned(), message.to_owned());
+        self.branch_on(
+            when,
+            |this| _ = this.add_last(Kind::Halt { halt: quorate_plan::Halt::Fail, code, message }),
+            |_| (),
+        );
     }
 
     fn previous(&self) -> Shape {

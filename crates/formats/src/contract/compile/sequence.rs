@@ -11,23 +11,49 @@ use crate::source::At;
 
 impl Compiler<'_, '_> {
     pub(super) fn sequential(&mut self, pattern: &Pattern, at: &At) {
-        if pattern.streaming == Some(true) {
-            self.report.not_yet_supported(&at.join("streaming"), "`streaming: true` is");
-        }
         let steps = self.list(&pattern.steps, at, "steps");
-        self.sequence(steps, &at.join("steps"), Place::Sequence);
+        self.sequence(steps, &at.join("steps"), Place::Sequence, pattern.streaming == Some(true));
     }
 
-    pub(super) fn sequence(&mut self, steps: &[Task], at: &At, place: Place) {
+    /// With `streams`, a step that maps over the result of the map before it becomes another stage of that one.
+    pub(super) fn sequence(&mut self, steps: &[Task], at: &At, place: Place, streams: bool) {
         let ids: Vec<String> =
             steps.iter().enumerate().map(|(index, step)| self.task_id(step, &at.join(index))).collect();
         let mut needs = self.dependencies(&ids, steps.iter().map(|step| &step.depends_on), at);
         for index in (1..steps.len()).filter(|index| steps[*index].depends_on.is_none()) {
             needs[index].push(index - 1);
         }
-        for index in self.order(&ids, &needs, at) {
-            self.task(&steps[index], &ids[index], &at.join(index), place, &None);
+        let is_next_stage = |before: &usize, after: &usize| {
+            let source = steps[*after]
+                .for_each
+                .as_deref()
+                .filter(|_| steps[*before].for_each.is_some() && steps[*after].when.is_none());
+            streams && source.is_some_and(|source| [&*ids[*before], quorate_plan::PREVIOUS].contains(&source.trim()))
+        };
+        let (order, mut parts) = (self.order(&ids, &needs, at), Vec::new());
+        for group in order.chunk_by(is_next_stage) {
+            let (first, last, start) = (group[0], group[group.len() - 1], self.nodes.len());
+            if first == last {
+                self.task(&steps[first], &ids[first], &at.join(first), place, &None);
+            } else {
+                let stages: Vec<_> =
+                    group.iter().map(|index| (&steps[*index], &*ids[*index], at.join(index))).collect();
+                self.guarded(&steps[first], &ids[last], &at.join(first), place, |this| this.stages(&stages, place));
+            }
+            let after = parts.len().checked_sub(1).into_iter().collect();
+            parts.push(super::advice::Part {
+                id: &ids[last],
+                at: at.join(first),
+                nodes: start..self.nodes.len(),
+                after,
+                is_race: false,
+            });
         }
+        if streams && parts.len() == steps.len() {
+            let remedy = "give a later step `for_each: previous`, or remove `streaming`";
+            self.report.unfit_for_release(at, Code::NoEffect, "no map follows another, so nothing streams", remedy);
+        }
+        self.advise(&parts, place);
     }
 
     /// For each item, the places of the items that it depends on.

@@ -3,8 +3,8 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
-use quorate_plan::{Action, Agent, Arm, Expr, Kind, MAX_NAME_LENGTH, Memory, PREVIOUS, Schema, Step, is_name};
-use serde_json::Value;
+use quorate_plan::{Action, Agent, Expr, Kind, MAX_NAME_LENGTH, Memory, PREVIOUS, Read, Schema, Step, is_name};
+use serde_json::{Map, Value};
 
 use super::Compiler;
 use super::expressions::null;
@@ -28,6 +28,7 @@ const ID_SUFFIX_ROOM: usize = 16;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Place {
     Sequence,
+    Graph,
     LoopBody,
     Branch,
     Voter,
@@ -78,30 +79,65 @@ impl Compiler<'_, '_> {
         if self.is_full(at) {
             return;
         }
-        let Some(when) = &task.when else { return self.unguarded(task, id, at, place, implied) };
-        let when = self.expr(when, &at.join("when"));
-        let title = when.to_string();
-        let to = quorate_plan::NodeId(self.next_id().0 + 1);
-        let guard = self.add_last(Kind::Route { title, arms: vec![Arm { when, label: None, to }] });
-        let bound = self.apart(|this| this.unguarded(task, id, at, place, implied));
-        // A skipped step is null, so that no later step reads what it gave in an earlier round.
-        let after_running = std::mem::replace(&mut self.open_ends, vec![guard]);
-        self.assign(id, null());
-        self.open_ends.extend(after_running);
+        self.guarded(task, id, at, place, |this| match task.for_each {
+            Some(_) => this.stages(&[(task, id, at.clone())], place),
+            None => this.once(task, id, at, place, implied),
+        });
+    }
+
+    /// Puts a part behind the task's `when`, if it has one.
+    pub(super) fn guarded(&mut self, task: &Task, id: &str, at: &At, place: Place, part: impl FnOnce(&mut Self)) {
+        let Some(when) = &task.when else { return part(self) };
+        let (when, mut bound) = (self.expr(when, &at.join("when")), Vec::new());
+        let skip = |this: &mut Self| match place {
+            Place::Graph => {
+                _ = this.add_last(Kind::Halt {
+                    halt: quorate_plan::Halt::Skip,
+                    code: String::new(),
+                    message: String::new(),
+                })
+            }
+            // So that no later step reads what it gave in an earlier round.
+            _ => this.assign(id, null()),
+        };
+        self.branch_on(when, |this| bound = this.apart(|this| this.skippable(true, part)), skip);
         self.reveal(bound, Shape::Unknown);
     }
 
-    fn unguarded(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
+    /// The task, for one input.
+    pub(super) fn once(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
         self.reshape(&task.with, &at.join("with"));
+        self.check_edge(&task.input_schema, &at.join("input_schema"), format!("the input of {id}"));
         self.gated(id, |this| this.body(task, id, at, place, implied));
+        // An agent is asked again instead.
+        if task.agent_role.is_none() && task.output_schema.is_some() {
+            self.check_edge(&task.output_schema, &at.join("output_schema"), format!("the output of {id}"));
+            self.visible.bind(id, self.previous());
+        }
+    }
+
+    /// Holds `previous` to a schema: now, as far as its shape is known, and in the run.
+    fn check_edge(&mut self, written: &Option<Map<String, Value>>, at: &At, name: String) {
+        let Some(schema) = written.as_ref().and_then(|written| shorthand::schema(written, at, self.report)) else {
+            return;
+        };
+        let required = schema.json()["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let reads: Vec<Read> =
+            required.map(|field| Read { name: PREVIOUS.to_owned(), fields: vec![field.to_owned()] }).collect();
+        self.visible.check(&reads, at, self.report);
+        self.visible.bind(PREVIOUS, Shape::of(Some(&schema)));
+        self.add(Kind::Check { schema, name, code: "EDGE_INVALID".to_owned() });
     }
 
     fn body(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
-        let keys_of_place = match place {
-            Place::Sequence | Place::LoopBody => "step_id with timeout_ms depends_on when",
-            Place::Branch => "step_id with timeout_ms",
-            Place::Voter => "step_id with timeout_ms count weight silo",
+        let of_place = match place {
+            Place::Sequence | Place::LoopBody => "depends_on when for_each",
+            Place::Graph => "depends_on when for_each join expected_predecessors",
+            Place::Branch => "for_each",
+            Place::Voter => "count weight silo",
         };
+        let of_map = if task.for_each.is_some() { "as max_concurrency max_items on_partial_failure" } else { "" };
+        let keys_of_place = &*format!("step_id with timeout_ms input_schema output_schema {of_place} {of_map}");
         if let Some(pattern) = &task.execution_pattern {
             self.allow_only(at, &[keys_of_place, "execution_pattern"], "a nested pattern");
             self.check_composition_is_noted(at);
@@ -111,22 +147,31 @@ impl Compiler<'_, '_> {
         }
         match self.step_type(task, at, place) {
             Some(StepType::AgentDriven) => {
-                let keys = "step_type agent_role task_class prompt output_schema retry_policy accept_partial";
+                let keys = "step_type agent_role task_class prompt model retry_policy accept_partial cache_ms anchor";
                 self.allow_only(at, &[keys_of_place, keys], "an agent's step in this place");
                 self.report.require(&task.agent_role, at, "agent_role");
                 self.agent(task, id, at, &at.join("agent_role"), implied);
             }
             Some(StepType::Deterministic) => {
-                let keys = "step_type agent_role task_class transform function_ref settings retry_policy accept_partial callback";
+                let keys = match task.code {
+                    Some(_) => "step_type task_class code retry_policy cache_ms anchor",
+                    None => {
+                        "step_type agent_role task_class transform function_ref settings retry_policy accept_partial callback \
+                             cache_ms anchor"
+                    }
+                };
                 self.allow_only(at, &[keys_of_place, keys], "a deterministic step");
                 if task.agent_role.is_some() {
                     let (message, remedy) = ("a deterministic step has no agent", "remove `agent_role`");
                     self.report.error(&at.join("agent_role"), Code::RoleOnDeterministicStep, message, remedy);
                 }
-                if place != Place::Sequence {
-                    let message = "only `sequential` and `pipeline` may hold deterministic steps";
+                if ![Place::Sequence, Place::Graph].contains(&place) {
+                    let message = "this pattern may not hold deterministic steps";
                     let remedy = "move it into a `sequential` pattern, around this one or nested in it";
                     self.report.error(at, Code::DeterministicNotAllowed, message, remedy);
+                }
+                if let Some(code) = &task.code {
+                    return self.code_step(task, code, id, at);
                 }
                 if self.tool_step(task, id, at) {
                     return;
@@ -158,8 +203,9 @@ impl Compiler<'_, '_> {
         let (message, remedy) =
             ("the step does not declare its type", "add `step_type: agent-driven` or `deterministic`");
         match inferred {
+            None if task.code.is_some() => return Some(StepType::Deterministic),
             None => self.report.error(&at, Code::StepTypeMissing, message, remedy),
-            Some(_) if place == Place::Sequence => {
+            Some(_) if [Place::Sequence, Place::Graph].contains(&place) => {
                 self.report.unfit_for_release(&at, Code::StepTypeMissing, message, remedy)
             }
             Some(_) => {}
@@ -248,7 +294,8 @@ impl Compiler<'_, '_> {
             task_class: task.task_class.clone(),
             agent_id: role.agent_id.clone().unwrap_or_else(|| name.to_owned()),
             version: role.version.clone().unwrap_or_else(|| self.version().to_string()),
-            model: role.model.clone().unwrap_or_else(|| DEFAULT_MODEL.to_owned()),
+            plans_within: None,
+            model: task.model.clone().or(role.model.clone()).unwrap_or_else(|| DEFAULT_MODEL.to_owned()),
             fallback_model: role.fallback_model.clone(),
             instructions: role.instructions.as_ref().and_then(|it| self.template(it, &role_at.join("instructions"))),
             prompt: task.prompt.as_ref().or(role.prompt.as_ref()).and_then(|it| self.template(it, &prompt_at)),
@@ -270,6 +317,25 @@ impl Compiler<'_, '_> {
         (agent, role.queue.clone())
     }
 
+    fn check_cache(&mut self, step: &Step, at: &At) {
+        let reason = match &step.action {
+            _ if step.cache_ms.is_none() => return,
+            _ if step.may_write() => "it can write",
+            _ if step.is_anchor => "it is an anchor",
+            _ if step.gates().next().is_some() => "its tool has a gate",
+            Action::Agent(agent) if agent.memory.is_some() => "its role has memory",
+            Action::Tool(used) if used.callback.is_some() => "it waits for a callback",
+            Action::Transform(_) => "a transform costs less than the cache",
+            _ => return,
+        };
+        self.report.error(
+            &at.join("cache_ms"),
+            Code::InvalidValue,
+            format!("the step cannot be cached: {reason}"),
+            "remove `cache_ms`",
+        );
+    }
+
     pub(super) fn step(
         &mut self,
         task: &Task,
@@ -286,7 +352,11 @@ impl Compiler<'_, '_> {
             retry: self.retry_policy(&task.retry_policy, at),
             timeout_ms: task.timeout_ms.map(NonZeroU64::get),
             accept_partial: task.accept_partial.unwrap_or_default(),
+            is_anchor: task.anchor.unwrap_or_default(),
+            cache_ms: task.cache_ms.map(NonZeroU64::get),
         };
+        self.check_anchor(&step, at);
+        self.check_cache(&step, at);
         self.add(Kind::Step(step));
         self.visible.bind(id, output.clone());
         self.visible.bind(PREVIOUS, output);

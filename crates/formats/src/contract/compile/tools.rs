@@ -21,6 +21,12 @@ const DEFAULT_TIMEOUT_MS: u64 = 30_000;
 const MAX_TIMEOUT_MS: u64 = 3_600_000;
 /// The longest name that providers take for a tool.
 const MAX_NAME_LENGTH: usize = 64;
+const DEFAULT_MEMORY_MB: u32 = 256;
+const MAX_MEMORY_MB: u64 = 16 << 10;
+/// It is handed over as one word of a command line.
+const MAX_SOURCE_BYTES: u64 = 100_000;
+/// What `security_scope` calls it.
+const SANDBOX: &str = "sandbox";
 const METHODS: [&str; 5] = ["GET", "POST", "PUT", "PATCH", "DELETE"];
 
 fn at_tool(name: &str) -> At {
@@ -103,12 +109,46 @@ impl<'a> Compiler<'a, '_> {
                 format!("add `{name}` to `side_effects`"),
             );
         }
+        self.check_scope(&tool, at);
+        Some(tool)
+    }
+
+    fn check_scope(&mut self, tool: &Tool, at: &At) {
         if tool.is_out_of(self.contract.security_scope.as_deref()) {
-            let system = &tool.systems[0];
-            let message = format!("the tool `{name}` reaches `{system}`, which is not declared");
+            let (name, system) = (&tool.name, &tool.systems[0]);
+            let message = format!("`{name}` reaches `{system}`, which is not declared");
             self.report.error(at, Code::OutOfScope, message, format!("add `{system}` to `security_scope`"));
         }
-        Some(tool)
+    }
+
+    /// Code is called as a pure tool of the step's own.
+    pub(super) fn code_step(&mut self, task: &Task, written: &syntax::Code, id: &str, at: &At) {
+        let (code_at, memory_mb) = (at.join("code"), written.memory_mb.map_or(DEFAULT_MEMORY_MB, |it| it.get()));
+        let timeout_ms = written.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, NonZeroU64::get);
+        self.at_most(Some(timeout_ms), MAX_TIMEOUT_MS, &code_at, "timeout_ms");
+        self.at_most(Some(memory_mb.into()), MAX_MEMORY_MB, &code_at, "memory_mb");
+        self.at_most(Some(written.source.len() as u64), MAX_SOURCE_BYTES, &code_at, "source");
+        let tool = Tool {
+            name: id.to_owned(),
+            description: None,
+            transport: Transport::Code(quorate_plan::Code {
+                language: written.language,
+                source: written.source.clone(),
+                memory_mb,
+            }),
+            effect: Effect::Pure,
+            is_keyed: false,
+            input_schema: None,
+            output_schema: None,
+            timeout_ms,
+            systems: vec![SANDBOX.to_owned()],
+            lock: None,
+            compensation: None,
+            gates: Vec::new(),
+            queue: None,
+        };
+        self.check_scope(&tool, &code_at);
+        self.step(task, id, at, Action::Tool(ToolUse { tool: tool.into(), callback: None }), None, Shape::Unknown);
     }
 
     fn compensation(&mut self, undo: &syntax::Undo, at: &At) -> Compensation {
@@ -255,14 +295,7 @@ impl<'a> Compiler<'a, '_> {
         let undo = self.tools.values().find_map(|tool| tool.compensation.as_ref())?;
         let queue =
             self.tools.get(&undo.tool).and_then(|tool| tool.queue.clone()).unwrap_or_else(|| self.workflow_id.clone());
-        let step = Step {
-            id: COMPENSATION.to_owned(),
-            action: Action::Compensate,
-            queue,
-            retry: self.retry,
-            timeout_ms: None,
-            accept_partial: true,
-        };
+        let step = Step { queue, accept_partial: true, ..self.plain_step(COMPENSATION.to_owned(), Action::Compensate) };
         Some(self.add_last(Kind::Step(step)))
     }
 }

@@ -12,7 +12,7 @@ use crate::fault::suggest;
 use crate::source::At;
 
 /// Each built-in, with the keys of its settings.
-const BUILT_IN: [(&str, &str); 12] = [
+const BUILT_IN: [(&str, &str); 13] = [
     ("schema-validate", "schema"),
     ("schema-normalise", "schema rename"),
     ("format-convert", "from to"),
@@ -23,6 +23,7 @@ const BUILT_IN: [(&str, &str); 12] = [
     ("filter", "keep"),
     ("flatten", ""),
     ("dedupe", "by"),
+    ("split-text", "size overlap"),
     ("publish-event", "subject"),
     ("webhook-dispatch", ""),
 ];
@@ -131,6 +132,11 @@ impl Compiler<'_, '_> {
                 .map(|each| Transform::Map { to: self.mapping(each, &at.join("each")).0 }),
             "filter" => expr(self, &settings.keep, "keep").map(|keep| Transform::Filter { keep }),
             "dedupe" => Some(Transform::Dedupe { by: expr(self, &settings.by, "by") }),
+            "split-text" => self.report.require(&settings.size, at, "size").map(|size| {
+                // Beyond half, the output would grow out of proportion to the text.
+                self.at_most(settings.overlap.map(u64::from), u64::from(size.get() / 2), at, "overlap");
+                Transform::Split { size: size.get(), overlap: settings.overlap.unwrap_or_default() }
+            }),
             "publish-event" => {
                 shape = self.previous();
                 self.report

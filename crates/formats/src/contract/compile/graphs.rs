@@ -1,0 +1,166 @@
+//! `graph`: steps that each start as soon as their own predecessors allow.
+
+use std::collections::BTreeSet;
+use std::num::{NonZeroU32, NonZeroU64};
+
+use quorate_plan::{BarrierRule, Branch, Feed, Fork, Gather, Kind, Needs, NodeId, PREVIOUS};
+
+use super::Compiler;
+use super::advice::Part;
+use super::tasks::Place;
+use crate::Code;
+use crate::contract::shape::Shape;
+use crate::contract::syntax::{JoinRule, JoinWord, Pattern, Task};
+use crate::source::At;
+
+const MAX_STEPS: u64 = 1_000;
+
+/// A step that has been compiled.
+struct Vertex {
+    ancestors: BTreeSet<usize>,
+    bound: Vec<(String, Shape)>,
+    output: Shape,
+    may_be_skipped: bool,
+}
+
+fn needs_of(step: &Task) -> Needs {
+    match &step.join {
+        None | Some(JoinRule::Word(JoinWord::All)) => Needs::All,
+        Some(JoinRule::Word(JoinWord::Any)) => Needs::AtLeast(1),
+        Some(JoinRule::Word(JoinWord::Available)) => Needs::Available,
+        Some(JoinRule::Quorum(it)) => Needs::AtLeast(it.quorum.get()),
+    }
+}
+
+impl Compiler<'_, '_> {
+    pub(super) fn graph(&mut self, pattern: &Pattern, parent: &At) {
+        let (steps, at) = (self.list(&pattern.steps, parent, "steps"), parent.join("steps"));
+        if !self.at_most(Some(steps.len() as u64), MAX_STEPS, parent, "steps") {
+            return;
+        }
+        let ids: Vec<String> =
+            steps.iter().enumerate().map(|(index, step)| self.task_id(step, &at.join(index))).collect();
+        let declared = self.dependencies(&ids, steps.iter().map(|step| &step.depends_on), &at);
+        let order = self.order(&ids, &declared, &at);
+        // From here on a step is known by its place in that order. In a cycle, edges that lead back are left out.
+        let sources_of =
+            |place: usize| (0..place).filter(|source| declared[order[place]].contains(&order[*source])).collect();
+        let sources: Vec<Vec<usize>> = (0..order.len()).map(sources_of).collect();
+        let dispensable = (0..order.len()).filter(|place| needs_of(&steps[order[*place]]) != Needs::All);
+        let mut dispensable: BTreeSet<usize> = dispensable.flat_map(|place| sources[place].clone()).collect();
+        for place in (0..order.len()).rev() {
+            if dispensable.contains(&place) {
+                dispensable.extend(&sources[place]);
+            }
+        }
+
+        let graph_id = self.derive_id(&format!("graph-of-{}", ids.first().map_or("none", String::as_str)));
+        let (graph, outside) = (self.add_last(Kind::Loop), self.visible.clone());
+        let (mut branches, mut vertices, mut parts) = (Vec::<Branch>::new(), Vec::<Vertex>::new(), Vec::new());
+        for (place, (&index, sources)) in order.iter().zip(&sources).enumerate() {
+            let (step, id, at, entry) = (&steps[index], &ids[index], at.join(index), self.next_id());
+            let ancestors: BTreeSet<usize> =
+                sources.iter().flat_map(|it| vertices[*it].ancestors.iter().chain([it])).copied().collect();
+            let needs = self.gather(step, id, &at, graph, sources, &mut branches);
+            let input = match &sources[..] {
+                [] => self.previous(),
+                [only] => vertices[*only].output.clone(),
+                _ if needs == Needs::AtLeast(1) => Shape::Unknown,
+                many => Shape::fields(many.iter().map(|it| (&branches[*it].id, vertices[*it].output.clone()))),
+            };
+            self.reveal(ancestors.iter().flat_map(|it| vertices[*it].bound.clone()).collect(), input);
+            let follows_a_skip =
+                sources.iter().any(|it| vertices[*it].may_be_skipped) && step.expected_predecessors.is_none();
+            let (start, mut output) = (self.nodes.len(), Shape::Unknown);
+            let bound = self.apart(|this| {
+                this.skippable(follows_a_skip || dispensable.contains(&place), |this| {
+                    this.task(step, id, &at, Place::Graph, &None)
+                });
+                output = this.visible.get(id).unwrap_or_default();
+            });
+            self.visible = outside.clone();
+            parts.push(Part {
+                id,
+                at,
+                nodes: start..self.nodes.len(),
+                after: sources.clone(),
+                is_race: needs != Needs::All || step.expected_predecessors.is_some(),
+            });
+            branches.push(Branch {
+                id: id.clone(),
+                entry,
+                end: self.add_last(Kind::Arrive { fork: graph }),
+                feeds: Vec::new(),
+            });
+            vertices.push(Vertex { ancestors, bound, output, may_be_skipped: follows_a_skip || step.when.is_some() });
+        }
+        self.advise(&parts, Place::Graph);
+
+        let sinks = branches.iter().zip(&vertices).filter(|(branch, _)| branch.feeds.is_empty());
+        let mut sinks: Vec<_> = sinks.map(|(branch, vertex)| (branch.id.clone(), vertex.output.clone())).collect();
+        let result = if sinks.len() == 1 { sinks.remove(0).1 } else { Shape::fields(sinks) };
+        let timeout_ms = pattern.timeout_ms.map(NonZeroU64::get);
+        self.nodes[graph.0 as usize].kind =
+            Kind::Fork(Fork { id: graph_id, branches, rule: BarrierRule::Graph, timeout_ms });
+        self.open_ends.push(graph);
+        self.reveal(
+            vertices.into_iter().flat_map(|vertex| vertex.bound).filter(|it| it.0 != PREVIOUS).collect(),
+            result,
+        );
+    }
+
+    /// Adds the barrier at which a step waits for its predecessors, if it has any.
+    fn gather(
+        &mut self,
+        step: &Task,
+        id: &str,
+        at: &At,
+        graph: NodeId,
+        sources: &[usize],
+        branches: &mut [Branch],
+    ) -> Needs {
+        let (needs, expected, count) =
+            (needs_of(step), step.expected_predecessors.map(NonZeroU32::get), sources.len() as u32);
+        let mut refuse =
+            |key, code, message: String| self.report.error(&at.join(key), code, message, "change it, or `depends_on`");
+        match needs {
+            _ if step.join.is_some() && count < 2 => {
+                refuse("join", Code::NoEffect, "a join needs two predecessors in its graph".to_owned())
+            }
+            Needs::AtLeast(needed) if needed > count => {
+                refuse("join", Code::UnreachableQuorum, format!("it needs {needed} predecessors, and has {count}"))
+            }
+            _ => {}
+        }
+        match (expected, needs) {
+            (Some(_), Needs::AtLeast(_)) => {
+                refuse("expected_predecessors", Code::NoEffect, "this join goes on before all have ended".to_owned())
+            }
+            (Some(expected), _) if expected > count || (needs == Needs::All && expected < count) => refuse(
+                "expected_predecessors",
+                Code::InvalidValue,
+                format!("it expects {expected} predecessors, and has {count}"),
+            ),
+            _ => {}
+        }
+        if !sources.is_empty() {
+            let fork = Fork {
+                id: self.derive_id(&format!("before-{id}")),
+                branches: sources
+                    .iter()
+                    .map(|it| Branch { feeds: Vec::new(), id: branches[*it].id.clone(), ..branches[*it] })
+                    .collect(),
+                rule: BarrierRule::Gather(Gather {
+                    graph,
+                    sources: sources.iter().map(|it| *it as u32).collect(),
+                    needs,
+                    expected,
+                }),
+                timeout_ms: None,
+            };
+            let gather = self.add(Kind::Fork(fork));
+            sources.iter().zip(0..).for_each(|(source, place)| branches[*source].feeds.push(Feed { gather, place }));
+        }
+        needs
+    }
+}

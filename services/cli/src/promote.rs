@@ -1,0 +1,42 @@
+//! `quorate promote`, and `run --promote`.
+
+use std::process::ExitCode;
+
+use quorate_formats::{Severity, Source, Strictness, read_contract};
+use quorate_runtime::Runtime;
+use quorate_wire::RunId;
+
+use crate::failure::{Failure, Result};
+use crate::fleet::{choosing::run_id, runs::unknown};
+use crate::output::{note, print};
+use crate::{Context, fleet};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(value_parser = run_id)]
+    id: RunId,
+    /// The new contract's id. By default, the old one with `-promoted`
+    #[arg(long)]
+    workflow_id: Option<String>,
+}
+
+pub async fn promote(context: &Context, Arguments { id, workflow_id }: Arguments) -> Result<ExitCode> {
+    let runtime = fleet::connect(&context.settings).await?;
+    print(contract(&runtime, &id, workflow_id.as_deref(), context.json).await?.trim_end());
+    Ok(ExitCode::SUCCESS)
+}
+
+/// It is given even with faults, such as a prompt that reads a step which is gone. Those are shown.
+pub async fn contract(runtime: &Runtime, id: &RunId, workflow_id: Option<&str>, as_json: bool) -> Result<String> {
+    let history = runtime.history(id).await?.ok_or_else(|| unknown(id))?;
+    let contract = runtime.promote(&history, workflow_id).await??;
+    let yaml = serde_saphyr::to_string(&contract).map_err(|error| Failure::Failed(error.to_string()))?;
+    let text = if as_json {
+        contract.to_string()
+    } else {
+        format!("# Promoted from the run {id}. Check each `with` before you rely on it.\n{yaml}")
+    };
+    let faults = read_contract(&Source::new("the promoted contract", &text), Strictness::Draft).faults;
+    faults.iter().filter(|fault| fault.severity == Severity::Error).for_each(note);
+    Ok(text)
+}

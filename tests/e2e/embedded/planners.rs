@@ -1,0 +1,106 @@
+//! `plan`, `expand` and `goal`, and promoting what they did.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn goal(provider: &Provider, keys: Value) -> Value {
+    let pattern = json!({"primary": "goal", "planner_agent_role": "planner", "roles": ["doer"], "tools": ["look"], "max_plan_rounds": 2});
+    let look =
+        json!({"http": {"url": format!("{}/look", provider.url)}, "effect": "read", "input_schema": {"q": "string"}});
+    let roles = json!({"planner": {"instructions": "planner"}, "doer": {"instructions": "doer", "prompt": "[{{ input }}, {{ previous }}]"}});
+    merged(
+        draft("w", merged(pattern, keys)),
+        json!({"agent_roles": roles, "side_effects": ["pay"],
+        "tool_dependencies": {"look": look, "pay": provider.write_tool("pay", true)}}),
+    )
+}
+
+fn two_rounds() -> Value {
+    let first = json!([{"id": "find", "goal": "g", "tool": "look", "arguments": {"q": "tides"}}, {"id": "read", "goal": "it's \"here\"", "role": "doer", "depends_on": ["find"]}]);
+    let second = json!([{"id": "again", "goal": "g", "role": "doer", "depends_on": ["read"]}]);
+    json!({"planner": [says(json!({"status": "continue", "subgoals": first})), says(json!({"status": "done", "subgoals": second, "summary": "s"}))],
+        "look": computes("previous.q"), "doer": computes("values(previous.inputs)")})
+}
+
+async fn setting() -> (Place, Provider) {
+    let mut place = Place::new();
+    let provider = Provider::serve(&mut place).await;
+    (place, provider)
+}
+
+#[tokio::test]
+async fn a_goal_gathers_its_subgoals_results_nested_or_as_child_runs() {
+    let (place, provider) = setting().await;
+    for isolation in ["nested", "run"] {
+        let envelope = place.run(goal(&provider, json!({"isolation": isolation})), json!({}), two_rounds()).await;
+        let state = json!({"find": "tides", "read": ["tides"], "again": [["tides"]]});
+        expect(
+            &envelope,
+            json!({"status": "success", "result": {"goal_state": state, "summary": "s"}, "execution_context.iterations_used": 2}),
+        );
+        assert_eq!(
+            envelope["execution_context"]["sub_workflow_outcomes"].as_array().map_or(0, Vec::len),
+            if isolation == "run" { 3 } else { 0 }
+        );
+        let tight = merged(goal(&provider, json!({"isolation": isolation})), json!({"budget": {"invocations": 3}}));
+        assert!(place.run(tight, json!({}), two_rounds()).await["errors"].to_string().contains("BUDGET_EXHAUSTED"));
+    }
+    let envelope = place.run(goal(&provider, json!({"max_plan_rounds": 1})), json!({}), two_rounds()).await;
+    expect(&envelope, json!({"errors.0.code": "MAX_PLAN_ROUNDS_EXCEEDED"}));
+}
+
+#[tokio::test]
+async fn a_subgoal_fails_alone_but_for_those_that_need_it() {
+    let (place, provider) = setting().await;
+    let subgoals = json!([{"id": "a", "goal": "g", "tool": "look", "arguments": {"q": ""}},
+        {"id": "b", "goal": "g", "role": "doer", "depends_on": ["a"]}, {"id": "c", "goal": "g", "role": "doer"}]);
+    let stubs = json!({"planner": says(json!({"status": "done", "subgoals": subgoals})), "look": broken(), "doer": says(json!(1))});
+    let steps = json!([{"execution_pattern": {"primary": "plan", "planner_agent_role": "planner", "roles": ["doer"], "tools": ["look"]}},
+        {"execution_pattern": {"primary": "expand"}}]);
+    let contract = merged(goal(&provider, json!({})), json!({"execution_pattern": pattern("sequential", steps)}));
+    expect(
+        &place.run(contract, json!({}), stubs).await,
+        json!({"status": "partial", "result": {"a": null, "b": null, "c": 1}, "errors.1.code": "DEPENDENCY_FAILED"}),
+    );
+}
+
+#[tokio::test]
+async fn a_plan_that_names_a_tool_which_it_was_not_given_goes_back_and_then_fails() {
+    let (place, provider) = setting().await;
+    let with =
+        |tool: &str| Reply::text(json!({"status": "done", "subgoals": [{"id": "a", "goal": "g", "tool": tool}]}));
+    provider.script([with("erase"), with("pay")]);
+    let envelope = place.run(goal(&provider, json!({})), json!({}), json!({})).await;
+    expect(&envelope, json!({"status": "failure", "errors.0.code": "PLAN_INVALID"}));
+    assert_eq!(provider.roles(), ["planner"; 3]);
+    assert!(provider.bodies()[1]["messages"][3]["content"].as_str().unwrap().contains("names the tool `erase`"));
+
+    provider.script([with("pay"), Reply::text(json!({"status": "done", "subgoals": []}))]);
+    expect(
+        &place.run(goal(&provider, json!({})), json!({}), json!({})).await,
+        json!({"status": "success", "result.goal_state": {}}),
+    );
+    for isolation in ["nested", "run"] {
+        let ungated =
+            merged(goal(&provider, json!({"tools": ["pay"], "isolation": isolation})), json!({"impact": "high"}));
+        assert_eq!(errors_in(ungated), ["APPROVAL_REQUIRED"]);
+    }
+}
+
+#[tokio::test]
+async fn a_promoted_plan_runs_without_its_planner_and_on_other_input() {
+    let (place, provider) = setting().await;
+    place
+        .write("w.yaml", goal(&provider, json!({})))
+        .write("stubs.json", two_rounds())
+        .write("input.json", json!({"topic": "tides"}));
+    place.quorate("run w.yaml --input input.json --stubs stubs.json --promote new.yaml").await.exits(0);
+    let promoted = std::fs::read_to_string(place.path("new.yaml")).unwrap();
+    assert!(!promoted.contains("planner"), "{promoted}");
+    expect(
+        &place.run(promoted, json!({"topic": "winds"}), two_rounds()).await,
+        json!({"result": [["winds"]], "source.id": "w-promoted"}),
+    );
+    place.quorate("run w.yaml --stubs stubs.json --promote new.yaml").await.exits(2).says("does not exist yet");
+}
