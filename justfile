@@ -24,6 +24,11 @@ bench-scaling:
     cargo build --quiet --release -p quorate
     python3 bench/scaling.py target/release/quorate
 
+# Compare a map over 10,000 items with one over 1,000
+bench-width:
+    cargo build --quiet --release -p quorate
+    python3 bench/width.py target/release/quorate
+
 # Play seeds of generated contracts under simulated faults
 simulate seeds="0..4000":
     SEEDS={{quote(seeds)}} cargo test --release -p quorate --test e2e -- --nocapture simulated::

@@ -92,7 +92,12 @@ struct Context {
 }
 
 fn main() -> ExitCode {
-    let tokio = tokio::runtime::Runtime::new().expect("the system can start threads");
+    // A build without optimisation needs more than the default for an agent's call to a tool. Only what is used is mapped.
+    let tokio = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(16 << 20)
+        .build()
+        .expect("the system can start threads");
     let status = tokio.block_on(execute()).unwrap_or_else(|failure| failure.report());
     tokio.shutdown_background();
     status

@@ -24,7 +24,7 @@ impl Job<'_> {
             .cache_ms
             .filter(|_| self.find_stub(quorate_agents::Stubs::keys_of(self.step).chain(tools)).is_none())
         else {
-            return self.execute().await;
+            return Box::pin(self.execute()).await;
         };
         let (runtime, subject) = (&self.worker.runtime, self.cache_subject());
         let entry = runtime.bus.broker.last(&subject).await?.and_then(|it| unstamp::<Entry>(&it.message.body).ok());
@@ -37,7 +37,7 @@ impl Job<'_> {
                 ..Ending::success(Data::new(output)).into()
             });
         }
-        let attempt = self.execute().await?;
+        let attempt = Box::pin(self.execute()).await?;
         let output = attempt.ending.output.as_ref().filter(|_| attempt.ending.status() == Status::Success);
         if let Some(output) = output.filter(|output| output.json().len() <= MAX_EVENT_BYTES) {
             let (run, output) = (self.token.run.id.to_string(), output.value().clone());
