@@ -57,7 +57,7 @@ execution_pattern:
       depends_on: [triage]
       when: *in-depth
     # It needs both, and is skipped when they are.
-    - {step_id: judgement, step_type: agent-driven, agent_role: defect-judge, depends_on: [as-attacker, as-operator]}
+    - {step_id: judgement, step_type: agent-driven, agent_role: defect-judge, depends_on: [as-attacker, as-operator], join: all}
 
     # The routes meet again. Its input is the output of the one that was taken.
     - step_id: ruling

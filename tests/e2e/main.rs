@@ -1,6 +1,8 @@
 //! The tests of the whole product, linked as one binary. Those under `fleet` start servers of their own.
 
 mod embedded {
+    pub mod agent_actions;
+    pub mod arcflow;
     mod commands;
     mod contracts;
     mod gates;

@@ -111,6 +111,7 @@ pub(crate) fn first_request<'a>(agent: &'a Agent, names: &dyn Names) -> Result<R
         prefill: None,
         max_tokens: agent.max_output_tokens,
         temperature: agent.temperature,
+        sampling: agent.sampling.clone().unwrap_or_default(),
     })
 }
 

@@ -6,6 +6,9 @@ use serde_json::Value;
 
 /// A WorkPlan that is still invalid after its re-asks fails the step, and is not retried.
 pub(crate) fn answer_of(agent: &Agent, text: &str, names: &dyn Names) -> Result<Value, Error> {
+    if agent.answers_in_text {
+        return Ok(without_thoughts(text).trim().into());
+    }
     let Some(rules) = &agent.plans_within else {
         return read_answer(text, agent.answer_schema()).map_err(|fault| Error::transient("OUTPUT_INVALID", fault));
     };
@@ -17,9 +20,7 @@ pub(crate) fn answer_of(agent: &Agent, text: &str, names: &dyn Names) -> Result<
 
 /// With a schema, the JSON may stand in a code fence or among prose. Without one, what is not JSON is text.
 fn read_answer(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
-    // Reasoning models that are served plainly put their thoughts first.
-    let thought = text.trim_start().strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
-    let text = thought.map_or(text, |(_, answer)| answer.trim_start());
+    let text = without_thoughts(text);
     let unfenced = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     let whole = serde_json::from_str::<Value>(unfenced.map_or(text, |inside| inside.trim_start_matches("json"))).ok();
     let Some(schema) = schema else { return Ok(whole.unwrap_or_else(|| text.into())) };
@@ -37,6 +38,12 @@ fn read_answer(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
         (None, Some(last)) => schema.check("output", last).map(|()| last.clone()),
         (None, None) => Err("the answer is not JSON".to_owned()),
     }
+}
+
+/// Reasoning models that are served plainly put their thoughts first.
+fn without_thoughts(text: &str) -> &str {
+    let thought = text.trim_start().strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
+    thought.map_or(text, |(_, answer)| answer.trim_start())
 }
 
 fn values_among_prose(mut text: &str) -> Vec<Value> {

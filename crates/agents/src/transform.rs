@@ -43,11 +43,9 @@ pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Erro
         Transform::Filter { keep } => {
             items(input)?.iter().filter(|item| keep.holds(&With(Transform::ITEM, item, names))).cloned().collect()
         }
-        Transform::Split { size, overlap } => {
-            let config =
-                text_splitter::ChunkConfig::new(*size as usize).with_overlap(*overlap as usize).map_err(failed)?;
-            bounded(text_splitter::TextSplitter::new(config).chunks(text(input)?).map(Value::from))?
-        }
+        Transform::Split { size, overlap } => bounded(
+            quorate_formats::split_text(text(input)?, (*size, *overlap)).map_err(failed)?.into_iter().map(Value::from),
+        )?,
         Transform::Expand(rules) => {
             serde_json::json!(rules.levels(input, names).map_err(|fault| Error::fatal(WorkRules::INVALID, fault))?)
         }

@@ -80,6 +80,15 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
                     return Ok(Next::Fork(Opening { token, deadline_ms }));
                 }
             }
+            Kind::Compute { name, operation } => {
+                let computed = operation.apply(&Scope(&token), &token.run.id.value);
+                let computed =
+                    computed.map_err(|(code, message)| Ending::of(Status::Failure, [Error::fatal(code, message)]));
+                match computed.and_then(|value| Data::within_limits(value).map_err(too_large)) {
+                    Ok(data) => token.scope.insert(name.clone(), data),
+                    Err(ending) => return end(plan, token, ending),
+                };
+            }
             Kind::Check { schema, name, code } => {
                 if let Err(fault) = schema.check(name, previous(&token).value()) {
                     return end(plan, token, Ending::of(Status::Failure, [Error::fatal(code, fault)]));
@@ -95,7 +104,12 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
                     Halt::Block => Status::Blocked,
                     Halt::Skip => return end(plan, token, skipped()),
                 };
-                return end(plan, token, Ending::of(status, [Error::fatal(code, message)]));
+                // What made the run partial may be why it is here.
+                let ending = Ending::of(
+                    status,
+                    [Error::fatal(code, message)].into_iter().chain(token.notes.errors.iter().cloned()),
+                );
+                return end(plan, token, ending);
             }
             Kind::Assign { name, value } => {
                 let shared = value.as_name().and_then(|name| token.scope.get(name)).cloned();

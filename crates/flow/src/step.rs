@@ -7,7 +7,7 @@ use quorate_wire::{
 };
 use serde_json::Value;
 
-use crate::advance::{end, go_on, wake};
+use crate::advance::{advance, end, go_on, wake};
 use crate::{Mismatch, Next, step_at, verdict_key};
 
 /// What came of trying a step once.
@@ -186,6 +186,11 @@ pub fn after_verdict(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result
     if let Some(mut failure) = token.failure.clone() {
         failure.errors.splice(0..0, verdict.ending.errors.iter().cloned());
         return end(plan, token, failure);
+    }
+    if let Some(rescue) =
+        step_at(plan, &token)?.0.rescue.filter(|_| matches!(status, Status::Failure | Status::Timeout))
+    {
+        return advance(plan, Token { node: rescue.0, ..token });
     }
     if !status.has_result() {
         return end(plan, token, verdict.ending.clone());

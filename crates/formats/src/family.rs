@@ -6,16 +6,24 @@ use std::path::{Path, PathBuf};
 use quorate_plan::Plan;
 use serde_json::Value;
 
-use crate::{Code, Fault, Severity, Source, Strictness, read_contract};
+use crate::{Code, Fault, Project, Severity, Source, Strictness, agent_actions, arcflow, read_contract};
 
 #[derive(Default)]
 pub struct Family {
     /// Children come before their parents, so the contract that was asked for is last.
     pub plans: Vec<Plan>,
     pub faults: Vec<Fault>,
+    pub project: Project,
 }
 
 impl Family {
+    /// Of one file. Its plan is kept only if no fault is an error.
+    pub(crate) fn of(plan: Option<Plan>, faults: Vec<Fault>, project: Project) -> Self {
+        let mut family = Self { plans: Vec::new(), faults, project };
+        family.plans.extend(plan.filter(|_| family.is_sound()).map(Plan::seal));
+        family
+    }
+
     pub fn is_sound(&self) -> bool {
         self.faults.iter().all(|fault| fault.severity == Severity::Warning)
     }
@@ -45,6 +53,9 @@ pub fn find_contracts(folder: &Path) -> Vec<(String, PathBuf)> {
     let identify = |path: PathBuf| {
         let extension = path.extension()?.to_str()?.to_lowercase();
         let source = ["yaml", "yml", "json"].contains(&extension.as_str()).then(|| Source::open(&path))?.ok()?;
+        if Format::of(&source) != Format::Contract {
+            return Some((String::new(), path));
+        }
         let [has_id, has_pattern, has_roles] =
             ["workflow_id", "execution_pattern", "agent_roles"].map(|key| source.text().contains(key));
         // One that is misspelt or does not parse is kept, without an id, so that its fault is shown.
@@ -56,6 +67,33 @@ pub fn find_contracts(folder: &Path) -> Vec<(String, PathBuf)> {
         Some((id, path))
     };
     paths.into_iter().filter_map(identify).collect()
+}
+
+#[derive(PartialEq)]
+enum Format {
+    Contract,
+    AgentActions,
+    ArcFlow,
+}
+
+impl Format {
+    /// From the text, since a file must be told even if it does not parse, or is a template.
+    fn of(source: &Source) -> Self {
+        let text = source.text().trim_start_matches('\u{feff}');
+        let has_at_top = |key: &str| {
+            text.lines().any(|line| line.strip_prefix(key).is_some_and(|rest| rest.trim_start().starts_with(':')))
+        };
+        match () {
+            () if text.contains("execution_pattern") => Self::Contract,
+            () if has_at_top("actions") && text.contains("name:") => Self::AgentActions,
+            () if (text.contains("agent_id") && text.contains("steps"))
+                || (has_at_top("schedules") && text.contains("cron")) =>
+            {
+                Self::ArcFlow
+            }
+            () => Self::Contract,
+        }
+    }
 }
 
 struct Reader<'a> {
@@ -74,6 +112,11 @@ impl Reader<'_> {
             Ok(source) => source,
             Err(fault) => return self.family.faults.push(*fault),
         };
+        match Format::of(&source) {
+            Format::Contract => {}
+            Format::AgentActions => return self.family = agent_actions::read(path, source),
+            Format::ArcFlow => return self.family = arcflow::read(path, &source, self.strictness, self.if_absent),
+        }
         let reading = read_contract(&source, self.strictness);
         self.family.faults.extend(reading.faults);
         self.ancestors.extend(reading.plan.iter().map(|plan| plan.workflow.id.clone()));

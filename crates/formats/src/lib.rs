@@ -1,16 +1,23 @@
-//! Readers of users' files. Contracts compile to a [`quorate_plan::Plan`]; record files become inputs.
+//! Readers of users' files. Workflows of every format compile to a [`quorate_plan::Plan`]; record files become inputs.
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod agent_actions;
+mod arcflow;
+mod build;
 mod contract;
 mod family;
 mod fault;
+mod project;
 mod records;
+mod report;
 mod rewrite;
 mod source;
 
+pub use arcflow::read_arcflow;
 pub use contract::{Deeds, Reading, Strictness, ToolCall, contract_schema, promote, read_contract};
 pub use family::{Family, find_contracts, read_family};
 pub use fault::{Code, Fault, Severity};
-pub use records::{MAX_RECORD_FILE_BYTES, Record, read_delimited, read_records, write_csv};
+pub use project::{Project, Vendor};
+pub use records::{DEFAULT_CHUNKS, Layout, Record, read_delimited, read_records, split_text, write_csv, write_table};
 pub use source::Source;

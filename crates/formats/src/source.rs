@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{Location, Spanned, UserMessageFormatter};
+use serde_saphyr::{DuplicateKeyPolicy, Location, Spanned, UserMessageFormatter};
 
 use crate::{Code, Fault, Severity};
 
@@ -21,6 +21,7 @@ pub struct Source {
     line_starts: Vec<usize>,
     /// Only a file with faults is parsed a second time, for its positions.
     outline: OnceCell<Outline>,
+    is_lenient: bool,
 }
 
 /// A JSON pointer into a source's value.
@@ -30,6 +31,10 @@ pub(crate) struct At(pub(crate) String);
 impl At {
     pub(crate) fn join(&self, key: impl fmt::Display) -> Self {
         Self(format!("{}/{}", self.0, key.to_string().replace('~', "~0").replace('/', "~1")))
+    }
+
+    pub(crate) fn below(&self, path: &[String]) -> Self {
+        path.iter().fold(self.clone(), |at, key| at.join(key))
     }
 
     pub(crate) fn split_last(&self) -> Option<(At, String)> {
@@ -45,7 +50,7 @@ impl Source {
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
         let text = text.into();
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { name: name.into(), text, line_starts, outline: OnceCell::new() }
+        Self { name: name.into(), text, line_starts, outline: OnceCell::new(), is_lenient: false }
     }
 
     pub fn open(path: &Path) -> Result<Self, Box<Fault>> {
@@ -62,6 +67,11 @@ impl Source {
         }
     }
 
+    /// Reads it as Python's YAML does: `yes` and `False` are booleans, and of a repeated key the last counts.
+    pub(crate) fn lenient(self) -> Self {
+        Self { is_lenient: true, ..self }
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -72,7 +82,8 @@ impl Source {
 
     /// The parser's own budgets bound nesting (64), nodes (250,000) and the expansion of aliases.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Box<Fault>> {
-        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+        let duplicates = if self.is_lenient { DuplicateKeyPolicy::LastWins } else { DuplicateKeyPolicy::Error };
+        let options = serde_saphyr::options! { strict_booleans: !self.is_lenient, duplicate_keys: duplicates, with_snippet: false };
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
             let (line, column) = error.location().map_or((1, 1), |place| (place.line(), place.column()));
             let (code, remedy) = match error.budget_breach() {

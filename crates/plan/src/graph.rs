@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BarrierRule, Expr, Fork, PREVIOUS, Read, Schema, Step};
+use crate::{BarrierRule, Expr, Fork, Operation, PREVIOUS, Read, Schema, Step};
 
 /// A node's place in its plan. A run starts at node 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +27,10 @@ pub enum Kind {
     Assign {
         name: String,
         value: Expr,
+    },
+    Compute {
+        name: String,
+        operation: Box<Operation>,
     },
     /// Takes the first arm whose condition holds, else `next`.
     Route {
@@ -105,6 +109,7 @@ impl Node {
             Kind::Route { arms, .. } => arms.iter().map(|arm| arm.to).collect(),
             Kind::Fork(fork) => fork.own_branches().iter().map(|branch| branch.entry).collect(),
             Kind::Repeat(repeat) => vec![repeat.body],
+            Kind::Step(step) => step.rescue.into_iter().collect(),
             _ => vec![],
         };
         others.into_iter().chain(self.next).collect()
@@ -125,6 +130,7 @@ impl Node {
         match &self.kind {
             Kind::Step(step) => step.reads(),
             Kind::Assign { value, .. } => value.reads(),
+            Kind::Compute { operation, .. } => operation.reads(),
             Kind::Check { .. } => vec![Read::whole(PREVIOUS)],
             Kind::Fork(Fork { rule: BarrierRule::Each(each), .. }) => each.over.reads(),
             _ => self.conditions().into_iter().flat_map(Expr::reads).collect(),
@@ -138,7 +144,7 @@ impl Node {
     pub fn writes(&self) -> Vec<&str> {
         match &self.kind {
             Kind::Step(step) => vec![&step.id, PREVIOUS],
-            Kind::Assign { name, .. } => vec![name],
+            Kind::Assign { name, .. } | Kind::Compute { name, .. } => vec![name],
             _ => vec![],
         }
     }

@@ -12,6 +12,7 @@ mod graph;
 mod liveness;
 mod mermaid;
 mod names;
+mod operation;
 mod schedule;
 mod schema;
 mod step;
@@ -30,16 +31,21 @@ pub use fork::{
 pub use governance::{ApprovalTerms, Budget, BudgetScope, Checkpoint, ESCALATION, Gate, GateRule, Memory};
 pub use graph::{Arm, Fallback, Halt, Kind, Node, NodeId, Repeat};
 pub use names::{INPUT, MAX_NAME_LENGTH, OUTPUT, PREVIOUS, PlanHash, check_subject, digest, is_name};
+pub use operation::{
+    Edge, Expectation, Grouping, Judged, OnEmpty, Operation, Path, Seed, Selector, Settlement, Station, Test, View,
+    Walk,
+};
 pub use schedule::{Cron, Missed, Overlap, Schedule};
 pub use schema::{Schema, types};
-pub use step::{Action, Agent, Call, JoinKind, Step, TextFormat, Transform};
+pub use step::{Action, Agent, Call, JoinKind, Sampling, Step, TextFormat, Transform};
 pub use template::Template;
 pub use tool::{
-    ARGUMENTS, COMPENSATION, Callback, Code, Compensation, Effect, Language, Piece, Tool, ToolUse, Transport,
+    ARGUMENTS, COMPENSATION, Callback, Code, Compensation, Convention, Effect, Language, Piece, Tool, ToolUse,
+    Transport,
 };
 pub use work_plan::{Offer, Subgoal, WorkRules};
 pub use workflow::{
-    Backoff, BackoffKind, EmittedEvent, ErrorPolicy, KeyLimit, OnFailure, OutputContract, Plan, PlanError, RetryPolicy,
-    Trigger, Workflow,
+    Backoff, BackoffKind, EmittedEvent, ErrorPolicy, KeyLimit, OnFailure, OutputContract, Plan, PlanError, RecordFiles,
+    RetryPolicy, Trigger, Workflow,
 };
 pub use worst_case::{Assuming, most_model_calls};

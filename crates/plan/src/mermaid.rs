@@ -14,13 +14,18 @@ impl Plan {
             let mut line = |line: String| writeln!(chart, "  {line}").expect("a string takes any text");
             let mut onward = None;
             match &node.kind {
-                Kind::Assign { .. } | Kind::Check { .. } | Kind::Loop | Kind::Arrive { .. } => continue,
+                Kind::Assign { .. } | Kind::Compute { .. } | Kind::Check { .. } | Kind::Loop | Kind::Arrive { .. } => {
+                    continue;
+                }
                 _ if unreachable == Some(index) => continue,
                 Kind::Step(step) => line(match &step.action {
                     Action::Agent(agent) if agent.role == step.id => format!("{from}[\"{}\"]", step.id),
                     Action::Agent(agent) => format!("{from}[\"{}<br/>{}\"]", step.id, text(&agent.role)),
                     Action::Tool(used) => format!("{from}[/\"{}<br/>{}\"/]", step.id, used.tool.name),
-                    Action::Checkpoint(_) | Action::Review(_) => format!("{from}{{{{\"{}\"}}}}", step.id),
+                    Action::Scripted { .. } => format!("{from}[\"{}<br/>scripted\"]", step.id),
+                    Action::Checkpoint(_) | Action::Review(_) | Action::Question { .. } | Action::Await(_) => {
+                        format!("{from}{{{{\"{}\"}}}}", step.id)
+                    }
                     Action::Compensate => format!("{from}[\"on failure: {}\"]", step.id),
                     Action::Transform(_) => format!("{from}[/\"{}\"/]", step.id),
                     Action::Call(call) if call.awaited => format!("{from}[[\"{}\"]]", step.id),
@@ -85,6 +90,9 @@ impl Plan {
                 Kind::Halt { halt: Halt::Skip, .. } => line(format!("{from}([\"skipped\"])")),
                 Kind::Finish => line(format!("{from}([\"outcome\"])")),
             }
+            if let Kind::Step(crate::Step { rescue: Some(rescue), .. }) = &node.kind {
+                line(format!("{from} -. \"on failure\" .-> {}", self.shown(*rescue)));
+            }
             match (node.next, onward) {
                 (Some(next), Some(label)) => line(format!("{from} -- \"{label}\" --> {}", self.shown(next))),
                 (Some(next), None) => line(format!("{from} --> {}", self.shown(next))),
@@ -104,7 +112,7 @@ impl Plan {
         loop {
             let node = &self.nodes[id.0 as usize];
             match (&node.kind, node.next) {
-                (Kind::Assign { .. } | Kind::Check { .. } | Kind::Loop, Some(next)) => id = next,
+                (Kind::Assign { .. } | Kind::Compute { .. } | Kind::Check { .. } | Kind::Loop, Some(next)) => id = next,
                 (Kind::Arrive { fork }, _) if !self.feeds_a_gather(*fork, id) => return format!("j{}", fork.0),
                 _ => return format!("n{}", id.0),
             }

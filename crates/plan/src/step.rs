@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::graph::names;
 use crate::{
-    ApprovalTerms, Checkpoint, ESCALATION, Expr, Gate, Memory, Plan, Read, RetryPolicy, Schema, Template, Tool,
-    ToolUse, WorkRules,
+    ApprovalTerms, Callback, Checkpoint, ESCALATION, Expr, Gate, Memory, NodeId, Plan, Read, RetryPolicy, Schema,
+    Template, Tool, ToolUse, WorkRules,
 };
 
 /// A step reads `previous` as its input, and binds its output to its id and to `previous`.
@@ -29,6 +29,8 @@ pub struct Step {
     pub is_anchor: bool,
     /// For so long, other runs may take its result.
     pub cache_ms: Option<u64>,
+    /// Where its token goes, with the same input, if it fails for good or is late.
+    pub rescue: Option<NodeId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,11 +44,23 @@ pub enum Action {
     Checkpoint(Checkpoint),
     /// Passes its input on if a person approves of what [`ESCALATION`] says.
     Review(ApprovalTerms),
+    /// Asks a person about its input, and gives `{approved, by, reason, at, data}` whatever they decide.
+    Question {
+        text: String,
+        terms: ApprovalTerms,
+    },
+    /// Gives the reply to a job that something else has started.
+    Await(Callback),
+    /// A test's answer, which a workflow's own file holds.
+    Scripted {
+        output: Value,
+        failing_attempts: u32,
+    },
     /// Undoes the run's writes. No node leads to it: a token that fails is sent there.
     Compensate,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Agent {
     pub role: String,
     pub task_class: Option<String>,
@@ -69,6 +83,19 @@ pub struct Agent {
     pub memory: Option<Memory>,
     /// Its answer is a WorkPlan, which must keep to these.
     pub plans_within: Option<WorkRules>,
+    pub sampling: Option<Sampling>,
+    /// Its answer stays text, even if it looks like JSON.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub answers_in_text: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sampling {
+    pub top_p: Option<f64>,
+    pub stop: Vec<String>,
+    /// These two reach only servers that speak OpenAI's protocol.
+    pub frequency_penalty: Option<f64>,
+    pub presence_penalty: Option<f64>,
 }
 
 /// Starts another workflow with the step's input.
@@ -176,6 +203,29 @@ impl Transform {
 }
 
 impl Step {
+    pub fn new(id: String, action: Action, queue: String, retry: RetryPolicy) -> Self {
+        Self {
+            id,
+            action,
+            queue,
+            retry,
+            timeout_ms: None,
+            accept_partial: false,
+            is_anchor: false,
+            cache_ms: None,
+            rescue: None,
+        }
+    }
+
+    /// The terms of the reply that it waits for.
+    pub fn callback(&self) -> Option<&Callback> {
+        match &self.action {
+            Action::Tool(used) => used.callback.as_ref(),
+            Action::Await(callback) => Some(callback),
+            _ => None,
+        }
+    }
+
     pub fn agent(&self) -> Option<&Agent> {
         match &self.action {
             Action::Agent(agent) => Some(agent),
@@ -216,8 +266,7 @@ impl Step {
     pub fn reads(&self) -> Vec<Read> {
         let own: Vec<Read> = match &self.action {
             Action::Agent(agent) => {
-                let in_templates =
-                    [&agent.instructions, &agent.prompt].into_iter().flatten().flat_map(Template::reads).cloned();
+                let in_templates = [&agent.instructions, &agent.prompt].into_iter().flatten().flat_map(Template::reads);
                 in_templates
                     .chain(agent.plans_within.iter().flat_map(|rules| &rules.earlier).map(|name| Read::whole(name)))
                     .chain(agent.memory.iter().flat_map(|memory| &memory.namespace).flat_map(Expr::reads))
@@ -235,7 +284,7 @@ impl Step {
                 Transform::Expand(rules) => rules.earlier.iter().map(|name| Read::whole(name)).collect(),
                 _ => vec![],
             },
-            Action::Call(_) | Action::Tool(_) | Action::Compensate => vec![],
+            _ => vec![],
         };
         self.gates().flat_map(Gate::reads).chain(own).collect()
     }

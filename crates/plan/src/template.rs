@@ -16,48 +16,78 @@ const HYPHEN: &str = "__hyphen__";
 const FUEL: u64 = 10_000_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "Written", into = "Written")]
 pub struct Template {
-    source: String,
+    written: Written,
     environment: Arc<Environment<'static>>,
     reads: Vec<Read>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Written {
+    Own(String),
+    /// As Python's Jinja would render it. Its names are the fields of the value called `within`.
+    Python {
+        source: String,
+        within: String,
+    },
+}
+
+/// As Python's `repr`.
+fn python(value: &serde_json::Value) -> String {
+    use serde_json::Value::{Array, Bool, Null, Number, Object, String};
+    let joined = |parts: Vec<_>| parts.join(", ");
+    match value {
+        Null => "None".to_owned(),
+        Bool(flag) => if *flag { "True" } else { "False" }.to_owned(),
+        Number(number) => number.to_string(),
+        String(text) => {
+            let text = text.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r").replace('\t', "\\t");
+            if text.contains('\'') && !text.contains('"') {
+                format!("\"{text}\"")
+            } else {
+                format!("'{}'", text.replace('\'', "\\'"))
+            }
+        }
+        Array(items) => format!("[{}]", joined(items.iter().map(python).collect())),
+        Object(fields) => format!(
+            "{{{}}}",
+            joined(
+                fields.iter().map(|(key, it)| format!("{}: {}", python(&key.as_str().into()), python(it))).collect()
+            )
+        ),
+    }
+}
+
 impl Template {
     pub fn parse(source: &str) -> Result<Self, String> {
-        let mut environment = Environment::new();
-        environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-        environment.set_fuel(Some(FUEL));
-        // Debug mode would put the values of variables into error messages.
-        environment.set_debug(false);
-        environment.set_formatter(|out, state, value| match value.kind() {
-            ValueKind::Map | ValueKind::Seq | ValueKind::None | ValueKind::Bool => {
-                let json = serde_json::to_string(value).map_err(|_| ErrorKind::BadSerialization)?;
-                Ok(out.write_str(&json)?)
-            }
-            _ => minijinja::escape_formatter(out, state, value),
-        });
-        environment.add_template_owned(NAME, protect_hyphens(source)).map_err(|error| error.to_string())?;
-        let template = environment.get_template(NAME).map_err(|error| error.to_string())?;
-        let mut reads: Vec<Read> = template
-            .undeclared_variables(true)
-            .iter()
-            .filter_map(|path| {
-                let mut parts = path.split('.').map(|part| part.replace(HYPHEN, "-"));
-                Some(Read { name: parts.next()?, fields: parts.collect() })
-            })
-            .filter(|read| environment.globals().all(|(global, _)| global != read.name))
-            .collect();
-        reads.sort();
-        Ok(Self { source: source.to_owned(), environment: Arc::new(environment), reads })
+        Written::Own(source.to_owned()).try_into()
     }
 
-    pub fn reads(&self) -> &[Read] {
+    pub fn parse_as_python(source: &str, within: &str) -> Result<Self, String> {
+        Written::Python { source: source.to_owned(), within: within.to_owned() }.try_into()
+    }
+
+    /// What it reads of the names in reach.
+    pub fn reads(&self) -> Vec<Read> {
+        match &self.written {
+            Written::Own(_) => self.reads.clone(),
+            Written::Python { within, .. } => vec![Read::whole(within)],
+        }
+    }
+
+    /// What its text spells out.
+    pub fn paths(&self) -> &[Read] {
         &self.reads
     }
 
     /// Values are inserted as text, and never read as templates themselves.
     pub fn render(&self, names: &dyn Names) -> Result<String, String> {
+        let names = match &self.written {
+            Written::Own(_) => names,
+            Written::Python { within, .. } => names.get(within).unwrap_or(&serde_json::Value::Null),
+        };
         let mut wanted: Vec<&str> = self.reads.iter().map(|read| read.name.as_str()).collect();
         wanted.dedup();
         let context: std::collections::BTreeMap<String, _> = wanted
@@ -74,6 +104,8 @@ impl Template {
     /// Only the fields that are read, or each item of a map would pay for converting the whole input.
     fn part_read(&self, name: &str, whole: &serde_json::Value) -> Value {
         let fields = self.reads.iter().filter(|read| read.name == name).map(|read| read.fields.first());
+        // What is no field may be a method, which needs the whole.
+        let fields = fields.map(|field| field.filter(|it| whole.get(it).is_some()));
         match (whole.as_object(), fields.collect::<Option<Vec<_>>>()) {
             (Some(object), Some(fields)) => {
                 let part: std::collections::BTreeMap<_, _> =
@@ -114,17 +146,53 @@ fn protect_hyphens(source: &str) -> String {
     TAG.replace_all(source, tag).into_owned()
 }
 
-impl TryFrom<String> for Template {
+impl TryFrom<Written> for Template {
     type Error = String;
 
-    fn try_from(source: String) -> Result<Self, String> {
-        Self::parse(&source)
+    fn try_from(written: Written) -> Result<Self, String> {
+        let mut environment = Environment::new();
+        environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+        environment.set_fuel(Some(FUEL));
+        // Debug mode would put the values of variables into error messages.
+        environment.set_debug(false);
+        let (source, print): (String, fn(&serde_json::Value) -> String) = match &written {
+            Written::Own(source) => (protect_hyphens(source), ToString::to_string),
+            Written::Python { source, .. } => {
+                let syntax = minijinja::syntax::SyntaxConfig::builder()
+                    .trim_blocks(true)
+                    .lstrip_blocks(true)
+                    .keep_trailing_newline(true)
+                    .build();
+                environment.set_syntax(syntax.map_err(|error| error.to_string())?);
+                environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+                (source.clone(), python)
+            }
+        };
+        environment.set_formatter(move |out, state, value| match value.kind() {
+            ValueKind::Map | ValueKind::Seq | ValueKind::None | ValueKind::Bool => {
+                Ok(out.write_str(&print(&serde_json::to_value(value).map_err(|_| ErrorKind::BadSerialization)?))?)
+            }
+            _ => minijinja::escape_formatter(out, state, value),
+        });
+        environment.add_template_owned(NAME, source).map_err(|error| error.to_string())?;
+        let template = environment.get_template(NAME).map_err(|error| error.to_string())?;
+        let mut reads: Vec<Read> = template
+            .undeclared_variables(true)
+            .iter()
+            .filter_map(|path| {
+                let mut parts = path.split('.').map(|part| part.replace(HYPHEN, "-"));
+                Some(Read { name: parts.next()?, fields: parts.collect() })
+            })
+            .filter(|read| environment.globals().all(|(global, _)| global != read.name))
+            .collect();
+        reads.sort();
+        Ok(Self { written, environment: Arc::new(environment), reads })
     }
 }
 
-impl From<Template> for String {
-    fn from(template: Template) -> String {
-        template.source
+impl From<Template> for Written {
+    fn from(template: Template) -> Self {
+        template.written
     }
 }
 

@@ -50,6 +50,30 @@ pub enum Transport {
         tool: String,
     },
     Code(Code),
+    /// A function in a process that the worker keeps running. `host` says which kind of process.
+    Function {
+        host: String,
+        name: String,
+        convention: Convention,
+    },
+}
+
+/// What a function is handed, and what it gives back.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Convention {
+    /// A value, and a value.
+    Plain,
+    /// A record's namespaces, and one output or a list.
+    Record,
+    /// A list of records, and outputs that say which of them they came of.
+    Records,
+    /// JSON text, and text.
+    Text,
+    /// An output, and whether it is valid.
+    Validation,
+    /// `{output, field, params}`, and whether the rule is met.
+    Expectation,
 }
 
 /// A program that runs in the sandbox.
@@ -108,6 +132,25 @@ pub struct Callback {
 }
 
 impl Tool {
+    /// One with no schema, key, lock, compensation or gate.
+    pub fn plain(name: &str, transport: Transport, effect: Effect, timeout_ms: u64) -> Self {
+        Self {
+            name: name.to_owned(),
+            description: None,
+            transport,
+            effect,
+            is_keyed: false,
+            input_schema: None,
+            output_schema: None,
+            timeout_ms,
+            systems: Vec::new(),
+            lock: None,
+            compensation: None,
+            gates: Vec::new(),
+            queue: None,
+        }
+    }
+
     pub fn is_write(&self) -> bool {
         self.effect == Effect::Write
     }

@@ -37,6 +37,19 @@ pub struct Plan {
     pub nodes: Vec<Node>,
     /// What `promote` takes over from the contract, if a run could do anything that it lifts.
     pub declarations: Option<serde_json::Value>,
+    /// Set if its input is a row or a list of rows, and its result is the tally of their records.
+    pub records: Option<RecordFiles>,
+}
+
+/// How a file becomes inputs.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RecordFiles {
+    /// Some step needs all the rows of a file, so they make one run.
+    pub is_whole: bool,
+    /// Only so many rows of each file are taken.
+    pub limit: Option<u32>,
+    /// The most characters in a chunk of text, and how many it shares with the one before.
+    pub chunks: (u32, u32),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -158,6 +171,31 @@ pub enum PlanError {
 impl Plan {
     pub const FORMAT: u32 = 1;
 
+    /// One that declares nothing besides its nodes.
+    pub fn new(workflow: Workflow, nodes: Vec<Node>) -> Self {
+        Self {
+            format: Self::FORMAT,
+            workflow,
+            trigger: Trigger::Direct,
+            input: None,
+            rules: Vec::new(),
+            idempotency_key: None,
+            concurrency: None,
+            max_concurrency: None,
+            side_effects: Vec::new(),
+            security_scope: None,
+            tools: BTreeMap::new(),
+            compensation: None,
+            budget: None,
+            signals: Vec::new(),
+            output: OutputContract::default(),
+            errors: ErrorPolicy::default(),
+            nodes,
+            declarations: None,
+            records: None,
+        }
+    }
+
     /// Works out what each node must be handed. A reader calls this once the graph is whole.
     pub fn seal(mut self) -> Self {
         let at_finish = names(self.output.expressions().flat_map(Expr::reads));
@@ -255,8 +293,12 @@ impl Plan {
 
     /// Whether any of its steps can stop for a person or a job.
     pub fn may_wait(&self) -> bool {
-        self.steps()
-            .any(|step| matches!(step.action, Action::Checkpoint(_) | Action::Review(_)) || !step.tools().is_empty())
+        self.steps().any(|step| {
+            matches!(
+                step.action,
+                Action::Checkpoint(_) | Action::Review(_) | Action::Question { .. } | Action::Await(_)
+            ) || !step.tools().is_empty()
+        })
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Call> {

@@ -49,7 +49,7 @@ impl Counter<'_> {
             let node = &self.plan.nodes[id.0 as usize];
             let ahead: Vec<NodeId> = match &node.kind {
                 _ if Some(id) == end => vec![],
-                Kind::Route { .. } => node.successors(),
+                Kind::Route { .. } | Kind::Step(_) => node.successors(),
                 _ => node.next.into_iter().collect(),
             };
             if let Some(unknown) = ahead.iter().find(|next| from[next.0 as usize].is_none()) {

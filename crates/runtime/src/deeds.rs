@@ -8,8 +8,8 @@ use serde_json::Value;
 use crate::{History, Refusable, Runtime};
 
 impl Runtime {
-    /// A draft that repeats the run's WorkPlans or, if it had none, its calls to tools.
-    pub async fn promote(&self, history: &History, workflow_id: Option<&str>) -> Refusable<Value> {
+    /// A draft that repeats the run's WorkPlans or, if it had none, its calls to tools, and notes on what it lacks.
+    pub async fn promote(&self, history: &History, workflow_id: Option<&str>) -> Refusable<(Value, Vec<String>)> {
         let (plan, refuse) =
             (self.plan_of(&history.admission.run).await?, |code, text| Ok(Err(Refusal::fatal(code, text))));
         if history.outcome().is_none_or(|outcome| outcome.ending.status() != Status::Success) {
@@ -51,6 +51,17 @@ impl Runtime {
         };
         let deeds = if plans.is_empty() { Deeds::Calls(calls) } else { Deeds::Plans(plans) };
         let id = workflow_id.map_or_else(|| format!("{:.119}-promoted", plan.workflow.id), str::to_owned);
-        Ok(Ok(quorate_formats::promote(declarations, &id, history.admission.input.value(), &deeds)))
+        let (contract, mut notes) =
+            quorate_formats::promote(declarations, &id, history.admission.input.value(), &deeds);
+        let anchors = plan
+            .steps()
+            .filter(|step| step.is_anchor)
+            .map(|step| format!("the anchor `{}` is left out; put it back", step.id));
+        notes.extend(
+            ["only what the run chose to do is here, and none of the contract's other steps".to_owned()]
+                .into_iter()
+                .chain(anchors),
+        );
+        Ok(Ok((contract, notes)))
     }
 }

@@ -4,6 +4,7 @@
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
 mod admission;
+mod arcflow;
 mod barriers;
 mod blobs;
 mod dead_letters;
@@ -27,6 +28,7 @@ use quorate_bus::Bus;
 use quorate_wire::Unreadable;
 
 pub use admission::{Admitted, Origin, Refusable};
+pub use arcflow::arcflow_code;
 pub use barriers::BarrierId;
 pub use dead_letters::Letter;
 pub use emit::Sending;

@@ -1,8 +1,10 @@
 //! The `quorate` command.
 
+mod export;
 mod failure;
 mod files;
 mod fleet;
+mod inputs;
 mod local;
 mod output;
 mod promote;

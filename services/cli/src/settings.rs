@@ -9,7 +9,8 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, CommandFactory, FromArgMatches};
 use humantime::parse_duration;
-use quorate_agents::{McpServer, ModelSettings, Models, Stubs, ToolSettings, Tools};
+use quorate_agents::{FunctionHost, McpServer, ModelSettings, Models, Stubs, ToolSettings, Tools};
+use quorate_formats::{Project, Vendor};
 use quorate_wire::Subjects;
 use serde::Deserialize;
 
@@ -37,6 +38,15 @@ pub struct Settings {
     /// Run contracts' code, in a sandbox
     #[arg(long, default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     allow_code: bool,
+    /// Agent Actions or ArcFlow projects whose Python tools and models a worker may use, with commas between
+    #[arg(long, value_delimiter = ',', value_name = "PATH")]
+    pub project: Vec<PathBuf>,
+    /// The interpreter for their tools
+    #[arg(long, default_value = "python3", value_name = "PROGRAM")]
+    python: String,
+    /// The most processes that a worker keeps for one project's functions. Each takes one call at a time
+    #[arg(long, default_value = "8", value_name = "COUNT")]
+    function_processes: NonZeroU32,
     /// Holds unfinished embedded runs, the SQLite ledger, and the broker of `dev`
     #[arg(long, default_value = ".quorate", value_name = "FOLDER")]
     pub data_dir: PathBuf,
@@ -201,17 +211,23 @@ impl Settings {
     }
 
     /// As for a worker of a fleet.
-    pub fn worker(&self, stubs: Stubs) -> Result<quorate_worker::Options> {
+    pub fn worker(&self, stubs: Stubs, project: &Project) -> Result<quorate_worker::Options> {
         if let Some(queue) = self.queues.iter().find(|queue| !quorate_plan::is_name(queue)) {
             return Err(Failure::Invalid(format!(
                 "`{queue}` cannot be a queue: a name is letters, digits, `-` and `_`"
             )));
         }
-        let models = self.models()?;
+        let models = self.models(project)?;
+        let host = |(id, (folder, files)): (&String, &(PathBuf, Vec<PathBuf>))| {
+            let (run, processes) = (FunctionHost::python(&self.python, files), self.function_processes.get() as usize);
+            (id.clone(), FunctionHost { run, folder: folder.clone(), variables: project.variables.clone(), processes })
+        };
+        let function_hosts = project.functions.iter().map(host).collect();
         Ok(quorate_worker::Options {
             tools: Tools::new(ToolSettings {
                 withheld: models.key_variables().collect(),
                 allows_code: self.allow_code,
+                function_hosts,
                 ..self.tools.clone()
             })
             .into(),
@@ -226,7 +242,7 @@ impl Settings {
         })
     }
 
-    fn models(&self) -> Result<Models> {
+    fn models(&self, project: &Project) -> Result<Models> {
         let mut models = self.models.clone();
         if let Some(model) = &self.model {
             // The address and the key's variable of another provider must not be carried over.
@@ -241,6 +257,17 @@ impl Settings {
                 .ok_or_else(|| Failure::Invalid("QUORATE_MODEL_BASE_URL needs QUORATE_MODEL".to_owned()))?
                 .base_url = Some(url.clone());
         }
-        Models::new(models, |name| std::env::var(name).ok()).map_err(Failure::Invalid)
+        // A project's model is what quorate.toml calls by its name, else what QUORATE_MODEL names, else its vendor's.
+        for (name, Vendor { model, base_url, api_key_env, embeds }) in project.models.clone() {
+            let chosen = models.get("default").filter(|_| self.model.is_some() && !embeds).cloned();
+            models.entry(name).or_insert(chosen.unwrap_or(ModelSettings {
+                model,
+                base_url,
+                api_key_env,
+                ..ModelSettings::default()
+            }));
+        }
+        Models::new(models, |name| std::env::var(name).ok().or_else(|| project.variables.get(name).cloned()))
+            .map_err(Failure::Invalid)
     }
 }

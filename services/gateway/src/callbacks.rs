@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::post;
 use hmac::{Hmac, Mac};
-use quorate_plan::{Action, Callback};
+use quorate_plan::{Callback, Step};
 use quorate_runtime::{Refusable, Runtime};
 use quorate_wire::{Admission, Data, Error, Key, MAX_VALUE_BYTES, Slot, WaitId};
 use serde_json::json;
@@ -77,10 +77,7 @@ async fn take(runtime: &Runtime, text: &str, signature: &[u8], body: &[u8]) -> R
     let Some(id) = WaitId::parse(text).filter(|id| id.slot == Slot::new("callback")) else { return unknown() };
     let Some(Admission { run, .. }) = runtime.recollect(&id.run, &Key::Admission).await? else { return unknown() };
     let plan = runtime.plan_of(&run).await?;
-    let callback = plan.steps().find_map(|step| match &step.action {
-        Action::Tool(used) if step.id == id.step.id() => used.callback.as_ref(),
-        _ => None,
-    });
+    let callback = plan.steps().find(|step| step.id == id.step.id()).and_then(Step::callback);
     let data = match callback.map(|callback| check(callback, text, signature, body)) {
         None => return unknown(),
         Some(Err(refusal)) => return Ok(Err(refusal)),

@@ -2,7 +2,7 @@
 
 use quorate_agents::{Reply, Stub, transform};
 use quorate_flow::{Attempt, Scope, ready_event_id};
-use quorate_plan::{Action, PREVIOUS, Step, ToolUse};
+use quorate_plan::{Action, Callback, PREVIOUS, Step, ToolUse};
 use quorate_runtime::{MAX_EVENT_BYTES, Result};
 use quorate_wire::{Data, Decided, Ending, Error, Status, Terms, WaitKind};
 
@@ -16,6 +16,14 @@ impl Job<'_> {
             Action::Tool(used) => self.use_tool(used).await?,
             Action::Checkpoint(checkpoint) => return Ok(self.pass_checkpoint(checkpoint).await),
             Action::Review(terms) => return Ok(self.review(terms).await),
+            Action::Question { text, terms } => self.ask_person(text, terms).await.into(),
+            Action::Await(callback) => self.reply(callback).await,
+            Action::Scripted { output, failing_attempts } => {
+                self.gathered().stubbed = true;
+                let failure =
+                    || Error::transient("STUB_FAILURE", format!("attempt {} fails, as scripted", token.attempt));
+                Some(output.clone()).filter(|_| token.attempt > *failing_attempts).ok_or_else(failure).into()
+            }
             Action::Compensate => return self.compensate().await,
             Action::Call(_) => unreachable!("a call is not claimed"),
             Action::Transform(kind) => match self.stub_for(self.step) {
@@ -66,7 +74,13 @@ impl Job<'_> {
 
     async fn use_tool(&self, ToolUse { tool, callback }: &ToolUse) -> Result<Reply> {
         let reply = self.call_tool(tool, "1", self.input()).await?;
-        let Some(callback) = callback.as_ref().filter(|_| reply.output.is_ok()) else { return Ok(reply) };
+        Ok(match callback.as_ref().filter(|_| reply.output.is_ok()) {
+            Some(callback) => self.reply(callback).await,
+            None => reply,
+        })
+    }
+
+    async fn reply(&self, callback: &Callback) -> Reply {
         let terms = Terms { timeout_ms: Some(callback.timeout_ms), ..Terms::default() };
         let response = self.response(WaitKind::Callback, "callback", "the job's reply", self.input(), terms).await;
         if response.decision() == Decided::Expired {
@@ -75,6 +89,6 @@ impl Job<'_> {
         let output = response.data.map(|data| data.value().clone()).unwrap_or_default();
         // The gateway has checked a real reply, but not a stub's.
         let checked = callback.schema.as_ref().map_or(Ok(()), |schema| schema.check("reply", &output));
-        Ok(checked.map(|()| output).map_err(|fault| Error::fatal("OUTPUT_INVALID", fault)).into())
+        checked.map(|()| output).map_err(|fault| Error::fatal("OUTPUT_INVALID", fault)).into()
     }
 }

@@ -28,7 +28,7 @@ impl Job<'_> {
             given = Some(Response {
                 decision: decision.into(),
                 by: "a stub".to_owned(),
-                data: Some(Data::new(output)),
+                data: (kind == WaitKind::Callback).then(|| Data::new(output)),
                 at_ms,
                 ..Response::default()
             });
@@ -76,6 +76,18 @@ impl Job<'_> {
                 Err(Ending::of(Status::Timeout, [Error::fatal("APPROVAL_TIMEOUT", "nobody decided in time")]))
             }
         }
+    }
+
+    pub async fn ask_person(&self, text: &str, declared: &ApprovalTerms) -> Result<Value, Error> {
+        let response = self.response(WaitKind::Approval, "1", text, self.input(), terms(declared)).await;
+        self.gathered().policy.push(response.as_policy_decision(&self.wait_id("1")));
+        if response.decision() == Decided::Expired {
+            return self.end_as(Status::Timeout, Error::fatal("APPROVAL_TIMEOUT", "nobody decided in time")).await;
+        }
+        let (approved, at) = (response.decision() == Decided::Yes, quorate_wire::timestamp(response.at_ms));
+        Ok(
+            json!({"approved": approved, "by": response.by, "reason": response.reason, "at": at, "data": response.data.as_ref().map(Data::value)}),
+        )
     }
 
     pub async fn review(&self, declared: &ApprovalTerms) -> Attempt {

@@ -182,5 +182,5 @@ async fn a_budget_is_shared_by_retries_children_and_batches() {
     }
     place.write("w.yaml", limited(chain("w", &["a"]), json!({"invocations": 3, "scope": "batch"})));
     place.write("stubs.json", json!({"a": says(json!(1))})).write("many.jsonl", numbered(5));
-    place.quorate("run w.yaml --input many.jsonl --stubs stubs.json").await.exits(1).says("3 done, 2 not");
+    place.quorate("run w.yaml --input many.jsonl --stubs stubs.json").await.exits(1).says("2 failure, 3 success");
 }

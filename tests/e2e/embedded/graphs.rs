@@ -119,6 +119,8 @@ fn an_anchor_cannot_be_got_round() {
     let goal = json!({"execution_pattern": {"primary": "plan", "planner_agent_role": "p", "roles": ["a"]}});
     for contract in [
         vee(anchor.clone(), json!({"join": "any"})),
+        vee(json!({"anchor": true, "for_each": "input.list"}), json!({})),
+        draft("w", json!({"primary": "parallel", "tasks": [agent_with("a", anchor.clone()), agent("b")]})),
         vee(json!({"when": "input.go"}), anchor.clone()),
         draft("w", pattern("sequential", json!([agent_with("a", json!({"anchor": true, "when": "input.go"}))]))),
         draft("w", pattern("sequential", json!([goal, agent_with("a", anchor)]))),

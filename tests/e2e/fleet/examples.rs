@@ -9,7 +9,7 @@ async fn every_example_ends_on_a_fleet_as_it_does_embedded() {
     let (mut fleet, examples) = (Fleet::new().await, repository().join("examples"));
     let folders: Vec<_> =
         examples.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
-    assert_eq!(folders.len(), 12);
+    assert_eq!(folders.len(), 20);
     let read = |path: std::path::PathBuf| quorate_formats::Source::open(&path).unwrap().parse::<Value>().unwrap();
     fleet.write("stubs.json", folders.iter().map(|folder| read(folder.join("stubs.yaml"))).reduce(merged).unwrap());
     fleet
@@ -38,7 +38,7 @@ async fn every_example_ends_on_a_fleet_as_it_does_embedded() {
             "{id}"
         );
     }
-    assert_eq!(patterns.len(), 9);
+    assert_eq!(patterns.len(), 12);
 }
 
 #[tokio::test]
@@ -86,4 +86,20 @@ async fn values_of_many_megabytes_pass_by_reference_and_are_stored_once() {
     expect(&fleet.workflow_outcomes().await[0], json!({"result": null, "result_ref.bytes": 32 << 20}));
     fleet.write("input.json", json!({"text": "x".repeat(32 << 20)}));
     fleet.quorate("trigger large --input input.json").await.exits(2).says("larger than 32 MiB");
+}
+
+#[tokio::test]
+async fn an_agent_actions_project_runs_its_python_only_on_workers_that_are_given_it() {
+    use crate::embedded::agent_actions::{project, tool};
+    let mut fleet = Fleet::new().await;
+    let actions = json!([tool("words", &[], json!({})), tool("gather", &["words"], json!({}))]);
+    project(&fleet, actions, json!([{"text": "a b"}, {"text": "c"}]));
+    fleet.add(&["coordinator"]).await;
+    fleet.quorate("deploy .").await.exits(0).says("released");
+    let trigger = "trigger w --input agent_workflow/w/agent_io/staging/rows.json --wait --json";
+    let mut bare = fleet.serve("worker").await;
+    fleet.quorate(trigger).await.exits(1).says("TOOL_NOT_CONFIGURED");
+    bare.end_with(rustix::process::Signal::TERM).await;
+    fleet.add(&["worker --project .", "worker --project ."]).await;
+    expect(&fleet.quorate(trigger).await.exits(0).value(), json!({"result.records.0.gather.all": ["a", "b", "c"]}));
 }

@@ -62,6 +62,7 @@ impl Place {
     }
 
     pub fn write(&self, name: &str, text: impl ToString) -> &Self {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), text.to_string()).unwrap();
         self
     }

@@ -68,6 +68,7 @@ pub(crate) struct Request<'a> {
     pub prefill: Option<String>,
     pub max_tokens: Option<u32>,
     pub temperature: Option<f64>,
+    pub sampling: quorate_plan::Sampling,
 }
 
 impl Request<'_> {
@@ -153,8 +154,13 @@ impl Model {
     }
 
     fn options(&self, protocol: AdapterKind, request: &Request) -> ChatOptions {
-        let mut options =
-            ChatOptions { temperature: request.temperature, ..ChatOptions::default() }.with_capture_raw_body(true);
+        let mut options = ChatOptions {
+            temperature: request.temperature,
+            top_p: request.sampling.top_p,
+            stop_sequences: request.sampling.stop.clone(),
+            ..ChatOptions::default()
+        }
+        .with_capture_raw_body(true);
         let schema =
             request.schema.filter(|it| self.settings.structured_output != Some(false) && it["type"] == "object");
         if protocol != AdapterKind::OpenAI {
@@ -169,6 +175,14 @@ impl Model {
             fields["response_format"] =
                 json!({"type": "json_schema", "json_schema": {"name": "output", "schema": schema}});
         }
+        let penalties = [
+            ("frequency_penalty", request.sampling.frequency_penalty),
+            ("presence_penalty", request.sampling.presence_penalty),
+        ];
+        penalties
+            .into_iter()
+            .filter(|(_, penalty)| penalty.is_some())
+            .for_each(|(field, penalty)| fields[field] = json!(penalty));
         if let Some(most) = request.max_tokens {
             let usual = if self.settings.base_url.is_none() && self.settings.model.to_lowercase().starts_with("openai/")
             {

@@ -97,6 +97,9 @@ impl Models {
     pub(crate) fn named(&self, name: &str, user: &str) -> Result<&Model, Error> {
         let remedy = match name {
             "default" => "set QUORATE_MODEL=provider/model".to_owned(),
+            _ if name.contains('/') => {
+                format!("give the worker `--project`, or add [models.\"{name}\"] to quorate.toml")
+            }
             _ => format!("add [models.{name}] to quorate.toml"),
         };
         let message = format!("{user} needs the model `{name}`; {remedy}, or stub the role in a draft");

@@ -1,6 +1,7 @@
 //! One try of a call to a tool. What is recorded around it, and whether it may be sent again, is the worker's part.
 
 mod command;
+mod function;
 mod http;
 mod mcp;
 mod sandbox;
@@ -12,6 +13,7 @@ use quorate_plan::{Schema, Tool, Transport};
 use quorate_wire::Error;
 use serde_json::Value;
 
+pub use function::FunctionHost;
 pub use mcp::McpServer;
 
 const QUOTED_CHARACTERS: usize = 300;
@@ -38,6 +40,7 @@ impl From<Error> for Sent {
 pub struct ToolSettings {
     pub allowed_commands: Vec<String>,
     pub allows_code: bool,
+    pub function_hosts: BTreeMap<String, FunctionHost>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     /// The variables that hold models' keys. No tool is given them, or any of Quorate's own.
     pub withheld: BTreeSet<String>,
@@ -47,6 +50,7 @@ pub struct Tools {
     settings: ToolSettings,
     http: LazyLock<Result<reqwest::Client, String>>,
     sessions: mcp::Sessions,
+    pools: BTreeMap<String, function::Pool>,
     has_sandbox: tokio::sync::OnceCell<()>,
 }
 
@@ -90,8 +94,11 @@ fn too_large() -> Sent {
 
 impl Tools {
     pub fn new(settings: ToolSettings) -> Self {
+        let pools =
+            settings.function_hosts.iter().map(|(name, host)| (name.clone(), function::Pool::new(host))).collect();
         Self {
             settings,
+            pools,
             http: LazyLock::new(crate::model::http_client),
             sessions: Default::default(),
             has_sandbox: Default::default(),
@@ -104,6 +111,9 @@ impl Tools {
         let sent = match &tool.transport {
             Transport::Http { method, url, headers } => self.request(method, url, headers, arguments, key).await,
             Transport::Command { run, env } => self.execute(run, env, arguments, key).await,
+            Transport::Function { host, name, convention } => {
+                self.call_function(host, name, *convention, arguments, key).await
+            }
             Transport::Code(code) => self.run_code(code, arguments).await,
             Transport::Mcp { server, tool } => self.call_mcp(server, tool, arguments, key).await,
         };

@@ -19,6 +19,9 @@ pub(crate) fn items(rule: &Each, token: &Token) -> Result<Data, Ending> {
     let items = shared.map_or_else(|| Data::within_limits(rule.over.value(&Scope(token))), Ok).map_err(too_large)?;
     let refuse = |code, message: String| Err(Ending::of(Status::Failure, [Error::fatal(code, message)]));
     match count(&items) {
+        _ if !items.value().is_array() && rule.over.as_name() == Some(quorate_plan::PREVIOUS) => {
+            refuse("NOT_A_LIST", "the map's input is not a list; name one with `for_each`".to_owned())
+        }
         _ if !items.value().is_array() => refuse("NOT_A_LIST", format!("`{}` is not a list", rule.over)),
         count if count > rule.max_items => {
             refuse("TOO_MANY_ITEMS", format!("the list has {count} items, and `max_items` is {}", rule.max_items))

@@ -2,7 +2,6 @@
 
 mod compile;
 mod promote;
-mod report;
 mod shape;
 mod shorthand;
 mod structure;
@@ -11,10 +10,10 @@ mod syntax;
 use quorate_plan::{Plan, canonical, digest};
 use serde_json::Value;
 
+use crate::report::Report;
 use crate::source::At;
 use crate::{Fault, Severity, Source};
 pub use promote::{Deeds, ToolCall, promote};
-use report::Report;
 pub use structure::contract_schema;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

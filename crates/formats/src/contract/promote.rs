@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use quorate_plan::{Expr, INPUT, Subgoal, is_name};
 use serde_json::{Map, Value, json};
 
-use super::compile::quoted;
+use crate::build::quoted;
 
 /// Shorter text is too likely to be equal by chance.
 const SHORTEST_TRACED: usize = 3;
@@ -86,8 +86,9 @@ fn graph(subgoals: &[Subgoal], origins: &Origins) -> Value {
 }
 
 /// A draft with the `declarations` of the run's own contract. A value that the run's input held, or an earlier call gave,
-/// is read from there.
-pub fn promote(declarations: &Value, workflow_id: &str, input: &Value, deeds: &Deeds) -> Value {
+/// is read from there. Returns it with what its author should know.
+pub fn promote(declarations: &Value, workflow_id: &str, input: &Value, deeds: &Deeds) -> (Value, Vec<String>) {
+    let mut notes = Vec::new();
     let (mut contract, mut origins) = (declarations.clone(), Origins::default());
     origins.learn(INPUT, input);
     let (mut steps, mut roles): (Vec<Value>, BTreeSet<&String>) = Default::default();
@@ -112,6 +113,10 @@ pub fn promote(declarations: &Value, workflow_id: &str, input: &Value, deeds: &D
             gate["before"] = first.clone();
             let when = gate["when"].as_str().and_then(|when| Expr::parse(when).ok());
             if when.is_some_and(|when| when.reads().iter().any(|read| read.name != INPUT)) {
+                notes.push(format!(
+                    "a gate now always applies, since its condition reads what is gone: {}",
+                    gate["when"]
+                ));
                 gate.as_object_mut().map(|gate| gate.shift_remove("when"));
             }
         }
@@ -125,5 +130,5 @@ pub fn promote(declarations: &Value, workflow_id: &str, input: &Value, deeds: &D
     }
     (contract["workflow_id"], contract["version"]) = (workflow_id.into(), "0.1.0".into());
     contract["execution_pattern"] = json!({"primary": "sequential", "steps": steps});
-    contract
+    (contract, notes)
 }

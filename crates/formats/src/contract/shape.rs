@@ -6,9 +6,9 @@ use std::rc::Rc;
 use quorate_plan::{Read, Schema};
 use serde_json::Value;
 
-use super::report::Report;
 use crate::Code;
 use crate::fault::suggest;
+use crate::report::Report;
 use crate::source::At;
 
 #[derive(Clone, Default)]

@@ -3,9 +3,9 @@
 use quorate_plan::Schema;
 use serde_json::{Map, Value, json};
 
-use super::report::Report;
 use crate::Code;
 use crate::fault::suggest;
+use crate::report::Report;
 use crate::source::At;
 
 const TYPES: [&str; 8] = ["string", "number", "integer", "boolean", "object", "array", "date", "any"];

@@ -10,10 +10,10 @@ use schemars::transform::RecursiveTransform;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::report::Report;
 use super::syntax::Contract;
 use crate::Code;
 use crate::fault::suggest;
+use crate::report::Report;
 use crate::source::At;
 
 const USERS_KEY_PREFIX: &str = "x-";

@@ -1,5 +1,7 @@
 //! Writing rows as CSV that is safe to open in a spreadsheet.
 
+use std::io::{self, Write};
+
 use serde_json::{Map, Value};
 
 /// The columns are the rows' fields, in the order in which they first appear.
@@ -9,14 +11,27 @@ pub fn write_csv(rows: &[Value]) -> Result<String, String> {
         let fields = row.as_object().ok_or("every row of a table must be an object")?;
         columns.extend(fields.keys().map(|name| (name.clone(), Value::Null)));
     }
-    let mut table = csv::Writer::from_writer(Vec::new());
-    let header = columns.keys().map(|name| as_text(name)).collect();
-    let cells = rows.iter().map(|row| columns.keys().map(|name| cell(&row[name])).collect());
-    for record in [header].into_iter().chain(cells).filter(|record: &Vec<String>| !record.is_empty()) {
-        table.write_record(record).map_err(|error| error.to_string())?;
-    }
-    let bytes = table.into_inner().map_err(|error| error.to_string())?;
+    let mut bytes = Vec::new();
+    write_table(&mut bytes, &columns, rows.iter().cloned().map(Ok)).map_err(|error| error.to_string())?;
     Ok(String::from_utf8(bytes).expect("every cell is text"))
+}
+
+/// The columns are the map's keys.
+pub fn write_table(
+    out: impl Write,
+    columns: &Map<String, Value>,
+    rows: impl Iterator<Item = io::Result<Value>>,
+) -> io::Result<()> {
+    if columns.is_empty() {
+        return Ok(());
+    }
+    let mut table = csv::Writer::from_writer(out);
+    table.write_record(columns.keys().map(|name| as_text(name)))?;
+    for row in rows {
+        let row = row?;
+        table.write_record(columns.keys().map(|name| cell(&row[name])))?;
+    }
+    table.flush()
 }
 
 fn cell(value: &Value) -> String {

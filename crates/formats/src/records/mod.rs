@@ -1,18 +1,22 @@
-//! Files of inputs: one JSON or YAML value, a list of them, JSON Lines, a delimited table, or a spreadsheet.
+//! Files of inputs: JSON, JSON Lines, YAML, a delimited table, a spreadsheet, or text in chunks.
 
 mod export;
+mod json;
 mod table;
 
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use quorate_plan::Schema;
 use serde_json::Value;
 
 use crate::Source;
-pub use export::write_csv;
-pub use table::read_delimited;
+pub use export::{write_csv, write_table};
 
-pub const MAX_RECORD_FILE_BYTES: u64 = 1 << 30;
+/// For the formats that cannot be read as a stream.
+const MAX_WHOLE_BYTES: u64 = 1 << 30;
+pub const DEFAULT_CHUNKS: (u32, u32) = (1200, 40);
+const NOT_UTF8: &str = "it is not UTF-8 text; save it as UTF-8";
 
 #[derive(Debug, PartialEq)]
 pub struct Record {
@@ -21,41 +25,89 @@ pub struct Record {
     pub value: Value,
 }
 
-/// The name's extension gives the format; without a known one it is JSON. The schema gives a table's cells their types.
-pub fn read_records(name: &str, bytes: &[u8], schema: Option<&Schema>) -> Result<Vec<Record>, String> {
+/// What the workflow expects of its records.
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    /// It gives a table's cells their types.
+    pub schema: Option<&'a Schema>,
+    /// An empty cell is empty text, and not an absent field.
+    pub keeps_empty_cells: bool,
+    /// The most characters in a chunk of text, and how many it shares with the one before.
+    pub chunks: (u32, u32),
+}
+
+impl<'a> Layout<'a> {
+    pub fn of(schema: Option<&'a Schema>) -> Self {
+        Self { schema, keeps_empty_cells: false, chunks: DEFAULT_CHUNKS }
+    }
+
+    fn takes(&self, kind: &str) -> bool {
+        self.schema.is_some_and(|schema| schema.json()["type"] == kind)
+    }
+}
+
+type Sink<'a> = &'a mut dyn FnMut(Record);
+
+/// Hands over each record as it is read. The name's extension gives the format; without a known one it is JSON.
+pub fn read_records(name: &str, file: impl Read, layout: Layout, take: Sink) -> Result<(), String> {
     let extension = Path::new(name).extension().and_then(|it| it.to_str()).unwrap_or_default().to_lowercase();
-    let text = || match std::str::from_utf8(bytes) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}')),
-        Err(error) => Err(format!("it is not UTF-8 text ({error}); save it as UTF-8")),
+    let (mut file, mut is_empty) = (BufReader::new(file), true);
+    let mut take = |record| {
+        is_empty = false;
+        take(record)
     };
-    let records = match extension.as_str() {
-        "xlsx" | "xlsm" | "xls" | "ods" => table::from_workbook(bytes, schema),
-        "csv" | "tsv" => text().and_then(|text| read_delimited(text, schema)),
-        "yaml" | "yml" => text()
-            .and_then(|text| Source::new(name, text).parse().map_err(|fault| fault.message))
-            .map(|value| spread(value, schema)),
-        _ => text().and_then(|text| from_json(text, schema)),
+    let mut read = || {
+        match file.fill_buf().map_err(|error| error.to_string())? {
+            [0xEF, 0xBB, 0xBF, ..] => file.consume(3),
+            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => return Err(NOT_UTF8.to_owned()),
+            _ => {}
+        }
+        let text = |file| String::from_utf8(whole(file)?).map_err(|_| NOT_UTF8.to_owned());
+        let values = match extension.as_str() {
+            "xlsx" | "xlsm" | "xls" | "ods" => return table::from_workbook(&whole(&mut file)?, layout, &mut take),
+            "csv" | "tsv" => return table::from_delimited(&mut file, layout, &mut take),
+            "pdf" | "docx" | "html" | "xml" => {
+                return Err(format!(".{extension} files are not supported; save it as text or Markdown"));
+            }
+            "yaml" | "yml" => match Source::new(name, text(&mut file)?).parse().map_err(|fault| fault.message)? {
+                Value::Array(items) if !layout.takes("array") => items,
+                value => vec![value],
+            },
+            "txt" | "md" | "markdown" => {
+                let record = |chunk: &str| {
+                    if layout.takes("string") { chunk.into() } else { serde_json::json!({"content": chunk}) }
+                };
+                split_text(&text(&mut file)?.replace("\r\n", "\n"), layout.chunks)?.into_iter().map(record).collect()
+            }
+            _ => return json::read(&mut file, layout, &mut take),
+        };
+        values
+            .into_iter()
+            .zip(1..)
+            .for_each(|(value, number)| take(Record { place: format!("record {number}"), value }));
+        Ok(())
     };
-    match records {
-        Ok(records) if records.is_empty() => Err(format!("{name}: it holds no record")),
+    match read() {
+        Ok(()) if is_empty => Err(format!("{name}: it holds no record")),
         other => other.map_err(|reason| format!("{name}: {reason}")),
     }
 }
 
-fn from_json(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>, String> {
-    let values = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<Value>, _>>();
-    let mut values = values.map_err(|error| format!("it is not JSON or JSON Lines: {error}"))?;
-    Ok(if values.len() == 1 { spread(values.remove(0), schema) } else { numbered(values) })
-}
-
-/// A list is a list of records, unless the workflow takes a list as its input.
-fn spread(value: Value, schema: Option<&Schema>) -> Vec<Record> {
-    match value {
-        Value::Array(items) if schema.is_none_or(|schema| schema.json()["type"] != "array") => numbered(items),
-        value => numbered(vec![value]),
+fn whole(file: impl Read) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    match file.take(MAX_WHOLE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())? as u64 {
+        ..=MAX_WHOLE_BYTES => Ok(bytes),
+        _ => Err("it is larger than 1 GiB; split it up, or save it as CSV or JSON Lines".to_owned()),
     }
 }
 
-fn numbered(values: Vec<Value>) -> Vec<Record> {
-    values.into_iter().zip(1..).map(|(value, number)| Record { place: format!("record {number}"), value }).collect()
+pub fn read_delimited(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>, String> {
+    let mut records = Vec::new();
+    table::from_delimited(text.as_bytes(), Layout::of(schema), &mut |record| records.push(record)).map(|()| records)
+}
+
+/// At the ends of paragraphs where it can, else of sentences, else of words.
+pub fn split_text(text: &str, (size, overlap): (u32, u32)) -> Result<Vec<&str>, String> {
+    let config = text_splitter::ChunkConfig::new(size as usize).with_overlap(overlap as usize);
+    Ok(text_splitter::TextSplitter::new(config.map_err(|error| error.to_string())?).chunks(text).collect())
 }

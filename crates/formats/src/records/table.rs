@@ -1,13 +1,13 @@
 //! Tables as people save them: any common separator, a title above the header, empty rows and columns.
 
-use std::collections::HashSet;
-use std::io::Cursor;
+use std::collections::{HashSet, VecDeque};
+use std::io::{Cursor, Read};
 
 use calamine::{Data, Reader};
 use quorate_plan::Schema;
 use serde_json::{Map, Value};
 
-use super::Record;
+use super::{Layout, NOT_UTF8, Record, Sink};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the header may stand.
@@ -24,41 +24,75 @@ impl Row {
     }
 }
 
-pub fn read_delimited(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>, String> {
+/// Notes where the lines that are not empty begin. The CSV reader's own count lags after empty lines and with CRLF.
+struct Lines<R> {
+    inner: R,
+    offset: u64,
+    number: u64,
+    is_at_start: bool,
+    starts: VecDeque<(u64, u64)>,
+}
+
+impl<R: Read> Read for Lines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let length = self.inner.read(buffer)?;
+        for byte in &buffer[..length] {
+            let is_break = b"\r\n".contains(byte);
+            self.starts.extend((self.is_at_start && !is_break).then_some((self.offset, self.number)));
+            (self.offset, self.number, self.is_at_start) =
+                (self.offset + 1, self.number + u64::from(*byte == b'\n'), is_break);
+        }
+        Ok(length)
+    }
+}
+
+fn rows(inner: impl Read, separator: u8) -> impl Iterator<Item = Result<Row, String>> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
+    let mut reader =
+        builder.from_reader(Lines { inner, offset: 0, number: 1, is_at_start: true, starts: VecDeque::new() });
+    std::iter::from_fn(move || {
+        let start = reader.position().byte();
+        let cells = reader
+            .records()
+            .next()?
+            .map_err(|error| if error.is_io_error() { error.to_string() } else { NOT_UTF8.to_owned() });
+        let starts = &mut reader.get_mut().starts;
+        starts.drain(..starts.partition_point(|(offset, _)| *offset < start));
+        let number = starts.front().map_or(0, |(_, number)| *number);
+        Some(cells.map(|cells| Row { number, cells: cells.iter().map(str::to_owned).collect() }))
+    })
+}
+
+pub(super) fn from_delimited(mut file: impl Read, layout: Layout, take: Sink) -> Result<(), String> {
     // The reader takes a quote that is never closed to run to the end. A last row that must come out alone shows that.
     const END: &str = "end";
-    let text = &format!("{text}\n{END}");
-    let rows = |separator| {
-        let mut reader = csv::ReaderBuilder::new();
-        reader.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
-        // The reader's own line count lags behind after empty lines and with CRLF, so lines are counted here.
-        let (mut counted_to, mut number) = (0, 1);
-        reader.from_reader(text.as_bytes()).into_records().flatten().map(move |record| {
-            let start = record.position().map_or(0, |position| position.byte() as usize);
-            let start = text.len() - text[start..].trim_start_matches(['\r', '\n']).len();
-            number += text[std::mem::replace(&mut counted_to, start)..start].matches('\n').count() as u64;
-            Row { number, cells: record.iter().map(str::to_owned).collect() }
-        })
-    };
+    const HEAD_BYTES: u64 = 4 << 20;
+    let (schema, mut start) = (layout.schema, Vec::new());
+    file.by_ref().take(HEAD_BYTES).read_to_end(&mut start).map_err(|error| error.to_string())?;
     // The separator is the one whose header names the most fields, and then the one that gives the most even rows.
     let fit = |separator: &u8| {
-        let head: Vec<Row> = rows(*separator).take(HEAD_ROWS).collect();
+        let head: Vec<Row> = rows(&start[..], *separator).take(HEAD_ROWS).flatten().collect();
         find_header(&head, schema).map(|index| {
             let width = head[index].cells.len();
             let even_rows = head[index..].iter().filter(|row| width > 1 && row.cells.len() == width).count();
             (declared_in(&head[index], schema), even_rows, width)
         })
     };
-    let separator = SEPARATORS.into_iter().rev().max_by_key(fit).unwrap_or(b',');
+    let (separator, end) = (SEPARATORS.into_iter().rev().max_by_key(fit).unwrap_or(b','), format!("\n{END}"));
+    let mut all = rows(start.chain(file).chain(end.as_bytes()), separator).peekable();
+    let before_end = std::iter::from_fn(|| match (all.next()?, all.peek()) {
+        (Ok(last), None) => {
+            (last.cells != [END]).then(|| Err(format!("row {}: a quote is opened and never closed", last.number)))
+        }
+        (row, _) => Some(row),
+    });
     let is_separator_hint = |row: &Row| row.number == 1 && row.cells[0].starts_with("sep=");
-    let mut rows: Vec<Row> = rows(separator).filter(|row| !is_separator_hint(row)).collect();
-    match rows.pop().filter(|last| last.cells != [END]) {
-        Some(last) => Err(format!("row {}: a quote is opened and never closed", last.number)),
-        None => records(rows, schema),
-    }
+    records(before_end.filter(|row| !row.as_ref().is_ok_and(is_separator_hint)), layout, take)
 }
 
-pub(super) fn from_workbook(bytes: &[u8], schema: Option<&Schema>) -> Result<Vec<Record>, String> {
+pub(super) fn from_workbook(bytes: &[u8], layout: Layout, take: Sink) -> Result<(), String> {
+    let schema = layout.schema;
     let mut workbook = calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(|error| error.to_string())?;
     let text = |cell: &Data| match cell {
         Data::DateTime(time) => time.as_datetime().map_or_else(
@@ -80,7 +114,7 @@ pub(super) fn from_workbook(bytes: &[u8], schema: Option<&Schema>) -> Result<Vec
     if let [(one, _), (other, _), ..] = &sheets[..] {
         return Err(format!("the sheets `{one}` and `{other}` could both hold the records; keep one"));
     }
-    records(sheets.pop().map(|(_, rows)| rows).unwrap_or_default(), schema)
+    records(sheets.into_iter().flat_map(|(_, rows)| rows).map(Ok), layout, take)
 }
 
 /// The declared field that a heading means, whatever its case, spaces and hyphens.
@@ -113,17 +147,22 @@ fn find_header(rows: &[Row], schema: Option<&Schema>) -> Option<usize> {
     }
 }
 
-fn records(rows: Vec<Row>, schema: Option<&Schema>) -> Result<Vec<Record>, String> {
-    let Some(header_index) = find_header(&rows, schema) else { return Ok(Vec::new()) };
-    let header = &rows[header_index];
+fn records(mut rows: impl Iterator<Item = Result<Row, String>>, layout: Layout, take: Sink) -> Result<(), String> {
+    let (schema, mut head) = (layout.schema, rows.by_ref().take(HEAD_ROWS).collect::<Result<Vec<Row>, _>>()?);
+    let Some(header_index) = find_header(&head, schema) else { return Ok(()) };
+    let (first_rows, header) = (head.split_off(header_index + 1), &head[header_index]);
     let fields: Vec<&str> = header.cells.iter().map(|cell| declared_field(cell, schema).unwrap_or(cell)).collect();
     let mut seen = HashSet::new();
     if let Some(twice) = fields.iter().find(|field| !field.is_empty() && !seen.insert(**field)) {
         return Err(format!("row {}: two columns are called `{twice}`", header.number));
     }
-    let body = rows[header_index + 1..].iter().filter(|row| row.filled() > 0 && row.cells != header.cells);
-    body.map(|row| {
-        let mut record = Map::new();
+    for row in first_rows.into_iter().map(Ok).chain(rows) {
+        let row = row?;
+        if row.filled() == 0 || row.cells == header.cells {
+            continue;
+        }
+        let blanks = fields.iter().filter(|field| layout.keeps_empty_cells && !field.is_empty());
+        let mut record: Map<String, Value> = blanks.map(|field| ((*field).to_owned(), "".into())).collect();
         for (column, cell) in row.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
             let Some(field) = fields.get(column).filter(|field| !field.is_empty()) else {
                 return Err(format!("row {}: column {} has a value but no heading", row.number, column + 1));
@@ -131,9 +170,9 @@ fn records(rows: Vec<Row>, schema: Option<&Schema>) -> Result<Vec<Record>, Strin
             let value = schema.map_or_else(|| Ok(cell.as_str().into()), |schema| schema.read_cell(field, cell));
             record.insert((*field).to_owned(), value.map_err(|why| format!("row {}, `{field}`: {why}", row.number))?);
         }
-        Ok(Record { place: format!("row {}", row.number), value: record.into() })
-    })
-    .collect()
+        take(Record { place: format!("row {}", row.number), value: record.into() });
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -146,7 +185,7 @@ mod tests {
         let schema =
             Schema::parse(json!({"properties": {"order_id": {"type": "string"}, "amount": {"type": "number"}}}))
                 .unwrap();
-        Ok(read_delimited(text, Some(&schema))?.into_iter().map(|record| record.value).collect())
+        Ok(crate::read_delimited(text, Some(&schema))?.into_iter().map(|record| record.value).collect())
     }
 
     #[test]

@@ -26,6 +26,7 @@ const FUNCTIONS: &[(&str, RangeInclusive<usize>, Function)] = &[
     ("join", 2..=2, Function(join)),
     ("keys", 1..=1, Function(|given| Some(nth(given, 0)?.as_object()?.keys().cloned().collect()))),
     ("len", 1..=1, Function(length)),
+    ("like", 2..=2, Function(|given| Some(is_like(&text(nth(given, 0)?), nth(given, 1)?.as_str()?).into()))),
     ("lower", 1..=1, Function(|given| Some(nth(given, 0)?.as_str()?.to_lowercase().into()))),
     ("max", 1..=MANY, Function(|given| extreme(given, Ordering::Greater))),
     ("merge", 1..=MANY, Function(merge)),
@@ -79,7 +80,7 @@ fn spread<'a>(given: &'a Arguments) -> impl Iterator<Item = &'a Value> {
         .filter(|value| !value.is_null())
 }
 
-fn text(value: &Value) -> String {
+pub(crate) fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
@@ -161,4 +162,10 @@ fn unseen(given: &Arguments) -> Option<Value> {
     };
     let mut seen: std::collections::HashSet<_> = list(given, 1)?.iter().map(identity).collect();
     Some(list(given, 0)?.iter().filter(|item| !item.is_null() && seen.insert(identity(item))).cloned().collect())
+}
+
+/// As in SQL, in any letter case: `%` is any text, and `_` any character.
+pub(crate) fn is_like(text: &str, pattern: &str) -> bool {
+    let pattern = regex::escape(pattern).replace('%', ".*").replace('_', ".");
+    regex::Regex::new(&format!("(?is)^{pattern}$")).is_ok_and(|pattern| pattern.is_match(text))
 }

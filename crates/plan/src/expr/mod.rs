@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use eval::{canonical, is_truthy};
+pub(crate) use functions::{is_like, text};
 
 /// The values that an expression or a template can read.
 pub trait Names: Sync {

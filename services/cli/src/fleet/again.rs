@@ -7,9 +7,9 @@ use std::time::Duration;
 use quorate_runtime::{Admitted, Change, Refusable, Runtime};
 use serde_json::json;
 
+use crate::Context;
 use crate::failure::{Failure, Result, exit_status};
 use crate::output::{describe, note, outcome, print, say};
-use crate::{Context, files};
 
 #[derive(clap::Args)]
 pub struct Again {
@@ -49,7 +49,7 @@ impl Again {
             return Err(Failure::Invalid(format!("--input corrects one run, and {} are chosen", ids.len())));
         }
         let change = Change {
-            input: files::value(self.input.as_deref())?,
+            input: crate::inputs::value(self.input.as_deref())?,
             version: self.to_version.clone(),
             dry_run: self.dry_run,
         };

@@ -36,7 +36,7 @@ pub async fn dev(context: &Context, Arguments { paths, stubs, nats_server }: Arg
     let log = settings.data_dir.join("nats.log");
     let mut broker = start_broker(settings, nats_server, &log).await?;
     let serving = async {
-        let starting = stop.run_until_cancelled(serve::start(settings, Role::All, stubs, None, &stop));
+        let starting = stop.run_until_cancelled(serve::start(settings, Role::All, stubs, &paths, None, &stop));
         let Some((runtime, services)) = starting.await.transpose()? else { return Ok(ExitCode::SUCCESS) };
         note(format_args!("The broker is at {}, and its data in {}.", settings.nats_url, settings.data_dir.display()));
         tokio::select! {
@@ -95,7 +95,8 @@ async fn deploy_on_save(context: &Context, runtime: &Runtime, paths: &[PathBuf])
             let texts = (std::fs::read(&contract).ok(), texts.clone());
             if known.insert(contract.clone(), texts.clone()).as_ref() != Some(&texts) {
                 let deploying = async {
-                    let plans = files::sound(files::families(&[contract], Strictness::Draft, Severity::Warning)?)?;
+                    let plans =
+                        files::sound(files::families(&[contract], Strictness::Draft, Severity::Warning)?)?.plans;
                     super::registry::deploy_plans(context, runtime, &plans, false, &[]).await
                 };
                 if let Err(failure) = deploying.await {

@@ -36,7 +36,7 @@ pub struct Rollback {
 
 pub async fn deploy(context: &Context, Deploy { paths, draft, alias }: Deploy) -> Result<ExitCode> {
     let strictness = if draft { Strictness::Draft } else { Strictness::Release };
-    let plans = files::sound(files::families(&paths, strictness, Severity::Warning)?)?;
+    let plans = files::sound(files::families(&paths, strictness, Severity::Warning)?)?.plans;
     deploy_plans(context, &connect(&context.settings).await?, &plans, !draft, &alias).await.map(|()| ExitCode::SUCCESS)
 }
 

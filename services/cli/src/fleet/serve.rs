@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use quorate_agents::Stubs;
 use quorate_bus::{Nats, Redis};
+use quorate_formats::{Severity, Strictness};
 use quorate_ledger::Database;
 use quorate_runtime::{Runtime, persist};
 use tokio::signal::unix::{SignalKind, signal};
@@ -45,7 +46,7 @@ pub async fn serve(context: &Context, Arguments { role, stubs }: Arguments) -> R
         return Err(Failure::Invalid("--stubs is for workers".to_owned()));
     }
     let (settings, stop) = (&context.settings, on_signal());
-    let starting = start(settings, role, files::stubs(stubs.as_deref())?, Some(super::redis(settings)?), &stop);
+    let starting = start(settings, role, files::stubs(stubs.as_deref())?, &[], Some(super::redis(settings)?), &stop);
     match stop.run_until_cancelled(starting).await.transpose()? {
         Some((_, services)) => until_stopped(services).await,
         None => Ok(ExitCode::SUCCESS),
@@ -80,10 +81,22 @@ pub async fn start(
     settings: &Settings,
     role: Role,
     stubs: Stubs,
+    projects: &[PathBuf],
     redis: Option<Arc<Redis>>,
     stop: &CancellationToken,
 ) -> Result<(Runtime, Services)> {
-    let (mut worker, options) = (settings.worker(stubs)?, super::nats_options(settings)?);
+    let mut project = quorate_formats::Project::default();
+    for path in settings.project.iter().filter(|_| role.includes(Role::Worker)) {
+        project.absorb(
+            files::sound(files::families(std::slice::from_ref(path), Strictness::Draft, Severity::Warning)?)?.project,
+        );
+    }
+    // The folders of `dev` may be empty, or have faults that are about to be mended.
+    projects
+        .iter()
+        .flat_map(|path| files::families(std::slice::from_ref(path), Strictness::Draft, Severity::Warning))
+        .for_each(|it| project.absorb(it.project));
+    let (mut worker, options) = (settings.worker(stubs, &project)?, super::nats_options(settings)?);
     let health = Arc::new(Health {
         started: Default::default(),
         needs_barriers: role.includes(Role::Coordinator),

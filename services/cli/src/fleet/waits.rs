@@ -7,9 +7,9 @@ use quorate_runtime::{Runtime, describe_wait};
 use quorate_wire::{Data, Decided, Response, RunId, WaitId, WaitKind, timestamp};
 use serde_json::{Value, json};
 
+use crate::Context;
 use crate::failure::{Failure, Result};
 use crate::output::{describe, note, print, say};
-use crate::{Context, files};
 
 #[derive(clap::Subcommand)]
 pub enum Approvals {
@@ -78,7 +78,7 @@ pub async fn effects(context: &Context, command: Effects) -> Result<ExitCode> {
     match command {
         Effects::List(listing) => list(context, WaitKind::Reconciliation, listing).await,
         Effects::Resolve { answer, done, output, .. } => {
-            let output = files::value(output.as_deref())?.map(Data::within_limits).transpose();
+            let output = crate::inputs::value(output.as_deref())?.map(Data::within_limits).transpose();
             let output = output.map_err(|excess| Failure::Invalid(format!("the output {excess}")))?;
             respond(context, WaitKind::Reconciliation, answer, if done { Decided::Yes } else { Decided::No }, output)
                 .await

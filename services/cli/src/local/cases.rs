@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use quorate_agents::Stubs;
-use quorate_formats::{Severity, Source};
-use quorate_plan::{Plan, canonical};
+use quorate_formats::{Family, Severity, Source};
+use quorate_plan::canonical;
 use quorate_runtime::Origin;
 use quorate_wire::RunId;
 use serde::Deserialize;
@@ -55,11 +55,11 @@ impl Case {
     pub async fn faults(
         &self,
         context: &Context,
-        plans: &[Plan],
+        family: &Family,
         file: &Path,
         prepare: Prepare<'_>,
     ) -> Result<Vec<String>> {
-        let faults = try_case(context, plans, self.clone(), file.parent().unwrap_or(Path::new(".")), prepare).await;
+        let faults = try_case(context, family, self.clone(), file.parent().unwrap_or(Path::new(".")), prepare).await;
         faults.map_err(|failure| Failure::of_file(file, format_args!("the case `{}`: {failure}", self.name)))
     }
 }
@@ -68,9 +68,10 @@ pub async fn test(context: &Context, Arguments { paths }: Arguments) -> Result<E
     let (mut passed, mut failed) = (0, 0);
     for contract in files::contracts(&paths)? {
         let Some(file) = file_of(&contract) else { continue };
-        let (plans, cases) = (files::workflow(&contract, Severity::Error)?, Source::open(&file)?.parse::<Vec<Case>>()?);
+        let (family, cases) =
+            (files::workflow(&contract, Severity::Error)?, Source::open(&file)?.parse::<Vec<Case>>()?);
         for case in cases {
-            let (name, faults) = (&case.name, case.faults(context, &plans, &file, &|_| Ok(())).await?);
+            let (name, faults) = (&case.name, case.faults(context, &family, &file, &|_| Ok(())).await?);
             *if faults.is_empty() { &mut passed } else { &mut failed } += 1;
             if context.json {
                 print(
@@ -91,7 +92,7 @@ pub async fn test(context: &Context, Arguments { paths }: Arguments) -> Result<E
 
 async fn try_case(
     context: &Context,
-    plans: &[Plan],
+    family: &Family,
     case: Case,
     folder: &Path,
     prepare: Prepare<'_>,
@@ -100,7 +101,7 @@ async fn try_case(
     if case.expect.is_empty() && case.error.is_none() {
         return Err(invalid("it needs `expect` or `error`"));
     }
-    let input = match (case.input, files::value(case.input_file.map(|file| folder.join(file)).as_deref())?) {
+    let input = match (case.input, crate::inputs::value(case.input_file.map(|file| folder.join(file)).as_deref())?) {
         (Some(_), Some(_)) => return Err(invalid("it has both `input` and `input_file`")),
         (written, read) => written.or(read).unwrap_or_else(|| json!({})),
     };
@@ -109,15 +110,16 @@ async fn try_case(
         None => Map::new(),
     };
     stubs.extend(case.stubs);
-    let root = as_deployed(plans.last().expect("a sound contract has a plan"));
+    let root = as_deployed(family.plans.last().expect("a sound contract has a plan"));
     let envelope = match root.accept(input) {
         Err(refusal) => json!({"status": "refused", "errors": [refusal]}),
         Ok((input, _)) => {
             let mut stubs = Stubs::read(stubs.into()).map_err(Failure::Invalid)?;
             prepare(&mut stubs)?;
-            let worker = worker_options(&context.settings, plans, stubs)?;
+            let worker = worker_options(&context.settings, family, stubs)?;
             let (engine, id) = (
-                Engine::start(quorate_bus::Embedded::open(broker_options())?, &context.settings, plans, worker).await?,
+                Engine::start(quorate_bus::Embedded::open(broker_options())?, &context.settings, &family.plans, worker)
+                    .await?,
                 RunId::derive("case", "", &case.name),
             );
             let _nobody = super::prompt::attend(&engine.runtime, None).await?;

@@ -39,7 +39,8 @@ pub fn validate(context: &Context, Validate { paths, strict }: Validate) -> Resu
 }
 
 pub fn graph(context: &Context, Graph { path }: Graph) -> Result<ExitCode> {
-    let chart = files::workflow(&path, Severity::Warning)?.pop().expect("a sound contract has a plan").to_mermaid();
+    let chart =
+        files::workflow(&path, Severity::Warning)?.plans.pop().expect("a sound contract has a plan").to_mermaid();
     if context.json {
         print(json!({"mermaid": chart}))
     } else {

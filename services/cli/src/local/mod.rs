@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use quorate_agents::Stubs;
 use quorate_bus::{Bus, Clock, Embedded, EmbeddedOptions};
+use quorate_formats::Family;
 use quorate_plan::Plan;
 use quorate_runtime::{Deployed, Runtime};
 use quorate_wire::{Key, Outcome, RunId};
@@ -41,8 +42,12 @@ fn broker_options() -> EmbeddedOptions {
     EmbeddedOptions { keeps_events: false, lease: Duration::from_secs(24 * 3600), ..EmbeddedOptions::default() }
 }
 
-fn worker_options(settings: &Settings, plans: &[Plan], stubs: Stubs) -> Result<quorate_worker::Options> {
-    let options = settings.worker(stubs)?;
+fn worker_options(
+    settings: &Settings,
+    Family { plans, project, .. }: &Family,
+    stubs: Stubs,
+) -> Result<quorate_worker::Options> {
+    let options = settings.worker(stubs, project)?;
     // With stubs, the steps that lack one may all lie on branches that are not taken.
     if options.stubs.is_empty() {
         let mut agents = plans.iter().flat_map(Plan::steps_and_guards).filter_map(|step| step.agent());
@@ -66,18 +71,17 @@ impl Engine {
             Runtime::new(bus, quorate_runtime::Options { journal_retention: Duration::ZERO, ..Default::default() });
         runtime.deploy_together(plans).await??;
         let stop = CancellationToken::new();
-        if plans
-            .iter()
-            .flat_map(Plan::steps)
-            .any(|it| matches!(&it.action, quorate_plan::Action::Tool(used) if used.callback.is_some()))
-        {
+        if plans.iter().flat_map(Plan::steps).any(|step| step.callback().is_some()) {
             let health = crate::fleet::health::Health {
                 started: Arc::new(runtime.clone().into()),
                 needs_barriers: false,
                 stop: stop.clone(),
             };
             let url = Arc::new(health).answer_at(settings.listen.unwrap_or(([127, 0, 0, 1], 0).into()), true).await?;
-            worker.callback_url.get_or_insert(url);
+            let url = worker.callback_url.get_or_insert(url);
+            if plans.iter().flat_map(Plan::steps).any(|step| matches!(step.action, quorate_plan::Action::Await(_))) {
+                note(format_args!("jobs' replies are taken at {url}"));
+            }
         }
         let services = futures::future::join(
             quorate_worker::serve(runtime.clone(), worker, stop.clone()),

@@ -19,6 +19,9 @@ pub async fn attend(runtime: &Runtime, terminal: Option<(ProgressBar, String)>) 
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         while let Some(signal) = opened.next().await {
             let Some(id) = WaitId::parse(&String::from_utf8_lossy(&signal.message.body)) else { continue };
+            if signal.message.subject.contains(".callback.") {
+                note(format_args!("waiting for a reply to {id}"));
+            }
             for kind in [WaitKind::Approval, WaitKind::Reconciliation] {
                 if let Err(error) = answer(&runtime, kind, &id, terminal.clone()).await {
                     tracing::debug!("{id} needs no answer: {error}");
@@ -35,7 +38,12 @@ async fn answer(
     terminal: Option<(ProgressBar, String)>,
 ) -> quorate_runtime::Result<()> {
     let Ok(wait) = runtime.open_wait_of(kind, id).await? else { return Ok(()) };
+    let plan = runtime.plan_of(&wait.token.run).await?;
+    let is_question =
+        matches!(quorate_flow::step_at(&plan, &wait.token)?.0.action, quorate_plan::Action::Question { .. });
     let (question, unanswered) = match kind {
+        // A rejection would count as a person's answer, and the run would go on with it.
+        WaitKind::Approval if is_question => ("Approve?", Decided::Expired),
         WaitKind::Approval => ("Approve?", Decided::No),
         _ => ("The result of this write is unknown. Was it made?", Decided::Expired),
     };

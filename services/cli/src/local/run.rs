@@ -13,8 +13,10 @@ use quorate_wire::{Batch, Data, Key, RunId};
 use super::progress::Progress;
 use super::{Engine, as_deployed, broker_options, worker_options};
 use crate::Context;
+use crate::export::Results;
 use crate::failure::{Failure, Result, exit_status};
-use crate::files::{self, Input};
+use crate::files;
+use crate::inputs::{Input, InputFile, Inputs};
 use crate::output::{self, counted, note};
 
 /// Runs that are open at once. Their outcomes are printed in order, so a slow one holds up those this far behind it.
@@ -25,9 +27,14 @@ const INTERRUPTED: u8 = 130;
 pub struct Arguments {
     /// A contract, or a folder with one
     path: PathBuf,
-    /// One input or many: JSON, JSON Lines, YAML, CSV, TSV or a spreadsheet. `-` reads JSON from standard input
+    #[command(flatten)]
+    file: InputFile,
+    /// Write a row for each record to a .csv or .jsonl file
     #[arg(long, value_name = "FILE")]
-    input: Option<PathBuf>,
+    export: Option<PathBuf>,
+    /// Print each run as ArcFlow would report it, with its statuses and error codes
+    #[arg(long)]
+    arcflow: bool,
     /// Answers that stand in for models
     #[arg(long, value_name = "FILE")]
     stubs: Option<PathBuf>,
@@ -40,19 +47,24 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let plans = files::workflow(&arguments.path, Severity::Error)?;
+    let family = files::workflow(&arguments.path, Severity::Error)?;
+    let (plans, project) = (&family.plans, &family.project);
     let root = as_deployed(plans.last().expect("a sound contract has a plan"));
-    let (inputs, stubs) =
-        (files::inputs(arguments.input.as_deref(), &root)?, files::stubs(arguments.stubs.as_deref())?);
-    if let Some(file) = arguments.promote.as_ref().filter(|file| inputs.len() != 1 || file.exists()) {
+    let (inputs, stubs) = (arguments.file.read(&root, project)?, files::stubs(arguments.stubs.as_deref())?);
+    if let Some(file) = arguments.promote.as_ref().filter(|file| inputs.count != 1 || file.exists()) {
         return Err(Failure::of_file(file, "--promote takes one input, and a file that does not exist yet"));
     }
-    let name = journal_name(&plans, &inputs, arguments.stubs.as_deref());
-    let worker = worker_options(&context.settings, &plans, stubs)?;
-    let (broker, journal) = open_journal(&context.settings.data_dir, &name, arguments.fresh, &plans)?;
-    let engine = Engine::start(broker, &context.settings, &plans, worker).await?;
+    let name = journal_name(plans, &inputs, arguments.stubs.as_deref());
+    let worker = worker_options(&context.settings, &family, stubs)?;
+    let results = Results::new(
+        &root.plan,
+        arguments.export.as_deref(),
+        &[arguments.file.input.as_slice(), &project.input_files].concat(),
+    )?;
+    let (broker, journal) = open_journal(&context.settings.data_dir, &name, arguments.fresh, plans)?;
+    let engine = Engine::start(broker, &context.settings, plans, worker).await?;
     let went_well = tokio::select! {
-        went_well = run_all(context, &engine, &root, inputs, arguments.promote.as_deref()) => went_well?,
+        went_well = run_all(context, &engine, &root, &inputs, &arguments, results) => went_well?,
         _ = tokio::signal::ctrl_c() => {
             note(if journal.is_some() { "\ninterrupted; the same command goes on from here" } else { "\ninterrupted" });
             return Ok(INTERRUPTED.into());
@@ -65,11 +77,8 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
 }
 
 /// Answers from stubs are never taken up by a run with other stubs, or with none.
-fn journal_name(plans: &[Plan], inputs: &[Input], stubs: Option<&Path>) -> String {
-    let digests = plans
-        .iter()
-        .map(|plan| plan.workflow.source_digest.clone())
-        .chain(inputs.iter().map(|input| digest(input.data.json())));
+fn journal_name(plans: &[Plan], inputs: &Inputs, stubs: Option<&Path>) -> String {
+    let digests = plans.iter().map(|plan| plan.workflow.source_digest.clone()).chain([inputs.digest.clone()]);
     let of_stubs = stubs.map(|path| digest(std::fs::read(path).unwrap_or_default()));
     format!("{}.journal", digest(digests.chain(of_stubs).collect::<String>()))
 }
@@ -111,10 +120,11 @@ async fn run_all(
     context: &Context,
     engine: &Engine,
     root: &Deployed,
-    inputs: Vec<Input>,
-    promote: Option<&Path>,
+    inputs: &Inputs,
+    arguments: &Arguments,
+    mut results: Results,
 ) -> Result<bool> {
-    let (runtime, total) = (&engine.runtime, inputs.len());
+    let (runtime, total) = (&engine.runtime, inputs.count);
     // Runs without a key of their own take their ids from this record, which a resumed command finds again.
     let batch =
         Batch { name: uuid::Uuid::new_v4().to_string(), runs: Data::new(Default::default()), ..Batch::default() };
@@ -132,39 +142,44 @@ async fn run_all(
         }
     }
     let name = &batch.record.name;
-    let one = |(index, Input { place, data, keyed }): (usize, Input)| async move {
-        let is_final = keyed.is_none() && promote.is_none();
+    let one = |(index, input): (usize, Result<Input>)| async move {
+        let Input { place, data, keyed } = input?;
+        let is_final = keyed.is_none() && arguments.promote.is_none();
         let id = keyed.unwrap_or_else(|| RunId::derive("row", name, &index.to_string()));
         if !runtime.holds(&id, &Key::Admission).await? {
             runtime
                 .admit(
                     root,
                     id.clone(),
-                    data,
+                    data.clone(),
                     Origin { batch: Some(RunId::derive("batch", "", name)), ..Origin::default() },
                 )
                 .await??;
         }
         let outcome = runtime.wait_for(&id).await?;
+        let reported =
+            if arguments.arcflow { runtime.history(&id).await?.map(|history| history.as_arcflow()) } else { None };
         // A later record with the same key would need the run. Any other only takes up memory.
         if is_final {
             runtime.bus.broker.purge(&runtime.bus.subjects.journal(&id, ">")).await?;
         }
-        Ok::<_, Failure>((place, outcome))
+        Ok::<_, Failure>((place, data, outcome, reported))
     };
-    let (mut outcomes, mut failed) =
-        (futures::stream::iter(inputs.into_iter().enumerate()).map(one).buffered(WINDOW), 0);
-    while let Some((place, outcome)) = outcomes.try_next().await? {
-        failed += usize::from(!outcome.ending.status().has_result());
+    let mut outcomes = futures::stream::iter(inputs.iter()?.enumerate()).map(one).buffered(WINDOW);
+    while let Some((place, input, outcome, reported)) = outcomes.try_next().await? {
+        results.add(&input, Ok(&outcome))?;
         progress.count_one().await;
-        progress.bar.suspend(|| output::outcome(&outcome, context.json, Some(&*place).filter(|_| total > 1)));
-        if let Some(file) = promote {
+        progress.bar.suspend(|| match reported {
+            Some(reported) => output::print(reported),
+            None => output::outcome(&outcome, context.json, Some(&*place).filter(|_| total > 1)),
+        });
+        if let Some(file) = &arguments.promote {
             let written = crate::promote::contract(runtime, &outcome.run.id, None, false)
                 .await
                 .and_then(|text| std::fs::write(file, text).map_err(|error| Failure::of_file(file, error)));
             if let Err(failure) = written {
                 note(format_args!("error: {failure}"));
-                failed += 1;
+                results.went_well = false;
             }
         }
     }
@@ -176,8 +191,5 @@ async fn run_all(
         ));
     }
     progress.bar.finish_and_clear();
-    if total > 1 {
-        note(format_args!("{} done, {failed} not", total - failed));
-    }
-    Ok(failed == 0)
+    results.finish(total)
 }

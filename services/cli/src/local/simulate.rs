@@ -21,9 +21,8 @@ const VIOLATIONS_SHOWN: usize = 10;
 pub struct Arguments {
     /// A contract, or a folder with one
     path: PathBuf,
-    /// Inputs to use in turn, in place of made-up ones
-    #[arg(long, value_name = "FILE")]
-    input: Option<PathBuf>,
+    #[command(flatten)]
+    file: crate::inputs::InputFile,
     /// How many seeds to play, from 0
     #[arg(long, value_name = "COUNT", default_value = "50")]
     seeds: NonZeroU32,
@@ -39,12 +38,17 @@ pub struct Arguments {
 }
 
 pub fn simulate(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let plans = files::workflow(&arguments.path, Severity::Error)?;
+    let quorate_formats::Family { plans, project, .. } = files::workflow(&arguments.path, Severity::Error)?;
     let root = as_deployed(plans.last().expect("a sound contract has a plan"));
     let bounds = [Assuming::NothingFails, Assuming::EverythingFails].map(|it| most_model_calls(&plans, it));
     let mut simulation = Simulation::of(plans);
-    if let Some(path) = &arguments.input {
-        simulation.inputs = files::inputs(Some(path), &root)?.iter().map(|it| it.data.value().clone()).collect();
+    if arguments.file.input.is_some() || !project.input_files.is_empty() || project.input.is_some() {
+        simulation.inputs = arguments
+            .file
+            .read(&root, &project)?
+            .iter()?
+            .map(|input| Ok(input?.data.value().clone()))
+            .collect::<Result<_>>()?;
     }
     (simulation.runs, simulation.has_faults) = (arguments.runs.into(), !arguments.no_faults);
     for (name, model) in &context.settings.models {

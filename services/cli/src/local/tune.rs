@@ -18,7 +18,7 @@ use crate::{Context, files};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A contract's file
+    /// A contract, or a folder with one
     path: PathBuf,
     /// For each role, a list of other `instructions` or `prompt`s to try
     #[arg(long, value_name = "FILE")]
@@ -40,8 +40,7 @@ struct Variant {
 
 struct Trial<'a> {
     context: &'a Context,
-    /// Children first.
-    plans: Vec<Plan>,
+    family: Family,
     cases: Vec<Case>,
     cases_file: PathBuf,
     /// The steps of the tuned roles, and the anchors. A stub in their place would make every score a lie.
@@ -53,15 +52,19 @@ fn has_role(step: &Step, role: &str) -> bool {
 }
 
 pub async fn tune(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (original, plans) = (Source::open(&arguments.path)?, files::workflow(&arguments.path, Severity::Error)?);
+    let family = files::workflow(&arguments.path, Severity::Error)?;
+    let (plans, beside) = (&family.plans, quorate_formats::find_contracts(&arguments.path));
+    let in_folder = beside.into_iter().find(|(id, _)| plans.last().is_some_and(|root| root.workflow.id == *id));
+    let path = in_folder.map_or(arguments.path, |(_, path)| path);
+    let original = Source::open(&path)?;
     let variants = read_variants(&arguments.variants, &original, plans.last().expect("a sound contract has a plan"))?;
-    let cases_file = arguments.cases.or_else(|| cases::file_of(&arguments.path));
-    let cases_file = cases_file.ok_or_else(|| Failure::of_file(&arguments.path, "it has no cases; give --cases"))?;
+    let cases_file = arguments.cases.or_else(|| cases::file_of(&path));
+    let cases_file = cases_file.ok_or_else(|| Failure::of_file(&path, "it has no cases; give --cases"))?;
     let cases: Vec<Case> = Source::open(&cases_file)?.parse()?;
     let is_real = |step: &&Step| step.is_anchor || variants.iter().any(|(role, _)| has_role(step, role));
     let real = plans.iter().flat_map(Plan::steps).filter(is_real).map(|step| step.id.clone()).collect();
     let cases = std::iter::repeat_n(cases, arguments.repeat.get().into()).flatten().collect();
-    let mut trial = Trial { context, plans, cases, cases_file, real };
+    let mut trial = Trial { context, family, cases, cases_file, real };
 
     let (mut best, mut best_score) = (Source::new(original.name(), original.text()), trial.score(&original).await?);
     let (total, baseline, mut scores) = (trial.cases.len(), best_score, Vec::new());
@@ -130,15 +133,16 @@ fn apply(contract: &Source, role: &str, Variant { instructions, prompt }: &Varia
 fn compile(contract: &Source) -> Result<Vec<Plan>> {
     let mut reading = read_contract(contract, Strictness::Draft);
     reading.faults.retain(|fault| fault.severity == Severity::Error);
-    files::sound(Family { plans: reading.plan.into_iter().collect(), faults: reading.faults })
+    files::sound(Family { plans: reading.plan.into_iter().collect(), faults: reading.faults, ..Family::default() })
+        .map(|family| family.plans)
 }
 
 impl Trial<'_> {
     async fn score(&mut self, contract: &Source) -> Result<usize> {
-        self.plans.pop();
-        self.plans.extend(compile(contract)?);
-        let (models, mut passed) = (self.context.settings.worker(Stubs::default())?.models, 0);
-        let steps = || self.plans.iter().flat_map(Plan::steps);
+        self.family.plans.pop();
+        self.family.plans.extend(compile(contract)?);
+        let (models, mut passed) = (self.context.settings.worker(Stubs::default(), &self.family.project)?.models, 0);
+        let steps = || self.family.plans.iter().flat_map(Plan::steps);
         for agent in steps().filter(|step| self.real.contains(&step.id)).filter_map(Step::agent) {
             models.for_agent(agent)?;
         }
@@ -152,7 +156,17 @@ impl Trial<'_> {
             }
         };
         for case in &self.cases {
-            passed += usize::from(case.faults(self.context, &self.plans, &self.cases_file, &prepare).await?.is_empty());
+            let faults = case.faults(self.context, &self.family, &self.cases_file, &prepare).await?;
+            // Such a failure says nothing of the prompt.
+            let is_of_setup = |fault: &&String| {
+                ["_NOT_CONFIGURED", "_UNAVAILABLE", "MODEL_UNAUTHORISED", "MODEL_QUOTA", "MODEL_RATE"]
+                    .iter()
+                    .any(|code| fault.contains(code))
+            };
+            if let Some(fault) = faults.iter().find(is_of_setup) {
+                return Err(Failure::Failed(format!("a case cannot be scored: {fault}")));
+            }
+            passed += usize::from(faults.is_empty());
         }
         Ok(passed)
     }

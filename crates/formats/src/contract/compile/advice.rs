@@ -180,6 +180,15 @@ fn needless_barrier(before: (&str, &Span), span: &Span) -> Option<(String, &'sta
 }
 
 impl Compiler<'_, '_> {
+    /// For the nodes from `first` on, which are handed something as `previous` and under the other names.
+    pub(super) fn check_is_used(&mut self, first: usize, names: &[&str], what: &str, at: &At) {
+        let span = Span { all: &self.nodes, range: first..self.nodes.len() };
+        if !span.uses_input() && !span.reads().iter().any(|name| names.contains(&name.as_str())) {
+            let remedy = format!("read `{}` in the prompt, or remove the prompt", names[0]);
+            self.report.warning(at, Code::NoEffect, format!("nothing here is ever shown {what}"), remedy);
+        }
+    }
+
     pub(super) fn advise(&mut self, parts: &[Part], place: Place) {
         let spans: Vec<Span> = parts.iter().map(|part| Span { all: &self.nodes, range: part.nodes.clone() }).collect();
         let (mut writers, mut needs) = (HashMap::new(), Vec::<BTreeSet<usize>>::new());

@@ -17,7 +17,7 @@ impl Compiler<'_, '_> {
 
     pub(super) fn check_anchor(&mut self, step: &Step, at: &At) {
         if step.is_anchor && self.is_skippable {
-            let remedy = "move it out from behind any `when`, branch, race, vote or lenient join";
+            let remedy = "move it out from behind any `when`, branch, map, vote, or join that gets over a failure";
             self.report.error(
                 &at.join("anchor"),
                 Code::AnchorBypassed,

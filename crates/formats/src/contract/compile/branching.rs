@@ -6,9 +6,10 @@ use quorate_plan::{Arm, Expr, Halt, Kind, NodeId, PREVIOUS};
 use serde_json::{Value, json};
 
 use super::Compiler;
-use super::expressions::quoted;
 use super::tasks::Place;
 use crate::Code;
+use crate::build::Build;
+use crate::build::quoted;
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{ConditionalBranch, Pattern, Task};
 use crate::fault::suggest;

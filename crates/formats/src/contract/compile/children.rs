@@ -6,8 +6,9 @@ use std::num::NonZeroU64;
 use quorate_plan::{Action, BarrierRule, Call, Expr, Join, Kind, PREVIOUS, RetryPolicy, Step, WaitFor, is_name};
 
 use super::Compiler;
-use super::expressions::quoted;
 use crate::Code;
+use crate::build::Build;
+use crate::build::quoted;
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{ChildWait, Pattern, Phase, SubWorkflow};
 use crate::source::At;

@@ -5,13 +5,9 @@ use serde_json::Value;
 
 use super::Compiler;
 use crate::Code;
+use crate::build::{Build, quoted};
 use crate::contract::shape::Shape;
 use crate::source::At;
-
-/// Text as a literal of the expression language.
-pub(in crate::contract) fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
-}
 
 pub(super) fn null() -> Expr {
     Expr::parse("null").expect("null is an expression")
@@ -79,7 +75,7 @@ impl Compiler<'_, '_> {
         let remedy = "write a Jinja template, such as `Judge {{ input.reason }}`";
         let template =
             Template::parse(source).map_err(|why| self.report.error(at, Code::InvalidTemplate, why, remedy)).ok()?;
-        self.visible.check(template.reads(), at, self.report);
+        self.visible.check(template.paths(), at, self.report);
         Some(template)
     }
 }

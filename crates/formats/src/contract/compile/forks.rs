@@ -3,14 +3,15 @@
 use std::num::{NonZeroU32, NonZeroU64};
 
 use quorate_plan::{
-    BarrierRule, Branch, ConflictResolution, Expr, Fallback, Fork, Join, Kind, PREVIOUS, Quorum, Read, VoterGroup,
-    VotingFunction, WaitFor,
+    BarrierRule, ConflictResolution, Expr, Fallback, Join, Kind, PREVIOUS, Quorum, Read, VoterGroup, VotingFunction,
+    WaitFor,
 };
 use serde_json::{Value, json};
 
 use super::Compiler;
 use super::tasks::Place;
 use crate::Code;
+use crate::build::Build;
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{Aggregation, OnPartialFailure, OnQuorumFailure, Pattern, Primary, Task};
 use crate::source::At;
@@ -30,28 +31,20 @@ impl Compiler<'_, '_> {
     ) -> Vec<Shape> {
         // The id comes from the branches, so that it is the same in a version that changes something else.
         let id = self.derive_id(&format!("{name}-of-{}", ids.first().map_or("none", String::as_str)));
-        let fork = self.add_last(Kind::Loop);
-        let (mut branches, mut shapes, mut bound) = (Vec::new(), Vec::new(), Vec::new());
-        let is_race = match &rule {
-            BarrierRule::Join(join) => join.wait_for != WaitFor::All && ids.len() > 1,
-            other => matches!(other, BarrierRule::Quorum(_)),
+        let (mut shapes, mut bound) = (Vec::new(), Vec::new());
+        let can_do_without = match &rule {
+            BarrierRule::Join(join) => !join.abort_on_failure || (join.wait_for != WaitFor::All && ids.len() > 1),
+            _ => true,
         };
-        for (index, id) in ids.iter().enumerate() {
-            let entry = self.next_id();
-            bound.extend(self.apart(|this| {
-                this.skippable(is_race, |this| branch(this, index));
+        let mut body = |this: &mut Self, index| {
+            bound.extend(this.apart(|this| {
+                this.skippable(can_do_without, |this| branch(this, index));
                 shapes.push(this.previous());
-            }));
-            branches.push(Branch {
-                id: id.clone(),
-                feeds: Vec::new(),
-                entry,
-                end: self.add_last(Kind::Arrive { fork }),
-            });
-        }
-        self.nodes[fork.0 as usize].kind =
-            Kind::Fork(Fork { id, branches, rule, timeout_ms: timeout_ms.map(NonZeroU64::get) });
-        self.open_ends.push(fork);
+            }))
+        };
+        self.add_fork(id, rule, timeout_ms.map(NonZeroU64::get), |this, fork| {
+            ids.iter().enumerate().map(|(index, id)| this.add_branch(fork, id, |this| body(this, index))).collect()
+        });
         self.reveal(bound, Shape::Unknown);
         shapes
     }
@@ -118,16 +111,17 @@ impl Compiler<'_, '_> {
     /// A vote on one finding, by voters who can read nothing else.
     pub(super) fn verify(&mut self, pattern: &Pattern, at: &At) {
         const FINDING: &str = "finding";
-        let (kept, shape, first) = (self.keep(Expr::name(PREVIOUS)), self.previous(), self.nodes.len());
+        let (kept, shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
         let outer = self.visible.get(FINDING).map(|_| self.keep(Expr::name(FINDING)));
         self.assign(FINDING, kept.clone());
         let outside = std::mem::take(&mut self.visible);
         [PREVIOUS, FINDING].into_iter().for_each(|name| self.visible.bind(name, shape.clone()));
-        let fresh = self.visible.clone();
+        let (fresh, first) = (self.visible.clone(), self.nodes.len());
         self.consensus(pattern, at);
         let bound = self.visible.since(&fresh);
         self.visible = outside;
         let remembers = |node: &quorate_plan::Node| matches!(&node.kind, Kind::Step(it) if it.agent().is_some_and(|it| it.memory.is_some()));
+        self.check_is_used(first, &[FINDING], "the finding", &at.join("voters"));
         if self.nodes[first..].iter().any(remembers) {
             self.report.error(
                 &at.join("voters"),

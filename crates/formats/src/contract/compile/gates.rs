@@ -11,6 +11,7 @@ use serde_json::json;
 use super::Compiler;
 use super::expressions::null;
 use crate::Code;
+use crate::build::Build;
 use crate::contract::syntax::{self, Approvals, GateDecision, Impact, OnExhausted, Task, WorkflowClass};
 use crate::fault::suggest;
 use crate::source::At;
@@ -101,16 +102,7 @@ impl<'a> Compiler<'a, '_> {
     }
 
     pub(super) fn plain_step(&self, id: String, action: Action) -> Step {
-        Step {
-            id,
-            action,
-            queue: self.workflow_id.clone(),
-            retry: self.retry,
-            timeout_ms: None,
-            accept_partial: false,
-            is_anchor: false,
-            cache_ms: None,
-        }
+        Step::new(id, action, self.workflow_id.clone(), self.retry)
     }
 
     /// Adds a step or a pattern, behind the gates that name it. They see its input as `previous`.

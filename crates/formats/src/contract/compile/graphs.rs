@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::num::{NonZeroU32, NonZeroU64};
 
-use quorate_plan::{BarrierRule, Branch, Feed, Fork, Gather, Kind, Needs, NodeId, PREVIOUS};
+use quorate_plan::{BarrierRule, Branch, Fork, Kind, Needs, NodeId, PREVIOUS};
 
 use super::Compiler;
 use super::advice::Part;
 use super::tasks::Place;
 use crate::Code;
+use crate::build::Build;
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{JoinRule, JoinWord, Pattern, Task};
 use crate::source::At;
@@ -71,6 +72,16 @@ impl Compiler<'_, '_> {
             self.reveal(ancestors.iter().flat_map(|it| vertices[*it].bound.clone()).collect(), input);
             let follows_a_skip =
                 sources.iter().any(|it| vertices[*it].may_be_skipped) && step.expected_predecessors.is_none();
+            let optional = sources.iter().filter(|it| steps[order[**it]].when.is_some()).count();
+            if optional > 1 && step.join.is_none() && step.expected_predecessors.is_none() {
+                let remedy = "write `join: available` if they are alternatives, or else `join: all`";
+                self.report.warning(
+                    &at,
+                    Code::NoEffect,
+                    format!("`{id}` is skipped whenever one of its predecessors is"),
+                    remedy,
+                );
+            }
             let (start, mut output) = (self.nodes.len(), Shape::Unknown);
             let bound = self.apart(|this| {
                 this.skippable(follows_a_skip || dispensable.contains(&place), |this| {
@@ -143,24 +154,8 @@ impl Compiler<'_, '_> {
             ),
             _ => {}
         }
-        if !sources.is_empty() {
-            let fork = Fork {
-                id: self.derive_id(&format!("before-{id}")),
-                branches: sources
-                    .iter()
-                    .map(|it| Branch { feeds: Vec::new(), id: branches[*it].id.clone(), ..branches[*it] })
-                    .collect(),
-                rule: BarrierRule::Gather(Gather {
-                    graph,
-                    sources: sources.iter().map(|it| *it as u32).collect(),
-                    needs,
-                    expected,
-                }),
-                timeout_ms: None,
-            };
-            let gather = self.add(Kind::Fork(fork));
-            sources.iter().zip(0..).for_each(|(source, place)| branches[*source].feeds.push(Feed { gather, place }));
-        }
+        let id = self.derive_id(&format!("before-{id}"));
+        self.add_gather(id, graph, sources, (needs, expected), branches);
         needs
     }
 }

@@ -4,9 +4,11 @@ use quorate_plan::{Expr, Fallback, Kind, OUTPUT, PREVIOUS, Read, Repeat};
 use serde_json::{Map, Value, json};
 
 use super::Compiler;
-use super::expressions::{null, quoted};
+use super::expressions::null;
 use super::tasks::Place;
 use crate::Code;
+use crate::build::Build;
+use crate::build::{fixed, quoted};
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{OnLimit, Pattern, Primary};
 use crate::source::At;
@@ -84,7 +86,7 @@ impl Compiler<'_, '_> {
         let [round, dry] = ["round", "dry-rounds"].map(|word| self.variable(word, "0", at));
         let dry_rounds = pattern.dry_rounds.map_or(2, |rounds| rounds.get());
         self.at_most(
-            pattern.dry_rounds.map(|it| it.get().into()),
+            Some(dry_rounds.into()),
             pattern.max_iterations.map_or(MAX_ROUNDS, |it| it.get().into()),
             at,
             "dry_rounds",
@@ -98,12 +100,15 @@ impl Compiler<'_, '_> {
             );
             let implied =
                 json!({"type": "object", "required": ["findings"], "properties": {"findings": {"type": "array"}}});
+            let first = this.nodes.len();
             this.loop_body(pattern, at, Place::Sequence, &pattern.findings.is_none().then_some(implied));
+            this.check_is_used(first, &["previous.seen"], "what has been seen", at);
             let found = match &pattern.findings {
                 Some(source) => this.expr(source, &at.join("findings")),
                 None => this.composed("coalesce(previous.findings, previous)", at),
             };
-            let found_shape = this.shape_of_items(&found);
+            let found_shape =
+                this.shape_of_items(&pattern.findings.as_ref().map_or(fixed("previous.findings"), |_| found.clone()));
             this.assign(PREVIOUS, found);
             this.check_is_list("a round's findings");
             let fields = pattern.dedupe_by.clone().unwrap_or_default();
@@ -160,21 +165,6 @@ impl Compiler<'_, '_> {
             let remedy = format!("read `previous.{field}` in it, or remove the prompt");
             self.report.warning(at, Code::NoEffect, format!("the role's prompt never shows it the {field}"), remedy);
         }
-    }
-
-    /// A loop of the compiler's own making, whose body sees to it that it ends.
-    pub(super) fn rounds(&mut self, max_rounds: u32, body: impl FnOnce(&mut Self) -> Expr) {
-        self.add(Kind::Loop);
-        let limit_code = "MAX_ITERATIONS_EXCEEDED".to_owned();
-        let repeat = Repeat {
-            body: self.next_id(),
-            until: body(self),
-            max_rounds,
-            interval_ms: 0,
-            on_limit: Fallback::Abort,
-            limit_code,
-        };
-        self.add(Kind::Repeat(repeat));
     }
 
     /// Adds a loop around `body`, which returns the condition that ends it. Returns the names that the body binds.

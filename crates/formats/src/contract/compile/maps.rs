@@ -7,6 +7,7 @@ use quorate_plan::{BarrierRule, Each, Expr, OnItemFailure, PREVIOUS, Transform};
 use super::Compiler;
 use super::tasks::Place;
 use crate::Code;
+use crate::build::Build;
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{OnPartialFailure, Pattern, Primary, Task};
 use crate::source::At;
@@ -63,7 +64,12 @@ impl Compiler<'_, '_> {
         let Some(name) = written else { return Transform::ITEM.to_owned() };
         self.check_name(name, &at.join("as"));
         if self.used_ids.contains(name) || self.spelled_ids.contains(name) {
-            self.report.error(&at.join("as"), Code::Duplicate, format!("`{name}` is a step's id"), "use another word");
+            self.report.error(
+                &at.join("as"),
+                Code::Duplicate,
+                format!("the name `{name}` is taken"),
+                "use another word",
+            );
         }
         name.clone()
     }
@@ -76,7 +82,7 @@ impl Compiler<'_, '_> {
     /// Adds the map. What its body binds is each item's own, and cannot be read afterwards.
     pub(super) fn for_each(
         &mut self,
-        id: &str,
+        (id, at): (&str, &At),
         each: Each,
         timeout_ms: Option<NonZeroU64>,
         mut body: impl FnMut(&mut Self),
@@ -85,7 +91,9 @@ impl Compiler<'_, '_> {
         self.fork("map", BarrierRule::Each(each), timeout_ms, &[id.to_owned()], |this, _| {
             [&*item, PREVIOUS].into_iter().for_each(|name| this.visible.bind(name, shape.clone()));
             this.visible.bind(&Each::index_name(&item), Shape::Unknown);
+            let first = this.nodes.len();
             body(this);
+            this.check_is_used(first, &[&item, &Each::index_name(&item)], "its item", at);
         });
         self.visible = outside;
         self.visible.bind(PREVIOUS, Shape::Unknown);
@@ -99,7 +107,7 @@ impl Compiler<'_, '_> {
         let each =
             self.each(over, MapKeys { item: first.r#as.as_ref(), max_concurrency, max_items, on_partial_failure }, at);
         let index = Expr::name(&Each::index_name(&each.item));
-        self.for_each(first_id, each, None, |this| {
+        self.for_each((first_id, at), each, None, |this| {
             let outside = this.visible.clone();
             this.once(first, first_id, at, place, &None);
             for (stage, id, at) in &stages[1..] {
@@ -126,7 +134,7 @@ impl Compiler<'_, '_> {
         let over = self.expr(pattern.for_each.as_deref().unwrap_or(PREVIOUS), &at.join("for_each"));
         let (each, steps) = (self.each(over, pattern.map_keys(), at), self.list(&pattern.steps, at, "steps"));
         let id = steps.first().map_or("none", Task::preferred_id);
-        self.for_each(id, each, pattern.timeout_ms, |this| {
+        self.for_each((id, at), each, pattern.timeout_ms, |this| {
             this.sequence(steps, &at.join("steps"), Place::Sequence, false)
         });
     }
@@ -151,13 +159,13 @@ impl Compiler<'_, '_> {
         let batches = self.composed(&format!("chunks(compact(previous), {size})"), at);
         let each = self.each(batches, MapKeys { on_partial_failure, ..pattern.map_keys() }, at);
         let message = format!("the list has more than `max_items`, which is {}", each.max_items);
-        self.fail_if(&format!("len(previous) > {}", each.max_items), "TOO_MANY_ITEMS", &message, at);
+        self.fail_if(&format!("len(previous) > {}", each.max_items), "TOO_MANY_ITEMS", &message);
         let layers = each.max_items.ilog(size) + 1;
         let each =
             Each { item: "batch".to_owned(), max_items: each.max_items.div_ceil(size), counts_tasks: false, ..each };
-        self.rounds(layers, |this| {
+        self.rounds(layers, quorate_plan::Fallback::Abort, |this| {
             let id = steps.first().map_or("none", Task::preferred_id);
-            this.for_each(id, each, None, |this| this.sequence(steps, &at.join("steps"), Place::Sequence, false));
+            this.for_each((id, at), each, None, |this| this.sequence(steps, &at.join("steps"), Place::Sequence, false));
             this.composed("len(previous) <= 1", at)
         });
         self.assign_composed(PREVIOUS, "previous[0]", at);

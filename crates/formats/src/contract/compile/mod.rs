@@ -23,14 +23,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use quorate_plan::{Expr, INPUT, Kind, Node, NodeId, OUTPUT, PREVIOUS, Plan, RetryPolicy, Trigger, Workflow};
 use serde_json::Value;
 
-use super::report::Report;
 use super::shape::{Shape, Visible};
 use super::shorthand;
 use super::syntax::{Contract, Pattern, Primary, Role, Roles};
 use crate::Code;
+use crate::build::Build;
+use crate::report::Report;
 use crate::source::At;
-
-pub(super) use expressions::quoted;
 
 const MAX_NODES: usize = 50_000;
 const MAX_NESTING: usize = 16;
@@ -149,6 +148,7 @@ pub(super) fn contract(
         compensation: compiler.compensation_step(),
         tools: std::mem::take(&mut compiler.tools),
         nodes: Vec::new(),
+        records: None,
     };
     compiler.place_inline_children(&plan);
     plan.nodes = std::mem::take(&mut compiler.nodes);
@@ -161,6 +161,12 @@ fn collect_step_ids(value: &Value, ids: &mut HashSet<String>) {
     ids.extend(value["step_id"].as_str().map(str::to_owned));
     let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
     fields.chain(value.as_array().into_iter().flatten()).for_each(|inner| collect_step_ids(inner, ids));
+}
+
+impl Build for Compiler<'_, '_> {
+    fn parts(&mut self) -> (&mut Vec<Node>, &mut Vec<NodeId>) {
+        (&mut self.nodes, &mut self.open_ends)
+    }
 }
 
 impl Compiler<'_, '_> {
@@ -255,30 +261,6 @@ impl Compiler<'_, '_> {
         is_full
     }
 
-    fn next_id(&self) -> NodeId {
-        NodeId(self.nodes.len() as u32)
-    }
-
-    fn add(&mut self, kind: Kind) -> NodeId {
-        let id = self.add_last(kind);
-        self.open_ends.push(id);
-        id
-    }
-
-    /// Adds a node that nothing follows.
-    fn add_last(&mut self, kind: Kind) -> NodeId {
-        let id = self.next_id();
-        for end in self.open_ends.drain(..) {
-            self.nodes[end.0 as usize].next = Some(id);
-        }
-        self.nodes.push(Node::new(kind));
-        id
-    }
-
-    fn assign(&mut self, name: &str, value: Expr) {
-        self.add(Kind::Assign { name: name.to_owned(), value });
-    }
-
     /// Keeps a value under a name that no contract can spell.
     fn keep(&mut self, value: Expr) -> Expr {
         let name = format!("${}", self.nodes.len());
@@ -296,25 +278,6 @@ impl Compiler<'_, '_> {
         let variable = Variable(format!("${word}-{}", self.nodes.len()));
         self.assign_composed(&variable.0, first, at);
         variable
-    }
-
-    /// Adds a part that runs only if the condition holds, and then `otherwise`, for when it does not.
-    fn branch_on(&mut self, when: Expr, part: impl FnOnce(&mut Self), otherwise: impl FnOnce(&mut Self)) {
-        let (title, to) = (when.to_string(), NodeId(self.next_id().0 + 1));
-        let route = self.add_last(Kind::Route { title, arms: vec![quorate_plan::Arm { when, label: None, to }] });
-        part(self);
-        let after_running = std::mem::replace(&mut self.open_ends, vec![route]);
-        otherwise(self);
-        self.open_ends.extend(after_running);
-    }
-
-    fn fail_if(&mut self, condition: &str, code: &str, message: &str, at: &At) {
-        let (when, code, message) = (self.composed(condition, at), code.to_owned(), message.to_owned());
-        self.branch_on(
-            when,
-            |this| _ = this.add_last(Kind::Halt { halt: quorate_plan::Halt::Fail, code, message }),
-            |_| (),
-        );
     }
 
     fn previous(&self) -> Shape {

@@ -9,9 +9,10 @@ use quorate_plan::{
 };
 use serde_json::Value;
 
-use super::expressions::quoted;
 use super::{Compiler, Variable};
 use crate::Code;
+use crate::build::Build;
+use crate::build::quoted;
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{Isolation, Pattern, Task};
 use crate::fault::suggest;
@@ -43,7 +44,6 @@ impl Compiler<'_, '_> {
             &format!("{results} AND NOT compact(values({results}))"),
             "SUBGOALS_FAILED",
             "no subgoal gave a result",
-            at,
         );
         self.assign(PREVIOUS, Expr::name(&results.0));
         self.visible.bind(PREVIOUS, Shape::Unknown);
@@ -157,15 +157,15 @@ impl Compiler<'_, '_> {
             counts_tasks: false,
             ..each
         };
-        self.rounds(max_subgoals, |this| {
-            this.for_each(&id, each, None, |this| {
+        self.rounds(max_subgoals, quorate_plan::Fallback::Abort, |this| {
+            this.for_each((&id, at), each, None, |this| {
                 this.assign_composed(
                     PREVIOUS,
                     &format!("merge(previous, {{inputs: pick({results}, coalesce(previous.depends_on, []))}})"),
                     at,
                 );
                 let lacks_one = "len(compact(values(previous.inputs))) < len(previous.inputs)";
-                this.fail_if(lacks_one, "DEPENDENCY_FAILED", "a subgoal that it depends on has no result", at);
+                this.fail_if(lacks_one, "DEPENDENCY_FAILED", "a subgoal that it depends on has no result");
                 match pattern.isolation {
                     Some(Isolation::Run) => this.in_child_run(&rules, at),
                     None | Some(Isolation::Nested) => this.subgoal(&rules, at),

@@ -1,6 +1,6 @@
 //! `sequential` and `pipeline`, and the ordering by `depends_on` that other patterns share.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use super::Compiler;
 use super::tasks::Place;
@@ -85,32 +85,13 @@ impl Compiler<'_, '_> {
 
     /// The written order, changed only as far as the dependencies demand. Items in a cycle come last.
     pub(super) fn order(&mut self, ids: &[String], needs: &[Vec<usize>], at: &At) -> Vec<usize> {
-        let mut unmet: Vec<usize> = needs.iter().map(Vec::len).collect();
-        let mut dependants = vec![Vec::new(); ids.len()];
-        for (index, needs) in needs.iter().enumerate() {
-            needs.iter().for_each(|needed| dependants[*needed].push(index));
+        let (order, cycle) = crate::build::in_order(needs);
+        if let Some(cycle) = cycle {
+            let names: Vec<&str> = cycle.iter().map(|index| ids[*index].as_str()).collect();
+            let remedy = "remove one dependency; in a sequence, a step without `depends_on` waits for the one above it";
+            let message = format!("these wait for each other: {}", names.join(" -> "));
+            self.report.error(&at.join(cycle[0]).join("depends_on"), Code::Cycle, message, remedy);
         }
-        let mut ready: BTreeSet<usize> = (0..ids.len()).filter(|index| unmet[*index] == 0).collect();
-        let mut order = Vec::new();
-        while let Some(index) = ready.pop_first() {
-            order.push(index);
-            for &dependant in &dependants[index] {
-                unmet[dependant] -= 1;
-                ready.extend((unmet[dependant] == 0).then_some(dependant));
-            }
-        }
-        let stuck: Vec<usize> = (0..ids.len()).filter(|index| unmet[*index] > 0).collect();
-        if let Some(&first) = stuck.first() {
-            let waits_for = |index: &usize| needs[*index].iter().copied().find(|needed| unmet[*needed] > 0);
-            // After as many moves as there are stuck items, the walk is inside the cycle.
-            let start = std::iter::successors(Some(first), waits_for).nth(stuck.len()).unwrap_or(first);
-            let rest = std::iter::successors(waits_for(&start), waits_for).take_while(|index| *index != start);
-            let cycle: Vec<_> =
-                [start].into_iter().chain(rest).chain([start]).map(|index| ids[index].as_str()).collect();
-            let remedy = "remove one dependency; a step without `depends_on` waits for the one above it";
-            let message = format!("these wait for each other: {}", cycle.join(" -> "));
-            self.report.error(&at.join(start).join("depends_on"), Code::Cycle, message, remedy);
-        }
-        [order, stuck].concat()
+        order
     }
 }

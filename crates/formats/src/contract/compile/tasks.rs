@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::Compiler;
 use super::expressions::null;
 use crate::Code;
+use crate::build::Build;
 use crate::contract::shape::Shape;
 use crate::contract::shorthand;
 use crate::contract::syntax::{self, Role, StepType, Task};
@@ -22,7 +23,6 @@ const DEFAULT_TOOL_CALLS: u32 = 10;
 const MAX_TOOL_CALLS: u64 = 500;
 const DEFAULT_WINDOW: u32 = 10;
 const MAX_REMEMBERED: u64 = 100;
-const ID_SUFFIX_ROOM: usize = 16;
 
 /// Where a task stands. That decides its keys, and whether it may be deterministic.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,8 +56,7 @@ impl Compiler<'_, '_> {
     }
 
     pub(super) fn derive_id(&mut self, wanted: &str) -> String {
-        let safe = |it: char| if it.is_ascii_alphanumeric() || it == '_' { it } else { '-' };
-        let stem: String = wanted.chars().map(safe).take(MAX_NAME_LENGTH - ID_SUFFIX_ROOM).collect();
+        let stem = crate::build::as_name(wanted);
         let mut id = stem.clone();
         while id.is_empty() || self.spelled_ids.contains(&id) || !self.used_ids.insert(id.clone()) {
             let suffix = self.last_suffixes.entry(stem.clone()).or_insert(1);
@@ -107,11 +106,11 @@ impl Compiler<'_, '_> {
     /// The task, for one input.
     pub(super) fn once(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
         self.reshape(&task.with, &at.join("with"));
-        self.check_edge(&task.input_schema, &at.join("input_schema"), format!("the input of {id}"));
+        self.check_edge(&task.input_schema, &at.join("input_schema"), format!("on its way into {id}, input"));
         self.gated(id, |this| this.body(task, id, at, place, implied));
         // An agent is asked again instead.
         if task.agent_role.is_none() && task.output_schema.is_some() {
-            self.check_edge(&task.output_schema, &at.join("output_schema"), format!("the output of {id}"));
+            self.check_edge(&task.output_schema, &at.join("output_schema"), format!("on its way out of {id}, output"));
             self.visible.bind(id, self.previous());
         }
     }
@@ -173,7 +172,7 @@ impl Compiler<'_, '_> {
                 if let Some(code) = &task.code {
                     return self.code_step(task, code, id, at);
                 }
-                if self.tool_step(task, id, at) {
+                if self.report.is_set_aside(&at.join("code")) || self.tool_step(task, id, at) {
                     return;
                 }
                 if task.callback.is_some() {
@@ -295,6 +294,8 @@ impl Compiler<'_, '_> {
             agent_id: role.agent_id.clone().unwrap_or_else(|| name.to_owned()),
             version: role.version.clone().unwrap_or_else(|| self.version().to_string()),
             plans_within: None,
+            sampling: None,
+            answers_in_text: false,
             model: task.model.clone().or(role.model.clone()).unwrap_or_else(|| DEFAULT_MODEL.to_owned()),
             fallback_model: role.fallback_model.clone(),
             instructions: role.instructions.as_ref().and_then(|it| self.template(it, &role_at.join("instructions"))),
@@ -354,6 +355,7 @@ impl Compiler<'_, '_> {
             accept_partial: task.accept_partial.unwrap_or_default(),
             is_anchor: task.anchor.unwrap_or_default(),
             cache_ms: task.cache_ms.map(NonZeroU64::get),
+            rescue: None,
         };
         self.check_anchor(&step, at);
         self.check_cache(&step, at);

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::Compiler;
 use crate::Code;
+use crate::build::Build;
 use crate::contract::shape::Shape;
 use crate::contract::shorthand;
 use crate::contract::syntax::{self, Task, Tools};
@@ -128,24 +129,10 @@ impl<'a> Compiler<'a, '_> {
         self.at_most(Some(timeout_ms), MAX_TIMEOUT_MS, &code_at, "timeout_ms");
         self.at_most(Some(memory_mb.into()), MAX_MEMORY_MB, &code_at, "memory_mb");
         self.at_most(Some(written.source.len() as u64), MAX_SOURCE_BYTES, &code_at, "source");
+        let code = quorate_plan::Code { language: written.language, source: written.source.clone(), memory_mb };
         let tool = Tool {
-            name: id.to_owned(),
-            description: None,
-            transport: Transport::Code(quorate_plan::Code {
-                language: written.language,
-                source: written.source.clone(),
-                memory_mb,
-            }),
-            effect: Effect::Pure,
-            is_keyed: false,
-            input_schema: None,
-            output_schema: None,
-            timeout_ms,
             systems: vec![SANDBOX.to_owned()],
-            lock: None,
-            compensation: None,
-            gates: Vec::new(),
-            queue: None,
+            ..Tool::plain(id, Transport::Code(code), Effect::Pure, timeout_ms)
         };
         self.check_scope(&tool, &code_at);
         self.step(task, id, at, Action::Tool(ToolUse { tool: tool.into(), callback: None }), None, Shape::Unknown);

@@ -1,14 +1,17 @@
-//! Collects a contract's faults, so that one reading shows them all.
+//! Collects a file's faults, so that one reading shows them all.
 
 use std::collections::HashSet;
 
-use super::Strictness;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Strictness;
 use crate::source::At;
 use crate::{Code, Fault, Severity, Source};
 
 const MAX_FAULTS: usize = 200;
 
-pub(super) struct Report<'a> {
+pub(crate) struct Report<'a> {
     source: &'a Source,
     strictness: Strictness,
     faults: Vec<Fault>,
@@ -46,6 +49,43 @@ impl<'a> Report<'a> {
             );
         }
         value.as_ref()
+    }
+
+    /// Takes over a fault of another file.
+    pub fn adopt(&mut self, fault: Fault) {
+        if !self.faults.contains(&fault) {
+            self.faults.push(fault);
+        }
+    }
+
+    pub fn has_no_effect(&mut self, at: &At, message: impl Into<String>) {
+        self.warning(at, Code::NoEffect, message, "remove it, or see the format's page of the manual");
+    }
+
+    /// Reads a part of another tool's file, and names each key that the type has no use for. `locate` is given a path.
+    pub fn read<'v, T: Deserialize<'v>>(&mut self, value: &'v Value, locate: impl Fn(&[String]) -> At) -> Option<T> {
+        let split = |path: String| {
+            path.split(['.', '[', ']']).filter(|it| !["", "?"].contains(it)).map(str::to_owned).collect::<Vec<_>>()
+        };
+        let mut ignored = Vec::new();
+        let read = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(
+            value,
+            &mut |path: serde_ignored::Path| ignored.push(split(path.to_string())),
+        ));
+        for path in
+            ignored.iter().filter(|path| path.iter().try_fold(value, |value, key| value.get(key)) != Some(&Value::Null))
+        {
+            self.has_no_effect(&locate(path), format!("`{}` is not supported, and has no effect", path.join(".")));
+        }
+        let refuse = |error: serde_path_to_error::Error<_>| {
+            self.error(
+                &locate(&split(error.path().to_string())),
+                Code::InvalidValue,
+                error.to_string().trim_start_matches(".: "),
+                "correct the value",
+            )
+        };
+        read.map_err(refuse).ok()
     }
 
     pub fn set_aside(&mut self, at: At) {

@@ -1,0 +1,439 @@
+//! The nodes of each action.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use quorate_plan::{
+    Action, Agent, ApprovalTerms, Backoff, BackoffKind, BarrierRule, Branch, Convention, Each, Effect, Expr, Grouping,
+    Kind as NodeKind, Needs, Node, NodeId, OnItemFailure, Operation, PREVIOUS, Plan, RecordFiles, RetryPolicy,
+    Sampling, Schema, Settlement, Step, Tool, ToolUse, Transport, canonical, digest,
+};
+
+use super::actions::Workflow;
+use super::schemas;
+use super::scope::{self, DISPATCHED, READABLE, Resolved};
+use super::syntax::{Granularity, Kind, OnExhausted, OnFalse, Settings, Texts};
+use crate::build::{Build, as_name, fixed, quoted};
+use crate::report::Report;
+use crate::source::At;
+use crate::{Code, DEFAULT_CHUNKS, Project};
+
+const RECORDS_AT_ONCE: u32 = 64;
+const MAX_RECORDS: u32 = 100_000;
+const CHARACTERS_IN_A_TOKEN: u32 = 4;
+const DEFAULT_TOOL_SECONDS: u32 = 3600;
+const DEFAULT_REVIEW_SECONDS: u32 = 300;
+const ROWS: &str = "$rows";
+const GIVEN: &str = "$given";
+const RECORD: &str = "$record";
+pub const VIEW: &str = "$view";
+
+pub struct Compiler<'a, 'r> {
+    pub workflow: &'a Workflow,
+    pub all: &'a [Resolved<'a>],
+    pub report: &'a mut Report<'r>,
+    project: &'a mut Project,
+    id: String,
+    nodes: Vec<Node>,
+    open_ends: Vec<NodeId>,
+    tools: BTreeMap<String, Arc<Tool>>,
+}
+
+impl Build for Compiler<'_, '_> {
+    fn parts(&mut self) -> (&mut Vec<Node>, &mut Vec<NodeId>) {
+        (&mut self.nodes, &mut self.open_ends)
+    }
+}
+
+fn records_of(action: &Resolved) -> String {
+    format!("$records-of-{}", action.name())
+}
+
+pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> Option<Plan> {
+    let (all, root) = (&scope::resolve(workflow, report)?, At::default());
+    let Some(first) = all.first().map(|it| it.action) else {
+        report.error(&root.join("actions"), Code::InvalidValue, "no action is switched on", "add one");
+        return None;
+    };
+    let id = as_name(if workflow.name.is_empty() { "workflow" } else { &workflow.name });
+    let mut files: Vec<_> = workflow.tool_files.iter().map(|file| file.path.clone()).collect();
+    files.sort();
+    files.dedup();
+    project.functions.insert(id.clone(), (first.folder.root.clone(), files));
+    project.input_files = first.folder.staging(&first.settings);
+    match first.folder.variables() {
+        Ok(variables) => project.variables.extend(variables),
+        Err(fault) => report.error(&root, Code::Syntax, fault, "correct it"),
+    }
+    if let Some(kind) = first
+        .settings
+        .data_source
+        .iter()
+        .flat_map(|it| &it.kind)
+        .find(|kind| !["staging", "local"].contains(&kind.as_str()))
+    {
+        let message = format!("a `data_source` of the type `{kind}` is not supported");
+        report.error(
+            &root.join("defaults").join("data_source"),
+            Code::InvalidValue,
+            message,
+            "remove it, and give the data with --input",
+        );
+    }
+    for later in all.iter().map(|it| it.action).filter(|it| it.settings.record_limit != first.settings.record_limit) {
+        report.has_no_effect(&later.at.join("record_limit"), "only the first action's `record_limit` counts");
+    }
+
+    let mut this = Compiler {
+        workflow,
+        all,
+        report,
+        project,
+        id,
+        nodes: Vec::new(),
+        open_ends: Vec::new(),
+        tools: BTreeMap::new(),
+    };
+    let is_whole = all.iter().any(|action| !matches!(this.grouping(action), None | Some(Grouping::Root)));
+    this.compute(ROWS, Operation::Records);
+    this.set(PREVIOUS, "null");
+    this.actions();
+    let last = (0..all.len()).filter(|place| all.iter().all(|it| !it.needs.contains(place)));
+    this.compute(PREVIOUS, Operation::Tally(last.map(|place| records_of(&all[place])).collect()));
+    this.branch_on(
+        fixed("previous.failed > 0 AND NOT previous.records"),
+        |this| this.fail("RECORD_FAILED", "no record came through"),
+        |_| (),
+    );
+    this.add_last(NodeKind::Finish);
+
+    // Prompts, schemas and seeds are in files of their own, and are as much a part of a version as the workflow's.
+    let included = this
+        .nodes
+        .iter()
+        .filter(|node| matches!(node.kind, NodeKind::Step(_) | NodeKind::Compute { .. } | NodeKind::Check { .. }));
+    let source_digest = digest(
+        workflow.digest.clone() + &canonical(&serde_json::json!(included.map(|node| &node.kind).collect::<Vec<_>>())),
+    );
+    let (version, pattern) = (workflow.version.clone(), "agent-actions".to_owned());
+    let mut plan = Plan::new(
+        quorate_plan::Workflow { id: this.id, version, domain: None, pattern, migration_notes: None, source_digest },
+        this.nodes,
+    );
+    plan.output.partial_when.push(fixed("result.failed > 0"));
+    (plan.tools, plan.records) = (
+        this.tools,
+        Some(RecordFiles { is_whole, limit: first.settings.record_limit, chunks: chunks(&first.settings) }),
+    );
+    Some(plan)
+}
+
+fn chunks(settings: &Settings) -> (u32, u32) {
+    let (own, characters) = (&settings.chunk_config, |tokens: u32| tokens.saturating_mul(CHARACTERS_IN_A_TOKEN));
+    let size = settings.chunk_size.or(own.chunk_size).map_or(DEFAULT_CHUNKS.0, characters).max(1);
+    (
+        size,
+        settings.chunk_overlap.or(own.chunk_overlap).or(own.overlap).map_or(DEFAULT_CHUNKS.1, characters).min(size / 2),
+    )
+}
+
+impl Compiler<'_, '_> {
+    fn actions(&mut self) {
+        let all = self.all;
+        if all.iter().enumerate().all(|(place, it)| it.needs.iter().copied().eq(place.checked_sub(1))) {
+            return all.iter().for_each(|action| self.action(action));
+        }
+        self.add_fork("actions".to_owned(), BarrierRule::Graph, None, |this, graph| {
+            let mut branches: Vec<Branch> = Vec::new();
+            for action in all {
+                let (id, needs) =
+                    (format!("before-{}", action.name()), action.needs.iter().copied().collect::<Vec<_>>());
+                let branch = this.add_branch(graph, action.name(), |this| {
+                    this.add_gather(id, graph, &needs, (Needs::All, None), &mut branches);
+                    this.action(action);
+                });
+                branches.push(branch);
+            }
+            branches
+        });
+    }
+
+    /// `None` for an action that takes one record at a time.
+    fn grouping(&self, action: &Resolved) -> Option<Grouping> {
+        let settings = Some(&action.action.settings).filter(|it| it.kind == Kind::Tool)?;
+        let declared =
+            || self.workflow.tool_files.iter().find_map(|file| file.granularity_of(settings.function.as_ref()?));
+        match (&settings.reduce_key, settings.granularity.or_else(declared)) {
+            (Some(key), _) if key.contains('.') => Some(Grouping::Key(scope::dotted(key))),
+            (Some(key), _) => {
+                let namespaces = self.all.iter().rev().map(Resolved::name).chain(["source"]);
+                let options: Vec<String> = namespaces.map(|it| format!("`{}`[{}]", as_name(it), quoted(key))).collect();
+                Some(Grouping::Key(fixed(&format!("coalesce({})", options.join(", ")))))
+            }
+            (_, Some(Granularity::File)) => Some(Grouping::All),
+            (_, Some(Granularity::Root)) => Some(Grouping::Root),
+            _ => None,
+        }
+    }
+
+    fn action(&mut self, action: &Resolved) {
+        let (settings, all, grouping) = (&action.action.settings, self.all, self.grouping(action));
+        if settings.kind == Kind::Llm && settings.granularity.is_some_and(|it| it != Granularity::Record) {
+            self.report.has_no_effect(
+                &action.action.at.join("granularity"),
+                "a model is given one record at a time, whatever the `granularity`",
+            );
+        }
+        let is_merged = |place: &usize| {
+            settings.version_consumption.as_ref().is_some_and(|it| it.source == all[*place].action.base)
+        };
+        let (merged, others): (Vec<usize>, Vec<usize>) = action.needs.iter().copied().partition(is_merged);
+        let groups = others
+            .into_iter()
+            .map(|it| vec![it])
+            .chain([merged])
+            .map(|it| it.into_iter().map(|place| records_of(&all[place])).collect());
+        match action.needs.is_empty() {
+            true => self.assign(GIVEN, Expr::name(ROWS)),
+            false => self.compute(GIVEN, Operation::Meet(groups.collect())),
+        }
+        self.assign(PREVIOUS, Expr::name(GIVEN));
+        self.compute(PREVIOUS, Operation::Live);
+        let view = action.view(self.workflow, all, grouping.is_some(), self.report);
+        self.for_each(action, "records", |this| {
+            this.guarded(action, |this| {
+                this.compute(VIEW, Operation::View(view));
+                this.set(PREVIOUS, &format!("`{VIEW}`.sent"));
+                match settings.kind {
+                    _ if grouping.is_some() => {}
+                    Kind::Llm => this.llm(action),
+                    Kind::Tool => this.tool(action, Convention::Record),
+                    Kind::Hitl => this.review(action),
+                }
+                this.set(PREVIOUS, "{output: previous}");
+            })
+        });
+        let actions: Vec<_> = all.iter().map(|it| it.action).collect();
+        let settlement = Settlement {
+            records: GIVEN.to_owned(),
+            namespace: action.name().to_owned(),
+            field: settings.output_field.clone().unwrap_or_else(|| "raw_response".to_owned()),
+            carried: if self.workflow.is_old {
+                scope::paths(&actions, &settings.context_scope.passthrough)
+            } else {
+                Vec::new()
+            },
+            on_empty: settings.on_empty,
+        };
+        let operation = match grouping {
+            None => Operation::Settle(settlement),
+            Some(by) => {
+                let (screened, groups) = ("$screened".to_owned(), "$groups".to_owned());
+                self.assign(&screened, Expr::name(PREVIOUS));
+                self.compute(&groups, Operation::Group { records: GIVEN.to_owned(), by });
+                self.assign(PREVIOUS, Expr::name(&groups));
+                self.for_each(action, "groups", |this| {
+                    this.set(PREVIOUS, "previous.items");
+                    this.tool(action, Convention::Records);
+                    this.set(PREVIOUS, "{output: coalesce(previous, [])}");
+                });
+                Operation::Ungroup { settlement, screened, groups }
+            }
+        };
+        self.compute(&records_of(action), operation);
+        self.set(PREVIOUS, "null");
+    }
+
+    /// Maps over `previous`, unless it holds only nulls.
+    fn for_each(&mut self, action: &Resolved, what: &str, body: impl FnOnce(&mut Self)) {
+        let settings = &action.action.settings;
+        let choices = [
+            settings.retry.as_ref().map(|it| it.on_exhausted),
+            settings.reprompt.as_ref().map(|it| it.on_exhausted),
+            settings.expect.as_ref().map(|it| it.on_exhausted),
+        ];
+        let each = Each {
+            over: Expr::name(PREVIOUS),
+            item: RECORD.to_owned(),
+            at_once: RECORDS_AT_ONCE,
+            max_items: MAX_RECORDS,
+            on_failure: if choices.contains(&Some(Some(OnExhausted::Raise))) {
+                OnItemFailure::Abort
+            } else {
+                OnItemFailure::NullEvenIfAll
+            },
+            counts_tasks: false,
+        };
+        self.branch_on(
+            fixed("compact(previous)"),
+            |this| this.add_map(format!("{what}-of-{}", action.name()), each, body),
+            |_| (),
+        );
+    }
+
+    /// The body gets the record as `previous`.
+    fn guarded(&mut self, action: &Resolved, body: impl FnOnce(&mut Self)) {
+        let Some(guard) = &action.action.settings.guard else { return body(self) };
+        let (at, content) = (action.action.at.join("guard"), format!("`{RECORD}`.content"));
+        let (holds, usual) = match guard.condition.trim().strip_prefix("udf:") {
+            Some(function) => {
+                self.set(PREVIOUS, &content);
+                self.call(action, "-guard", function.trim().rsplit('.').next().unwrap_or_default(), Convention::Plain);
+                (fixed(&format!("`{}-guard`", as_name(action.name()))), OnFalse::Skip)
+            }
+            None => (action.condition(&guard.condition, &content, self.all, &at, self.report), OnFalse::Filter),
+        };
+        let body = |this: &mut Self| {
+            this.assign(PREVIOUS, Expr::name(RECORD));
+            body(this)
+        };
+        match guard.on_false.unwrap_or(usual) {
+            OnFalse::Filter => self.branch_on(holds, body, |this| this.set(PREVIOUS, &quoted(Settlement::FILTERED))),
+            OnFalse::Skip => self.branch_on(holds, body, |this| this.set(PREVIOUS, &quoted(Settlement::SKIPPED))),
+            // It is told in the outcome's `branches_taken`.
+            OnFalse::Warn => {
+                let (to, label) =
+                    (NodeId(self.next_id().0 + 1), Some(format!("the guard of {} does not hold", action.name())));
+                let arms = vec![
+                    quorate_plan::Arm { when: holds, label: None, to },
+                    quorate_plan::Arm { when: fixed("true"), label, to },
+                ];
+                self.add(NodeKind::Route { title: guard.condition.clone(), arms });
+                body(self);
+            }
+        }
+    }
+
+    pub fn step(&mut self, action: &Resolved, suffix: &str, does: Action) {
+        let retry = action.action.settings.retry.as_ref().filter(|it| it.enabled != Some(false));
+        let backoff = Backoff { kind: BackoffKind::Exponential, base_ms: 1000, max_ms: 60_000 };
+        let retry =
+            RetryPolicy { max_attempts: retry.map_or(1, |it| it.max_attempts.unwrap_or(3).clamp(1, 10)), backoff };
+        self.add(NodeKind::Step(Step::new(
+            format!("{}{suffix}", as_name(action.name())),
+            does,
+            self.id.clone(),
+            retry,
+        )));
+    }
+
+    pub fn call(&mut self, action: &Resolved, suffix: &str, function: &str, convention: Convention) {
+        let mut homes: Vec<_> = self
+            .workflow
+            .tool_files
+            .iter()
+            .filter(|file| file.granularity_of(function).is_some())
+            .map(|it| &it.path)
+            .collect();
+        homes.sort();
+        homes.dedup();
+        let at = &action.action.at;
+        match homes[..] {
+            [] => self.report.warning(
+                at,
+                Code::UnknownFunction,
+                format!("no tool file has a function `{function}`"),
+                "add it, or stub it",
+            ),
+            [one, other, ..] => {
+                let message = format!("both {} and {} have a function `{function}`", one.display(), other.display());
+                self.report.error(at, Code::Duplicate, message, "rename one")
+            }
+            [_] => {}
+        }
+        let transport = Transport::Function { host: self.id.clone(), name: function.to_owned(), convention };
+        let seconds = action.action.settings.max_execution_time.unwrap_or(DEFAULT_TOOL_SECONDS);
+        let tool = Arc::new(Tool::plain(function, transport, Effect::Read, u64::from(seconds) * 1000));
+        self.tools.insert(function.to_owned(), tool.clone());
+        self.step(action, suffix, Action::Tool(ToolUse { tool, callback: None }));
+    }
+
+    fn tool(&mut self, action: &Resolved, convention: Convention) {
+        let Some(function) = self.report.require(&action.action.settings.function, &action.action.at, "impl") else {
+            return;
+        };
+        self.checked(action, |this| {
+            this.call(action, "", function.rsplit('.').next().unwrap_or_default(), convention);
+            if let Some(Ok(schema)) = action.schema.as_ref().map(|it| Schema::parse(schemas::of_tool_output(it))) {
+                this.add(NodeKind::Check { schema, name: action.name().to_owned(), code: "OUTPUT_INVALID".to_owned() });
+            }
+        });
+    }
+
+    /// The agent of an action, with no words yet.
+    pub fn agent(&mut self, action: &Resolved, model: Option<&str>) -> Agent {
+        let settings = &action.action.settings;
+        let model = match (&settings.model_vendor, model.or(settings.model_name.as_deref())) {
+            (Some(vendor), Some(model)) => {
+                let (name, is_known) =
+                    self.project.add_model(vendor, model, settings.base_url.as_deref(), settings.api_key.as_deref());
+                if !is_known {
+                    let remedy = format!("set QUORATE_MODEL, add [models.\"{name}\"] to quorate.toml, or use stubs");
+                    self.report.warning(
+                        &At::default(),
+                        Code::NoEffect,
+                        format!("the vendor `{vendor}` is not supported"),
+                        remedy,
+                    );
+                }
+                name
+            }
+            _ => "default".to_owned(),
+        };
+        let (role, version) = (action.action.base.clone(), self.workflow.version.to_string());
+        Agent { agent_id: role.clone(), role, version, model, max_reasks: 2, ..Agent::default() }
+    }
+
+    fn llm(&mut self, action: &Resolved) {
+        let (settings, plain) = (&action.action.settings, self.agent(action, None));
+        let (is_json, reprompt) = (settings.json_mode != Some(false), settings.reprompt.as_ref());
+        let Settings { top_p, frequency_penalty, presence_penalty, .. } = *settings;
+        let sampling =
+            Sampling { top_p, stop: Texts::list(&settings.stop).to_vec(), frequency_penalty, presence_penalty };
+        let agent = Agent {
+            instructions: action.prompt.clone(),
+            output_schema: action.schema.clone().filter(|_| is_json).and_then(|schema| Schema::parse(schema).ok()),
+            answers_in_text: !is_json,
+            max_output_tokens: settings.max_tokens,
+            temperature: settings.temperature,
+            sampling: Some(sampling).filter(|it| *it != Sampling::default()),
+            max_reasks: reprompt
+                .and_then(|it| it.max_attempts)
+                .map_or(plain.max_reasks, |attempts| attempts.clamp(1, 10) - 1),
+            latency_budget_ms: settings.max_execution_time.map(|seconds| u64::from(seconds) * 1000),
+            ..plain
+        };
+        let mut results = Vec::new();
+        for (function, number) in action.dispatched.iter().zip(1..) {
+            self.set(PREVIOUS, &format!("`{VIEW}`.sent"));
+            self.call(action, &format!("-dispatch-{number}"), function, Convention::Text);
+            results.push(format!("{}: `{}-dispatch-{number}`", quoted(function), as_name(action.name())));
+        }
+        self.checked(action, |this| {
+            let own = format!(
+                "{{{DISPATCHED}: {{{}}}, {}: `{}`}}",
+                results.join(", "),
+                scope::FEEDBACK,
+                super::checks::FEEDBACK
+            );
+            this.set(READABLE, &format!("merge(`{VIEW}`.readable, {own})"));
+            this.set(PREVIOUS, &format!("`{VIEW}`.sent"));
+            this.step(action, "", Action::Agent(agent.into()));
+        });
+    }
+
+    fn review(&mut self, action: &Resolved) {
+        let (settings, hitl) = (&action.action.settings, action.action.settings.hitl.clone().unwrap_or_default());
+        let timeout_ms = u64::from(hitl.timeout.or(settings.hitl_timeout).unwrap_or(DEFAULT_REVIEW_SECONDS)) * 1000;
+        let text = hitl.instructions.or(settings.intent.clone()).unwrap_or_default().trim().to_owned();
+        self.step(
+            action,
+            "",
+            Action::Question {
+                text,
+                terms: ApprovalTerms { approvers: Vec::new(), excludes_initiator: false, timeout_ms },
+            },
+        );
+        self.set(PREVIOUS, "{hitl_status: if(previous.approved, 'approved', 'rejected'), user_comment: previous.reason, timestamp: previous.at}");
+    }
+}

@@ -1,0 +1,60 @@
+//! A JSON list or JSON Lines, a record at a time.
+
+use std::io::BufRead;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::Deserializer;
+use serde::de::{SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::{Layout, Record, Sink};
+
+struct Records<'a> {
+    take: Sink<'a>,
+    count: u64,
+}
+
+impl Records<'_> {
+    /// A whole number beyond 64 bits is an id. As a number it would lose its last digits, so it becomes text.
+    fn add(&mut self, raw: &RawValue) -> serde_json::Result<()> {
+        static LONG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[0-9]{20}").expect("a valid pattern"));
+        static TOKEN: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|[-0-9][-+.0-9eE]*"#).expect("a valid pattern"));
+        let keep = |token: &Captures| match &token[0] {
+            id if id.bytes().all(|it| it.is_ascii_digit()) && id.parse::<u64>().is_err() => format!("\"{id}\""),
+            other => other.to_owned(),
+        };
+        let text = if LONG.is_match(raw.get()) { TOKEN.replace_all(raw.get(), keep) } else { raw.get().into() };
+        self.count += 1;
+        (self.take)(Record { place: format!("record {}", self.count), value: serde_json::from_str(&text)? });
+        Ok(())
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Records<'_> {
+    type Value = ();
+
+    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("a list of records")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        while let Some(raw) = items.next_element::<Box<RawValue>>()? {
+            self.add(&raw).map_err(serde::de::Error::custom)?;
+        }
+        Ok(())
+    }
+}
+
+/// A list is a list of records, unless the workflow takes a list as its input.
+pub(super) fn read(mut file: impl BufRead, layout: Layout, take: Sink) -> Result<(), String> {
+    let is_list =
+        file.fill_buf().is_ok_and(|start| start.trim_ascii_start().starts_with(b"[")) && !layout.takes("array");
+    let (mut values, mut records) = (serde_json::Deserializer::from_reader(file), Records { take, count: 0 });
+    let read = match is_list {
+        true => (&mut values).deserialize_seq(&mut records).and_then(|()| values.end()),
+        false => values.into_iter::<Box<RawValue>>().try_for_each(|raw| records.add(&raw?)),
+    };
+    read.map_err(|error| format!("it is not JSON or JSON Lines in UTF-8: {error}"))
+}

@@ -1,0 +1,222 @@
+//! Sets of records. A record's content is a map of namespaces that only grows. One that is filtered or has failed stays
+//! in its set, so that a join can tell why it has no partner.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::view::{Path, select};
+use super::{Refusal, list};
+
+const MOST_FAILURES_LISTED: usize = 100;
+
+/// The place of its row, and then its place in each split that it came of.
+pub(super) type Lineage = Vec<(String, usize)>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub lineage: Lineage,
+    pub content: Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fate: Option<Fate>,
+}
+
+/// The graver is the greater.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Fate {
+    Filtered,
+    Failed(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settlement {
+    /// The name of the records.
+    pub records: String,
+    pub namespace: String,
+    /// Holds an output that is no object.
+    pub field: String,
+    /// What is copied into the namespace from others.
+    pub carried: Vec<Path>,
+    pub on_empty: OnEmpty,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnEmpty {
+    /// The record fails.
+    #[default]
+    Warn,
+    /// The run fails.
+    Error,
+    Skip,
+}
+
+pub(super) fn read(value: &Value) -> Vec<Record> {
+    Vec::deserialize(value).unwrap_or_default()
+}
+
+pub(super) fn write(records: Vec<Record>) -> Value {
+    json!(records)
+}
+
+pub(super) fn of_rows(input: &Value) -> Vec<Record> {
+    let rows = if input.is_array() { list(input) } else { std::slice::from_ref(input) };
+    let record = |(place, row): (usize, &Value)| Record {
+        lineage: vec![(String::new(), place)],
+        content: [("source".to_owned(), row.clone())].into_iter().collect(),
+        fate: None,
+    };
+    rows.iter().enumerate().map(record).collect()
+}
+
+impl Record {
+    /// Nothing reads its content again.
+    pub(super) fn ended(self, fate: Fate) -> Self {
+        Self { content: Map::new(), fate: Some(fate), ..self }
+    }
+
+    pub(super) fn failed_at(self, namespace: &str) -> Self {
+        self.ended(Fate::Failed(format!("`{namespace}` failed")))
+    }
+}
+
+/// Pairs each record with those of the other set that it is an ancestor or a descendant of.
+fn join(
+    left: Vec<Record>,
+    right: Vec<Record>,
+    fate: impl Fn(&Record, &Record) -> Option<Fate>,
+    alone: impl Fn(Record) -> Record,
+) -> Vec<Record> {
+    let places: BTreeMap<&[(String, usize)], usize> =
+        right.iter().zip(0..).map(|(it, place)| (&it.lineage[..], place)).collect();
+    let (mut joined, mut is_paired) = (Vec::new(), vec![false; right.len()]);
+    for record in left {
+        let ancestors = (1..record.lineage.len()).filter_map(|length| places.get(&record.lineage[..length]));
+        let descendants = places.range(&record.lineage[..]..).take_while(|(it, _)| it.starts_with(&record.lineage));
+        let partners: Vec<usize> = ancestors.chain(descendants.map(|(_, place)| place)).copied().collect();
+        for &place in &partners {
+            let (other, mut both) = (&right[place], record.clone());
+            is_paired[place] = true;
+            if other.lineage.len() > both.lineage.len() {
+                both.lineage.clone_from(&other.lineage);
+            }
+            both.content.extend(other.content.clone());
+            joined.push(match fate(&record, other) {
+                Some(fate) => both.ended(fate),
+                None => Record { fate: None, ..both },
+            });
+        }
+        joined.extend(partners.is_empty().then(|| alone(record)));
+    }
+    joined.extend(right.into_iter().zip(is_paired).filter(|(_, is_paired)| !is_paired).map(|(it, _)| alone(it)));
+    joined
+}
+
+fn graver(one: &Record, other: &Record) -> Option<Fate> {
+    one.fate.clone().max(other.fate.clone())
+}
+
+/// A record goes on only if it is in both.
+pub(super) fn meet(left: Vec<Record>, right: Vec<Record>) -> Vec<Record> {
+    let unmatched =
+        || Fate::Failed("branches that were split or reduced apart from each other cannot be joined".to_owned());
+    join(left, right, graver, |record| if record.fate.is_some() { record } else { record.ended(unmatched()) })
+}
+
+/// A record goes on if it is in either.
+pub(super) fn unite(left: Vec<Record>, right: Vec<Record>) -> Vec<Record> {
+    join(
+        left,
+        right,
+        |one, other| graver(one, other).filter(|_| one.fate.is_some() && other.fate.is_some()),
+        |record| record,
+    )
+}
+
+/// A record is done if some branch kept it. What failed on one branch is counted, and keeps what it got on the others.
+pub(super) fn tally(sets: impl Iterator<Item = Vec<Record>>) -> Value {
+    let (mut failures, mut all) = (BTreeMap::new(), None);
+    for set in sets {
+        for record in &set {
+            if let Some(Fate::Failed(reason)) = &record.fate {
+                failures.entry(record.lineage.clone()).or_insert(reason.clone());
+            }
+        }
+        all = Some(match all {
+            Some(earlier) => unite(earlier, set),
+            None => set,
+        });
+    }
+    let mut all: Vec<Record> = all.unwrap_or_default();
+    all.sort_by(|one, other| one.lineage.cmp(&other.lineage));
+    let count =
+        |fate: Option<Fate>| all.iter().filter(|it| it.fate == fate && !failures.contains_key(&it.lineage)).count();
+    let listed = failures.iter().take(MOST_FAILURES_LISTED).map(|(lineage, reason)| {
+        json!({"row": lineage.first().filter(|first| first.0.is_empty()).map(|first| first.1 + 1), "reason": reason})
+    });
+    json!({
+        "records": all.iter().filter(|it| it.fate.is_none()).map(|it| &it.content).collect::<Vec<_>>(),
+        "done": count(None),
+        "filtered": count(Some(Fate::Filtered)),
+        "failed": failures.len(),
+        "failures": listed.collect::<Value>(),
+    })
+}
+
+impl Settlement {
+    /// What a map gives for a record, if not `{output}`. Null means that it failed.
+    pub const FILTERED: &str = "filtered";
+    pub const SKIPPED: &str = "skipped";
+
+    pub(super) fn with_output(&self, mut record: Record, output: &Value) -> Record {
+        let mut own =
+            output.as_object().cloned().unwrap_or_else(|| [(self.field.clone(), output.clone())].into_iter().collect());
+        for (field, value) in self.carried.iter().flat_map(|path| select(&record.content, path)) {
+            own.entry(field).or_insert_with(|| value.clone());
+        }
+        record.content.insert(self.namespace.clone(), own.into());
+        record
+    }
+
+    /// For a record that was given no output.
+    pub(super) fn without_output(&self, mut record: Record, result: &Value) -> Record {
+        match result.as_str() {
+            _ if record.fate.is_some() => record,
+            Some(Self::FILTERED) => record.ended(Fate::Filtered),
+            Some(Self::SKIPPED) => {
+                record.content.insert(self.namespace.clone(), Value::Null);
+                record
+            }
+            _ => record.failed_at(&self.namespace),
+        }
+    }
+
+    pub(super) fn settle(&self, records: Vec<Record>, results: &[Value]) -> Result<Vec<Record>, Refusal> {
+        let mut settled = Vec::new();
+        for (record, result) in records.into_iter().zip(results) {
+            let Some(output) = result.get("output") else {
+                settled.push(self.without_output(record, result));
+                continue;
+            };
+            let empty = || format!("`{}` gave nothing", self.namespace);
+            match (output, self.on_empty) {
+                (Value::Array(items), _) if !items.is_empty() => {
+                    settled.extend(items.iter().enumerate().map(|(place, item)| {
+                        let mut child = self.with_output(record.clone(), item);
+                        child.lineage.extend((items.len() > 1).then(|| (self.namespace.clone(), place)));
+                        child
+                    }))
+                }
+                _ if crate::is_truthy(output) || output.is_boolean() || output.is_number() => {
+                    settled.push(self.with_output(record, output))
+                }
+                (_, OnEmpty::Warn) => settled.push(record.ended(Fate::Failed(empty()))),
+                (_, OnEmpty::Error) => return Err(("OUTPUT_EMPTY", empty())),
+                (_, OnEmpty::Skip) => settled.push(self.without_output(record, &Self::SKIPPED.into())),
+            }
+        }
+        Ok(settled)
+    }
+}

@@ -1,0 +1,109 @@
+//! Steps that are given many records at once.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::records::{Fate, Record, Settlement};
+use super::{Refusal, list};
+use crate::{Expr, canonical};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grouping {
+    All,
+    /// Those that came of one row.
+    Root,
+    /// It reads a record's namespaces.
+    Key(Expr),
+}
+
+impl Grouping {
+    /// Each group has the `items` to hand over, and the `places` of their records.
+    pub(super) fn group(&self, records: &[Record], screened: &[Value]) -> Value {
+        let (mut groups, mut known) = (Vec::<(Vec<usize>, Vec<&Value>)>::new(), HashMap::new());
+        for (place, (record, result)) in records.iter().zip(screened).enumerate() {
+            let Some(item) = result.get("output") else { continue };
+            let key = match self {
+                Self::All => Value::Null,
+                Self::Root => json!(record.lineage.first()),
+                Self::Key(key) => key.value(&Value::Object(record.content.clone())),
+            };
+            let group = *known.entry(canonical(&key)).or_insert(groups.len());
+            groups.resize_with(known.len(), Default::default);
+            groups[group].0.push(place);
+            groups[group].1.push(item);
+        }
+        groups.into_iter().map(|(places, items)| json!({"places": places, "items": items})).collect()
+    }
+}
+
+/// What the records have in common.
+fn common(members: &[&Record]) -> Record {
+    let mut shared = members[0].clone();
+    for other in &members[1..] {
+        let length = shared.lineage.iter().zip(&other.lineage).take_while(|(one, other)| one == other).count();
+        shared.lineage.truncate(length);
+        shared.content.retain(|namespace, value| other.content.get(namespace) == Some(value));
+    }
+    shared
+}
+
+impl Settlement {
+    /// An output is `{source_index, data}` or, if it comes of the whole group, its data alone.
+    pub(super) fn ungroup(
+        &self,
+        records: Vec<Record>,
+        screened: &[Value],
+        groups: &[Value],
+        results: &[Value],
+    ) -> Result<Vec<Record>, Refusal> {
+        // `None` for a record that an output has taken the place of.
+        let (mut left, mut made): (Vec<Option<Value>>, Vec<Record>) =
+            (screened.iter().cloned().map(Some).collect(), Vec::new());
+        for (group, result) in groups.iter().zip(results) {
+            let places: Vec<usize> = Vec::deserialize(&group["places"]).unwrap_or_default();
+            let Some(outputs) = result.get("output") else { continue };
+            let (whole, mut is_taken_whole) =
+                (common(&places.iter().map(|place| &records[*place]).collect::<Vec<_>>()), false);
+            places.iter().for_each(|place| left[*place] = Some(Self::FILTERED.into()));
+            for output in if outputs.is_array() { list(outputs) } else { std::slice::from_ref(outputs) } {
+                let (indexes, data) =
+                    output.get("source_index").zip(output.get("data")).unwrap_or((&Value::Null, output));
+                let indexes = if indexes.is_number() { std::slice::from_ref(indexes) } else { list(indexes) };
+                let sources: Option<Vec<usize>> =
+                    indexes.iter().map(|it| places.get(it.as_u64()? as usize).copied()).collect();
+                let sources = sources.ok_or((
+                    "OUTPUT_INVALID",
+                    format!("`{}` gave a `source_index` that it had no input for", self.namespace),
+                ))?;
+                let members: Vec<&Record> = sources.iter().map(|place| &records[*place]).collect();
+                let base = match members.first() {
+                    Some(first) => Record { content: first.content.clone(), ..common(&members) },
+                    None => whole.clone(),
+                };
+                is_taken_whole |= sources.is_empty();
+                sources.into_iter().for_each(|place| left[place] = None);
+                made.push(self.with_output(base, data));
+            }
+            places.iter().filter(|_| is_taken_whole).for_each(|place| left[*place] = None);
+        }
+        let mut counts = HashMap::<_, usize>::new();
+        made.iter().for_each(|record| *counts.entry(record.lineage.clone()).or_default() += 1);
+        for (place, record) in
+            made.iter_mut().enumerate().filter(|(_, it)| it.lineage.is_empty() || counts[&it.lineage] > 1)
+        {
+            record.lineage.push((self.namespace.clone(), place));
+        }
+        // What a guard kept from a reducer is no loss to the record that the rest were reduced to.
+        let is_absorbed = |record: &Record| {
+            record.fate == Some(Fate::Filtered)
+                && (1..record.lineage.len()).any(|length| counts.contains_key(&record.lineage[..length]))
+        };
+        let others =
+            records.into_iter().zip(left).filter_map(|(record, result)| Some(self.without_output(record, &result?)));
+        made.extend(others.filter(|record| !is_absorbed(record)));
+        Ok(made)
+    }
+}

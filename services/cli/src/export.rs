@@ -1,0 +1,118 @@
+//! Results as a file of rows, and the counts that a command ends with.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use quorate_plan::Plan;
+use quorate_wire::{Data, Error, Outcome};
+use serde_json::{Map, Value, json};
+
+use crate::failure::{Failure, Result};
+use crate::output::{describe, note};
+
+/// How the inputs of one command ended.
+pub struct Results {
+    /// The workflow's results are sets of records, and it is those that are counted and exported.
+    has_records: bool,
+    counts: BTreeMap<&'static str, u64>,
+    pub went_well: bool,
+    export: Option<Export>,
+}
+
+struct Export {
+    path: PathBuf,
+    /// For a table. Its columns are known only when all its rows are.
+    columns: Option<Map<String, Value>>,
+    rows: BufWriter<File>,
+}
+
+impl Results {
+    /// Finds out before anything runs whether the file can be written. What it holds stays until there is something new.
+    pub fn new(plan: &Plan, export: Option<&Path>, inputs: &[PathBuf]) -> Result<Self> {
+        let open = |path: &Path| {
+            let columns = match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
+                _ if path.exists() && inputs.iter().any(|it| it.canonicalize().ok() == path.canonicalize().ok()) => {
+                    return Err(Failure::of_file(path, "the export would replace the input"));
+                }
+                Some("csv") => Some(Map::new()),
+                Some("jsonl") => None,
+                _ => return Err(Failure::of_file(path, "an export's name ends in .csv or .jsonl")),
+            };
+            let rows = File::options().append(true).create(true).open(path).and_then(|_| tempfile::tempfile());
+            Ok(Export {
+                path: path.to_owned(),
+                columns,
+                rows: BufWriter::new(rows.map_err(|error| Failure::of_file(path, error))?),
+            })
+        };
+        let has_records = plan.records.is_some();
+        let counts = ["done", "failed", "filtered"].into_iter().filter(|_| has_records).map(|word| (word, 0)).collect();
+        Ok(Self { has_records, counts, went_well: true, export: export.map(open).transpose()? })
+    }
+
+    pub fn add(&mut self, input: &Data, ended: std::result::Result<&Outcome, &Error>) -> Result<()> {
+        let (ending, status) =
+            (ended.ok().map(|it| &it.ending), ended.map_or("refused", |it| it.ending.status().name()));
+        let has_result = ending.is_some_and(|it| it.status().has_result());
+        let result = ending.and_then(|it| it.output.as_ref()).map(Data::value);
+        self.went_well &= has_result;
+        match (self.has_records, result.filter(|_| has_result)) {
+            (false, _) => *self.counts.entry(status).or_default() += 1,
+            (true, Some(tally)) => {
+                self.counts.iter_mut().for_each(|(word, count)| *count += tally[word].as_u64().unwrap_or(0))
+            }
+            (true, None) => {
+                *self.counts.entry("failed").or_default() += input.value().as_array().map_or(1, Vec::len) as u64
+            }
+        }
+        let Some(export) = &mut self.export else { return Ok(()) };
+        let error = ending.and_then(|it| it.errors.first()).or(ended.err()).map(describe);
+        let row = json!({"run_id": ended.ok().map(|it| &it.run.id.value), "status": status, "error": error, "input": input.value(), "result": result});
+        let rows = match self.has_records {
+            true => result.and_then(|it| it["records"].as_array()).map_or(&[][..], Vec::as_slice),
+            false => std::slice::from_ref(&row),
+        };
+        rows.iter().try_for_each(|row| export.add(row)).map_err(|error| export.failed(error))
+    }
+
+    pub fn finish(self, inputs: usize) -> Result<bool> {
+        if inputs > 1 || self.has_records {
+            note(self.counts.iter().map(|(word, count)| format!("{count} {word}")).collect::<Vec<_>>().join(", "));
+        }
+        if let Some(mut export) = self.export {
+            export.write().map_err(|error| export.failed(error))?;
+        }
+        Ok(self.went_well)
+    }
+}
+
+impl Export {
+    fn failed(&self, error: std::io::Error) -> Failure {
+        Failure::Failed(format!("{}: {error}", self.path.display()))
+    }
+
+    fn add(&mut self, row: &Value) -> std::io::Result<()> {
+        let Some(columns) = &mut self.columns else { return writeln!(self.rows, "{row}") };
+        let mut cells = Map::new();
+        for (name, value) in row.as_object().into_iter().flatten() {
+            match value {
+                Value::Object(fields) => {
+                    cells.extend(fields.iter().map(|(field, it)| (format!("{name}.{field}"), it.clone())))
+                }
+                Value::Null if name != "error" && name != "run_id" => {}
+                plain => drop(cells.insert(name.clone(), plain.clone())),
+            }
+        }
+        columns.extend(cells.keys().map(|name| (name.clone(), Value::Null)));
+        writeln!(self.rows, "{}", Value::from(cells))
+    }
+
+    fn write(&mut self) -> std::io::Result<()> {
+        self.rows.rewind()?;
+        let (mut rows, mut file) = (BufReader::new(self.rows.get_ref()), File::create(&self.path)?);
+        let Some(columns) = &self.columns else { return std::io::copy(&mut rows, &mut file).map(drop) };
+        quorate_formats::write_table(file, columns, rows.lines().map(|line| Ok(serde_json::from_str(&line?)?)))
+    }
+}
