@@ -74,7 +74,7 @@ def load(file: Path, number: int) -> None:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         import_errors.append(f"{file.name} cannot be imported: {type(error).__name__}: {error}")
     own = {name: it for name, it in vars(module).items() if inspect.isfunction(it) and it.__module__ == spec.name}
     defined.update({name.lower(): it for name, it in own.items()})
@@ -126,7 +126,7 @@ def answer(request: dict[str, Any]) -> str:
         return json.dumps({"error": {"code": "TOOL_NOT_CONFIGURED", "message": message, "refused": True}})
     try:
         return json.dumps({"output": call(function, request["convention"], request["input"])}, allow_nan=False, default=str)
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         is_passing = isinstance(error, ConnectionError | TimeoutError)
         message = f"{name}: {type(error).__name__}: {error}"
         return json.dumps({"error": {"code": "TOOL_FAILED", "message": message, "retry": is_passing}})
