@@ -19,6 +19,7 @@ pub fn start(plan: &Plan, admission: &Admission) -> Result<Next, Mismatch> {
         causation_id: run.id.event_id(Key::Admission),
         // A child continues a run that has begun, and a backlog of new runs must not hold it up.
         is_first: run.parent.is_none(),
+        notes: Notes { partial: run.parent.as_ref().is_some_and(|parent| parent.is_partial()), ..Notes::default() },
         run,
         ..Token::default()
     };
@@ -207,9 +208,8 @@ pub(crate) fn end(plan: &Plan, mut token: Token, ending: Ending) -> Result<Next,
             .get(if frame.width.is_some() { 0 } else { frame.index as usize })
             .and_then(|branch| plan.node(branch.end))
             .ok_or(Mismatch)?;
-        token
-            .scope
-            .retain(|name, _| ending.status().has_result() && name != PREVIOUS && branch_end.live.contains(name));
+        let exported = if ending.status().has_result() { &branch_end.live } else { &branch_end.inherited };
+        token.scope.retain(|name, _| name != PREVIOUS && exported.contains(name));
         return Ok(Next::Arrive(Arrival {
             barrier: Instance::new(&fork.id, &token.frames).to_string(),
             fork: frame.node,

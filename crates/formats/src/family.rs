@@ -77,20 +77,30 @@ enum Format {
 }
 
 impl Format {
-    /// From the text, since a file must be told even if it does not parse, or is a template.
+    /// A file that does not parse, or is a template, is told by its words. One that does must have the shape too, since
+    /// inputs and stubs lie in the same folders.
     fn of(source: &Source) -> Self {
         let text = source.text().trim_start_matches('\u{feff}');
         let has_at_top = |key: &str| {
             text.lines().any(|line| line.strip_prefix(key).is_some_and(|rest| rest.trim_start().starts_with(':')))
         };
+        let is_shaped = |fits: fn(&Value) -> bool| source.parse().ok().is_none_or(|value| fits(&value));
+        let has_actions = |it: &Value| {
+            ["prompt", "impl", "kind", "intent", "schema"].iter().any(|key| it["actions"][0].get(key).is_some())
+        };
+        let has_steps = |it: &Value| {
+            it.get("workflow").unwrap_or(it).get("name").is_some()
+                && it.get("workflow").unwrap_or(it)["steps"].is_array()
+        };
+        let has_schedules = |it: &Value| it["schedules"][0].get("workflow").is_some();
         match () {
-            () if text.contains("execution_pattern") => Self::Contract,
-            () if has_at_top("actions") && text.contains("name:") => Self::AgentActions,
-            () if (text.contains("agent_id") && text.contains("steps"))
-                || (has_at_top("schedules") && text.contains("cron")) =>
-            {
+            () if has_at_top("actions") && (source.name().contains("agent_config") || is_shaped(has_actions)) => {
+                Self::AgentActions
+            }
+            () if (text.contains("agent_id") || text.contains("execution_mode")) && is_shaped(has_steps) => {
                 Self::ArcFlow
             }
+            () if has_at_top("schedules") && is_shaped(has_schedules) => Self::ArcFlow,
             () => Self::Contract,
         }
     }

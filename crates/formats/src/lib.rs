@@ -19,5 +19,8 @@ pub use contract::{Deeds, Reading, Strictness, ToolCall, contract_schema, promot
 pub use family::{Family, find_contracts, read_family};
 pub use fault::{Code, Fault, Severity};
 pub use project::{Project, Vendor};
-pub use records::{DEFAULT_CHUNKS, Layout, Record, read_delimited, read_records, split_text, write_csv, write_table};
+pub use records::{
+    DEFAULT_CHUNKS, Layout, Record, read_delimited, read_records, split_text, with_long_ids_quoted, write_csv,
+    write_table,
+};
 pub use source::Source;

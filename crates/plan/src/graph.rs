@@ -18,6 +18,9 @@ pub struct Node {
     /// The names that this node or a later one reads. A token that comes here carries no others.
     #[serde(skip)]
     pub live: BTreeSet<String>,
+    /// At the end of a graph's step: those of them that its ancestors wrote. They go on even if it has no result.
+    #[serde(skip)]
+    pub inherited: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -101,7 +104,7 @@ pub struct Repeat {
 
 impl Node {
     pub fn new(kind: Kind) -> Self {
-        Self { kind, next: None, live: BTreeSet::new() }
+        Self { kind, next: None, live: BTreeSet::new(), inherited: BTreeSet::new() }
     }
 
     pub fn successors(&self) -> Vec<NodeId> {

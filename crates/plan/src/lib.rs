@@ -30,7 +30,7 @@ pub use fork::{
 };
 pub use governance::{ApprovalTerms, Budget, BudgetScope, Checkpoint, ESCALATION, Gate, GateRule, Memory};
 pub use graph::{Arm, Fallback, Halt, Kind, Node, NodeId, Repeat};
-pub use names::{INPUT, MAX_NAME_LENGTH, OUTPUT, PREVIOUS, PlanHash, check_subject, digest, is_name};
+pub use names::{FINDING, INPUT, MAX_NAME_LENGTH, OUTPUT, PREVIOUS, PlanHash, check_subject, digest, is_name};
 pub use operation::{
     Edge, Expectation, Grouping, Judged, OnEmpty, Operation, Path, Seed, Selector, Settlement, Station, Test, View,
     Walk,

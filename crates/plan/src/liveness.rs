@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{BarrierRule, Branch, ESCALATION, Kind, Node, NodeId, OUTPUT, PREVIOUS};
+use crate::{BarrierRule, Branch, ESCALATION, FINDING, Kind, Node, NodeId, OUTPUT, PREVIOUS};
 
 /// What the end of a branch may hand on, and to where.
 #[derive(Clone, Default)]
@@ -17,8 +17,9 @@ fn written_in(nodes: &[Node], branch: &Branch) -> BTreeSet<String> {
     let (mut written, mut index) = (BTreeSet::new(), branch.entry.0);
     while index < branch.end.0 {
         let node = &nodes[index as usize];
-        written
-            .extend(node.writes().into_iter().filter(|name| ![OUTPUT, ESCALATION].contains(name)).map(str::to_owned));
+        written.extend(
+            node.writes().into_iter().filter(|name| ![OUTPUT, FINDING, ESCALATION].contains(name)).map(str::to_owned),
+        );
         index = match &node.kind {
             // What an item writes is its own.
             Kind::Fork(fork) if matches!(fork.rule, BarrierRule::Each(_)) => fork.branches[0].end.0,
@@ -78,5 +79,8 @@ pub(crate) fn find_live_names(nodes: &mut [Node], at_finish: &BTreeSet<String>) 
             changed |= live != node.live;
             nodes[index].live = live;
         }
+    }
+    for (node, Exports { own, passed_on, .. }) in nodes.iter_mut().zip(&exports) {
+        node.inherited = &(passed_on & &node.live) - own;
     }
 }

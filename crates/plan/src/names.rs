@@ -12,6 +12,9 @@ pub const PREVIOUS: &str = "previous";
 /// A loop's latest result.
 pub const OUTPUT: &str = "output";
 
+/// What verifiers vote on.
+pub const FINDING: &str = "finding";
+
 pub const MAX_NAME_LENGTH: usize = 128;
 const MAX_SUBJECT_LENGTH: usize = 255;
 

@@ -164,6 +164,7 @@ impl TryFrom<Written> for Template {
                     .keep_trailing_newline(true)
                     .build();
                 environment.set_syntax(syntax.map_err(|error| error.to_string())?);
+                minijinja_contrib::add_to_environment(&mut environment);
                 environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
                 (source.clone(), python)
             }
@@ -176,8 +177,14 @@ impl TryFrom<Written> for Template {
         });
         environment.add_template_owned(NAME, source).map_err(|error| error.to_string())?;
         let template = environment.get_template(NAME).map_err(|error| error.to_string())?;
-        let mut reads: Vec<Read> = template
-            .undeclared_variables(true)
+        // The library's analysis does not look at what is sliced, so it is also shown the text with indexes for slices.
+        static SLICE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"\[(?:[^\[\]{}]|\[[^\[\]]*\])*:(?:[^\[\]{}]|\[[^\[\]]*\])*\]").expect("a valid pattern")
+        });
+        let indexed = SLICE.replace_all(template.source(), "[0]");
+        let mut paths = template.undeclared_variables(true);
+        paths.extend(environment.template_from_str(&indexed).iter().flat_map(|it| it.undeclared_variables(true)));
+        let mut reads: Vec<Read> = paths
             .iter()
             .filter_map(|path| {
                 let mut parts = path.split('.').map(|part| part.replace(HYPHEN, "-"));
@@ -222,6 +229,11 @@ mod tests {
     fn a_missing_field_may_be_tested_but_not_printed() {
         assert_eq!(render("{% if input.nope %}a{% endif %}{{ input.nope | default('b') }}").unwrap(), "b");
         assert!(render("{{ input.nope }}").unwrap_err().starts_with("`input.nope` is missing"));
+    }
+
+    #[test]
+    fn what_is_sliced_is_read() {
+        assert_eq!(render("{{ input.text[:step-1.n] }}").unwrap(), "<b>");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{COMPENSATION, INPUT, Names, OUTPUT, PREVIOUS, Schema, is_name};
+use crate::{COMPENSATION, FINDING, INPUT, Names, OUTPUT, PREVIOUS, Schema, is_name};
 
 const MAX_PLAN_BYTES: usize = 256 << 10;
 
@@ -109,7 +109,7 @@ impl WorkRules {
         let (is_done, mut level_of) = (|id: &str| !earlier[id].is_null(), HashMap::new());
         for subgoal in &subgoals {
             let id = subgoal.id.as_str();
-            if !is_name(id) || [INPUT, PREVIOUS, OUTPUT, COMPENSATION].contains(&id) {
+            if !is_name(id) || [INPUT, PREVIOUS, OUTPUT, FINDING, COMPENSATION].contains(&id) {
                 return Err(format!("`{id:.200}` cannot be an id; use another word of letters, digits, `-` and `_`"));
             }
             if is_done(id) || level_of.insert(id, None).is_some() {

@@ -85,7 +85,10 @@ impl Runtime {
         let (fork, barrier) = fork_at(plan, &opening.token)?;
         let proposal = halted_decision(fork, opening, halt.ending.clone(), self.now_ms());
         let decision = self.commit(&opening.token.run, &Key::Decision(barrier), proposal).await?.record;
-        self.follow_branches(plan, opening, &decision.uncounted, Some(halt)).await?;
+        // A gather's predecessors are left to the coordinator, or a long chain would be followed in one deep recursion.
+        if !matches!(fork.rule, BarrierRule::Gather(_)) {
+            self.follow_branches(plan, opening, &decision.uncounted, Some(halt)).await?;
+        }
         self.send_opening(plan, opening.clone(), Sending::Repair).await?;
         Ok(decision)
     }

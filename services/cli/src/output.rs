@@ -69,7 +69,7 @@ pub fn outcome(outcome: &Outcome, json: bool, place: Option<&str>) {
     match place {
         _ if json => print(outcome.envelope()),
         Some(place) => {
-            let details: Vec<String> = result.map(ToString::to_string).into_iter().chain(errors.take(1)).collect();
+            let details: Vec<String> = result.map(ToString::to_string).into_iter().chain(errors.take(2)).collect();
             say(format_args!("{place}: {status}: {}", details.join("; ")));
         }
         None => {

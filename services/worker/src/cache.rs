@@ -50,13 +50,19 @@ impl Job<'_> {
         Ok(attempt)
     }
 
-    /// A draft's results never reach a release, and one workflow's never reach another.
+    /// A draft's results never reach a release, and one step's never reach another: voters who are asked the same
+    /// thing must each answer.
     fn cache_subject(&self) -> String {
         let models = self.step.agent().into_iter().flat_map(|agent| agent.models());
         let models = models.filter_map(|name| self.worker.options.models.get(name));
         let served: Vec<_> = models.map(|model| (&model.settings.model, &model.settings.base_url)).collect();
-        let key =
-            json!([self.token.run.workflow_id, self.token.run.released, served, fingerprint(self.step, self.token)]);
+        let key = json!([
+            self.token.run.workflow_id,
+            self.step.id,
+            self.token.run.released,
+            served,
+            fingerprint(self.step, self.token)
+        ]);
         self.worker.runtime.bus.subjects.of(format_args!("cache.{}", quorate_plan::digest(key.to_string())))
     }
 }

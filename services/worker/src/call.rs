@@ -123,7 +123,13 @@ impl Job<'_> {
             runtime.bequeath(history, &child, None).await?;
         }
         let origin = Origin {
-            parent: Some(Parent { run: run.id.clone(), step: self.instance.to_string(), awaited: call.awaited, depth }),
+            parent: Some(Parent {
+                run: run.id.clone(),
+                step: self.instance.to_string(),
+                awaited: call.awaited,
+                depth,
+                is_partial: call.inline.as_ref().map(|_| self.token.notes.partial),
+            }),
             budgets: run.budgets.clone(),
             parallelism: run.parallelism.clone(),
             replay_of: earlier.map(|history| history.admission.run.id),

@@ -76,7 +76,7 @@ async fn records_split_fail_and_are_filtered_each_alone() {
     let actions = json!([tool("words", &[], json!({})), tool("measure", &["words"], guard)]);
     project(&place, actions, json!([{"text": "ab ! no"}, {"text": "hello"}, {"other": 1}]));
     let (ran, records) = records(&place).await;
-    ran.exits(1).says("2 done, 2 failed, 1 filtered");
+    ran.exits(1).says("2 done, 2 failed, 1 filtered").says("KeyError");
     assert_eq!(column(&records, "/measure/length"), json!([5, 2]));
     let envelopes = place.quorate("run . --json --function-processes 1").await.values();
     expect(&envelopes[0], json!({"status": "partial", "result.failures": [{"row": 1, "reason": "`measure` failed"}]}));
@@ -226,7 +226,7 @@ async fn a_workflow_may_use_macros_and_depend_on_another() {
 #[tokio::test]
 async fn faults_and_unknown_keys_are_named() {
     let place = Place::new();
-    let actions = json!([{"name": "a", "prompt": "{{ nobody.x }}", "schema": "gone", "enable_caching": true, "guard": "x = 1"}, tool("absent", &["b"], json!({}))]);
+    let actions = json!([{"name": "a", "prompt": "{{ nobody.x }}", "schema": "gone", "enable_caching": true, "guard": "x = 1"}, tool("absent", &["b"], json!({"guard": "aa.x"})), tool("gather", &[], json!({"granularity": "record"}))]);
     project(&place, actions, json!([]));
     let ran = place.quorate("validate .").await;
     ran.exits(2)
@@ -234,7 +234,10 @@ async fn faults_and_unknown_keys_are_named() {
         .says("no schema `gone`")
         .says("`enable_caching` is not supported")
         .says("no action `b`");
-    ran.says("compare with `==`").says("no tool file has a function `absent`");
+    ran.says("compare with `==`")
+        .says("no tool file has a function `absent`")
+        .says("`aa` is no action")
+        .says("declared for a whole file");
 }
 
 #[tokio::test]
@@ -262,10 +265,31 @@ async fn every_kind_of_file_gives_records_and_an_export_keeps_text_as_text() {
             .values();
         assert_eq!(column(&envelopes, "/result/records/0/source"), sources);
     }
+    project(&place, json!([tool("echo", &[], observing(&["source.id", "source.note"]))]), json!([]));
+    let titled = place.write("b.csv", "Orders;2026\nID;Note\n007;a").quorate("run . --json --input b.csv").await;
+    expect(&titled.value(), json!({"result.records.0.source": {"id": "007", "note": "a"}}));
     place.quorate("run . --input a.csv --export out.csv").await.exits(0);
     assert!(
         std::fs::read_to_string(place.path("out.csv"))
             .unwrap()
             .starts_with("source.id,source.note,source.x,echo.got\n007,'=1+1,,")
+    );
+}
+
+#[tokio::test]
+async fn groups_of_one_row_stay_apart_on_later_branches() {
+    let (place, side) =
+        (Place::new(), |name| tool(name, &["gather"], merged(json!({"impl": "echo"}), observing(&["gather.all"]))));
+    let actions = json!([
+        tool("words", &[], json!({})),
+        tool("gather", &["words"], json!({"reduce_key": "word"})),
+        side("l"),
+        side("r")
+    ]);
+    project(&place, actions, json!([{"text": "a a b"}]));
+    let (records, groups) = (records(&place).await.1, json!([["a", "a"], ["b"]]));
+    assert_eq!(
+        [column(&records, "/l/got/gather/all"), column(&records, "/r/got/gather/all")],
+        [groups.clone(), groups]
     );
 }

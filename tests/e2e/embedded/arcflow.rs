@@ -181,6 +181,7 @@ async fn faults_are_named_and_a_schedule_goes_with_its_workflow() {
 
     let schedule =
         "schedules:\n- {cron: '0 9 * * *', timezone: Europe/Oslo, workflow: {name: a flow}, run_input_template: Begin}";
+    place.write("input.json", json!({"agent_id": 1, "steps": []})).write("more.yaml", "actions: [{name: x}]");
     place
         .write("r.json", request(&["a"], json!({})))
         .write("arcflow.schedule.yaml", schedule)

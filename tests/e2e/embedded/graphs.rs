@@ -128,3 +128,45 @@ fn an_anchor_cannot_be_got_round() {
         assert_eq!(errors_in(&contract), ["ANCHOR_BYPASSED"], "{contract}");
     }
 }
+
+#[tokio::test]
+async fn an_ancestor_can_be_read_even_if_the_way_from_it_was_skipped() {
+    let steps = json!([
+        agent("a"),
+        agent("b"),
+        after("deep", &["a"], json!({"when": "input.go"})),
+        after("deeper", &["deep"], json!({})),
+        after("z", &["deeper", "b"], json!({"join": "available", "with": "[a, deep]"}))
+    ]);
+    expect(
+        &run(draft("w", pattern("graph", steps)), says(json!(1))).await,
+        json!({"status": "success", "result": [1, null]}),
+    );
+}
+
+#[tokio::test]
+async fn a_long_chain_that_loses_a_race_is_cancelled() {
+    let link = |n: usize| after("c", &[&format!("s{}", n - 1)], json!({"step_id": format!("s{n}")}));
+    let ends =
+        [agent_with("a", json!({"step_id": "s0"})), agent("b"), after("z", &["s299", "b"], json!({"join": "any"}))];
+    let contract = draft("w", pattern("graph", ends.into_iter().chain((1..300).map(link)).collect()));
+    expect(&run(contract, never()).await, json!({"status": "success", "result": 2}));
+}
+
+#[tokio::test]
+async fn a_skipped_pattern_leaves_nothing_of_an_earlier_round_and_takes_nothing_from_outside() {
+    let once = json!({"when": "NOT exists(output)", "execution_pattern": pattern("sequential", json!([agent("a")]))});
+    let steps = json!([once, agent_with("z", json!({"with": {"a": "a"}}))]);
+    let keys = json!({"max_iterations": 2, "convergence_condition": "NOT exists(output.a)"});
+    expect(
+        &run(draft("w", merged(pattern("iterative", steps), keys)), says(json!(1))).await,
+        json!({"result.a": null}),
+    );
+
+    let verify =
+        json!({"when": "finding > 1", "execution_pattern": {"primary": "verify", "voters": [{"agent_role": "a"}]}});
+    let steps =
+        json!([{"execution_pattern": pattern("graph", json!([verify]))}, agent_with("z", json!({"with": "finding"}))]);
+    let contract = draft("w", merged(pattern("map", steps), json!({"for_each": "[1, 2]", "as": "finding"})));
+    expect(&run(contract, says(json!({"vote": "approve"}))).await, json!({"result": [1, 2]}));
+}

@@ -120,3 +120,15 @@ async fn a_loop_runs_dry_on_what_it_has_seen_even_if_that_was_not_kept() {
         json!({"errors.0.code": "NOT_A_LIST"}),
     );
 }
+
+#[tokio::test]
+async fn a_later_stage_reads_the_outer_item_that_an_earlier_one_hid() {
+    let steps = json!([
+        agent_with("a", json!({"for_each": "item.all"})),
+        agent_with("b", json!({"for_each": "a", "as": "x", "with": "[item.name, x]"}))
+    ]);
+    let stream = json!({"execution_pattern": merged(pattern("pipeline", steps), json!({"streaming": true}))});
+    let contract = draft("w", merged(pattern("map", json!([stream])), json!({"for_each": "input.list"})));
+    let envelope = run(contract, json!([{"name": "n", "all": [1]}]), json!({"*": computes("previous")})).await;
+    expect(&envelope, json!({"result": [[["n", 1]]]}));
+}

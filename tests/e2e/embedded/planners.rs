@@ -104,3 +104,44 @@ async fn a_promoted_plan_runs_without_its_planner_and_on_other_input() {
     );
     place.quorate("run w.yaml --stubs stubs.json --promote new.yaml").await.exits(2).says("does not exist yet");
 }
+
+#[tokio::test]
+async fn subgoals_get_round_neither_a_gate_nor_the_bar_on_writing_after_a_partial_result() {
+    let (place, provider) = setting().await;
+    let after = |first: Value, keys: Value| {
+        let contract = goal(&provider, keys);
+        let steps = json!([first, {"execution_pattern": contract["execution_pattern"]}]);
+        merged(contract, json!({"execution_pattern": pattern("sequential", steps)}))
+    };
+    let plans =
+        |key: &str, name: &str| says(json!({"status": "done", "subgoals": [{"id": "a", "goal": "g", key: name}]}));
+    for isolation in ["nested", "run"] {
+        let contract =
+            after(agent_with("doer", json!({"for_each": "[1, 2]"})), json!({"tools": ["pay"], "isolation": isolation}));
+        let stubs = json!({"doer": [broken(), says(json!(1))], "planner": plans("tool", "pay"), "pay": says(json!(1))});
+        let envelope = place.run(contract, json!({}), stubs).await;
+        assert!(
+            envelope["result"]["goal_state"]["a"].is_null()
+                && envelope["errors"].to_string().contains("PARTIAL_BEFORE_WRITE"),
+            "{envelope}"
+        );
+    }
+    let skipped = json!({"when": "false", "execution_pattern": goal(&provider, json!({}))["execution_pattern"]});
+    let gated =
+        merged(after(skipped, json!({})), json!({"approval_requirements": [{"before": "doer", "decision": "block"}]}));
+    expect(
+        &place.run(gated, json!({}), json!({"planner": plans("role", "doer"), "doer": says(json!(1))})).await,
+        json!({"status": "blocked"}),
+    );
+}
+
+#[tokio::test]
+async fn each_expand_keeps_to_what_its_own_planner_was_offered() {
+    let plan = |id: &str, role: &str| json!({"step_id": id, "execution_pattern": {"primary": "plan", "planner_agent_role": id.to_uppercase(), "roles": [role]}});
+    let expand = |after: &str| json!({"depends_on": [after], "execution_pattern": {"primary": "expand"}});
+    let contract = draft("w", pattern("graph", json!([plan("p", "r"), plan("q", "s"), expand("p"), expand("q")])));
+    let plans = |role: &str| says(json!({"status": "done", "subgoals": [{"id": "a", "goal": "g", "role": role}]}));
+    let (roles, stubs) =
+        (json!({"agent_roles": ["P", "Q", "r", "s"]}), json!({"P": plans("r"), "Q": plans("s"), "*": says(json!(1))}));
+    expect(&Place::new().run(merged(contract, roles), json!({}), stubs).await, json!({"status": "success"}));
+}

@@ -29,6 +29,14 @@ async fn a_cached_step_is_asked_again_only_for_other_input_words_or_model() {
     assert_eq!(calls_after(json!({"model": "cheap"}), 1, json!({})).await, 5);
     assert_eq!([&provider.bodies()[3]["model"], &provider.bodies()[4]["model"]], ["mock", "small"]);
 
+    provider.script(["approve", "reject"].map(|vote| Reply::text(json!({"vote": vote}))));
+    let verify =
+        draft("w", json!({"primary": "verify", "voters": [{"agent_role": "a", "count": 3, "cache_ms": 600_000}]}));
+    expect(
+        &place.run(merged(verify, json!({"max_concurrency": 1})), json!({}), json!({})).await,
+        json!({"result.verified": false}),
+    );
+
     let pay = json!({"pay": provider.write_tool("pay", true)});
     assert_eq!(errors_in(with_tools(json!([merged(calls("pay"), json!({"cache_ms": 1}))]), pay)), ["INVALID_VALUE"]);
 }

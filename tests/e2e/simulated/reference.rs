@@ -100,7 +100,7 @@ impl Reference<'_> {
 
     fn task(&self, task: &Task, mut state: State) -> Vec<End> {
         if task.when.as_ref().is_some_and(|agent| state.field(agent, "done") != true) {
-            state.outputs.remove(&task.id);
+            agents_in(task).iter().for_each(|agent| drop(state.outputs.remove(agent)));
             return vec![Ok(state)];
         }
         if let Part::Echo(earlier) = &task.part {

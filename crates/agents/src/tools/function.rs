@@ -111,7 +111,9 @@ impl Tools {
         if exchange.await.is_ok_and(|length| length > MAX_VALUE_BYTES) {
             return Ok(too_large());
         }
-        let Ok(Answer { output, error }) = serde_json::from_slice(&line) else {
+        let Ok(Answer { output, error }) =
+            serde_json::from_str(&quorate_formats::with_long_ids_quoted(&String::from_utf8_lossy(&line)))
+        else {
             return Ok(Sent::Unknown(Error::transient(
                 "TOOL_FAILED",
                 format!("the process of `{name}` ended, or did not answer in JSON"),

@@ -21,7 +21,7 @@ pub fn relays(plan: &Plan, arrival: &Arrival) -> Result<Vec<Arrival>, Mismatch> 
             barrier: graph.beside(&gather.id).to_string(),
             fork: feed.gather.0,
             branch: feed.place,
-            notes: Notes { partial: arrival.notes.partial, ..Notes::default() },
+            notes: Notes { partial: arrival.notes.partial && arrival.ending.status().has_result(), ..Notes::default() },
             ..arrival.clone()
         })
     };
@@ -69,8 +69,7 @@ pub(super) fn rule_graph(fork: &Fork, Count { arrivals, last, .. }: Count) -> Ru
 
 pub(super) fn rule_gather(fork: &Fork, gather: &Gather, Count { arrivals, last, width }: Count) -> Ruling {
     let marked = |mark| arrivals.values().filter(move |arrival| mark_at_gather(arrival) == mark);
-    let kept: Vec<u32> = marked(SUCCEEDED).map(|arrival| arrival.branch).collect();
-    let (results, has_failure) = (kept.len() as u32, marked(FAILED).next().is_some());
+    let (results, has_failure) = (marked(SUCCEEDED).count() as u32, marked(FAILED).next().is_some());
     let needed = match gather.needs {
         Needs::All => width,
         Needs::Available => 1,
@@ -96,5 +95,5 @@ pub(super) fn rule_gather(fork: &Fork, gather: &Gather, Count { arrivals, last, 
             )
         }
     };
-    Ruling { ending, notes, kept }
+    Ruling { ending, notes, kept: arrivals.keys().copied().collect() }
 }

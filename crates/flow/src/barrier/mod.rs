@@ -189,11 +189,6 @@ pub fn after_decision(plan: &Plan, opening: &Opening, decision: &Decision) -> Re
     if is_for_review {
         escalate(&mut token, &decision.ending.errors);
     }
-    let Some(output) =
-        decision.ending.output.clone().filter(|_| is_for_review || decision.ending.status().has_result())
-    else {
-        return end(plan, token, decision.ending.clone());
-    };
     // The steps of a branch that has no result are null, whatever they gave in an earlier round.
     let null = Data::new(Default::default());
     for branch_end in fork.branches.iter().filter_map(|branch| plan.node(branch.end)) {
@@ -202,6 +197,11 @@ pub fn after_decision(plan: &Plan, opening: &Opening, decision: &Decision) -> Re
         }
     }
     token.scope.extend(decision.exports.clone());
+    let Some(output) =
+        decision.ending.output.clone().filter(|_| is_for_review || decision.ending.status().has_result())
+    else {
+        return end(plan, token, decision.ending.clone());
+    };
     token.scope.insert(PREVIOUS.to_owned(), output);
     go_on(plan, token)
 }

@@ -120,6 +120,22 @@ pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> 
         quorate_plan::Workflow { id: this.id, version, domain: None, pattern, migration_notes: None, source_digest },
         this.nodes,
     );
+    // It demands nothing of a row, but tells a table's header from its title.
+    let views = plan.nodes.iter().filter_map(|node| {
+        if let NodeKind::Compute { operation, .. } = &node.kind
+            && let Operation::View(view) = &**operation
+        {
+            Some(view)
+        } else {
+            None
+        }
+    });
+    let fields = views
+        .flat_map(|view| view.observed.iter().flatten().chain(&view.read))
+        .filter(|path| path[0] == "source")
+        .filter_map(|path| path.get(1));
+    let properties: serde_json::Map<_, _> = fields.map(|field| (field.clone(), serde_json::json!({}))).collect();
+    plan.input = Schema::parse(serde_json::json!({"properties": properties})).ok();
     plan.output.partial_when.push(fixed("result.failed > 0"));
     (plan.tools, plan.records) = (
         this.tools,
@@ -183,6 +199,13 @@ impl Compiler<'_, '_> {
                 &action.action.at.join("granularity"),
                 "a model is given one record at a time, whatever the `granularity`",
             );
+        }
+        let declared =
+            self.workflow.tool_files.iter().find_map(|file| file.granularity_of(settings.function.as_ref()?));
+        if grouping.is_none() && declared == Some(Granularity::File) {
+            let message =
+                "the function is declared for a whole file, but the workflow's `granularity` gives it one record";
+            self.report.warning(&action.action.at, Code::NoEffect, message, "give the action `granularity: file`");
         }
         let is_merged = |place: &usize| {
             settings.version_consumption.as_ref().is_some_and(|it| it.source == all[*place].action.base)
@@ -309,12 +332,12 @@ impl Compiler<'_, '_> {
         let backoff = Backoff { kind: BackoffKind::Exponential, base_ms: 1000, max_ms: 60_000 };
         let retry =
             RetryPolicy { max_attempts: retry.map_or(1, |it| it.max_attempts.unwrap_or(3).clamp(1, 10)), backoff };
-        self.add(NodeKind::Step(Step::new(
-            format!("{}{suffix}", as_name(action.name())),
-            does,
-            self.id.clone(),
-            retry,
-        )));
+        let id = format!("{}{suffix}", as_name(action.name()));
+        if let Some(other) = self.all.iter().find(|other| !suffix.is_empty() && other.name() == id) {
+            let message = format!("`{id}` is also the name of a step of `{}`", action.name());
+            self.report.error(&other.action.at.join("name"), Code::Duplicate, message, "rename it");
+        }
+        self.add(NodeKind::Step(Step::new(id, does, self.id.clone(), retry)));
     }
 
     pub fn call(&mut self, action: &Resolved, suffix: &str, function: &str, convention: Convention) {

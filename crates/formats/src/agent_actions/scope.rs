@@ -76,7 +76,7 @@ fn prompt_of(action: &Action, report: &mut Report) -> Option<(Template, Vec<Stri
     Some((template.ok()?, dispatched))
 }
 
-fn resolve_one<'a>(action: &'a Action, all: &[&Action], report: &mut Report) -> Resolved<'a> {
+fn resolve_one<'a>(action: &'a Action, all: &[&Action], switched_off: &[&str], report: &mut Report) -> Resolved<'a> {
     let (settings, at) = (&action.settings, &action.at);
     let named = |name: &str| {
         (0..all.len()).filter(|it| all[*it].settings.name == name || all[*it].base == name).collect::<Vec<_>>()
@@ -110,7 +110,7 @@ fn resolve_one<'a>(action: &'a Action, all: &[&Action], report: &mut Report) -> 
         settings.dependencies.iter().filter_map(|it| if let Dependency::Action(name) = it { Some(name) } else { None });
     for name in listed.chain(settings.version_consumption.iter().map(|it| &it.source)) {
         needs.extend(named(name));
-        if named(name).is_empty() {
+        if named(name).is_empty() && !switched_off.contains(&name.as_str()) {
             unknown(report, "dependencies", Code::UnknownStep, name);
         }
     }
@@ -167,14 +167,23 @@ fn resolve_one<'a>(action: &'a Action, all: &[&Action], report: &mut Report) -> 
 /// The actions that are switched on, each after all that it needs. `needs` keeps only what no other need implies.
 pub fn resolve<'a>(workflow: &'a Workflow, report: &mut Report) -> Option<Vec<Resolved<'a>>> {
     let all: Vec<&Action> = workflow.actions.iter().filter(|it| it.settings.is_operational != Some(false)).collect();
+    let off: Vec<&str> = workflow
+        .actions
+        .iter()
+        .filter(|it| it.settings.is_operational == Some(false))
+        .flat_map(|it| [&*it.base, &*it.settings.name])
+        .collect();
     let mut resolved: Vec<Option<Resolved>> =
-        all.iter().map(|action| Some(resolve_one(action, &all, report))).collect();
+        all.iter().map(|action| Some(resolve_one(action, &all, &off, report))).collect();
     let (order, cycle) =
         in_order(&resolved.iter().flatten().map(|it| it.needs.iter().copied().collect()).collect::<Vec<_>>());
     if let Some(cycle) = cycle {
         let names: Vec<&str> = cycle.iter().map(|it| &*all[*it].settings.name).collect();
         let message = format!("these depend on or read each other: {}", names.join(" -> "));
         report.error(&all[cycle[0]].at.join("dependencies"), Code::Cycle, message, "remove one dependency");
+        return None;
+    }
+    if all.iter().any(|it| !quorate_plan::is_name(&it.settings.name)) {
         return None;
     }
     let (places, mut ancestors): (BTreeMap<usize, usize>, Vec<BTreeSet<usize>>) =
@@ -203,15 +212,25 @@ impl Resolved<'_> {
         }
         let read =
             |path: &[&str]| path.iter().fold(content.to_owned(), |expr, field| format!("{expr}[{}]", quoted(field)));
+        let mut doubtful = Vec::new();
         let mut resolve = |path: &[&str]| {
             if path[0] == "source" || all.iter().any(|it| it.name() == path[0] && path.len() > 1) {
                 return read(path);
             }
+            let is_field =
+                |place: &usize| all[*place].schema.as_ref().is_some_and(|it| it["properties"].get(path[0]).is_some());
+            doubtful.extend((path.len() > 1 && !nearest.iter().any(is_field)).then(|| path[0].to_owned()));
             let namespaces = nearest.iter().map(|it| all[*it].name()).chain(["source"]);
             let options = namespaces.map(|it| read(&[&[it], path].concat())).chain([read(path)]);
             format!("coalesce({})", options.collect::<Vec<_>>().join(", "))
         };
-        guard::translate(written, &mut resolve).unwrap_or_else(|fault| {
+        let translated = guard::translate(written, &mut resolve);
+        for name in doubtful {
+            let message =
+                format!("`{name}` is no action, nor a field in the schema of one, so the guard may never hold");
+            report.warning(at, Code::NoEffect, message, suggest(&name, all.iter().map(Resolved::name)));
+        }
+        translated.unwrap_or_else(|fault| {
             report.error(at, Code::InvalidExpression, fault, "write a condition such as `judge.score >= 6`");
             fixed("null")
         })

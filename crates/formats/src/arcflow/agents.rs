@@ -121,7 +121,12 @@ impl Compiler<'_, '_> {
                 Memory { namespace, window: 0, recall: Some((most, self.project.add_embedding(vendor, model))) }
             }
             other => {
-                if !["session", "shared"].contains(&other) {
+                if other == "shared" {
+                    self.report.has_no_effect(
+                        at,
+                        format!("the agent `{}`: its memory is its own, and others see only its outputs", agent.name),
+                    );
+                } else if other != "session" {
                     self.report.error(
                         at,
                         Code::InvalidValue,

@@ -15,17 +15,23 @@ struct Records<'a> {
     count: u64,
 }
 
+/// A whole number beyond 64 bits is an id. As a number it would lose its last digits, so it becomes text.
+pub fn with_long_ids_quoted(json: &str) -> std::borrow::Cow<'_, str> {
+    static LONG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[0-9]{19}").expect("a valid pattern"));
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|[-0-9][-+.0-9eE]*"#).expect("a valid pattern"));
+    let keep = |token: &Captures| match &token[0] {
+        id if !id.contains(['"', '.', 'e', 'E']) && id.parse::<u64>().is_err() && id.parse::<i64>().is_err() => {
+            format!("\"{id}\"")
+        }
+        other => other.to_owned(),
+    };
+    if LONG.is_match(json) { TOKEN.replace_all(json, keep) } else { json.into() }
+}
+
 impl Records<'_> {
-    /// A whole number beyond 64 bits is an id. As a number it would lose its last digits, so it becomes text.
     fn add(&mut self, raw: &RawValue) -> serde_json::Result<()> {
-        static LONG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[0-9]{20}").expect("a valid pattern"));
-        static TOKEN: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|[-0-9][-+.0-9eE]*"#).expect("a valid pattern"));
-        let keep = |token: &Captures| match &token[0] {
-            id if id.bytes().all(|it| it.is_ascii_digit()) && id.parse::<u64>().is_err() => format!("\"{id}\""),
-            other => other.to_owned(),
-        };
-        let text = if LONG.is_match(raw.get()) { TOKEN.replace_all(raw.get(), keep) } else { raw.get().into() };
+        let text = with_long_ids_quoted(raw.get());
         self.count += 1;
         (self.take)(Record { place: format!("record {}", self.count), value: serde_json::from_str(&text)? });
         Ok(())

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::Source;
 pub use export::{write_csv, write_table};
+pub use json::with_long_ids_quoted;
 
 /// For the formats that cannot be read as a stream.
 const MAX_WHOLE_BYTES: u64 = 1 << 30;

@@ -151,6 +151,18 @@ fn records(mut rows: impl Iterator<Item = Result<Row, String>>, layout: Layout, 
     let (schema, mut head) = (layout.schema, rows.by_ref().take(HEAD_ROWS).collect::<Result<Vec<Row>, _>>()?);
     let Some(header_index) = find_header(&head, schema) else { return Ok(()) };
     let (first_rows, header) = (head.split_off(header_index + 1), &head[header_index]);
+    // A table of one column, whose texts hold a separator, looks like a wider one under a title.
+    let is_heading = |it: &&Row| {
+        it.number + 1 == header.number
+            && it.cells.len() == 1
+            && it.cells[0].bytes().all(|it| it.is_ascii_lowercase() || it == b'_')
+    };
+    if let Some(above) = head[..header_index].last().filter(is_heading).filter(|_| declared_in(header, schema) == 0) {
+        return Err(format!(
+            "row {} could be a title or the header; put an empty row below a title, or quote the cells",
+            above.number
+        ));
+    }
     let fields: Vec<&str> = header.cells.iter().map(|cell| declared_field(cell, schema).unwrap_or(cell)).collect();
     let mut seen = HashSet::new();
     if let Some(twice) = fields.iter().find(|field| !field.is_empty() && !seen.insert(**field)) {
@@ -198,6 +210,11 @@ mod tests {
         ] {
             assert_eq!(read(text), Ok(vec![json!({"order_id": "007", "amount": 1234.5})]), "{text}");
         }
+    }
+
+    #[test]
+    fn one_column_is_not_taken_for_a_title() {
+        assert!(read("text\nHello, world\nBye, now").unwrap_err().starts_with("row 1 could be a title"));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Steps that are given many records at once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -91,9 +91,12 @@ impl Settlement {
         }
         let mut counts = HashMap::<_, usize>::new();
         made.iter().for_each(|record| *counts.entry(record.lineage.clone()).or_default() += 1);
-        for (place, record) in
-            made.iter_mut().enumerate().filter(|(_, it)| it.lineage.is_empty() || counts[&it.lineage] > 1)
-        {
+        // No output may pass for another, or for another's ancestor.
+        let ancestors: HashSet<&[_]> =
+            counts.keys().flat_map(|lineage| (0..lineage.len()).map(|length| &lineage[..length])).collect();
+        let is_unclear =
+            |it: &Record| it.lineage.is_empty() || counts[&it.lineage] > 1 || ancestors.contains(&it.lineage[..]);
+        for (place, record) in made.iter_mut().enumerate().filter(|(_, it)| is_unclear(it)) {
             record.lineage.push((self.namespace.clone(), place));
         }
         // What a guard kept from a reducer is no loss to the record that the rest were reduced to.

@@ -3,8 +3,8 @@
 use std::num::{NonZeroU32, NonZeroU64};
 
 use quorate_plan::{
-    BarrierRule, ConflictResolution, Expr, Fallback, Join, Kind, PREVIOUS, Quorum, Read, VoterGroup, VotingFunction,
-    WaitFor,
+    BarrierRule, ConflictResolution, Expr, FINDING, Fallback, Join, Kind, PREVIOUS, Quorum, Read, VoterGroup,
+    VotingFunction, WaitFor,
 };
 use serde_json::{Value, json};
 
@@ -110,7 +110,6 @@ impl Compiler<'_, '_> {
 
     /// A vote on one finding, by voters who can read nothing else.
     pub(super) fn verify(&mut self, pattern: &Pattern, at: &At) {
-        const FINDING: &str = "finding";
         let (kept, shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
         let outer = self.visible.get(FINDING).map(|_| self.keep(Expr::name(FINDING)));
         self.assign(FINDING, kept.clone());

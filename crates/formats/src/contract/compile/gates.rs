@@ -107,7 +107,15 @@ impl<'a> Compiler<'a, '_> {
 
     /// Adds a step or a pattern, behind the gates that name it. They see its input as `previous`.
     pub(super) fn gated(&mut self, id: &str, part: impl FnOnce(&mut Self)) {
-        let gates = self.gates_before(id, false);
+        self.gated_as(id, id, part)
+    }
+
+    /// A pattern that names only a role gives its step an id that nobody wrote. So a gate on the role covers every such step.
+    pub(super) fn gated_as(&mut self, id: &str, role: &str, part: impl FnOnce(&mut Self)) {
+        let mut gates = self.gates_before(id, false);
+        if role != id && !self.spelled_ids.contains(role) {
+            gates.extend(self.gates_before(role, false));
+        }
         if gates.is_empty() {
             return part(self);
         }

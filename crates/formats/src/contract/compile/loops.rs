@@ -125,7 +125,9 @@ impl Compiler<'_, '_> {
             if pattern.confirm.is_some() {
                 let confirm = |this: &mut Self| {
                     let steps = this.list(&pattern.confirm, at, "confirm");
-                    this.apart(|this| this.sequence(steps, &at.join("confirm"), Place::Sequence, false));
+                    this.apart(|this| {
+                        this.skippable(true, |this| this.sequence(steps, &at.join("confirm"), Place::Sequence, false))
+                    });
                     this.check_is_list("what `confirm` gives");
                 };
                 this.branch_on(Expr::name(PREVIOUS), confirm, |_| ());

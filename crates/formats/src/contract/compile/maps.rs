@@ -63,7 +63,7 @@ impl Compiler<'_, '_> {
     fn item_name(&mut self, written: Option<&String>, at: &At) -> String {
         let Some(name) = written else { return Transform::ITEM.to_owned() };
         self.check_name(name, &at.join("as"));
-        if self.used_ids.contains(name) || self.spelled_ids.contains(name) {
+        if (self.used_ids.contains(name) && name != quorate_plan::FINDING) || self.spelled_ids.contains(name) {
             self.report.error(
                 &at.join("as"),
                 Code::Duplicate,
@@ -106,9 +106,16 @@ impl Compiler<'_, '_> {
         let Task { max_concurrency, max_items, on_partial_failure, .. } = **first;
         let each =
             self.each(over, MapKeys { item: first.r#as.as_ref(), max_concurrency, max_items, on_partial_failure }, at);
+        let (outside, mut shadowed) = (self.visible.clone(), Vec::new());
+        for (stage, _, at) in &stages[..stages.len() - 1] {
+            let item = self.item_name(stage.r#as.as_ref(), at);
+            for name in [Each::index_name(&item), item].into_iter().filter(|name| outside.get(name).is_some()) {
+                shadowed.push((self.keep(Expr::name(&name)), name));
+            }
+        }
         let index = Expr::name(&Each::index_name(&each.item));
         self.for_each((first_id, at), each, None, |this| {
-            let outside = this.visible.clone();
+            let index = if stages.len() > 1 { this.keep(index.clone()) } else { index.clone() };
             this.once(first, first_id, at, place, &None);
             for (stage, id, at) in &stages[1..] {
                 if stage.max_concurrency.or(stage.max_items).is_some() || stage.on_partial_failure.is_some() {
@@ -118,6 +125,7 @@ impl Compiler<'_, '_> {
                 // As without streaming, it sees its item and not the earlier stage's.
                 let (item, shape) = (this.item_name(stage.r#as.as_ref(), at), this.previous());
                 this.visible = outside.clone();
+                shadowed.iter().for_each(|(outer, name)| this.assign(name, outer.clone()));
                 [&*item, PREVIOUS].into_iter().for_each(|name| this.visible.bind(name, shape.clone()));
                 this.visible.bind(&Each::index_name(&item), Shape::Unknown);
                 this.assign(&item, Expr::name(PREVIOUS));

@@ -58,6 +58,8 @@ struct Compiler<'a, 'r> {
     is_skippable: bool,
     /// Every set of roles and tools that a WorkPlan may use, and where it is listed.
     offers: Vec<(quorate_plan::WorkRules, At)>,
+    /// The steps of `plan` patterns. An `expand` that lists no roles or tools takes those of the last before it.
+    planners: Vec<(String, quorate_plan::WorkRules)>,
     /// By the step that calls each: its nodes, and its compensation.
     inline_children: Vec<(NodeId, Vec<Node>, Option<NodeId>)>,
 }
@@ -93,7 +95,9 @@ pub(super) fn contract(
         open_ends: Vec::new(),
         visible: Visible::default(),
         spelled_ids: HashSet::new(),
-        used_ids: [INPUT, PREVIOUS, OUTPUT, quorate_plan::COMPENSATION].map(str::to_owned).into(),
+        used_ids: [INPUT, PREVIOUS, OUTPUT, quorate_plan::FINDING, quorate_plan::COMPENSATION]
+            .map(str::to_owned)
+            .into(),
         last_suffixes: HashMap::new(),
         depth: 0,
         children: Vec::new(),
@@ -101,6 +105,7 @@ pub(super) fn contract(
         placed_gates: HashSet::new(),
         is_skippable: false,
         offers: Vec::new(),
+        planners: Vec::new(),
         inline_children: Vec::new(),
     };
     collect_step_ids(&document["execution_pattern"], &mut compiler.spelled_ids);

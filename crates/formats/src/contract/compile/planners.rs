@@ -26,12 +26,17 @@ const SUBGOAL: &str = "$subgoal";
 impl Compiler<'_, '_> {
     pub(super) fn plan(&mut self, pattern: &Pattern, at: &At) {
         let rules = self.work_rules(pattern, at, None);
-        self.planner(pattern, at, rules);
+        let id = self.planner(pattern, at, rules.clone());
+        self.planners.push((id, rules));
     }
 
     pub(super) fn expand(&mut self, pattern: &Pattern, at: &At) {
-        let planned = self.offers.last().filter(|_| pattern.roles.is_none() && pattern.tools.is_none());
-        let rules = match planned.map(|(rules, _)| rules.clone()) {
+        let planned = self
+            .planners
+            .iter()
+            .rfind(|(id, _)| self.visible.get(id).is_some())
+            .filter(|_| pattern.roles.is_none() && pattern.tools.is_none());
+        let rules = match planned.map(|(_, rules)| rules.clone()) {
             Some(rules) => {
                 let own = pattern.max_subgoals_per_wave.map_or(rules.max_subgoals, |most| most.get());
                 WorkRules { earlier: None, max_subgoals: own.min(rules.max_subgoals), ..rules }

@@ -1,9 +1,10 @@
 //! One step, task or voter: its id, its type, its guard, and its agent.
 
+use std::collections::BTreeSet;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
-use quorate_plan::{Action, Agent, Expr, Kind, MAX_NAME_LENGTH, Memory, PREVIOUS, Read, Schema, Step, is_name};
+use quorate_plan::{Action, Agent, Expr, Kind, MAX_NAME_LENGTH, Memory, OUTPUT, PREVIOUS, Read, Schema, Step, is_name};
 use serde_json::{Map, Value};
 
 use super::Compiler;
@@ -49,7 +50,7 @@ impl Compiler<'_, '_> {
         let Some(id) = &task.step_id else { return self.derive_id(task.preferred_id()) };
         self.check_name(id, &at.join("step_id"));
         if !self.used_ids.insert(id.clone()) {
-            let remedy = "give each step an id of its own, other than `input`, `previous`, `output` and `compensation`";
+            let remedy = "give each step an id of its own, other than `input`, `previous`, `output`, `finding` and `compensation`";
             self.report.error(&at.join("step_id"), Code::Duplicate, format!("the id `{id}` is taken"), remedy);
         }
         id.clone()
@@ -87,7 +88,7 @@ impl Compiler<'_, '_> {
     /// Puts a part behind the task's `when`, if it has one.
     pub(super) fn guarded(&mut self, task: &Task, id: &str, at: &At, place: Place, part: impl FnOnce(&mut Self)) {
         let Some(when) = &task.when else { return part(self) };
-        let (when, mut bound) = (self.expr(when, &at.join("when")), Vec::new());
+        let (when, bound) = (self.expr(when, &at.join("when")), std::cell::RefCell::new(Vec::<(String, Shape)>::new()));
         let skip = |this: &mut Self| match place {
             Place::Graph => {
                 _ = this.add_last(Kind::Halt {
@@ -96,11 +97,18 @@ impl Compiler<'_, '_> {
                     message: String::new(),
                 })
             }
-            // So that no later step reads what it gave in an earlier round.
-            _ => this.assign(id, null()),
+            // So that no later step reads what it, or a step inside it, gave in an earlier round.
+            _ => {
+                let names: BTreeSet<String> =
+                    bound.borrow().iter().map(|(name, _)| name.clone()).chain([id.to_owned()]).collect();
+                names
+                    .iter()
+                    .filter(|name| ![PREVIOUS, OUTPUT].contains(&name.as_str()))
+                    .for_each(|name| this.assign(name, null()))
+            }
         };
-        self.branch_on(when, |this| bound = this.apart(|this| this.skippable(true, part)), skip);
-        self.reveal(bound, Shape::Unknown);
+        self.branch_on(when, |this| drop(bound.replace(this.apart(|this| this.skippable(true, part)))), skip);
+        self.reveal(bound.take(), Shape::Unknown);
     }
 
     /// The task, for one input.
@@ -216,7 +224,7 @@ impl Compiler<'_, '_> {
     pub(super) fn role_step(&mut self, role: &str, class: Option<&String>, at: &At, implied: &Implied) -> String {
         let task = Task { agent_role: Some(role.to_owned()), task_class: class.cloned(), ..Task::default() };
         let id = self.task_id(&task, at);
-        self.gated(&id, |this| this.agent(&task, &id, at, at, implied));
+        self.gated_as(&id, role, |this| this.agent(&task, &id, at, at, implied));
         id
     }
 
