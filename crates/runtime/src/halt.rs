@@ -150,6 +150,8 @@ impl Runtime {
         {
             relayed.extend(relays(plan, &arrival)?.into_iter().filter(|it| it.fork == opening.token.node));
             if halt.is_some() {
+                // What was read may be a late write into a run that has left the journal.
+                self.confirm_kept(&opening.token.run).await?;
                 self.perform(plan, Next::Arrive(arrival)).await?;
             }
         }

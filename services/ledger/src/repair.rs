@@ -2,11 +2,13 @@
 //!
 //! The history may be behind the journal. That is safe, since every repair is create-only or a repeat.
 
+use std::collections::HashSet;
+
 use quorate_bus::BarrierState;
 use quorate_flow::{Attempt, Next, OpenBarrier, after_verdict, deadline_ms, fork_at, is_settled, step_at};
 use quorate_plan::Plan;
 use quorate_runtime::{BarrierId, History, Result, Runtime, Sending};
-use quorate_wire::{Body, Key, Token};
+use quorate_wire::{Body, Key, Part, Token};
 
 const LONGEST_REST_MS: u64 = 600_000;
 /// A look reads all of a run's records, so a long run is looked at less often.
@@ -48,8 +50,18 @@ impl Repairs<'_> {
         }
         let is_waiting =
             |wait: &quorate_wire::Wait| wait.deadline_ms().is_none_or(|deadline| deadline > runtime.now_ms());
-        let waiting: std::collections::HashSet<_> =
+        let mut waiting: HashSet<_> =
             history.open_waits().filter(|(_, it)| is_waiting(it)).map(|(id, _)| id.step).collect();
+        // A step may have left an earlier wait behind, unanswered. If it has not run since a response, it must be woken.
+        let mut answered = HashSet::new();
+        for (key, _) in &history.records {
+            match key {
+                Key::Part(Part::Response, step, _) => drop(answered.insert(step)),
+                Key::Start { step, .. } => drop(answered.remove(step)),
+                _ => {}
+            }
+        }
+        waiting.retain(|step| !answered.contains(step));
         let mut due = Vec::new();
         if let Some(outcome) = frontier.outcome {
             runtime.perform(&plan, Next::Finish(outcome)).await?;

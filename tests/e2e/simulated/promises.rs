@@ -1,7 +1,6 @@
 //! The promises, under simulated faults. `SEEDS=0..1000` plays those seeds of the generated contracts.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use quorate_formats::{Severity, Source, Strictness, find_contracts, read_contract, read_family};
 use quorate_plan::{Assuming, Plan, most_model_calls};
@@ -52,10 +51,11 @@ fn assert_as_reference(workflow: &Workflow, history: &History, seed: u64) -> boo
     true
 }
 
-fn seeds() -> Range<u64> {
-    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..40".to_owned());
+/// By default, the first few and those that once broke a promise.
+fn seeds() -> Vec<u64> {
+    let Ok(seeds) = std::env::var("SEEDS") else { return (0..40).chain([1883, 1996, 2095, 3227, 4065]).collect() };
     let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..1000");
-    first.parse().unwrap()..end.parse().unwrap()
+    (first.parse().unwrap()..end.parse().unwrap()).collect()
 }
 
 #[test]
@@ -78,12 +78,14 @@ fn generated_contracts_keep_every_promise_and_match_the_reference() {
     // Each on a thread of its own, so that one failure does not hide the seeds after it.
     let fails = move |seed: &u64| std::thread::scope(|threads| threads.spawn(|| play(*seed)).join().is_err());
     let failed: Vec<u64> = std::thread::scope(|threads| {
-        let share = |core| threads.spawn(move || seeds().skip(core).step_by(cores).filter(fails).collect::<Vec<_>>());
+        let share = |core| {
+            threads.spawn(move || seeds().into_iter().skip(core).step_by(cores).filter(fails).collect::<Vec<_>>())
+        };
         (0..cores).map(share).collect::<Vec<_>>().into_iter().flat_map(|it| it.join().unwrap()).collect()
     });
     assert_eq!(failed, [0; 0], "these seeds failed");
     let counts = counts.into_inner().unwrap();
-    println!("seeds {:?}: {counts:?}", seeds());
+    println!("{} seeds: {counts:?}", seeds().len());
     assert!(counts["compared"] * 2 > counts["runs"], "{counts:?}");
 }
 

@@ -234,7 +234,13 @@ impl Reference<'_> {
                 branch.merge(state, end.as_ref().unwrap_or(&Err(Status::Cancelled)))
             });
             let result = if let [only] = sinks[..] { output(&way[only]) } else { outputs(&sinks, vertices, &way) };
-            if stopped.is_empty() { vec![Ok(state.with(result))] } else { stopped }
+            // A join that got over a failure makes the run partial, even if its step is then skipped or cut short.
+            let got_over = |it: &Vertex| {
+                it.join == "available" && it.after.iter().any(|place| way[*place].as_ref().is_some_and(is_failure))
+            };
+            let marks = [state.is_partial, state.is_partial || vertices.iter().any(got_over)];
+            let ends = marks.map(|is_partial| Ok(State { is_partial, ..state.clone().with(result.clone()) }));
+            if stopped.is_empty() { ends.into() } else { stopped }
         };
         then(ways.into_iter().flat_map(ends_of).collect(), |state| vec![Ok(state)])
     }

@@ -91,7 +91,9 @@ impl Checks<'_> {
                     }
                     (Key::Part(Part::Response, step, slot), Body::Response(response))
                         if response.kind() == WaitKind::Approval
-                            && history.get(&Part::Wait.key(step, slot)).is_some()
+                            && self
+                                .place_of(&run.id, &Part::Wait.key(step, slot))
+                                .is_some_and(|asked| Some(asked) < self.place_of(&run.id, key))
                             && self.place_of(&run.id, key) < self.place_of(&run.id, &Key::Outcome) =>
                     {
                         let id = WaitId { run: run.id.clone(), step: step.clone(), slot: slot.clone() };
