@@ -1,0 +1,91 @@
+// How values are shown. All that comes from users and models ends up in text nodes.
+
+import {pretty} from './json.js';
+
+const {h} = preact;
+const {useMemo, useState} = preactHooks;
+
+/** Characters that have no shape, look like a plain space, or reorder their neighbours. */
+const UNSEEN = /((?![\n\t ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
+const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*":?|-?\d[-+.\deE]*|true|false|null)/;
+/** A longer value gets no colours, and is cut unless it is being decided on. */
+const LONG = 20_000;
+
+/** @param {string} character */
+const codePoint = (character) => `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, '0')}`;
+
+/**
+ * Replaces each character that cannot be seen with a mark that names it.
+ * @param {string} text
+ */
+export const visible = (text) => text.split(UNSEEN).map((part, index) =>
+  (index % 2 ? h('mark', {title: 'An invisible or control character'}, codePoint(part)) : part));
+
+/**
+ * The same for places that take only a string.
+ * @param {string} text
+ */
+export const plain = (text) =>
+  text.split(UNSEEN).map((part, index) => (index % 2 ? `[${codePoint(part)}]` : part)).join('');
+
+/** @param {string} json */
+const coloured = (json) => json.split(TOKEN).map((part, index) => {
+  if (index % 2 === 0) return part;
+  if (part.endsWith(':')) return [h('span', {class: 'key'}, visible(part.slice(0, -1))), ':'];
+  return h('span', {class: part.startsWith('"') ? 'string' : 'literal'}, visible(part));
+});
+
+/**
+ * A value as JSON or, with `isText`, a string as it is.
+ * @param {{label: string, value: unknown, isText?: boolean, isWhole?: boolean}} props
+ */
+export function Value({label, value, isText = false, isWhole = false}) {
+  const [isOpened, setOpened] = useState(false);
+  const text = useMemo(() => (isText ? String(value) : pretty(value)), [value, isText]);
+  const isCut = text.length > LONG && !isWhole && !isOpened;
+  const content = useMemo(() => {
+    const shown = isCut ? text.slice(0, LONG) : text;
+    return isText || text.length > LONG ? visible(shown) : coloured(shown);
+  }, [text, isCut, isText]);
+  return h('figure', {class: isWhole ? 'value whole' : 'value', 'aria-label': label},
+    h('figcaption', null, label),
+    h('pre', null, content),
+    isCut && h('button', {type: 'button', onClick: () => setOpened(true)},
+      `Show all ${count(text.length)} characters`));
+}
+
+/** @param {number} number */
+export const count = (number) => Number(number).toLocaleString('en');
+
+/** @param {Api.Usage} usage */
+export const tokens = (usage) => `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`;
+
+/** @param {Api.Usage} usage */
+export const cost = ({cost: amount}) =>
+  (amount === undefined ? '–' : Number(amount).toLocaleString('en', {maximumFractionDigits: 6}));
+
+/** @param {number} ms */
+export function duration(ms) {
+  if (ms < 1000) return `${Math.max(0, Math.round(ms))} ms`;
+  if (ms < 59_950) return `${(ms / 1000).toFixed(1)} s`;
+  const seconds = Math.round(ms / 1000);
+  const [minutes, hours, days] = [60, 3600, 86_400].map((unit) => Math.floor(seconds / unit));
+  if (minutes < 60) return `${minutes} min ${seconds % 60} s`;
+  return hours < 24 ? `${hours} h ${minutes % 60} min` : `${days} d ${hours % 24} h`;
+}
+
+/**
+ * @param {string} from
+ * @param {string | null | undefined} to By default, now.
+ */
+export const took = (from, to) => duration((to ? Date.parse(to) : Date.now()) - Date.parse(from));
+
+/**
+ * A time in the browser's zone, with UTC as its tooltip.
+ * @param {string} at
+ */
+export function time(at) {
+  const date = new Date(at);
+  const local = new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString();
+  return h('time', {dateTime: at, title: at}, `${local.slice(0, 10)} ${local.slice(11, 19)}`);
+}
