@@ -1,0 +1,354 @@
+"""The gateway's HTTP API."""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+import time
+import uuid
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Any, Literal, cast
+from urllib.parse import quote
+
+import httpx
+from httpx_sse import EventSource, SSEError
+
+from ._json import encode
+from ._types import (
+    Approval,
+    Contract,
+    DeadLetter,
+    Decision,
+    Deployment,
+    Fault,
+    Outcome,
+    OutcomeEvent,
+    Run,
+    RunSummary,
+    State,
+    Status,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# Proxies commonly drop a request that has been silent for 30 seconds.
+_POLL_SECONDS = 25
+_SILENCE_SECONDS = 60
+_RETRIED_STATUSES = (429, 502, 503, 504)
+_BROKEN = (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError, httpx.ProxyError)
+
+
+class QuorateError(Exception):
+    """A request that was refused or not answered. A run that fails is not an error, but an `Outcome`.
+
+    `code` is the API's, or else `GATEWAY_UNREACHABLE`, `UNEXPECTED_RESPONSE` or `WAIT_TIMEOUT`. `status` is the HTTP
+    status, `faults` says what is wrong with a contract, and `run_id` names the run that a wait gave up on.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        status: int | None = None,
+        faults: Sequence[Fault] = (),
+        run_id: str | None = None,
+    ) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.status = status
+        self.faults = list(faults)
+        self.run_id = run_id
+
+    def __str__(self) -> str:
+        faults = (f"\n  {fault['code']}: {fault['message']} ({fault['remedy']})" for fault in self.faults)
+        return f"{self.code}: {self.message}{''.join(faults)}"
+
+
+class Client:
+    """A gateway's client, which threads may share.
+
+    `url` and `api_key` default to `QUORATE_URL` and `QUORATE_API_KEY`. A request that finds the gateway away or busy
+    is sent again for `retry_for` seconds.
+    """
+
+    def __init__(self, url: str | None = None, *, api_key: str | None = None, retry_for: float = 30) -> None:
+        api_key = (os.environ.get("QUORATE_API_KEY", "") if api_key is None else api_key).strip()
+        self._retry_for = retry_for
+        self._http = httpx.Client(
+            base_url=url or os.environ.get("QUORATE_URL") or "http://127.0.0.1:8080",
+            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
+            timeout=httpx.Timeout(_SILENCE_SECONDS, connect=10),
+            # Each wait holds a connection, so a limit would let waits keep out the approvals that they wait for.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
+        )
+
+    def close(self) -> None:
+        """Closes its connections."""
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def deploy(self, contract: Contract | str, *, draft: bool = False, alias: str | None = None) -> Deployment:
+        """Deploys a contract, given as data or as YAML. The gateway checks it, and its error lists the faults."""
+        if isinstance(contract, str):
+            body, headers = contract.encode(), {"Content-Type": "application/yaml"}
+        else:
+            body, headers = encode(contract, "contract"), {}
+        request = self._request("POST", "/v1/workflows", {"draft": draft, "alias": alias}, body, headers)
+        return cast(Deployment, _body(self._send(request)))
+
+    def start(
+        self,
+        workflow_id: str,
+        input: object = None,
+        *,
+        key: str | None = None,
+        version: str | None = None,
+        correlation_id: str | None = None,
+    ) -> str:
+        """Starts a run, and returns its id. One `key` makes one run."""
+        request = self._trigger(workflow_id, input, key, {"version": version, "correlation_id": correlation_id})
+        return cast(str, _body(self._send(request))["run_id"])
+
+    def wait(self, run_id: str, *, timeout: float | None = None) -> Outcome:
+        """Waits until a run has ended, however it does. After `timeout` seconds, the run goes on without the caller."""
+        return self._await(self._request("GET", f"/v1/runs/{_segment(run_id)}/outcome"), timeout, run_id)
+
+    def run(
+        self,
+        workflow_id: str,
+        input: object = None,
+        *,
+        key: str | None = None,
+        version: str | None = None,
+        correlation_id: str | None = None,
+        timeout: float | None = None,
+    ) -> Outcome:
+        """Does `start` and `wait` in one, and needs only the scope `trigger`."""
+        request = self._trigger(workflow_id, input, key, {"version": version, "correlation_id": correlation_id})
+        return self._await(request, timeout, None)
+
+    def get(self, run_id: str) -> Run:
+        """A run's timeline, and its outcome or what it waits for."""
+        return cast(Run, _body(self._send(self._request("GET", f"/v1/runs/{_segment(run_id)}", {"format": "quorate"}))))
+
+    def runs(
+        self,
+        *,
+        workflow_id: str | None = None,
+        status: State | None = None,
+        version: str | None = None,
+        correlation_id: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
+    ) -> Iterator[RunSummary]:
+        """The runs that match, newest first. `since` and `until` are a time, a date, or how long ago, such as `2h`."""
+        query = {"workflow_id": workflow_id, "status": status, "version": version, "correlation_id": correlation_id}
+        return self._pages("/v1/runs", "runs", query | {"since": since, "until": until})
+
+    def cancel(self, run_id: str, *, reason: str | None = None) -> State:
+        """Ends a run. It returns `cancelled`, or `open` while its writes are undone, or how it had ended before."""
+        return cast(State, self._post(f"/v1/runs/{_segment(run_id)}/cancel", reason=reason)["status"])
+
+    def outcomes(
+        self,
+        *,
+        workflow_id: str | None = None,
+        status: Status | None = None,
+        source: Literal["agent", "workflow"] | None = None,
+        correlation_id: str | None = None,
+        since: str | None = None,
+    ) -> Generator[OutcomeEvent, None, None]:
+        """Outcomes without end, from this call or from `since`. One may come twice, under one `outcome_id`."""
+        query = {"workflow_id": workflow_id, "status": status, "source": source, "correlation_id": correlation_id}
+        # The gateway's own "now" would move with each connection that is made before the first event.
+        return self._follow(query, since or datetime.now(timezone.utc).isoformat())
+
+    def approvals(self, *, workflow_id: str | None = None, run_id: str | None = None) -> Iterator[Approval]:
+        """The open approvals, oldest first."""
+        return self._pages("/v1/approvals", "approvals", {"workflow_id": workflow_id, "run_id": run_id})
+
+    def approve(
+        self,
+        id: str,
+        *,
+        reason: str | None = None,
+        digest: str | None = None,
+        by: str | None = None,
+        data: object = None,
+    ) -> Decision:
+        """Approves, as the key's owner. With a `digest`, it counts only if that is what the approval is about."""
+        path = f"/v1/approvals/{_segment(id)}/approve"
+        return cast(Decision, self._post(path, reason=reason, digest=digest, by=by, data=data))
+
+    def reject(
+        self,
+        id: str,
+        *,
+        reason: str | None = None,
+        digest: str | None = None,
+        by: str | None = None,
+        data: object = None,
+    ) -> Decision:
+        """Rejects, on the terms of `approve`."""
+        path = f"/v1/approvals/{_segment(id)}/reject"
+        return cast(Decision, self._post(path, reason=reason, digest=digest, by=by, data=data))
+
+    def dead_letters(self, *, workflow_id: str | None = None, code: str | None = None) -> Iterator[DeadLetter]:
+        """The open dead letters, oldest first."""
+        return self._pages("/v1/dead-letters", "dead_letters", {"workflow_id": workflow_id, "code": code})
+
+    def replay(self, id: str, *, input: object = None, version: str | None = None) -> str | None:
+        """Goes on from a dead letter's failed step, and returns the new run's id. An unreadable message has none."""
+        reply = self._post(f"/v1/dead-letters/{_segment(id)}/replay", input=input, version=version)
+        return cast(str | None, reply["run_id"])
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, Any] | None = None,
+        body: bytes | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> httpx.Request:
+        headers = ({} if body is None else {"Content-Type": "application/json"}) | (headers or {})
+        encoded = httpx.Headers(headers, encoding="utf-8")
+        return self._http.build_request(method, path, params=_given(query or {}), content=body, headers=encoded)
+
+    def _trigger(self, workflow_id: str, input: object, key: str | None, query: dict[str, Any]) -> httpx.Request:
+        body = encode({} if input is None else input, "input")
+        headers = {"Idempotency-Key": str(uuid.uuid4()) if key is None else key}
+        return self._request("POST", f"/v1/workflows/{_segment(workflow_id)}/runs", query, body, headers)
+
+    def _post(self, path: str, **fields: object) -> Any:
+        return _body(self._send(self._request("POST", path, body=encode(_given(fields), "request"))))
+
+    def _pages(self, path: str, field: str, query: dict[str, Any]) -> Iterator[Any]:
+        after = None
+        while True:
+            page = _body(self._send(self._request("GET", path, query | {"after": after})))
+            yield from page[field]
+            if (after := page["next"]) is None:
+                return
+
+    def _await(self, request: httpx.Request, timeout: float | None, run_id: str | None) -> Outcome:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        # The first poll is short. Its answer shows that the address is right, and then any outage is waited out.
+        poll_seconds, retry_for = 1, self._retry_for
+        while True:
+            now = time.monotonic()
+            try:
+                response = self._send(
+                    request, min(retry_for, deadline - now), poll_until=min(now + poll_seconds, deadline)
+                )
+            except QuorateError as error:
+                error.run_id = run_id
+                raise
+            if response.status_code == 200:
+                return cast(Outcome, _body(response))
+            run_id = _body(response)["run_id"]
+            if time.monotonic() >= deadline:
+                raise QuorateError("WAIT_TIMEOUT", f"run {run_id} has not ended yet", run_id=run_id)
+            poll_seconds, retry_for = _POLL_SECONDS, math.inf
+
+    def _follow(self, query: dict[str, Any], since: str) -> Generator[OutcomeEvent, None, None]:
+        last_id, retry_for = "", self._retry_for
+        while True:
+            if last_id:
+                request = self._request("GET", "/v1/events", query, headers={"Last-Event-ID": last_id})
+            else:
+                request = self._request("GET", "/v1/events", query | {"since": since})
+            with closing(self._send(request, retry_for, stream=True)) as response:
+                retry_for = math.inf
+                try:
+                    for event in EventSource(response).iter_sse():
+                        last_id = event.id or last_id
+                        if event.event == "outcome":
+                            yield event.json()
+                except SSEError:
+                    raise _unexpected(response) from None
+                except _BROKEN:
+                    pass
+            time.sleep(_backoff(1))
+
+    def _send(
+        self,
+        request: httpx.Request,
+        retry_for: float | None = None,
+        *,
+        poll_until: float | None = None,
+        stream: bool = False,
+    ) -> httpx.Response:
+        """Every request of this client is safe to repeat, so any that got no final answer is sent again."""
+        deadline = time.monotonic() + (self._retry_for if retry_for is None else retry_for)
+        tries = 0
+        while True:
+            pause = _backoff(tries)
+            if poll_until is not None:
+                seconds = max(0, math.ceil(poll_until - time.monotonic()))
+                request.url = request.url.copy_merge_params({"wait": True, "timeout": seconds})
+            try:
+                response = self._http.send(request, stream=stream)
+                if response.is_success:
+                    return response
+                with closing(response):
+                    response.read()
+            except _BROKEN as cause:
+                error = QuorateError("GATEWAY_UNREACHABLE", f"no answer from {request.url.netloc.decode()}: {cause}")
+                error.__cause__ = cause
+            else:
+                error = _refusal(response)
+                if response.status_code not in _RETRIED_STATUSES:
+                    raise error
+                if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                    pause += int(asked)
+            if time.monotonic() + pause >= deadline:
+                raise error
+            time.sleep(pause)
+            tries += 1
+
+
+def _backoff(tries: int) -> float:
+    return min(0.1 * 2.0 ** min(tries, 5), 2) * random.uniform(0.5, 1)
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _segment(id: str) -> str:
+    # These would lead to another route, however they were encoded.
+    if id in ("", ".", ".."):
+        raise ValueError(f"{id!r} is not an id")
+    return quote(id, safe="")
+
+
+def _body(response: httpx.Response) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        raise _unexpected(response) from None
+
+
+def _refusal(response: httpx.Response) -> QuorateError:
+    try:
+        body = response.json()
+        error = body["error"]
+        return QuorateError(error["code"], error["message"], status=response.status_code, faults=body.get("faults", ()))
+    except (ValueError, KeyError, TypeError):
+        return _unexpected(response)
+
+
+def _unexpected(response: httpx.Response) -> QuorateError:
+    message = f"the answer from {response.url.netloc.decode()}, with status {response.status_code}, is not a gateway's"
+    return QuorateError("UNEXPECTED_RESPONSE", message, status=response.status_code)

@@ -1,0 +1,754 @@
+# Generated from contract.schema.json and the gateway's openapi.yaml by `sdk/check --write-types`.
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from typing_extensions import NotRequired
+
+TriggerType: TypeAlias = Literal["event", "schedule", "human-command", "api-call", "callback"]
+
+
+Overlap: TypeAlias = Literal["skip", "wait", "allow"]
+"""What a slot does while the run of an earlier one is open."""
+
+
+Missed: TypeAlias = Literal["skip", "latest", "all"]
+"""Which of the slots that passed while no gateway was running are made up for."""
+
+
+Primary: TypeAlias = Literal[
+    "sequential",
+    "parallel",
+    "conditional",
+    "fan-out-fan-in",
+    "iterative",
+    "consensus",
+    "hierarchical",
+    "pipeline",
+    "reflect-and-revise",
+    "graph",
+    "map",
+    "reduce",
+    "verify",
+    "until-dry",
+    "plan",
+    "expand",
+    "goal",
+]
+
+
+StepType: TypeAlias = Literal["agent-driven", "deterministic"]
+
+
+TextFormat: TypeAlias = Literal["json", "jsonl", "yaml", "csv"]
+
+
+JoinKind: TypeAlias = Literal["inner", "left"]
+
+
+class Callback(TypedDict):
+    schema: NotRequired[dict[str, Any]]
+    timeout_ms: int
+    secret_env: str
+    """The variable that holds the key which replies are signed with."""
+
+
+BackoffKind: TypeAlias = Literal["fixed", "linear", "exponential"]
+
+
+OnPartialFailure: TypeAlias = Literal["proceed-with-available", "abort"]
+
+
+JoinWord: TypeAlias = Literal["all", "any", "available"]
+
+
+class JoinQuorum(TypedDict):
+    quorum: int
+
+
+Language: TypeAlias = Literal["python", "shell"]
+
+
+WaitFor: TypeAlias = Literal["all", "first-success", "first-completion"]
+
+
+class ConditionalBranch(TypedDict):
+    condition: Any
+    """The value that selects this branch, or `default`."""
+    next_step: str
+    """A step under `steps`, `hitl-review`, `dead-letter`, or a role."""
+
+
+Aggregation: TypeAlias = Literal["merge-all", "first-wins", "custom-reducer-ref"]
+
+
+OnLimit: TypeAlias = Literal["escalate", "accept-last", "abort"]
+
+
+class QuorumSize(TypedDict):
+    required: NotRequired[float]
+    of_total: NotRequired[int]
+
+
+VotingFunction: TypeAlias = Literal["majority", "weighted", "unanimous"]
+
+
+OnQuorumFailure: TypeAlias = Literal["abort", "escalate", "accept-plurality"]
+
+
+ConflictResolution: TypeAlias = Literal["majority", "silo-enforcement", "escalate"]
+
+
+Phase: TypeAlias = Literal["pre-execution", "execution", "post-execution"]
+
+
+ChildWait: TypeAlias = Literal["completion", "none"]
+
+
+class Threshold(TypedDict):
+    metric: str
+    """A field of the critic's output."""
+    minimum: float
+
+
+Isolation: TypeAlias = Literal["nested", "run"]
+
+
+class Memory(TypedDict):
+    namespace: NotRequired[Any]
+    """An expression, or a list of them. Without it, the memory lasts for one run."""
+    window: NotRequired[int]
+    """How many of the latest exchanges go into the conversation."""
+    recall: NotRequired[int]
+    """How many older ones are found by meaning."""
+    embedding_model: NotRequired[str]
+    """A name from `quorate.toml`."""
+
+
+class Http(TypedDict):
+    method: NotRequired[str]
+    """By default, POST."""
+    url: str
+    """After the host it may hold `{{ arguments.field }}` and `${VARIABLE}`, as headers may."""
+    headers: NotRequired[dict[str, str]]
+
+
+class Command(TypedDict):
+    run: list[str]
+    """The program and its words. It reads the arguments from standard input."""
+    env: NotRequired[list[str]]
+    """The variables that it is given."""
+
+
+class Mcp(TypedDict):
+    server: str
+    """A name from `quorate.toml`."""
+    tool: str
+
+
+Effect: TypeAlias = Literal["pure", "read", "write"]
+
+
+Undo = TypedDict(
+    "Undo",
+    {
+        "tool": str,
+        "with": NotRequired[Any],
+    },
+)
+
+
+NoApproval: TypeAlias = Literal["none", "autonomous"]
+
+
+GateDecision: TypeAlias = Literal["escalate", "block"]
+
+
+BudgetScope: TypeAlias = Literal["run", "batch"]
+
+
+OnExhausted: TypeAlias = Literal["fail", "escalate"]
+
+
+class EmittedDetails(TypedDict):
+    subject: str
+    when: NotRequired[str]
+    data: NotRequired[Any]
+    """An expression, or a map of them. By default it is the run's result."""
+
+
+SuccessStatus: TypeAlias = Literal["success", "partial"]
+
+
+class Idempotency(TypedDict):
+    key: NotRequired[Any]
+    """An expression over `input`, or a list of them. Without it, the trigger's `source` and `id` are the key."""
+
+
+OnFailure: TypeAlias = Literal["dead-letter", "escalate"]
+
+
+class Concurrency(TypedDict):
+    """At most `limit` steps run at once among the runs that share a key."""
+
+    key: NotRequired[Any]
+    """An expression over `input`. Without it, all runs of the workflow share the limit."""
+    limit: int
+
+
+Impact: TypeAlias = Literal["low", "medium", "high"]
+
+
+WorkflowClass: TypeAlias = Literal[
+    "operational",
+    "decision-support",
+    "approval-gated",
+    "asynchronous-callback",
+    "monitoring-and-alerting",
+]
+
+
+class Cause(TypedDict):
+    code: str
+    message: str
+    recoverable: bool
+    step_id: NotRequired[str | None]
+
+
+class Fault(TypedDict):
+    severity: Literal["error", "warning"]
+    code: str
+    line: int
+    column: int
+    text: str
+    message: str
+    remedy: str
+
+
+class Happening(TypedDict):
+    at: str
+    step: str | None
+    event: str
+    """Such as `admitted`, `started`, `retrying`, `succeeded`, `waiting`, `approved` or `decided`"""
+    detail: str
+    output: NotRequired[Any]
+    """At the end of an attempt"""
+    envelope: NotRequired[Any]
+    """At the end of an agent's step, its outcome"""
+
+
+class Source(TypedDict):
+    type: Literal["agent", "workflow"]
+    id: str
+    version: str
+
+
+class Timing(TypedDict):
+    started_at: NotRequired[str]
+    completed_at: NotRequired[str]
+    duration_ms: NotRequired[int]
+
+
+class WaitingForItem(TypedDict):
+    step: str
+    state: Literal[
+        "barrier",
+        "approval",
+        "callback",
+        "effect",
+        "child",
+        "running",
+        "timer",
+        "paused",
+        "queued",
+    ]
+    detail: str
+    """In words. For an approval, a callback or an effect, its id"""
+    deadline: str | None
+
+
+State: TypeAlias = Literal[
+    "open",
+    "lost",
+    "success",
+    "partial",
+    "failure",
+    "blocked",
+    "escalated",
+    "timeout",
+    "cancelled",
+]
+
+
+Status: TypeAlias = Literal["success", "partial", "failure", "blocked", "escalated", "timeout", "cancelled"]
+
+
+class Usage(TypedDict):
+    input_tokens: int
+    output_tokens: int
+    model_calls: int
+    cost: NotRequired[float]
+    """Of the calls to models that have prices, in the unit of those. Absent if none has"""
+
+
+class Approval(TypedDict):
+    id: str
+    run_id: str
+    workflow_id: str
+    step_id: str
+    correlation_id: str
+    reason: str
+    input: Any
+    """Exactly what is decided on"""
+    digest: str
+    """Of `input`"""
+    approvers: list[str]
+    """Empty means anyone"""
+    excluded: str | None
+    """Who started the run, if they may not decide"""
+    requested_at: str
+    deadline: str | None
+
+
+class Deployment(TypedDict):
+    workflow_id: str
+    version: str
+    released: bool
+    changed: bool
+    current: str
+    """The version that new runs get"""
+    warnings: list[Fault]
+
+
+class Decision(TypedDict):
+    id: str
+    decision: str
+    by: str
+    at: str
+
+
+class OutcomeEvent(TypedDict):
+    """How a run or an agent's step ended. Only a run's event has `result` and `errors`."""
+
+    outcome_id: str
+    run_id: str
+    status: Status
+    correlation_id: str
+    source: Source
+    result: NotRequired[Any]
+    errors: NotRequired[list[Cause]]
+    timing: NotRequired[Timing]
+    execution_context: NotRequired[dict[str, Any] | None]
+    policy: NotRequired[dict[str, Any] | None]
+    escalation: NotRequired[dict[str, Any] | None]
+    usage: Usage
+    stubbed: bool
+    workflow_id: str
+    emitted_at: str
+    duration_ms: int
+    step_id: NotRequired[str | None]
+    result_ref: NotRequired[dict[str, Any]]
+
+
+class CronSource(TypedDict):
+    cron: str
+    """A cron line, with a time zone after it unless that is UTC."""
+    input: NotRequired[Any]
+    overlap: NotRequired[Overlap]
+    missed: NotRequired[Missed]
+
+
+TransformSettings = TypedDict(
+    "TransformSettings",
+    {
+        "schema": NotRequired[dict[str, Any]],
+        "rename": NotRequired[dict[str, str]],
+        "from": NotRequired[TextFormat],
+        "to": NotRequired[TextFormat],
+        "left": NotRequired[str],
+        "right": NotRequired[str],
+        "on": NotRequired[str],
+        "right_on": NotRequired[str],
+        "kind": NotRequired[JoinKind],
+        "key": NotRequired[str],
+        "table": NotRequired[dict[str, Any]],
+        "default": NotRequired[Any],
+        "into": NotRequired[str],
+        "fields": NotRequired[dict[str, Any]],
+        "each": NotRequired[Any],
+        "keep": NotRequired[str],
+        "by": NotRequired[str],
+        "subject": NotRequired[str],
+        "size": NotRequired[int],
+        "overlap": NotRequired[int],
+    },
+)
+
+
+class Backoff(TypedDict):
+    kind: NotRequired[BackoffKind]
+    base_ms: NotRequired[int]
+    """The wait before the second attempt."""
+    max_ms: NotRequired[int]
+    """No wait is longer than this, unless a provider asks for it."""
+
+
+JoinRule: TypeAlias = JoinWord | JoinQuorum
+
+
+class Code(TypedDict):
+    language: Language
+    source: str
+    """It reads JSON from standard input, and writes JSON to standard output."""
+    memory_mb: NotRequired[int]
+    """By default, 256."""
+    timeout_ms: NotRequired[int]
+    """By default, 30 s."""
+
+
+class FanIn(TypedDict):
+    aggregation: NotRequired[Aggregation]
+    reducer: NotRequired[Any]
+    """For `custom-reducer-ref`: an expression, or a map of them, over `previous`, the outputs by task id."""
+    aggregator_agent_role: NotRequired[str]
+
+
+SubWorkflow = TypedDict(
+    "SubWorkflow",
+    {
+        "workflow_id": str,
+        "version": NotRequired[str],
+        "phase": NotRequired[Phase],
+        "wait_for": NotRequired[ChildWait],
+        "depends_on": NotRequired[list[str]],
+        "with": NotRequired[Any],
+        "timeout_ms": NotRequired[int],
+    },
+)
+
+
+class Role(TypedDict):
+    model: NotRequired[str]
+    """A name from `quorate.toml`."""
+    fallback_model: NotRequired[str]
+    instructions: NotRequired[str]
+    """A template for the system message."""
+    prompt: NotRequired[str]
+    """A template for the user message. By default it is the step's input."""
+    output_schema: NotRequired[dict[str, Any]]
+    agent_id: NotRequired[str]
+    version: NotRequired[str]
+    tools: NotRequired[list[str]]
+    """The tools that the model is shown."""
+    max_tool_calls: NotRequired[int]
+    """In one step. By default, 10."""
+    memory: NotRequired[Memory]
+    queue: NotRequired[str]
+    """A queue for the role's steps, in place of the workflow's."""
+    max_output_tokens: NotRequired[int]
+    temperature: NotRequired[float]
+    max_reasks: NotRequired[int]
+    """How often an invalid answer is sent back to the model within one attempt."""
+    latency_budget_ms: NotRequired[int]
+    """The time that one attempt may take."""
+
+
+class Tool(TypedDict):
+    description: NotRequired[str]
+    """What a model is told of it."""
+    http: NotRequired[Http]
+    command: NotRequired[Command]
+    mcp: NotRequired[Mcp]
+    effect: NotRequired[Effect]
+    idempotent: NotRequired[bool]
+    """It takes an idempotency key, so a call of unknown result may be sent again."""
+    input_schema: NotRequired[dict[str, Any]]
+    output_schema: NotRequired[dict[str, Any]]
+    timeout_ms: NotRequired[int]
+    """For one call. By default, 30 s."""
+    lock: NotRequired[Any]
+    """An expression over `arguments`, or a list of them. Writes for which it is equal take turns."""
+    compensation: NotRequired[Undo]
+    queue: NotRequired[str]
+    """A queue for the steps that call it, in place of the workflow's."""
+
+
+class Gate(TypedDict):
+    before: str
+    """A step, or a tool, each of whose calls then passes the gate."""
+    when: NotRequired[str]
+    """The gate applies unless this is certainly false."""
+    decision: NotRequired[GateDecision]
+    policy: NotRequired[str]
+    """A role whose `decision` is allow, escalate or block."""
+    approvers: NotRequired[list[str]]
+    """By default, anyone."""
+    timeout_ms: NotRequired[int]
+    """By default, a day."""
+    exclude_initiator: NotRequired[bool]
+
+
+class Budget(TypedDict):
+    scope: NotRequired[BudgetScope]
+    tokens: NotRequired[int]
+    cost: NotRequired[float]
+    """In the unit of the models' prices in `quorate.toml`."""
+    invocations: NotRequired[int]
+    """Calls to models and tools."""
+    depth: NotRequired[int]
+    """Levels of sub-workflows."""
+    on_exhausted: NotRequired[OnExhausted]
+    approvers: NotRequired[list[str]]
+    timeout_ms: NotRequired[int]
+    exclude_initiator: NotRequired[bool]
+
+
+Emitted: TypeAlias = str | EmittedDetails
+
+
+class Errors(TypedDict):
+    fatal: NotRequired[list[str]]
+    """Error codes that are never retried."""
+    recoverable: NotRequired[list[str]]
+    """Error codes that are retried although they would not be."""
+    on_failure: NotRequired[OnFailure]
+    escalate_to: NotRequired[str]
+    """Who approves of escalations. It is named in the outcome's `escalation.target`."""
+    escalation_timeout_ms: NotRequired[int]
+    """How long an escalation waits. By default, a day."""
+
+
+class DeadLetter(TypedDict):
+    id: str
+    """For a run, the run's id"""
+    kind: Literal["failed", "refused", "compensation", "trigger", "unreadable"]
+    """The last two have no run"""
+    workflow_id: str
+    version: str | None
+    status: str | None
+    errors: list[Cause]
+    """The first is the cause"""
+    correlation_id: str
+    created_at: str
+    subject: str | None
+    input: NotRequired[Any]
+    headers: NotRequired[dict[str, Any]]
+    body: NotRequired[str]
+
+
+class Outcome(TypedDict):
+    """The outcome envelope"""
+
+    outcome_id: str
+    run_id: str
+    status: Status
+    correlation_id: str
+    source: Source
+    result: Any
+    errors: list[Cause]
+    timing: Timing
+    execution_context: NotRequired[dict[str, Any] | None]
+    policy: NotRequired[dict[str, Any] | None]
+    escalation: NotRequired[dict[str, Any] | None]
+    usage: Usage
+    stubbed: bool
+
+
+class Run(TypedDict):
+    run_id: str
+    workflow_id: str
+    version: str
+    status: State
+    correlation_id: str
+    started_at: str
+    initiator: str | None
+    parent: str | None
+    replay_of: str | None
+    input: Any
+    timeline: list[Happening]
+    waiting_for: list[WaitingForItem]
+    outcome: Outcome | None
+
+
+class RunSummary(TypedDict):
+    run_id: str
+    workflow_id: str
+    version: str
+    status: State
+    correlation_id: str
+    started_at: str
+    completed_at: str | None
+    replay_of: str | None
+
+
+TriggerSource: TypeAlias = str | CronSource
+
+
+class Retries(TypedDict):
+    max_attempts: NotRequired[int]
+    """The first attempt counts."""
+    backoff: NotRequired[Backoff]
+    compensation: NotRequired[Any]
+
+
+Roles: TypeAlias = list[str] | dict[str, Role]
+
+
+Tools: TypeAlias = list[str] | dict[str, Tool]
+
+
+Approvals: TypeAlias = NoApproval | list[Gate]
+
+
+class Output(TypedDict):
+    result_schema: NotRequired[dict[str, Any]]
+    emitted_events: NotRequired[list[Emitted]]
+    outcome_status_on_success: NotRequired[SuccessStatus]
+    partial_failure_conditions: NotRequired[list[str]]
+    """Conditions on `result`, `input` or any step. If one holds, the run is `partial`."""
+    review_sample_rate: NotRequired[float]
+    """The share of `response_finalized` events that are also sent for review. By default, 0.05."""
+
+
+class Contract(TypedDict):
+    """A Quorate workflow contract."""
+
+    workflow_id: str
+    """The workflow's identity across versions: letters, digits, `-` and `_`."""
+    name: NotRequired[str]
+    domain: NotRequired[str]
+    purpose: NotRequired[str]
+    version: NotRequired[str]
+    """MAJOR.MINOR.PATCH."""
+    trigger_type: NotRequired[TriggerType]
+    trigger_source: NotRequired[TriggerSource]
+    input_contract: NotRequired[dict[str, Any]]
+    """A JSON Schema, or a map of field to type."""
+    validation_rules: NotRequired[list[str]]
+    """Conditions on `input` that must all hold before a run starts."""
+    execution_pattern: Pattern
+    agent_roles: NotRequired[Roles]
+    tool_dependencies: NotRequired[Tools]
+    side_effects: NotRequired[list[str]]
+    """Every tool that writes, and every subject that a `publish-event` step writes to."""
+    approval_requirements: NotRequired[Approvals]
+    budget: NotRequired[Budget]
+    output_contract: NotRequired[Output]
+    idempotency_strategy: NotRequired[Idempotency]
+    retry_policy: NotRequired[Retries]
+    error_policy: NotRequired[Errors]
+    observability_signals: NotRequired[list[str]]
+    """What is recorded of each run. A release lists `execution_pattern`."""
+    security_scope: NotRequired[list[str]]
+    """The hosts, programs and MCP servers that its tools reach."""
+    concurrency: NotRequired[Concurrency]
+    max_concurrency: NotRequired[int]
+    """The most steps that one run has under way at once, with all its maps, subgoals and children."""
+    impact: NotRequired[Impact]
+    workflow_class: NotRequired[WorkflowClass]
+    legacy_id: NotRequired[str]
+    requires_observability_families: NotRequired[list[str]]
+    composition_notes: NotRequired[str]
+    """How patterns are nested. A release that nests them needs it."""
+    migration_notes: NotRequired[str]
+    """What users must do about a MAJOR version's incompatible changes."""
+
+
+Pattern = TypedDict(
+    "Pattern",
+    {
+        "primary": NotRequired[Primary],
+        "composition_notes": NotRequired[str],
+        "timeout_ms": NotRequired[int],
+        "steps": NotRequired[list["Task"]],
+        "streaming": NotRequired[bool],
+        "tasks": NotRequired[list["Task"]],
+        "wait_for": NotRequired[WaitFor],
+        "condition_source": NotRequired[str],
+        "branches": NotRequired[list[ConditionalBranch]],
+        "fan_out": NotRequired["FanOut"],
+        "fan_in": NotRequired[FanIn],
+        "max_iterations": NotRequired[int],
+        "convergence_condition": NotRequired[str],
+        "loop_agent_role": NotRequired[str],
+        "task_class": NotRequired[str],
+        "interval_ms": NotRequired[int],
+        "on_max_iterations_exceeded": NotRequired[OnLimit],
+        "voters": NotRequired[list["Task"]],
+        "quorum": NotRequired[QuorumSize],
+        "voting_function": NotRequired[VotingFunction],
+        "on_quorum_failure": NotRequired[OnQuorumFailure],
+        "conflict_resolution": NotRequired[ConflictResolution],
+        "proceed_on": NotRequired[Any],
+        "sub_workflows": NotRequired[list[SubWorkflow]],
+        "producer_agent_role": NotRequired[str],
+        "critic_agent_role": NotRequired[str],
+        "quality_threshold": NotRequired[Threshold],
+        "on_threshold_not_met": NotRequired[OnLimit],
+        "critique_output_field": NotRequired[str],
+        "for_each": NotRequired[str],
+        "as": NotRequired[str],
+        "max_concurrency": NotRequired[int],
+        "max_items": NotRequired[int],
+        "on_partial_failure": NotRequired[OnPartialFailure],
+        "over": NotRequired[str],
+        "batch_size": NotRequired[int],
+        "findings": NotRequired[str],
+        "dedupe_by": NotRequired[list[str]],
+        "dry_rounds": NotRequired[int],
+        "confirm": NotRequired[list["Task"]],
+        "planner_agent_role": NotRequired[str],
+        "roles": NotRequired[list[str]],
+        "tools": NotRequired[list[str]],
+        "max_subgoals_per_wave": NotRequired[int],
+        "max_plan_rounds": NotRequired[int],
+        "isolation": NotRequired[Isolation],
+        "synthesizer_agent_role": NotRequired[str],
+    },
+)
+
+
+Task = TypedDict(
+    "Task",
+    {
+        "step_id": NotRequired[str],
+        "step_type": NotRequired[StepType],
+        "agent_role": NotRequired[str],
+        "task_class": NotRequired[str],
+        "prompt": NotRequired[str],
+        "model": NotRequired[str],
+        "input_schema": NotRequired[dict[str, Any]],
+        "output_schema": NotRequired[dict[str, Any]],
+        "transform": NotRequired[str],
+        "function_ref": NotRequired[str],
+        "settings": NotRequired[TransformSettings],
+        "callback": NotRequired[Callback],
+        "execution_pattern": NotRequired[Pattern],
+        "depends_on": NotRequired[list[str]],
+        "when": NotRequired[str],
+        "with": NotRequired[Any],
+        "timeout_ms": NotRequired[int],
+        "retry_policy": NotRequired[Retries],
+        "accept_partial": NotRequired[bool],
+        "count": NotRequired[int],
+        "weight": NotRequired[float],
+        "silo": NotRequired[str],
+        "for_each": NotRequired[str],
+        "as": NotRequired[str],
+        "max_concurrency": NotRequired[int],
+        "max_items": NotRequired[int],
+        "on_partial_failure": NotRequired[OnPartialFailure],
+        "join": NotRequired[JoinRule],
+        "expected_predecessors": NotRequired[int],
+        "code": NotRequired[Code],
+        "cache_ms": NotRequired[int],
+        "anchor": NotRequired[bool],
+    },
+)
+
+
+class FanOut(TypedDict):
+    tasks: NotRequired[list[Task]]
+    timeout_ms: NotRequired[int]
+    on_partial_failure: NotRequired[OnPartialFailure]
