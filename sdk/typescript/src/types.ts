@@ -1,0 +1,891 @@
+// Generated from contract.schema.json and the gateway's openapi.yaml by `sdk/check --write-types`.
+
+export type TriggerType = "event" | "schedule" | "human-command" | "api-call" | "callback";
+export type TriggerSource = string | CronSource;
+/**
+ * What a slot does while the run of an earlier one is open.
+ */
+export type Overlap = "skip" | "wait" | "allow";
+/**
+ * Which of the slots that passed while no gateway was running are made up for.
+ */
+export type Missed = "skip" | "latest" | "all";
+export type Primary =
+  | "sequential"
+  | "parallel"
+  | "conditional"
+  | "fan-out-fan-in"
+  | "iterative"
+  | "consensus"
+  | "hierarchical"
+  | "pipeline"
+  | "reflect-and-revise"
+  | "graph"
+  | "map"
+  | "reduce"
+  | "verify"
+  | "until-dry"
+  | "plan"
+  | "expand"
+  | "goal";
+export type StepType = "agent-driven" | "deterministic";
+export type TextFormat = "json" | "jsonl" | "yaml" | "csv";
+export type JoinKind = "inner" | "left";
+export type BackoffKind = "fixed" | "linear" | "exponential";
+export type OnPartialFailure = "proceed-with-available" | "abort";
+export type JoinRule = JoinWord | JoinQuorum;
+export type JoinWord = "all" | "any" | "available";
+export type Language = "python" | "shell";
+export type WaitFor = "all" | "first-success" | "first-completion";
+export type Aggregation = "merge-all" | "first-wins" | "custom-reducer-ref";
+export type OnLimit = "escalate" | "accept-last" | "abort";
+export type VotingFunction = "majority" | "weighted" | "unanimous";
+export type OnQuorumFailure = "abort" | "escalate" | "accept-plurality";
+export type ConflictResolution = "majority" | "silo-enforcement" | "escalate";
+export type Phase = "pre-execution" | "execution" | "post-execution";
+export type ChildWait = "completion" | "none";
+export type Isolation = "nested" | "run";
+export type Roles =
+  | string[]
+  | {
+      [k: string]: Role;
+    };
+export type Tools =
+  | string[]
+  | {
+      [k: string]: Tool;
+    };
+export type Effect = "pure" | "read" | "write";
+export type Approvals = NoApproval | Gate[];
+export type NoApproval = "none" | "autonomous";
+export type GateDecision = "escalate" | "block";
+export type BudgetScope = "run" | "batch";
+export type OnExhausted = "fail" | "escalate";
+export type Emitted = string | EmittedDetails;
+export type SuccessStatus = "success" | "partial";
+export type OnFailure = "dead-letter" | "escalate";
+export type Impact = "low" | "medium" | "high";
+export type WorkflowClass =
+  "operational" | "decision-support" | "approval-gated" | "asynchronous-callback" | "monitoring-and-alerting";
+export type Status = "success" | "partial" | "failure" | "blocked" | "escalated" | "timeout" | "cancelled";
+export type State =
+  "open" | "lost" | "success" | "partial" | "failure" | "blocked" | "escalated" | "timeout" | "cancelled";
+
+/**
+ * A Quorate workflow contract.
+ */
+export interface Contract {
+  /**
+   * The workflow's identity across versions: letters, digits, `-` and `_`.
+   */
+  workflow_id: string;
+  name?: string;
+  domain?: string;
+  purpose?: string;
+  /**
+   * MAJOR.MINOR.PATCH.
+   */
+  version?: string;
+  trigger_type?: TriggerType;
+  trigger_source?: TriggerSource;
+  /**
+   * A JSON Schema, or a map of field to type.
+   */
+  input_contract?: {
+    [k: string]: unknown;
+  };
+  /**
+   * Conditions on `input` that must all hold before a run starts.
+   */
+  validation_rules?: string[];
+  execution_pattern: Pattern;
+  agent_roles?: Roles;
+  tool_dependencies?: Tools;
+  /**
+   * Every tool that writes, and every subject that a `publish-event` step writes to.
+   */
+  side_effects?: string[];
+  approval_requirements?: Approvals;
+  budget?: Budget;
+  output_contract?: Output;
+  idempotency_strategy?: Idempotency;
+  retry_policy?: Retries;
+  error_policy?: Errors;
+  /**
+   * What is recorded of each run. A release lists `execution_pattern`.
+   */
+  observability_signals?: string[];
+  /**
+   * The hosts, programs and MCP servers that its tools reach.
+   */
+  security_scope?: string[];
+  concurrency?: Concurrency;
+  /**
+   * The most steps that one run has under way at once, with all its maps, subgoals and children.
+   */
+  max_concurrency?: number;
+  impact?: Impact;
+  workflow_class?: WorkflowClass;
+  legacy_id?: string;
+  requires_observability_families?: string[];
+  /**
+   * How patterns are nested. A release that nests them needs it.
+   */
+  composition_notes?: string;
+  /**
+   * What users must do about a MAJOR version's incompatible changes.
+   */
+  migration_notes?: string;
+}
+export interface CronSource {
+  /**
+   * A cron line, with a time zone after it unless that is UTC.
+   */
+  cron: string;
+  input?: unknown;
+  overlap?: Overlap;
+  missed?: Missed;
+}
+export interface Pattern {
+  primary?: Primary;
+  composition_notes?: string;
+  timeout_ms?: number;
+  steps?: Task[];
+  streaming?: boolean;
+  tasks?: Task[];
+  wait_for?: WaitFor;
+  /**
+   * A role, whose `decision` is read, or an expression.
+   */
+  condition_source?: string;
+  branches?: ConditionalBranch[];
+  fan_out?: FanOut;
+  fan_in?: FanIn;
+  max_iterations?: number;
+  convergence_condition?: string;
+  loop_agent_role?: string;
+  task_class?: string;
+  interval_ms?: number;
+  on_max_iterations_exceeded?: OnLimit;
+  voters?: Task[];
+  quorum?: QuorumSize;
+  voting_function?: VotingFunction;
+  on_quorum_failure?: OnQuorumFailure;
+  conflict_resolution?: ConflictResolution;
+  /**
+   * The decisions that let the run go on: a list, or `any`.
+   */
+  proceed_on?: unknown;
+  sub_workflows?: SubWorkflow[];
+  producer_agent_role?: string;
+  critic_agent_role?: string;
+  quality_threshold?: Threshold;
+  on_threshold_not_met?: OnLimit;
+  critique_output_field?: string;
+  /**
+   * The list to map over. By default, the pattern's input.
+   */
+  for_each?: string;
+  /**
+   * The name that an item is read by. By default, `item`.
+   */
+  as?: string;
+  /**
+   * Items under way at once. By default, 64.
+   */
+  max_concurrency?: number;
+  max_items?: number;
+  on_partial_failure?: OnPartialFailure;
+  /**
+   * The list to reduce. By default, the pattern's input.
+   */
+  over?: string;
+  batch_size?: number;
+  /**
+   * An expression for the list that a round has found. By default, its `findings`.
+   */
+  findings?: string;
+  /**
+   * The fields that tell findings apart. By default, all.
+   */
+  dedupe_by?: string[];
+  /**
+   * The loop ends after so many rounds in a row with nothing new. By default, 2.
+   */
+  dry_rounds?: number;
+  /**
+   * Steps that get a round's new findings, and give those to keep.
+   */
+  confirm?: Task[];
+  planner_agent_role?: string;
+  /**
+   * The roles that subgoals may be given to.
+   */
+  roles?: string[];
+  /**
+   * The tools that subgoals may call.
+   */
+  tools?: string[];
+  max_subgoals_per_wave?: number;
+  max_plan_rounds?: number;
+  isolation?: Isolation;
+  synthesizer_agent_role?: string;
+}
+/**
+ * A step, a parallel task or a voter.
+ */
+export interface Task {
+  step_id?: string;
+  step_type?: StepType;
+  agent_role?: string;
+  task_class?: string;
+  /**
+   * Replaces the role's prompt.
+   */
+  prompt?: string;
+  /**
+   * Replaces the role's model.
+   */
+  model?: string;
+  /**
+   * What the step's input must fit.
+   */
+  input_schema?: {
+    [k: string]: unknown;
+  };
+  /**
+   * What its output must fit. It replaces the role's schema.
+   */
+  output_schema?: {
+    [k: string]: unknown;
+  };
+  transform?: string;
+  function_ref?: string;
+  settings?: TransformSettings;
+  callback?: Callback;
+  execution_pattern?: Pattern;
+  depends_on?: string[];
+  /**
+   * The step is skipped unless this holds.
+   */
+  when?: string;
+  /**
+   * The step's input: an expression, or a map or list of them. By default it is `previous`.
+   */
+  with?: unknown;
+  timeout_ms?: number;
+  retry_policy?: Retries;
+  /**
+   * Lets a write go ahead after a partial result.
+   */
+  accept_partial?: boolean;
+  /**
+   * Repeats a voter.
+   */
+  count?: number;
+  weight?: number;
+  silo?: string;
+  /**
+   * Runs the step for each item of this list.
+   */
+  for_each?: string;
+  /**
+   * The name that an item is read by. By default, `item`.
+   */
+  as?: string;
+  /**
+   * Items under way at once. By default, 64.
+   */
+  max_concurrency?: number;
+  max_items?: number;
+  on_partial_failure?: OnPartialFailure;
+  join?: JoinRule;
+  /**
+   * In a graph, the step fails unless exactly so many predecessors gave a result.
+   */
+  expected_predecessors?: number;
+  code?: Code;
+  /**
+   * For so long, other runs that would ask the step the same thing take its result.
+   */
+  cache_ms?: number;
+  /**
+   * Neither a planner nor `tune` may change the step or get round it.
+   */
+  anchor?: boolean;
+}
+export interface TransformSettings {
+  schema?: {
+    [k: string]: unknown;
+  };
+  /**
+   * Old field name to new.
+   */
+  rename?: {
+    [k: string]: string;
+  };
+  from?: TextFormat;
+  to?: TextFormat;
+  left?: string;
+  right?: string;
+  on?: string;
+  right_on?: string;
+  kind?: JoinKind;
+  key?: string;
+  table?: {
+    [k: string]: unknown;
+  };
+  default?: unknown;
+  into?: string;
+  fields?: {
+    [k: string]: unknown;
+  };
+  each?: unknown;
+  keep?: string;
+  by?: string;
+  subject?: string;
+  /**
+   * The most characters in a chunk.
+   */
+  size?: number;
+  overlap?: number;
+}
+export interface Callback {
+  schema?: {
+    [k: string]: unknown;
+  };
+  timeout_ms: number;
+  /**
+   * The variable that holds the key which replies are signed with.
+   */
+  secret_env: string;
+}
+export interface Retries {
+  /**
+   * The first attempt counts.
+   */
+  max_attempts?: number;
+  backoff?: Backoff;
+  compensation?: unknown;
+}
+export interface Backoff {
+  kind?: BackoffKind;
+  /**
+   * The wait before the second attempt.
+   */
+  base_ms?: number;
+  /**
+   * No wait is longer than this, unless a provider asks for it.
+   */
+  max_ms?: number;
+}
+export interface JoinQuorum {
+  quorum: number;
+}
+export interface Code {
+  language: Language;
+  /**
+   * It reads JSON from standard input, and writes JSON to standard output.
+   */
+  source: string;
+  /**
+   * By default, 256.
+   */
+  memory_mb?: number;
+  /**
+   * By default, 30 s.
+   */
+  timeout_ms?: number;
+}
+export interface ConditionalBranch {
+  /**
+   * The value that selects this branch, or `default`.
+   */
+  condition: unknown;
+  /**
+   * A step under `steps`, `hitl-review`, `dead-letter`, or a role.
+   */
+  next_step: string;
+}
+export interface FanOut {
+  tasks?: Task[];
+  timeout_ms?: number;
+  on_partial_failure?: OnPartialFailure;
+}
+export interface FanIn {
+  aggregation?: Aggregation;
+  /**
+   * For `custom-reducer-ref`: an expression, or a map of them, over `previous`, the outputs by task id.
+   */
+  reducer?: unknown;
+  aggregator_agent_role?: string;
+}
+export interface QuorumSize {
+  required?: number;
+  of_total?: number;
+}
+export interface SubWorkflow {
+  workflow_id: string;
+  /**
+   * A version, a range such as `^1.2`, or an alias. By default, the current version.
+   */
+  version?: string;
+  phase?: Phase;
+  wait_for?: ChildWait;
+  depends_on?: string[];
+  with?: unknown;
+  timeout_ms?: number;
+}
+export interface Threshold {
+  /**
+   * A field of the critic's output.
+   */
+  metric: string;
+  minimum: number;
+}
+export interface Role {
+  /**
+   * A name from `quorate.toml`.
+   */
+  model?: string;
+  fallback_model?: string;
+  /**
+   * A template for the system message.
+   */
+  instructions?: string;
+  /**
+   * A template for the user message. By default it is the step's input.
+   */
+  prompt?: string;
+  output_schema?: {
+    [k: string]: unknown;
+  };
+  agent_id?: string;
+  version?: string;
+  /**
+   * The tools that the model is shown.
+   */
+  tools?: string[];
+  /**
+   * In one step. By default, 10.
+   */
+  max_tool_calls?: number;
+  memory?: Memory;
+  /**
+   * A queue for the role's steps, in place of the workflow's.
+   */
+  queue?: string;
+  max_output_tokens?: number;
+  temperature?: number;
+  /**
+   * How often an invalid answer is sent back to the model within one attempt.
+   */
+  max_reasks?: number;
+  /**
+   * The time that one attempt may take.
+   */
+  latency_budget_ms?: number;
+}
+export interface Memory {
+  /**
+   * An expression, or a list of them. Without it, the memory lasts for one run.
+   */
+  namespace?: unknown;
+  /**
+   * How many of the latest exchanges go into the conversation.
+   */
+  window?: number;
+  /**
+   * How many older ones are found by meaning.
+   */
+  recall?: number;
+  /**
+   * A name from `quorate.toml`.
+   */
+  embedding_model?: string;
+}
+export interface Tool {
+  /**
+   * What a model is told of it.
+   */
+  description?: string;
+  http?: Http;
+  command?: Command;
+  mcp?: Mcp;
+  effect?: Effect;
+  /**
+   * It takes an idempotency key, so a call of unknown result may be sent again.
+   */
+  idempotent?: boolean;
+  input_schema?: {
+    [k: string]: unknown;
+  };
+  output_schema?: {
+    [k: string]: unknown;
+  };
+  /**
+   * For one call. By default, 30 s.
+   */
+  timeout_ms?: number;
+  /**
+   * An expression over `arguments`, or a list of them. Writes for which it is equal take turns.
+   */
+  lock?: unknown;
+  compensation?: Undo;
+  /**
+   * A queue for the steps that call it, in place of the workflow's.
+   */
+  queue?: string;
+}
+export interface Http {
+  /**
+   * By default, POST.
+   */
+  method?: string;
+  /**
+   * After the host it may hold `{{ arguments.field }}` and `${VARIABLE}`, as headers may.
+   */
+  url: string;
+  headers?: {
+    [k: string]: string;
+  };
+}
+export interface Command {
+  /**
+   * The program and its words. It reads the arguments from standard input.
+   */
+  run: string[];
+  /**
+   * The variables that it is given.
+   */
+  env?: string[];
+}
+export interface Mcp {
+  /**
+   * A name from `quorate.toml`.
+   */
+  server: string;
+  tool: string;
+}
+export interface Undo {
+  tool: string;
+  /**
+   * A map of expressions over the `arguments` and the `result` of the call to undo.
+   */
+  with?: unknown;
+}
+export interface Gate {
+  /**
+   * A step, or a tool, each of whose calls then passes the gate.
+   */
+  before: string;
+  /**
+   * The gate applies unless this is certainly false.
+   */
+  when?: string;
+  decision?: GateDecision;
+  /**
+   * A role whose `decision` is allow, escalate or block.
+   */
+  policy?: string;
+  /**
+   * By default, anyone.
+   */
+  approvers?: string[];
+  /**
+   * By default, a day.
+   */
+  timeout_ms?: number;
+  exclude_initiator?: boolean;
+}
+export interface Budget {
+  scope?: BudgetScope;
+  tokens?: number;
+  /**
+   * In the unit of the models' prices in `quorate.toml`.
+   */
+  cost?: number;
+  /**
+   * Calls to models and tools.
+   */
+  invocations?: number;
+  /**
+   * Levels of sub-workflows.
+   */
+  depth?: number;
+  on_exhausted?: OnExhausted;
+  approvers?: string[];
+  timeout_ms?: number;
+  exclude_initiator?: boolean;
+}
+export interface Output {
+  result_schema?: {
+    [k: string]: unknown;
+  };
+  emitted_events?: Emitted[];
+  outcome_status_on_success?: SuccessStatus;
+  /**
+   * Conditions on `result`, `input` or any step. If one holds, the run is `partial`.
+   */
+  partial_failure_conditions?: string[];
+  /**
+   * The share of `response_finalized` events that are also sent for review. By default, 0.05.
+   */
+  review_sample_rate?: number;
+}
+export interface EmittedDetails {
+  subject: string;
+  when?: string;
+  /**
+   * An expression, or a map of them. By default it is the run's result.
+   */
+  data?: unknown;
+}
+export interface Idempotency {
+  /**
+   * An expression over `input`, or a list of them. Without it, the trigger's `source` and `id` are the key.
+   */
+  key?: unknown;
+}
+export interface Errors {
+  /**
+   * Error codes that are never retried.
+   */
+  fatal?: string[];
+  /**
+   * Error codes that are retried although they would not be.
+   */
+  recoverable?: string[];
+  on_failure?: OnFailure;
+  /**
+   * Who approves of escalations. It is named in the outcome's `escalation.target`.
+   */
+  escalate_to?: string;
+  /**
+   * How long an escalation waits. By default, a day.
+   */
+  escalation_timeout_ms?: number;
+}
+/**
+ * At most `limit` steps run at once among the runs that share a key.
+ */
+export interface Concurrency {
+  /**
+   * An expression over `input`. Without it, all runs of the workflow share the limit.
+   */
+  key?: unknown;
+  limit: number;
+}
+export interface DeadLetter {
+  /**
+   * For a run, the run's id
+   */
+  id: string;
+  /**
+   * The last two have no run
+   */
+  kind: "failed" | "refused" | "compensation" | "trigger" | "unreadable";
+  workflow_id: string;
+  version: string | null;
+  status: string | null;
+  /**
+   * The first is the cause
+   */
+  errors: Cause[];
+  correlation_id: string;
+  created_at: string;
+  subject: string | null;
+  input?: unknown;
+  headers?: {
+    [k: string]: unknown;
+  };
+  body?: string;
+}
+export interface Cause {
+  code: string;
+  message: string;
+  recoverable: boolean;
+  step_id?: string | null;
+}
+export interface Fault {
+  severity: "error" | "warning";
+  code: string;
+  line: number;
+  column: number;
+  text: string;
+  message: string;
+  remedy: string;
+}
+export interface Happening {
+  at: string;
+  step: string | null;
+  /**
+   * Such as `admitted`, `started`, `retrying`, `succeeded`, `waiting`, `approved` or `decided`
+   */
+  event: string;
+  detail: string;
+  /**
+   * At the end of an attempt
+   */
+  output?: unknown;
+  /**
+   * At the end of an agent's step, its outcome
+   */
+  envelope?: unknown;
+}
+/**
+ * The outcome envelope
+ */
+export interface Outcome {
+  outcome_id: string;
+  run_id: string;
+  status: Status;
+  correlation_id: string;
+  source: {
+    type: "agent" | "workflow";
+    id: string;
+    version: string;
+  };
+  result: unknown;
+  errors: Cause[];
+  timing: {
+    started_at?: string;
+    completed_at?: string;
+    duration_ms?: number;
+  };
+  execution_context?: {
+    [k: string]: unknown;
+  } | null;
+  policy?: {
+    [k: string]: unknown;
+  } | null;
+  escalation?: {
+    [k: string]: unknown;
+  } | null;
+  usage: Usage;
+  stubbed: boolean;
+}
+export interface Usage {
+  input_tokens: number;
+  output_tokens: number;
+  model_calls: number;
+  /**
+   * Of the calls to models that have prices, in the unit of those. Absent if none has
+   */
+  cost?: number;
+}
+export interface Run {
+  run_id: string;
+  workflow_id: string;
+  version: string;
+  status: State;
+  correlation_id: string;
+  started_at: string;
+  initiator: string | null;
+  parent: string | null;
+  replay_of: string | null;
+  input: unknown;
+  timeline: Happening[];
+  waiting_for: {
+    step: string;
+    state: "barrier" | "approval" | "callback" | "effect" | "child" | "running" | "timer" | "paused" | "queued";
+    /**
+     * In words. For an approval, a callback or an effect, its id
+     */
+    detail: string;
+    deadline: string | null;
+  }[];
+  outcome: Outcome | null;
+}
+export interface RunSummary {
+  run_id: string;
+  workflow_id: string;
+  version: string;
+  status: State;
+  correlation_id: string;
+  started_at: string;
+  completed_at: string | null;
+  replay_of: string | null;
+}
+export interface Approval {
+  id: string;
+  run_id: string;
+  workflow_id: string;
+  step_id: string;
+  correlation_id: string;
+  reason: string;
+  /**
+   * Exactly what is decided on
+   */
+  input: unknown;
+  /**
+   * Of `input`
+   */
+  digest: string;
+  /**
+   * Empty means anyone
+   */
+  approvers: string[];
+  /**
+   * Who started the run, if they may not decide
+   */
+  excluded: string | null;
+  requested_at: string;
+  deadline: string | null;
+}
+export interface Deployment {
+  workflow_id: string;
+  version: string;
+  released: boolean;
+  changed: boolean;
+  /**
+   * The version that new runs get
+   */
+  current: string;
+  warnings: Fault[];
+}
+export interface Decision {
+  id: string;
+  decision: string;
+  by: string;
+  at: string;
+}
+/**
+ * How a run or an agent's step ended. Only a run's event has `result` and `errors`.
+ */
+export interface OutcomeEvent {
+  outcome_id: string;
+  run_id: string;
+  status: Status;
+  correlation_id: string;
+  source: {
+    type: "agent" | "workflow";
+    id: string;
+    version: string;
+  };
+  result?: unknown;
+  errors?: Cause[];
+  timing?: {
+    started_at?: string;
+    completed_at?: string;
+    duration_ms?: number;
+  };
+  execution_context?: {
+    [k: string]: unknown;
+  } | null;
+  policy?: {
+    [k: string]: unknown;
+  } | null;
+  escalation?: {
+    [k: string]: unknown;
+  } | null;
+  usage: Usage;
+  stubbed: boolean;
+  workflow_id: string;
+  emitted_at: string;
+  duration_ms: number;
+  step_id?: string | null;
+  result_ref?: {
+    [k: string]: unknown;
+  };
+}
