@@ -10,6 +10,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .type_attribute(".quorate.v1.RunId", "#[derive(PartialOrd, Ord)]")
         .type_attribute(".quorate.v1.PolicyDecision", "#[derive(serde::Serialize)]")
         .type_attribute(".quorate.v1.Usage", "#[derive(serde::Serialize)]")
+        .field_attribute(".quorate.v1.Usage.cost", r#"#[serde(skip_serializing_if = "Option::is_none")]"#)
+        .field_attribute(".quorate.v1.Usage.cost", r#"#[serde(serialize_with = "crate::parts::from_millionths")]"#)
         .type_attribute(".quorate.v1.Error", "#[derive(serde::Serialize, serde::Deserialize)]")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]")
         .compile_fds(protox::compile(files, ["proto"])?)?;

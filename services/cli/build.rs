@@ -1,4 +1,4 @@
 fn main() {
-    // The examples are the templates of `quorate init`.
-    println!("cargo::rerun-if-changed=../../examples");
+    // A link to the examples, which are the templates of `quorate init`. A package holds a copy.
+    println!("cargo::rerun-if-changed=templates");
 }

@@ -66,8 +66,12 @@ impl Models {
                     Some(stand_in) => Ok(counted(stand_in.embed(most).await, &mut used)),
                     None => model.embed(text, &mut used).await,
                 };
-                usage += used;
-                if !pass.expect("without a fallback, the gate waits").leave(Called::of(&vector, used)).await {
+                usage += Usage { cost: model.cost(used.input_tokens, 0), ..used };
+                if !pass
+                    .expect("without a fallback, the gate waits")
+                    .leave(Called { is_embedding: true, ..Called::of(&vector, used) })
+                    .await
+                {
                     return vector
                         .map(|vector| (model.settings.model.clone(), vector))
                         .map_err(|failure| failure.error);
@@ -260,7 +264,7 @@ impl<'a> Asking<'a> {
             };
             let answer = timeout(self.time_left, calling).await;
             let (answer, took) = (answer.unwrap_or_else(|_| Err(over_budget().into())), started.elapsed());
-            self.usage += used;
+            self.usage += Usage { cost: model.cost(used.input_tokens, used.output_tokens), ..used };
             if !pass.leave(Called::of(&answer, used)).await {
                 self.time_left = self.time_left.saturating_sub(took);
                 return answer;

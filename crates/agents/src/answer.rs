@@ -18,6 +18,20 @@ pub(crate) fn answer_of(agent: &Agent, text: &str, names: &dyn Names) -> Result<
     checked.map_err(|fault| Error::fatal(WorkRules::INVALID, fault))
 }
 
+/// For an answer that is a value already.
+pub(crate) fn checked(agent: &Agent, answer: Value, names: &dyn Names) -> Result<Value, Error> {
+    match (&agent.plans_within, agent.answer_schema()) {
+        (Some(rules), _) => {
+            drop(rules.levels(&answer, names).map_err(|fault| Error::fatal(WorkRules::INVALID, fault))?)
+        }
+        (None, Some(schema)) => {
+            schema.check("output", &answer).map_err(|fault| Error::transient("OUTPUT_INVALID", fault))?
+        }
+        (None, None) => {}
+    }
+    Ok(answer)
+}
+
 /// With a schema, the JSON may stand in a code fence or among prose. Without one, what is not JSON is text.
 fn read_answer(text: &str, schema: Option<&Schema>) -> Result<Value, String> {
     let text = without_thoughts(text);

@@ -19,7 +19,7 @@ pub use agent::prompt;
 pub use model::{Model, ModelSettings, Models, install_tls};
 pub use stand_in::{Saying, StandIn};
 pub use stubs::{Stub, Stubs};
-pub use tools::{FunctionHost, McpServer, Sent, ToolSettings, Tools};
+pub use tools::{FunctionFailure, FunctionHost, McpServer, NativeFunction, Sent, ToolSettings, Tools};
 pub use transform::transform;
 
 /// What came of an attempt.
@@ -61,6 +61,8 @@ pub struct Called {
     pub retry_after_ms: Option<u64>,
     /// `None` if it may have been billed, and the provider did not say for how much.
     pub tokens: Option<Estimate>,
+    pub error_code: Option<String>,
+    pub is_embedding: bool,
 }
 
 impl Called {
@@ -69,6 +71,8 @@ impl Called {
             (answer.as_ref().err(), Estimate { input: used.input_tokens, output: used.output_tokens });
         Self {
             health: failure.map_or(Health::Up, |failure| failure.health),
+            is_embedding: false,
+            error_code: failure.map(|failure| failure.error.code.clone()),
             retry_after_ms: failure.and_then(|failure| failure.retry_after_ms),
             tokens: (tokens.input > 0 || failure.is_some_and(|failure| failure.is_free)).then_some(tokens),
         }

@@ -40,6 +40,6 @@ impl From<Saying> for Said {
 }
 
 pub(crate) fn counted<T>((answer, used): (T, Estimate), usage: &mut Usage) -> T {
-    *usage += Usage { input_tokens: used.input, output_tokens: used.output, model_calls: 1 };
+    *usage += Usage { input_tokens: used.input, output_tokens: used.output, model_calls: 1, cost: None };
     answer
 }

@@ -58,8 +58,11 @@ pub trait Store: Send + Sync {
     /// The first match at or after the sequence.
     async fn next(&self, filter: &str, sequence: u64) -> Result<Option<Stored>>;
     async fn cursor(&self, filter: &str, since: Since) -> Result<Box<dyn Cursor>>;
-    /// The matching subjects that hold messages.
-    async fn subjects(&self, filter: &str) -> Result<Vec<String>>;
+    /// How many messages each matching subject holds, of those that hold any.
+    async fn counts(&self, filter: &str) -> Result<BTreeMap<String, u64>>;
+    async fn subjects(&self, filter: &str) -> Result<Vec<String>> {
+        Ok(self.counts(filter).await?.into_keys().collect())
+    }
     async fn purge(&self, filter: &str) -> Result<()>;
     /// Removes all that is below the sequence in the filter's stream. It is far cheaper than purging by subject.
     async fn trim(&self, filter: &str, sequence: u64) -> Result<()>;
@@ -173,6 +176,7 @@ pub trait Barriers: Send + Sync {
     async fn close(&self, id: &str) -> Result<()>;
     /// Barriers that have fallen due. They are leased, not removed: each falls due again at `until_ms`.
     async fn lease_due(&self, now_ms: u64, until_ms: u64, most: usize) -> Result<Vec<String>>;
+    async fn count_open(&self) -> Result<u64>;
     /// Changes when the store has lost everything.
     async fn epoch(&self) -> Result<String>;
 }

@@ -30,20 +30,50 @@ pub struct OpenBarrier {
 
 /// Replays the journal through the very functions that live runs use.
 pub fn frontier(plan: &Plan, admission: &Admission, journal: &HashMap<Key, Body>) -> Result<Frontier, Mismatch> {
+    walk(plan, admission, journal, None)
+}
+
+/// All that a run has come to, also behind it.
+pub struct Passage {
+    /// A token for each attempt. Those without a verdict come last.
+    pub attempts: Vec<Token>,
+    /// The decided ones too.
+    pub barriers: Vec<OpenBarrier>,
+}
+
+pub fn passage(plan: &Plan, admission: &Admission, journal: &HashMap<Key, Body>) -> Result<Passage, Mismatch> {
+    let mut attempts = Vec::new();
+    let Frontier { steps, barriers, .. } = walk(plan, admission, journal, Some(&mut attempts))?;
+    attempts.extend(steps);
+    Ok(Passage { attempts, barriers })
+}
+
+/// With `passed`, it keeps the tokens that have verdicts, and also goes into barriers that have decided.
+fn walk(
+    plan: &Plan,
+    admission: &Admission,
+    journal: &HashMap<Key, Body>,
+    mut passed: Option<&mut Vec<Token>>,
+) -> Result<Frontier, Mismatch> {
     let (mut frontier, mut relayed) = (Frontier::default(), HashMap::<String, Vec<Arrival>>::new());
     // Each token goes with the place, in `frontier.barriers`, of the barrier that it is a branch of.
     let mut moving: Vec<(Next, Option<usize>)> = vec![(start(plan, admission)?, None)];
     while let Some((next, barrier)) = moving.pop() {
         match next {
             Next::Step(token) => match journal.get(&verdict_key(plan, &token)?) {
-                Some(Body::Verdict(verdict)) => moving.push((after_verdict(plan, token, verdict)?, barrier)),
+                Some(Body::Verdict(verdict)) => {
+                    passed.iter_mut().for_each(|passed| passed.push(token.clone()));
+                    moving.push((after_verdict(plan, token, verdict)?, barrier))
+                }
                 _ => frontier.steps.push(token),
             },
             Next::Fork(opening) => {
                 let (fork, instance) = fork_at(plan, &opening.token)?;
                 if let Some(Body::Decision(decision)) = journal.get(&Key::Decision(instance.clone())) {
                     moving.push((after_decision(plan, &opening, decision)?, barrier));
-                    continue;
+                    if passed.is_none() {
+                        continue;
+                    }
                 }
                 let starts = first_branches(plan, &opening)?;
                 moving.extend(starts.into_iter().rev().map(|next| (next, Some(frontier.barriers.len()))));

@@ -19,11 +19,12 @@ pub use admission::{budget, check_input, concurrency_key, lacks_a_part, terms};
 pub use advance::start;
 pub use barrier::each::{next_in_lane, successor};
 pub use barrier::graph::relays;
+pub use barrier::quorum::vote;
 pub use barrier::{
     Tally, after_decision, branch, decide, first_branches, halted_decision, is_settled, mark, width, width_at,
 };
 pub use effects::{effects, undo_hop};
-pub use frontier::{Frontier, OpenBarrier, frontier};
+pub use frontier::{Frontier, OpenBarrier, Passage, frontier, passage};
 pub use step::{Attempt, after_verdict, deadline_ms, fingerprint, judge, ready_event_id, refusal_to_write, source};
 
 /// Where a token comes to rest. Each of these waits for a record, except an arrival.

@@ -16,7 +16,7 @@ pub(crate) fn fixed(source: &str) -> Expr {
 }
 
 /// The text with all that a name cannot hold turned into hyphens, and with room for a suffix.
-pub(crate) fn as_name(text: &str) -> String {
+pub fn as_name(text: &str) -> String {
     let safe = |it: char| if it.is_ascii_alphanumeric() || it == '_' { it } else { '-' };
     text.chars().map(safe).take(quorate_plan::MAX_NAME_LENGTH - 16).collect()
 }

@@ -5,6 +5,7 @@
 
 mod coerce;
 mod compatibility;
+mod diagram;
 mod expr;
 mod fork;
 mod governance;
@@ -23,6 +24,7 @@ mod workflow;
 mod worst_case;
 
 pub use compatibility::breaking_changes;
+pub use diagram::Diagram;
 pub use expr::{Expr, ExprError, Names, Read, With, canonical, is_truthy};
 pub use fork::{
     BarrierRule, Branch, ConflictResolution, Each, Feed, Fork, Gather, Join, Needs, OnItemFailure, Quorum, VoterGroup,

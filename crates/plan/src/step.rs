@@ -87,6 +87,9 @@ pub struct Agent {
     /// Its answer stays text, even if it looks like JSON.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub answers_in_text: bool,
+    /// A function that a worker has registered. It answers in place of a model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -50,7 +50,9 @@ pub enum Transport {
         tool: String,
     },
     Code(Code),
-    /// A function in a process that the worker keeps running. `host` says which kind of process.
+    /// The name of a function that a worker has registered.
+    Registered(String),
+    /// A function of a project, in a process that the worker keeps running. `host` says which project.
     Function {
         host: String,
         name: String,

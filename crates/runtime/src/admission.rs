@@ -129,6 +129,9 @@ impl Runtime {
             return Ok(known(&closure.input_digest));
         }
         let admission = committed.record;
+        if committed.won {
+            self.observe(|observer| observer.committed(&admission.run, &Key::Admission, &admission.clone().into()));
+        }
         // Whoever wrote the admission may have died before emitting anything.
         if committed.won || !self.holds(&id, &Key::Announcement).await? {
             let plan = self.plan_of(&admission.run).await?;

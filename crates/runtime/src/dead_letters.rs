@@ -26,7 +26,6 @@ impl Runtime {
         cause: Refusal,
     ) -> Result<()> {
         let (id, now_ms) = (RunId::derive("letter", &message.subject, place), self.now_ms());
-        tracing::warn!(letter = %id, code = cause.code, "a message became a dead letter");
         self.store_chunks(&self.refused_subject(&id), &Captured::from(message.clone()).encode_to_vec().into()).await?;
         let (sent, own) = (Trigger::read(message).unwrap_or_default(), Lineage::root(&id));
         let lineage = Lineage {
@@ -34,6 +33,7 @@ impl Runtime {
             causation_id: sent.causation_id.unwrap_or(own.causation_id),
             traceparent: sent.traceparent.unwrap_or(own.traceparent),
         };
+        tracing::warn!(letter = %id, code = cause.code, correlation_id = lineage.correlation_id, "a message became a dead letter");
         let letter = DeadLetter {
             format: FORMAT,
             id: id.to_string(),

@@ -55,12 +55,23 @@ impl History {
 
     /// The waits that have no response.
     pub fn open_waits(&self) -> impl Iterator<Item = (WaitId, &Wait)> {
-        self.records.iter().filter_map(|record| match record {
-            (Key::Part(_, step, slot), Body::Wait(wait)) if self.get(&Part::Response.key(step, slot)).is_none() => {
+        let answered: HashSet<&Key> = self
+            .records
+            .iter()
+            .map(|(key, _)| key)
+            .filter(|key| matches!(key, Key::Part(Part::Response, ..)))
+            .collect();
+        self.records.iter().filter_map(move |record| match record {
+            (Key::Part(_, step, slot), Body::Wait(wait)) if !answered.contains(&Part::Response.key(step, slot)) => {
                 Some((WaitId { run: self.admission.run.id.clone(), step: step.clone(), slot: slot.clone() }, wait))
             }
             _ => None,
         })
+    }
+
+    /// The name of its status, or `open`.
+    pub fn state(&self) -> &'static str {
+        self.outcome().map_or("open", |outcome| outcome.ending.status().name())
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {

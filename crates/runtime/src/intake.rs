@@ -95,6 +95,10 @@ impl Intake {
         }
     }
 
+    pub fn busy(&self) -> usize {
+        self.size - self.slots.available_permits()
+    }
+
     /// Returns when every queue has been stopped, and every message that was taken has been handled.
     pub async fn drained(&self) {
         self.tasks.close();
@@ -166,7 +170,8 @@ impl<H: Handler> Taker<H> {
                 Ok(Handled::Done) => delivery.receipt.acknowledge().await,
                 Ok(Handled::Later(delay)) => delivery.receipt.release(delay).await,
                 Err(error) => {
-                    tracing::warn!(position = delivery.position, "a message is put back: {error}");
+                    let correlation_id = delivery.message.attribute("correlationid").ok().flatten();
+                    tracing::warn!(position = delivery.position, correlation_id, "a message is put back: {error}");
                     delivery.receipt.release(AFTER_FAILURE).await;
                 }
             }

@@ -17,9 +17,12 @@ impl Runtime {
     where
         T: Into<Body> + TryFrom<Body, Error = Unreadable>,
     {
-        let committed = self.create(&run.id, key, proposal).await?;
+        let Committed { record, won } = self.write_once(&run.id, key, proposal.into()).await?;
         self.confirm_kept(run).await?;
-        Ok(committed)
+        if won {
+            self.observe(|observer| observer.committed(run, key, &record));
+        }
+        Ok(Committed { record: record.try_into()?, won })
     }
 
     /// Commits without asking whether the run is still in the journal.
@@ -27,7 +30,12 @@ impl Runtime {
     where
         T: Into<Body> + TryFrom<Body, Error = Unreadable>,
     {
-        let (body, nonce) = (proposal.into(), Bytes::copy_from_slice(uuid::Uuid::new_v4().as_bytes()));
+        let Committed { record, won } = self.write_once(id, key, proposal.into()).await?;
+        Ok(Committed { record: record.try_into()?, won })
+    }
+
+    async fn write_once(&self, id: &RunId, key: &Key, body: Body) -> Result<Committed<Body>> {
+        let nonce = Bytes::copy_from_slice(uuid::Uuid::new_v4().as_bytes());
         self.store_blobs(id, &body).await?;
         let record = Record { format: FORMAT, nonce: nonce.clone(), body: Some(body) };
         let message = Message::bare(self.bus.subjects.journal(id, key), record.encode_to_vec());
@@ -40,7 +48,7 @@ impl Runtime {
                     .await?
             }
         };
-        Ok(Committed { record: body.try_into()?, won: writer == nonce })
+        Ok(Committed { record: body, won: writer == nonce })
     }
 
     /// A write into a run that has left the journal succeeds, though it may repeat one that was removed. Removal takes
@@ -66,7 +74,7 @@ impl Runtime {
         Ok(self.bus.broker.last(&self.bus.subjects.journal(id, key)).await?.is_some())
     }
 
-    pub(crate) async fn open_record(&self, id: &RunId, message: &Message) -> Result<(Bytes, Body)> {
+    pub async fn open_record(&self, id: &RunId, message: &Message) -> Result<(Bytes, Body)> {
         let (nonce, body) = Record::read(self.whole_body(message).await?)?;
         self.fill_blobs(id, &body).await?;
         Ok((nonce, body))

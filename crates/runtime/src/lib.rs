@@ -5,6 +5,7 @@
 
 mod admission;
 mod arcflow;
+mod backlog;
 mod barriers;
 mod blobs;
 mod dead_letters;
@@ -16,6 +17,7 @@ mod history;
 mod inheritance;
 mod intake;
 mod journal;
+mod observer;
 mod registry;
 mod replay;
 mod state;
@@ -29,6 +31,7 @@ use quorate_wire::Unreadable;
 
 pub use admission::{Admitted, Origin, Refusable};
 pub use arcflow::arcflow_code;
+pub use backlog::Queue;
 pub use barriers::BarrierId;
 pub use dead_letters::Letter;
 pub use emit::Sending;
@@ -36,6 +39,7 @@ pub use finish::MAX_EVENT_BYTES;
 pub use history::History;
 pub use intake::{Handled, Handler, Intake, Slot};
 pub use journal::Committed;
+pub use observer::{Callee, Observer, OutsideCall};
 pub use registry::{Catalog, Change, Deployed, Entry};
 pub use state::{stamp, unstamp};
 pub use waits::describe_wait;
@@ -89,6 +93,7 @@ impl Default for Options {
 pub struct Runtime {
     pub bus: Bus,
     pub options: Options,
+    pub observer: Option<Arc<dyn Observer>>,
     blobs: Arc<blobs::Cache>,
     plans: Arc<registry::Plans>,
     turns: Arc<state::Turns>,
@@ -99,6 +104,7 @@ impl Runtime {
         Self {
             bus,
             options,
+            observer: None,
             blobs: blobs::cache().into(),
             plans: registry::Plans::new(512).into(),
             turns: Arc::default(),

@@ -2,10 +2,10 @@
 
 use quorate_flow::effects;
 use quorate_plan::Plan;
-use quorate_wire::{Error as Refusal, Key, LetterKind, MESSAGE_ID, Message, RunId, Trigger};
+use quorate_wire::{Error as Refusal, Key, LetterKind, MESSAGE_ID, Message, Run, RunId, Trigger};
 use serde_json::Value;
 
-use crate::{Admitted, Change, Error, History, Letter, Origin, Refusable, Result, Runtime};
+use crate::{Admitted, Change, Deployed, Entry, Error, History, Letter, Origin, Refusable, Result, Runtime};
 
 impl Runtime {
     /// Closes the letter if it succeeds. The new run's id follows from the letter's, so a second replay starts nothing.
@@ -60,12 +60,21 @@ impl Runtime {
     /// Redoes a step of an ended run, and what followed it. With the same version and input, it starts one run only.
     pub async fn rerun(&self, history: &History, from_step: &str, change: &Change) -> Refusable<Admitted> {
         let run = &history.admission.run;
-        let plan_hash = match self.resolve(&run.workflow_id, change.version.as_deref()).await? {
+        let plan_hash = match self.version_for(run, change).await? {
             Ok(deployed) => deployed.hash,
             Err(refusal) => return Ok(Err(refusal)),
         };
         let id = RunId::derive("rerun", &run.id.value, &format!("{from_step} {plan_hash} {:?}", change.input));
         self.run_again(history, id, Some(from_step), change).await
+    }
+
+    /// A definition that came with its request has no other version, whatever is deployed under its name.
+    async fn version_for(&self, run: &Run, change: &Change) -> Refusable<Deployed> {
+        let own = self.plan_of(run).await?;
+        match change.version.is_none() && own.steps().any(|step| step.queue == Entry::INLINE) {
+            true => self.enlist(&own, run.released).await.map(Ok),
+            false => self.resolve(&run.workflow_id, change.version.as_deref()).await,
+        }
     }
 
     async fn run_again(
@@ -77,7 +86,7 @@ impl Runtime {
     ) -> Refusable<Admitted> {
         let (run, refuse) = (&old.admission.run, |code, message: String| Ok(Err(Refusal::fatal(code, message))));
         let Some(outcome) = old.outcome() else { return refuse("RUN_OPEN", "the run has not ended".to_owned()) };
-        let deployed = match self.resolve(&run.workflow_id, change.version.as_deref()).await? {
+        let deployed = match self.version_for(run, change).await? {
             Ok(deployed) => deployed,
             Err(refusal) => return Ok(Err(refusal)),
         };
@@ -86,7 +95,7 @@ impl Runtime {
             let old = &before.workflow.version;
             return refuse(
                 "INCOMPATIBLE_VERSION",
-                format!("it ran as {old}, and {now} is another MAJOR version; give `--to-version ^{}`", old.major),
+                format!("it ran as {old}, and {now} is another MAJOR version; name the version ^{}", old.major),
             );
         }
         if let Some(step) = from_step.filter(|step| !before.steps().any(|known| known.id == *step)) {
@@ -132,7 +141,7 @@ impl Runtime {
         {
             return Ok(Err(Refusal::fatal(
                 "INCOMPATIBLE_VERSION",
-                format!("this version cannot undo `{tool}`; give `--to-version`"),
+                format!("this version cannot undo `{tool}`; name another"),
             )));
         }
         if change.dry_run {
@@ -159,7 +168,9 @@ fn replay_id(letter: &RunId) -> RunId {
 
 fn corrected(message: &Message, change: &Change) -> std::result::Result<Trigger, Refusal> {
     let trigger = match (Trigger::read(message), change.input.clone()) {
-        (Err(cause), None) => return Err(Refusal::fatal("TRIGGER_MALFORMED", format!("{cause}; give `--input`"))),
+        (Err(cause), None) => {
+            return Err(Refusal::fatal("TRIGGER_MALFORMED", format!("{cause}; give a corrected input")));
+        }
         (Ok(trigger), None) => trigger,
         (read, Some::<Value>(input)) => Trigger { input, ..read.unwrap_or_default() },
     };

@@ -3,6 +3,7 @@
 //! The waiting step leaves its token in the journal and holds no worker. One response is committed, and whoever commits
 //! it sends the token on. The step then starts again, and finds the response.
 
+use quorate_bus::Stored;
 use quorate_flow::{deadline_ms, step_at, verdict_key};
 use quorate_wire::{
     Data, Decided, Error as Refusal, Instance, Key, Message, Part, Response, Run, RunId, Slot, Token, Wait, WaitId,
@@ -11,6 +12,8 @@ use quorate_wire::{
 use serde_json::{Value, json};
 
 use crate::{MAX_EVENT_BYTES, Refusable, Result, Runtime, Sending};
+
+const MAX_REASON_BYTES: usize = 4000;
 
 /// What a person, or their notifier, is told of a wait.
 pub fn describe_wait(id: &WaitId, wait: &Wait) -> Value {
@@ -146,6 +149,12 @@ impl Runtime {
 
     /// A response with a digest counts only for that input.
     pub async fn respond(&self, kind: WaitKind, id: &WaitId, response: Response) -> Refusable<Response> {
+        if response.reason.len() > MAX_REASON_BYTES {
+            return Ok(Err(Refusal::fatal(
+                "VALUE_TOO_LARGE",
+                format!("a reason has at most {MAX_REASON_BYTES} bytes"),
+            )));
+        }
         let wait = match self.open_wait_of(kind, id).await? {
             Ok(wait) => wait,
             Err(refusal) => return Ok(Err(refusal)),
@@ -205,16 +214,26 @@ impl Runtime {
 
     /// Oldest first.
     pub async fn open_waits(&self, kind: WaitKind) -> Result<Vec<(WaitId, Wait)>> {
-        let listed = self.bus.broker.scan(&self.bus.subjects.of(format!("state.wait.*.{}.*", kind.name()))).await?;
-        let look = |stored: quorate_bus::Stored| async move {
-            let Some(id) = WaitId::parse(&String::from_utf8_lossy(&stored.message.body)) else { return Ok(None) };
-            let is_kept = self.holds(&id.run, &Key::Admission).await?;
-            let wait = if is_kept { self.open_wait_of(kind, &id).await?.ok() } else { None };
+        let look = |stored: Stored| async move {
+            let wait = self.listed_wait(kind, &stored).await?;
             if wait.is_none() {
                 self.bus.broker.delete(&stored).await?;
             }
-            Ok(wait.map(|wait| (id, wait)))
+            Ok(wait)
         };
+        let listed = self.bus.broker.scan(&self.listings(kind, None)).await?;
         Ok(crate::all(listed.into_iter().map(look)).await?.into_iter().flatten().collect())
+    }
+
+    /// The filter for the listings of a run, or of all.
+    pub fn listings(&self, kind: WaitKind, run: Option<&RunId>) -> String {
+        self.bus.subjects.of(format_args!("state.wait.{}.{}.*", run.map_or("*", |run| &run.value), kind.name()))
+    }
+
+    /// The wait that a listing names, if it is still open.
+    pub async fn listed_wait(&self, kind: WaitKind, listing: &Stored) -> Result<Option<(WaitId, Wait)>> {
+        let Some(id) = WaitId::parse(&String::from_utf8_lossy(&listing.message.body)) else { return Ok(None) };
+        let is_kept = self.holds(&id.run, &Key::Admission).await?;
+        Ok(if is_kept { self.open_wait_of(kind, &id).await?.ok().map(|wait| (id, wait)) } else { None })
     }
 }

@@ -60,6 +60,7 @@ fn keep_up<F: Future<Output = ()> + Send>(
 
 fn worker(process: Process) -> quorate_worker::Options {
     quorate_worker::Options {
+        host: None,
         concurrency: [4, 64][process.world.within(0..2) as usize],
         queues: Default::default(),
         models: process.world.simulation.models(),

@@ -96,8 +96,8 @@ impl Store for Process {
         self.read(self.broker().scan(filter)).await
     }
 
-    async fn subjects(&self, filter: &str) -> Result<Vec<String>> {
-        self.read(self.broker().subjects(filter)).await
+    async fn counts(&self, filter: &str) -> Result<std::collections::BTreeMap<String, u64>> {
+        self.read(self.broker().counts(filter)).await
     }
 
     async fn purge(&self, filter: &str) -> Result<()> {
@@ -262,6 +262,10 @@ impl Barriers for Process {
             due if due.is_empty() => Ok(due),
             due => self.write(async { Ok(due) }).await,
         }
+    }
+
+    async fn count_open(&self) -> Result<u64> {
+        self.read(self.world.redis.count_open()).await
     }
 
     async fn epoch(&self) -> Result<String> {

@@ -38,6 +38,10 @@ impl Lineage {
 }
 
 impl Run {
+    pub fn trace_id(&self) -> &str {
+        self.traceparent.split('-').nth(1).unwrap_or_default()
+    }
+
     pub fn lineage(&self, causation_id: &str) -> Lineage {
         Lineage {
             correlation_id: self.correlation_id.clone(),

@@ -35,4 +35,4 @@ pub use generated::{Budget, Effect, Intent, PolicyDecision, Receipt, Response, R
 pub use ids::{Instance, Key, Part, Slot, WaitId};
 pub use record::{FORMAT, HoldsData, Unreadable};
 pub use subjects::Subjects;
-pub use trigger::Trigger;
+pub use trigger::{Trigger, is_traceparent};

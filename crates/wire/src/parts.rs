@@ -67,7 +67,12 @@ impl std::ops::AddAssign for Usage {
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
         self.model_calls = self.model_calls.saturating_add(more.model_calls);
+        self.cost = self.cost.into_iter().chain(more.cost).reduce(u64::saturating_add);
     }
+}
+
+pub(crate) fn from_millionths<S: serde::Serializer>(amount: &Option<u64>, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_f64(amount.unwrap_or_default() as f64 / 1e6)
 }
 
 impl Notes {

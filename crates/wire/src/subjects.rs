@@ -83,6 +83,15 @@ impl Subjects {
         self.of("signal.halted")
     }
 
+    /// Asks every worker to describe itself, on the subject of [`Self::present`] that the body names.
+    pub fn roll_call(&self) -> String {
+        self.of("signal.roll-call")
+    }
+
+    pub fn present(&self, caller: impl Display) -> String {
+        self.of(format_args!("signal.present.{caller}"))
+    }
+
     pub fn ledger(&self) -> String {
         self.of("ledger.question")
     }

@@ -102,7 +102,7 @@ fn json(bytes: &[u8]) -> Result<Value, String> {
     serde_json::from_slice(bytes).map_err(|error| format!("the body is not JSON: {error}"))
 }
 
-fn is_traceparent(context: &str) -> bool {
+pub fn is_traceparent(context: &str) -> bool {
     context.split('-').map(str::len).eq([2, 32, 16, 2])
         && context.bytes().all(|it| it == b'-' || it.is_ascii_hexdigit())
 }

@@ -5,7 +5,8 @@ use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use quorate_wire::{Error, Outcome};
+pub use quorate_gateway::views::describe;
+use quorate_wire::Outcome;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -43,11 +44,6 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}  ", cell.replace('\n', " ")));
         say(cells.collect::<String>().trim_end());
     }
-}
-
-pub fn describe(error: &Error) -> String {
-    let step = error.step_id.as_ref().map(|step| format!(" at {step}")).unwrap_or_default();
-    format!("{}{step}: {}", error.code, error.message)
 }
 
 pub fn duration(ms: u64) -> String {
@@ -94,10 +90,18 @@ pub fn progress_bar(total: usize, doing: &'static str) -> ProgressBar {
     if total > 1 { ProgressBar::new(total as u64).with_style(style).with_message(doing) } else { ProgressBar::hidden() }
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
 /// Only Quorate's own lines are logged, since libraries' may quote requests.
-pub fn start_logging(level: tracing::Level) {
+pub fn start_logging(level: tracing::Level, format: LogFormat) {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("quorate", level)).init();
+    let lines = if format == LogFormat::Json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+    // A program of the user's own may have set up its logging already.
+    let _ = tracing_subscriber::registry().with(lines).with(Targets::new().with_target("quorate", level)).try_init();
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
@@ -11,6 +12,8 @@ use clap::{ArgAction, CommandFactory, FromArgMatches};
 use humantime::parse_duration;
 use quorate_agents::{FunctionHost, McpServer, ModelSettings, Models, Stubs, ToolSettings, Tools};
 use quorate_formats::{Project, Vendor};
+use quorate_gateway::{Door, Webhook};
+use quorate_runtime::Runtime;
 use quorate_wire::Subjects;
 use serde::Deserialize;
 
@@ -20,7 +23,7 @@ use crate::failure::{Failure, Result};
 const FILE: &str = "quorate.toml";
 const HEADING: &str = "Settings (also in quorate.toml)";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = HEADING)]
 pub struct Settings {
     /// The file of settings, if it is not ./quorate.toml
@@ -41,10 +44,13 @@ pub struct Settings {
     /// Agent Actions or ArcFlow projects whose Python tools and models a worker may use, with commas between
     #[arg(long, value_delimiter = ',', value_name = "PATH")]
     pub project: Vec<PathBuf>,
-    /// The interpreter for their tools
+    /// Programs that serve functions as steps, such as steps.py, with commas between
+    #[arg(long, value_delimiter = ',', value_name = "FILE")]
+    functions: Vec<PathBuf>,
+    /// The interpreter for Python tools and functions
     #[arg(long, default_value = "python3", value_name = "PROGRAM")]
     python: String,
-    /// The most processes that a worker keeps for one project's functions. Each takes one call at a time
+    /// The most processes that a worker keeps for one project or one file of functions. Each takes one call at a time
     #[arg(long, default_value = "8", value_name = "COUNT")]
     function_processes: NonZeroU32,
     /// Holds unfinished embedded runs, the SQLite ledger, and the broker of `dev`
@@ -56,6 +62,9 @@ pub struct Settings {
     /// error, warn, info or debug
     #[arg(long, value_name = "LEVEL")]
     pub log: Option<tracing::Level>,
+    /// How the log is written
+    #[arg(long, default_value = "text", value_name = "FORMAT")]
+    pub log_format: crate::output::LogFormat,
 
     /// One URL, or several with commas between
     #[arg(long, default_value = "nats://127.0.0.1:4222", value_name = "URL")]
@@ -69,9 +78,12 @@ pub struct Settings {
     /// The first word of every subject, and of every stream's name
     #[arg(long, default_value = "os", value_parser = Subjects::new)]
     pub prefix: Subjects,
-    /// Where a service answers /health and /ready, and a gateway takes callbacks
+    /// Where a service answers /health, /ready and /metrics, and a gateway serves the API and the console
     #[arg(long, value_name = "ADDRESS")]
     pub listen: Option<SocketAddr>,
+    /// The most requests that a gateway takes from one address in a second
+    #[arg(long, default_value = "2000", value_name = "COUNT")]
+    rate_limit: NonZeroU32,
     /// Where jobs reach a gateway with their replies. By default it is `listen`, if that process is a gateway too
     #[arg(long, value_name = "URL")]
     pub callback_url: Option<String>,
@@ -131,7 +143,9 @@ pub struct Settings {
     #[arg(skip)]
     pub models: BTreeMap<String, ModelSettings>,
     #[arg(skip)]
-    tools: ToolSettings,
+    pub tools: ToolSettings,
+    #[arg(skip)]
+    webhooks: BTreeMap<String, Webhook>,
 }
 
 fn lease(text: &str) -> std::result::Result<Duration, String> {
@@ -147,6 +161,8 @@ struct File {
     mcp_servers: BTreeMap<String, McpServer>,
     #[serde(default)]
     allowed_commands: Vec<String>,
+    #[serde(default)]
+    webhooks: BTreeMap<String, Webhook>,
     #[serde(flatten)]
     others: toml::Table,
 }
@@ -155,9 +171,8 @@ fn is_setting(argument: &clap::Arg) -> bool {
     argument.get_help_heading() == Some(HEADING)
 }
 
-/// The file's values become the flags' defaults, so all three sources go through one parser.
-pub fn parse() -> Result<Arguments> {
-    let mut command = Arguments::command().mut_args(|argument| {
+pub fn on_every_command(command: clap::Command) -> clap::Command {
+    command.mut_args(|argument| {
         let variable = format!("QUORATE_{}", argument.get_id().as_str().to_uppercase());
         match is_setting(&argument) {
             // An empty variable, as Compose makes of one that is not set, is no value. URLs may hold passwords.
@@ -165,7 +180,12 @@ pub fn parse() -> Result<Arguments> {
             true => argument.global(true).env(variable).hide_env_values(true).hide_short_help(true),
             false => argument,
         }
-    });
+    })
+}
+
+/// The file's values become the flags' defaults, so all three sources go through one parser.
+pub fn parse() -> Result<Arguments> {
+    let mut command = on_every_command(Arguments::command());
     let named = command.clone().get_matches().get_one::<PathBuf>("config").cloned();
     let path = named.as_deref().unwrap_or(Path::new(FILE));
     let file = if named.is_some() || path.exists() { read(path)? } else { File::default() };
@@ -185,7 +205,7 @@ pub fn parse() -> Result<Arguments> {
     }
     let matches = command.try_get_matches().map_err(|error| Failure::of_file(path, error))?;
     let mut arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    arguments.settings.models = file.models;
+    (arguments.settings.models, arguments.settings.webhooks) = (file.models, file.webhooks);
     arguments.settings.tools =
         ToolSettings { allowed_commands: file.allowed_commands, mcp_servers: file.mcp_servers, ..Default::default() };
     Ok(arguments)
@@ -210,6 +230,33 @@ impl Settings {
         self.user.clone().or_else(|| std::env::var("USER").ok()).filter(|name| (1..=256).contains(&name.trim().len()))
     }
 
+    pub fn door(&self, runtime: Arc<OnceLock<Runtime>>, stop: tokio_util::sync::CancellationToken) -> Door {
+        Door { runtime, user: self.user(), requests_per_second: self.rate_limit, webhooks: self.webhooks.clone(), stop }
+    }
+
+    /// A program runs in another folder, so a path to it must not be relative.
+    fn python(&self) -> String {
+        let path = self.python.contains('/').then(|| std::path::absolute(&self.python).ok()).flatten();
+        path.map_or_else(|| self.python.clone(), |path| path.display().to_string())
+    }
+
+    fn function_file(&self, path: &PathBuf) -> Result<(PathBuf, FunctionHost)> {
+        let file =
+            path.metadata().and_then(|_| std::path::absolute(path)).map_err(|error| Failure::of_file(path, error))?;
+        let interpreter = match &*file.extension().unwrap_or_default().to_string_lossy() {
+            "py" => Some(self.python()),
+            "js" | "mjs" | "cjs" | "ts" | "mts" => Some("node".to_owned()),
+            _ => None,
+        };
+        let host = FunctionHost {
+            run: interpreter.into_iter().chain([file.display().to_string()]).collect(),
+            folder: file.parent().unwrap_or(&file).to_owned(),
+            variables: BTreeMap::new(),
+            processes: self.function_processes.get() as usize,
+        };
+        Ok((file, host))
+    }
+
     /// As for a worker of a fleet.
     pub fn worker(&self, stubs: Stubs, project: &Project) -> Result<quorate_worker::Options> {
         if let Some(queue) = self.queues.iter().find(|queue| !quorate_plan::is_name(queue)) {
@@ -219,15 +266,20 @@ impl Settings {
         }
         let models = self.models(project)?;
         let host = |(id, (folder, files)): (&String, &(PathBuf, Vec<PathBuf>))| {
-            let (run, processes) = (FunctionHost::python(&self.python, files), self.function_processes.get() as usize);
+            let (run, processes) =
+                (FunctionHost::python(&self.python(), files), self.function_processes.get() as usize);
             (id.clone(), FunctionHost { run, folder: folder.clone(), variables: project.variables.clone(), processes })
         };
         let function_hosts = project.functions.iter().map(host).collect();
         Ok(quorate_worker::Options {
             tools: Tools::new(ToolSettings {
-                withheld: models.key_variables().collect(),
+                withheld: models
+                    .key_variables()
+                    .chain(self.webhooks.values().map(|it| it.secret_env.clone()))
+                    .collect(),
                 allows_code: self.allow_code,
                 function_hosts,
+                function_files: self.functions.iter().map(|path| self.function_file(path)).collect::<Result<_>>()?,
                 ..self.tools.clone()
             })
             .into(),
@@ -236,6 +288,7 @@ impl Settings {
             callback_url: self.callback_url.clone(),
             drain: self.drain,
             holds_outages: true,
+            host: Some(rustix::system::uname().nodename().to_string_lossy().into_owned()),
             stand_in: None,
             models,
             stubs,
@@ -267,7 +320,9 @@ impl Settings {
                 ..ModelSettings::default()
             }));
         }
-        Models::new(models, |name| std::env::var(name).ok().or_else(|| project.variables.get(name).cloned()))
-            .map_err(Failure::Invalid)
+        let variable = |name: &str| std::env::var(name).ok().or_else(|| project.variables.get(name).cloned());
+        let mut models = Models::new(models, variable).map_err(Failure::Invalid)?;
+        models.default_replaces_vendors = self.model.is_some();
+        Ok(models)
     }
 }

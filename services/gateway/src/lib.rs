@@ -1,10 +1,13 @@
-//! The gateway: it turns triggers and the slots of schedules into runs, or into dead letters. Any number can run.
+//! The gateway: it turns triggers and the slots of schedules into runs, or into dead letters, and serves the HTTP API
+//! and the console. Any number can run.
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
-mod callbacks;
+mod api;
+pub mod keys;
 mod schedule;
 mod triggers;
+pub mod views;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,7 +17,7 @@ use quorate_runtime::{Entry, Intake, Result, Runtime, persist};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use triggers::Triggers;
 
-pub use callbacks::routes;
+pub use api::{Door, Webhook, job_routes, routes};
 
 const TRIGGERS_AT_ONCE: usize = 128;
 

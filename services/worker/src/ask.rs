@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use quorate_agents::{Called, Estimate, Gate, Model, Pass, Reply, StandIn, Toolbox};
 use quorate_plan::{Names, Schema, Step, Tool};
+use quorate_runtime::{Callee, OutsideCall};
 use quorate_wire::{Data, Error, Part, Turn, Usage};
 use serde_json::Value;
 
@@ -24,6 +25,10 @@ impl Job<'_> {
             };
             self.spend_an_invocation().await;
             return stub.answer(step, self.token.attempt, names).await.into();
+        }
+        if let Some(function) = agent.function.as_ref().filter(|_| self.stand_in.is_none()) {
+            self.spend_an_invocation().await;
+            return self.worker.options.tools.ask_function(function, agent, names).await.into();
         }
         let (memory, recollection) = match self.recall(agent, names).await {
             Ok(recalled) => recalled,
@@ -55,6 +60,7 @@ struct Entered<'a> {
     ticket: Option<Ticket>,
     place: Option<Place>,
     reservation: Reservation,
+    at_ms: u64,
 }
 
 #[async_trait]
@@ -77,7 +83,7 @@ impl Gate for Job<'_> {
         };
         let (ticket, place) = self.wait(entering).await?;
         let reservation = self.reserve_call(model, most).await;
-        Some(Box::new(Entered { job: self, model, ticket, place, reservation }))
+        Some(Box::new(Entered { job: self, model, ticket, place, reservation, at_ms: self.worker.runtime.now_ms() }))
     }
 }
 
@@ -85,6 +91,20 @@ impl Gate for Job<'_> {
 impl Pass for Entered<'_> {
     async fn leave(self: Box<Self>, called: Called) -> bool {
         drop(self.place);
+        let (Estimate { input, output }, Job { worker, token, instance, .. }) =
+            (called.tokens.unwrap_or_default(), self.job);
+        let usage =
+            Usage { input_tokens: input, output_tokens: output, model_calls: 1, cost: self.model.cost(input, output) };
+        worker.runtime.observe(|observer| {
+            observer.called(OutsideCall {
+                run: &token.run,
+                step: instance,
+                attempt: token.attempt,
+                callee: Callee::Model { name: &self.model.settings.model, embeds: called.is_embedding, usage },
+                started_at_ms: self.at_ms,
+                error_code: called.error_code.as_deref(),
+            })
+        });
         let is_held = match self.ticket {
             Some(ticket) => ticket.report(&self.job.token.run.id, called.health, called.retry_after_ms).await,
             None => false,

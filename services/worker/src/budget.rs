@@ -24,12 +24,7 @@ pub(crate) struct Amount {
 
 impl Amount {
     pub fn of_call(model: &Model, Estimate { input, output }: Estimate) -> Self {
-        let (input_price, output_price) = model.prices().unwrap_or_default();
-        Self {
-            tokens: input + output,
-            cost: (input as f64 * input_price + output as f64 * output_price).ceil() as u64,
-            invocations: 1,
-        }
+        Self { tokens: input + output, cost: model.cost(input, output).unwrap_or_default(), invocations: 1 }
     }
 
     fn plus(self, more: Self) -> Self {

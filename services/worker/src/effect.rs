@@ -7,6 +7,7 @@ use quorate_agents::{Reply, Sent, Stub};
 use quorate_flow::verdict_key;
 use quorate_plan::{Action, PREVIOUS, Tool, With, canonical};
 use quorate_runtime::Result;
+use quorate_runtime::{Callee, OutsideCall};
 use quorate_wire::{
     Data, Decided, Error, Instance, Intent, Key, Part, Receipt, ReceiptState, RunId, Slot, Status, Terms, WaitKind,
 };
@@ -169,6 +170,7 @@ impl Job<'_> {
         let (arguments, attempt) =
             (self.with_callback(call.arguments.value(), stub.is_some()).await, self.token.attempt);
         let stand_in = self.stand_in.clone().map(|it| (it, (call.step.clone(), call.hop.to_owned())));
+        let step = self.instance.clone();
         let trying = async move {
             let committed = runtime.commit(&run, &intent_key, proposal).await?;
             let intent = committed.record;
@@ -199,6 +201,17 @@ impl Job<'_> {
                 }),
             };
             let receipt = Receipt { stubbed: stub.is_some(), ..receipt(sent, runtime.now_ms()) };
+            runtime.observe(|observer| {
+                let (callee, error_code) = (Callee::Tool(&tool.name), receipt.error.as_ref().map(|error| &*error.code));
+                observer.called(OutsideCall {
+                    run: &run,
+                    step: &step,
+                    attempt,
+                    callee,
+                    started_at_ms: at_ms,
+                    error_code,
+                })
+            });
             let is_known = receipt.state() != ReceiptState::Unknown;
             if !is_known && !may_repeat {
                 return Ok((intent, receipt.error));

@@ -18,6 +18,7 @@ mod job;
 mod limits;
 mod lock;
 mod memory;
+mod presence;
 mod step;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,6 +51,8 @@ pub struct Options {
     pub drain: Duration,
     /// Whether to wait out a provider's outage. Someone who is waiting at a terminal would rather see the error.
     pub holds_outages: bool,
+    /// The machine that it says it is on, in a fleet.
+    pub host: Option<String>,
     /// In a simulation, makes what answers for the models and tools of each delivery.
     pub stand_in: Option<Box<MakeStandIn>>,
 }
@@ -84,7 +87,12 @@ pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) 
         halts,
         stop,
     });
-    worker.stop.run_until_cancelled(follow_queues(&worker, &steps, &timers)).await;
+    let present = async {
+        if let Some(host) = &worker.options.host {
+            persist("listening for roll calls", || worker.answer_roll_calls(host, &steps)).await;
+        }
+    };
+    worker.stop.run_until_cancelled(futures::future::join(follow_queues(&worker, &steps, &timers), present)).await;
     if tokio::time::timeout(worker.options.drain, steps.drained()).await.is_err() {
         worker.drain_over.cancel();
         steps.drained().await;

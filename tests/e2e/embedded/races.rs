@@ -53,6 +53,7 @@ impl Stage {
     fn start_worker(&self, stubs: Value) {
         let (queues, models, stubs) = (Default::default(), Default::default(), Stubs::read(stubs).unwrap());
         let options = quorate_worker::Options {
+            host: None,
             concurrency: 64,
             queues,
             models,

@@ -162,7 +162,7 @@ async fn refused_triggers_and_unreadable_messages_can_be_replayed() {
         &fleet.quorate(&format!("dlq show {} --json", letter.as_str().unwrap())).await.value(),
         json!({"body": "{oops"}),
     );
-    fleet.quorate("dlq replay --all").await.exits(1).says("give `--input`");
+    fleet.quorate("dlq replay --all").await.exits(1).says("give a corrected input");
     fleet.write("fixed.json", "{}").quorate("dlq replay --all --input fixed.json --wait").await.exits(0);
 
     for subject in ["os.step.ready.late", "os.vote.cast", "os.step.timer"] {

@@ -112,6 +112,11 @@ impl Model {
         self.settings.input_price.zip(self.settings.output_price)
     }
 
+    /// In millionths, if it has prices.
+    pub fn cost(&self, input_tokens: u64, output_tokens: u64) -> Option<u64> {
+        self.prices().map(|(input, output)| (input_tokens as f64 * input + output_tokens as f64 * output).ceil() as u64)
+    }
+
     pub(crate) async fn call(&self, request: &Request<'_>, usage: &mut Usage) -> Result<Said, Failure> {
         let (client, target) = self.connection()?;
         let mut chat = ChatRequest::new(request.messages.clone()).with_system(&request.system);

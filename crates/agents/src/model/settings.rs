@@ -62,7 +62,11 @@ const PROVIDERS: [Provider; 5] = {
 };
 
 #[derive(Default)]
-pub struct Models(BTreeMap<String, Model>);
+pub struct Models {
+    by_name: BTreeMap<String, Model>,
+    /// The `default` model stands in for any `provider/model` that a plan names and that is not set up.
+    pub default_replaces_vendors: bool,
+}
 
 impl Models {
     /// `variable` reads the environment.
@@ -75,17 +79,23 @@ impl Models {
             let target = target(&settings, &variable).map_err(|fault| format!("the model `{name}`: {fault}"))?;
             Ok((name.clone(), Model { name, settings, target, client: client.clone() }))
         };
-        settings.into_iter().map(model).collect::<Result<_, String>>().map(Self)
+        settings
+            .into_iter()
+            .map(model)
+            .collect::<Result<_, String>>()
+            .map(|by_name| Self { by_name, default_replaces_vendors: false })
     }
 
     pub fn get(&self, name: &str) -> Option<&Model> {
-        self.0.get(name)
+        self.by_name
+            .get(name)
+            .or_else(|| self.by_name.get("default").filter(|_| self.default_replaces_vendors && name.contains('/')))
     }
 
     /// The variables that keys are read from.
     pub fn key_variables(&self) -> impl Iterator<Item = String> {
         let usual = PROVIDERS.iter().filter_map(|provider| Some(provider.key_variable?.to_owned()));
-        usual.chain(self.0.values().filter_map(|model| model.settings.api_key_env.clone()))
+        usual.chain(self.by_name.values().filter_map(|model| model.settings.api_key_env.clone()))
     }
 
     /// The agent's model and its fallback.

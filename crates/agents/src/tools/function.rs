@@ -39,7 +39,7 @@ pub(super) struct Pool {
 }
 
 /// One whose call is given up is dropped, and so killed.
-struct Process {
+pub(super) struct Process {
     child: Child,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
@@ -49,18 +49,35 @@ struct Process {
 struct Answer {
     #[serde(default)]
     output: Value,
-    error: Option<Failure>,
+    error: Option<FunctionFailure>,
 }
 
-#[derive(Deserialize)]
-struct Failure {
-    code: String,
-    message: String,
+#[derive(Debug, Deserialize)]
+pub struct FunctionFailure {
+    pub code: String,
+    pub message: String,
     #[serde(default)]
-    retry: bool,
+    pub retry: bool,
     /// The function says that it did nothing.
     #[serde(default)]
-    refused: bool,
+    pub refused: bool,
+}
+
+impl From<FunctionFailure> for Sent {
+    fn from(FunctionFailure { code, message, retry, refused }: FunctionFailure) -> Self {
+        let code = if quorate_plan::is_name(&code) { &code } else { "TOOL_FAILED" };
+        let error = Error { recoverable: retry, ..Error::fatal(code, message) };
+        if refused { error.into() } else { Sent::Unknown(error) }
+    }
+}
+
+impl Process {
+    /// Empty once the process has ended, and longer than a value may be if the line is.
+    pub async fn line(&mut self) -> Vec<u8> {
+        let mut line = Vec::new();
+        let _ = (&mut self.output).take(MAX_VALUE_BYTES as u64 + 1).read_until(b'\n', &mut line).await;
+        line
+    }
 }
 
 impl Pool {
@@ -68,13 +85,41 @@ impl Pool {
         Self { host: host.clone(), places: Semaphore::new(host.processes), idle: Mutex::default() }
     }
 
-    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<Process>> {
+    pub fn idle(&self) -> std::sync::MutexGuard<'_, Vec<Process>> {
         self.idle.lock().expect("nothing panics while it holds the lock")
+    }
+
+    /// `start` is awaited only if no process is idle.
+    pub async fn call(
+        &self,
+        name: &str,
+        call: Value,
+        start: impl Future<Output = Result<Process, Error>>,
+    ) -> Result<Sent, Error> {
+        let _place = self.places.acquire().await.expect("it is never closed");
+        self.idle().retain_mut(|process| matches!(process.child.try_wait(), Ok(None)));
+        let idle = self.idle().pop();
+        let mut process = if let Some(idle) = idle { idle } else { start.await? };
+        let is_sent = process.input.write_all(format!("{call}\n").as_bytes()).await.is_ok();
+        let line = if is_sent { process.line().await } else { Vec::new() };
+        if line.len() > MAX_VALUE_BYTES {
+            return Ok(too_large());
+        }
+        let Ok(Answer { output, error }) =
+            serde_json::from_str(&quorate_formats::with_long_ids_quoted(&String::from_utf8_lossy(&line)))
+        else {
+            return Ok(Sent::Unknown(Error::transient(
+                "TOOL_FAILED",
+                format!("the process of `{name}` ended, or did not answer in JSON"),
+            )));
+        };
+        self.idle().push(process);
+        Ok(error.map_or(Sent::Done(output), Sent::from))
     }
 }
 
 impl Tools {
-    fn start_host(&self, host: &FunctionHost) -> Result<Process, Error> {
+    pub(super) fn start_host(&self, host: &FunctionHost) -> Result<Process, Error> {
         let (program, words) = host.run.split_first().ok_or_else(|| not_configured("the command is empty"))?;
         let is_given = |name: &str| !name.starts_with("QUORATE_") && !self.settings.withheld.contains(name);
         let mut command = Command::new(program);
@@ -95,35 +140,9 @@ impl Tools {
         input: &Value,
         key: Option<&str>,
     ) -> Result<Sent, Error> {
-        let absent =
-            || not_configured(format!("this worker has no function `{name}`; give it `--project` or `--functions`"));
+        let absent = || not_configured(format!("this worker has no function `{name}`; give it `--project`"));
         let pool = self.pools.get(host).ok_or_else(absent)?;
-        let _place = pool.places.acquire().await.expect("it is never closed");
-        pool.idle().retain_mut(|process| matches!(process.child.try_wait(), Ok(None)));
-        let idle = pool.idle().pop();
-        let mut process = idle.map_or_else(|| self.start_host(&pool.host), Ok)?;
-        let (call, mut line) =
-            (json!({"function": name, "convention": convention, "input": input, "key": key}), Vec::new());
-        let exchange = async {
-            process.input.write_all(format!("{call}\n").as_bytes()).await?;
-            (&mut process.output).take(MAX_VALUE_BYTES as u64 + 1).read_until(b'\n', &mut line).await
-        };
-        if exchange.await.is_ok_and(|length| length > MAX_VALUE_BYTES) {
-            return Ok(too_large());
-        }
-        let Ok(Answer { output, error }) =
-            serde_json::from_str(&quorate_formats::with_long_ids_quoted(&String::from_utf8_lossy(&line)))
-        else {
-            return Ok(Sent::Unknown(Error::transient(
-                "TOOL_FAILED",
-                format!("the process of `{name}` ended, or did not answer in JSON"),
-            )));
-        };
-        pool.idle().push(process);
-        Ok(error.map_or(Sent::Done(output), |Failure { code, message, retry, refused }| {
-            let code = if quorate_plan::is_name(&code) { &code } else { "TOOL_FAILED" };
-            let error = Error { recoverable: retry, ..Error::fatal(code, message) };
-            if refused { error.into() } else { Sent::Unknown(error) }
-        }))
+        let call = json!({"function": name, "convention": convention, "input": input, "key": key});
+        pool.call(name, call, async { self.start_host(&pool.host) }).await
     }
 }

@@ -4,6 +4,7 @@ mod command;
 mod function;
 mod http;
 mod mcp;
+mod registered;
 mod sandbox;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,8 +14,9 @@ use quorate_plan::{Schema, Tool, Transport};
 use quorate_wire::Error;
 use serde_json::Value;
 
-pub use function::FunctionHost;
+pub use function::{FunctionFailure, FunctionHost};
 pub use mcp::McpServer;
+pub use registered::NativeFunction;
 
 const QUOTED_CHARACTERS: usize = 300;
 
@@ -41,6 +43,9 @@ pub struct ToolSettings {
     pub allowed_commands: Vec<String>,
     pub allows_code: bool,
     pub function_hosts: BTreeMap<String, FunctionHost>,
+    /// Programs that say which functions they serve, each with its file.
+    pub function_files: Vec<(std::path::PathBuf, FunctionHost)>,
+    pub native_functions: BTreeMap<String, NativeFunction>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     /// The variables that hold models' keys. No tool is given them, or any of Quorate's own.
     pub withheld: BTreeSet<String>,
@@ -51,6 +56,7 @@ pub struct Tools {
     http: LazyLock<Result<reqwest::Client, String>>,
     sessions: mcp::Sessions,
     pools: BTreeMap<String, function::Pool>,
+    files: Vec<registered::FunctionFile>,
     has_sandbox: tokio::sync::OnceCell<()>,
 }
 
@@ -97,6 +103,11 @@ impl Tools {
         let pools =
             settings.function_hosts.iter().map(|(name, host)| (name.clone(), function::Pool::new(host))).collect();
         Self {
+            files: settings
+                .function_files
+                .iter()
+                .map(|(path, host)| registered::FunctionFile::new(path, host))
+                .collect(),
             settings,
             pools,
             http: LazyLock::new(crate::model::http_client),
@@ -114,6 +125,7 @@ impl Tools {
             Transport::Function { host, name, convention } => {
                 self.call_function(host, name, *convention, arguments, key).await
             }
+            Transport::Registered(name) => self.call_registered(name, arguments, key).await,
             Transport::Code(code) => self.run_code(code, arguments).await,
             Transport::Mcp { server, tool } => self.call_mcp(server, tool, arguments, key).await,
         };

@@ -141,6 +141,10 @@ impl Barriers for EmbeddedState {
         Ok(due)
     }
 
+    async fn count_open(&self) -> Result<u64> {
+        Ok(self.lock().barriers.values().filter(|barrier| barrier.opening.is_some()).count() as u64)
+    }
+
     async fn epoch(&self) -> Result<String> {
         Ok(self.lock().epoch.get_or_insert_with(|| uuid::Uuid::new_v4().to_string()).clone())
     }

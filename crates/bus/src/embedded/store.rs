@@ -151,11 +151,12 @@ impl Store for Embedded {
         Ok(all)
     }
 
-    async fn subjects(&self, filter: &str) -> Result<Vec<String>> {
-        let mut subjects: Vec<String> =
-            self.with_log(filter, |log| log.matching(filter).map(|(it, _)| it.clone()).collect())?;
-        subjects.dedup();
-        Ok(subjects)
+    async fn counts(&self, filter: &str) -> Result<std::collections::BTreeMap<String, u64>> {
+        let mut counts = std::collections::BTreeMap::new();
+        self.with_log(filter, |log| {
+            log.matching(filter).for_each(|(it, _)| *counts.entry(it.clone()).or_default() += 1)
+        })?;
+        Ok(counts)
     }
 
     async fn purge(&self, filter: &str) -> Result<()> {

@@ -83,7 +83,10 @@ impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         let reason = format!("JetStream: {} ({})", refusal.description, refusal.err_code);
         const NO_CLUSTER_FOR_REPLICAS: u32 = 10074;
-        if (refusal.code >= 500 || refusal.code == 409) && refusal.err_code != NO_CLUSTER_FOR_REPLICAS {
+        // A cluster that is still forming says so too.
+        const TOO_FEW_PEERS: u32 = 10005;
+        let may_pass = refusal.code >= 500 || refusal.code == 409 || refusal.err_code == TOO_FEW_PEERS;
+        if may_pass && refusal.err_code != NO_CLUSTER_FOR_REPLICAS {
             Self::Unavailable(reason)
         } else {
             Self::Refused(reason)

@@ -88,11 +88,11 @@ impl Store for Nats {
         Ok(Box::new(NatsCursor::open(self.clone(), filter, since).await?))
     }
 
-    async fn subjects(&self, filter: &str) -> Result<Vec<String>> {
+    async fn counts(&self, filter: &str) -> Result<BTreeMap<String, u64>> {
         let mut info = self.stream_call("INFO", filter, json!({"subjects_filter": filter})).await?;
         let counts: Option<BTreeMap<String, u64>> =
             serde_json::from_value(info["state"]["subjects"].take()).map_err(unavailable)?;
-        Ok(counts.unwrap_or_default().into_keys().collect())
+        Ok(counts.unwrap_or_default())
     }
 
     async fn purge(&self, filter: &str) -> Result<()> {

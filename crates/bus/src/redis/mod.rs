@@ -95,7 +95,8 @@ impl Redis {
         call.key(self.key("barrier", id))
             .key(self.key("tally", id))
             .key(self.key("closed", id))
-            .key(self.key("due", "all"));
+            .key(self.key("due", "all"))
+            .key(self.key("open", "all"));
         call.arg(operation).arg(id);
         call
     }
@@ -143,6 +144,10 @@ impl Barriers for Redis {
 
     async fn lease_due(&self, now_ms: u64, until_ms: u64, most: usize) -> Result<Vec<String>> {
         self.run(DUE.key(self.key("due", "all")).arg(now_ms).arg(until_ms).arg(most)).await
+    }
+
+    async fn count_open(&self) -> Result<u64> {
+        self.query(redis::cmd("SCARD").arg(self.key("open", "all"))).await
     }
 
     async fn epoch(&self) -> Result<String> {

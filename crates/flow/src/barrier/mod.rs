@@ -6,7 +6,7 @@
 pub(crate) mod each;
 pub(crate) mod graph;
 mod join;
-mod quorum;
+pub(crate) mod quorum;
 
 use std::collections::BTreeMap;
 

@@ -27,7 +27,7 @@ enum Count<'a> {
 }
 
 /// The voter's vote. Letter case is ignored for `abstain` and for the values in `proceed_on`.
-fn vote(quorum: &Quorum, arrival: &Arrival) -> Option<Value> {
+pub fn vote(quorum: &Quorum, arrival: &Arrival) -> Option<Value> {
     let output = arrival.ending.output.as_ref().filter(|_| arrival.ending.status().has_result())?;
     match &output.value()["vote"] {
         Value::String(text) => {

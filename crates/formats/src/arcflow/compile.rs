@@ -108,7 +108,8 @@ pub fn plan(
         version: this.version,
         domain: None,
         pattern,
-        migration_notes: None,
+        // The format has no place for them, so a new MAJOR version is enough.
+        migration_notes: Some("See the definition.".to_owned()),
         source_digest: String::new(),
     };
     let input = Schema::parse(json!({"type": "string", "pattern": "\\S"})).ok();

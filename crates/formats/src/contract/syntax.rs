@@ -79,6 +79,8 @@ records! {
 
     #[derive(Default)]
     pub struct Role {
+        /// A function that workers have registered. It gets the step's input, and answers in place of a model.
+        pub function: Option<String>,
         /// A name from `quorate.toml`.
         pub model: Option<String>,
         pub fallback_model: Option<String>,
@@ -346,6 +348,8 @@ records! {
         pub http: Option<Http>,
         pub command: Option<Command>,
         pub mcp: Option<Mcp>,
+        /// A function that workers have registered.
+        pub function: Option<String>,
         pub effect: Option<Effect>,
         /// It takes an idempotency key, so a call of unknown result may be sent again.
         pub idempotent: Option<bool>,

@@ -36,6 +36,8 @@ pub struct Deployment {
 
 impl Entry {
     pub const FORMAT: u32 = 1;
+    /// The queue of definitions that come with their request. An entry of this name, with no version, makes it known.
+    pub const INLINE: &str = "_inline";
 
     /// `wanted` is an alias, a version, or a range. A range takes a draft only if no release matches.
     pub fn resolve(&self, wanted: Option<&str>) -> Result<(&Version, &Deployment), Refusal> {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use quorate_bus::Since;
-use quorate_plan::{Plan, PlanError, PlanHash, Trigger, is_name};
+use quorate_plan::{Kind, Plan, PlanError, PlanHash, Trigger, is_name};
 use quorate_wire::{Error as Refusal, Message, Run, Unreadable};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -102,6 +102,25 @@ impl Runtime {
         Ok(Deployed { plan: self.plan(&hash).await?, hash, released })
     }
 
+    /// Like [`Self::enlist`], for a draft whose queues no deployed workflow has. Its steps go to a queue for all such.
+    pub async fn enlist_alone(&self, mut plan: Plan) -> Result<Deployed> {
+        for node in &mut plan.nodes {
+            if let Kind::Step(step) = &mut node.kind {
+                step.queue = Entry::INLINE.to_owned();
+            }
+        }
+        // Workers learn of queues from the registry. Whoever loses this write finds the same entry there.
+        if self.entry(Entry::INLINE).await?.is_err() {
+            let (workflow_id, queues) = (Entry::INLINE.to_owned(), [Entry::INLINE.to_owned()].into());
+            self.revise(
+                &Entry::default(),
+                &mut Entry { format: Entry::FORMAT, workflow_id, queues, ..Entry::default() },
+            )
+            .await?;
+        }
+        self.enlist(&plan, false).await
+    }
+
     /// Returns the entry as it then stands, and whether it changed.
     pub async fn deploy(&self, plan: &Plan, released: bool, aliases: &[String]) -> Refusable<(Entry, bool)> {
         let (workflow, bytes) = (&plan.workflow, plan.to_bytes());
@@ -112,6 +131,9 @@ impl Runtime {
                 "INVALID_NAME",
                 format!("the subject `{own}` is under this fleet's own prefix"),
             )));
+        }
+        if workflow.id == Entry::INLINE {
+            return Ok(Err(Refusal::fatal("INVALID_NAME", format!("the id `{}` is Quorate's own", workflow.id))));
         }
         let hash = PlanHash::of(&bytes);
         self.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;
@@ -135,6 +157,25 @@ impl Runtime {
                 return Ok(Ok((entry, changed)));
             }
         }
+    }
+
+    /// Keeps the text that a plan was read from, for clients that ask for it back.
+    pub async fn keep_source(&self, plan: &PlanHash, source: &Value) -> Result<()> {
+        // Every writer must write the same bytes.
+        let mut source = source.clone();
+        source.sort_all_objects();
+        self.store_chunks(&self.source_subject(plan), &crate::stamp(source).into()).await
+    }
+
+    /// With the time at which it was first kept.
+    pub async fn source(&self, plan: &PlanHash) -> Result<Option<(Value, u64)>> {
+        let subject = self.source_subject(plan);
+        let found = self.load_chunks(&subject).await?.zip(self.bus.broker.last(&format!("{subject}.*")).await?);
+        found.map(|(bytes, stored)| Ok((crate::unstamp(&bytes)?, stored.at_ms))).transpose()
+    }
+
+    fn source_subject(&self, plan: &PlanHash) -> String {
+        self.bus.subjects.of(format_args!("registry.source.{plan}"))
     }
 
     /// Deploys a workflow and its children as drafts, where there is no other version. So every alias means that one.
@@ -185,6 +226,17 @@ impl Runtime {
         let is_ours = self.bus.broker.create(&message).await?
             || self.bus.broker.last(&message.subject).await?.is_some_and(|stored| stored.message.body == message.body);
         Ok(is_ours.then_some(true))
+    }
+
+    pub async fn workflows(&self) -> Result<Vec<Entry>> {
+        Ok(self.entries().await?.into_iter().filter(|entry| entry.workflow_id != Entry::INLINE).collect())
+    }
+
+    /// As they are now, by id.
+    pub(crate) async fn entries(&self) -> Result<Vec<Entry>> {
+        let revisions = self.bus.broker.scan(&self.entry_subject("*", "*")).await?;
+        let entries = revisions.iter().filter_map(|stored| read_entry(&stored.message).ok());
+        Ok(entries.map(|entry| (entry.workflow_id.clone(), entry)).collect::<BTreeMap<_, _>>().into_values().collect())
     }
 
     /// Returns once it holds all that is deployed. It follows the registry for as long as anyone keeps it.

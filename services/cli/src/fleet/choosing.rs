@@ -1,22 +1,10 @@
 //! The arguments by which runs, outcomes and dead letters are chosen.
 
-use chrono::{DateTime, NaiveDate, Utc};
+pub use quorate_gateway::views::time;
 use quorate_wire::RunId;
 
 pub fn run_id(text: &str) -> Result<RunId, String> {
     RunId::parse(text).ok_or_else(|| "an id is a UUID".to_owned())
-}
-
-/// Milliseconds since 1970.
-pub fn time(text: &str) -> Result<u64, String> {
-    let exact = || DateTime::parse_from_rfc3339(text).ok().map(|time| time.to_utc());
-    let day = || Some(text.parse::<NaiveDate>().ok()?.and_hms_opt(0, 0, 0)?.and_utc());
-    let ago = || Utc::now().checked_sub_signed(chrono::Duration::from_std(humantime::parse_duration(text).ok()?).ok()?);
-    let time = exact()
-        .or_else(day)
-        .or_else(ago)
-        .ok_or("give a time such as 2026-01-31T09:00:00Z, 2026-01-31 (UTC), or 2h for ago")?;
-    Ok(time.timestamp_millis().max(0) as u64)
 }
 
 /// What runs and dead letters are chosen by.

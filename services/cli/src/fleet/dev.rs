@@ -14,6 +14,7 @@ use crate::output::note;
 use crate::settings::Settings;
 use crate::{Context, files};
 
+const USUAL_PORT: u16 = 8080;
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
@@ -29,7 +30,9 @@ pub struct Arguments {
 }
 
 pub async fn dev(context: &Context, Arguments { paths, stubs, nats_server }: Arguments) -> Result<ExitCode> {
-    let (settings, stubs, stop) = (&context.settings, files::stubs(stubs.as_deref())?, serve::on_signal());
+    let (mut settings, stubs, stop) = (context.settings.clone(), files::stubs(stubs.as_deref())?, serve::on_signal());
+    let address = *settings.listen.insert(context.settings.listen.map_or_else(free_address, Ok)?);
+    let settings = &settings;
     if let Some(missing) = paths.iter().find(|path| !path.exists()) {
         return Err(Failure::of_file(missing, "there is no such file or folder"));
     }
@@ -39,6 +42,7 @@ pub async fn dev(context: &Context, Arguments { paths, stubs, nats_server }: Arg
         let starting = stop.run_until_cancelled(serve::start(settings, Role::All, stubs, &paths, None, &stop));
         let Some((runtime, services)) = starting.await.transpose()? else { return Ok(ExitCode::SUCCESS) };
         note(format_args!("The broker is at {}, and its data in {}.", settings.nats_url, settings.data_dir.display()));
+        note(format_args!("The console and the API are at http://{address}"));
         tokio::select! {
             status = serve::until_stopped(services) => status,
             never = deploy_on_save(context, &runtime, &paths) => match never {},
@@ -54,6 +58,14 @@ pub async fn dev(context: &Context, Arguments { paths, stubs, nats_server }: Arg
         let _ = broker.wait().await;
     }
     status
+}
+
+/// The usual port or, if something else has that, any.
+fn free_address() -> Result<std::net::SocketAddr> {
+    let choices = [USUAL_PORT, 0].map(|port| std::net::SocketAddr::from(([127, 0, 0, 1], port)));
+    std::net::TcpListener::bind(&choices[..])
+        .and_then(|it| it.local_addr())
+        .map_err(|error| Failure::Failed(error.to_string()))
 }
 
 async fn start_broker(settings: &Settings, program: Option<PathBuf>, log: &std::path::Path) -> Result<Child> {

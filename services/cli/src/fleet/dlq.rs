@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
+use quorate_gateway::views;
 use quorate_runtime::{Change, Letter, Runtime};
 use quorate_wire::{DeadLetter, LetterKind, RunId, timestamp};
 use serde_json::json;
@@ -106,15 +107,11 @@ impl Choice {
             note(NONE);
         }
         for id in self.ids.iter().filter(|id| letters.iter().all(|letter| letter.content.id != id.value)) {
-            let run = runtime.replay_of(id).await?.ok_or_else(|| not_open(id))?;
+            let run = runtime.replay_of(id).await?.ok_or_else(|| views::unknown_letter(id))?;
             note(format_args!("{id}: it was already replayed as {run}"));
         }
         Ok(letters)
     }
-}
-
-fn not_open(id: &RunId) -> Failure {
-    Failure::Invalid(format!("no open dead letter has the id {id}; it may have been replayed or dropped"))
 }
 
 pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
@@ -188,17 +185,8 @@ fn list(context: &Context, letters: &[Letter], by_cause: bool) {
 
 async fn show(context: &Context, runtime: &Runtime, id: &RunId) -> Result<()> {
     let letter = runtime.dead_letters().await?.into_iter().find(|letter| letter.content.id == id.value);
-    let letter = letter.ok_or_else(|| not_open(id))?.content;
-    let mut shown = json!(letter);
-    match runtime.refused_message(&letter).await? {
-        Some(message) => {
-            shown["headers"] = message.headers.into_iter().collect();
-            shown["body"] = String::from_utf8_lossy(&message.body).into();
-        }
-        None => {
-            shown["input"] = json!(runtime.history(id).await?.map(|history| history.admission.input.value().clone()))
-        }
-    }
+    let letter = letter.ok_or_else(|| views::unknown_letter(id))?.content;
+    let shown = views::letter(runtime, &letter).await?;
     if context.json {
         print(shown)
     } else {

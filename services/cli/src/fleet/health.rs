@@ -1,39 +1,70 @@
-//! `/health` says that the process is alive, and `/ready` that it can do its work.
+//! `/health` says that the process is alive, `/ready` that it can do its work, and `/metrics` what it has done.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::routing::get;
 use quorate_runtime::Runtime;
+use quorate_telemetry::{Metrics, Telemetry};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Result};
 
+/// For the gauges. A scrape must still give the counters while a server is away.
+const SCRAPE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Returns its own URL.
+pub async fn answer_at(address: SocketAddr, routes: Router) -> Result<String> {
+    let listener = tokio::net::TcpListener::bind(address).await;
+    let listener = listener.map_err(|error| Failure::Failed(format!("cannot listen on {address}: {error}")))?;
+    let url = format!("http://{}", listener.local_addr().unwrap_or(address));
+    let listener = axum::serve::ListenerExt::tap_io(listener, |connection| _ = connection.set_nodelay(true));
+    tokio::spawn(
+        async move { axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await },
+    );
+    Ok(url)
+}
+
 pub struct Health {
     /// Set once the service has all that it needs to begin.
     pub started: Arc<OnceLock<Runtime>>,
+    pub telemetry: Arc<Telemetry>,
+    pub is_gateway: bool,
     pub needs_barriers: bool,
     pub stop: CancellationToken,
 }
 
 impl Health {
-    /// Returns its own URL.
-    pub async fn answer_at(self: Arc<Self>, address: SocketAddr, is_gateway: bool) -> Result<String> {
-        let more = if is_gateway { quorate_gateway::routes(self.started.clone()) } else { Router::new() };
-        let listener = tokio::net::TcpListener::bind(address).await;
-        let listener = listener.map_err(|error| Failure::Failed(format!("cannot listen on {address}: {error}")))?;
-        let ready = async move || match self.obstacle().await {
+    pub fn routes(self) -> Router {
+        let (health, scraped) = (Arc::new(self), [(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)]);
+        let measured = health.clone();
+        let ready = async move || match health.obstacle().await {
             None => (StatusCode::OK, "ready\n".to_owned()),
             Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, format!("{obstacle}\n")),
         };
-        let routes = Router::new().route("/health", get("ok\n")).route("/ready", get(ready)).merge(more);
-        let url = format!("http://{}", listener.local_addr().unwrap_or(address));
-        tokio::spawn(async move { axum::serve(listener, routes).await });
-        Ok(url)
+        let metrics = async move || (scraped, measured.metrics().await);
+        Router::new().route("/health", get("ok\n")).route("/ready", get(ready)).route("/metrics", get(metrics))
+    }
+
+    async fn metrics(&self) -> String {
+        let backlog = async {
+            let runtime = self.started.get().filter(|_| self.is_gateway)?;
+            timeout(SCRAPE_PATIENCE, futures::future::try_join(runtime.queues(), runtime.count_letters()))
+                .await
+                .ok()?
+                .ok()
+        };
+        let barriers = async {
+            let runtime = self.started.get().filter(|_| self.needs_barriers)?;
+            timeout(SCRAPE_PATIENCE, runtime.bus.barriers.count_open()).await.ok()?.ok()
+        };
+        let (backlog, barriers) = tokio::join!(backlog, barriers);
+        let (queues, letters) = backlog.unwrap_or_default();
+        self.telemetry.metrics.render(&queues, letters, barriers)
     }
 
     async fn obstacle(&self) -> Option<&'static str> {

@@ -5,6 +5,7 @@ pub mod choosing;
 pub mod dev;
 pub mod dlq;
 pub mod health;
+pub mod keys;
 pub mod registry;
 pub mod runs;
 pub mod serve;

@@ -82,18 +82,7 @@ pub async fn deploy_plans(
 fn show<'a>(context: &Context, entries: impl Iterator<Item = &'a Entry>) -> Result<ExitCode> {
     let versions = |entry: &'a Entry| entry.versions.iter();
     if context.json {
-        for entry in entries {
-            let all = versions(entry)
-                .map(|(version, it)| json!({"version": version, "released": it.released, "withdrawn": it.withdrawn}));
-            print(json!({
-                "workflow_id": entry.workflow_id,
-                "current": entry.current,
-                "paused": entry.paused,
-                "versions": all.collect::<Vec<_>>(),
-                "aliases": entry.aliases,
-                "queues": entry.queues,
-            }));
-        }
+        entries.map(quorate_gateway::views::workflow).for_each(print);
         return Ok(ExitCode::SUCCESS);
     }
     let row = |entry: &'a Entry| {
@@ -114,8 +103,7 @@ fn show<'a>(context: &Context, entries: impl Iterator<Item = &'a Entry>) -> Resu
 }
 
 pub async fn list(context: &Context) -> Result<ExitCode> {
-    let catalog = connect(&context.settings).await?.catalog().await;
-    show(context, catalog.borrow().values())
+    show(context, connect(&context.settings).await?.workflows().await?.iter())
 }
 
 pub async fn set_paused(context: &Context, workflow_id: &str, paused: bool) -> Result<ExitCode> {

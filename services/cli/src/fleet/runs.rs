@@ -3,8 +3,9 @@
 use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
+use quorate_gateway::views::{self, unknown_run as unknown};
 use quorate_runtime::{Change, Runtime};
-use quorate_wire::{About, Error, RunId, RunSummary, RunsQuestion, Status, timestamp};
+use quorate_wire::{About, RunId, RunSummary, RunsQuestion, Status, timestamp};
 use serde_json::json;
 
 use super::again::Again;
@@ -64,10 +65,6 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
     }
 }
 
-pub fn unknown(id: &RunId) -> Error {
-    Error::fatal("UNKNOWN_RUN", format!("there is no run {id}, or it is no longer kept"))
-}
-
 async fn find(runtime: &Runtime, filter: &Filter, state: Option<String>, most: usize) -> Result<Vec<RunSummary>> {
     let (Filter { workflow: workflow_id, version, correlation_id, since, until }, mut runs) =
         (filter.clone(), Vec::new());
@@ -94,18 +91,7 @@ async fn find(runtime: &Runtime, filter: &Filter, state: Option<String>, most: u
 
 fn list(context: &Context, runs: &[RunSummary]) -> Result<ExitCode> {
     if context.json {
-        for run in runs {
-            print(json!({
-                "run_id": run.id.value,
-                "workflow_id": run.workflow_id,
-                "version": run.version,
-                "status": run.state,
-                "correlation_id": run.correlation_id,
-                "started_at": timestamp(run.started_at_ms),
-                "completed_at": run.ended_at_ms.map(timestamp),
-                "replay_of": run.replay_of.as_ref().map(RunId::to_string),
-            }));
-        }
+        runs.iter().map(views::summary).for_each(print);
     } else {
         let row = |run: &RunSummary| {
             let took = run.ended_at_ms.map(|end| duration(end.saturating_sub(run.started_at_ms))).unwrap_or_default();

@@ -2,18 +2,19 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use quorate_agents::Stubs;
 use quorate_bus::{Nats, Redis};
 use quorate_formats::{Severity, Strictness};
 use quorate_ledger::Database;
 use quorate_runtime::{Runtime, persist};
+use quorate_telemetry::Telemetry;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::health::Health;
+use super::health::{Health, answer_at};
 use crate::failure::{Failure, Result};
 use crate::settings::Settings;
 use crate::{Context, files};
@@ -74,6 +75,7 @@ pub fn on_signal() -> CancellationToken {
 
 pub struct Services {
     runtime: Runtime,
+    telemetry: Arc<Telemetry>,
     tasks: JoinSet<()>,
 }
 
@@ -97,26 +99,41 @@ pub async fn start(
         .flat_map(|path| files::families(std::slice::from_ref(path), Strictness::Draft, Severity::Warning))
         .for_each(|it| project.absorb(it.project));
     let (mut worker, options) = (settings.worker(stubs, &project)?, super::nats_options(settings)?);
-    let health = Arc::new(Health {
-        started: Default::default(),
-        needs_barriers: role.includes(Role::Coordinator),
-        stop: stop.clone(),
-    });
+    let service = format!("quorate-{role:?}").to_lowercase();
+    let telemetry = tokio::task::block_in_place(|| Telemetry::start(&service));
+    let telemetry = Arc::new(telemetry.map_err(|fault| Failure::Invalid(format!("traces: {fault}")))?);
+    let (started, is_gateway) = (Arc::<OnceLock<Runtime>>::default(), role.includes(Role::Gateway));
     if let Some(address) = settings.listen {
-        let url = health.clone().answer_at(address, role.includes(Role::Gateway)).await?;
-        worker.callback_url = worker.callback_url.or(role.includes(Role::Gateway).then_some(url));
+        let health = Health {
+            started: started.clone(),
+            telemetry: telemetry.clone(),
+            needs_barriers: role.includes(Role::Coordinator),
+            stop: stop.clone(),
+            is_gateway,
+        };
+        let api = is_gateway.then(|| quorate_gateway::routes(settings.door(started.clone(), stop.clone())));
+        let url = answer_at(address, health.routes().merge(api.unwrap_or_default())).await?;
+        tracing::info!(url, "listening");
+        worker.callback_url = worker.callback_url.or(is_gateway.then_some(url));
     }
     let connect = async || match Nats::connect(settings.prefix.clone(), options.clone()).await {
         Err(error @ quorate_bus::Error::Unavailable(_)) => Err(error),
         settled => Ok(settled),
     };
-    let runtime = super::runtime(settings, persist("connecting", &connect).await?, redis.clone());
+    let mut runtime = super::runtime(settings, persist("connecting", &connect).await?, redis.clone());
+    runtime.observer = Some(telemetry.clone());
+    if is_gateway
+        && settings.listen.is_some_and(|address| !address.ip().is_loopback())
+        && quorate_gateway::keys::are_in_use(&runtime).await.is_ok_and(|in_use| !in_use)
+    {
+        tracing::warn!("with no keys, the API answers only on loopback; make one with `quorate keys create`");
+    }
     let mut tasks = JoinSet::new();
     if role.includes(Role::Ledger) {
         let database = open_database(settings).await?;
         tasks.spawn(quorate_ledger::serve(runtime.clone(), database, settings.history_retention, stop.clone()));
     }
-    if role.includes(Role::Gateway) {
+    if is_gateway {
         tasks.spawn(quorate_gateway::serve(runtime.clone(), stop.clone()));
     }
     if role.includes(Role::Coordinator) {
@@ -130,17 +147,18 @@ pub async fn start(
     if role.includes(Role::Worker) {
         tasks.spawn(quorate_worker::serve(runtime.clone(), worker, stop.clone()));
     }
-    health.started.get_or_init(|| runtime.clone());
+    started.get_or_init(|| runtime.clone());
     tracing::info!(?role, "serving");
-    Ok((runtime.clone(), Services { runtime, tasks }))
+    Ok((runtime.clone(), Services { runtime, telemetry, tasks }))
 }
 
-pub async fn until_stopped(Services { runtime, mut tasks }: Services) -> Result<ExitCode> {
+pub async fn until_stopped(Services { runtime, telemetry, mut tasks }: Services) -> Result<ExitCode> {
     while let Some(ended) = tasks.join_next().await {
         ended.map_err(|error| Failure::Failed(format!("a service failed: {error}")))?;
     }
     // The last acknowledgements may still be in the connection's buffer. If they are lost, the messages come again.
     let _ = runtime.bus.broker.flush().await;
+    tokio::task::block_in_place(|| telemetry.flush());
     Ok(ExitCode::SUCCESS)
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use quorate_runtime::{Runtime, describe_wait};
-use quorate_wire::{Data, Decided, Response, RunId, WaitId, WaitKind, timestamp};
+use quorate_wire::{Data, Decided, Response, RunId, WaitId, WaitKind};
 use serde_json::{Value, json};
 
 use crate::Context;
@@ -154,9 +154,6 @@ async fn respond(
     data: Option<Data>,
 ) -> Result<ExitCode> {
     let by = context.settings.user().ok_or_else(|| Failure::Invalid("say who you are, with --as NAME".to_owned()))?;
-    if answer.reason.len() > 1000 {
-        return Err(Failure::Invalid("a reason has at most 1000 bytes".to_owned()));
-    }
     let runtime = super::connect(&context.settings).await?;
     let (id, digest) = (find(&runtime, kind, &answer.id).await?, answer.digest.unwrap_or_default());
     let response =
@@ -164,9 +161,7 @@ async fn respond(
     let response =
         runtime.respond(kind, &id, response).await?.map_err(|refusal| Failure::Failed(describe(&refusal)))?;
     match context.json {
-        true => print(
-            json!({"id": id.to_string(), "decision": response.word(), "by": response.by, "at": timestamp(response.at_ms)}),
-        ),
+        true => print(quorate_gateway::views::decision(&id, &response)),
         false => say(format_args!("{id}: {} by {}", response.word(), response.by)),
     }
     Ok(ExitCode::SUCCESS)

@@ -9,7 +9,7 @@ use include_dir::{Dir, include_dir};
 use crate::failure::{Failure, Result};
 use crate::output::note;
 
-static EXAMPLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../examples");
+static EXAMPLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates");
 
 #[derive(clap::Args)]
 pub struct Arguments {

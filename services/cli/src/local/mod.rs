@@ -50,13 +50,21 @@ fn worker_options(
     let options = settings.worker(stubs, project)?;
     // With stubs, the steps that lack one may all lie on branches that are not taken.
     if options.stubs.is_empty() {
-        let mut agents = plans.iter().flat_map(Plan::steps_and_guards).filter_map(|step| step.agent());
-        agents.try_for_each(|agent| options.models.for_agent(agent).map(drop))?;
+        let agents = plans.iter().flat_map(Plan::steps_and_guards).filter_map(|step| step.agent());
+        agents
+            .filter(|agent| agent.function.is_none())
+            .try_for_each(|agent| options.models.for_agent(agent).map(drop))?;
     }
     for key in options.stubs.unused(plans) {
         note(format_args!("warning: the stub `{key}` names no step, task class, role or tool"));
     }
-    Ok(quorate_worker::Options { queues: Default::default(), drain: Duration::ZERO, holds_outages: false, ..options })
+    Ok(quorate_worker::Options {
+        queues: Default::default(),
+        drain: Duration::ZERO,
+        holds_outages: false,
+        host: None,
+        ..options
+    })
 }
 
 impl Engine {
@@ -72,12 +80,9 @@ impl Engine {
         runtime.deploy_together(plans).await??;
         let stop = CancellationToken::new();
         if plans.iter().flat_map(Plan::steps).any(|step| step.callback().is_some()) {
-            let health = crate::fleet::health::Health {
-                started: Arc::new(runtime.clone().into()),
-                needs_barriers: false,
-                stop: stop.clone(),
-            };
-            let url = Arc::new(health).answer_at(settings.listen.unwrap_or(([127, 0, 0, 1], 0).into()), true).await?;
+            let routes = quorate_gateway::job_routes(settings.door(Arc::new(runtime.clone().into()), stop.clone()));
+            let url =
+                crate::fleet::health::answer_at(settings.listen.unwrap_or(([127, 0, 0, 1], 0).into()), routes).await?;
             let url = worker.callback_url.get_or_insert(url);
             if plans.iter().flat_map(Plan::steps).any(|step| matches!(step.action, quorate_plan::Action::Await(_))) {
                 note(format_args!("jobs' replies are taken at {url}"));

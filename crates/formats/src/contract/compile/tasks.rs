@@ -276,7 +276,10 @@ impl Compiler<'_, '_> {
             self.check_tool_is_declared(tool, &role_at.join("tools").join(index));
         }
         self.at_most(role.max_tool_calls.map(|calls| calls.get().into()), MAX_TOOL_CALLS, &role_at, "max_tool_calls");
-        self.check_output_is_capped(role.max_output_tokens, &role_at);
+        match &role.function {
+            Some(function) => self.check_function_role(function, task, at, &role_at),
+            None => self.check_output_is_capped(role.max_output_tokens, &role_at),
+        }
         if let Some(queue) = &role.queue {
             self.check_name(queue, &role_at.join("queue"));
         }
@@ -304,6 +307,7 @@ impl Compiler<'_, '_> {
             plans_within: None,
             sampling: None,
             answers_in_text: false,
+            function: role.function.clone(),
             model: task.model.clone().or(role.model.clone()).unwrap_or_else(|| DEFAULT_MODEL.to_owned()),
             fallback_model: role.fallback_model.clone(),
             instructions: role.instructions.as_ref().and_then(|it| self.template(it, &role_at.join("instructions"))),

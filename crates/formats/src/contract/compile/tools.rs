@@ -43,8 +43,10 @@ impl<'a> Compiler<'a, '_> {
 
     pub(super) fn declare_tools(&mut self) {
         if matches!(&self.contract.tool_dependencies, Some(Tools::Names(names)) if !names.is_empty()) {
-            let (message, remedy) =
-                ("a tool is only named", "write a map, and give each tool `http`, `command` or `mcp`, and `effect`");
+            let (message, remedy) = (
+                "a tool is only named",
+                "write a map, and give each tool `http`, `command`, `mcp` or `function`, and `effect`",
+            );
             self.report.error(&At::default().join("tool_dependencies"), Code::MissingKey, message, remedy);
         }
         for (name, written) in self.declared_tools() {
@@ -122,6 +124,29 @@ impl<'a> Compiler<'a, '_> {
         }
     }
 
+    /// A role that is a function has none of a model's keys.
+    pub(super) fn check_function_role(&mut self, function: &str, task: &Task, at: &At, role_at: &At) {
+        self.allow_only(
+            role_at,
+            &["function output_schema agent_id version queue latency_budget_ms"],
+            "a role that is a function",
+        );
+        for (key, _) in [("prompt", &task.prompt), ("model", &task.model)].iter().filter(|(_, it)| it.is_some()) {
+            let message = format!("`{key}` has no meaning for a role that is a function");
+            self.report.error(
+                &at.join(key),
+                Code::UnknownKey,
+                message,
+                "remove it; `with` shapes the function's input",
+            );
+        }
+        let at = role_at.join("function");
+        self.check_name(function, &at);
+        let called =
+            Tool::plain(function, Transport::Registered(function.to_owned()), Effect::Read, DEFAULT_TIMEOUT_MS);
+        self.check_scope(&Tool { systems: vec![function.to_owned()], ..called }, &at);
+    }
+
     /// Code is called as a pure tool of the step's own.
     pub(super) fn code_step(&mut self, task: &Task, written: &syntax::Code, id: &str, at: &At) {
         let (code_at, memory_mb) = (at.join("code"), written.memory_mb.map_or(DEFAULT_MEMORY_MB, |it| it.get()));
@@ -145,9 +170,13 @@ impl<'a> Compiler<'a, '_> {
     }
 
     fn transport(&mut self, written: &syntax::Tool, at: &At) -> Option<(Transport, Vec<String>)> {
-        match (&written.http, &written.command, &written.mcp) {
-            (Some(http), None, None) => self.http(http, &at.join("http")),
-            (None, Some(syntax::Command { run, env }), None) if !run.is_empty() => {
+        match (&written.http, &written.command, &written.mcp, &written.function) {
+            (None, None, None, Some(function)) => {
+                self.check_name(function, &at.join("function"));
+                Some((Transport::Registered(function.clone()), vec![function.clone()]))
+            }
+            (Some(http), None, None, None) => self.http(http, &at.join("http")),
+            (None, Some(syntax::Command { run, env }), None, None) if !run.is_empty() => {
                 if run.iter().any(|word| word.contains("{{")) {
                     let remedy = "read the arguments from standard input, as JSON";
                     self.report.error(
@@ -162,16 +191,16 @@ impl<'a> Compiler<'a, '_> {
                     vec![run[0].clone()],
                 ))
             }
-            (None, None, Some(syntax::Mcp { server, tool })) => {
+            (None, None, Some(syntax::Mcp { server, tool }), None) => {
                 Some((Transport::Mcp { server: server.clone(), tool: tool.clone() }, vec![server.clone()]))
             }
             _ => {
-                if !["http", "command", "mcp"].iter().any(|key| self.report.is_set_aside(&at.join(key))) {
+                if !["http", "command", "mcp", "function"].iter().any(|key| self.report.is_set_aside(&at.join(key))) {
                     self.report.error(
                         at,
                         Code::MissingKey,
                         "the tool needs exactly one way to be called",
-                        "give `http`, `command` or `mcp`",
+                        "give `http`, `command`, `mcp` or `function`",
                     );
                 }
                 None

@@ -1,0 +1,40 @@
+//! How much work lies on the broker.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::{Result, Runtime};
+
+#[derive(Default, Serialize)]
+pub struct Queue {
+    pub name: String,
+    /// A step stays in its queue while it runs.
+    pub depth: u64,
+    pub oldest_ms: u64,
+}
+
+impl Runtime {
+    /// By name. The empty ones too.
+    pub async fn queues(&self) -> Result<Vec<Queue>> {
+        let known = self.entries().await?.into_iter().flat_map(|entry| entry.queues);
+        let (broker, subjects) = (&self.bus.broker, &self.bus.subjects);
+        let mut queues: BTreeMap<String, Queue> = known.map(|name| (name, Queue::default())).collect();
+        for is_first in [false, true] {
+            for (subject, count) in broker.counts(&subjects.ready("*", is_first)).await? {
+                let queue = queues.entry(subject.split('.').nth(3).unwrap_or_default().to_owned()).or_default();
+                let age =
+                    broker.next(&subject, 1).await?.map_or(0, |oldest| self.now_ms().saturating_sub(oldest.at_ms));
+                (queue.depth, queue.oldest_ms) = (queue.depth + count, queue.oldest_ms.max(age));
+            }
+        }
+        Ok(queues.into_iter().map(|(name, queue)| Queue { name, ..queue }).collect())
+    }
+
+    /// By workflow. A letter that was sent twice counts twice.
+    pub async fn count_letters(&self) -> Result<BTreeMap<String, u64>> {
+        let counts = self.bus.broker.counts(&self.bus.subjects.dead_letter(">")).await?;
+        let by_workflow = |(subject, count): (String, u64)| Some((subject.rsplit('.').next()?.to_owned(), count));
+        Ok(counts.into_iter().filter_map(by_workflow).collect())
+    }
+}

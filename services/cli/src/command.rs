@@ -1,0 +1,137 @@
+//! The command line, and which code each command goes to.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::failure::Result;
+use crate::settings::{self, Settings};
+use crate::{fleet, local, output, promote};
+
+/// A durable engine for multi-agent workflows.
+///
+/// Exit status: 0 for `success` and `partial`, 1 for any other outcome, 2 for bad usage or an invalid file.
+#[derive(Parser)]
+#[command(name = "quorate", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON value a line
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a contract in this process, with no server
+    Run(local::run::Arguments),
+    /// Report every fault in contracts
+    Validate(local::check::Validate),
+    /// Print a contract as a Mermaid flowchart
+    Graph(local::check::Graph),
+    /// Run the cases that are kept beside contracts
+    Test(local::cases::Arguments),
+    /// Run a contract many times with made-up answers, under simulated faults
+    Simulate(local::simulate::Arguments),
+    /// Score variants of prompts against a contract's cases, and print the best as a diff
+    Tune(local::tune::Arguments),
+    /// Print a contract that repeats the plan or the tool calls of a successful run
+    Promote(promote::Arguments),
+    /// Start a folder with a working contract, an input, stubs and cases
+    Init(local::init::Arguments),
+    /// Print the JSON Schema of a contract, for editors
+    Schema,
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Start a local broker and all services, and deploy contracts as they are saved
+    Dev(fleet::dev::Arguments),
+    /// Run a service of a fleet
+    Serve(fleet::serve::Arguments),
+    /// Put contracts into the registry
+    Deploy(fleet::registry::Deploy),
+    /// List what is deployed
+    Workflows,
+    /// Start a run, or one for each record of a file
+    Trigger(fleet::trigger::Arguments),
+    /// Print outcomes as they come
+    Watch(fleet::watch::Arguments),
+    /// Look at runs, cancel them, or run them again
+    #[command(subcommand)]
+    Runs(fleet::runs::Command),
+    /// Look at dead letters, replay them, or drop them
+    #[command(subcommand)]
+    Dlq(fleet::dlq::Command),
+    /// List and decide what waits for a person's approval
+    #[command(subcommand)]
+    Approvals(fleet::waits::Approvals),
+    /// List and resolve the writes whose result is unknown
+    #[command(subcommand)]
+    Effects(fleet::waits::Effects),
+    /// Make, list and revoke keys to the HTTP API
+    #[command(subcommand)]
+    Keys(fleet::keys::Command),
+    /// Erase agents' memory
+    #[command(subcommand)]
+    Memory(fleet::waits::Memory),
+    /// Hold a workflow's steps. Triggers are still accepted
+    Pause { workflow_id: String },
+    /// Let a paused workflow go on
+    Resume { workflow_id: String },
+    /// Point new runs at an earlier version
+    Rollback(fleet::registry::Rollback),
+}
+
+/// What every command is given.
+pub struct Context {
+    pub settings: Settings,
+    pub json: bool,
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut settings::on_every_command(Arguments::command()), "quorate", &mut script);
+    output::print(String::from_utf8_lossy(&script));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>) -> Result<ExitCode> {
+    let Arguments { command, json, mut settings } = settings::parse()?;
+    settings.tools.native_functions = functions;
+    let is_service = matches!(command, Command::Serve(_) | Command::Dev(_));
+    output::start_logging(
+        settings.log.unwrap_or(if is_service { tracing::Level::INFO } else { tracing::Level::WARN }),
+        settings.log_format,
+    );
+    quorate_agents::install_tls();
+    let context = &Context { settings, json };
+    match command {
+        Command::Run(arguments) => local::run::run(context, arguments).await,
+        Command::Validate(arguments) => local::check::validate(context, arguments),
+        Command::Graph(arguments) => local::check::graph(context, arguments),
+        Command::Test(arguments) => local::cases::test(context, arguments).await,
+        Command::Simulate(arguments) => local::simulate::simulate(context, arguments),
+        Command::Tune(arguments) => local::tune::tune(context, arguments).await,
+        Command::Promote(arguments) => promote::promote(context, arguments).await,
+        Command::Init(arguments) => local::init::init(arguments),
+        Command::Schema => local::check::schema(),
+        Command::Completions { shell } => completions(shell),
+        Command::Keys(command) => fleet::keys::execute(context, command).await,
+        Command::Dev(arguments) => fleet::dev::dev(context, arguments).await,
+        Command::Serve(arguments) => fleet::serve::serve(context, arguments).await,
+        Command::Deploy(arguments) => fleet::registry::deploy(context, arguments).await,
+        Command::Workflows => fleet::registry::list(context).await,
+        Command::Trigger(arguments) => fleet::trigger::trigger(context, arguments).await,
+        Command::Watch(arguments) => fleet::watch::watch(context, arguments).await,
+        Command::Runs(command) => fleet::runs::execute(context, command).await,
+        Command::Dlq(command) => fleet::dlq::execute(context, command).await,
+        Command::Approvals(command) => fleet::waits::approvals(context, command).await,
+        Command::Effects(command) => fleet::waits::effects(context, command).await,
+        Command::Memory(command) => fleet::waits::memory(context, command).await,
+        Command::Pause { workflow_id } => fleet::registry::set_paused(context, &workflow_id, true).await,
+        Command::Resume { workflow_id } => fleet::registry::set_paused(context, &workflow_id, false).await,
+        Command::Rollback(arguments) => fleet::registry::roll_back(context, arguments).await,
+    }
+}

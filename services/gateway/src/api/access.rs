@@ -1,0 +1,244 @@
+//! Who may ask for what, and how often. A handler gets the runtime only through [`Allowed`], or for a signed body.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{ConnectInfo, FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use governor::clock::Clock;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use quorate_runtime::Runtime;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use super::request::text_of;
+use super::{Answer, Api, ApiError, Result, error};
+use crate::keys::{self, ApiKey, Scope};
+
+const MOST_CALLERS: usize = 50_000;
+const CHECK_KEY_EVERY: Duration = Duration::from_secs(5);
+const POLICY: &str = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
+
+pub struct Rates(quick_cache::sync::Cache<String, Arc<DefaultDirectRateLimiter>>);
+
+impl Default for Rates {
+    fn default() -> Self {
+        Self(quick_cache::sync::Cache::new(MOST_CALLERS))
+    }
+}
+
+impl Rates {
+    fn admit(&self, caller: &str, quota: Quota) -> Result<()> {
+        let limiter = self.0.get_or_insert_with(caller, || Ok::<_, ApiError>(RateLimiter::direct(quota).into()))?;
+        limiter.check().map_err(|until| {
+            ApiError::again("RATE_LIMITED", "there are too many requests")
+                .after(until.wait_time_from(limiter.clock().now()))
+        })
+    }
+}
+
+/// Cancelled when the client has gone, or the gateway is stopping.
+#[derive(Clone)]
+struct Hangup(CancellationToken);
+
+pub async fn around(
+    State(api): State<Arc<Api>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let (hangup, path) = (api.door.stop.child_token(), request.uri().path());
+    let is_start = request.method() == Method::POST && path.ends_with("/runs");
+    // A page must be able to read why its token was refused. No answer to it can hold anything else.
+    let may_be_read = is_start && request.headers().contains_key(header::ORIGIN) && secret(request.headers()).is_some();
+    request.extensions_mut().insert(Hangup(hangup.clone()));
+    let _hangs_up = hangup.drop_guard();
+    let mut response = match api.rates.admit(&peer.ip().to_string(), Quota::per_second(api.door.requests_per_second)) {
+        // A task of its own, so that a client who hangs up cannot leave a change half made.
+        Ok(()) => match tokio::spawn(next.run(request)).await {
+            Ok(response) => error::typed(response).await,
+            Err(_) => ApiError::of("INTERNAL", "the gateway failed; its log says where").into_response(),
+        },
+        Err(refusal) => refusal.into_response(),
+    };
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    let headers = headers.into_iter().chain(may_be_read.then_some((header::ACCESS_CONTROL_ALLOW_ORIGIN, "*")));
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+/// It comes without the key, so the origin is checked in the request that follows.
+pub async fn preflight(State(api): State<Arc<Api>>) -> Result<impl IntoResponse> {
+    if !keys::are_in_use(api.runtime()?).await? {
+        return Err(cross_site());
+    }
+    let allowed = [
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+        (header::ACCESS_CONTROL_ALLOW_METHODS, "POST"),
+        (
+            header::ACCESS_CONTROL_ALLOW_HEADERS,
+            "authorization, content-type, idempotency-key, traceparent, x-arcflow-api-key",
+        ),
+        (header::ACCESS_CONTROL_MAX_AGE, "600"),
+    ];
+    Ok((StatusCode::NO_CONTENT, allowed))
+}
+
+fn cross_site() -> ApiError {
+    ApiError::of("FORBIDDEN", "a page of another site needs a token that names its origin")
+}
+
+fn secret(headers: &HeaderMap) -> Option<&str> {
+    let bearer = text_of(headers, "authorization")
+        .and_then(|it| it.split_once(' '))
+        .filter(|(word, _)| word.eq_ignore_ascii_case("bearer"));
+    bearer.map(|(_, secret)| secret.trim()).or(text_of(headers, "x-arcflow-api-key"))
+}
+
+fn is_cross_site(headers: &HeaderMap) -> bool {
+    match (text_of(headers, "sec-fetch-site"), headers.get(header::ORIGIN)) {
+        (Some(site), _) => !["same-origin", "none"].contains(&site),
+        (None, Some(origin)) => origin
+            .to_str()
+            .ok()
+            .and_then(|it| it.split_once("://"))
+            .is_none_or(|(_, host)| Some(host) != text_of(headers, "host")),
+        (None, None) => false,
+    }
+}
+
+/// The name counts too, since another site's name can be made to resolve to this machine, and a proxy is a local peer.
+fn is_from_this_machine(peer: IpAddr, headers: &HeaderMap) -> bool {
+    let is_local = |name: &str| {
+        name.eq_ignore_ascii_case("localhost")
+            || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    };
+    peer.to_canonical().is_loopback()
+        && text_of(headers, "host")
+            .and_then(|host| host.parse::<Authority>().ok())
+            .is_some_and(|it| is_local(it.host()))
+        && !["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name))
+}
+
+/// A caller whose key has one of the scopes in the set `ANY_OF`.
+pub struct Allowed<const ANY_OF: u8> {
+    pub runtime: Runtime,
+    /// `None` while there are no keys.
+    pub key: Option<ApiKey>,
+    pub owner: Option<String>,
+    pub api: Arc<Api>,
+    pub hangup: CancellationToken,
+    secret: String,
+}
+
+const fn bit(scope: Scope) -> u8 {
+    1 << scope as u8
+}
+
+pub type Anyone = Allowed<{ u8::MAX }>;
+pub type Starter = Allowed<{ bit(Scope::Trigger) }>;
+pub type Reader = Allowed<{ bit(Scope::Read) }>;
+pub type Approver = Allowed<{ bit(Scope::Approve) }>;
+pub type ReaderOrApprover = Allowed<{ bit(Scope::Read) | bit(Scope::Approve) }>;
+pub type Admin = Allowed<{ bit(Scope::Admin) }>;
+
+impl<const ANY_OF: u8> FromRequestParts<Arc<Api>> for Allowed<ANY_OF> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        let (runtime, headers) = (api.runtime()?.clone(), &request.headers);
+        let secret = secret(headers).unwrap_or_default().to_owned();
+        let key = if secret.is_empty() { None } else { keys::find(&runtime, &secret).await? };
+        let peer = request.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip());
+        match &key {
+            None if keys::are_in_use(&runtime).await? => {
+                return Err(ApiError::of("UNAUTHENTICATED", "send a valid key, as `Authorization: Bearer KEY`"));
+            }
+            None if !peer.is_some_and(|peer| is_from_this_machine(peer, headers)) => {
+                let message = "with no keys, the API answers only on loopback; make one with `quorate keys create`";
+                return Err(ApiError::of("FORBIDDEN", message));
+            }
+            _ => {}
+        }
+        let is_listed = |origin| key.as_ref().is_some_and(|key| key.origins.contains(origin));
+        if is_cross_site(headers) && !text_of(headers, "origin").is_some_and(is_listed) {
+            return Err(cross_site());
+        }
+        if let Some((key, rate)) = key.as_ref().and_then(|key| Some((key, key.requests_per_minute?))) {
+            api.rates.admit(&key.id, Quota::per_minute(rate))?;
+        }
+        let hangup = request.extensions.get::<Hangup>().map(|it| it.0.clone()).unwrap_or_default();
+        let owner = key.as_ref().map(|key| key.owner.clone()).or_else(|| api.door.user.clone());
+        let caller = Self { runtime, key, owner, api: api.clone(), hangup, secret };
+        let wanted: Vec<Scope> = Scope::ALL.into_iter().filter(|scope| ANY_OF & bit(*scope) != 0).collect();
+        caller.needs(&wanted).map(|()| caller)
+    }
+}
+
+impl<const ANY_OF: u8> Allowed<ANY_OF> {
+    fn has(&self, scope: Scope) -> bool {
+        self.key.as_ref().is_none_or(|key| key.has(scope))
+    }
+
+    pub fn needs(&self, any_of: &[Scope]) -> Result<()> {
+        let names = || any_of.iter().map(|scope| format!("`{}`", scope.name())).collect::<Vec<_>>().join(" or ");
+        match any_of.iter().any(|scope| self.has(*scope)) {
+            true => Ok(()),
+            false => Err(ApiError::of("FORBIDDEN", format!("this needs a key with the scope {}", names()))),
+        }
+    }
+
+    pub fn token(&self) -> Option<&ApiKey> {
+        self.key.as_ref().filter(|key| key.is_token())
+    }
+
+    /// For answers that last. It returns when the caller would no longer be let in, or the gateway is stopping.
+    pub async fn until_barred(&self) {
+        let watching = async {
+            loop {
+                tokio::time::sleep(CHECK_KEY_EVERY).await;
+                let is_barred = match self.key {
+                    Some(_) => keys::find(&self.runtime, &self.secret).await.map(|key| key.is_none()),
+                    None => keys::are_in_use(&self.runtime).await,
+                };
+                if is_barred.unwrap_or(false) {
+                    return;
+                }
+            }
+        };
+        self.api.door.stop.run_until_cancelled(watching).await;
+    }
+}
+
+pub async fn me(caller: Anyone) -> Answer {
+    let scopes: Vec<Scope> = Scope::ALL.into_iter().filter(|scope| caller.has(*scope)).collect();
+    Ok(Json(json!({"owner": caller.owner, "scopes": scopes, "has_key": caller.key.is_some()})))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_loopback_peer_that_asks_for_a_loopback_name_is_local() {
+        for (peer, host, is_local) in [
+            ("127.0.0.1", "localhost:8080", true),
+            ("::ffff:127.0.0.1", "[::1]:8080", true),
+            ("192.0.2.1", "localhost", false),
+            ("127.0.0.1", "localhost.example.com", false),
+        ] {
+            let headers = [(header::HOST, HeaderValue::from_static(host))].into_iter().collect();
+            assert_eq!(is_from_this_machine(peer.parse().unwrap(), &headers), is_local, "{peer} {host}");
+        }
+    }
+}

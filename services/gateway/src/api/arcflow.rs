@@ -1,0 +1,266 @@
+//! The routes that ArcFlow's clients call. They only translate: its workflows run like any other.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, Query};
+use axum::http::HeaderMap;
+use futures::StreamExt;
+use quorate_formats::{Strictness, as_name, read_arcflow};
+use quorate_plan::Plan;
+use quorate_runtime::{History, Runtime, arcflow_code};
+use quorate_wire::{Body as Record, Decided, Key, Part, RunId, Usage, WaitId, WaitKind, timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::access::{Admin, Allowed, Approver, Reader, Starter};
+use super::request::{Given, history, patience, run_id};
+use super::waits::Reply;
+use super::{Answer, ApiError, Result, workflows};
+use crate::keys::Scope;
+
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+const MOST_EVENTS: usize = 10_000;
+
+async fn compile(definition: &Value, strictness: Strictness) -> Result<Plan> {
+    let read = move |source: &_| {
+        let mut family = read_arcflow(source, strictness);
+        family.plans.pop().ok_or(family.faults)
+    };
+    workflows::read(format!("{definition:#}"), read).await?.map_err(ApiError::of_faults)
+}
+
+/// Returns once the run has ended, or waits for someone outside.
+async fn come_to_rest(runtime: &Runtime, id: &RunId) -> quorate_runtime::Result<()> {
+    let records = runtime.bus.broker.subscribe(&runtime.bus.subjects.journal(id, "*")).await?;
+    let mut rests = records.filter(|record| {
+        let key = runtime.bus.subjects.in_journal(&record.message.subject).and_then(|(_, key)| Key::parse(key));
+        std::future::ready(matches!(key, Some(Key::Outcome | Key::Part(Part::Wait, ..))))
+    });
+    while runtime.history(id).await?.is_some_and(|it| it.outcome().is_none() && it.open_waits().next().is_none()) {
+        if let Ok(None) = tokio::time::timeout(LOOK_EVERY, rests.next()).await {
+            break;
+        }
+    }
+    Ok(())
+}
+
+impl<const ANY_OF: u8> Allowed<ANY_OF> {
+    async fn at_rest(&self, id: &RunId, patience: Duration) -> Result<Value> {
+        self.waiting(patience, come_to_rest(&self.runtime, id)).await?;
+        Ok(history(&self.runtime, id).await?.as_arcflow())
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Waiting {
+    timeout: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    name: String,
+    version: String,
+}
+
+pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderMap, body: Body) -> Answer {
+    let (patience, mut request) =
+        (patience(query.timeout)?, caller.body::<serde_json::Map<String, Value>>(body).await?);
+    request.retain(|_, value| !value.is_null());
+    let input =
+        request.shift_remove("input").filter(|input| input.as_str().is_some_and(|text| !text.trim().is_empty()));
+    let input = input.ok_or_else(|| ApiError::invalid("`input` must be a text that is not blank"))?;
+    let deployed = match (request.shift_remove("workflow_ref"), request.contains_key("workflow")) {
+        (Some(reference), false) if !request.contains_key("agents") => {
+            let Reference { name, version } = serde_json::from_value(reference).map_err(ApiError::invalid)?;
+            let deployed = caller.find(&as_name(&name), Some(&version)).await?;
+            // Every run can be recovered, so that key alone changes nothing.
+            let changes =
+                |config: &&Value| config.as_object().is_none_or(|it| it.keys().any(|key| key != "recovery_enabled"));
+            match request.get("exec_config").filter(changes) {
+                None => deployed,
+                Some(config) => {
+                    // It can script the answers and lift the limits of a release.
+                    caller.needs(&[Scope::Admin])?;
+                    let kept = caller.runtime.source(&deployed.hash).await?;
+                    let (mut definition, _) = kept.ok_or_else(|| {
+                        ApiError::invalid("`exec_config` needs a version that was published over HTTP")
+                    })?;
+                    definition["exec_config"] = config.clone();
+                    definition["version"] = json!(deployed.plan.workflow.version);
+                    caller.runtime.enlist_alone(compile(&definition, Strictness::Draft).await?).await?
+                }
+            }
+        }
+        (None, true) => {
+            caller.needs(&[Scope::Admin])?;
+            caller.runtime.enlist_alone(compile(&request.into(), Strictness::Draft).await?).await?
+        }
+        _ => return Err(ApiError::invalid("give `workflow` and `agents`, or `workflow_ref`, but not both")),
+    };
+    let run = caller.admit(&deployed, input, &headers, None).await?;
+    caller.at_rest(&run.id, patience).await.map(Json)
+}
+
+#[derive(Deserialize)]
+pub struct Decision {
+    approved: bool,
+    data: Option<Value>,
+}
+
+pub async fn approve(
+    caller: Approver,
+    Path((id, key)): Path<(String, String)>,
+    Query(query): Query<Waiting>,
+    Given(given): Given<Decision>,
+) -> Answer {
+    let (patience, id) = (patience(query.timeout)?, run_id(&id)?);
+    let history = history(&caller.runtime, &id).await?;
+    let is_named = |step: &quorate_wire::Instance, wait: &quorate_wire::Wait| {
+        wait.kind() == WaitKind::Approval && wait.subject.value()["approval_key"].as_str().unwrap_or(step.id()) == key
+    };
+    let open = history.open_waits().find(|(id, wait)| is_named(&id.step, wait)).map(|(id, _)| id);
+    // With none open, the latest says why: it was answered, or it has expired.
+    let latest = history.records.iter().rev().find_map(|record| match record {
+        (Key::Part(_, step, slot), Record::Wait(wait)) if is_named(step, wait) => {
+            Some(WaitId { run: id.clone(), step: step.clone(), slot: slot.clone() })
+        }
+        _ => None,
+    });
+    let wait = open
+        .or(latest)
+        .ok_or_else(|| ApiError::of("UNKNOWN_ID", "the run has asked for no approval under this key"))?;
+    // ArcFlow has no place for a name, and its gates name no approvers.
+    let by = caller.owner.is_none().then(|| "an ArcFlow client".to_owned());
+    let (decision, reply) =
+        (if given.approved { Decided::Yes } else { Decided::No }, Reply { data: given.data, by, ..Reply::default() });
+    let response = caller.respond(WaitKind::Approval, &wait, decision, reply).await?;
+    let message = format!("{} by {}", response.word(), response.by);
+    Ok(Json(json!({"status": caller.at_rest(&id, patience).await?["status"], "message": message})))
+}
+
+#[derive(Deserialize)]
+pub struct Publishing {
+    #[serde(default)]
+    draft: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Bundle {
+    workflow: serde_json::Map<String, Value>,
+    agents: Vec<Value>,
+}
+
+pub async fn publish(
+    caller: Admin,
+    Path((name, version)): Path<(String, String)>,
+    Query(Publishing { draft }): Query<Publishing>,
+    Given(bundle): Given<Bundle>,
+) -> Answer {
+    let version =
+        semver::Version::parse(&version).map_err(|_| ApiError::invalid("a version is three numbers, such as 1.0.0"))?;
+    let (runtime, definition) = (&caller.runtime, json!({"workflow": bundle.workflow, "agents": bundle.agents}));
+    let mut named = definition.clone();
+    // The path says what it is published as, whatever the definition calls itself.
+    named["workflow"]["name"] = name.as_str().into();
+    named["version"] = json!(version);
+    let plan = compile(&named, if draft { Strictness::Draft } else { Strictness::Release }).await?;
+    runtime.keep_source(&runtime.enlist(&plan, !draft).await?.hash, &definition).await?;
+    runtime.deploy(&plan, !draft, &[]).await??;
+    published(runtime, &name, &version.to_string()).await
+}
+
+async fn published(runtime: &Runtime, name: &str, wanted: &str) -> Answer {
+    let deployed = runtime.resolve(&as_name(name), Some(wanted)).await??;
+    let ((definition, at_ms), workflow) = (runtime.source(&deployed.hash).await?.unzip(), &deployed.plan.workflow);
+    // It is kept with its keys in order.
+    let hash = definition
+        .as_ref()
+        .map_or_else(|| workflow.source_digest.clone(), |it| hex::encode(Sha256::digest(it.to_string())));
+    Ok(Json(json!({
+        "name": name,
+        "version": workflow.version,
+        "schema_hash": format!("sha256:{hash}"),
+        "published_at": at_ms.map(timestamp),
+        "definition": definition,
+    })))
+}
+
+pub async fn version(caller: Reader, Path((name, version)): Path<(String, String)>) -> Answer {
+    published(&caller.runtime, &name, &version).await
+}
+
+#[derive(Deserialize)]
+pub struct Range {
+    range: String,
+}
+
+pub async fn resolve(caller: Reader, Path(name): Path<String>, Query(Range { range }): Query<Range>) -> Answer {
+    let range = semver::VersionReq::parse(&range).map_err(|error| ApiError::invalid(format!("`range`: {error}")))?;
+    published(&caller.runtime, &name, &range.to_string()).await
+}
+
+/// Metadata only, as there.
+pub fn trace(history: &History) -> Value {
+    let (run, outcome, summary) = (&history.admission.run, history.outcome(), history.as_arcflow());
+    let tokens = |it: Usage| json!({"prompt_tokens": it.input_tokens, "completion_tokens": it.output_tokens, "total_tokens": it.input_tokens + it.output_tokens});
+    let (mut steps, mut events, mut total) = (Vec::<Value>::new(), Vec::new(), Usage::default());
+    for (key, record) in &history.records {
+        let (kind, at_ms, mut event) = match (key, record) {
+            (_, Record::Admission(_)) => ("WorkflowStarted", run.started_at_ms, json!({})),
+            (Key::Start { step, claim: 0, .. }, Record::Start(it)) => {
+                ("StepStarted", it.at_ms, json!({"step_id": step.id()}))
+            }
+            (_, Record::Intent(it)) => ("ToolCallStarted", it.at_ms, json!({"tool_name": it.tool})),
+            (_, Record::Receipt(it)) => {
+                (if it.error.is_some() { "ToolCallFailed" } else { "ToolCallCompleted" }, it.at_ms, json!({}))
+            }
+            (_, Record::Verdict(it)) => {
+                total += it.usage;
+                let (kind, status) = match (it.retry_at_ms, it.ending.status().has_result()) {
+                    (Some(_), _) => ("RetryAttempted", "Retrying"),
+                    (None, true) => ("StepCompleted", "Completed"),
+                    (None, false) => ("StepFailed", "Failed"),
+                };
+                let step = json!({
+                    "step_id": it.step_id,
+                    "step_index": steps.len(),
+                    "status": status,
+                    "attempt": it.attempt,
+                    "duration_ms": it.at_ms.saturating_sub(it.reached_at_ms),
+                    "tokens": tokens(it.usage),
+                    "output_size_bytes": it.ending.output.as_ref().map(|it| it.value().as_str().map_or(it.json().len(), str::len)),
+                    "error_code": it.ending.errors.first().map(arcflow_code),
+                });
+                steps.extend(it.retry_at_ms.is_none().then(|| step.clone()));
+                (kind, it.at_ms, step)
+            }
+            (_, Record::Outcome(it)) => (
+                if it.ending.status().has_result() { "WorkflowCompleted" } else { "WorkflowFailed" },
+                it.at_ms,
+                json!({}),
+            ),
+            _ => continue,
+        };
+        event["kind"] = kind.into();
+        event["timestamp"] = timestamp(at_ms).into();
+        events.push(event);
+    }
+    let dropped = events.split_off(events.len().min(MOST_EVENTS)).len();
+    json!({
+        "run_id": run.id.value,
+        "trace_id": summary["trace_id"],
+        "workflow_name": run.workflow_id,
+        "status": summary["status"],
+        "started_at": summary["created_at"],
+        "completed_at": summary["completed_at"],
+        "duration_ms": outcome.map(|it| it.at_ms.saturating_sub(run.started_at_ms)),
+        "total_tokens": tokens(total),
+        "steps": steps,
+        "events": events,
+        "is_complete": outcome.is_some(),
+        "events_dropped": dropped,
+    })
+}

@@ -1,0 +1,136 @@
+//! Refusals. The codes are those of the command line and of events; only the status is HTTP's own.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use quorate_formats::{Fault, Severity};
+use quorate_wire::Error;
+use serde::Serialize;
+
+pub type Result<T> = std::result::Result<T, ApiError>;
+
+#[derive(Clone, Serialize)]
+pub struct ApiError(Box<Refusal>);
+
+#[derive(Clone, Serialize)]
+struct Refusal {
+    error: Error,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    faults: Vec<Fault>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arcflow_code: Option<&'static str>,
+    #[serde(skip)]
+    retry_after_s: u64,
+}
+
+impl ApiError {
+    pub fn of(code: &str, message: impl AsRef<str>) -> Self {
+        Error::fatal(code, message).into()
+    }
+
+    pub fn again(code: &str, message: impl AsRef<str>) -> Self {
+        Error::transient(code, message).into()
+    }
+
+    pub fn invalid(message: impl ToString) -> Self {
+        Self::of("REQUEST_INVALID", message.to_string())
+    }
+
+    pub fn after(mut self, wait: std::time::Duration) -> Self {
+        self.0.retry_after_s = wait.as_secs() + 1;
+        self
+    }
+
+    pub fn of_faults(faults: Vec<Fault>) -> Self {
+        let first = faults.iter().find(|fault| fault.severity == Severity::Error);
+        let message = first.map_or("it holds no workflow".to_owned(), |it| format!("{}; {}", it.message, it.remedy));
+        let mut refusal = Self::of("INVALID_DEFINITION", message);
+        refusal.0.faults = faults;
+        refusal
+    }
+
+    fn status(&self) -> StatusCode {
+        match &*self.0.error.code {
+            "REQUEST_INVALID" => StatusCode::BAD_REQUEST,
+            "UNAUTHENTICATED" | "SIGNATURE_INVALID" => StatusCode::UNAUTHORIZED,
+            "FORBIDDEN" | "NOT_AN_APPROVER" => StatusCode::FORBIDDEN,
+            code if code.starts_with("UNKNOWN_") => StatusCode::NOT_FOUND,
+            "METHOD_NOT_ALLOWED" => StatusCode::METHOD_NOT_ALLOWED,
+            "IDEMPOTENCY_CONFLICT" | "ALREADY_DECIDED" | "NO_LONGER_WAITING" | "DIGEST_MISMATCH" | "RUN_OPEN" => {
+                StatusCode::CONFLICT
+            }
+            "VERSION_IMMUTABLE" | "INCOMPATIBLE_CHANGE" | "INCOMPATIBLE_VERSION" => StatusCode::CONFLICT,
+            "EXPIRED" | "RECORDS_GONE" => StatusCode::GONE,
+            "VALUE_TOO_LARGE" => StatusCode::PAYLOAD_TOO_LARGE,
+            "RATE_LIMITED" => StatusCode::TOO_MANY_REQUESTS,
+            "INTERNAL" => StatusCode::INTERNAL_SERVER_ERROR,
+            "UNAVAILABLE" => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::UNPROCESSABLE_ENTITY,
+        }
+    }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        Self(Refusal { error, faults: Vec::new(), arcflow_code: None, retry_after_s: 1 }.into())
+    }
+}
+
+impl From<quorate_runtime::Error> for ApiError {
+    fn from(error: quorate_runtime::Error) -> Self {
+        match error {
+            quorate_runtime::Error::Retired => Self::of("RECORDS_GONE", error.to_string()),
+            quorate_runtime::Error::Bus(_) => Self::again("UNAVAILABLE", error.to_string()),
+            quorate_runtime::Error::Unreadable(_) => {
+                tracing::warn!("a request met a record that cannot be read");
+                Self::of("INTERNAL", error.to_string())
+            }
+        }
+    }
+}
+
+impl From<quorate_bus::Error> for ApiError {
+    fn from(error: quorate_bus::Error) -> Self {
+        quorate_runtime::Error::from(error).into()
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let mut response = (self.status(), Json(&self)).into_response();
+        if self.0.error.recoverable {
+            response.headers_mut().insert(header::RETRY_AFTER, self.0.retry_after_s.into());
+        }
+        if self.0.error.code == "UNAUTHENTICATED" {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+pub async fn for_arcflow(mut response: Response) -> Response {
+    let Some(mut refusal) = response.extensions_mut().remove::<ApiError>() else { return response };
+    let is_of_a_run = !["REQUEST_INVALID", "UNAUTHENTICATED", "FORBIDDEN"].contains(&&*refusal.0.error.code);
+    refusal.0.arcflow_code = Some(quorate_runtime::arcflow_code(&refusal.0.error))
+        .filter(|code| is_of_a_run && *code != "StepExecutionFailed");
+    refusal.into_response()
+}
+
+/// The router and the extractors refuse in plain text.
+pub async fn typed(response: Response) -> Response {
+    if !response.status().is_client_error() || response.extensions().get::<ApiError>().is_some() {
+        return response;
+    }
+    let (parts, body) = response.into_parts();
+    let refusal = match parts.status {
+        StatusCode::METHOD_NOT_ALLOWED => ApiError::of("METHOD_NOT_ALLOWED", "the route takes other methods"),
+        StatusCode::PAYLOAD_TOO_LARGE => {
+            ApiError::of("VALUE_TOO_LARGE", "a body has at most 32 MiB, or with a token 1 MiB")
+        }
+        _ => ApiError::invalid(String::from_utf8_lossy(&axum::body::to_bytes(body, 4096).await.unwrap_or_default())),
+    };
+    let mut response = refusal.into_response();
+    response.headers_mut().extend(parts.headers.get(header::ALLOW).map(|methods| (header::ALLOW, methods.clone())));
+    response
+}

@@ -1,0 +1,115 @@
+//! The HTTP API, as `openapi.yaml` describes it, and the console.
+
+mod access;
+mod arcflow;
+mod error;
+mod events;
+mod fleet;
+mod letters;
+mod pages;
+mod request;
+mod runs;
+mod signed;
+mod waits;
+mod workflows;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::sync::{Arc, OnceLock};
+
+use axum::extract::DefaultBodyLimit;
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use quorate_runtime::Runtime;
+use quorate_wire::MAX_VALUE_BYTES;
+use tokio_util::sync::CancellationToken;
+
+use error::{ApiError, Result};
+pub use signed::Webhook;
+
+type Answer = Result<Json<serde_json::Value>>;
+
+/// What the routes need.
+pub struct Door {
+    /// They answer 503 until it is there.
+    pub runtime: Arc<OnceLock<Runtime>>,
+    /// Who callers are taken for while there are no keys.
+    pub user: Option<String>,
+    /// For each address.
+    pub requests_per_second: NonZeroU32,
+    /// By workflow.
+    pub webhooks: BTreeMap<String, Webhook>,
+    pub stop: CancellationToken,
+}
+
+struct Api {
+    door: Door,
+    rates: access::Rates,
+}
+
+impl Api {
+    fn runtime(&self) -> Result<&Runtime> {
+        self.door.runtime.get().ok_or_else(|| ApiError::again("UNAVAILABLE", "the gateway is starting"))
+    }
+}
+
+fn replies_of_jobs() -> Router<Arc<Api>> {
+    let of_arcflow = post(signed::external).layer(map_response(error::for_arcflow));
+    Router::new()
+        .route("/v1/callbacks/{id}", post(signed::callback))
+        .route("/v1/runs/{run_id}/external/{binding_id}", of_arcflow)
+}
+
+/// They must be served with each peer's address.
+fn finish(routes: Router<Arc<Api>>, door: Door) -> Router {
+    let api = Arc::new(Api { door, rates: Default::default() });
+    routes
+        .fallback(async || ApiError::of("UNKNOWN_ROUTE", "there is no such route; /openapi.json lists them"))
+        .layer(DefaultBodyLimit::max(MAX_VALUE_BYTES))
+        .layer(from_fn_with_state(api.clone(), access::around))
+        .with_state(api)
+}
+
+/// For an embedded run, which only takes the replies of its jobs.
+pub fn job_routes(door: Door) -> Router {
+    finish(replies_of_jobs(), door)
+}
+
+pub fn routes(door: Door) -> Router {
+    let of_arcflow = Router::new()
+        .route("/v1/runs", post(arcflow::run).options(access::preflight))
+        .route("/v1/runs/{run_id}/approve/{approval_key}", post(arcflow::approve))
+        .route("/v1/workflows/{workflow_id}/versions/{version}", put(arcflow::publish).get(arcflow::version))
+        .route("/v1/workflows/{workflow_id}/resolve", get(arcflow::resolve))
+        .route("/v1/workflows/{workflow_id}/aliases/{alias}", post(workflows::set_alias));
+    let own = Router::new()
+        .route("/", get(pages::index))
+        .route("/console/{*path}", get(pages::file))
+        .route("/openapi.json", get(pages::openapi))
+        .route("/v1/me", get(access::me))
+        .route("/v1/workflows", get(workflows::list).post(workflows::deploy))
+        .route("/v1/workflows/{workflow_id}", get(workflows::show))
+        .route("/v1/workflows/{workflow_id}/runs", post(runs::start).options(access::preflight))
+        .route("/v1/workflows/{workflow_id}/pause", post(workflows::set_paused::<true>))
+        .route("/v1/workflows/{workflow_id}/resume", post(workflows::set_paused::<false>))
+        .route("/v1/workflows/{workflow_id}/rollback", post(workflows::roll_back))
+        .route("/v1/webhooks/{workflow_id}", post(signed::webhook))
+        .route("/v1/runs", get(runs::list))
+        .route("/v1/runs/{run_id}", get(runs::show))
+        .route("/v1/runs/{run_id}/outcome", get(runs::outcome))
+        .route("/v1/runs/{run_id}/graph", get(runs::graph))
+        .route("/v1/runs/{run_id}/steps", get(runs::steps))
+        .route("/v1/runs/{run_id}/steps/{step}", get(runs::step))
+        .route("/v1/runs/{run_id}/trace", get(runs::trace))
+        .route("/v1/runs/{run_id}/events", get(events::of_run))
+        .route("/v1/runs/{run_id}/cancel", post(runs::cancel))
+        .route("/v1/runs/{run_id}/promote", post(runs::promote))
+        .route("/v1/events", get(events::outcomes))
+        .merge(waits::routes())
+        .route("/v1/dead-letters", get(letters::list))
+        .route("/v1/dead-letters/{id}", get(letters::show).delete(letters::close))
+        .route("/v1/dead-letters/{id}/replay", post(letters::replay))
+        .route("/v1/fleet", get(fleet::show));
+    finish(own.merge(of_arcflow.layer(map_response(error::for_arcflow))).merge(replies_of_jobs()), door)
+}

@@ -1,0 +1,32 @@
+//! What is built into the binary: the console, and the API's description. They hold no data, and take no key.
+
+use std::sync::LazyLock;
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::header;
+use axum::response::IntoResponse;
+use include_dir::{Dir, include_dir};
+use quorate_formats::Source;
+use serde_json::Value;
+
+use super::{ApiError, Result};
+
+static CONSOLE: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");
+static OPENAPI: LazyLock<Value> = LazyLock::new(|| {
+    Source::new("openapi.yaml", include_str!("../../openapi.yaml")).parse().expect("the tests read it")
+});
+
+pub async fn index() -> Result<impl IntoResponse> {
+    file(Path("index.html".to_owned())).await
+}
+
+pub async fn file(Path(path): Path<String>) -> Result<impl IntoResponse> {
+    let file = CONSOLE.get_file(&path).ok_or_else(|| ApiError::of("UNKNOWN_ROUTE", "the console has no such file"))?;
+    let kind = mime_guess::from_path(&path).first_or_text_plain();
+    Ok(([(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"))], file.contents()))
+}
+
+pub async fn openapi() -> Json<&'static Value> {
+    Json(&OPENAPI)
+}

@@ -1,0 +1,128 @@
+//! The parts that several requests share.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::HeaderMap;
+use axum::http::request::Parts;
+use quorate_bus::{Since, Stored};
+use quorate_runtime::{History, Runtime};
+use quorate_wire::{MAX_VALUE_BYTES, RunId};
+use serde::de::DeserializeOwned;
+
+use super::access::Starter;
+use super::{ApiError, Result};
+use crate::views;
+
+const TOKEN_BODY_BYTES: usize = 1 << 20;
+const USUAL_PAGE: usize = 50;
+const LARGEST_PAGE: usize = 500;
+const USUAL_WAIT_S: u64 = 300;
+const LONGEST_WAIT_S: u64 = 3600;
+
+pub fn text_of<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    std::str::from_utf8(headers.get(name)?.as_bytes()).ok()
+}
+
+/// Whatever the `Content-Type`, since `curl -d` calls everything a form. An empty body is `{}`.
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    let text = std::str::from_utf8(body)
+        .map_err(|_| ApiError::invalid("the body is not UTF-8"))?
+        .trim_start_matches('\u{feff}');
+    serde_json::from_str(&quorate_formats::with_long_ids_quoted(if text.trim().is_empty() { "{}" } else { text }))
+        .map_err(|error| ApiError::invalid(format!("the body is not the JSON that this takes: {error}")))
+}
+
+pub struct Given<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Given<T> {
+    type Rejection = axum::response::Response;
+
+    async fn from_request(request: Request, state: &S) -> std::result::Result<Self, Self::Rejection> {
+        use axum::response::IntoResponse;
+        let body = Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+        parse(&body).map(Self).map_err(IntoResponse::into_response)
+    }
+}
+
+impl Starter {
+    /// Anyone may hold a token, so it may send less.
+    pub async fn body<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
+        let most = if self.token().is_some() { TOKEN_BODY_BYTES } else { MAX_VALUE_BYTES };
+        let too_large =
+            |_| ApiError::of("VALUE_TOO_LARGE", format!("the body broke off, or has more than {} MiB", most >> 20));
+        parse(&axum::body::to_bytes(body, most).await.map_err(too_large)?)
+    }
+}
+
+pub fn run_id(text: &str) -> Result<RunId> {
+    RunId::parse(text).ok_or_else(|| ApiError::of("UNKNOWN_RUN", "a run's id is a UUID"))
+}
+
+/// The one id in a path.
+pub struct Id(pub RunId);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        run_id(&Path::<String>::from_request_parts(parts, state).await.map_err(ApiError::invalid)?).map(Self)
+    }
+}
+
+pub async fn history(runtime: &Runtime, id: &RunId) -> Result<History> {
+    Ok(runtime.history(id).await?.ok_or_else(|| views::unknown_run(id))?)
+}
+
+pub fn time(name: &str, text: Option<String>) -> Result<Option<u64>> {
+    text.map(|text| views::time(&text)).transpose().map_err(|remedy| ApiError::invalid(format!("`{name}`: {remedy}")))
+}
+
+pub fn patience(timeout_s: Option<u64>) -> Result<Duration> {
+    let seconds = Some(timeout_s.unwrap_or(USUAL_WAIT_S)).filter(|seconds| *seconds <= LONGEST_WAIT_S);
+    seconds
+        .map(Duration::from_secs)
+        .ok_or_else(|| ApiError::invalid(format!("`timeout` is at most {LONGEST_WAIT_S} seconds")))
+}
+
+pub fn page_size(limit: Option<usize>) -> Result<usize> {
+    let size = Some(limit.unwrap_or(USUAL_PAGE)).filter(|size| (1..=LARGEST_PAGE).contains(size));
+    size.ok_or_else(|| ApiError::invalid(format!("`limit` is from 1 to {LARGEST_PAGE}")))
+}
+
+/// What follows a place in a stream that an earlier answer gave.
+pub fn after_place(place: &str) -> Result<Since> {
+    let sequence =
+        place.parse::<i64>().ok().and_then(|sequence| u64::try_from(sequence).ok()).filter(|it| *it < 1 << 62);
+    sequence
+        .map(|it| Since::Sequence(it + 1))
+        .ok_or_else(|| ApiError::invalid("that is no place which an earlier answer gave"))
+}
+
+/// Up to `size` of what `pick` makes of a stream's messages, and the place to go on from if there are more.
+pub async fn page<T, F: Future<Output = quorate_runtime::Result<Option<T>>>>(
+    runtime: &Runtime,
+    filter: &str,
+    (after, size): (Option<&str>, usize),
+    pick: impl Fn(Stored) -> F,
+) -> Result<(Vec<T>, Option<String>)> {
+    let mut cursor = runtime.bus.broker.cursor(filter, after_place(after.unwrap_or("0"))?).await?;
+    let (mut picked, mut place) = (Vec::new(), 0);
+    loop {
+        let batch = cursor.read().await?;
+        if batch.is_empty() {
+            return Ok((picked, None));
+        }
+        for some in batch.chunks(quorate_runtime::FAN) {
+            let found = quorate_runtime::all(some.iter().cloned().map(&pick)).await?;
+            for (item, stored) in found.into_iter().zip(some).filter_map(|(item, stored)| Some((item?, stored))) {
+                if picked.len() == size {
+                    return Ok((picked, Some(place.to_string())));
+                }
+                picked.push(item);
+                place = stored.sequence;
+            }
+        }
+    }
+}

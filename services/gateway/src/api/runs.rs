@@ -1,0 +1,286 @@
+//! Starting runs, looking at them, and ending them.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, Query};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use quorate_runtime::{Admitted, Deployed, History, Origin, Runtime};
+use quorate_wire::{About, Instance, RunId, RunSummary, RunsQuestion, Status, is_traceparent, timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::access::{Admin, Allowed, Reader, Starter};
+use super::request::{self, Given, Id, history, page_size, patience, text_of, time};
+use super::{Answer, ApiError, Result, arcflow};
+use crate::views::{self, Steps};
+
+const MAX_ID_BYTES: usize = 512;
+const MAX_REASON_CHARACTERS: usize = 1000;
+
+impl Starter {
+    pub async fn find(&self, workflow_id: &str, version: Option<&str>) -> Result<Deployed> {
+        let forbidden =
+            || ApiError::of("FORBIDDEN", "the token starts only the releases of the workflows that it names");
+        if self.token().is_some_and(|token| !token.workflows.contains(workflow_id)) {
+            return Err(forbidden());
+        }
+        let deployed = self.runtime.resolve(workflow_id, version).await??;
+        if self.token().is_some() && !deployed.released { Err(forbidden()) } else { Ok(deployed) }
+    }
+
+    pub async fn admit(
+        &self,
+        deployed: &Deployed,
+        input: Value,
+        headers: &HeaderMap,
+        correlation_id: Option<String>,
+    ) -> Result<Admitted> {
+        let key = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+        if key.iter().chain(&correlation_id).any(|id| !(1..=MAX_ID_BYTES).contains(&id.len())) {
+            return Err(ApiError::invalid(format!(
+                "an idempotency key or a correlation id has 1 to {MAX_ID_BYTES} bytes"
+            )));
+        }
+        let ((input, keyed), workflow_id) = (deployed.accept(input)?, &deployed.plan.workflow.id);
+        let key = key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+        // The public must not be able to take a key that an application will use.
+        let id = keyed.unwrap_or_else(|| match self.token() {
+            Some(token) => RunId::derive("token", workflow_id, &format!("{} {key}", token.id)),
+            None => RunId::derive("command", workflow_id, &key),
+        });
+        let traceparent = text_of(headers, "traceparent").filter(|it| is_traceparent(it)).map(str::to_owned);
+        let origin = Origin { correlation_id, traceparent, initiator: self.owner.clone(), ..Origin::default() };
+        Ok(self.runtime.admit(deployed, id, input, origin).await??)
+    }
+}
+
+impl<const ANY_OF: u8> Allowed<ANY_OF> {
+    /// `None` if the time is up, the client has gone, or the gateway is stopping.
+    pub async fn waiting<T>(
+        &self,
+        most: Duration,
+        awaited: impl Future<Output = quorate_runtime::Result<T>>,
+    ) -> Result<Option<T>> {
+        Ok(self
+            .hangup
+            .run_until_cancelled(tokio::time::timeout(most, awaited))
+            .await
+            .and_then(|it| it.ok())
+            .transpose()?)
+    }
+
+    async fn outcome(&self, run: &Admitted, patience: Duration) -> Result<Response> {
+        let outcome = match self.waiting(patience, self.runtime.wait_for(&run.id)).await? {
+            None => self.runtime.outcome(&run.id).await?,
+            ended => ended,
+        };
+        Ok(outcome.map_or_else(|| started(run), |outcome| Json(outcome.envelope()).into_response()))
+    }
+}
+
+pub fn started(run: &Admitted) -> Response {
+    (StatusCode::ACCEPTED, Json(json!({"run_id": run.id.value, "new": run.is_new}))).into_response()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Start {
+    #[serde(default)]
+    wait: bool,
+    timeout: Option<u64>,
+    version: Option<String>,
+    correlation_id: Option<String>,
+}
+
+pub async fn start(
+    caller: Starter,
+    Path(workflow_id): Path<String>,
+    Query(query): Query<Start>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let (patience, deployed) = (patience(query.timeout)?, caller.find(&workflow_id, query.version.as_deref()).await?);
+    let run = caller.admit(&deployed, caller.body(body).await?, &headers, query.correlation_id).await?;
+    if query.wait { caller.outcome(&run, patience).await } else { Ok(started(&run)) }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Waiting {
+    #[serde(default)]
+    wait: bool,
+    timeout: Option<u64>,
+}
+
+pub async fn outcome(caller: Reader, Id(id): Id, Query(query): Query<Waiting>) -> Result<Response> {
+    let patience = patience(query.timeout)?;
+    if !caller.runtime.was_admitted(&id).await? {
+        return Err(views::unknown_run(&id).into());
+    }
+    caller.outcome(&Admitted { id, is_new: false }, if query.wait { patience } else { Duration::ZERO }).await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    workflow_id: Option<String>,
+    status: Option<String>,
+    version: Option<String>,
+    correlation_id: Option<String>,
+    since: Option<String>,
+    until: Option<String>,
+    limit: Option<usize>,
+    after: Option<String>,
+}
+
+fn run_before(place: &str) -> Option<RunSummary> {
+    let (time, id) = place.split_once('_')?;
+    Some(RunSummary { id: RunId::parse(id)?, started_at_ms: time.parse().ok()?, ..RunSummary::default() })
+}
+
+pub async fn list(caller: Reader, Query(query): Query<Listing>) -> Answer {
+    let Listing { workflow_id, status: state, version, correlation_id, since, until, limit, after } = query;
+    let states: Vec<&str> = ["open", "lost"].into_iter().chain(Status::ALL.map(Status::name)).collect();
+    if state.as_deref().is_some_and(|state| !states.contains(&state)) {
+        return Err(ApiError::invalid(format!("`status` is one of {}", states.join(", "))));
+    }
+    if [&workflow_id, &version, &correlation_id]
+        .into_iter()
+        .flatten()
+        .any(|it| it.len() > MAX_ID_BYTES || it.contains('\0'))
+    {
+        return Err(ApiError::invalid(format!("a filter has at most {MAX_ID_BYTES} bytes, and no NUL")));
+    }
+    let after = after
+        .map(|place| run_before(&place).ok_or_else(|| ApiError::invalid("`after` is the `next` of an earlier page")));
+    let (since_ms, until_ms, size) = (time("since", since)?, time("until", until)?, page_size(limit)?);
+    let question = RunsQuestion {
+        workflow_id,
+        version,
+        state,
+        correlation_id,
+        since_ms,
+        until_ms,
+        after: after.transpose()?,
+        limit: size as u32,
+    };
+    let runs = caller.runtime.ask_ledger(About::Runs(question)).await?.runs;
+    let next = runs.last().filter(|_| runs.len() == size).map(|run| format!("{}_{}", run.started_at_ms, run.id));
+    Ok(Json(json!({"runs": runs.iter().map(views::summary).collect::<Value>(), "next": next})))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shown {
+    format: Option<Format>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Quorate,
+    Arcflow,
+}
+
+impl Shown {
+    async fn is_for_arcflow(&self, runtime: &Runtime, history: &History) -> Result<bool> {
+        Ok(match &self.format {
+            Some(format) => *format == Format::Arcflow,
+            None => runtime.plan_of(&history.admission.run).await?.workflow.pattern.starts_with("arcflow"),
+        })
+    }
+}
+
+pub async fn show(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Query<Shown>) -> Answer {
+    let history = history(&runtime, &id).await?;
+    Ok(Json(match shown.is_for_arcflow(&runtime, &history).await? {
+        true => history.as_arcflow(),
+        false => views::run(&runtime, &history).await?,
+    }))
+}
+
+pub async fn graph(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
+    let admission = runtime.recollect::<quorate_wire::Admission>(&id, &quorate_wire::Key::Admission).await?;
+    Ok(Json(json!(runtime.plan_of(&admission.ok_or_else(|| views::unknown_run(&id))?.run).await?.diagram())))
+}
+
+pub async fn steps(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
+    let history = history(&runtime, &id).await?;
+    let steps = Steps::of(&runtime, &history).await?;
+    Ok(Json(json!({"status": history.state(), "steps": steps.steps()?, "barriers": steps.barriers()?})))
+}
+
+pub async fn step(Reader { runtime, .. }: Reader, Path((id, step)): Path<(String, String)>) -> Answer {
+    let (history, unknown) = (history(&runtime, &request::run_id(&id)?).await?, || {
+        ApiError::of("UNKNOWN_STEP", "the run has reached no such step")
+    });
+    let step = Instance::parse(&step).ok_or_else(unknown)?;
+    Steps::of(&runtime, &history).await?.detail(&step)?.map(Json).ok_or_else(unknown)
+}
+
+pub async fn trace(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Query<Shown>) -> Answer {
+    let history = history(&runtime, &id).await?;
+    if shown.is_for_arcflow(&runtime, &history).await? {
+        return Ok(Json(arcflow::trace(&history)));
+    }
+    let (run, outcome, mut steps) =
+        (&history.admission.run, history.outcome(), Steps::of(&runtime, &history).await?.steps()?);
+    // Reasons and messages may quote what a step read or wrote.
+    for step in &mut steps {
+        let codes = step["attempts"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it["errors"][0].get("code"))
+            .cloned()
+            .collect();
+        step["attempts"] = step["attempts"].as_array().map(Vec::len).into();
+        step["error_codes"] = codes;
+        step["policy"] = step["policy"].as_array().into_iter().flatten().map(|it| it["decision"].clone()).collect();
+    }
+    Ok(Json(json!({
+        "run_id": id.value,
+        "trace_id": run.trace_id(),
+        "workflow_id": run.workflow_id,
+        "status": history.state(),
+        "started_at": timestamp(run.started_at_ms),
+        "completed_at": outcome.map(|it| timestamp(it.at_ms)),
+        "usage": outcome.map(|it| it.notes.usage),
+        "steps": steps,
+    })))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cancel {
+    reason: Option<String>,
+}
+
+pub async fn cancel(
+    Admin { runtime, owner, .. }: Admin,
+    Id(id): Id,
+    Given(Cancel { reason }): Given<Cancel>,
+) -> Answer {
+    let reason = reason.unwrap_or_else(|| format!("it was cancelled by {}", owner.as_deref().unwrap_or("hand")));
+    if reason.chars().count() > MAX_REASON_CHARACTERS {
+        return Err(ApiError::invalid(format!("a reason has at most {MAX_REASON_CHARACTERS} characters")));
+    }
+    let was_open = runtime.cancel(&id, &reason).await?;
+    let status =
+        runtime.outcome(&id).await?.map(|outcome| outcome.ending.status().name()).or(was_open.then_some("open"));
+    Ok(Json(json!({"run_id": id.value, "status": status.ok_or_else(|| views::unknown_run(&id))?})))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Promote {
+    workflow_id: Option<String>,
+}
+
+pub async fn promote(Reader { runtime, .. }: Reader, Id(id): Id, Given(given): Given<Promote>) -> Answer {
+    let (contract, notes) = runtime.promote(&history(&runtime, &id).await?, given.workflow_id.as_deref()).await??;
+    Ok(Json(json!({"contract": contract, "notes": notes})))
+}

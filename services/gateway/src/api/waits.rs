@@ -1,0 +1,97 @@
+//! Approvals, and writes in doubt.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use quorate_runtime::describe_wait;
+use quorate_wire::{Data, Decided, Response, WaitId, WaitKind};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::access::{Approver, ReaderOrApprover};
+use super::request::{Given, page, page_size, run_id};
+use super::{Answer, Api, ApiError, Result};
+
+const MAX_NAME_BYTES: usize = 256;
+
+pub fn routes() -> Router<Arc<Api>> {
+    let listing = |kind| get(move |caller, query| list(kind, caller, query));
+    let deciding = |kind, decision| post(move |caller, id, given| decide(kind, decision, caller, id, given));
+    Router::new()
+        .route("/v1/approvals", listing(WaitKind::Approval))
+        .route("/v1/approvals/{id}/approve", deciding(WaitKind::Approval, Decided::Yes))
+        .route("/v1/approvals/{id}/reject", deciding(WaitKind::Approval, Decided::No))
+        .route("/v1/effects", listing(WaitKind::Reconciliation))
+        .route("/v1/effects/{id}/done", deciding(WaitKind::Reconciliation, Decided::Yes))
+        .route("/v1/effects/{id}/not-done", deciding(WaitKind::Reconciliation, Decided::No))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Listing {
+    workflow_id: Option<String>,
+    run_id: Option<String>,
+    limit: Option<usize>,
+    after: Option<String>,
+}
+
+async fn list(kind: WaitKind, caller: ReaderOrApprover, Query(query): Query<Listing>) -> Answer {
+    let (runtime, wanted) = (&caller.runtime, query.workflow_id.as_ref());
+    let filter = runtime.listings(kind, query.run_id.as_deref().map(run_id).transpose()?.as_ref());
+    let pick = |listing| async move {
+        let wait = runtime.listed_wait(kind, &listing).await?;
+        Ok(wait
+            .filter(|(_, wait)| wanted.is_none_or(|it| *it == wait.token.run.workflow_id))
+            .map(|(id, wait)| describe_wait(&id, &wait)))
+    };
+    let (waits, next) = page(runtime, &filter, (query.after.as_deref(), page_size(query.limit)?), pick).await?;
+    Ok(Json(json!({format!("{}s", kind.name()): waits, "next": next})))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reply {
+    pub reason: String,
+    pub digest: String,
+    pub by: Option<String>,
+    pub data: Option<Value>,
+}
+
+impl Approver {
+    pub async fn respond(&self, kind: WaitKind, id: &WaitId, decision: Decided, reply: Reply) -> Result<Response> {
+        if self.key.is_some() && reply.by.is_some() && reply.by != self.owner {
+            return Err(ApiError::of("FORBIDDEN", "a key decides only in its owner's name"));
+        }
+        let by = reply
+            .by
+            .or_else(|| self.owner.clone())
+            .filter(|name| !name.trim().is_empty() && name.len() <= MAX_NAME_BYTES);
+        let by = by
+            .ok_or_else(|| ApiError::invalid(format!("say who decides, in `by`, in at most {MAX_NAME_BYTES} bytes")))?;
+        let data = reply.data.map(Data::within_limits).transpose();
+        let data = data.map_err(|excess| ApiError::of("VALUE_TOO_LARGE", format!("`data` {excess}")))?;
+        let response = Response {
+            decision: decision.into(),
+            by,
+            reason: reply.reason,
+            data,
+            digest: reply.digest,
+            ..Response::default()
+        };
+        Ok(self.runtime.respond(kind, id, response).await??)
+    }
+}
+
+async fn decide(
+    kind: WaitKind,
+    decision: Decided,
+    caller: Approver,
+    Path(id): Path<String>,
+    Given(reply): Given<Reply>,
+) -> Answer {
+    let id =
+        WaitId::parse(&id).ok_or_else(|| ApiError::of("UNKNOWN_ID", format!("that is no id of an {}", kind.name())))?;
+    Ok(Json(crate::views::decision(&id, &caller.respond(kind, &id, decision, reply).await?)))
+}

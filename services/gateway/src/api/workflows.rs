@@ -1,0 +1,112 @@
+//! The registry.
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use quorate_formats::{Source, Strictness, read_contract};
+use quorate_runtime::Entry;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::access::{Admin, Reader};
+use super::request::Given;
+use super::{Answer, ApiError, Result};
+use crate::views;
+
+/// As for a file.
+const MAX_DEFINITION_BYTES: usize = 4 << 20;
+
+/// Reading a definition can take a while, so it is kept off the threads that answer.
+pub async fn read<T: Send + 'static>(text: String, reader: impl FnOnce(&Source) -> T + Send + 'static) -> Result<T> {
+    if text.len() > MAX_DEFINITION_BYTES {
+        return Err(ApiError::of("VALUE_TOO_LARGE", "a definition has at most 4 MiB"));
+    }
+    let reading = tokio::task::spawn_blocking(move || reader(&Source::new("the body", text)));
+    reading.await.map_err(|_| ApiError::of("INTERNAL", "reading the definition failed"))
+}
+
+pub async fn list(caller: Reader) -> Answer {
+    let entries = caller.runtime.workflows().await?;
+    Ok(Json(json!({"workflows": entries.iter().map(views::workflow).collect::<Value>()})))
+}
+
+pub async fn show(caller: Reader, Path(id): Path<String>) -> Answer {
+    Ok(Json(views::workflow(&caller.runtime.entry(&id).await??)))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Deploy {
+    #[serde(default)]
+    draft: bool,
+    alias: Option<String>,
+}
+
+pub async fn deploy(
+    Admin { runtime, .. }: Admin,
+    Query(Deploy { draft, alias }): Query<Deploy>,
+    body: String,
+) -> Answer {
+    let strictness = if draft { Strictness::Draft } else { Strictness::Release };
+    let reading = read(body, move |source| read_contract(source, strictness)).await?;
+    let Some(plan) = reading.plan else { return Err(ApiError::of_faults(reading.faults)) };
+    for call in plan.calls() {
+        runtime.resolve(&call.workflow_id, call.version.as_deref()).await??;
+    }
+    let ((entry, changed), version) = (runtime.deploy(&plan, !draft, alias.as_slice()).await??, &plan.workflow.version);
+    Ok(Json(json!({
+        "workflow_id": entry.workflow_id,
+        "version": version,
+        "released": entry.versions[version].released,
+        "changed": changed,
+        "current": entry.resolve(None)?.0,
+        "warnings": reading.faults,
+    })))
+}
+
+pub async fn set_paused<const PAUSED: bool>(caller: Admin, Path(id): Path<String>) -> Answer {
+    let set = |entry: &mut Entry| {
+        entry.paused = PAUSED;
+        Ok(())
+    };
+    Ok(Json(views::workflow(&caller.runtime.amend(&id, set).await??)))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rollback {
+    to: Option<String>,
+}
+
+pub async fn roll_back(
+    Admin { runtime, .. }: Admin,
+    Path(id): Path<String>,
+    Given(Rollback { to }): Given<Rollback>,
+) -> Answer {
+    Ok(Json(views::workflow(&runtime.amend(&id, |entry| entry.roll_back(to.as_deref(), runtime.now_ms())).await??)))
+}
+
+#[derive(Deserialize)]
+pub struct Target {
+    version: String,
+}
+
+pub async fn set_alias(
+    caller: Admin,
+    Path((id, alias)): Path<(String, String)>,
+    Given(target): Given<Target>,
+) -> Result<StatusCode> {
+    let point = |entry: &mut Entry| {
+        let version = entry.resolve(Some(&target.version))?.0.clone();
+        match &*alias {
+            // ArcFlow's clients set it like any other. Here it is the current version.
+            "latest" if entry.current.as_ref() == Some(&version) => Ok(()),
+            "latest" => entry.roll_back(Some(&version.to_string()), caller.runtime.now_ms()),
+            alias => entry.set_alias(alias, &version),
+        }
+    };
+    // ArcFlow's clients give a name, which may hold more than an id can.
+    let id = if caller.runtime.entry(&id).await?.is_ok() { id } else { quorate_formats::as_name(&id) };
+    caller.runtime.amend(&id, point).await??;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,109 @@
+//! API keys. Only a key's digest is stored, and it names the subject, so finding one takes a single read.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+
+use quorate_runtime::{Result, Runtime, stamp, unstamp};
+use quorate_wire::Message;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+const ID_LENGTH: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    Trigger,
+    Read,
+    Approve,
+    /// It includes the others.
+    Admin,
+}
+
+impl Scope {
+    pub const ALL: [Self; 4] = [Self::Trigger, Self::Read, Self::Approve, Self::Admin];
+
+    pub fn name(self) -> &'static str {
+        ["trigger", "read", "approve", "admin"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ApiKey {
+    /// The start of its digest.
+    pub id: String,
+    pub owner: String,
+    pub scopes: BTreeSet<Scope>,
+    /// If there are any, it is a token: it can start the releases of these, and may be shown to the public.
+    pub workflows: BTreeSet<String>,
+    /// The sites whose pages may use it.
+    pub origins: BTreeSet<String>,
+    pub requests_per_minute: Option<NonZeroU32>,
+    pub created_at_ms: u64,
+    /// It is kept, so that revoking the last key does not open the API.
+    pub revoked: bool,
+}
+
+impl ApiKey {
+    pub fn is_token(&self) -> bool {
+        !self.workflows.is_empty()
+    }
+
+    pub fn has(&self, scope: Scope) -> bool {
+        self.scopes.contains(&scope) || self.scopes.contains(&Scope::Admin)
+    }
+}
+
+/// As a browser would send it, or `None` if the text is more than a scheme, a host and a port.
+pub fn origin(text: &str) -> Option<String> {
+    let url = url::Url::parse(text)
+        .ok()
+        .filter(|url| url.origin().is_tuple() && url.path() == "/" && url.query().is_none())?;
+    Some(url.origin().ascii_serialization())
+}
+
+/// A key is random and long, so a quick hash is enough.
+fn digest(secret: &str) -> String {
+    hex::encode(Sha256::digest(secret))
+}
+
+fn subject(runtime: &Runtime, digest: &str) -> String {
+    runtime.bus.subjects.of(format_args!("state.key.{digest}"))
+}
+
+/// Returns the secret too. It cannot be had again.
+pub async fn create(runtime: &Runtime, key: ApiKey) -> Result<(ApiKey, String)> {
+    let secret = format!("qk_{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple());
+    let digest = digest(&secret);
+    let key = ApiKey { id: digest[..ID_LENGTH].to_owned(), created_at_ms: runtime.now_ms(), ..key };
+    runtime.bus.broker.append(&Message::bare(subject(runtime, &digest), stamp(&key))).await?;
+    Ok((key, secret))
+}
+
+async fn stored(runtime: &Runtime) -> Result<Vec<(String, ApiKey)>> {
+    let all = runtime.bus.broker.scan(&subject(runtime, "*")).await?;
+    all.into_iter().map(|it| Ok((it.message.subject, unstamp(&it.message.body)?))).collect()
+}
+
+pub async fn list(runtime: &Runtime) -> Result<Vec<ApiKey>> {
+    Ok(stored(runtime).await?.into_iter().map(|(_, key)| key).collect())
+}
+
+pub async fn revoke(runtime: &Runtime, id: &str) -> Result<Option<ApiKey>> {
+    let Some((subject, key)) = stored(runtime).await?.into_iter().find(|(_, key)| key.id == id) else {
+        return Ok(None);
+    };
+    let key = ApiKey { revoked: true, ..key };
+    runtime.bus.broker.append(&Message::bare(subject, stamp(&key))).await?;
+    Ok(Some(key))
+}
+
+/// `None` if it is unknown or revoked.
+pub(crate) async fn find(runtime: &Runtime, secret: &str) -> Result<Option<ApiKey>> {
+    let stored = runtime.bus.broker.last(&subject(runtime, &digest(secret))).await?;
+    Ok(stored.map(|it| unstamp::<ApiKey>(&it.message.body)).transpose()?.filter(|key| !key.revoked))
+}
+
+pub async fn are_in_use(runtime: &Runtime) -> Result<bool> {
+    Ok(runtime.bus.broker.last(&subject(runtime, "*")).await?.is_some())
+}

@@ -1,0 +1,140 @@
+//! A run step by step. What each step read is not stored: it is worked out again from the journal.
+
+use std::collections::HashMap;
+
+use quorate_flow::{OpenBarrier, Scope, fork_at, passage, step_at, vote};
+use quorate_plan::{BarrierRule, NodeId, PREVIOUS};
+use quorate_runtime::{History, Result, Runtime};
+use quorate_wire::{Body, Data, Decision, Instance, Key, Part, Token, Usage, Verdict, timestamp};
+use serde_json::{Value, json};
+
+use super::timeline::Standing;
+
+pub struct Steps<'a> {
+    history: &'a History,
+    standing: Standing<'a>,
+    /// The token of each step's last attempt, in the order in which they were reached.
+    steps: Vec<(Instance, Token)>,
+    barriers: Vec<OpenBarrier>,
+}
+
+impl<'a> Steps<'a> {
+    pub async fn of(runtime: &Runtime, history: &'a History) -> Result<Self> {
+        let standing = Standing::of(runtime, history).await?;
+        let (mut passed, mut latest) =
+            (passage(&standing.plan, &history.admission, &standing.records)?, HashMap::new());
+        for token in passed.attempts {
+            latest.insert(step_at(&standing.plan, &token)?.1, token);
+        }
+        let mut steps: Vec<(Instance, Token)> = latest.into_iter().collect();
+        steps.sort_by(|one, other| {
+            (one.1.reached_at_ms, one.1.node, &one.0).cmp(&(other.1.reached_at_ms, other.1.node, &other.0))
+        });
+        passed.barriers.retain(|barrier| standing.records.contains_key(&Key::Opening(barrier.instance.clone())));
+        Ok(Self { history, standing, steps, barriers: passed.barriers })
+    }
+
+    fn verdict(&self, step: &Instance, attempt: u32) -> Option<&Verdict> {
+        match self.standing.records.get(&Key::Verdict { step: step.clone(), attempt })? {
+            Body::Verdict(verdict) => Some(verdict),
+            _ => None,
+        }
+    }
+
+    fn step(&self, step: &Instance, token: &Token) -> Result<Value> {
+        let verdicts: Vec<&Verdict> = (1..=token.attempt).filter_map(|attempt| self.verdict(step, attempt)).collect();
+        let (end, mut usage) = (self.verdict(step, token.attempt), Usage::default());
+        verdicts.iter().for_each(|verdict| usage += verdict.usage);
+        let state = match end {
+            Some(verdict) => verdict.ending.status().name(),
+            None if self.history.outcome().is_some() => "cancelled",
+            None => self.standing.of_step(token)?.0,
+        };
+        let attempt = |it: &&Verdict| {
+            let (status, errors) = (it.ending.status().name(), &it.ending.errors);
+            json!({"attempt": it.attempt, "status": status, "ended_at": timestamp(it.at_ms), "errors": errors, "usage": it.usage})
+        };
+        let child = match self.standing.records.get(&Key::Call(step.clone())) {
+            Some(Body::Call(call)) => Some(&call.child),
+            _ => end.and_then(|it| Some(&it.child.as_ref()?.run)),
+        };
+        Ok(json!({
+            "step": step.to_string(),
+            "step_id": step.id(),
+            "state": state,
+            "reached_at": timestamp(token.reached_at_ms),
+            "ended_at": end.map(|it| timestamp(it.at_ms)),
+            "attempts": verdicts.iter().map(attempt).collect::<Value>(),
+            "usage": usage,
+            "model": verdicts.last().and_then(|it| it.model.as_ref()),
+            "stubbed": verdicts.iter().any(|it| it.stubbed),
+            "child": child.map(|run| &run.value),
+            "inherited_from": end.and_then(|it| Some(&it.inherited_from.as_ref()?.value)),
+            "policy": end.map_or(&[][..], |it| &it.policy),
+        }))
+    }
+
+    pub fn steps(&self) -> Result<Vec<Value>> {
+        self.steps.iter().map(|(step, token)| self.step(step, token)).collect()
+    }
+
+    /// One step, with what it read and what it gave.
+    pub fn detail(&self, wanted: &Instance) -> Result<Option<Value>> {
+        let Some((step, token)) = self.steps.iter().find(|(step, _)| step == wanted) else { return Ok(None) };
+        let (mut shown, plan) = (self.step(step, token)?, &self.standing.plan);
+        let read = plan.node(NodeId(token.node)).map(|node| node.names_read()).unwrap_or_default();
+        let input = token.scope.iter().filter(|(name, _)| *name == PREVIOUS || read.contains(*name));
+        shown["input"] = Value::Object(input.map(|(name, data)| (name.clone(), data.value().clone())).collect());
+        let prompt =
+            step_at(plan, token)?.0.agent().and_then(|agent| agent.prompt.as_ref()?.render(&Scope(token)).ok());
+        shown["prompt"] = json!(prompt);
+        shown["output"] =
+            json!(self.verdict(step, token.attempt).and_then(|it| it.ending.output.as_ref()).map(Data::value));
+        let calls = self.history.intents().filter(|(of, ..)| *of == step).map(|(_, slot, intent)| {
+            let (state, output, error) = match self.standing.records.get(&Part::Receipt.key(step, slot)) {
+                Some(Body::Receipt(it)) => {
+                    (it.state().as_str_name().to_lowercase(), it.output.as_ref().map(Data::value), it.error.as_ref())
+                }
+                _ => ("sent".to_owned(), None, None),
+            };
+            json!({"tool": intent.tool, "arguments": intent.arguments.value(), "state": state, "output": output, "error": error})
+        });
+        shown["tool_calls"] = calls.collect();
+        Ok(Some(shown))
+    }
+
+    pub fn barriers(&self) -> Result<Vec<Value>> {
+        self.barriers.iter().map(|barrier| self.barrier(barrier)).collect()
+    }
+
+    fn barrier(&self, OpenBarrier { instance, opening, width, arrivals }: &OpenBarrier) -> Result<Value> {
+        let decision: Option<&Decision> = match self.standing.records.get(&Key::Decision(instance.clone())) {
+            Some(Body::Decision(decision)) => Some(decision),
+            _ => None,
+        };
+        let is_counted = |branch: u32| decision.is_none_or(|it| it.uncounted.binary_search(&branch).is_err());
+        let counted: HashMap<u32, _> =
+            arrivals.iter().filter(|it| is_counted(it.branch)).map(|it| (it.branch, it)).collect();
+        let fork = fork_at(&self.standing.plan, &opening.token)?.0;
+        let tally = if let BarrierRule::Quorum(quorum) = &fork.rule {
+            let weights =
+                quorum.voters.iter().flat_map(|group| std::iter::repeat_n(group.weight, group.count as usize));
+            let votes = fork.branches.iter().zip(weights).zip(0..).map(|((branch, weight), place)| {
+                json!({"voter": branch.id, "vote": counted.get(&place).and_then(|it| vote(quorum, it)), "weight": weight})
+            });
+            let decided = decision.and_then(|it| it.ending.output.as_ref()).map(|output| &output.value()["decision"]);
+            json!({"required": quorum.required, "decision": decided, "votes": votes.collect::<Value>()})
+        } else {
+            Value::Null
+        };
+        let undecided = if self.history.outcome().is_some() { "cancelled" } else { "open" };
+        Ok(json!({
+            "step": instance.to_string(),
+            "step_id": instance.id(),
+            "state": decision.map_or(undecided, |it| it.ending.status().name()),
+            "width": width,
+            "arrived": counted.len(),
+            "tally": tally,
+        }))
+    }
+}

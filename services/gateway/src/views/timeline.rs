@@ -1,0 +1,155 @@
+//! What a run has done, and what it is waiting for.
+
+use std::collections::HashMap;
+
+use quorate_flow::{deadline_ms, step_at};
+use quorate_plan::Plan;
+use quorate_runtime::{History, Result, Runtime};
+use quorate_wire::{Body, Instance, Key, Run, RunId, Token, Wait, WaitId, timestamp};
+use serde_json::{Value, json};
+
+use super::describe;
+
+/// When, of which step or barrier, what, and more about it.
+fn in_brief(key: &Key, record: &Body) -> Option<(u64, String, &'static str, String)> {
+    let first_error = |ending: &quorate_wire::Ending| ending.errors.first().map(describe).unwrap_or_default();
+    Some(match (key, record) {
+        (_, Body::Admission(it)) => (it.run.started_at_ms, String::new(), "admitted", String::new()),
+        (Key::Start { step, attempt, claim }, Body::Start(it)) if !it.message.is_empty() => {
+            (it.at_ms, step.to_string(), if *claim == 0 { "started" } else { "resumed" }, format!("attempt {attempt}"))
+        }
+        (Key::Verdict { step, .. }, Body::Verdict(it)) => match &it.inherited_from {
+            Some(run) => (it.at_ms, step.to_string(), "inherited", format!("from {run}")),
+            None if it.retry_at_ms.is_some() => (it.at_ms, step.to_string(), "retrying", first_error(&it.ending)),
+            None => (it.at_ms, step.to_string(), it.ending.status().word(), first_error(&it.ending)),
+        },
+        (Key::Call(step), Body::Call(it)) => {
+            (it.token.reached_at_ms, step.to_string(), "called", format!("run {}", it.child))
+        }
+        (Key::Opening(barrier), Body::Opening(it)) => {
+            (it.token.reached_at_ms, barrier.to_string(), "opened", String::new())
+        }
+        (Key::Decision(barrier), Body::Decision(it)) => {
+            (it.at_ms, barrier.to_string(), "decided", first_error(&it.ending))
+        }
+        (Key::Part(_, step, _), Body::Intent(it)) => {
+            (it.at_ms, step.to_string(), "calling", format!("{}, key {}", it.tool, it.key))
+        }
+        (Key::Part(_, step, _), Body::Receipt(it)) => {
+            let error = it.error.as_ref().map(describe).unwrap_or_default();
+            (it.at_ms, step.to_string(), "called_tool", format!("{} {error}", it.state().as_str_name().to_lowercase()))
+        }
+        (Key::Part(_, step, _), Body::Ruling(quorate_wire::Ruling { decision: it, at_ms, .. })) => {
+            (*at_ms, step.to_string(), "ruled", format!("{}, by {}: {}", it.decision, it.by, it.reason))
+        }
+        (Key::Part(_, step, _), Body::Wait(it)) => {
+            (it.at_ms, step.to_string(), "waiting", format!("{}: {}", it.kind().name(), it.reason))
+        }
+        (Key::Part(_, step, _), Body::Response(it)) => {
+            (it.at_ms, step.to_string(), it.word(), format!("by {} {}", it.by, it.reason))
+        }
+        (_, Body::Stop(it)) => (it.at_ms, String::new(), "stopped", it.reason.clone()),
+        (_, Body::Outcome(it)) => (it.at_ms, String::new(), it.ending.status().word(), first_error(&it.ending)),
+        _ => return None,
+    })
+}
+
+/// A record as an entry of the timeline, if it makes one.
+pub(crate) fn happening(run: &Run, key: &Key, record: &Body) -> Option<Value> {
+    let (at_ms, step, event, detail) = in_brief(key, record)?;
+    let step = Some(step).filter(|it| !it.is_empty());
+    let mut entry = json!({"at": timestamp(at_ms), "step": step, "event": event, "detail": detail.trim_end()});
+    if let (Key::Verdict { step, .. }, Body::Verdict(verdict)) = (key, record) {
+        entry["output"] = json!(verdict.ending.output.as_ref().map(|output| output.value()));
+        entry["envelope"] = json!(verdict.envelope(run, step));
+    }
+    Some(entry)
+}
+
+/// A run's records, and all else that it takes to say why a step has not ended.
+pub(super) struct Standing<'a> {
+    pub plan: std::sync::Arc<Plan>,
+    pub records: HashMap<Key, Body>,
+    waits: HashMap<Instance, (WaitId, &'a Wait)>,
+    is_paused: bool,
+    now_ms: u64,
+}
+
+impl<'a> Standing<'a> {
+    pub async fn of(runtime: &Runtime, history: &'a History) -> Result<Self> {
+        let run = &history.admission.run;
+        Ok(Self {
+            plan: runtime.plan_of(run).await?,
+            records: history.records.iter().cloned().collect(),
+            waits: history.open_waits().map(|(id, wait)| (id.step.clone(), (id, wait))).collect(),
+            is_paused: runtime.entry(&run.workflow_id).await?.is_ok_and(|entry| entry.paused),
+            now_ms: runtime.now_ms(),
+        })
+    }
+
+    pub fn has_begun(&self, step: &Instance, attempt: u32) -> bool {
+        self.records.contains_key(&Key::Start { step: step.clone(), attempt, claim: 0 })
+    }
+
+    /// The state of a step that has no verdict, what to say of it, and its deadline.
+    pub fn of_step(&self, token: &Token) -> Result<(&'static str, String, Option<u64>)> {
+        let ((step, instance), run) = (step_at(&self.plan, token)?, &token.run);
+        if let Some((id, wait)) = self.waits.get(&instance) {
+            return Ok((wait.kind().name(), id.to_string(), wait.deadline_ms()));
+        }
+        let (state, detail) = match (self.records.get(&Key::Call(instance.clone())), token.not_before_ms) {
+            (Some(Body::Call(call)), _) => ("child", format!("the run {}", call.child)),
+            _ if self.has_begun(&instance, token.attempt) => {
+                ("running", format!("attempt {}, on a worker or held at its model", token.attempt))
+            }
+            (_, Some(time)) if time > self.now_ms => {
+                ("timer", format!("attempt {} is due at {}", token.attempt, timestamp(time)))
+            }
+            _ if self.is_paused => ("paused", format!("`quorate resume {}` lets it go on", run.workflow_id)),
+            _ if run.concurrency_key.is_some() => {
+                ("queued", format!("for a worker of the queue {}, and a place under its `concurrency`", step.queue))
+            }
+            _ => ("queued", format!("for a worker of the queue {}", step.queue)),
+        };
+        Ok((state, detail, deadline_ms(step, token)))
+    }
+}
+
+async fn waits(runtime: &Runtime, history: &History) -> Result<Vec<Value>> {
+    let (standing, mut waits) = (Standing::of(runtime, history).await?, Vec::new());
+    let frontier = quorate_flow::frontier(&standing.plan, &history.admission, &standing.records)?;
+    let mut add = |step: &Instance, (state, detail, deadline): (&str, String, Option<u64>)| {
+        waits.push(
+            json!({"step": step.to_string(), "state": state, "detail": detail, "deadline": deadline.map(timestamp)}),
+        )
+    };
+    for barrier in &frontier.barriers {
+        let detail =
+            format!("{} of {} branches have ended; a coordinator decides", barrier.arrivals.len(), barrier.width);
+        add(&barrier.instance, ("barrier", detail, barrier.opening.deadline_ms));
+    }
+    for token in &frontier.steps {
+        add(&step_at(&standing.plan, token)?.1, standing.of_step(token)?);
+    }
+    Ok(waits)
+}
+
+pub async fn run(runtime: &Runtime, history: &History) -> Result<Value> {
+    let (admission, run, outcome) = (&history.admission, &history.admission.run, history.outcome());
+    let waits = if outcome.is_none() { waits(runtime, history).await? } else { Vec::new() };
+    Ok(json!({
+        "run_id": run.id.value,
+        "workflow_id": run.workflow_id,
+        "version": admission.version,
+        "status": history.state(),
+        "correlation_id": run.correlation_id,
+        "started_at": timestamp(run.started_at_ms),
+        "initiator": run.initiator,
+        "parent": run.parent.as_ref().map(|parent| &parent.run.value),
+        "replay_of": run.replay_of.as_ref().map(RunId::to_string),
+        "input": admission.input.value(),
+        "timeline": history.records.iter().filter_map(|(key, record)| happening(run, key, record)).collect::<Value>(),
+        "waiting_for": waits,
+        "outcome": outcome.map(|outcome| outcome.envelope()),
+    }))
+}

@@ -1,0 +1,31 @@
+//! Answering a roll call, so that an operator can see which workers there are.
+
+use futures::StreamExt;
+use quorate_runtime::{Intake, Result};
+use quorate_wire::{Message, RunId, timestamp};
+use serde_json::json;
+
+use crate::Worker;
+
+impl Worker {
+    pub(crate) async fn answer_roll_calls(&self, host: &str, steps: &Intake) -> Result<()> {
+        let (bus, options) = (&self.runtime.bus, &self.options);
+        let (id, started_at) = (uuid::Uuid::new_v4().to_string(), timestamp(self.runtime.now_ms()));
+        let mut calls = bus.broker.subscribe(&bus.subjects.roll_call()).await?;
+        while let Some(call) = calls.next().await {
+            let Some(caller) = RunId::parse(&String::from_utf8_lossy(&call.message.body)) else { continue };
+            let answer = json!({
+                "id": id[..8],
+                "host": host,
+                "version": env!("CARGO_PKG_VERSION"),
+                "started_at": started_at,
+                "concurrency": options.concurrency,
+                "busy": steps.busy(),
+                "queues": options.queues,
+            });
+            // Whoever asked will ask again.
+            let _ = bus.broker.broadcast(&Message::bare(bus.subjects.present(caller), answer.to_string())).await;
+        }
+        Ok(())
+    }
+}
