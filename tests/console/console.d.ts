@@ -1,0 +1,115 @@
+// What the console's JSDoc comments refer to: its vendored globals, and the parts of openapi.yaml that it reads.
+
+import type * as Preact from 'preact';
+
+declare global {
+  const preactHooks: typeof import('preact/hooks');
+  const preact: typeof Preact;
+  const dagre: typeof import('@dagrejs/dagre');
+
+  interface JSON {
+    rawJSON(text: string): unknown;
+  }
+
+  type Children = Preact.ComponentChildren;
+  type View = Preact.FunctionComponent<ViewProps>;
+  type ViewProps = {query: Record<string, string>};
+  type Query = Record<string, string | number | null | undefined>;
+  type Loaded<T> = {data?: T; error?: import('../../services/gateway/console/api.js').Failure; reload: () => void};
+
+  namespace Api {
+    type Scope = 'trigger' | 'read' | 'approve' | 'admin';
+    type Caller = {owner: string | null; scopes: Scope[]; has_key: boolean};
+    type Error = {code: string; message: string; step_id?: string | null};
+    type Usage = {input_tokens: number; output_tokens: number; cost?: number};
+
+    interface RunSummary {
+      run_id: string;
+      workflow_id: string;
+      version: string;
+      status: string;
+      correlation_id: string;
+      started_at: string;
+      completed_at: string | null;
+      replay_of: string | null;
+    }
+
+    interface Run extends Omit<RunSummary, 'completed_at'> {
+      initiator: string | null;
+      parent: string | null;
+      input: unknown;
+      timeline: {at: string; step: string | null; event: string; detail: string}[];
+      waiting_for: {step: string; state: string; detail: string; deadline: string | null}[];
+      outcome: {result: unknown; errors: Error[]; timing: {completed_at?: string}; usage: Usage; stubbed: boolean} | null;
+    }
+
+    type Node = {id: string; kind: string; label: string; detail: string | null; step_id: string | null};
+    type Graph = {nodes: Node[]; edges: {from: string; to: string; label: string | null; dashed: boolean}[]};
+
+    interface Step {
+      step: string;
+      step_id: string;
+      state: string;
+      reached_at: string;
+      ended_at: string | null;
+      attempts: {attempt: number; status: string; ended_at: string; errors: Error[]; usage: Usage}[];
+      usage: Usage;
+      model: string | null;
+      stubbed: boolean;
+      child: string | null;
+      inherited_from: string | null;
+      policy: {gate: string; decision: string; by: string; reason: string}[];
+    }
+
+    interface StepDetails extends Step {
+      input: unknown;
+      prompt: string | null;
+      output: unknown;
+      tool_calls: {tool: string; arguments: unknown; state: string; output: unknown; error: Error | null}[];
+    }
+
+    type Tally = {required: number; decision: unknown; votes: {voter: string; vote: unknown; weight: number}[]};
+    type Barrier = {step: string; step_id: string; state: string; width: number; arrived: number; tally: Tally | null};
+
+    interface Wait {
+      id: string;
+      run_id: string;
+      workflow_id: string;
+      step_id: string;
+      reason: string;
+      input: unknown;
+      digest: string;
+      approvers: string[];
+      excluded: string | null;
+      requested_at: string;
+      deadline: string | null;
+    }
+
+    interface DeadLetter {
+      id: string;
+      kind: string;
+      workflow_id: string;
+      version: string | null;
+      status: string | null;
+      errors: Error[];
+      correlation_id: string;
+      created_at: string;
+      subject: string | null;
+      input?: unknown;
+      headers?: object;
+      body?: string;
+    }
+
+    interface Worker {
+      id: string;
+      host: string;
+      version: string;
+      started_at: string;
+      concurrency: number;
+      busy: number;
+      queues: string[];
+    }
+
+    type Fleet = {workers: Worker[]; queues: {name: string; depth: number; oldest_ms: number}[]; dead_letters: number};
+  }
+}
