@@ -1,0 +1,126 @@
+"""A fleet on loopback, and the model and the shop that its workflows call."""
+
+import json
+import os
+import socket
+import subprocess
+import threading
+from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import requests
+from api import SIGNING_SECRET, Api, bundle, soon, spare
+
+HOST = "127.0.0.1"
+SETTINGS = """
+[models.default]
+model = "openai-compatible/mock"
+base_url = "http://{outside}"
+input_price = 2
+output_price = 10
+
+[webhooks.payout]
+secret_env = "SIGNING_SECRET"
+"""
+
+
+def completion(request):
+    last = request["messages"][-1]
+    if request.get("tools") and last["role"] == "user":
+        call = {"name": "find-order", "arguments": json.dumps({"order_id": last["content"]})}
+        message = {"content": None, "tool_calls": [{"id": "call-1", "type": "function", "function": call}]}
+    else:
+        message = {"content": json.dumps({"vote": "approve", "reason": "It is in order."})}
+    return {
+        "choices": [{"message": {"role": "assistant", **message}, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": 100, "completion_tokens": 10},
+    }
+
+
+class Outside(BaseHTTPRequestHandler):
+    """An order's id says how the shop answers. It is `busy` only once."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status, reply = 200, {"done": True}
+        if self.path.endswith("/chat/completions"):
+            reply = completion(request)
+        elif request.get("order_id") == "busy" and not self.server.was_busy:
+            status, self.server.was_busy = 429, True
+        else:
+            status = {"missing": 404, "doubtful": 500}.get(str(request.get("order_id")), 200)
+        body = json.dumps(reply).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def free_addresses(count):
+    with ExitStack() as held:
+        return [f"{HOST}:{held.enter_context(socket.create_server((HOST, 0))).getsockname()[1]}" for _ in range(count)]
+
+
+class Fleet:
+    def __init__(self, binary, folder, outside):
+        self.binary, self.folder, self.outside, self.log = binary, folder, outside, folder / "fleet.log"
+        broker, gateway = free_addresses(2)
+        self.nats_url, self.url = f"nats://{broker}", f"http://{gateway}"
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "QUORATE_NATS_URL": self.nats_url,
+            "QUORATE_LISTEN": gateway,
+            "QUORATE_DATA_DIR": str(folder / "data"),
+            "SIGNING_SECRET": SIGNING_SECRET,
+            "ARCFLOW_WEBHOOK_SECRET": SIGNING_SECRET,
+        }
+        (folder / "quorate.toml").write_text(SETTINGS.format(outside=outside))
+
+    def command(self, *words):
+        return subprocess.check_output([self.binary, *words], cwd=self.folder, env=self.env, text=True, timeout=90)
+
+    def is_ready(self, process):
+        assert process.poll() is None, f"the fleet ended:\n{self.log.read_text()}"
+        try:
+            return Api(self.url, "").session.get(f"{self.url}/ready", timeout=10).ok
+        except requests.ConnectionError:
+            return False
+
+    def deploy(self):
+        key = json.loads(self.command("keys", "create", "operator", "--scope", "admin", "--json"))["key"]
+        self.api = Api(self.url, key)
+        for contract in (Path(__file__).parent / "contracts").iterdir():
+            text = contract.read_text().replace("shop.test", self.outside)
+            self.api.call("POST", "/v1/workflows?draft=true", data=text)
+        self.api.post("/v1/workflows", spare("1.0.0"), draft="true")
+        binding = {"id": "job", "kind": "custom", "attach_to_step_id": "answer", "mode": "async_callback"}
+        for it in (
+            bundle("greet"),
+            bundle("gated", {"hitl": {"approval_key": "check", "timeout_seconds": 3600}}),
+            bundle("bound", external_bindings=[binding | {"outcome_schema": {"type": "object"}}]),
+        ):
+            self.api.call("PUT", f"/v1/workflows/{it['workflow']['name']}/versions/1.0.0", json=it)
+
+
+@contextmanager
+def running(binary, folder):
+    with ThreadingHTTPServer((HOST, 0), Outside) as outside:
+        outside.was_busy = False
+        threading.Thread(target=outside.serve_forever, daemon=True).start()
+        fleet = Fleet(binary, folder, f"{HOST}:{outside.server_port}")
+        with fleet.log.open("w") as log:
+            process = subprocess.Popen([binary, "dev", "--drain", "1s"], cwd=folder, env=fleet.env, stderr=log)
+        try:
+            soon(lambda: fleet.is_ready(process), "the fleet")
+            fleet.deploy()
+            yield fleet
+        finally:
+            # It is asked, since only then does it end its broker.
+            process.terminate()
+            process.wait(60)
+            outside.shutdown()

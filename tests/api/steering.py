@@ -1,0 +1,135 @@
+"""Hooks that lead Schemathesis past the 404s and the signatures, and count what it was answered."""
+
+import atexit
+import json
+import os
+import random
+from collections import Counter, defaultdict
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import schemathesis
+from api import GOOD_ORDER, Api, bundle, signature, spare
+
+api = Api(os.environ["API_URL"], os.environ["API_KEY"])
+dice, patches = random.Random(os.environ["API_SEED"]), count(1)
+statuses = defaultdict(Counter)
+atexit.register(lambda: Path(os.environ["API_STATUSES"]).write_text(json.dumps(statuses)))
+
+NEEDED = {"refund", "payout", "transcribe", "greet", "gated", "bound"}
+DISRUPTIVE = {"pause", "rollBack", "setAlias", "arcflowPublish"}
+WAITING = {"startRun", "getOutcome", "arcflowRun", "arcflowApprove"}
+
+
+@cache
+def runs():
+    """Each with a step that it has reached. The first has succeeded."""
+    return [
+        (api.ended("refund", "success"), "assess"),
+        (api.dead_letter(), "send"),
+        (api.approval()[0], "send"),
+        (api.effect()[0], "send"),
+        (api.job()[0], "job"),
+        (api.arcflow("greet", "Completed"), "answer"),
+        (api.arcflow("gated", "Interrupted"), "answer"),
+    ]
+
+
+def with_a_version_to_leave():
+    api.post("/v1/workflows", spare(f"1.0.{next(patches)}"), draft="true")
+    return {"workflow_id": "spare"}
+
+
+# These operations use up what they act on, so each gets its own, and then another.
+MAKERS = {
+    "approve": lambda: {"id": api.approval()[1]},
+    "reject": lambda: {"id": api.approval()[1]},
+    "effectDone": lambda: {"id": api.effect()[1]},
+    "effectNotDone": lambda: {"id": api.effect()[1]},
+    "callback": lambda: {"id": api.job()[1]},
+    "cancelRun": lambda: {"run_id": api.approval()[0]},
+    "dropDeadLetter": lambda: {"id": api.dead_letter()},
+    "replayDeadLetter": lambda: {"id": api.dead_letter()},
+    "arcflowApprove": lambda: {"run_id": api.arcflow("gated", "Interrupted"), "approval_key": "check"},
+    "arcflowExternal": lambda: {"run_id": api.arcflow("bound", "Interrupted"), "binding_id": "job"},
+    "rollBack": with_a_version_to_leave,
+}
+made = {}
+
+WORKFLOWS = {"webhook": "payout", "arcflowGetVersion": "greet", "arcflowResolve": "greet", "arcflowPublish": "anew"}
+WORKFLOWS |= dict.fromkeys(["pause", "resume", "setAlias"], "spare")
+BODIES = {
+    "deploy": spare("1.0.0"),
+    "startRun": GOOD_ORDER,
+    "webhook": GOOD_ORDER,
+    "setAlias": {"version": "1.0.0"},
+    "arcflowPublish": bundle("anew"),
+    "arcflowRun": {"workflow_ref": {"name": "greet", "version": "1.0.0"}, "input": "Hello"},
+    "arcflowApprove": {"approved": True},
+    "arcflowExternal": {"binding_id": "job", "status": "success"},
+}
+QUERIES = {"deploy": {"draft": "true"}, "arcflowResolve": {"range": "1"}, "startRun": {"wait": "true"}}
+# Texts that the document leaves free and the gateway does not, so that random ones seldom pass.
+TEXTS = {"since": "1h", "until": "2100-01-01", "after": "1", "version": "1.0.0", "range": "1", "Last-Event-ID": "1"}
+TEXTS |= {"by": "operator", "digest": "", "workflow_id": "payout"}
+
+
+def real_ids(operation, is_first):
+    if operation in MAKERS:
+        if operation not in made:
+            made[operation] = MAKERS[operation]()
+        return made[operation]
+    run, step = runs()[0] if is_first else dice.choice(runs())
+    ids = {"run_id": run, "step": step, "id": runs()[1][0], "version": "1.0.0", "alias": "stable"}
+    return ids | {"workflow_id": WORKFLOWS.get(operation, "refund")}
+
+
+def operation_of(case):
+    """None if the case tries a method that the operation does not have."""
+    is_own = case.method.lower() == case.operation.method.lower()
+    return case.operation.definition.raw["operationId"] if is_own else None
+
+
+def sign(case, operation):
+    if not isinstance(case.body, bytes):
+        case.body = json.dumps(case.body, default=lambda _: None).encode()
+    case.media_type = "application/json"
+    signed = f"{case.path_parameters['id']}.".encode() + case.body if operation == "callback" else case.body
+    case.headers["X-ArcFlow-Signature" if operation == "arcflowExternal" else "Quorate-Signature"] = signature(signed)
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    operation = operation_of(case)
+    if operation is None:
+        return
+    # An operation's first request is a sound one throughout. Later ones keep most of what was generated.
+    is_first = not statuses[operation]
+    if is_first:
+        case.query, case.headers = dict(QUERIES.get(operation, {})), {}
+    for part in (case.query, case.headers, case.body):
+        for name, text in TEXTS.items():
+            if hasattr(part, "get") and isinstance(part.get(name), str) and dice.random() < 0.6:
+                part[name] = text
+    if case.operation.body and (is_first or (operation in BODIES and dice.random() < 0.3)):
+        case.body, case.media_type = BODIES.get(operation, {}), "application/json"
+    if case.path_parameters and (is_first or dice.random() < 0.7):
+        ids = real_ids(operation, is_first)
+        case.path_parameters = {name: ids[name] for name in case.path_parameters}
+        if operation in ("callback", "webhook", "arcflowExternal"):
+            sign(case, operation)
+    if operation in DISRUPTIVE and str(case.path_parameters["workflow_id"]) in NEEDED:
+        case.path_parameters["workflow_id"] = "spare"
+    # A timeout that will be refused is left as it is.
+    timeout = str(case.query.get("timeout", 300))
+    if operation in WAITING and timeout.isdecimal() and 1 < int(timeout) <= 3600:
+        case.query["timeout"] = 1
+
+
+@schemathesis.hook
+def after_call(context, case, response):
+    operation = operation_of(case)
+    statuses[operation or "other methods"][response.status_code] += 1
+    if case.path_parameters == made.get(operation) and (response.status_code < 300 or response.status_code == 409):
+        del made[operation]
