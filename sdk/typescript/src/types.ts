@@ -445,6 +445,10 @@ export interface Threshold {
 }
 export interface Role {
   /**
+   * A function that workers have registered. It gets the step's input, and answers in place of a model.
+   */
+  function?: string;
+  /**
    * A name from `quorate.toml`.
    */
   model?: string;
@@ -512,6 +516,10 @@ export interface Tool {
   http?: Http;
   command?: Command;
   mcp?: Mcp;
+  /**
+   * A function that workers have registered.
+   */
+  function?: string;
   effect?: Effect;
   /**
    * It takes an idempotency key, so a call of unknown result may be sent again.

@@ -429,6 +429,8 @@ SubWorkflow = TypedDict(
 
 
 class Role(TypedDict):
+    function: NotRequired[str]
+    """A function that workers have registered. It gets the step's input, and answers in place of a model."""
     model: NotRequired[str]
     """A name from `quorate.toml`."""
     fallback_model: NotRequired[str]
@@ -460,6 +462,8 @@ class Tool(TypedDict):
     http: NotRequired[Http]
     command: NotRequired[Command]
     mcp: NotRequired[Mcp]
+    function: NotRequired[str]
+    """A function that workers have registered."""
     effect: NotRequired[Effect]
     idempotent: NotRequired[bool]
     """It takes an idempotency key, so a call of unknown result may be sent again."""

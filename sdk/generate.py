@@ -1,0 +1,149 @@
+"""Writes both SDKs' types from the contract's schema and the gateway's API. `sdk/check --write-types` runs it.
+
+usage: generate.py [--check]
+"""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+SDK = Path(__file__).resolve().parent
+TOOLS = Path(sys.executable).parent
+NOTICE = "Generated from contract.schema.json and the gateway's openapi.yaml by `sdk/check --write-types`."
+
+# The API's schemas that the clients return, and their names in the SDKs.
+API_NAMES = {
+    "DeadLetter": "DeadLetter",
+    "Error": "Cause",
+    "Fault": "Fault",
+    "Happening": "Happening",
+    "Outcome": "Outcome",
+    "Run": "Run",
+    "RunSummary": "RunSummary",
+    "State": "State",
+    "Status": "Status",
+    "Usage": "Usage",
+    "Wait": "Approval",
+}
+
+
+def rewrite(node: Any, change: Any) -> Any:
+    """Applies `change` to a schema and to each schema within it."""
+    if not isinstance(node, dict):
+        return node
+    node = dict(node)
+    for keyword in ("properties", "definitions"):
+        if keyword in node:
+            node[keyword] = {name: rewrite(child, change) for name, child in node[keyword].items()}
+    for keyword in ("items", "additionalProperties"):
+        if keyword in node:
+            node[keyword] = rewrite(node[keyword], change)
+    for keyword in ("anyOf", "allOf", "oneOf"):
+        if keyword in node:
+            node[keyword] = [rewrite(child, change) for child in node[keyword]]
+    return change(node)
+
+
+def without_null(node: dict[str, Any]) -> dict[str, Any]:
+    """In a contract, null is the same as an absent key, so the types offer only the latter."""
+    if isinstance(node.get("type"), list):
+        kinds = [kind for kind in node["type"] if kind != "null"]
+        node["type"] = kinds[0] if len(kinds) == 1 else kinds
+    if "anyOf" in node:
+        options = [option for option in node.pop("anyOf") if option != {"type": "null"}]
+        node |= options[0] if len(options) == 1 else {"anyOf": options}
+    return node
+
+
+def renamed(node: dict[str, Any]) -> dict[str, Any]:
+    if "$ref" in node:
+        node["$ref"] = "#/definitions/" + API_NAMES[node["$ref"].rpartition("/")[2]]
+    return node
+
+
+def plain(node: dict[str, Any]) -> dict[str, Any]:
+    """Drops what neither language's types can say, and what would make a generator copy a named type."""
+    if len(node.get("allOf", ())) == 1:
+        node |= node.pop("allOf")[0]
+    if "$ref" in node:
+        return {"$ref": node["$ref"]}
+    for keyword in ("format", "patternProperties", "minimum", "maximum"):
+        node.pop(keyword, None)
+    if "properties" in node:
+        node["additionalProperties"] = False
+    if set(node) <= {"description"}:
+        node["tsType"] = "unknown"
+    return node
+
+
+def outcome_event(outcome: dict[str, Any]) -> dict[str, Any]:
+    """The `data` of an event of `/v1/events`, which OpenAPI 3.1 has no place for."""
+    text = {"type": "string"}
+    always = {"workflow_id": text, "emitted_at": text, "duration_ms": {"type": "integer"}}
+    shared = ["outcome_id", "run_id", "correlation_id", "status", "source", "usage", "stubbed"]
+    sometimes = {"step_id": {"type": ["string", "null"]}, "result_ref": {"type": "object"}}
+    return {
+        "type": "object",
+        "description": "How a run or an agent's step ended. Only a run's event has `result` and `errors`.",
+        "required": [*shared, *always],
+        "properties": outcome["properties"] | always | sometimes,
+    }
+
+
+def schema() -> dict[str, Any]:
+    contract = rewrite(json.loads((SDK.parent / "contract.schema.json").read_text()), without_null)
+    api = yaml.safe_load((SDK.parent / "services/gateway/openapi.yaml").read_text())
+
+    def body(response: dict[str, Any]) -> Any:
+        return response["content"]["application/json"]["schema"]
+
+    replies = {ours: api["components"]["schemas"][theirs] for theirs, ours in API_NAMES.items()}
+    replies["Deployment"] = body(api["paths"]["/v1/workflows"]["post"]["responses"]["200"])
+    replies["Decision"] = body(api["components"]["responses"]["Decided"])
+    replies["OutcomeEvent"] = outcome_event(replies["Outcome"])
+    for name, reply in replies.items():
+        assert name not in contract["definitions"], f"a contract has a type {name} too"
+        contract["definitions"][name] = rewrite(reply, renamed)
+    merged: dict[str, Any] = rewrite(contract, plain)
+    return merged
+
+
+def pipe(text: str, *command: str | Path) -> str:
+    return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True, cwd=SDK).stdout
+
+
+def python_types(source: str) -> str:
+    options = """--input-file-type jsonschema --output-model-type typing.TypedDict --target-python-version 3.10
+        --no-use-closed-typed-dict --use-field-description --use-schema-description --use-single-line-docstring
+        --reuse-model --formatters builtin"""
+    code = pipe(source, TOOLS / "datamodel-codegen", *options.split(), "--custom-file-header", f"# {NOTICE}")
+    return pipe(code, TOOLS / "ruff", "format", "--stdin-filename", "python/src/quorate/_types.py")
+
+
+def typescript_types(source: str) -> str:
+    generator = SDK / "typescript/node_modules/.bin/json2ts"
+    code = pipe(source, generator, "--unreachableDefinitions", "--bannerComment", f"// {NOTICE}")
+    code = re.sub(r"( \*\n)? \* This interface was referenced by .*\n \* via the `definition` .*\n", "", code)
+    return code.replace("/**\n */\n", "")
+
+
+def main() -> None:
+    source = json.dumps(schema())
+    for name, generate in (
+        ("python/src/quorate/_types.py", python_types),
+        ("typescript/src/types.ts", typescript_types),
+    ):
+        code = generate(source)
+        if "--check" not in sys.argv:
+            (SDK / name).write_text(code)
+        elif (SDK / name).read_text() != code:
+            sys.exit(f"sdk/{name} is out of date: run `sdk/check --write-types`")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,278 @@
+"""The SDK against a real fleet, whose binary TEST_QUORATE names."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from typing import TypeVar
+
+import pytest
+
+from quorate import Client, Contract, QuorateError, Tool
+
+HERE = Path(__file__).resolve().parent
+T = TypeVar("T")
+
+
+class Fleet:
+    def __init__(self, launcher: "subprocess.Popen[bytes]") -> None:
+        assert launcher.stdin and launcher.stdout
+        self.commands, self.reports = launcher.stdin, launcher.stdout
+        self.details: dict[str, str] = json.loads(self.reports.readline())
+
+    def restart_gateway(self) -> None:
+        self.commands.write(b"restart\n")
+        assert self.reports.readline()
+
+    def worker_log(self) -> str:
+        return Path(self.details["worker_log"]).read_text()
+
+
+@pytest.fixture(scope="module")
+def fleet() -> Iterator[Fleet]:
+    command = [sys.executable, "../../fleet.py", os.path.abspath(os.environ["TEST_QUORATE"]), "steps.py", "graph.py"]
+    with subprocess.Popen(command, cwd=HERE, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as launcher:
+        yield Fleet(launcher)
+
+
+@pytest.fixture
+def client(fleet: Fleet) -> Iterator[Client]:
+    with Client(fleet.details["url"], api_key=fleet.details["admin_key"]) as client:
+        yield client
+
+
+@pytest.fixture
+def shop(fleet: Fleet, monkeypatch: pytest.MonkeyPatch) -> Iterator[Client]:
+    monkeypatch.setenv("QUORATE_API_KEY", fleet.details["trigger_key"])
+    with Client(fleet.details["url"]) as client:
+        yield client
+
+
+def deploy(client: Client, workflow_id: str, tool: Tool, *, gated: bool = False) -> None:
+    """Deploys a workflow whose one step calls a function."""
+    contract: Contract = {
+        "workflow_id": workflow_id,
+        "tool_dependencies": {"tool": {"effect": "pure", **tool}},
+        "side_effects": ["tool"] if tool.get("effect") == "write" else [],
+        "approval_requirements": [{"before": "work"}] if gated else "none",
+        "execution_pattern": {
+            "primary": "sequential",
+            "steps": [{"step_id": "work", "step_type": "deterministic", "function_ref": "tool"}],
+        },
+    }
+    client.deploy(contract, draft=True)
+
+
+def listed(count: int, listing: Callable[[], Iterator[T]]) -> list[T]:
+    """Nothing announces that a list has caught up, so it is asked until it has."""
+    deadline = time.monotonic() + 30
+    while len(items := list(listing())) != count:
+        assert time.monotonic() < deadline, f"the list has {len(items)} items, not {count}"
+    return items
+
+
+def refusal(request: Callable[[], object]) -> QuorateError:
+    with pytest.raises(QuorateError) as caught:
+        request()
+    return caught.value
+
+
+def test_a_function_is_a_step_and_a_key_that_can_only_trigger_gets_its_result(client: Client, shop: Client) -> None:
+    deploy(client, "count", {"function": "count_words"})
+    outcome = shop.run("count", {"text": "one two three"}, correlation_id="a&b c")
+    assert (outcome["status"], outcome["result"], outcome["correlation_id"]) == ("success", {"words": 3}, "a&b c")
+
+    run = client.get(outcome["run_id"])
+    assert (run["input"], run["initiator"]) == ({"text": "one two three"}, "shop")
+    assert refusal(lambda: shop.get(outcome["run_id"])).status == 403
+
+
+def test_a_graph_is_an_agent_and_its_state_becomes_json(client: Client) -> None:
+    contract = """
+        workflow_id: research
+        agent_roles:
+          researcher: {function: research, output_schema: {messages: array, report: {sources: integer}}}
+        execution_pattern: {primary: sequential, steps: [{agent_role: researcher}]}
+    """
+    client.deploy(contract, draft=True)
+    result = client.run("research", {"topic": "owls"})["result"]
+    assert [(message["type"], message["content"]) for message in result["messages"]] == [("ai", "notes on owls")]
+    assert result["report"] == {"sources": 1}
+
+
+def test_a_graph_is_a_voter(client: Client) -> None:
+    contract: Contract = {
+        "workflow_id": "vote",
+        "agent_roles": {"reviewer": {"function": "research"}},
+        "execution_pattern": {
+            "primary": "consensus",
+            "voters": [{"agent_role": "reviewer", "count": 2}],
+            "quorum": {"required": 2},
+        },
+    }
+    client.deploy(contract, draft=True)
+    assert client.run("vote", {"topic": "owls"})["result"]["decision"] == "approve"
+
+
+def test_prints_go_to_the_log_and_a_large_input_comes_back_whole(client: Client, fleet: Fleet) -> None:
+    deploy(client, "echo", {"function": "echo"})
+    input = {"text": "ü\u2028🦉\n" * 50_000}
+    assert client.run("echo", input)["result"] == input
+    for line in ("printed by a step", "written to the descriptor", "printed by a child"):
+        assert line in fleet.worker_log()
+
+
+def test_an_exceptions_message_reaches_the_run_and_stays_out_of_the_log(client: Client, fleet: Fleet) -> None:
+    deploy(client, "crash", {"function": "crash"})
+    error = client.run("crash", {"text": "card 4111"})["errors"][0]
+    assert (error["code"], error["recoverable"]) == ("TOOL_FAILED", False)
+    assert "LookupError: card 4111" in error["message"]
+    assert "crash raised LookupError" in fleet.worker_log()
+    assert "card 4111" not in fleet.worker_log()
+
+
+def test_what_is_not_json_is_named(client: Client) -> None:
+    deploy(client, "not-json", {"function": "not_json"})
+    for kind, message in (("nan", "is nan"), ("set", "is of type set")):
+        error = client.run("not-json", {"kind": kind})["errors"][0]
+        assert error["code"] == "OUTPUT_INVALID"
+        assert f"output.scores[0] {message}" in error["message"]
+    with pytest.raises(ValueError, match="input.amount is nan"):
+        client.start("not-json", {"amount": float("nan")})
+
+
+def test_a_recoverable_error_is_retried_under_the_same_key(client: Client) -> None:
+    deploy(client, "pay", {"function": "pay", "effect": "write", "idempotent": True})
+    outcome = client.run("pay")
+    assert outcome["status"] == "success"
+    assert outcome["result"]["key"]
+    assert [happening["event"] for happening in client.get(outcome["run_id"])["timeline"]].count("retrying") == 1
+
+
+def test_a_refused_write_is_a_dead_letter_which_a_corrected_input_mends(client: Client) -> None:
+    deploy(client, "ship", {"function": "ship", "effect": "write"})
+    failed = client.run("ship", {"country": "ED"})
+    [letter] = listed(1, lambda: client.dead_letters(workflow_id="ship", code="UNKNOWN_COUNTRY"))
+    assert (failed["status"], letter["id"]) == ("failure", failed["run_id"])
+
+    run_id = client.replay(letter["id"], input={"country": "DE"})
+    assert run_id
+    assert client.wait(run_id)["result"] == {"postage": 5, "due": "2030-01-02"}
+
+
+def test_the_gateways_refusals_keep_their_codes_and_faults(client: Client, fleet: Fleet) -> None:
+    contract: Contract = {
+        "workflow_id": "faulty",
+        "agent_roles": {"writer": {}},
+        "execution_pattern": {"primary": "sequential", "steps": [{"agent_role": "nobody"}]},
+    }
+    invalid = refusal(lambda: client.deploy(contract, draft=True))
+    assert invalid.code == "INVALID_DEFINITION"
+    assert "UNKNOWN_ROLE" in [fault["code"] for fault in invalid.faults]
+
+    deploy(client, "keyed", {"function": "count_words"})
+    first = client.start("keyed", {"text": "a"}, key="order-7")
+    assert client.start("keyed", {"text": "a"}, key="order-7") == first
+    assert refusal(lambda: client.start("keyed", {"text": "b"}, key="order-7")).code == "IDEMPOTENCY_CONFLICT"
+
+    assert refusal(lambda: client.start("keyed/runs?", {"text": "a"})).code == "UNKNOWN_WORKFLOW"
+    with pytest.raises(ValueError, match="is not an id"):
+        client.start("..")
+    with Client(fleet.details["url"], api_key="wrong") as stranger:
+        assert refusal(lambda: stranger.get(first)).status == 401
+
+
+def test_runs_are_listed_across_pages(client: Client) -> None:
+    deploy(client, "many", {"function": "count_words"})
+    started = {client.start("many", {"text": "a"}) for _ in range(52)}
+    assert {run["run_id"] for run in listed(52, lambda: client.runs(workflow_id="many"))} == started
+
+
+def test_a_run_that_waits_can_be_rejected_cancelled_or_left(client: Client, shop: Client) -> None:
+    deploy(client, "gated", {"function": "count_words"}, gated=True)
+    rejected = client.start("gated", {"text": "a"})
+    [approval] = listed(1, lambda: client.approvals(run_id=rejected))
+    assert refusal(lambda: client.approve(approval["id"], digest="0" * 64)).code == "DIGEST_MISMATCH"
+    assert client.reject(approval["id"], reason="Too short.")["by"] == "operator"
+    assert client.wait(rejected)["status"] == "escalated"
+
+    late = refusal(lambda: shop.run("gated", {"text": "b"}, timeout=0))
+    assert late.code == "WAIT_TIMEOUT"
+    assert late.run_id
+    assert client.cancel(late.run_id, reason="Not needed.") == "cancelled"
+    assert client.wait(late.run_id)["status"] == "cancelled"
+
+
+def test_a_wait_goes_on_across_polls_and_a_restart_with_one_run(client: Client, shop: Client, fleet: Fleet) -> None:
+    deploy(client, "patient", {"function": "count_words"}, gated=True)
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(shop.run, "patient", {"text": "a b"}, timeout=60)
+        [approval] = listed(1, lambda: client.approvals(workflow_id="patient"))
+        waiting = threads.submit(client.wait, approval["run_id"], timeout=60)
+        # This outlasts the first poll of the other two.
+        assert refusal(lambda: client.wait(approval["run_id"], timeout=2)).code == "WAIT_TIMEOUT"
+
+        fleet.restart_gateway()
+        client.approve(approval["id"], digest=approval["digest"])
+        for outcome in (running.result(), waiting.result()):
+            assert (outcome["run_id"], outcome["result"]) == (approval["run_id"], {"words": 2})
+
+
+def test_a_stream_begins_at_its_call_and_goes_on_after_a_restart(client: Client, fleet: Fleet) -> None:
+    deploy(client, "streamed", {"function": "count_words"})
+    with closing(client.outcomes(workflow_id="streamed", source="workflow")) as events:
+        first = client.run("streamed", {"text": "a"})
+        assert next(events)["run_id"] == first["run_id"]
+
+        fleet.restart_gateway()
+        second = client.run("streamed", {"text": "a b"})
+        event = next(events)
+        assert (event["run_id"], event["result"]) == (second["run_id"], {"words": 2})
+
+
+@contextmanager
+def flaky_gateway(keys: list[str]) -> Iterator[str]:
+    """Drops the first request, answers the second as a proxy would, and accepts the others."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            self.rfile.read(int(self.headers["Content-Length"]))
+            keys.append(self.headers["Idempotency-Key"])
+            if len(keys) > 1:
+                self.send_response(502 if len(keys) == 2 else 202)
+                self.end_headers()
+                self.wfile.write(b"Bad Gateway" if len(keys) == 2 else b'{"run_id": "r", "new": false}')
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_start_whose_answer_is_lost_is_sent_again_under_one_key() -> None:
+    keys: list[str] = []
+    with flaky_gateway(keys) as url, Client(url, api_key="") as client:
+        assert client.start("any") == "r"
+    assert keys[0]
+    assert keys == [keys[0]] * 3
+
+
+def test_an_absent_gateway_is_an_error() -> None:
+    with flaky_gateway([]) as url, Client(url, api_key="", retry_for=0) as client:
+        assert refusal(lambda: client.run("any")).code == "GATEWAY_UNREACHABLE"
+        assert refusal(lambda: client.run("any")).code == "UNEXPECTED_RESPONSE"
+
+
+def test_a_file_of_steps_loads_no_http_client_and_exits_when_its_input_ends() -> None:
+    call = '{"function": "count_words", "input": {"text": "a b"}, "key": null, "later": 1}\n'
+    command = [sys.executable, "-X", "importtime", "steps.py"]
+    process = subprocess.run(command, cwd=HERE, input=call, capture_output=True, text=True, check=True)
+    assert process.stdout.splitlines()[-1] == '{"output":{"words":2}}'
+    assert "httpx" not in process.stderr

@@ -1,0 +1,257 @@
+// The SDK against a real fleet, whose binary TEST_QUORATE names.
+
+import assert from "node:assert/strict";
+import { spawn, spawnSync } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { createInterface } from "node:readline";
+import { after, test } from "node:test";
+import { fileURLToPath } from "node:url";
+
+import { type Approval, Client, type Contract, QuorateError, type Tool } from "quorate";
+
+const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
+
+assert(process.env.TEST_QUORATE, "TEST_QUORATE must name the quorate binary");
+const launcher = spawn("python3", [here("../../fleet.py"), process.env.TEST_QUORATE, here("steps.js")], {
+  stdio: ["pipe", "pipe", "inherit"],
+});
+const reports = createInterface(launcher.stdout)[Symbol.asyncIterator]();
+type Fleet = Record<"url" | "admin_key" | "trigger_key" | "worker_log", string>;
+const fleet = JSON.parse((await reports.next()).value as string) as Fleet;
+const client = new Client({ url: fleet.url, apiKey: fleet.admin_key });
+const shop = new Client({ url: fleet.url, apiKey: fleet.trigger_key });
+
+after(async () => {
+  launcher.stdin.end();
+  await once(launcher, "exit");
+});
+
+async function restartGateway(): Promise<void> {
+  launcher.stdin.write("restart\n");
+  assert(!(await reports.next()).done);
+}
+
+/** Deploys a workflow whose one step calls a function. */
+async function deploy(id: string, tool: Tool, more: Partial<Contract> = {}): Promise<void> {
+  const contract: Contract = {
+    workflow_id: id,
+    tool_dependencies: { tool: { effect: "pure", ...tool } },
+    execution_pattern: {
+      primary: "sequential",
+      steps: [{ step_id: "work", step_type: "deterministic", function_ref: "tool" }],
+    },
+    ...more,
+  };
+  await client.deploy(contract, { draft: true });
+}
+
+function deployGated(id: string): Promise<void> {
+  return deploy(id, { function: "count_words" }, { approval_requirements: [{ before: "work" }] });
+}
+
+/** Nothing announces that a list has caught up, so it is asked until it has. */
+async function listed<T>(count: number, list: () => AsyncIterable<T>): Promise<[T, ...T[]]> {
+  const deadline = performance.now() + 30_000;
+  for (;;) {
+    const items: T[] = [];
+    for await (const item of list()) items.push(item);
+    if (items.length === count) return items as [T, ...T[]];
+    assert(performance.now() < deadline, `the list has ${items.length} items, not ${count}`);
+  }
+}
+
+async function approvalOf(filter: { workflowId?: string; runId?: string }): Promise<Approval> {
+  return (await listed(1, () => client.approvals(filter)))[0];
+}
+
+async function refusal(request: Promise<unknown>): Promise<QuorateError> {
+  const error = await request.then(
+    () => "it was not refused",
+    (error: unknown) => error,
+  );
+  assert(error instanceof QuorateError, String(error));
+  return error;
+}
+
+test("a function is a step, and a key that can only trigger gets its result", async () => {
+  await deploy("count", { function: "count_words" });
+  const outcome = await shop.run("count", { text: "one two three" }, { correlationId: "a&b c" });
+  assert.deepEqual([outcome.status, outcome.result, outcome.correlation_id], ["success", { words: 3 }, "a&b c"]);
+
+  const run = await client.get(outcome.run_id);
+  assert.deepEqual([run.input, run.initiator], [{ text: "one two three" }, "shop"]);
+  assert.equal((await refusal(shop.get(outcome.run_id))).status, 403);
+});
+
+test("anything with invoke is an agent, and its messages become JSON", async () => {
+  await client.deploy(
+    `
+workflow_id: research
+agent_roles:
+  researcher: {function: research, output_schema: {messages: array}}
+execution_pattern: {primary: sequential, steps: [{agent_role: researcher}]}`,
+    { draft: true },
+  );
+  const { result } = await client.run("research", { topic: "owls" });
+  const { messages } = result as { messages: { type: string; content: string }[] };
+  assert.deepEqual(
+    messages.map(({ type, content }) => [type, content]),
+    [["ai", "notes on owls"]],
+  );
+});
+
+test("prints go to the log, and a large input comes back whole", async () => {
+  await deploy("echo", { function: "echo" });
+  const input = { text: "ü\u2028🦉\n".repeat(50_000) };
+  assert.deepEqual((await client.run("echo", input)).result, input);
+  const log = readFileSync(fleet.worker_log, "utf8");
+  for (const line of ["printed by a step", "written to the descriptor", "printed by a child"]) {
+    assert(log.includes(line), line);
+  }
+});
+
+test("an exception's message reaches the run, and stays out of the log", async () => {
+  await deploy("crash", { function: "crash" });
+  const [error] = (await client.run("crash", { text: "card 4111\n    at home" })).errors;
+  assert.deepEqual([error?.code, error?.recoverable], ["TOOL_FAILED", false]);
+  assert.match(error?.message ?? "", /RangeError: card 4111/);
+  const log = readFileSync(fleet.worker_log, "utf8");
+  assert.match(log, /crash threw RangeError/);
+  assert.doesNotMatch(log, /card 4111|at home/);
+});
+
+test("what is not JSON is named", async () => {
+  await deploy("not-json", { function: "not_json" });
+  for (const [kind, message] of Object.entries({ nan: "is NaN", set: "is of type Set" })) {
+    const [error] = (await client.run("not-json", { kind })).errors;
+    assert.equal(error?.code, "OUTPUT_INVALID");
+    assert(error.message.includes(`output.scores[0] ${message}`), error.message);
+  }
+  await assert.rejects(client.start("not-json", { amount: NaN }), /input.amount is NaN/);
+});
+
+test("a recoverable error is retried under the same key", async () => {
+  await deploy("pay", { function: "pay", effect: "write", idempotent: true }, { side_effects: ["tool"] });
+  const outcome = await client.run("pay");
+  assert.equal(outcome.status, "success");
+  assert.match((outcome.result as { key: string }).key, /./);
+  const { timeline } = await client.get(outcome.run_id);
+  assert.equal(timeline.filter(({ event }) => event === "retrying").length, 1);
+});
+
+test("a refused write is a dead letter, which a corrected input mends", async () => {
+  await deploy("ship", { function: "ship", effect: "write" }, { side_effects: ["tool"] });
+  const failed = await client.run("ship", { country: "ED" });
+  const [letter] = await listed(1, () => client.deadLetters({ workflowId: "ship", code: "UNKNOWN_COUNTRY" }));
+  assert.deepEqual([failed.status, letter.id], ["failure", failed.run_id]);
+
+  const runId = await client.replay(letter.id, { input: { country: "DE" } });
+  assert(runId);
+  assert.deepEqual((await client.wait(runId)).result, { postage: 5 });
+});
+
+test("the gateway's refusals keep their codes and faults", async () => {
+  const pattern: Contract["execution_pattern"] = { primary: "sequential", steps: [{ agent_role: "nobody" }] };
+  const contract = { workflow_id: "faulty", agent_roles: { writer: {} }, execution_pattern: pattern };
+  const invalid = await refusal(client.deploy(contract, { draft: true }));
+  assert.equal(invalid.code, "INVALID_DEFINITION");
+  assert(invalid.faults.some(({ code }) => code === "UNKNOWN_ROLE"));
+
+  await deploy("keyed", { function: "count_words" });
+  const first = await client.start("keyed", { text: "a" }, { key: "order-7" });
+  assert.equal(await client.start("keyed", { text: "a" }, { key: "order-7" }), first);
+  assert.equal((await refusal(client.start("keyed", { text: "b" }, { key: "order-7" }))).code, "IDEMPOTENCY_CONFLICT");
+
+  assert.equal((await refusal(client.start("keyed/runs?", { text: "a" }))).code, "UNKNOWN_WORKFLOW");
+  await assert.rejects(client.start(".."), /is not an id/);
+  assert.equal((await refusal(new Client({ url: fleet.url, apiKey: "wrong" }).get(first))).status, 401);
+});
+
+test("runs are listed across pages", async () => {
+  await deploy("many", { function: "count_words" });
+  const started: string[] = [];
+  while (started.length < 52) started.push(await client.start("many", { text: "a" }));
+  const runs = await listed(52, () => client.runs({ workflowId: "many" }));
+  assert.deepEqual(runs.map((run) => run.run_id).sort(), started.sort());
+});
+
+test("a run that waits can be rejected, cancelled or left", async () => {
+  await deployGated("gated");
+  const rejected = await client.start("gated", { text: "a" });
+  const approval = await approvalOf({ runId: rejected });
+  assert.equal((await refusal(client.approve(approval.id, { digest: "0".repeat(64) }))).code, "DIGEST_MISMATCH");
+  assert.equal((await client.reject(approval.id, { reason: "Too short." })).by, "operator");
+  assert.equal((await client.wait(rejected)).status, "escalated");
+
+  const { code, runId } = await refusal(shop.run("gated", { text: "b" }, { timeoutMs: 0 }));
+  assert.equal(code, "WAIT_TIMEOUT");
+  assert(runId);
+  await assert.rejects(client.wait(runId, { signal: AbortSignal.timeout(50) }), { name: "TimeoutError" });
+  assert.equal(await client.cancel(runId, { reason: "Not needed." }), "cancelled");
+  assert.equal((await client.wait(runId)).status, "cancelled");
+});
+
+test("a wait goes on across polls and a restart of the gateway, with one run", async () => {
+  await deployGated("patient");
+  const running = shop.run("patient", { text: "a b" });
+  const approval = await approvalOf({ workflowId: "patient" });
+  const waiting = client.wait(approval.run_id);
+  // This outlasts the first poll of the other two.
+  assert.equal((await refusal(client.wait(approval.run_id, { timeoutMs: 2000 }))).code, "WAIT_TIMEOUT");
+
+  await restartGateway();
+  await client.approve(approval.id, { digest: approval.digest });
+  for (const outcome of await Promise.all([running, waiting])) {
+    assert.deepEqual([outcome.run_id, outcome.result], [approval.run_id, { words: 2 }]);
+  }
+});
+
+test("a stream begins at its call, and goes on after a restart with no gap and no repeat", async () => {
+  await deploy("streamed", { function: "count_words" });
+  const stop = new AbortController();
+  const events = client.outcomes({ workflowId: "streamed", source: "workflow", signal: stop.signal });
+  const first = await client.run("streamed", { text: "a" });
+  assert.equal((await events.next()).value.run_id, first.run_id);
+
+  await restartGateway();
+  const second = await client.run("streamed", { text: "a b" });
+  const { value } = await events.next();
+  assert.deepEqual([value.run_id, value.result], [second.run_id, { words: 2 }]);
+
+  const third = events.next();
+  stop.abort();
+  await assert.rejects(third, { name: "AbortError" });
+});
+
+test("a start whose answer is lost is sent again under one key, and an absent gateway is an error", async () => {
+  const keys: unknown[] = [];
+  const server = createServer((request, response) => {
+    keys.push(request.headers["idempotency-key"]);
+    if (keys.length === 1) request.socket.destroy();
+    else if (keys.length === 2) response.writeHead(502).end("Bad Gateway");
+    else response.writeHead(202).end('{"run_id": "r", "new": false}');
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  try {
+    assert.equal(await new Client({ url, apiKey: "" }).start("any"), "r");
+    assert(keys[0]);
+    assert.deepEqual(keys, [keys[0], keys[0], keys[0]]);
+
+    keys.length = 0;
+    const impatient = new Client({ url, apiKey: "", retryForMs: 0 });
+    assert.equal((await refusal(impatient.run("any"))).code, "GATEWAY_UNREACHABLE");
+    assert.equal((await refusal(impatient.run("any"))).code, "UNEXPECTED_RESPONSE");
+  } finally {
+    server.close();
+  }
+});
+
+test("a file of steps exits when its input ends", () => {
+  const input = '{"function": "count_words", "input": {"text": "a b"}, "key": null, "later": 1}\n';
+  const { status, stdout } = spawnSync(process.execPath, [here("steps.js")], { input, encoding: "utf8" });
+  assert.deepEqual([status, stdout.split("\n").at(-2)], [0, '{"output":{"words":2}}']);
+});
