@@ -66,8 +66,9 @@ class QuorateError(Exception):
         self.run_id = run_id
 
     def __str__(self) -> str:
-        faults = (f"\n  {fault['code']}: {fault['message']} ({fault['remedy']})" for fault in self.faults)
-        return f"{self.code}: {self.message}{''.join(faults)}"
+        errors = [fault for fault in self.faults if fault["severity"] == "error"]
+        lines = [f"  {fault['code']}: {fault['message']}; {fault['remedy']}" for fault in errors]
+        return "\n".join([f"{self.code}: {self.message}", *lines])
 
 
 class Client:
