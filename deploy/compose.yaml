@@ -1,4 +1,4 @@
-# A fleet on one host, without TLS. Only NATS is published, and only on the loopback address.
+# A fleet on one host, without TLS. Only NATS and the gateway are published, and only on the loopback address.
 # The passwords go into URLs as they are, so keep them to letters and digits: openssl rand -hex 24
 name: quorate
 
@@ -28,6 +28,9 @@ services:
       context: ..
       dockerfile: deploy/Dockerfile
     command: [serve, gateway]
+    # The host is not the container's loopback, so the API answers it only once there is a key:
+    #   docker compose -f deploy/compose.yaml exec gateway quorate keys create "$USER" --scope admin
+    ports: ["127.0.0.1:8080:8080"]
 
   worker:
     <<: *service

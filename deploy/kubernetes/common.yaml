@@ -5,6 +5,12 @@ metadata:
   name: any
 spec:
   template:
+    metadata:
+      # Once there are keys, a gateway's /metrics takes one with the scope `read`.
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8080"
+        prometheus.io/path: /metrics
     spec:
       terminationGracePeriodSeconds: 40
       automountServiceAccountToken: false

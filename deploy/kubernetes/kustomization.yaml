@@ -9,6 +9,7 @@ namespace: quorate
 resources:
   - deployments.yaml
   - scaling.yaml
+  - service.yaml
 patches:
   - path: common.yaml
     target:
