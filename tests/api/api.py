@@ -18,7 +18,7 @@ def soon(look, what):
     while not (found := look()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"{what} did not come")
-        time.sleep(0.02)
+        time.sleep(0.04)
     return found
 
 

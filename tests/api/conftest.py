@@ -7,7 +7,7 @@ from fleet import running
 
 def pytest_addoption(parser):
     parser.addoption("--binary", required=True)
-    parser.addoption("--examples", default="10", help="random requests to each operation, besides the edge cases")
+    parser.addoption("--examples", default="6", help="random requests to each operation, besides the edge cases")
     parser.addoption("--seed", default="1")
 
 

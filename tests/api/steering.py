@@ -99,8 +99,15 @@ def sign(case, operation):
     case.headers["X-ArcFlow-Signature" if operation == "arcflowExternal" else "Quorate-Signature"] = signature(signed)
 
 
+def cut_short(response, **_):
+    """A stream may never end, so it is read only until it pauses."""
+    if response.headers.get("Content-Type") == "text/event-stream":
+        response.raw.connection.sock.settimeout(0.05)
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
+    kwargs["hooks"] = {"response": cut_short}
     operation = operation_of(case)
     if operation is None:
         return
@@ -131,5 +138,7 @@ def before_call(context, case, kwargs):
 def after_call(context, case, response):
     operation = operation_of(case)
     statuses[operation or "other methods"][response.status_code] += 1
-    if case.path_parameters == made.get(operation) and (response.status_code < 300 or response.status_code == 409):
+    is_used_up = response.status_code < 300 or response.status_code in (404, 409)
+    # Some are kept, for the refusals that only a second try meets.
+    if is_used_up and case.path_parameters == made.get(operation) and dice.random() < 0.3:
         del made[operation]
