@@ -46,3 +46,7 @@ fuzz seconds="300":
 fixtures name:
     FIXTURE={{quote(name)}} tests/run --test e2e -- --ignored write_fixture
     cp -r proto tests/compatibility/{{quote(name)}}/
+
+# Install from packages and from a git URL, and try both outside the checkout
+package:
+    tests/package install

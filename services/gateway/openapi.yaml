@@ -641,7 +641,7 @@ components:
               error: {$ref: "#/components/schemas/Error"}
               faults: {type: array, items: {$ref: "#/components/schemas/Fault"}}
               arcflow_code: {type: string, description: "On the routes of ArcFlow, its name for the error"}
-    Outcome: {description: "The run has ended, however it did", content: {application/json: {schema: {$ref: "#/components/schemas/Outcome"}}}}
+    Outcome: {description: "The run has ended, however it did", content: {application/json: {schema: {anyOf: [{$ref: "#/components/schemas/Outcome"}, {$ref: "#/components/schemas/PublicOutcome"}]}}}}
     Started:
       description: The run exists, and its outcome was not awaited or has not come
       content:
@@ -673,6 +673,7 @@ components:
               schema_hash: {type: string}
               published_at: {type: [string, "null"]}
               definition: {type: [object, "null"]}
+              warnings: {type: array, items: {$ref: "#/components/schemas/Fault"}, description: Of a definition that came with the request}
   schemas:
     Status: {enum: [success, partial, failure, blocked, escalated, timeout, cancelled]}
     State: {enum: [open, lost, success, partial, failure, blocked, escalated, timeout, cancelled]}
@@ -744,6 +745,16 @@ components:
         escalation: {type: [object, "null"]}
         usage: {$ref: "#/components/schemas/Usage"}
         stubbed: {type: boolean}
+    PublicOutcome:
+      type: object
+      description: What a token is told of an outcome
+      required: [run_id, status, result, errors]
+      additionalProperties: false
+      properties:
+        run_id: {type: string}
+        status: {$ref: "#/components/schemas/Status"}
+        result: {}
+        errors: {type: array, items: {type: object, required: [code], properties: {code: {type: string}}}}
     RunSummary:
       type: object
       required: [run_id, workflow_id, version, status, correlation_id, started_at, completed_at, replay_of]
@@ -947,5 +958,6 @@ components:
         result: {type: [object, "null"]}
         error: {type: [object, "null"]}
         interrupt: {type: [object, "null"]}
+        warnings: {type: array, items: {$ref: "#/components/schemas/Fault"}, description: Of a definition that came with the request}
         created_at: {type: string}
         completed_at: {type: [string, "null"]}

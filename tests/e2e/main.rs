@@ -5,6 +5,7 @@ mod embedded {
     pub mod arcflow;
     mod commands;
     mod contracts;
+    mod functions;
     mod gates;
     mod graphs;
     mod maps;
@@ -19,6 +20,9 @@ mod embedded {
 }
 
 mod fleet {
+    mod access;
+    mod api;
+    mod arcflow;
     mod compatibility;
     mod conformance;
     mod dead_letters;
@@ -31,6 +35,7 @@ mod fleet {
     mod recovery;
     mod registry;
     mod scaling;
+    mod telemetry;
     mod triggers;
 }
 

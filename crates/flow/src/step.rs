@@ -142,6 +142,7 @@ pub fn judge(plan: &Plan, token: &Token, attempt: Attempt, now_ms: u64) -> Resul
         ending,
         retry_at_ms,
         reached_at_ms: token.reached_at_ms,
+        due_at_ms: token.not_before_ms,
         at_ms: now_ms,
         causation_id,
         usage: attempt.usage,

@@ -21,6 +21,15 @@ pub fn as_name(text: &str) -> String {
     text.chars().map(safe).take(quorate_plan::MAX_NAME_LENGTH - 16).collect()
 }
 
+/// The id of a workflow that another format has named. Names that differ in more than spaces and hyphens stay apart.
+pub fn workflow_id_of(name: &str) -> String {
+    let plain = name.trim().replace(' ', "-");
+    match quorate_plan::is_name(&plain) {
+        true => plain,
+        false => format!("{}-{}", as_name(&plain), &quorate_plan::digest(&plain)[..8]),
+    }
+}
+
 pub(crate) trait Build: Sized {
     /// The nodes, and those of them whose `next` is whatever is added next.
     fn parts(&mut self) -> (&mut Vec<Node>, &mut Vec<NodeId>);

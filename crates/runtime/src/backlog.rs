@@ -31,10 +31,14 @@ impl Runtime {
         Ok(queues.into_iter().map(|(name, queue)| Queue { name, ..queue }).collect())
     }
 
-    /// By workflow. A letter that was sent twice counts twice.
+    /// For each workflow. Names that are not deployed count as one, and a letter that was sent twice counts twice.
     pub async fn count_letters(&self) -> Result<BTreeMap<String, u64>> {
-        let counts = self.bus.broker.counts(&self.bus.subjects.dead_letter(">")).await?;
-        let by_workflow = |(subject, count): (String, u64)| Some((subject.rsplit('.').next()?.to_owned(), count));
-        Ok(counts.into_iter().filter_map(by_workflow).collect())
+        let mut counts: BTreeMap<String, u64> =
+            self.workflows().await?.into_iter().map(|it| (it.workflow_id, 0)).collect();
+        for (subject, count) in self.bus.broker.counts(&self.bus.subjects.dead_letter(">")).await? {
+            let known = subject.rsplit('.').next().filter(|name| counts.contains_key(*name));
+            *counts.entry(known.unwrap_or(quorate_wire::DeadLetter::NO_WORKFLOW).to_owned()).or_default() += count;
+        }
+        Ok(counts)
     }
 }

@@ -5,6 +5,7 @@
 
 use quorate_bus::Stored;
 use quorate_flow::{deadline_ms, step_at, verdict_key};
+use quorate_plan::Action;
 use quorate_wire::{
     Data, Decided, Error as Refusal, Instance, Key, Message, Part, Response, Run, RunId, Slot, Token, Wait, WaitId,
     WaitKind, timestamp,
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{MAX_EVENT_BYTES, Refusable, Result, Runtime, Sending};
 
-const MAX_REASON_BYTES: usize = 4000;
+const MAX_REASON_CHARACTERS: usize = 1000;
 
 /// What a person, or their notifier, is told of a wait.
 pub fn describe_wait(id: &WaitId, wait: &Wait) -> Value {
@@ -149,10 +150,10 @@ impl Runtime {
 
     /// A response with a digest counts only for that input.
     pub async fn respond(&self, kind: WaitKind, id: &WaitId, response: Response) -> Refusable<Response> {
-        if response.reason.len() > MAX_REASON_BYTES {
+        if response.reason.chars().count() > MAX_REASON_CHARACTERS {
             return Ok(Err(Refusal::fatal(
                 "VALUE_TOO_LARGE",
-                format!("a reason has at most {MAX_REASON_BYTES} bytes"),
+                format!("a reason has at most {MAX_REASON_CHARACTERS} characters"),
             )));
         }
         let wait = match self.open_wait_of(kind, id).await? {
@@ -173,6 +174,17 @@ impl Runtime {
         }
         if !response.digest.is_empty() && response.digest != wait.digest {
             return refuse("DIGEST_MISMATCH", format!("what it asks about has the digest {}", wait.digest));
+        }
+        // Whoever gives data with a plain approval would believe that it changed what goes on.
+        let takes_data = match kind {
+            WaitKind::Approval => matches!(
+                step_at(&*self.plan_of(&wait.token.run).await?, &wait.token)?.0.action,
+                Action::Question { .. }
+            ),
+            _ => response.decision() == Decided::Yes,
+        };
+        if response.data.is_some() && !takes_data {
+            return refuse("REQUEST_INVALID", "nothing would read its `data`".to_owned());
         }
         self.settle_wait(id, wait, response).await
     }

@@ -76,7 +76,12 @@ fn span_of_record<'a>(run: &Run, key: &Key, record: &'a Body) -> Option<Span<'a>
             within_run(format!("decide {}", barrier.id()), it.at_ms, it.at_ms, Some(&it.ending))
         }
         (Key::Verdict { step, attempt }, Body::Verdict(it)) => {
-            let mut span = within_run(format!("step {}", it.step_id), it.reached_at_ms, it.at_ms, Some(&it.ending));
+            let mut span = within_run(
+                format!("step {}", it.step_id),
+                it.due_at_ms.unwrap_or(it.reached_at_ms).min(it.at_ms),
+                it.at_ms,
+                Some(&it.ending),
+            );
             span.attributes.extend([text("quorate.step", step), KeyValue::new("quorate.attempt", i64::from(*attempt))]);
             if let Some(agent) = &it.agent {
                 span.name = format!("invoke_agent {}", agent.id);
@@ -85,6 +90,10 @@ fn span_of_record<'a>(run: &Run, key: &Key, record: &'a Body) -> Option<Span<'a>
                 span.attributes
                     .extend([text("gen_ai.agent.id", &agent.id), text("gen_ai.agent.version", &agent.version)]);
                 span.attributes.extend(tokens(it.usage));
+                // A stub or a function has no provider, and the conventions demand one.
+                let model = it.model.as_deref().and_then(|model| model.split_once('/'));
+                span.attributes.push(text("gen_ai.provider.name", provider_name(model.map_or("quorate", |it| it.0))));
+                span.attributes.extend(model.map(|it| text("gen_ai.request.model", it.1)));
             }
             span
         }

@@ -103,8 +103,11 @@ fn json(bytes: &[u8]) -> Result<Value, String> {
 }
 
 pub fn is_traceparent(context: &str) -> bool {
-    context.split('-').map(str::len).eq([2, 32, 16, 2])
-        && context.bytes().all(|it| it == b'-' || it.is_ascii_hexdigit())
+    let parts: Vec<&str> = context.split('-').collect();
+    parts.iter().map(|part| part.len()).eq([2, 32, 16, 2])
+        && context.bytes().all(|it| matches!(it, b'-' | b'0'..=b'9' | b'a'..=b'f'))
+        && parts[0] != "ff"
+        && parts[1..3].iter().all(|id| id.bytes().any(|digit| digit != b'0'))
 }
 
 #[cfg(test)]
@@ -135,6 +138,12 @@ mod tests {
             event[key] = data;
             assert_eq!(Trigger::read(&message(event)).as_ref(), Ok(&expected));
         }
+    }
+
+    #[test]
+    fn a_trace_context_has_no_id_of_zeros() {
+        let context = |trace: &str| format!("00-{}-b7ad6b7169203331-01", trace.repeat(32));
+        assert_eq!(["a", "0", "A"].map(|digit| is_traceparent(&context(digit))), [true, false, false]);
     }
 
     #[test]

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
-use quorate_runtime::{Result, Runtime, stamp, unstamp};
-use quorate_wire::Message;
+use quorate_plan::Plan;
+use quorate_runtime::{Entry, Result, Runtime, stamp, unstamp};
+use quorate_wire::{Error, Message};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -51,6 +52,17 @@ impl ApiKey {
 
     pub fn has(&self, scope: Scope) -> bool {
         self.scopes.contains(&scope) || self.scopes.contains(&Scope::Admin)
+    }
+}
+
+/// Whether a token may start this version.
+pub fn check_is_for_the_public(entry: &Entry, plan: &Plan) -> std::result::Result<(), Error> {
+    let refuse = |reason: &str| Err(Error::fatal("FORBIDDEN", format!("a token cannot start {reason}")));
+    match entry.versions.get(&plan.workflow.version) {
+        // Anyone could take the key of an order before its application does, or read that run's result.
+        _ if plan.idempotency_key.is_some() => refuse("a workflow that makes its idempotency key of its input"),
+        Some(version) if version.released && !version.withdrawn => Ok(()),
+        _ => refuse("a draft, or a version that was rolled back from"),
     }
 }
 

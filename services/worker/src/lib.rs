@@ -72,6 +72,7 @@ struct Worker {
 
 /// Returns after `stop`, once every step that it took is finished or handed over.
 pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) {
+    options.tools.load_functions();
     let start =
         async { (runtime.catalog().await, persist("listening for halts", || halts::Halts::listen(&runtime)).await) };
     let Some((catalog, halts)) = stop.run_until_cancelled(start).await else { return };

@@ -111,3 +111,11 @@ async fn a_malformed_stub_is_named() {
             .says("the stub `a`");
     }
 }
+
+#[tokio::test]
+async fn bash_completes_commands_and_their_settings() {
+    let place = Place::new();
+    let complete = r#"source <(quorate completions bash); COMP_WORDS=(quorate dlq replay --nats-u) COMP_CWORD=3
+        _quorate quorate --nats-u replay; echo "${COMPREPLY[@]}""#;
+    assert_eq!(Ran::of(place.program("bash").args(["-c", complete])).await.exits(0).out, "--nats-url\n");
+}

@@ -224,7 +224,9 @@ async fn a_barrier_counts_each_branch_once(bus: Bus) {
     assert_eq!(barriers.arrive("b", 0, "no", "again".into(), 5).await.unwrap(), open(&[("yes", 1)]));
     assert_eq!(barriers.arrive("b", 1, "no", "other".into(), 5).await.unwrap(), open(&[("no", 1), ("yes", 1)]));
     assert_eq!(barriers.contents("b").await.unwrap(), (Some("opening".into()), vec!["early".into(), "other".into()]));
+    assert_eq!(barriers.count_open().await.unwrap(), 1);
     barriers.close("b").await.unwrap();
+    assert_eq!(barriers.count_open().await.unwrap(), 0);
     assert_eq!(barriers.arrive("b", 2, "yes", "late".into(), 5).await.unwrap(), BarrierState::Closed);
     assert_eq!(barriers.open("b", "opening".into(), Some(5)).await.unwrap(), BarrierState::Closed);
     assert_eq!(barriers.contents("b").await.unwrap(), (None, vec![]));

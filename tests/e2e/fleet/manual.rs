@@ -26,6 +26,9 @@ async fn follow(name: &str) {
     assert!(!script.is_empty() && !shown.is_empty());
     let mut command = fleet.program("bash");
     command.env_remove("QUORATE_MODEL").env_remove("QUORATE_MODEL_BASE_URL");
+    if script.contains("QUORATE_LISTEN") {
+        command.env("QUORATE_LISTEN", format!("127.0.0.1:{}", free_port()));
+    }
     let mut shell = Process::start(command.args(["-e", "-o", "pipefail", "-c", &script]).process_group(0));
     let _background = Group(shell.id());
     assert_eq!(shell.ended().await, Some(0), "{}", shell.log());
@@ -64,4 +67,9 @@ async fn outcomes() {
 #[tokio::test]
 async fn dead_letters() {
     follow("dead-letters.md").await
+}
+
+#[tokio::test]
+async fn http() {
+    follow("http.md").await
 }

@@ -94,6 +94,7 @@ async fn dev_needs_no_redis_redeploys_on_save_and_keeps_its_data() {
     let mut place = Place::new();
     place.set("QUORATE_NATS_URL", format!("nats://127.0.0.1:{}", free_port()));
     place.set("QUORATE_NATS_SERVER", Server::nats_program());
+    place.set("QUORATE_LISTEN", format!("127.0.0.1:{}", free_port()));
     stubbed_vote(&place);
     let mut dev = Process::start(&mut place.command("dev . --stubs stubs.json"));
     dev.logs("vote 1.0.0: deployed").await;

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod fleet;
+mod http;
 mod provider;
 mod servers;
 
@@ -9,6 +10,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 pub use fleet::Fleet;
+pub use http::{Http, sign};
 pub use provider::{Provider, Reply};
 use quorate_formats::{Severity, Source, Strictness, read_contract};
 use serde_json::{Value, json};

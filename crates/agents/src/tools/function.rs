@@ -1,6 +1,6 @@
 //! Functions in long-lived processes. A process takes one call at a time, as a line of JSON, and answers with one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Mutex;
@@ -72,6 +72,19 @@ impl From<FunctionFailure> for Sent {
 }
 
 impl Process {
+    pub fn start(host: &FunctionHost, withheld: &BTreeSet<String>) -> Result<Self, Error> {
+        let (program, words) = host.run.split_first().ok_or_else(|| not_configured("the command is empty"))?;
+        let is_given = |name: &str| !name.starts_with("QUORATE_") && !withheld.contains(name);
+        let mut command = Command::new(program);
+        command.args(words).current_dir(&host.folder).env_clear().envs(&host.variables);
+        command.envs(std::env::vars_os().filter(|(name, _)| is_given(&name.to_string_lossy())));
+        // A group of its own keeps Ctrl-C from it while the worker drains.
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).kill_on_drop(true).spawn();
+        let mut child = child.map_err(|error| not_configured(format!("`{program}` cannot be started: {error}")))?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("they were piped");
+        Ok(Process { child, input, output: BufReader::new(output) })
+    }
+
     /// Empty once the process has ended, and longer than a value may be if the line is.
     pub async fn line(&mut self) -> Vec<u8> {
         let mut line = Vec::new();
@@ -119,19 +132,6 @@ impl Pool {
 }
 
 impl Tools {
-    pub(super) fn start_host(&self, host: &FunctionHost) -> Result<Process, Error> {
-        let (program, words) = host.run.split_first().ok_or_else(|| not_configured("the command is empty"))?;
-        let is_given = |name: &str| !name.starts_with("QUORATE_") && !self.settings.withheld.contains(name);
-        let mut command = Command::new(program);
-        command.args(words).current_dir(&host.folder).env_clear().envs(&host.variables);
-        command.envs(std::env::vars_os().filter(|(name, _)| is_given(&name.to_string_lossy())));
-        // A group of its own keeps Ctrl-C from it while the worker drains.
-        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).kill_on_drop(true).spawn();
-        let mut child = child.map_err(|error| not_configured(format!("`{program}` cannot be started: {error}")))?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("they were piped");
-        Ok(Process { child, input, output: BufReader::new(output) })
-    }
-
     pub(super) async fn call_function(
         &self,
         host: &str,
@@ -143,6 +143,6 @@ impl Tools {
         let absent = || not_configured(format!("this worker has no function `{name}`; give it `--project`"));
         let pool = self.pools.get(host).ok_or_else(absent)?;
         let call = json!({"function": name, "convention": convention, "input": input, "key": key});
-        pool.call(name, call, async { self.start_host(&pool.host) }).await
+        pool.call(name, call, async { Process::start(&pool.host, &self.settings.withheld) }).await
     }
 }

@@ -56,7 +56,7 @@ pub struct Tools {
     http: LazyLock<Result<reqwest::Client, String>>,
     sessions: mcp::Sessions,
     pools: BTreeMap<String, function::Pool>,
-    files: Vec<registered::FunctionFile>,
+    files: Vec<std::sync::Arc<registered::FunctionFile>>,
     has_sandbox: tokio::sync::OnceCell<()>,
 }
 
@@ -106,7 +106,7 @@ impl Tools {
             files: settings
                 .function_files
                 .iter()
-                .map(|(path, host)| registered::FunctionFile::new(path, host))
+                .map(|(path, host)| registered::FunctionFile::new(path, host, &settings.withheld))
                 .collect(),
             settings,
             pools,

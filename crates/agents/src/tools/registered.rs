@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::pin::Pin;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
 
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
 use quorate_plan::{Agent, Names, PREVIOUS};
 use quorate_wire::Error;
 use serde::Deserialize;
@@ -18,21 +19,26 @@ use super::{FunctionFailure, FunctionHost, Sent, Tools, not_configured};
 const PROTOCOL: u32 = 1;
 /// For a role without a `latency_budget_ms`.
 const AGENT_PATIENCE: Duration = Duration::from_secs(600);
+/// For a file that did not start. What it imports may have been mended.
+const TRY_AGAIN_AFTER: Duration = Duration::from_secs(2);
 const START_PATIENCE: Duration = Duration::from_secs(120);
 
-type Answering = Pin<Box<dyn Future<Output = Result<Value, FunctionFailure>> + Send>>;
+type Answering = BoxFuture<'static, Result<Value, FunctionFailure>>;
 /// It takes the input and the idempotency key.
 pub type NativeFunction = Arc<dyn Fn(Value, Option<String>) -> Answering + Send + Sync>;
 
 pub(super) struct FunctionFile {
     path: PathBuf,
     host: FunctionHost,
-    loaded: tokio::sync::Mutex<Option<Arc<Loaded>>>,
+    withheld: BTreeSet<String>,
+    /// With the time at which the file had been saved.
+    loading: Mutex<Option<(Option<SystemTime>, Loading)>>,
 }
+
+type Loading = Shared<BoxFuture<'static, Result<Arc<Loaded>, (Error, Instant)>>>;
 
 /// The processes of one saved state of a file.
 struct Loaded {
-    saved_at: Option<SystemTime>,
     functions: BTreeSet<String>,
     pool: Pool,
 }
@@ -44,12 +50,13 @@ struct Greeting {
 }
 
 impl FunctionFile {
-    pub fn new(path: &Path, host: &FunctionHost) -> Self {
-        Self { path: path.to_owned(), host: host.clone(), loaded: Default::default() }
+    pub fn new(path: &Path, host: &FunctionHost, withheld: &BTreeSet<String>) -> Arc<Self> {
+        Self { path: path.to_owned(), host: host.clone(), withheld: withheld.clone(), loading: Mutex::default() }.into()
     }
 
-    async fn start(&self, tools: &Tools) -> Result<(Process, BTreeSet<String>), Error> {
-        let (mut process, name) = (tools.start_host(&self.host)?, self.path.file_name().unwrap_or_default().display());
+    async fn start(&self) -> Result<(Process, BTreeSet<String>), Error> {
+        let (mut process, name) =
+            (Process::start(&self.host, &self.withheld)?, self.path.file_name().unwrap_or_default().display());
         let greeting = async {
             loop {
                 let line = Some(process.line().await).filter(|line| !line.is_empty())?;
@@ -66,19 +73,34 @@ impl FunctionFile {
         }
     }
 
-    async fn load(&self, tools: &Tools) -> Result<Arc<Loaded>, Error> {
-        let mut current = self.loaded.lock().await;
+    /// It goes on in a task of its own, since a file's imports may take longer than the call that waits for them.
+    fn load(self: &Arc<Self>) -> Loading {
+        let mut current = self.loading.lock().expect("nothing panics while it holds the lock");
         let saved_at = self.path.metadata().and_then(|file| file.modified()).ok();
-        if let Some(loaded) = current.as_ref().filter(|loaded| loaded.saved_at == saved_at) {
-            return Ok(loaded.clone());
-        }
-        let ((process, functions), pool) = (self.start(tools).await?, Pool::new(&self.host));
-        pool.idle().push(process);
-        Ok(current.insert(Arc::new(Loaded { saved_at, functions, pool })).clone())
+        let is_due = |loading: &Loading| matches!(loading.peek(), Some(Err((_, at))) if at.elapsed() > TRY_AGAIN_AFTER);
+        current.take_if(|(known, loading)| *known != saved_at || is_due(loading));
+        let begin = || {
+            let file = self.clone();
+            let loading = async move {
+                let (process, functions) = file.start().await.map_err(|error| (error, Instant::now()))?;
+                let pool = Pool::new(&file.host);
+                pool.idle().push(process);
+                Ok(Arc::new(Loaded { functions, pool }))
+            };
+            let loading = loading.boxed().shared();
+            tokio::spawn(loading.clone());
+            (saved_at, loading)
+        };
+        current.get_or_insert_with(begin).1.clone()
     }
 }
 
 impl Tools {
+    /// So that no first call waits for a file, and its faults show at once.
+    pub fn load_functions(&self) {
+        self.files.iter().for_each(|file| drop(file.load()));
+    }
+
     /// The first that has the name answers.
     pub(super) async fn call_registered(&self, name: &str, input: &Value, key: Option<&str>) -> Result<Sent, Error> {
         if let Some(function) = self.settings.native_functions.get(name) {
@@ -90,13 +112,13 @@ impl Tools {
         }
         let mut cause = not_configured(format!("this worker has no function `{name}`; name its file in `--functions`"));
         for file in &self.files {
-            match file.load(self).await {
+            match file.load().await {
                 Ok(loaded) if loaded.functions.contains(name) => {
                     let call = json!({"function": name, "input": input, "key": key});
-                    return loaded.pool.call(name, call, async { Ok(file.start(self).await?.0) }).await;
+                    return loaded.pool.call(name, call, async { Ok(file.start().await?.0) }).await;
                 }
                 Ok(_) => {}
-                Err(broken) => cause = broken,
+                Err((broken, _)) => cause = broken,
             }
         }
         Err(cause)

@@ -55,7 +55,7 @@ pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> 
         report.error(&root.join("actions"), Code::InvalidValue, "no action is switched on", "add one");
         return None;
     };
-    let id = as_name(if workflow.name.is_empty() { "workflow" } else { &workflow.name });
+    let id = crate::workflow_id_of(if workflow.name.is_empty() { "workflow" } else { &workflow.name });
     let mut files: Vec<_> = workflow.tool_files.iter().map(|file| file.path.clone()).collect();
     files.sort();
     files.dedup();

@@ -69,7 +69,8 @@ pub fn plan(
         request.exec_config.as_ref().unwrap_or(&none),
         [quorate_plan::INPUT, PREVIOUS, quorate_plan::COMPENSATION].map(str::to_owned).into(),
     );
-    let (id, tools, nodes, open_ends) = (as_name(workflow.name.trim()), BTreeMap::new(), Vec::new(), Vec::new());
+    let (id, tools, nodes, open_ends) =
+        (crate::workflow_id_of(&workflow.name), BTreeMap::new(), Vec::new(), Vec::new());
     let mut this =
         Compiler { request, project, report, id, version, tools, workflow, agents, config, at, nodes, open_ends, ids };
     this.check()?;

@@ -132,7 +132,14 @@ impl Entry {
         for (version, deployment) in self.versions.range_mut(&target..) {
             deployment.withdrawn = *version != target;
         }
-        (self.current, self.current_since_ms) = (Some(target), now_ms);
+        self.make_current(target, now_ms);
         Ok(())
+    }
+
+    pub fn make_current(&mut self, version: Version, now_ms: u64) {
+        self.versions.entry(version.clone()).and_modify(|deployment| deployment.withdrawn = false);
+        if self.current.as_ref() != Some(&version) {
+            (self.current, self.current_since_ms) = (Some(version), now_ms);
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::{StatusCode, header};
-use axum::routing::get;
+use axum::routing::{MethodRouter, get};
 use quorate_runtime::Runtime;
 use quorate_telemetry::{Metrics, Telemetry};
 use tokio::time::timeout;
@@ -39,7 +39,8 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn routes(self) -> Router {
+    /// The probes, and what answers `/metrics`.
+    pub fn routes(self) -> (Router, MethodRouter) {
         let (health, scraped) = (Arc::new(self), [(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)]);
         let measured = health.clone();
         let ready = async move || match health.obstacle().await {
@@ -47,7 +48,7 @@ impl Health {
             Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, format!("{obstacle}\n")),
         };
         let metrics = async move || (scraped, measured.metrics().await);
-        Router::new().route("/health", get("ok\n")).route("/ready", get(ready)).route("/metrics", get(metrics))
+        (Router::new().route("/health", get("ok\n")).route("/ready", get(ready)), get(metrics))
     }
 
     async fn metrics(&self) -> String {

@@ -77,7 +77,10 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
                 ));
             }
             for workflow_id in &workflow {
-                runtime.entry(workflow_id).await??;
+                keys::check_is_for_the_public(
+                    &runtime.entry(workflow_id).await??,
+                    &runtime.resolve(workflow_id, None).await??.plan,
+                )?;
             }
             let wanted = ApiKey {
                 owner,

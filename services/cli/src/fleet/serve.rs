@@ -111,8 +111,13 @@ pub async fn start(
             stop: stop.clone(),
             is_gateway,
         };
-        let api = is_gateway.then(|| quorate_gateway::routes(settings.door(started.clone(), stop.clone())));
-        let url = answer_at(address, health.routes().merge(api.unwrap_or_default())).await?;
+        let routes = match health.routes() {
+            (probes, metrics) if is_gateway => {
+                probes.merge(quorate_gateway::routes(settings.door(started.clone(), stop.clone()), metrics))
+            }
+            (probes, metrics) => probes.route("/metrics", metrics),
+        };
+        let url = answer_at(address, routes).await?;
         tracing::info!(url, "listening");
         worker.callback_url = worker.callback_url.or(is_gateway.then_some(url));
     }

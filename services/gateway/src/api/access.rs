@@ -72,7 +72,9 @@ pub async fn around(
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    let headers = headers.into_iter().chain(may_be_read.then_some((header::ACCESS_CONTROL_ALLOW_ORIGIN, "*")));
+    let for_pages =
+        [(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"), (header::ACCESS_CONTROL_EXPOSE_HEADERS, "retry-after")];
+    let headers = headers.into_iter().chain(for_pages.into_iter().filter(|_| may_be_read));
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
@@ -92,6 +94,10 @@ pub async fn preflight(State(api): State<Arc<Api>>) -> Result<impl IntoResponse>
         (header::ACCESS_CONTROL_MAX_AGE, "600"),
     ];
     Ok((StatusCode::NO_CONTENT, allowed))
+}
+
+fn unauthenticated() -> ApiError {
+    ApiError::of("UNAUTHENTICATED", "send a valid key, as `Authorization: Bearer KEY`")
 }
 
 fn cross_site() -> ApiError {
@@ -118,12 +124,13 @@ fn is_cross_site(headers: &HeaderMap) -> bool {
 }
 
 /// The name counts too, since another site's name can be made to resolve to this machine, and a proxy is a local peer.
-fn is_from_this_machine(peer: IpAddr, headers: &HeaderMap) -> bool {
+fn is_from_this_machine(request: &Parts) -> bool {
+    let (peer, headers) = (request.extensions.get::<ConnectInfo<SocketAddr>>(), &request.headers);
     let is_local = |name: &str| {
         name.eq_ignore_ascii_case("localhost")
             || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     };
-    peer.to_canonical().is_loopback()
+    peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback())
         && text_of(headers, "host")
             .and_then(|host| host.parse::<Authority>().ok())
             .is_some_and(|it| is_local(it.host()))
@@ -137,7 +144,7 @@ pub struct Allowed<const ANY_OF: u8> {
     pub key: Option<ApiKey>,
     pub owner: Option<String>,
     pub api: Arc<Api>,
-    pub hangup: CancellationToken,
+    hangup: CancellationToken,
     secret: String,
 }
 
@@ -159,12 +166,9 @@ impl<const ANY_OF: u8> FromRequestParts<Arc<Api>> for Allowed<ANY_OF> {
         let (runtime, headers) = (api.runtime()?.clone(), &request.headers);
         let secret = secret(headers).unwrap_or_default().to_owned();
         let key = if secret.is_empty() { None } else { keys::find(&runtime, &secret).await? };
-        let peer = request.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip());
         match &key {
-            None if keys::are_in_use(&runtime).await? => {
-                return Err(ApiError::of("UNAUTHENTICATED", "send a valid key, as `Authorization: Bearer KEY`"));
-            }
-            None if !peer.is_some_and(|peer| is_from_this_machine(peer, headers)) => {
+            None if keys::are_in_use(&runtime).await? => return Err(unauthenticated()),
+            None if !is_from_this_machine(request) => {
                 let message = "with no keys, the API answers only on loopback; make one with `quorate keys create`";
                 return Err(ApiError::of("FORBIDDEN", message));
             }
@@ -202,21 +206,45 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
         self.key.as_ref().filter(|key| key.is_token())
     }
 
-    /// For answers that last. It returns when the caller would no longer be let in, or the gateway is stopping.
+    /// For answers that last. It returns when the caller would no longer be let in.
     pub async fn until_barred(&self) {
-        let watching = async {
-            loop {
-                tokio::time::sleep(CHECK_KEY_EVERY).await;
-                let is_barred = match self.key {
-                    Some(_) => keys::find(&self.runtime, &self.secret).await.map(|key| key.is_none()),
-                    None => keys::are_in_use(&self.runtime).await,
-                };
-                if is_barred.unwrap_or(false) {
-                    return;
-                }
+        loop {
+            tokio::time::sleep(CHECK_KEY_EVERY).await;
+            let is_barred = match self.key {
+                Some(_) => keys::find(&self.runtime, &self.secret).await.map(|key| key.is_none()),
+                None => keys::are_in_use(&self.runtime).await,
+            };
+            if is_barred.unwrap_or(false) {
+                return;
             }
-        };
-        self.api.door.stop.run_until_cancelled(watching).await;
+        }
+    }
+
+    /// `None` if the time is up, the client has gone, or the gateway is stopping.
+    pub async fn waiting<T>(
+        &self,
+        most: Duration,
+        awaited: impl Future<Output = quorate_runtime::Result<T>>,
+    ) -> Result<Option<T>> {
+        tokio::select! {
+            ended = tokio::time::timeout(most, awaited) => Ok(ended.ok().transpose()?),
+            () = self.hangup.cancelled() => Ok(None),
+            () = self.until_barred() => Err(unauthenticated()),
+        }
+    }
+}
+
+/// Metrics name workflows and show what they cost. A gateway that has keys may be public, so there they take one.
+pub struct Scraper;
+
+impl FromRequestParts<Arc<Api>> for Scraper {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        if !is_from_this_machine(request) && keys::are_in_use(api.runtime()?).await? {
+            Reader::from_request_parts(request, api).await?;
+        }
+        Ok(Self)
     }
 }
 
@@ -237,8 +265,9 @@ mod tests {
             ("192.0.2.1", "localhost", false),
             ("127.0.0.1", "localhost.example.com", false),
         ] {
-            let headers = [(header::HOST, HeaderValue::from_static(host))].into_iter().collect();
-            assert_eq!(is_from_this_machine(peer.parse().unwrap(), &headers), is_local, "{peer} {host}");
+            let peer = ConnectInfo(SocketAddr::new(peer.parse().unwrap(), 1));
+            let request = Request::builder().header("host", host).extension(peer).body(()).unwrap();
+            assert_eq!(is_from_this_machine(&request.into_parts().0), is_local, "{} {host}", peer.0);
         }
     }
 }

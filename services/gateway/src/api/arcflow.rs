@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::HeaderMap;
 use futures::StreamExt;
-use quorate_formats::{Strictness, as_name, read_arcflow};
+use quorate_formats::{Fault, Strictness, read_arcflow, workflow_id_of};
 use quorate_plan::Plan;
 use quorate_runtime::{History, Runtime, arcflow_code};
 use quorate_wire::{Body as Record, Decided, Key, Part, RunId, Usage, WaitId, WaitKind, timestamp};
@@ -24,12 +24,14 @@ use crate::keys::Scope;
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const MOST_EVENTS: usize = 10_000;
 
-async fn compile(definition: &Value, strictness: Strictness) -> Result<Plan> {
+async fn compile(definition: &Value, strictness: Strictness, warnings: &mut Vec<Fault>) -> Result<Plan> {
     let read = move |source: &_| {
         let mut family = read_arcflow(source, strictness);
-        family.plans.pop().ok_or(family.faults)
+        (family.plans.pop(), family.faults)
     };
-    workflows::read(format!("{definition:#}"), read).await?.map_err(ApiError::of_faults)
+    let plan;
+    (plan, *warnings) = workflows::read(format!("{definition:#}"), read).await?;
+    plan.ok_or_else(|| ApiError::of_faults(std::mem::take(warnings)))
 }
 
 /// Returns once the run has ended, or waits for someone outside.
@@ -50,7 +52,13 @@ async fn come_to_rest(runtime: &Runtime, id: &RunId) -> quorate_runtime::Result<
 impl<const ANY_OF: u8> Allowed<ANY_OF> {
     async fn at_rest(&self, id: &RunId, patience: Duration) -> Result<Value> {
         self.waiting(patience, come_to_rest(&self.runtime, id)).await?;
-        Ok(history(&self.runtime, id).await?.as_arcflow())
+        let mut run = history(&self.runtime, id).await?.as_arcflow();
+        if self.token().is_some() {
+            let error = run["error"].get("code").map(|code| json!({"code": code, "message": "the run failed"}));
+            run["error"] = json!(error);
+            run["interrupt"] = Value::Null;
+        }
+        Ok(run)
     }
 }
 
@@ -72,36 +80,44 @@ pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderM
     let input =
         request.shift_remove("input").filter(|input| input.as_str().is_some_and(|text| !text.trim().is_empty()));
     let input = input.ok_or_else(|| ApiError::invalid("`input` must be a text that is not blank"))?;
+    let mut warnings = Vec::new();
     let deployed = match (request.shift_remove("workflow_ref"), request.contains_key("workflow")) {
         (Some(reference), false) if !request.contains_key("agents") => {
             let Reference { name, version } = serde_json::from_value(reference).map_err(ApiError::invalid)?;
-            let deployed = caller.find(&as_name(&name), Some(&version)).await?;
+            let deployed = caller.find(&workflow_id_of(&name), Some(&version)).await?;
             // Every run can be recovered, so that key alone changes nothing.
-            let changes =
-                |config: &&Value| config.as_object().is_none_or(|it| it.keys().any(|key| key != "recovery_enabled"));
+            let changes = |config: &&Value| {
+                config
+                    .as_object()
+                    .is_none_or(|it| it.iter().any(|(key, value)| key != "recovery_enabled" && !value.is_null()))
+            };
             match request.get("exec_config").filter(changes) {
                 None => deployed,
                 Some(config) => {
                     // It can script the answers and lift the limits of a release.
-                    caller.needs(&[Scope::Admin])?;
+                    caller
+                        .needs(&[Scope::Admin])
+                        .map_err(|_| ApiError::of("FORBIDDEN", "`exec_config` needs a key with the scope `admin`"))?;
                     let kept = caller.runtime.source(&deployed.hash).await?;
                     let (mut definition, _) = kept.ok_or_else(|| {
                         ApiError::invalid("`exec_config` needs a version that was published over HTTP")
                     })?;
                     definition["exec_config"] = config.clone();
                     definition["version"] = json!(deployed.plan.workflow.version);
-                    caller.runtime.enlist_alone(compile(&definition, Strictness::Draft).await?).await?
+                    caller.runtime.enlist_alone(compile(&definition, Strictness::Draft, &mut warnings).await?).await?
                 }
             }
         }
         (None, true) => {
             caller.needs(&[Scope::Admin])?;
-            caller.runtime.enlist_alone(compile(&request.into(), Strictness::Draft).await?).await?
+            caller.runtime.enlist_alone(compile(&request.into(), Strictness::Draft, &mut warnings).await?).await?
         }
         _ => return Err(ApiError::invalid("give `workflow` and `agents`, or `workflow_ref`, but not both")),
     };
     let run = caller.admit(&deployed, input, &headers, None).await?;
-    caller.at_rest(&run.id, patience).await.map(Json)
+    let mut answer = caller.at_rest(&run.id, patience).await?;
+    answer["warnings"] = json!(warnings);
+    Ok(Json(answer))
 }
 
 #[derive(Deserialize)]
@@ -166,14 +182,17 @@ pub async fn publish(
     // The path says what it is published as, whatever the definition calls itself.
     named["workflow"]["name"] = name.as_str().into();
     named["version"] = json!(version);
-    let plan = compile(&named, if draft { Strictness::Draft } else { Strictness::Release }).await?;
+    let mut warnings = Vec::new();
+    let plan = compile(&named, if draft { Strictness::Draft } else { Strictness::Release }, &mut warnings).await?;
     runtime.keep_source(&runtime.enlist(&plan, !draft).await?.hash, &definition).await?;
     runtime.deploy(&plan, !draft, &[]).await??;
-    published(runtime, &name, &version.to_string()).await
+    let mut answer = published(runtime, &name, &version.to_string()).await?;
+    answer["warnings"] = json!(warnings);
+    Ok(answer)
 }
 
 async fn published(runtime: &Runtime, name: &str, wanted: &str) -> Answer {
-    let deployed = runtime.resolve(&as_name(name), Some(wanted)).await??;
+    let deployed = runtime.resolve(&workflow_id_of(name), Some(wanted)).await??;
     let ((definition, at_ms), workflow) = (runtime.source(&deployed.hash).await?.unzip(), &deployed.plan.workflow);
     // It is kept with its keys in order.
     let hash = definition
@@ -189,7 +208,9 @@ async fn published(runtime: &Runtime, name: &str, wanted: &str) -> Answer {
 }
 
 pub async fn version(caller: Reader, Path((name, version)): Path<(String, String)>) -> Answer {
-    published(&caller.runtime, &name, &version).await
+    let exact =
+        semver::Version::parse(&version).map_err(|_| ApiError::of("UNKNOWN_VERSION", "a version is three numbers"))?;
+    published(&caller.runtime, &name, &exact.to_string()).await
 }
 
 #[derive(Deserialize)]

@@ -125,9 +125,6 @@ pub async fn typed(response: Response) -> Response {
     let (parts, body) = response.into_parts();
     let refusal = match parts.status {
         StatusCode::METHOD_NOT_ALLOWED => ApiError::of("METHOD_NOT_ALLOWED", "the route takes other methods"),
-        StatusCode::PAYLOAD_TOO_LARGE => {
-            ApiError::of("VALUE_TOO_LARGE", "a body has at most 32 MiB, or with a token 1 MiB")
-        }
         _ => ApiError::invalid(String::from_utf8_lossy(&axum::body::to_bytes(body, 4096).await.unwrap_or_default())),
     };
     let mut response = refusal.into_response();

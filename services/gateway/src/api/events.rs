@@ -41,7 +41,12 @@ fn stream<F: Future<Output = quorate_runtime::Result<()>> + Send + 'static>(
     let _ = sender.try_send(Event::default().comment("listening"));
     let producing = produce(caller.runtime.clone(), Out(sender.clone()));
     tokio::spawn(async move {
-        tokio::select! { _ = producing => {}, () = sender.closed() => {}, () = caller.until_barred() => {} }
+        tokio::select! {
+            _ = producing => {}
+            () = sender.closed() => {}
+            () = caller.until_barred() => {}
+            () = caller.api.door.stop.cancelled() => {}
+        }
     });
     let events =
         futures::stream::poll_fn(move |task| receiver.poll_recv(task).map(|event| event.map(Ok::<_, Infallible>)));

@@ -17,12 +17,10 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
-use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn_with_state, map_response};
-use axum::routing::{get, post, put};
+use axum::routing::{MethodRouter, get, post, put};
 use axum::{Json, Router};
 use quorate_runtime::Runtime;
-use quorate_wire::MAX_VALUE_BYTES;
 use tokio_util::sync::CancellationToken;
 
 use error::{ApiError, Result};
@@ -55,10 +53,9 @@ impl Api {
 }
 
 fn replies_of_jobs() -> Router<Arc<Api>> {
-    let of_arcflow = post(signed::external).layer(map_response(error::for_arcflow));
     Router::new()
         .route("/v1/callbacks/{id}", post(signed::callback))
-        .route("/v1/runs/{run_id}/external/{binding_id}", of_arcflow)
+        .route("/v1/runs/{run_id}/external/{binding_id}", post(signed::external))
 }
 
 /// They must be served with each peer's address.
@@ -66,7 +63,6 @@ fn finish(routes: Router<Arc<Api>>, door: Door) -> Router {
     let api = Arc::new(Api { door, rates: Default::default() });
     routes
         .fallback(async || ApiError::of("UNKNOWN_ROUTE", "there is no such route; /openapi.json lists them"))
-        .layer(DefaultBodyLimit::max(MAX_VALUE_BYTES))
         .layer(from_fn_with_state(api.clone(), access::around))
         .with_state(api)
 }
@@ -76,7 +72,9 @@ pub fn job_routes(door: Door) -> Router {
     finish(replies_of_jobs(), door)
 }
 
-pub fn routes(door: Door) -> Router {
+/// `metrics` answers `/metrics` for whoever may read it.
+pub fn routes(door: Door, metrics: MethodRouter) -> Router {
+    let metrics = move |_: access::Scraper, request| axum::handler::Handler::call(metrics, request, ());
     let of_arcflow = Router::new()
         .route("/v1/runs", post(arcflow::run).options(access::preflight))
         .route("/v1/runs/{run_id}/approve/{approval_key}", post(arcflow::approve))
@@ -87,6 +85,7 @@ pub fn routes(door: Door) -> Router {
         .route("/", get(pages::index))
         .route("/console/{*path}", get(pages::file))
         .route("/openapi.json", get(pages::openapi))
+        .route("/metrics", get(metrics))
         .route("/v1/me", get(access::me))
         .route("/v1/workflows", get(workflows::list).post(workflows::deploy))
         .route("/v1/workflows/{workflow_id}", get(workflows::show))

@@ -16,6 +16,7 @@ use super::{ApiError, Result};
 use crate::views;
 
 const TOKEN_BODY_BYTES: usize = 1 << 20;
+const BODY_PATIENCE: Duration = Duration::from_secs(120);
 const USUAL_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 500;
 const USUAL_WAIT_S: u64 = 300;
@@ -37,22 +38,28 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 pub struct Given<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Given<T> {
-    type Rejection = axum::response::Response;
+    type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> std::result::Result<Self, Self::Rejection> {
-        use axum::response::IntoResponse;
-        let body = Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
-        parse(&body).map(Self).map_err(IntoResponse::into_response)
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        // A struct would also be read from a list, and `[]` would approve.
+        let fields: serde_json::Map<_, _> = parse(&read(request.into_body(), MAX_VALUE_BYTES).await?)?;
+        T::deserialize(serde_json::Value::Object(fields))
+            .map(Self)
+            .map_err(|error| ApiError::invalid(format!("in the body: {error}")))
     }
+}
+
+pub async fn read(body: Body, most_bytes: usize) -> Result<Bytes> {
+    let too_large =
+        |_| ApiError::of("VALUE_TOO_LARGE", format!("the body broke off, or has more than {} MiB", most_bytes >> 20));
+    let reading = tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(body, most_bytes));
+    reading.await.map_err(|_| ApiError::invalid("the body took too long to arrive"))?.map_err(too_large)
 }
 
 impl Starter {
     /// Anyone may hold a token, so it may send less.
     pub async fn body<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
-        let most = if self.token().is_some() { TOKEN_BODY_BYTES } else { MAX_VALUE_BYTES };
-        let too_large =
-            |_| ApiError::of("VALUE_TOO_LARGE", format!("the body broke off, or has more than {} MiB", most >> 20));
-        parse(&axum::body::to_bytes(body, most).await.map_err(too_large)?)
+        parse(&read(body, if self.token().is_some() { TOKEN_BODY_BYTES } else { MAX_VALUE_BYTES }).await?)
     }
 }
 

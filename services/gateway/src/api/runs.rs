@@ -22,13 +22,19 @@ const MAX_REASON_CHARACTERS: usize = 1000;
 
 impl Starter {
     pub async fn find(&self, workflow_id: &str, version: Option<&str>) -> Result<Deployed> {
-        let forbidden =
-            || ApiError::of("FORBIDDEN", "the token starts only the releases of the workflows that it names");
         if self.token().is_some_and(|token| !token.workflows.contains(workflow_id)) {
-            return Err(forbidden());
+            return Err(ApiError::of("FORBIDDEN", "the token does not name this workflow"));
         }
-        let deployed = self.runtime.resolve(workflow_id, version).await??;
-        if self.token().is_some() && !deployed.released { Err(forbidden()) } else { Ok(deployed) }
+        // The refusal lists the versions that there are.
+        let unlisted = |refusal: quorate_wire::Error| match self.token() {
+            Some(_) => ApiError::of(&refusal.code, "no such version is deployed"),
+            None => refusal.into(),
+        };
+        let deployed = self.runtime.resolve(workflow_id, version).await?.map_err(unlisted)?;
+        if self.token().is_some() {
+            crate::keys::check_is_for_the_public(&self.runtime.entry(workflow_id).await??, &deployed.plan)?;
+        }
+        Ok(deployed)
     }
 
     pub async fn admit(
@@ -58,26 +64,24 @@ impl Starter {
 }
 
 impl<const ANY_OF: u8> Allowed<ANY_OF> {
-    /// `None` if the time is up, the client has gone, or the gateway is stopping.
-    pub async fn waiting<T>(
-        &self,
-        most: Duration,
-        awaited: impl Future<Output = quorate_runtime::Result<T>>,
-    ) -> Result<Option<T>> {
-        Ok(self
-            .hangup
-            .run_until_cancelled(tokio::time::timeout(most, awaited))
-            .await
-            .and_then(|it| it.ok())
-            .transpose()?)
-    }
-
     async fn outcome(&self, run: &Admitted, patience: Duration) -> Result<Response> {
         let outcome = match self.waiting(patience, self.runtime.wait_for(&run.id)).await? {
             None => self.runtime.outcome(&run.id).await?,
             ended => ended,
         };
-        Ok(outcome.map_or_else(|| started(run), |outcome| Json(outcome.envelope()).into_response()))
+        let Some(outcome) = outcome else { return Ok(started(run)) };
+        let mut envelope = outcome.envelope();
+        // Messages quote tools and providers, and the rest names approvers and costs.
+        if self.token().is_some() {
+            let (errors, result) = (
+                outcome.ending.errors.iter(),
+                Some(envelope["result"].take()).filter(|_| outcome.ending.status().has_result()),
+            );
+            let errors: Value = errors.map(|error| json!({"code": error.code})).collect();
+            envelope =
+                json!({"run_id": run.id.value, "status": envelope["status"], "result": result, "errors": errors});
+        }
+        Ok(Json(envelope).into_response())
     }
 }
 

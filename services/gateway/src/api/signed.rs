@@ -3,20 +3,22 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Bytes;
+use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use hmac::{Hmac, Mac};
 use quorate_plan::{Action, Callback, Step};
 use quorate_runtime::{Origin, Runtime};
-use quorate_wire::{Admission, Data, Key, Run, RunId, Slot, WaitId, WaitKind};
+use quorate_wire::{Admission, Data, Key, MAX_VALUE_BYTES, Run, RunId, Slot, WaitId, WaitKind};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::request::{history, parse, run_id, text_of};
+use super::request::{history, parse, read, run_id, text_of};
 use super::{Answer, Api, ApiError, Result};
 
+/// Anyone can make the gateway read this much before it can tell who they are.
+const MAX_WEBHOOK_BYTES: usize = 4 << 20;
 const SIGNATURE: &str = "Quorate-Signature";
 
 /// Lets whoever holds a secret start a workflow.
@@ -57,15 +59,11 @@ async fn step_of(runtime: &Runtime, id: &RunId, step_id: &str) -> Result<(Run, S
     Ok((run, step.ok_or_else(unknown_job)?))
 }
 
-pub async fn callback(
-    State(api): State<Arc<Api>>,
-    Path(text): Path<String>,
-    headers: HeaderMap,
-    body: Bytes,
-) -> Answer {
+pub async fn callback(State(api): State<Arc<Api>>, Path(text): Path<String>, headers: HeaderMap, body: Body) -> Answer {
     let id = WaitId::parse(&text).filter(|id| id.slot == Slot::new("callback")).ok_or_else(unknown_job)?;
     let (run, step) = step_of(api.runtime()?, &id.run, id.step.id()).await?;
     let callback = step.callback().ok_or_else(unknown_job)?;
+    let body = read(body, MAX_VALUE_BYTES).await?;
     // The id is signed too, so that one job's reply cannot be passed off as another's.
     verify(&callback.secret_env, &headers, SIGNATURE, &[text.as_bytes(), b".", &body], "the id, a dot and the body")?;
     api.runtime()?.reply_to_job(&run, &id.step, reply_in(&body, callback)?).await??;
@@ -77,11 +75,12 @@ pub async fn external(
     State(api): State<Arc<Api>>,
     Path((id, binding)): Path<(String, String)>,
     headers: HeaderMap,
-    body: Bytes,
+    body: Body,
 ) -> Result<impl IntoResponse> {
     let (runtime, id) = (api.runtime()?, run_id(&id)?);
     let (run, step) = step_of(runtime, &id, &quorate_formats::as_name(&binding)).await?;
     let Action::Await(callback) = &step.action else { return Err(unknown_job()) };
+    let body = read(body, MAX_VALUE_BYTES).await?;
     verify(&callback.secret_env, &headers, "X-ArcFlow-Signature", &[&body], "the body")?;
     let (data, history) = (reply_in(&body, callback)?, history(runtime, &id).await?);
     if data.value().get("binding_id").is_some_and(|named| *named != *binding) {
@@ -98,11 +97,12 @@ pub async fn webhook(
     State(api): State<Arc<Api>>,
     Path(workflow_id): Path<String>,
     headers: HeaderMap,
-    body: Bytes,
+    body: Body,
 ) -> Result<Response> {
     let unknown =
         || ApiError::of("UNKNOWN_WORKFLOW", "no workflow of this id is under `[webhooks]` in the gateway's settings");
     let (runtime, hook) = (api.runtime()?, api.door.webhooks.get(&workflow_id).ok_or_else(unknown)?);
+    let body = read(body, MAX_WEBHOOK_BYTES).await?;
     verify(&hook.secret_env, &headers, hook.header.as_deref().unwrap_or(SIGNATURE), &[&body], "the body")?;
     let deployed = runtime.resolve(&workflow_id, None).await??;
     let (input, keyed) = deployed.accept(parse(&body)?)?;

@@ -6,12 +6,12 @@ use axum::extract::{Path, Query};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use quorate_runtime::describe_wait;
-use quorate_wire::{Data, Decided, Response, WaitId, WaitKind};
+use quorate_wire::{Data, Decided, Response, RunId, WaitId, WaitKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::{Approver, ReaderOrApprover};
-use super::request::{Given, page, page_size, run_id};
+use super::request::{Given, page, page_size};
 use super::{Answer, Api, ApiError, Result};
 
 const MAX_NAME_BYTES: usize = 256;
@@ -39,7 +39,8 @@ struct Listing {
 
 async fn list(kind: WaitKind, caller: ReaderOrApprover, Query(query): Query<Listing>) -> Answer {
     let (runtime, wanted) = (&caller.runtime, query.workflow_id.as_ref());
-    let filter = runtime.listings(kind, query.run_id.as_deref().map(run_id).transpose()?.as_ref());
+    let run = query.run_id.as_deref().map(|id| RunId::parse(id).ok_or_else(|| ApiError::invalid("`run_id` is a UUID")));
+    let filter = runtime.listings(kind, run.transpose()?.as_ref());
     let pick = |listing| async move {
         let wait = runtime.listed_wait(kind, &listing).await?;
         Ok(wait

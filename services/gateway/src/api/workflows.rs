@@ -45,8 +45,10 @@ pub struct Deploy {
 pub async fn deploy(
     Admin { runtime, .. }: Admin,
     Query(Deploy { draft, alias }): Query<Deploy>,
-    body: String,
+    body: axum::body::Body,
 ) -> Answer {
+    let body =
+        String::from_utf8(super::request::read(body, MAX_DEFINITION_BYTES).await?.into()).map_err(ApiError::invalid)?;
     let strictness = if draft { Strictness::Draft } else { Strictness::Release };
     let reading = read(body, move |source| read_contract(source, strictness)).await?;
     let Some(plan) = reading.plan else { return Err(ApiError::of_faults(reading.faults)) };
@@ -98,15 +100,13 @@ pub async fn set_alias(
 ) -> Result<StatusCode> {
     let point = |entry: &mut Entry| {
         let version = entry.resolve(Some(&target.version))?.0.clone();
-        match &*alias {
-            // ArcFlow's clients set it like any other. Here it is the current version.
-            "latest" if entry.current.as_ref() == Some(&version) => Ok(()),
-            "latest" => entry.roll_back(Some(&version.to_string()), caller.runtime.now_ms()),
-            alias => entry.set_alias(alias, &version),
+        // ArcFlow's clients set it like any other. Here it is the current version.
+        if alias == "latest" {
+            entry.make_current(version, caller.runtime.now_ms());
+            return Ok(());
         }
+        entry.set_alias(&alias, &version)
     };
-    // ArcFlow's clients give a name, which may hold more than an id can.
-    let id = if caller.runtime.entry(&id).await?.is_ok() { id } else { quorate_formats::as_name(&id) };
-    caller.runtime.amend(&id, point).await??;
+    caller.runtime.amend(&quorate_formats::workflow_id_of(&id), point).await??;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -27,8 +27,8 @@ impl<'a> Steps<'a> {
             latest.insert(step_at(&standing.plan, &token)?.1, token);
         }
         let mut steps: Vec<(Instance, Token)> = latest.into_iter().collect();
-        steps.sort_by(|one, other| {
-            (one.1.reached_at_ms, one.1.node, &one.0).cmp(&(other.1.reached_at_ms, other.1.node, &other.0))
+        steps.sort_by_cached_key(|(_, token)| {
+            (token.reached_at_ms, token.node, token.frames.iter().map(|it| it.index).collect::<Vec<_>>())
         });
         passed.barriers.retain(|barrier| standing.records.contains_key(&Key::Opening(barrier.instance.clone())));
         Ok(Self { history, standing, steps, barriers: passed.barriers })

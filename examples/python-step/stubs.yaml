@@ -1,0 +1,1 @@
+price: {output: {price: 9}}
