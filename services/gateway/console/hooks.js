@@ -4,8 +4,8 @@ import {Failure, follow, withQuery} from './api.js';
 
 const {useContext, useEffect, useLayoutEffect, useMemo, useState} = preactHooks;
 
-/** The shortest rest between two loads of one thing. */
-const REST_MS = 250;
+/** The rest between two loads of one thing. */
+const REST_MS = {least: 250, most: 10_000};
 const RECONNECT_MS = 2000;
 
 export const Caller = preact.createContext(/** @type {Api.Caller} */ ({owner: null, scopes: [], has_key: true}));
@@ -29,7 +29,7 @@ export function go(page, query = {}) {
 
 /**
  * Loads something, and again on `reload` or after `everyMs`, while the tab is visible. Loads never overlap, and a slow
- * one is followed by a rest twice as long, so that a large run leaves time for the person and for the gateway.
+ * one is followed by a longer rest, so that a large run leaves time for the person and for the gateway.
  * @template T
  * @param {(signal: AbortSignal) => Promise<T>} load
  * @param {unknown[]} inputs What it depends on. When they change, what was loaded is dropped.
@@ -57,7 +57,7 @@ export function useLoad(load, inputs, everyMs = () => false) {
       }
       if (stop.signal.aborted) return;
       redraw({});
-      timer = setTimeout(rested, Math.max(REST_MS, 2 * (performance.now() - began)));
+      timer = setTimeout(rested, Math.min(REST_MS.most, Math.max(REST_MS.least, 2 * (performance.now() - began))));
     }
 
     function rested() {

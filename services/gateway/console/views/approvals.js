@@ -2,7 +2,7 @@
 
 import {get} from '../api.js';
 import {useLoad, useTitle} from '../hooks.js';
-import {chooser, cursorPager, Filters, panel, progress, table, useDetails} from '../parts.js';
+import {chooser, cursorPager, field, Filters, panel, progress, table, useDetails} from '../parts.js';
 import {time} from '../text.js';
 import {Decision} from './decision.js';
 
@@ -49,7 +49,7 @@ export function Approvals({query}) {
 
   return h(Fragment, null,
     h('h1', null, 'Approvals'),
-    h(Filters, {page: '/approvals', query}),
+    h(Filters, {page: '/approvals', query}, field('Run id', h('input', {name: 'run_id', size: 30}))),
     progress(inbox),
     h('div', {class: 'columns'},
       h('div', {class: 'stack'},

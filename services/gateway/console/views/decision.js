@@ -80,7 +80,7 @@ export function Decision({kind, wait, isOpen, showsRun = false, onDecided}) {
   return h('article', {class: 'panel', 'aria-label': `Decision on ${wait.step_id}`},
     h('header', null, h('h2', null, `${wait.workflow_id} · ${wait.step_id}`), isOpen && !receipt && badge(kind)),
     h('div', {class: 'body stack'},
-      wait.reason && h('p', {class: 'prose'}, visible(wait.reason)),
+      facts({'Why it is asked': wait.reason && h('p', {class: 'prose'}, visible(wait.reason))}),
       facts({
         'Run': showsRun && (allows(caller, 'read') ? runLink(wait.run_id) : wait.run_id),
         'Asked': time(wait.requested_at),

@@ -26,9 +26,11 @@ const FEW = 3;
  * @returns {Promise<Snapshot>}
  */
 async function loadRun(id, signal) {
-  // In this order, the steps are never older than the run: once that has ended, nothing is loaded again.
-  /** @type {Api.Run} */
-  const run = await get(path`v1/runs/${id}`, {format: 'quorate'}, signal);
+  const loadSteps = () => get(path`v1/runs/${id}/steps`, {}, signal);
+  /** @type {[Api.Run, {status: string}]} */
+  const [run, reached] = await Promise.all([get(path`v1/runs/${id}`, {format: 'quorate'}, signal), loadSteps()]);
+  // A run that has ended is not loaded again, so its steps must be the final ones.
+  const isBehind = reached.status === 'open' && run.status !== 'open';
   /** @type {(kind: Pending['kind']) => Promise<Pending[]>} */
   const waits = async (kind) => {
     if (!run.waiting_for.some(({state}) => state === kind)) return [];
@@ -36,7 +38,7 @@ async function loadRun(id, signal) {
     return page[`${kind}s`].map((/** @type {Api.Wait} */ wait) => ({kind, wait}));
   };
   const [{steps, barriers}, approvals, effects] =
-    await Promise.all([get(path`v1/runs/${id}/steps`, {}, signal), waits('approval'), waits('effect')]);
+    await Promise.all([isBehind ? loadSteps() : reached, waits('approval'), waits('effect')]);
   return {run, steps, barriers, pending: [...approvals, ...effects]};
 }
 
@@ -171,7 +173,7 @@ function Page({plan, initialStep, reload, ...snapshot}) {
         run.status === 'open' && h(Waiting, {waits: run.waiting_for, onChoose}),
         h(Steps, {run, steps, chosen, onChoose}),
         votes.slice(0, FEW).map(({step, ...vote}) =>
-          panel(votes.length > 1 ? `Vote ${step}` : 'Vote', null, h(Tally, vote))),
+          panel(votes.length > 1 ? step : 'Vote', null, h(Tally, vote))),
         votes.length > FEW && h('p', {class: 'muted'},
           `Choose a quorum in the graph to see the other ${count(votes.length - FEW)} votes.`),
         h(Timeline, {run, onChoose}))));

@@ -72,11 +72,11 @@ export function StepDetails({runId, step}) {
   return h('div', {class: 'body stack'},
     facts({
       'State': badge(step.state),
-      'Reached': time(step.reached_at),
       'Took': step.ended_at && took(step.reached_at, step.ended_at),
       'Model': step.stubbed ? 'a stub' : step.model && visible(step.model),
       'Tokens': tokens(step.usage),
       'Cost': cost(step.usage),
+      'Reached': time(step.reached_at),
       'Child run': step.child && runLink(step.child),
       'Inherited from': step.inherited_from && runLink(step.inherited_from),
     }),
