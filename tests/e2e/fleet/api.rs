@@ -177,3 +177,12 @@ async fn a_write_in_doubt_is_resolved_and_the_run_promoted_and_the_registry_chan
     let workers = async || http.get("/v1/fleet").await.is(200)["workers"].take();
     until("a worker to answer", async || workers().await[0]["concurrency"] == Value::from(128)).await;
 }
+
+#[tokio::test]
+async fn while_the_broker_is_away_a_request_is_refused_and_can_be_sent_again() {
+    let mut fleet = Fleet::new().await;
+    let http = fleet.open_api("").await;
+    fleet.nats.process.end_with(rustix::process::Signal::INT).await;
+    until("the gateway to notice", async || http.get("/ready").await.text.contains("NATS cannot be reached")).await;
+    assert_eq!(http.post(START, "").await.refuses(503, "UNAVAILABLE")["error"]["recoverable"], true);
+}

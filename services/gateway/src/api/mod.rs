@@ -48,7 +48,9 @@ struct Api {
 
 impl Api {
     fn runtime(&self) -> Result<&Runtime> {
-        self.door.runtime.get().ok_or_else(|| ApiError::again("UNAVAILABLE", "the gateway is starting"))
+        // A service's calls wait out an outage. A client should not have to, and requests must not pile up.
+        let runtime = self.door.runtime.get().filter(|runtime| runtime.bus.broker.is_connected());
+        runtime.ok_or_else(|| ApiError::again("UNAVAILABLE", "the gateway cannot reach the broker"))
     }
 }
 
