@@ -883,7 +883,7 @@ components:
                 properties: {voter: {type: string}, vote: {description: Null unless it is counted}, weight: {type: number}}
     Wait:
       type: object
-      required: [id, run_id, workflow_id, step_id, correlation_id, reason, input, digest, approvers, excluded, requested_at, deadline]
+      required: [id, run_id, workflow_id, step_id, correlation_id, reason, input, digest, approvers, excluded, requested_at, deadline, takes_data]
       properties:
         id: {type: string}
         run_id: {type: string}
@@ -895,6 +895,7 @@ components:
         digest: {type: string, description: Of `input`}
         approvers: {type: array, items: {type: string}, description: Empty means anyone}
         excluded: {type: [string, "null"], description: "Who started the run, if they may not decide"}
+        takes_data: {type: boolean, description: An answer may have `data`}
         requested_at: {type: string}
         deadline: {type: [string, "null"]}
     Answer:

@@ -81,6 +81,7 @@ declare global {
       digest: string;
       approvers: string[];
       excluded: string | null;
+      takes_data: boolean;
       requested_at: string;
       deadline: string | null;
     }

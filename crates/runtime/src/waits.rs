@@ -176,17 +176,17 @@ impl Runtime {
             return refuse("DIGEST_MISMATCH", format!("what it asks about has the digest {}", wait.digest));
         }
         // Whoever gives data with a plain approval would believe that it changed what goes on.
-        let takes_data = match kind {
-            WaitKind::Approval => matches!(
-                step_at(&*self.plan_of(&wait.token.run).await?, &wait.token)?.0.action,
-                Action::Question { .. }
-            ),
-            _ => response.decision() == Decided::Yes,
-        };
-        if response.data.is_some() && !takes_data {
+        let is_moot = kind == WaitKind::Reconciliation && response.decision() != Decided::Yes;
+        if response.data.is_some() && (is_moot || !self.takes_data(&wait).await?) {
             return refuse("REQUEST_INVALID", "nothing would read its `data`".to_owned());
         }
         self.settle_wait(id, wait, response).await
+    }
+
+    pub async fn takes_data(&self, wait: &Wait) -> Result<bool> {
+        let plan = self.plan_of(&wait.token.run).await?;
+        Ok(wait.kind() != WaitKind::Approval
+            || matches!(step_at(&plan, &wait.token)?.0.action, Action::Question { .. }))
     }
 
     /// The reply has been checked. The same one may be given again, since jobs do that when they miss the answer to it.

@@ -838,6 +838,10 @@ export interface Approval {
    * Who started the run, if they may not decide
    */
   excluded: string | null;
+  /**
+   * An answer may have `data`
+   */
+  takes_data: boolean;
   requested_at: string;
   deadline: string | null;
 }

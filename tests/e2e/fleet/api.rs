@@ -122,7 +122,7 @@ async fn an_approval_is_recorded_under_its_keys_owner_and_a_dead_letter_is_repla
     let page = inbox("limit=1").await;
     expect(
         &inbox(&format!("after={}", page["next"].as_str().unwrap())).await,
-        json!({"approvals.0.input": {"n": 1}, "next": null}),
+        json!({"approvals.0.input": {"n": 1}, "approvals.0.takes_data": false, "next": null}),
     );
     let approve = format!("/v1/approvals/{}/approve", page["approvals"][0]["id"].as_str().unwrap());
     admin.post(&approve, "").await.refuses(403, "NOT_AN_APPROVER");

@@ -307,6 +307,8 @@ class Approval(TypedDict):
     """Empty means anyone"""
     excluded: str | None
     """Who started the run, if they may not decide"""
+    takes_data: bool
+    """An answer may have `data`"""
     requested_at: str
     deadline: str | None
 

@@ -15,7 +15,7 @@ const KINDS = {
   approval: {
     resource: 'approvals',
     subject: 'What is being approved',
-    data: 'Data for a step that asks a question',
+    data: 'Data to give with the approval',
     yes: {verb: 'approve', label: 'Approve', receipt: 'Approved'},
     no: {verb: 'reject', label: 'Reject', receipt: 'Rejected'},
   },
@@ -54,7 +54,7 @@ export function Decision({kind, wait, isOpen, showsRun = false, onDecided}) {
       digest: wait.digest,
       by,
       reason: values.reason || undefined,
-      data: choice === yes && values.data.trim() ? typedJson('data', values.data) : undefined,
+      data: choice === yes && values.data?.trim() ? typedJson('data', values.data) : undefined,
     });
     if (by) sessionStorage.setItem(NAME, by);
     setReceipt(`${choice.receipt} by ${decided.by}.`);
@@ -68,7 +68,7 @@ export function Decision({kind, wait, isOpen, showsRun = false, onDecided}) {
     h('div', {class: 'fields'},
       !caller.has_key && field('Your name', h('input', {name: 'by', maxLength: 256, defaultValue: name})),
       field('Reason (optional)', h('input', {name: 'reason', maxLength: 1000, autocomplete: 'off'}))),
-    h('details', null,
+    wait.takes_data && h('details', null,
       h('summary', null, data),
       h('textarea', {name: 'data', rows: 4, spellcheck: false, placeholder: 'JSON', 'aria-label': data})),
     alert(error),

@@ -6,7 +6,7 @@ use axum::extract::{Path, Query};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use quorate_runtime::describe_wait;
-use quorate_wire::{Data, Decided, Response, RunId, WaitId, WaitKind};
+use quorate_wire::{Data, Decided, Response, RunId, Wait, WaitId, WaitKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -43,9 +43,11 @@ async fn list(kind: WaitKind, caller: ReaderOrApprover, Query(query): Query<List
     let filter = runtime.listings(kind, run.transpose()?.as_ref());
     let pick = |listing| async move {
         let wait = runtime.listed_wait(kind, &listing).await?;
-        Ok(wait
-            .filter(|(_, wait)| wanted.is_none_or(|it| *it == wait.token.run.workflow_id))
-            .map(|(id, wait)| describe_wait(&id, &wait)))
+        let is_wanted = |wait: &Wait| wanted.is_none_or(|it| *it == wait.token.run.workflow_id);
+        let Some((id, wait)) = wait.filter(|(_, wait)| is_wanted(wait)) else { return Ok(None) };
+        let mut shown = describe_wait(&id, &wait);
+        shown["takes_data"] = runtime.takes_data(&wait).await?.into();
+        Ok(Some(shown))
     };
     let (waits, next) = page(runtime, &filter, (query.after.as_deref(), page_size(query.limit)?), pick).await?;
     Ok(Json(json!({format!("{}s", kind.name()): waits, "next": next})))
