@@ -209,6 +209,9 @@ impl Runtime {
                 self.wake(wait.token).await?;
             }
         }
+        // A late job gets one answer, whether or not a worker has yet noticed that the time ran out.
+        let refusal =
+            if refusal.code == "EXPIRED" { Refusal::fatal("NO_LONGER_WAITING", refusal.message) } else { refusal };
         let stored: Option<Response> = self.recollect(&id.run, &id.key(Part::Response)).await?;
         Ok(if stored.is_some_and(|stored| stored.data == Some(data)) { Ok(()) } else { Err(refusal) })
     }
