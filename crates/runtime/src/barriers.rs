@@ -8,7 +8,7 @@ use quorate_wire::{Arrival, Instance, Opening, RunId, WorkBody};
 use crate::emit::encode;
 use crate::{Error, Result, Runtime, all};
 
-/// An opening is sent ahead of its branches, so one that is later than this has been lost.
+/// An opening that is later than this has most likely been lost.
 const RECHECK_AFTER_MS: u64 = 500;
 
 #[derive(Clone, Debug)]

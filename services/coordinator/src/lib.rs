@@ -138,7 +138,12 @@ impl Coordinator {
 
     /// Rebuilds a barrier that the store has lost, from the journal.
     async fn restore(&self, id: &BarrierId) -> Result<()> {
-        let opening: Opening = self.0.read(&id.run, &Key::Opening(id.instance.clone())).await?.ok_or(Error::Retired)?;
+        let Some(opening) = self.0.read::<Opening>(&id.run, &Key::Opening(id.instance.clone())).await? else {
+            // A graph's step can end before its dependant's barrier has been opened, so the opening may yet come.
+            let is_open =
+                self.0.holds(&id.run, &Key::Admission).await? && !self.0.holds(&id.run, &Key::Outcome).await?;
+            return if is_open { Ok(()) } else { Err(Error::Retired) };
+        };
         let plan = self.0.plan_of(&opening.token.run).await?;
         let every: Vec<u32> = (0..width(fork_at(&plan, &opening.token)?.0, &opening)).collect();
         let arrivals = self.0.follow_branches(&plan, &opening, &every, None).await?;

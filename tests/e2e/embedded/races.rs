@@ -215,6 +215,25 @@ async fn a_late_arrival_neither_reopens_nor_redecides_a_barrier() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_barrier_whose_opening_comes_long_after_its_arrivals_still_decides() {
+    let steps = json!([agent("a"), agent_with("z", json!({"depends_on": ["a"]}))]);
+    let stage = Stage::new(draft("w", pattern("graph", steps))).await;
+    let broker = &stage.runtime.bus.broker;
+    for sent in broker.lane("os.barrier.opened").await.unwrap().take(9).await.unwrap() {
+        sent.receipt.acknowledge().await;
+    }
+    let openings = broker.scan("os.journal.>").await.unwrap();
+    broker.delete(openings.iter().rfind(|it| it.message.subject.contains(".opening:")).unwrap()).await.unwrap();
+    stage.start_coordinator();
+    stage.start_worker(json!({"*": says(json!(1))}));
+    let_pass(2).await;
+    assert_eq!(stage.count("os.outcome.*").await, 1);
+
+    stage.runtime.resume(&stage.runtime.history(&stage.run).await.unwrap().unwrap()).await.unwrap();
+    expect(&stage.outcome().await, json!({"status": "success"}));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_duplicate_is_dropped_a_resume_takes_over_and_a_repair_gets_past_the_broker() {
     let stage = Stage::new(chain("w", &["a"])).await;
     let token = stage.take_for_good().await;
