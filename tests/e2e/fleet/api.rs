@@ -175,7 +175,7 @@ async fn a_write_in_doubt_is_resolved_and_the_run_promoted_and_the_registry_chan
     expect(&http.get("/v1/workflows").await.is(200), json!({"workflows.0.paused": true}));
     expect(&http.post("/v1/workflows/w/resume", "").await.is(200), json!({"paused": false}));
     let workers = async || http.get("/v1/fleet").await.is(200)["workers"].take();
-    until("a worker to answer", async || workers().await[0]["concurrency"] == Value::from(128)).await;
+    until("a worker to answer", async || workers().await[0]["concurrency"] == 128).await;
 }
 
 #[tokio::test]
