@@ -1,6 +1,7 @@
 //! The rows that journal records add to the audit tables.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use quorate_runtime::Runtime;
 use quorate_wire::{Admission, Body, Instance, Key, Message, Record, Run, RunId, Source, WaitKind};
@@ -9,6 +10,8 @@ use sqlx::AnyConnection;
 
 use crate::Result;
 use crate::database::for_rows;
+
+const MOST_OPEN_RUNS: usize = 10_000;
 
 enum Cell {
     Text(Option<String>),
@@ -39,7 +42,10 @@ fn signals(names: &[String], envelope: &Value) -> Value {
 
 #[derive(Default)]
 pub(crate) struct Audit {
-    runs: HashMap<RunId, Option<Run>>,
+    /// Those that were seen to begin and not yet to end. Any other is read from the journal, once for each write.
+    open: HashMap<RunId, Arc<Run>>,
+    looked_up: HashMap<RunId, Option<Arc<Run>>>,
+    invoked: HashSet<(RunId, Instance)>,
     /// By the statement that inserts them.
     rows: BTreeMap<&'static str, Vec<Vec<Cell>>>,
 }
@@ -61,7 +67,11 @@ impl Audit {
         let body = Record::read(runtime.whole_body(message).await?)?.1;
         let is_audited = match &body {
             Body::Admission(admission) => {
-                self.runs.insert(id.clone(), Some(admission.run.clone()));
+                self.open.insert(id.clone(), admission.run.clone().into());
+                false
+            }
+            Body::Announcement(_) => {
+                self.open.remove(id);
                 false
             }
             Body::Start(start) => start.agent.is_some(),
@@ -72,13 +82,13 @@ impl Audit {
         if !is_audited {
             return Ok(());
         }
-        if !self.runs.contains_key(id) {
+        if !self.open.contains_key(id) && !self.looked_up.contains_key(id) {
             // Its input is of no use here, and may be large.
             let stored = runtime.bus.broker.last(&runtime.bus.subjects.journal(id, Key::Admission)).await?;
             let admission = stored.map(|it| Admission::try_from(Record::read(it.message.body)?.1)).transpose()?;
-            self.runs.insert(id.clone(), admission.map(|admission| admission.run));
+            self.looked_up.insert(id.clone(), admission.map(|admission| admission.run.into()));
         }
-        if let Some(run) = self.runs[id].clone() {
+        if let Some(run) = self.open.get(id).cloned().or_else(|| self.looked_up[id].clone()) {
             runtime.fill_blobs(id, &body).await?;
             self.add(runtime.bus.subjects.prefix(), &run, key, &body);
         }
@@ -86,9 +96,10 @@ impl Audit {
     }
 
     fn add(&mut self, tenant: &str, run: &Run, key: &Key, body: &Body) {
-        // The time tells apart two runs of one key.
-        let id_of =
-            |name: &dyn std::fmt::Display| text(run.id.event_id(format_args!("audit:{name}:{}", run.started_at_ms)));
+        // The time tells apart two runs of one key. It comes first, so that new rows go to the end of the index.
+        let id_of = |name: &dyn std::fmt::Display| {
+            text(format_args!("{:012x}-{}", run.started_at_ms, run.id.event_id(format_args!("audit:{name}"))))
+        };
         let (run_id, correlation) = (|| text(&run.id), || text(&run.correlation_id));
         let invocation = |step: &Instance, agent: &Source, at_ms, deadline_ms| {
             let key = text(format_args!("{}:{step}", run.id));
@@ -117,11 +128,12 @@ impl Audit {
         };
         match (key, body) {
             (Key::Start { step, .. }, Body::Start(it)) => it.agent.iter().for_each(|agent| {
+                self.invoked.insert((run.id.clone(), step.clone()));
                 add(insert_into!("agent_invocations"), invocation(step, agent, it.at_ms, it.deadline_ms))
             }),
             (Key::Verdict { step, .. }, Body::Verdict(it)) => {
                 // A step that was inherited, or ended in its queue, has no start of its own.
-                it.agent.iter().for_each(|agent| {
+                it.agent.iter().filter(|_| !self.invoked.remove(&(run.id.clone(), step.clone()))).for_each(|agent| {
                     add(insert_into!("agent_invocations"), invocation(step, agent, it.reached_at_ms, None))
                 });
                 let row = vec![
@@ -192,8 +204,14 @@ impl Audit {
         }
     }
 
-    pub async fn write(&self, sql: &mut AnyConnection) -> Result<()> {
-        for (statement, rows) in &self.rows {
+    /// Writes the rows that were noted since the last time.
+    pub async fn write(&mut self, sql: &mut AnyConnection) -> Result<()> {
+        self.looked_up.clear();
+        self.invoked.clear();
+        if self.open.len() > MOST_OPEN_RUNS {
+            self.open.clear();
+        }
+        for (statement, rows) in &std::mem::take(&mut self.rows) {
             for_rows(sql, statement, rows[0].len(), rows, |statement, row| {
                 row.iter().fold(statement, |statement, cell| match cell {
                     Cell::Text(text) => statement.bind(text.clone()),

@@ -48,7 +48,7 @@ impl Ledger {
                     data,
                 ))
                 .await?;
-            let mut transaction = pool.begin().await?;
+            let mut transaction = self.database.begin().await?;
             let complete = sqlx::query("UPDATE batches SET completed_at_ms = $1 WHERE id = $2");
             complete.bind(self.now_ms()).bind(&batch.value).execute(&mut *transaction).await?;
             sqlx::query("DELETE FROM batch_runs WHERE batch_id = $1")

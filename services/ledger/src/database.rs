@@ -10,8 +10,10 @@ use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Connection, SqlSafeStr};
 
 use crate::{Error, Result};
 
-const MIGRATIONS: [&str; 2] = [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
-const ROWS_AT_ONCE: usize = 200;
+const MIGRATIONS: [&str; 3] =
+    [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql"), include_str!("../migrations/3.sql")];
+/// Few sizes, so that every statement stays prepared.
+const ROWS_AT_ONCE: [usize; 5] = [256, 64, 16, 4, 1];
 
 pub(crate) type Statement = Query<'static, Any, AnyArguments>;
 
@@ -38,7 +40,9 @@ impl Database {
             AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { 8 }).test_before_acquire(!is_sqlite);
         let pool = options.acquire_timeout(Duration::from_secs(if is_sqlite { 120 } else { 5 })).connect(url).await?;
         if is_sqlite {
-            sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&pool).await?;
+            sqlx::raw_sql("PRAGMA journal_mode = WAL; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000")
+                .execute(&pool)
+                .await?;
         }
         let migrations = MIGRATIONS.iter().zip(1..).map(|(sql, version)| {
             let sql = AssertSqlSafe(in_dialect(sql, is_sqlite)).into_sql_str();
@@ -57,6 +61,20 @@ impl Database {
             _ => Ok(Self { pool }),
         }
     }
+
+    /// For changes to many rows. They take turns on the row of `progress`, since two that locked rows in different orders
+    /// would deadlock.
+    pub(crate) async fn begin(&self) -> Result<sqlx::Transaction<'static, Any>> {
+        let mut transaction = self.pool.begin().await?;
+        if !is_sqlite(&transaction) {
+            sqlx::query("SELECT 1 FROM progress FOR UPDATE").execute(&mut *transaction).await?;
+        }
+        Ok(transaction)
+    }
+}
+
+fn is_sqlite(connection: &AnyConnection) -> bool {
+    connection.backend_name() == "SQLite"
 }
 
 /// What this makes of a released migration must never change.
@@ -82,16 +100,20 @@ pub(crate) async fn for_rows<T>(
     connection: &mut AnyConnection,
     template: &'static str,
     width: usize,
-    rows: &[T],
+    mut rows: &[T],
     bind: fn(Statement, &T) -> Statement,
 ) -> Result<()> {
-    for rows in rows.chunks(ROWS_AT_ONCE) {
+    while let Some(count) = ROWS_AT_ONCE.into_iter().find(|count| *count <= rows.len()) {
         let group =
             |row: usize| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",");
-        let groups: Vec<String> = (0..rows.len()).map(|row| format!("({})", group(row))).collect();
-        let statement = sqlx::query(AssertSqlSafe(template.replace("{}", &groups.join(","))))
-            .persistent(rows.len() == ROWS_AT_ONCE);
-        rows.iter().fold(statement, bind).execute(&mut *connection).await?;
+        // SQLite searches a list for each numbered parameter, which is quadratic in their count.
+let groups = match is_sqlite(connection) {
+            true => vec![&*vec!["?"; width].join(","); count].join("),("),
+            false => (0..count).map(group).collect::<Vec<_>>().join("),("),
+        };
+        let statement = sqlx::query(AssertSqlSafe(template.replace("{}", &format!("({groups})"))));
+        rows[..count].iter().fold(statement, bind).execute(&mut *connection).await?;
+        rows = &rows[count..];
     }
     Ok(())
 }

@@ -8,11 +8,13 @@ use quorate_bus::{Since, Stored};
 use quorate_wire::{Admission, Batch, Body, Captured, Key, Record, RunId, Unreadable};
 use sqlx::AnyConnection;
 
+use crate::audit::Audit;
 use crate::database::{for_ids, for_rows};
 use crate::{Ledger, Result};
 
 /// Lets records gather, so that a transaction holds many.
-const GATHER: Duration = Duration::from_millis(20);
+const GATHER: Duration = Duration::from_millis(50);
+const ENOUGH: usize = 1000;
 const CHECK_STREAM_EVERY: Duration = Duration::from_secs(5);
 
 /// What a batch of records means for the tables.
@@ -27,7 +29,6 @@ struct Changes {
     endings: Vec<(String, String, i64)>,
     announced: Vec<String>,
     batches: Vec<(String, Batch)>,
-    audit: crate::audit::Audit,
 }
 
 impl Ledger {
@@ -37,10 +38,11 @@ impl Ledger {
             let incarnation = broker.incarnation(&journal).await?;
             let mut position = self.position_in(&incarnation).await?;
             let mut cursor = broker.cursor(&journal, Since::Sequence(position as u64 + 1)).await?;
+            let mut audit = Audit::default();
             loop {
                 let mut batch =
                     tokio::time::timeout(CHECK_STREAM_EVERY, cursor.wait()).await.unwrap_or(Ok(Vec::new()))?;
-                if (1..100).contains(&batch.len()) {
+                if (1..ENOUGH).contains(&batch.len()) {
                     tokio::time::sleep(GATHER).await;
                     batch.extend(cursor.read().await?);
                 }
@@ -48,8 +50,8 @@ impl Ledger {
                     break;
                 }
                 let Some(last) = batch.last().map(|stored| stored.sequence as i64) else { continue };
-                let changes = self.changes(batch).await?;
-                let mut transaction = self.database.pool.begin().await?;
+                let changes = self.changes(batch, &mut audit).await?;
+                let mut transaction = self.database.begin().await?;
                 let advance = sqlx::query("UPDATE progress SET sequence = $1 WHERE sequence = $2 AND incarnation = $3");
                 if advance
                     .bind(last)
@@ -64,6 +66,7 @@ impl Ledger {
                     break;
                 }
                 self.apply(&mut transaction, changes).await?;
+                audit.write(&mut transaction).await?;
                 transaction.commit().await?;
                 position = last;
             }
@@ -71,7 +74,7 @@ impl Ledger {
     }
 
     async fn position_in(&self, incarnation: &str) -> Result<i64> {
-        let mut transaction = self.database.pool.begin().await?;
+        let mut transaction = self.database.begin().await?;
         let restart =
             sqlx::query("UPDATE progress SET incarnation = $1, sequence = 0 WHERE incarnation <> $1").bind(incarnation);
         if restart.execute(&mut *transaction).await?.rows_affected() > 0 {
@@ -91,14 +94,18 @@ impl Ledger {
         Ok(position)
     }
 
-    async fn changes(&self, batch: Vec<Stored>) -> Result<Changes> {
+    async fn changes(&self, batch: Vec<Stored>, audit: &mut Audit) -> Result<Changes> {
         let mut changes = Changes::default();
         for Stored { message, sequence, .. } in batch {
             let Some((id, name)) = self.runtime.bus.subjects.in_journal(&message.subject) else { continue };
             let (name, sequence) = (name.to_owned(), sequence as i64);
             changes.spans.entry(id.to_string()).or_insert((sequence, sequence)).1 = sequence;
             if let Some(key) = Key::parse(&name) {
-                match self.summarise(&id, &key, &message, &mut changes).await {
+                let noted = async {
+                    audit.note(&self.runtime, &id, &key, &message).await?;
+                    self.summarise(&id, &key, &message, &mut changes).await
+                };
+                match noted.await {
                     Err(
                         quorate_runtime::Error::Unreadable(Unreadable::Malformed(_)) | quorate_runtime::Error::Retired,
                     ) => {
@@ -131,7 +138,6 @@ impl Ledger {
         message: &quorate_wire::Message,
         changes: &mut Changes,
     ) -> quorate_runtime::Result<()> {
-        changes.audit.note(&self.runtime, id, key, message).await?;
         if !matches!(key, Key::Admission | Key::Outcome | Key::Announcement | Key::Batch) {
             return Ok(());
         }
@@ -160,8 +166,6 @@ impl Ledger {
             it.bind(row.0.clone()).bind(row.1.clone()).bind(row.2).bind(row.3.clone())
         })
         .await?;
-
-        changes.audit.write(sql).await?;
 
         let now_ms = self.now_ms();
         let spans: Vec<_> = changes.spans.into_iter().map(|(id, (first, last))| (id, first, last, now_ms)).collect();
@@ -194,6 +198,8 @@ impl Ledger {
         for_rows(sql, update, 3, &changes.endings, |it, row| it.bind(row.0.clone()).bind(row.1.clone()).bind(row.2))
             .await?;
         for_ids(sql, "UPDATE runs SET sweep_at_ms = NULL WHERE id IN ({})", &changes.announced).await?;
+        let begun_or_ended = changes.admissions.iter().map(|it| it.run.id.to_string()).chain(changes.announced);
+        crate::retention::note_closable(sql, &begun_or_ended.collect::<Vec<_>>()).await?;
 
         let quiet_at_ms = now_ms + crate::Repairs(&self.runtime).quiet_ms() as i64;
         let touched: Vec<(String, i64)> = spans.into_iter().map(|span| (span.0, quiet_at_ms)).collect();

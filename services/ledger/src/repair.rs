@@ -11,6 +11,8 @@ use quorate_runtime::{BarrierId, History, Result, Runtime, Sending};
 use quorate_wire::{Body, Key, Part, Token};
 
 const LONGEST_REST_MS: u64 = 600_000;
+/// For a run that only a response or a deadline can move. Either brings a look of its own.
+const REST_WHILE_WAITING_MS: u64 = 3_600_000;
 /// A look reads all of a run's records, so a long run is looked at less often.
 const REST_PER_RECORD_MS: u64 = 50;
 
@@ -62,7 +64,9 @@ impl Repairs<'_> {
             }
         }
         waiting.retain(|step| !answered.contains(step));
-        let mut due = Vec::new();
+        let mut due: Vec<u64> =
+            history.open_waits().filter(|(_, it)| is_waiting(it)).filter_map(|(_, it)| it.deadline_ms()).collect();
+        let mut only_waits = frontier.barriers.is_empty() && !frontier.steps.is_empty();
         if let Some(outcome) = frontier.outcome {
             runtime.perform(&plan, Next::Finish(outcome)).await?;
         }
@@ -80,10 +84,16 @@ impl Repairs<'_> {
             if deadline_ms.is_some_and(|deadline| deadline <= now_ms) {
                 let verdict = runtime.halt_step(&plan, &token, &Attempt::timed_out()).await?;
                 runtime.perform(&plan, after_verdict(&plan, token, &verdict)?).await?;
+                only_waits = false;
                 continue;
             }
+            due.extend(deadline_ms);
+            if waiting.contains(&instance) {
+                continue;
+            }
+            only_waits = false;
             let queued_by_ms = token.not_before_ms.unwrap_or(token.reached_at_ms) + self.quiet_ms();
-            due.extend(deadline_ms.into_iter().chain(Some(queued_by_ms).filter(|time| *time > now_ms)));
+            due.extend(Some(queued_by_ms).filter(|time| *time > now_ms));
             let lane = runtime.bus.subjects.ready(&step.queue, token.is_first);
             if !oldest.contains_key(&lane) {
                 oldest.insert(lane.clone(), runtime.bus.broker.next(&lane, 1).await?.map(|stored| stored.at_ms));
@@ -91,10 +101,13 @@ impl Repairs<'_> {
             // A message stays in its lane until it is done with. If none there is as old as it would be, it is lost.
             let sent_by_ms = queued_by_ms.max(repaired_at_ms + self.quiet_ms());
             let is_lost = queued_by_ms <= now_ms && oldest[&lane].is_none_or(|at_ms| at_ms > sent_by_ms);
-            if is_lost && !waiting.contains(&instance) && !self.waits_for_child(history, Key::Call(instance)).await? {
+            if is_lost && !self.waits_for_child(history, Key::Call(instance)).await? {
                 self.send_again(&plan, token).await?;
                 look.repaired_at_ms = runtime.now_ms();
             }
+        }
+        if only_waits {
+            look.again_at_ms = runtime.now_ms() + REST_WHILE_WAITING_MS;
         }
         look.again_at_ms = due.into_iter().fold(look.again_at_ms, u64::min);
         Ok(())

@@ -16,6 +16,14 @@ fn left(handled: usize) -> Left {
     if handled as i64 >= AT_ONCE { Left::More } else { Left::Nothing }
 }
 
+/// For ids whose runs have just begun or ended.
+pub(crate) async fn note_closable(sql: &mut sqlx::AnyConnection, ids: &[String]) -> Result<()> {
+    let update = "UPDATE journalled SET closable_at_ms = COALESCE((
+        SELECT CASE WHEN sweep_at_ms IS NULL THEN kept_until_ms ELSE 9223372036854775807 END
+        FROM runs WHERE runs.id = journalled.id), 0) WHERE id IN ({})";
+    for_ids(sql, update, ids).await
+}
+
 impl Ledger {
     pub(crate) async fn retire(&self) -> Result<Left> {
         let (pool, bus, now_ms) = (&self.database.pool, &self.runtime.bus, self.now_ms());
@@ -35,27 +43,29 @@ impl Ledger {
         );
         if behind.bind(floor).fetch_one(pool).await? > 0 {
             bus.broker.trim(&self.journal(), floor as u64).await?;
-            sqlx::query("DELETE FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1")
-                .bind(floor)
-                .execute(pool)
-                .await?;
-        }
+            let mut transaction = self.database.begin().await?;
+let forget = sqlx::query("DELETE FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1");
+forget.bind(floor).execute(&mut *transaction).await?;
+transaction.commit().await?;
+}
 
-        // These lie behind a run that is staying open.
+// These lie behind a run that is staying open.
         let waited_since = now_ms - self.runtime.options.journal_retention.as_millis() as i64;
         let stuck = sqlx::query_scalar("SELECT id FROM journalled WHERE closed_at_ms < $1 LIMIT $2").bind(waited_since);
         let stuck: Vec<String> = stuck.bind(AT_ONCE).fetch_all(pool).await?;
         for id in &stuck {
             bus.broker.purge(&bus.subjects.journal(&RunId { value: id.clone() }, ">")).await?;
         }
-        for_ids(&mut *pool.acquire().await?, "DELETE FROM journalled WHERE id IN ({})", &stuck).await?;
+        let mut transaction = self.database.begin().await?;
+for_ids(&mut transaction, "DELETE FROM journalled WHERE id IN ({})", &stuck).await?;
+transaction.commit().await?;
         Ok(left(closed.max(stuck.len())))
     }
 
     async fn close_ended(&self, now_ms: i64) -> Result<usize> {
         let ended = "SELECT journalled.id, input_digest, batches.id FROM journalled
             LEFT JOIN runs ON runs.id = journalled.id LEFT JOIN batches ON batches.id = journalled.id
-            WHERE closed_at_ms IS NULL AND (sweep_at_ms IS NULL AND kept_until_ms <= $1
+            WHERE closed_at_ms IS NULL AND closable_at_ms <= $1 AND (sweep_at_ms IS NULL AND kept_until_ms <= $1
                 OR batches.completed_at_ms IS NOT NULL OR runs.id IS NULL AND touched_at_ms < $2) LIMIT $3";
         let ended = sqlx::query_as(ended).bind(now_ms).bind(now_ms - ORPHAN_MS).bind(AT_ONCE);
         let ended: Vec<(String, Option<String>, Option<String>)> = ended.fetch_all(&self.database.pool).await?;
@@ -63,14 +73,15 @@ impl Ledger {
         let runs: Vec<(RunId, String)> = runs.collect();
         all(runs.iter().map(|(id, digest)| self.runtime.close(id, digest.clone()))).await?;
 
-        let mut sql = self.database.pool.acquire().await?;
+        let mut sql = self.database.begin().await?;
         let not_runs: Vec<String> =
             ended.iter().filter(|(_, digest, _)| digest.is_none()).map(|(id, ..)| id.clone()).collect();
         for_ids(&mut sql, "DELETE FROM records WHERE run_id IN ({})", &not_runs).await?;
         let closed: Vec<(String, i64)> = ended.into_iter().map(|(id, ..)| (id, now_ms)).collect();
         let update = "UPDATE journalled SET closed_at_ms = it.column2 FROM (VALUES {}) AS it WHERE id = it.column1";
         for_rows(&mut sql, update, 2, &closed, |it, row| it.bind(row.0.clone()).bind(row.1)).await?;
-        Ok(closed.len())
+        sql.commit().await?;
+Ok(closed.len())
     }
 
     pub(crate) async fn expire(&self) -> Result<Left> {
@@ -95,7 +106,7 @@ impl Ledger {
             }
             let ids: Vec<String> =
                 old.into_iter().map(|(_, id)| id).filter(|id| pinned.iter().all(|it| !it.contains(id))).collect();
-            let mut transaction = pool.begin().await?;
+            let mut transaction = self.database.begin().await?;
             for_ids(&mut transaction, "DELETE FROM records WHERE run_id IN ({})", &ids).await?;
             for_ids(&mut transaction, "DELETE FROM runs WHERE id IN ({})", &ids).await?;
             // Inside the transaction: a crash leaves no closure without rows, and a new run's rows wait for the commit.

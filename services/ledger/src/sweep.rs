@@ -24,7 +24,9 @@ impl Ledger {
                 tracing::warn!("Redis has lost its data; barriers are being restored from the journal");
                 let wake = "UPDATE runs SET sweep_at_ms = $1 WHERE sweep_at_ms > $1
                     AND EXISTS (SELECT 1 FROM records WHERE run_id = runs.id AND name LIKE 'opening:%')";
-                sqlx::query(wake).bind(self.now_ms()).execute(&self.database.pool).await?;
+                let mut transaction = self.database.begin().await?;
+sqlx::query(wake).bind(self.now_ms()).execute(&mut *transaction).await?;
+transaction.commit().await?;
             }
             tokio::time::sleep(ASK_FOR_EPOCH_EVERY).await;
         }
@@ -40,19 +42,24 @@ impl Ledger {
             if let Err(error) = self.attend_to(&run, &mut look).await {
                 tracing::warn!(%run, "an open run cannot be swept: {error}");
             }
-            (run.value, look)
+            (run.value, look, touched_at_ms)
         };
         let looks = futures::future::join_all(due.fetch_all(&self.database.pool).await?.into_iter().map(look)).await;
-        let update = "UPDATE runs SET sweep_at_ms = it.column2, rest_until_ms = it.column3, repaired_at_ms = it.column4
+        // A record that was copied during the look may have been missed by it.
+        let update = "UPDATE runs SET rest_until_ms = it.column3, repaired_at_ms = it.column4, sweep_at_ms = CASE
+            WHEN (SELECT touched_at_ms FROM journalled WHERE journalled.id = runs.id) > it.column5 THEN it.column3 ELSE it.column2 END
             FROM (VALUES {}) AS it WHERE id = it.column1 AND sweep_at_ms IS NOT NULL";
-        for_rows(&mut *self.database.pool.acquire().await?, update, 4, &looks, |it, (id, look)| {
+        let mut transaction = self.database.begin().await?;
+for_rows(&mut transaction, update, 5, &looks, |it, (id, look, touched_at_ms)| {
             it.bind(id.clone())
                 .bind(look.again_at_ms as i64)
                 .bind(look.rest_until_ms as i64)
                 .bind(look.repaired_at_ms as i64)
+                .bind(*touched_at_ms)
         })
         .await?;
-        Ok(if looks.len() as i64 == RUNS_AT_ONCE { Left::More } else { Left::Nothing })
+        transaction.commit().await?;
+Ok(if looks.len() as i64 == RUNS_AT_ONCE { Left::More } else { Left::Nothing })
     }
 
     async fn attend_to(&self, id: &RunId, look: &mut Look) -> Result<()> {
@@ -60,8 +67,10 @@ impl Ledger {
         if !runtime.holds(id, &Key::Admission).await? {
             let lose =
                 "UPDATE runs SET state = 'lost', ended_at_ms = $1, sweep_at_ms = NULL WHERE id = $2 AND state = 'open'";
-            sqlx::query(lose).bind(self.now_ms()).bind(&id.value).execute(&self.database.pool).await?;
-            return Ok(());
+            let mut transaction = self.database.begin().await?;
+            sqlx::query(lose).bind(self.now_ms()).bind(&id.value).execute(&mut *transaction).await?;
+            crate::retention::note_closable(&mut transaction, &[id.to_string()]).await?;
+            return Ok(transaction.commit().await?);
         }
         let messages: Vec<Message> =
             rows.iter().filter_map(|(_, bytes)| Captured::decode(&bytes[..]).ok()).map(Message::from).collect();
