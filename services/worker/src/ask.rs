@@ -20,7 +20,7 @@ impl Job<'_> {
         let (models, agent) = (&self.worker.options.models, step.agent().expect("only agents are asked"));
         if let Some(stub) = self.stub_for(step) {
             let _place = match models.get(&agent.model) {
-                Some(model) => self.wait(self.within_limits(model)).await,
+                Some(model) => Box::pin(self.wait(self.within_limits(model))).await,
                 None => None,
             };
             self.spend_an_invocation().await;
@@ -28,15 +28,15 @@ impl Job<'_> {
         }
         if let Some(function) = agent.function.as_ref().filter(|_| self.stand_in.is_none()) {
             self.spend_an_invocation().await;
-            return self.worker.options.tools.ask_function(function, agent, names).await.into();
+            return Box::pin(self.worker.options.tools.ask_function(function, agent, names)).await.into();
         }
-        let (memory, recollection) = match self.recall(agent, names).await {
+        let (memory, recollection) = match Box::pin(self.recall(agent, names)).await {
             Ok(recalled) => recalled,
             Err(error) => return Err(error).into(),
         };
-        let reply = models.ask(agent, names, &recollection, self, self).await;
+        let reply = Box::pin(models.ask(agent, names, &recollection, self, self)).await;
         if let (Some(memory), Ok(output)) = (memory, &reply.output) {
-            self.or_interrupt(self.remember(memory, output)).await;
+            Box::pin(self.or_interrupt(self.remember(memory, output))).await;
         }
         reply
     }

@@ -152,7 +152,9 @@ impl Job<'_> {
 
     pub async fn spend_an_invocation(&self) {
         let one = Amount { invocations: 1, ..Amount::default() };
-        self.or_interrupt(async { self.reserve(one, 0).await?.settle(None).await }).await
+        if !self.token.run.budgets.is_empty() {
+            Box::pin(self.or_interrupt(async { self.reserve(one, 0).await?.settle(None).await })).await
+        }
     }
 
     async fn reserve(&self, amount: Amount, lasts_ms: u64) -> Result<Reservation> {

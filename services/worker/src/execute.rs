@@ -13,18 +13,18 @@ impl Job<'_> {
         let (token, scope) = (self.token, Scope(self.token));
         let reply: Reply = match &self.step.action {
             Action::Agent(_) => self.ask(self.step, &scope).await,
-            Action::Tool(used) => self.use_tool(used).await?,
-            Action::Checkpoint(checkpoint) => return Ok(self.pass_checkpoint(checkpoint).await),
-            Action::Review(terms) => return Ok(self.review(terms).await),
-            Action::Question { text, terms } => self.ask_person(text, terms).await.into(),
-            Action::Await(callback) => self.reply(callback).await,
+            Action::Tool(used) => Box::pin(self.use_tool(used)).await?,
+            Action::Checkpoint(checkpoint) => return Ok(Box::pin(self.pass_checkpoint(checkpoint)).await),
+            Action::Review(terms) => return Ok(Box::pin(self.review(terms)).await),
+            Action::Question { text, terms } => Box::pin(self.ask_person(text, terms)).await.into(),
+            Action::Await(callback) => Box::pin(self.reply(callback)).await,
             Action::Scripted { output, failing_attempts } => {
                 self.gathered().stubbed = true;
                 let failure =
                     || Error::transient("STUB_FAILURE", format!("attempt {} fails, as scripted", token.attempt));
                 Some(output.clone()).filter(|_| token.attempt > *failing_attempts).ok_or_else(failure).into()
             }
-            Action::Compensate => return self.compensate().await,
+            Action::Compensate => return Box::pin(self.compensate()).await,
             Action::Call(_) => unreachable!("a call is not claimed"),
             Action::Transform(kind) => match self.stub_for(self.step) {
                 Some(stub) => stub.answer(self.step, token.attempt, &scope).await.into(),
@@ -40,10 +40,8 @@ impl Job<'_> {
             } else {
                 // The id is the same on every delivery, so a subscriber can tell a repeat.
                 let id = token.run.id.event_id(format_args!("published:{}", self.instance));
-                self.worker
-                    .runtime
-                    .publish(&token.run, subject, &id, &ready_event_id(token, &self.instance), data)
-                    .await?;
+                let cause = ready_event_id(token, &self.instance);
+                Box::pin(self.worker.runtime.publish(&token.run, subject, &id, &cause, data)).await?;
             }
         }
         Ok(Attempt {
@@ -75,7 +73,7 @@ impl Job<'_> {
     async fn use_tool(&self, ToolUse { tool, callback }: &ToolUse) -> Result<Reply> {
         let reply = self.call_tool(tool, "1", self.input()).await?;
         Ok(match callback.as_ref().filter(|_| reply.output.is_ok()) {
-            Some(callback) => self.reply(callback).await,
+            Some(callback) => Box::pin(self.reply(callback)).await,
             None => reply,
         })
     }

@@ -63,7 +63,7 @@ impl Watch<'_> {
     pub async fn verdict(&self) -> Result<Verdict> {
         loop {
             let _ = tokio::time::timeout(LOOK_EVERY, self.signal.notified()).await;
-            match self.halts.runtime.read(self.run, self.key).await {
+            match Box::pin(self.halts.runtime.read(self.run, self.key)).await {
                 Ok(Some(verdict)) => return Ok(verdict),
                 // A broker that is away is no reason to drop a call that is being paid for.
                 Ok(None) | Err(quorate_runtime::Error::Bus(_)) => {}

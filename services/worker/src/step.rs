@@ -1,4 +1,7 @@
 //! The life of one delivery: from the queue to a stored verdict.
+//!
+//! A future is as large as its largest branch, and is copied as it is passed on. So the branches on a step's way are
+//! boxed, and a step that waits for a model holds only what it is using.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
@@ -25,7 +28,8 @@ fn put_back(token: &Token, now_ms: u64) -> Handled {
 impl Handler for Worker {
     async fn handle(&self, delivery: &Delivery, slot: &Slot) -> Result<Handled> {
         let runtime = &self.runtime;
-        let WorkBody::Ready(Ready { token, resume, due_at_ms }) = runtime.receive(&delivery.message).await? else {
+        let WorkBody::Ready(Ready { token, resume, due_at_ms }) = Box::pin(runtime.receive(&delivery.message)).await?
+        else {
             return Err(Error::malformed("it is no step"));
         };
         let plan = runtime.plan_of(&token.run).await?;
@@ -34,18 +38,18 @@ impl Handler for Worker {
                 return Ok(Handled::Later(Duration::from_millis(wait_ms)));
             }
             // A step that has waited was in its queue before, under the same id.
-            runtime.enqueue(&plan, token, if resume { Sending::Resume } else { Sending::Repair }).await?;
+            Box::pin(runtime.enqueue(&plan, token, if resume { Sending::Resume } else { Sending::Repair })).await?;
             return Ok(Handled::Done);
         }
         if self.catalog.borrow().get(&token.run.workflow_id).is_some_and(|entry| entry.paused) {
             return Ok(put_back(&token, runtime.now_ms()));
         }
         let (run, (step, instance), key) = (token.run.clone(), step_at(&plan, &token)?, verdict_key(&plan, &token)?);
-        let handled = self.take_step(&plan, token, resume, &delivery.position, slot).await;
+        let handled = Box::pin(self.take_step(&plan, token, resume, &delivery.position, slot)).await;
         // The sweep may have finished the run from a verdict whose writer died before it sent the step's event.
         if matches!(handled, Err(Error::Retired))
             && step.agent().is_some()
-            && let Some(verdict) = runtime.recollect::<Verdict>(&run.id, &key).await?
+            && let Some(verdict) = Box::pin(runtime.recollect::<Verdict>(&run.id, &key)).await?
             && let Some(event) = verdict.event(&runtime.bus.subjects, &run, &instance)
         {
             runtime.bus.broker.append(&event).await?;
@@ -93,25 +97,25 @@ impl Worker {
                 attempt.usage += gathered.usage;
                 attempt.stubbed |= gathered.stubbed;
                 attempt.policy.extend(gathered.policy);
-                runtime.conclude(plan, token, *attempt).await?
+                Box::pin(runtime.conclude(plan, token, *attempt)).await?
             }
             End::Settled(verdict) => {
                 // What was read may be a late write into a run that has left the journal.
                 runtime.confirm_kept(&token.run).await?;
-                runtime.go_on(plan, token, &verdict).await?
+                Box::pin(runtime.go_on(plan, token, &verdict)).await?
             }
             End::Waiting(id) => {
-                job.give_up_claim(gathered.claim).await?;
+                Box::pin(job.give_up_claim(gathered.claim)).await?;
                 // The message of a response that came while the claim was held has been dropped.
                 if runtime.holds(&id.run, &id.key(Part::Response)).await? {
-                    runtime.wake(token).await?;
+                    Box::pin(runtime.wake(token)).await?;
                 }
             }
             End::Overdue => {
-                let verdict = runtime.halt_step(plan, &token, &Attempt::timed_out()).await?;
-                runtime.go_on(plan, token, &verdict).await?;
+                let verdict = Box::pin(runtime.halt_step(plan, &token, &Attempt::timed_out())).await?;
+                Box::pin(runtime.go_on(plan, token, &verdict)).await?;
             }
-            End::HandedOver => runtime.enqueue(plan, token, Sending::Resume).await?,
+            End::HandedOver => Box::pin(runtime.enqueue(plan, token, Sending::Resume)).await?,
             End::Otherwise(handled) => return Ok(handled),
         }
         Ok(Handled::Done)
@@ -126,12 +130,12 @@ impl Job<'_> {
             return Ok(End::Overdue);
         }
         if let Some(inheritance) = &self.inheritance
-            && let Some(attempt) = self.inherit(inheritance).await?
+            && let Some(attempt) = Box::pin(self.inherit(inheritance)).await?
         {
             return Ok(End::Attempted(attempt.into()));
         }
         if let Action::Call(call) = &self.step.action {
-            let attempt = self.call(call, resume).await?;
+            let attempt = Box::pin(self.call(call, resume)).await?;
             return Ok(attempt.map_or(End::Otherwise(Handled::Done), |attempt| End::Attempted(attempt.into())));
         }
         // Begun before the claim, so that a halt which follows the claim is heard.
@@ -166,9 +170,9 @@ impl Job<'_> {
             let Some(line) = self.worker.limits.join_short_line(&name, limit) else {
                 return Ok(End::Otherwise(put_back(self.token, self.worker.runtime.now_ms())));
             };
-            places.push(self.wait(line.place()).await);
+            places.push(Box::pin(self.wait(line.place())).await);
         }
-        Ok(match self.claim(position, resume).await? {
+        Ok(match Box::pin(self.claim(position, resume)).await? {
             Claim::Won => End::Attempted(match refusal_to_write(self.step, self.token) {
                 Some(refusal) => Attempt::failed(refusal).into(),
                 None => Box::pin(self.execute_or_reuse()).await?.into(),
