@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use command::{Arguments, Context};
 use quorate_agents::{FunctionFailure, NativeFunction};
+use rustix::process::{Resource, Rlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -89,6 +90,9 @@ impl Program {
 
     /// Reads the command line, and does what it says. It starts a Tokio runtime of its own.
     pub fn main(self) -> ExitCode {
+        // Each call in flight holds a socket, and many systems start a process with room for only 1,024.
+        let files = rustix::process::getrlimit(Resource::Nofile);
+        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         // A build without optimisation needs more than the default for an agent's call to a tool. Only what is used is mapped.
         let tokio = tokio::runtime::Builder::new_multi_thread()
             .enable_all()
