@@ -107,7 +107,7 @@ pub(crate) async fn for_rows<T>(
         let group =
             |row: usize| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",");
         // SQLite searches a list for each numbered parameter, which is quadratic in their count.
-let groups = match is_sqlite(connection) {
+        let groups = match is_sqlite(connection) {
             true => vec![&*vec!["?"; width].join(","); count].join("),("),
             false => (0..count).map(group).collect::<Vec<_>>().join("),("),
         };

@@ -44,21 +44,21 @@ impl Ledger {
         if behind.bind(floor).fetch_one(pool).await? > 0 {
             bus.broker.trim(&self.journal(), floor as u64).await?;
             let mut transaction = self.database.begin().await?;
-let forget = sqlx::query("DELETE FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1");
-forget.bind(floor).execute(&mut *transaction).await?;
-transaction.commit().await?;
-}
+            let forget = sqlx::query("DELETE FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1");
+            forget.bind(floor).execute(&mut *transaction).await?;
+            transaction.commit().await?;
+        }
 
-// These lie behind a run that is staying open.
+        // These lie behind a run that is staying open.
         let waited_since = now_ms - self.runtime.options.journal_retention.as_millis() as i64;
         let stuck = sqlx::query_scalar("SELECT id FROM journalled WHERE closed_at_ms < $1 LIMIT $2").bind(waited_since);
         let stuck: Vec<String> = stuck.bind(AT_ONCE).fetch_all(pool).await?;
-        for id in &stuck {
-            bus.broker.purge(&bus.subjects.journal(&RunId { value: id.clone() }, ">")).await?;
-        }
+        let filters = stuck.iter().map(|id| bus.subjects.journal(&RunId { value: id.clone() }, ">"));
+        let filters: Vec<String> = filters.collect();
+        all(filters.into_iter().map(|filter| async move { Ok(bus.broker.purge(&filter).await?) })).await?;
         let mut transaction = self.database.begin().await?;
-for_ids(&mut transaction, "DELETE FROM journalled WHERE id IN ({})", &stuck).await?;
-transaction.commit().await?;
+        for_ids(&mut transaction, "DELETE FROM journalled WHERE id IN ({})", &stuck).await?;
+        transaction.commit().await?;
         Ok(left(closed.max(stuck.len())))
     }
 
@@ -81,7 +81,7 @@ transaction.commit().await?;
         let update = "UPDATE journalled SET closed_at_ms = it.column2 FROM (VALUES {}) AS it WHERE id = it.column1";
         for_rows(&mut sql, update, 2, &closed, |it, row| it.bind(row.0.clone()).bind(row.1)).await?;
         sql.commit().await?;
-Ok(closed.len())
+        Ok(closed.len())
     }
 
     pub(crate) async fn expire(&self) -> Result<Left> {

@@ -25,8 +25,8 @@ impl Ledger {
                 let wake = "UPDATE runs SET sweep_at_ms = $1 WHERE sweep_at_ms > $1
                     AND EXISTS (SELECT 1 FROM records WHERE run_id = runs.id AND name LIKE 'opening:%')";
                 let mut transaction = self.database.begin().await?;
-sqlx::query(wake).bind(self.now_ms()).execute(&mut *transaction).await?;
-transaction.commit().await?;
+                sqlx::query(wake).bind(self.now_ms()).execute(&mut *transaction).await?;
+                transaction.commit().await?;
             }
             tokio::time::sleep(ASK_FOR_EPOCH_EVERY).await;
         }
@@ -50,7 +50,7 @@ transaction.commit().await?;
             WHEN (SELECT touched_at_ms FROM journalled WHERE journalled.id = runs.id) > it.column5 THEN it.column3 ELSE it.column2 END
             FROM (VALUES {}) AS it WHERE id = it.column1 AND sweep_at_ms IS NOT NULL";
         let mut transaction = self.database.begin().await?;
-for_rows(&mut transaction, update, 5, &looks, |it, (id, look, touched_at_ms)| {
+        for_rows(&mut transaction, update, 5, &looks, |it, (id, look, touched_at_ms)| {
             it.bind(id.clone())
                 .bind(look.again_at_ms as i64)
                 .bind(look.rest_until_ms as i64)
@@ -59,7 +59,7 @@ for_rows(&mut transaction, update, 5, &looks, |it, (id, look, touched_at_ms)| {
         })
         .await?;
         transaction.commit().await?;
-Ok(if looks.len() as i64 == RUNS_AT_ONCE { Left::More } else { Left::Nothing })
+        Ok(if looks.len() as i64 == RUNS_AT_ONCE { Left::More } else { Left::Nothing })
     }
 
     async fn attend_to(&self, id: &RunId, look: &mut Look) -> Result<()> {

@@ -143,7 +143,7 @@ impl Toolbox for Job<'_> {
 
     async fn call(&self, tool: &std::sync::Arc<Tool>, hop: u32, arguments: Value) -> Reply {
         match Data::within_limits(arguments) {
-            Ok(arguments) => self.or_interrupt(self.call_tool(tool, &hop.to_string(), arguments)).await,
+            Ok(arguments) => self.or_interrupt(Box::pin(self.call_tool(tool, &hop.to_string(), arguments))).await,
             Err(excess) => Err(Error::fatal("ARGUMENTS_INVALID", format!("their value {excess}"))).into(),
         }
     }

@@ -147,7 +147,8 @@ impl Job<'_> {
                 format!("under a budget of cost, [models.{}] needs `input_price` and `output_price`", model.name);
             return self.end_as(Status::Failure, Error::fatal("MODEL_NOT_CONFIGURED", message)).await;
         }
-        self.or_interrupt(self.reserve(Amount::of_call(model, most), model.timeout().as_millis() as u64)).await
+        self.or_interrupt(Box::pin(self.reserve(Amount::of_call(model, most), model.timeout().as_millis() as u64)))
+            .await
     }
 
     pub async fn spend_an_invocation(&self) {

@@ -1,6 +1,6 @@
 //! The HTTP API. `tests/api` holds it to its OpenAPI document.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
 
