@@ -19,23 +19,28 @@ real-model base_url model="smollm2":
     cargo build --quiet -p quorate
     tests/real-model {{quote(base_url)}} {{quote(model)}}
 
+# Compare speed and memory with Restate's and LangGraph's. NATS_SERVER names a broker of 2.10 or later
+bench peers="../shared/peers/run": release
+    python3 bench/speed.py target/release/quorate {{quote(peers)}}
+
+# Measure at a size and at ten times that size: calls, waiting, retention, shapes
+bench-growth *measures: release
+    python3 bench/growth.py target/release/quorate {{measures}}
+
 # Compare the throughput of 1, 2 and 4 workers
-bench-scaling:
-    cargo build --quiet --release -p quorate
+bench-scaling: release
     python3 bench/scaling.py target/release/quorate
 
-# Compare a map over 10,000 items with one over 1,000
-bench-width:
+[private]
+release:
     cargo build --quiet --release -p quorate
-    python3 bench/width.py target/release/quorate
 
 # Play seeds of generated contracts under simulated faults
-simulate seeds="0..4000":
+simulate seeds="0..5000":
     SEEDS={{quote(seeds)}} cargo test --release -p quorate --test e2e -- --nocapture simulated::
 
 # Put real processes under load and faults. NATS_SERVER names a broker other than the one on the PATH
-faults runs="10000" faults="50" seed="1":
-    cargo build --quiet --release -p quorate
+faults runs="10000" faults="50" seed="1": release
     target/venv/bin/python3 tests/faults/run.py target/release/quorate --runs {{quote(runs)}} --faults {{quote(faults)}} --seed {{quote(seed)}}
 
 # Fuzz the expression parser and the readers of events

@@ -1,13 +1,19 @@
 """A broker, a Redis and services on this machine, in a temporary folder."""
 
+import json
 import os
+import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
+from urllib.request import ProxyHandler, build_opener
 
 
 def free_port() -> int:
@@ -15,45 +21,104 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-@contextmanager
-def running(command: list[str], ready: str, folder: str, variables: dict[str, str]) -> Iterator[None]:
-    with subprocess.Popen(
-        command, cwd=folder, env=variables, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    ) as process:
-        try:
-            if not any(ready in line for line in process.stdout or []):
-                sys.exit(f"{command[0]} did not start")
-            yield
-        finally:
-            process.kill()
+def until(what: str, holds: Callable[[], object], seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not holds():
+        if time.monotonic() > deadline:
+            sys.exit(f"gave up waiting for {what}")
+        time.sleep(0.05)
 
 
 class Fleet(ExitStack):
-    def __init__(self, quorate: str) -> None:
+    """Settings are those of `quorate.toml`. NATS_SERVER names a broker other than the one on the PATH."""
+
+    def __init__(self, quorate: str, synced: bool = False, /, **settings: object) -> None:
         super().__init__()
-        nats, redis = free_port(), free_port()
         self.quorate = str(Path(quorate).resolve())
-        self.folder = self.enter_context(tempfile.TemporaryDirectory())
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.port, self.monitor, nats, redis = (free_port() for _ in range(4))
         self.variables = {
             "PATH": os.environ["PATH"] + ":/usr/sbin",
             "QUORATE_NATS_URL": f"nats://127.0.0.1:{nats}",
             "QUORATE_REDIS_URL": f"redis://127.0.0.1:{redis}",
+            **{f"QUORATE_{name.upper()}": str(value) for name, value in settings.items()},
         }
+        self.write("nats.conf", f"jetstream {{ store_dir: broker{', sync_interval: always' if synced else ''} }}")
         broker = os.environ.get("NATS_SERVER", "nats-server")
-        self.start("Server is ready", broker, f"-js -a 127.0.0.1 -p {nats} -sd .")
-        self.start("Ready to accept", "redis-server", f"--bind 127.0.0.1 --port {redis}")
+        self.start("broker", "Server is ready", broker, f"-c nats.conf -a 127.0.0.1 -p {nats} -m {self.monitor}")
+        self.start("redis", "Ready to accept", "redis-server", f"--bind 127.0.0.1 --port {redis}")
 
-    def start(self, ready: str, program: str, arguments: str) -> None:
-        self.enter_context(running([program, *arguments.split()], ready, self.folder, self.variables))
+    def start(self, name: str, ready: str, program: str, arguments: str) -> None:
+        name += "+" * sum(known.rstrip("+") == name for known in self.processes)
+        log = self.folder / f"{name}.log"
+        with log.open("w") as out:
+            words = [program, *arguments.split()]
+            process = subprocess.Popen(words, cwd=self.folder, env=self.variables, stdout=out, stderr=out)
+        self.processes[name] = self.enter_context(process)
+        self.callback(process.kill)
+        until(f"{name} to start", lambda: ready in log.read_text() or process.poll() is not None)
+        if process.poll() is not None:
+            sys.exit(log.read_text())
 
     def serve(self, *roles: str) -> None:
         for role in roles:
-            self.start("serving", self.quorate, f"serve {role}")
+            self.start(role.split()[0], "serving", self.quorate, f"serve {role}")
+
+    def serve_all(self, stubs: object) -> None:
+        self.write("stubs.json", json.dumps(stubs))
+        self.serve(f"gateway --listen 127.0.0.1:{self.port}", "worker --stubs stubs.json", "coordinator", "ledger")
 
     def write(self, name: str, text: str) -> None:
-        Path(self.folder, name).write_text(text)
+        (self.folder / name).write_text(text)
+
+    def deploy(self, contract: object) -> None:
+        self.write("contract.json", json.dumps(contract))
+        self.command("deploy --draft contract.json")
 
     def command(self, arguments: str) -> list[str]:
         words = [self.quorate, *arguments.split()]
-        done = subprocess.run(words, cwd=self.folder, env=self.variables, text=True, capture_output=True, check=True)
+        done = subprocess.run(words, cwd=self.folder, env=self.variables, text=True, capture_output=True, check=False)
+        if done.returncode:
+            sys.exit(f"quorate {arguments}: {done.stderr}")
         return done.stdout.splitlines()
+
+    def cpu_seconds(self) -> dict[str, float]:
+        fields = {name: text.rpartition(")")[2].split() for name, text in self.of_each("stat").items()}
+        return {name: (int(it[11]) + int(it[12])) / os.sysconf("SC_CLK_TCK") for name, it in fields.items()}
+
+    def mebibytes(self, measure: str) -> dict[str, float]:
+        """`VmHWM` is the peak resident size, and `VmRSS` the present one."""
+        return {name: int(it.split(f"{measure}:")[1].split()[0]) / 1024 for name, it in self.of_each("status").items()}
+
+    def of_each(self, file: str) -> dict[str, str]:
+        return {name: Path(f"/proc/{process.pid}/{file}").read_text() for name, process in self.processes.items()}
+
+    def ask_broker(self, path: str) -> Any:
+        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{self.monitor}/{path}") as answer:
+            return json.load(answer)
+
+    def streams(self) -> dict[str, Any]:
+        [account] = self.ask_broker("jsz?streams=true")["account_details"]
+        return {stream["name"].removeprefix("OS_"): stream["state"] for stream in account["stream_detail"]}
+
+    def ask_ledger(self, query: str) -> int:
+        with closing(sqlite3.connect(self.folder / ".quorate" / "ledger-os.sqlite")) as database:
+            return int(database.execute(query).fetchone()[0])
+
+    def ledger_behind(self) -> int:
+        """How many of the journal's records it has yet to copy."""
+        return max(0, int(self.streams()["JOURNAL"]["last_seq"]) - self.ask_ledger("SELECT sequence FROM progress"))
+
+    def runs_due_for_a_look(self) -> int:
+        return self.ask_ledger(f"SELECT COUNT(*) FROM runs WHERE sweep_at_ms <= {time.time() * 1000:.0f}")
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        for process in self.processes.values():
+            process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for process in self.processes.values():
+                process.send_signal(signal.SIGCONT)

@@ -1,0 +1,114 @@
+"""Throughput, latency, memory and start-up, as ratios to peers that are measured in the same sitting.
+
+usage: speed.py QUORATE_BINARY PEERS_PROGRAM
+
+The peers' program takes a peer's name and a workload's, and prints its figures as JSON.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from fleet import Fleet
+from load import drive, steps_per_second
+from workloads import STUBS, Workload, chain, document, fan, vote5
+
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
+EMBEDDED_STEPS = 100_000
+EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "sequential"
+
+Figures = dict[str, float]
+
+
+def of_peer(program: str, peer: str, workload: Workload) -> Figures:
+    printed = subprocess.check_output([program, peer, workload.name], env=os.environ | {"PEERS_TUNED": "1"})
+    return {name: value for name, value in json.loads(printed).items() if not isinstance(value, str)}
+
+
+def of_fleet(quorate: str, workload: Workload, synced: bool) -> Figures:
+    with Fleet(quorate, synced) as fleet:
+        fleet.deploy(workload.contract())
+        fleet.serve_all(STUBS)
+        drive(fleet.port, workload, 8, seconds=4)
+        alone = drive(fleet.port, workload, 1, seconds=5, runs=10)
+        before, start = fleet.cpu_seconds(), time.perf_counter()
+        rate = steps_per_second(fleet.port, workload, seconds=10)
+        steps = rate * (time.perf_counter() - start)
+        peaks = fleet.mebibytes("VmHWM")
+        return {
+            "steps_per_s": rate,
+            "p50_ms": 1000 * statistics.median(alone),
+            "rss_mb": sum(peaks.values()),
+            "broker_rss_mb": peaks["broker"],
+            "ledger_behind": fleet.ledger_behind(),
+            **{f"{name}_us_per_step": 1e6 * (used - before[name]) / steps for name, used in fleet.cpu_seconds().items()},
+        }
+
+
+def timed_run(quorate: str, files: dict[str, str], *arguments: str | Path) -> tuple[float, list[str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            Path(folder, name).write_text(text)
+        start = time.perf_counter()
+        done = subprocess.run([quorate, "run", "--json", *arguments], cwd=folder, capture_output=True, check=True)
+        return time.perf_counter() - start, done.stdout.decode().splitlines()
+
+
+def embedded(quorate: str, workload: Workload) -> Figures:
+    seeds = range(EMBEDDED_STEPS // workload.steps)
+    files = {
+        "contract.json": json.dumps(workload.contract()),
+        "stubs.json": json.dumps(STUBS),
+        "in.jsonl": "".join(json.dumps(document(seed)) + "\n" for seed in seeds),
+    }
+    took, outcomes = timed_run(quorate, files, "contract.json", "--stubs", "stubs.json", "--input", "in.jsonl")
+    for seed, outcome in zip(seeds, outcomes, strict=True):
+        workload.check(seed, json.loads(outcome))
+    return {"steps_per_s": len(seeds) * workload.steps / took}
+
+
+def start_to_exit(quorate: str) -> Figures:
+    arguments = [EXAMPLE, "--stubs", EXAMPLE / "stubs.yaml", "--input", EXAMPLE / "input.json"]
+    return {"first_run_s": statistics.median(timed_run(quorate, {}, *map(str, arguments))[0] for _ in range(21))}
+
+
+def main() -> None:
+    quorate, peers = str(Path(sys.argv[1]).resolve()), sys.argv[2]
+    rounds: dict[tuple[str, str], list[Figures]] = {}
+    workloads = [chain(10), fan(100), vote5()]
+
+    def keep(name: str, workload: str, figures: Figures) -> None:
+        rounds.setdefault((name, workload), []).append(figures)
+        print(name, workload, json.dumps({key: round(value, 3) for key, value in figures.items()}), flush=True)
+
+    def compare(name: str, peer: str, workload: str, figure: str) -> None:
+        ours, theirs = ([it[figure] for it in rounds[who, workload]] for who in (name, peer))
+        ratios = [own / other for own, other in zip(ours, theirs, strict=True)]
+        medians = [f"{statistics.median(it):.5g}" for it in (ours, theirs)]
+        spread = f"{statistics.median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g})"
+        print(f"{name:9} {workload:8} {figure:12} {medians[0]:>9}  {peer:9} {medians[1]:>7}  ratio {spread}")
+
+    for _ in range(ROUNDS):
+        keep("example", "chain10", start_to_exit(quorate))
+        for workload in workloads:
+            keep("restate", workload.name, of_peer(peers, "restate:dispatched", workload))
+            keep("fleet", workload.name, of_fleet(quorate, workload, synced=False))
+            keep("synced", workload.name, of_fleet(quorate, workload, synced=True))
+            keep("langgraph", workload.name, of_peer(peers, "langgraph", workload))
+            keep("embedded", workload.name, embedded(quorate, workload))
+
+    for name, peer in [("fleet", "restate"), ("synced", "restate"), ("embedded", "langgraph")]:
+        for workload in workloads:
+            compare(name, peer, workload.name, "steps_per_s")
+    for name, figure in [("fleet", "p50_ms"), ("synced", "p50_ms"), ("fleet", "rss_mb"), ("synced", "rss_mb")]:
+        compare(name, "restate", "chain10", figure)
+    compare("example", "langgraph", "chain10", "first_run_s")
+
+
+if __name__ == "__main__":
+    main()
