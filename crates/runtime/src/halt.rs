@@ -40,7 +40,9 @@ impl Runtime {
                     (Next::Fork(opening), _) => {
                         let key = Key::Decision(fork_at(plan, &opening.token)?.1);
                         let decision = match (self.read(&opening.token.run.id, &key).await?, halt) {
-                            (Some(decision), _) => decision,
+                            (Some(decision), None) => decision,
+                            // Whoever committed it may have died before halting the branches that it left out.
+                            (Some(decision), Some(halt)) => self.halt_uncounted(plan, &opening, decision, halt).await?,
                             (None, Some(halt)) => self.halt_barrier(plan, &opening, halt).await?,
                             (None, None) => return Ok(Next::Fork(opening)),
                         };
@@ -85,11 +87,22 @@ impl Runtime {
         let (fork, barrier) = fork_at(plan, &opening.token)?;
         let proposal = halted_decision(fork, opening, halt.ending.clone(), self.now_ms());
         let decision = self.commit(&opening.token.run, &Key::Decision(barrier), proposal).await?.record;
+        let decision = self.halt_uncounted(plan, opening, decision, halt).await?;
+        self.send_opening(plan, opening.clone(), Sending::Repair).await?;
+        Ok(decision)
+    }
+
+    async fn halt_uncounted(
+        &self,
+        plan: &Plan,
+        opening: &Opening,
+        decision: Decision,
+        halt: &Attempt,
+    ) -> Result<Decision> {
         // A gather's predecessors are left to the coordinator, or a long chain would be followed in one deep recursion.
-        if !matches!(fork.rule, BarrierRule::Gather(_)) {
+        if !matches!(fork_at(plan, &opening.token)?.0.rule, BarrierRule::Gather(_)) {
             self.follow_branches(plan, opening, &decision.uncounted, Some(halt)).await?;
         }
-        self.send_opening(plan, opening.clone(), Sending::Repair).await?;
         Ok(decision)
     }
 

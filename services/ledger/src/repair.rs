@@ -6,9 +6,9 @@ use std::collections::HashSet;
 
 use quorate_bus::BarrierState;
 use quorate_flow::{Attempt, Next, OpenBarrier, after_verdict, deadline_ms, fork_at, is_settled, step_at};
-use quorate_plan::Plan;
+use quorate_plan::{COMPENSATION, Plan};
 use quorate_runtime::{BarrierId, History, Result, Runtime, Sending};
-use quorate_wire::{Body, Key, Part, Token};
+use quorate_wire::{Body, Key, Part, Status, Token};
 
 const LONGEST_REST_MS: u64 = 600_000;
 /// For a run that only a response or a deadline can move. Either brings a look of its own.
@@ -45,11 +45,18 @@ impl Repairs<'_> {
         look.rest_until_ms += (history.records.len() as u64 * REST_PER_RECORD_MS).min(LONGEST_REST_MS);
         let plan = runtime.plan_of(run).await?;
         let frontier = history.frontier(&plan)?;
-        if let Some(Body::Stop(stop)) =
-            history.get(&Key::Stop).filter(|_| frontier.steps.iter().all(|it| it.failure.is_none()))
-        {
-            return runtime.cancel(&run.id, &stop.reason).await.map(drop);
+        // A compensation writes a stop of its own. Any before that is of a cancellation, which may have been cut short.
+        let is_undoing = |(key, _): &(Key, Body)| matches!(key, Key::Start { step, .. } if step.id() == COMPENSATION);
+        if let Some(Body::Stop(stop)) = history.get(&Key::Stop) {
+            let awaits_compensation = frontier.steps.iter().any(|it| it.failure.is_some());
+            if !awaits_compensation || !history.records.iter().any(is_undoing) {
+                runtime.cancel(&run.id, &stop.reason).await?;
+            }
+            if !awaits_compensation {
+                return Ok(());
+            }
         }
+        self.tell_of_overtaken_waits(history).await?;
         let is_waiting =
             |wait: &quorate_wire::Wait| wait.deadline_ms().is_none_or(|deadline| deadline > runtime.now_ms());
         let mut waiting: HashSet<_> =
@@ -110,6 +117,22 @@ impl Repairs<'_> {
             look.again_at_ms = runtime.now_ms() + REST_WHILE_WAITING_MS;
         }
         look.again_at_ms = due.into_iter().fold(look.again_at_ms, u64::min);
+        Ok(())
+    }
+
+    /// A worker that has lost its lease can still commit a result, after another has made the step wait and has given up its
+    /// message. If it then dies, nobody else would send the step's event.
+    async fn tell_of_overtaken_waits(&self, history: &History) -> Result<()> {
+        let (bus, waiting) = (&self.0.bus, history.open_waits().map(|(id, _)| id.step).collect::<HashSet<_>>());
+        for record in &history.records {
+            if let (Key::Verdict { step, .. }, Body::Verdict(verdict)) = record
+                && waiting.contains(step)
+                && !matches!(verdict.ending.status(), Status::Cancelled | Status::Timeout)
+                && let Some(event) = verdict.event(&bus.subjects, &history.admission.run, step)
+            {
+                bus.broker.append(&event).await?;
+            }
+        }
         Ok(())
     }
 

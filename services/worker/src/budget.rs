@@ -246,7 +246,11 @@ impl Job<'_> {
                     Ok(wait) => drop(runtime.settle_wait(&id, wait, response.clone()).await?),
                     // It has not got as far as asking, and will find the answer when it does.
                     Err(refusal) if refusal.code == "UNKNOWN_ID" => {
-                        drop(runtime.create(&id.run, &id.key(Part::Response), response.clone()).await?)
+                        runtime.create(&id.run, &id.key(Part::Response), response.clone()).await?;
+                        // Unless it has asked in this very moment.
+                        if let Some(wait) = runtime.read(&id.run, &id.key(Part::Wait)).await? {
+                            drop(runtime.settle_wait(&id, wait, response.clone()).await?);
+                        }
                     }
                     Err(_) => {}
                 }

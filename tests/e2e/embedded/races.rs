@@ -234,6 +234,22 @@ async fn a_barrier_whose_opening_comes_long_after_its_arrivals_still_decides() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_cancellation_that_was_cut_short_halts_every_branch_when_it_is_repeated() {
+    let stage = Stage::new(vote("w", &["a", "b", "c"], 2)).await;
+    let (runtime, history) = (&stage.runtime, stage.runtime.history(&stage.run).await.unwrap().unwrap());
+    let barrier = history.frontier(&stage.plan).unwrap().barriers.remove(0);
+    let fork = quorate_flow::fork_at(&stage.plan, &barrier.opening.token).unwrap().0;
+    let decision = quorate_flow::halted_decision(fork, &barrier.opening, Attempt::cancelled("first").ending, 0);
+    runtime.commit(&history.admission.run, &Key::Decision(barrier.instance), decision).await.unwrap();
+
+    assert!(runtime.cancel(&stage.run, "again").await.unwrap());
+    stage.start_worker(json!({"*": says(json!({"vote": "approve"}))}));
+    let_pass(30).await;
+    assert_eq!(stage.count("os.outcome.succeeded").await, 0);
+    expect(&stage.outcome().await, json!({"status": "cancelled"}));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_duplicate_is_dropped_a_resume_takes_over_and_a_repair_gets_past_the_broker() {
     let stage = Stage::new(chain("w", &["a"])).await;
     let token = stage.take_for_good().await;

@@ -238,7 +238,16 @@ impl Reference<'_> {
             let got_over = |it: &Vertex| {
                 it.join == "available" && it.after.iter().any(|place| way[*place].as_ref().is_some_and(is_failure))
             };
-            let marks = [state.is_partial, state.is_partial || vertices.iter().any(got_over)];
+            // So does a pattern that got over one, and then came to no result.
+            let is_cut_short = |(it, end): (&Vertex, &Option<End>)| {
+                matches!(end, Some(Err(_)))
+                    && agents_in(&it.task)
+                        .iter()
+                        .any(|id| self.committed(id).is_some_and(|it| is_failure(&Err(it.status()))))
+                    && !matches!(it.task.part, Part::Agent)
+            };
+            let may_be_marked = vertices.iter().any(got_over) || vertices.iter().zip(&way).any(is_cut_short);
+            let marks = [state.is_partial, state.is_partial || may_be_marked];
             let ends = marks.map(|is_partial| Ok(State { is_partial, ..state.clone().with(result.clone()) }));
             if stopped.is_empty() { ends.into() } else { stopped }
         };

@@ -97,7 +97,11 @@ impl Checks<'_> {
                             && self.place_of(&run.id, key) < self.place_of(&run.id, &Key::Outcome) =>
                     {
                         let id = WaitId { run: run.id.clone(), step: step.clone(), slot: slot.clone() };
-                        expect(key, run.id.event_id(format_args!("{id}:decided")))
+                        // A step can be given another's answer about their budget before anyone is told of its question.
+                        let is_asked = sent.contains_key(&run.id.event_id(format_args!("{id}:requested")));
+                        if is_asked || !slot.to_string().starts_with("budget-") {
+                            expect(key, run.id.event_id(format_args!("{id}:decided")))
+                        }
                     }
                     _ => {}
                 }
