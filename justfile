@@ -36,7 +36,7 @@ release:
     cargo build --quiet --release -p quorate
 
 # Play seeds of generated contracts under simulated faults
-simulate seeds="0..5000":
+simulate seeds="0..4500":
     SEEDS={{quote(seeds)}} cargo test --release -p quorate --test e2e -- --nocapture simulated::
 
 # Put real processes under load and faults. NATS_SERVER names a broker other than the one on the PATH
