@@ -45,11 +45,13 @@ struct Ledger {
     runtime: Runtime,
     database: Database,
     history_retention: Duration,
+    /// Where the copying of the journal has got to. Whoever holds the lock may drop it.
+    cursor: tokio::sync::Mutex<Option<Box<dyn quorate_bus::Cursor>>>,
 }
 
 /// `history_retention` is how long after its end a run can be looked up, and its key makes no second run.
 pub async fn serve(runtime: Runtime, database: Database, history_retention: Duration, stop: CancellationToken) {
-    let ledger = Ledger { runtime, database, history_retention };
+    let ledger = Ledger { runtime, database, history_retention, cursor: None.into() };
     let working = async {
         tokio::join!(
             persist("copying the journal", || ledger.project()),

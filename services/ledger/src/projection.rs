@@ -37,15 +37,10 @@ impl Ledger {
         loop {
             let incarnation = broker.incarnation(&journal).await?;
             let mut position = self.position_in(&incarnation).await?;
-            let mut cursor = broker.cursor(&journal, Since::Sequence(position as u64 + 1)).await?;
+            self.cursor.lock().await.take();
             let mut audit = Audit::default();
             loop {
-                let mut batch =
-                    tokio::time::timeout(CHECK_STREAM_EVERY, cursor.wait()).await.unwrap_or(Ok(Vec::new()))?;
-                if (1..ENOUGH).contains(&batch.len()) {
-                    tokio::time::sleep(GATHER).await;
-                    batch.extend(cursor.read().await?);
-                }
+                let batch = self.records_after(position).await?;
                 if broker.incarnation(&journal).await? != incarnation {
                     break;
                 }
@@ -71,6 +66,21 @@ impl Ledger {
                 position = last;
             }
         }
+    }
+
+    /// It may come back empty after a while.
+    async fn records_after(&self, position: i64) -> Result<Vec<Stored>> {
+        let (mut held, since) = (self.cursor.lock().await, Since::Sequence(position as u64 + 1));
+        let cursor = match &mut *held {
+            Some(cursor) => cursor,
+            none => none.insert(self.runtime.bus.broker.cursor(&self.journal(), since).await?),
+        };
+        let mut batch = tokio::time::timeout(CHECK_STREAM_EVERY, cursor.wait()).await.unwrap_or(Ok(Vec::new()))?;
+        if (1..ENOUGH).contains(&batch.len()) {
+            tokio::time::sleep(GATHER).await;
+            batch.extend(cursor.read().await?);
+        }
+        Ok(batch)
     }
 
     async fn position_in(&self, incarnation: &str) -> Result<i64> {

@@ -9,12 +9,10 @@ use crate::database::{for_ids, for_rows};
 use crate::{Ledger, Left, Result};
 
 const AT_ONCE: i64 = 1000;
+/// The journal is not copied meanwhile.
+const PURGES_AT_ONCE: i64 = 256;
 /// Records can come before their run's admission. If that has not followed by then, it never will.
 const ORPHAN_MS: i64 = 3_600_000;
-
-fn left(handled: usize) -> Left {
-    if handled as i64 >= AT_ONCE { Left::More } else { Left::Nothing }
-}
 
 /// For ids whose runs have just begun or ended.
 pub(crate) async fn note_closable(sql: &mut sqlx::AnyConnection, ids: &[String]) -> Result<()> {
@@ -49,17 +47,29 @@ impl Ledger {
             transaction.commit().await?;
         }
 
-        // These lie behind a run that is staying open.
-        let waited_since = now_ms - self.runtime.options.journal_retention.as_millis() as i64;
+        let purged = self.purge_behind_open_runs().await?;
+        Ok(if closed as i64 >= AT_ONCE { Left::More } else { purged })
+    }
+
+    /// For ended runs that no trim has reached in a whole `journal_retention`.
+    async fn purge_behind_open_runs(&self) -> Result<Left> {
+        let (bus, pool) = (&self.runtime.bus, &self.database.pool);
+        let waited_since = self.now_ms() - self.runtime.options.journal_retention.as_millis() as i64;
         let stuck = sqlx::query_scalar("SELECT id FROM journalled WHERE closed_at_ms < $1 LIMIT $2").bind(waited_since);
-        let stuck: Vec<String> = stuck.bind(AT_ONCE).fetch_all(pool).await?;
+        let stuck: Vec<String> = stuck.bind(PURGES_AT_ONCE).fetch_all(pool).await?;
+        if stuck.is_empty() {
+            return Ok(Left::Nothing);
+        }
+        // After each purge the server counts anew what every reader has yet to read, which takes far longer than the purge.
+        let mut cursor = self.cursor.lock().await;
+        cursor.take();
         let filters = stuck.iter().map(|id| bus.subjects.journal(&RunId { value: id.clone() }, ">"));
         let filters: Vec<String> = filters.collect();
         all(filters.into_iter().map(|filter| async move { Ok(bus.broker.purge(&filter).await?) })).await?;
         let mut transaction = self.database.begin().await?;
         for_ids(&mut transaction, "DELETE FROM journalled WHERE id IN ({})", &stuck).await?;
         transaction.commit().await?;
-        Ok(left(closed.max(stuck.len())))
+        Ok(if stuck.len() as i64 >= PURGES_AT_ONCE { Left::More } else { Left::Nothing })
     }
 
     async fn close_ended(&self, now_ms: i64) -> Result<usize> {

@@ -256,3 +256,21 @@ async fn places_and_turns_are_limited(bus: Bus) {
     assert_eq!(bus.limits.take_turn("rate", HOUR).await.unwrap(), None);
     assert!(bus.limits.take_turn("rate", HOUR).await.unwrap().unwrap() > HOUR / 2);
 }
+
+#[tokio::test]
+async fn a_cursor_whose_wait_is_given_up_deletes_its_consumer() {
+    let (bus, _servers) = servers().await;
+    let listen = async |call| bus.broker.subscribe(&format!("$JS.API.CONSUMER.{call}.OS_JOURNAL.*")).await.unwrap();
+    let (mut pulls, mut deletions) = (listen("MSG.NEXT").await, listen("DELETE").await);
+    let mut cursor = bus.broker.cursor("os.journal.>", Since::Now).await.unwrap();
+    // The first pull finds nothing, and the second waits.
+    let mut second = pulls.by_ref().skip(1);
+    let pull = tokio::select! {
+        _ = cursor.wait() => panic!("the journal is empty"),
+        pull = soon("the pull", second.next()) => pull.unwrap(),
+    };
+    let deletion = soon("the deletion", deletions.next()).await.unwrap();
+    assert_eq!(deletion.message.subject, pull.message.subject.replace("MSG.NEXT", "DELETE"));
+    bus.broker.append(&message("os.journal.a.x", 1)).await.unwrap();
+    assert_eq!(bodies(cursor.wait().await.unwrap()), "1");
+}

@@ -22,8 +22,15 @@ pub(super) struct NatsCursor {
 
 struct Place {
     since: Since,
-    /// Its name, and how many messages it has delivered.
-    consumer: Option<(String, u64)>,
+    consumer: Option<Consumer>,
+}
+
+/// It is deleted when it is dropped, since one that is left behind slows every purge of its stream.
+struct Consumer {
+    client: async_nats::Client,
+    stream: String,
+    name: String,
+    delivered: u64,
 }
 
 impl NatsCursor {
@@ -36,7 +43,7 @@ impl NatsCursor {
         Ok(Self { stream: nats.stream_of(filter)?, nats, filter: filter.to_owned(), place })
     }
 
-    async fn create_consumer(&self, since: Since) -> Result<String> {
+    async fn create_consumer(&self, since: Since) -> Result<Consumer> {
         let mut config = match since {
             Since::Sequence(sequence @ 2..) => {
                 json!({"deliver_policy": "by_start_sequence", "opt_start_seq": sequence})
@@ -51,21 +58,22 @@ impl NatsCursor {
         config["inactive_threshold"] = (FORGOTTEN_AFTER.as_nanos() as u64).into();
         let request = json!({"stream_name": self.stream, "config": config});
         let created: Value = self.nats.api(&format!("CONSUMER.CREATE.{}", self.stream), &request).await??;
-        Ok(created["name"].as_str().unwrap_or_default().to_owned())
+        let name = created["name"].as_str().unwrap_or_default().to_owned();
+        Ok(Consumer { client: self.nats.client.clone(), stream: self.stream.clone(), name, delivered: 0 })
     }
 
     async fn pull(&self, wait: bool) -> Result<Vec<Stored>> {
         patiently(self.nats.options.patience, || async {
             let mut place = self.place.lock().await;
             // It is put back only after a whole pull. One that fails or is dropped may have lost messages.
-            let (name, mut delivered) = match place.consumer.take() {
+            let mut consumer = match place.consumer.take() {
                 Some(consumer) => consumer,
-                None => (self.create_consumer(place.since).await?, 0),
+                None => self.create_consumer(place.since).await?,
             };
             let mut batch = Vec::new();
-            for pulled in self.nats.pull(&self.stream, &name, if wait { 1 } else { BATCH }, wait).await? {
-                delivered += 1;
-                if pulled.consumer_sequence != delivered {
+            for pulled in self.nats.pull(&self.stream, &consumer.name, if wait { 1 } else { BATCH }, wait).await? {
+                consumer.delivered += 1;
+                if pulled.consumer_sequence != consumer.delivered {
                     return Err::<_, Error>(unavailable("a cursor lost a message"));
                 }
                 batch.push(Stored {
@@ -75,7 +83,7 @@ impl NatsCursor {
                 });
             }
             place.since = batch.last().map_or(place.since, |last| Since::Sequence(last.sequence + 1));
-            place.consumer = Some((name, delivered));
+            place.consumer = Some(consumer);
             Ok(batch)
         })
         .await
@@ -97,13 +105,11 @@ impl Cursor for NatsCursor {
     }
 }
 
-impl Drop for NatsCursor {
+impl Drop for Consumer {
     fn drop(&mut self) {
-        if let (Some((name, _)), Ok(tokio)) =
-            (self.place.get_mut().consumer.take(), tokio::runtime::Handle::try_current())
-        {
+        if let Ok(tokio) = tokio::runtime::Handle::try_current() {
             let (client, subject) =
-                (self.nats.client.clone(), format!("$JS.API.CONSUMER.DELETE.{}.{name}", self.stream));
+                (self.client.clone(), format!("$JS.API.CONSUMER.DELETE.{}.{}", self.stream, self.name));
             tokio.spawn(async move { client.request(subject, Default::default()).await });
         }
     }
