@@ -202,3 +202,19 @@ async fn a_server_of_anthropics_protocol_that_ignores_the_schema_gets_its_answer
         expect(&provider.requests()[1].body, json!({"messages.1": {"role": "assistant", "content": "{\"ok\":"}}));
     }
 }
+
+#[tokio::test]
+async fn a_provider_is_offered_only_http_1_so_that_calls_do_not_queue_on_one_connection() {
+    use tokio::io::AsyncReadExt;
+    let (mut place, _provider) = setting(json!({})).await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    place.set("QUORATE_MODEL_BASE_URL", format!("https://{}", listener.local_addr().unwrap()));
+    let _running = place.command("run workflow.yaml --input input.json").spawn().unwrap();
+    let (mut connection, mut header) = (soon("the call", listener.accept()).await.unwrap().0, [0; 5]);
+    connection.read_exact(&mut header).await.unwrap();
+    let mut hello = vec![0; u16::from_be_bytes([header[3], header[4]]).into()];
+    connection.read_exact(&mut hello).await.unwrap();
+    // TLS' extension 16 lists the protocols.
+    let offer = b"\x00\x10\x00\x0b\x00\x09\x08http/1.1";
+    assert!(hello.windows(offer.len()).any(|part| part == offer));
+}

@@ -3,6 +3,7 @@
 mod failure;
 mod settings;
 
+use std::pin::{Pin, pin};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -37,7 +38,8 @@ pub(crate) fn http_client() -> Result<reqwest::Client, String> {
     // A redirect would take keys and data to another host.
     let http =
         reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).redirect(reqwest::redirect::Policy::none());
-    http.build().map_err(|error| error.to_string())
+    // With HTTP/2 all calls to a host share one connection, and queue unseen behind the server's limit on its streams.
+    http.http1_only().build().map_err(|error| error.to_string())
 }
 
 fn client() -> Result<genai::Client, String> {
@@ -125,7 +127,7 @@ impl Model {
         let options = self.options(target.model.adapter_kind, request);
         usage.model_calls += 1;
         read(
-            self.exchange(client.exec_chat(target.clone(), chat, Some(&options))).await?,
+            self.exchange(pin!(client.exec_chat(target.clone(), chat, Some(&options)))).await?,
             request.prefill.as_deref(),
             usage,
         )
@@ -134,7 +136,7 @@ impl Model {
     pub(crate) async fn embed(&self, text: &str, usage: &mut Usage) -> Result<Vec<f32>, Failure> {
         let (client, target) = self.connection()?;
         usage.model_calls += 1;
-        let response = self.exchange(client.embed(target.clone(), text, None)).await?;
+        let response = self.exchange(pin!(client.embed(target.clone(), text, None))).await?;
         usage.input_tokens += response.usage.prompt_tokens.unwrap_or(0).max(0) as u64;
         response.into_vectors().pop().filter(|vector| !vector.is_empty()).ok_or_else(Failure::empty)
     }
@@ -146,7 +148,8 @@ impl Model {
         ))
     }
 
-    async fn exchange<T>(&self, call: impl Future<Output = genai::Result<T>>) -> Result<T, Failure> {
+    /// A future that is passed by value is held twice, for every call in flight.
+    async fn exchange<T>(&self, call: Pin<&mut impl Future<Output = genai::Result<T>>>) -> Result<T, Failure> {
         let late = |_| Failure::outage("MODEL_TIMEOUT", "the provider did not answer within the model's `timeout_ms`");
         tokio::time::timeout(self.timeout(), call).await.map_err(late)?.map_err(|error| {
             let mut failure = Failure::of(error);
