@@ -118,6 +118,8 @@ pub struct Delivery {
     pub message: Message,
     /// The same each time that this message is delivered, and different for any other, even an equal one.
     pub position: String,
+    /// The lane is known to have had no more just then.
+    pub was_last: bool,
     pub receipt: Arc<dyn Receipt>,
 }
 

@@ -28,6 +28,7 @@ pub(crate) struct Stream {
 }
 
 pub(crate) const JOURNAL: &str = "JOURNAL";
+pub(crate) const TRIGGERS: &str = "TRIGGERS";
 pub(crate) const STATE: &str = "STATE";
 pub(crate) const CACHE: &str = "CACHE";
 pub(crate) const MEMORY: &str = "MEMORY";
@@ -43,7 +44,7 @@ pub(crate) const STREAMS: [Stream; 15] = [
         subjects: &["vote.cast", "branch.arrived", "barrier.opened"],
         retention: Retention::OneLane("coordinators"),
     },
-    Stream { name: "TRIGGERS", subjects: &["trigger.>"], retention: Retention::LanePerSubject },
+    Stream { name: TRIGGERS, subjects: &["trigger.>"], retention: Retention::LanePerSubject },
     Stream { name: "TIMERS", subjects: &["step.timer"], retention: Retention::OneLane("timers") },
     Stream { name: "CLOSED", subjects: &["closed.*"], retention: Retention::Records },
     Stream { name: "REGISTRY", subjects: &["registry.>"], retention: Retention::Records },

@@ -132,10 +132,15 @@ impl<H: Handler> Taker<H> {
         }
         // No slot is kept during the wait, or idle queues would use them all up.
         let own = self.lanes.last().expect("a taker has a lane");
-        if let Some(delivery) = stop.run_until_cancelled(own.wait()).await.transpose()? {
+        while let Some(delivery) = stop.run_until_cancelled(own.wait()).await.transpose()? {
+            let was_last = delivery.was_last;
             match timeout(MOMENT, self.slot()).await {
                 Ok(slot) => self.spawn(delivery, slot),
                 Err(_) => delivery.receipt.release(Duration::ZERO).await,
+            }
+            // Waiting again at once spares a pull that would find nothing. It must not pass over another lane.
+            if !was_last || self.lanes.len() > 1 || self.free_slot().is_none() {
+                break;
             }
         }
         Ok(())

@@ -20,10 +20,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::retry::patiently;
-use crate::streams::{Retention, STREAMS, stream_of};
+use crate::streams::{Retention, STREAMS, TRIGGERS, stream_of};
 use crate::{Error, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// For messages between services. The server holds every id of the window in memory, and by default for two minutes.
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
 const STREAM_NOT_FOUND: u32 = 10059;
 
 #[derive(Clone)]
@@ -129,6 +131,8 @@ impl Nats {
             }
         }
         let max_age = if retention == Retention::Events { self.options.event_retention } else { Duration::ZERO };
+        let is_work = matches!(retention, Retention::LanePerSubject | Retention::OneLane(_));
+        let window = if is_work && name != self.stream_name(TRIGGERS) { DUPLICATE_WINDOW } else { Duration::ZERO };
         let config = json!({
             "name": name,
             // A restore from backup keeps this, but not the time of creation.
@@ -143,6 +147,7 @@ impl Nats {
             // A full stream refuses new messages rather than dropping accepted ones.
             "discard": if retention == Retention::Events { "old" } else { "new" },
             "max_age": max_age.as_nanos() as u64,
+            "duplicate_window": window.as_nanos() as u64,
             "max_msgs_per_subject": if let Retention::Latest(count) = retention { count as i64 } else { -1 },
             "num_replicas": self.options.replicas,
         });

@@ -23,6 +23,7 @@ pub(super) struct Pulled {
     pub stream_sequence: u64,
     pub consumer_sequence: u64,
     pub at_ns: u64,
+    pub pending: u64,
 }
 
 impl Nats {
@@ -79,6 +80,7 @@ impl Pulled {
             stream_sequence: number(5)?,
             consumer_sequence: number(6)?,
             at_ns: number(7)?,
+            pending: number(8)?,
             reply_to,
         })
     }

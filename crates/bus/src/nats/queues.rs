@@ -147,6 +147,7 @@ impl NatsLane {
             message: pulled.message,
             // The time tells apart messages that have one sequence, because the stream was made anew between them.
             position: format!("{}:{}:{}", self.stream, pulled.stream_sequence, pulled.at_ns),
+            was_last: pulled.pending == 0,
             receipt: Arc::new(NatsReceipt { client: self.nats.client.clone(), reply_to: pulled.reply_to }),
         };
         Ok(pulled.into_iter().map(delivery).collect())
