@@ -1,4 +1,6 @@
 //! Bytes that do not fit a message. They are stored in chunks, and always before whatever names them.
+//!
+//! Every read and write passes through here, and few have blobs. So the work on blobs is boxed, to keep callers' futures small.
 
 use bytes::Bytes;
 use quorate_wire::{Content, Data, HoldsData, Message, RunId};
@@ -98,7 +100,7 @@ impl Runtime {
     pub(crate) async fn store_blobs(&self, run: &RunId, holder: &impl HoldsData) -> Result<()> {
         for data in holder.data() {
             if let Some(digest) = data.blob() {
-                self.store_blob(run, digest, data.content()).await?;
+                Box::pin(self.store_blob(run, digest, data.content())).await?;
             }
         }
         Ok(())
@@ -116,7 +118,7 @@ impl Runtime {
                 missing.push(Box::pin(fill(data)));
             }
         }
-        all(missing).await.map(drop)
+        if missing.is_empty() { Ok(()) } else { Box::pin(all(missing)).await.map(drop) }
     }
 
     /// Moves a body that is too long for the broker into a blob. Many small values can add up to that.
@@ -126,7 +128,7 @@ impl Runtime {
         }
         let body = std::mem::take(&mut message.body);
         let digest = Data::digest(&body);
-        self.store_blob(run, &digest, &Content::new(body)).await?;
+        Box::pin(self.store_blob(run, &digest, &Content::new(body))).await?;
         Ok(message.with_attribute(DATA_REFERENCE, &format!("{run}/{digest}")))
     }
 
@@ -137,6 +139,6 @@ impl Runtime {
         };
         let (run, digest) = reference.split_once('/').unwrap_or_default();
         let run = RunId::parse(run).ok_or_else(|| Error::malformed("its `dataref` is malformed"))?;
-        Ok(self.load_blob(&run, digest).await?.json().clone())
+        Ok(Box::pin(self.load_blob(&run, digest)).await?.json().clone())
     }
 }

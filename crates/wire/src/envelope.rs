@@ -3,39 +3,83 @@
 use chrono::{DateTime, SecondsFormat};
 use serde_json::{Value, json};
 
-use crate::{Ending, Instance, Key, Message, Outcome, PolicyDecision, Run, Source, Status, Subjects, Verdict};
+use crate::{Ending, Instance, Key, Message, Outcome, PolicyDecision, Run, Source, Status, Subjects, Usage, Verdict};
 
 /// Leaves room, within the broker's default limit of 1 MiB, for the rest of the event.
 const MAX_RESULT_BYTES_IN_EVENT: usize = 512 << 10;
-const METADATA: [&str; 8] =
-    ["correlation_id", "outcome_id", "source", "status", "run_id", "step_id", "usage", "stubbed"];
 
 pub fn timestamp(ms: u64) -> String {
     DateTime::from_timestamp_millis(ms as i64).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
-/// The fields that agents' and workflows' envelopes share. `result` is left null.
-fn envelope(run: &Run, key: &Key, kind: &str, source: &Source, ending: &Ending, span_ms: (u64, u64)) -> Value {
-    json!({
-        "outcome_id": run.id.event_id(format_args!("outcome:{key}")),
-        "outcome_version": "1.0",
-        "status": ending.status().name(),
-        "correlation_id": run.correlation_id,
-        "causation_id": run.causation_id,
-        "source": {"type": kind, "id": source.id, "version": source.version, "domain": source.domain},
-        "result": null,
-        "quality": null,
-        "errors": ending.errors,
-        "escalation": null,
-        "policy": null,
-        "timing": {
-            "started_at": timestamp(span_ms.0),
-            "completed_at": timestamp(span_ms.1),
-            "duration_ms": span_ms.1.saturating_sub(span_ms.0),
-        },
-        "execution_context": null,
-        "run_id": run.id.value,
-    })
+/// What agents' and workflows' envelopes share.
+struct Summary<'a> {
+    run: &'a Run,
+    id: String,
+    kind: &'static str,
+    source: &'a Source,
+    step_id: Option<&'a str>,
+    ending: &'a Ending,
+    span_ms: (u64, u64),
+    usage: &'a Usage,
+    stubbed: bool,
+}
+
+impl Summary<'_> {
+    fn duration_ms(&self) -> u64 {
+        self.span_ms.1.saturating_sub(self.span_ms.0)
+    }
+
+    /// The fields that hold nothing of what was read or written.
+    fn metadata(&self) -> Value {
+        let Self { run, source, .. } = self;
+        let mut metadata = json!({
+            "outcome_id": self.id,
+            "status": self.ending.status().name(),
+            "correlation_id": run.correlation_id,
+            "source": {"type": self.kind, "id": source.id, "version": source.version, "domain": source.domain},
+            "run_id": run.id.value,
+            "usage": self.usage,
+            "stubbed": self.stubbed,
+        });
+        if let Some(step_id) = self.step_id {
+            metadata["step_id"] = step_id.into();
+        }
+        metadata
+    }
+
+    /// `result` is left null.
+    fn envelope(&self, cause: &str, decisions: &[PolicyDecision]) -> Value {
+        let mut envelope = self.metadata();
+        envelope["outcome_version"] = "1.0".into();
+        envelope["causation_id"] = cause.into();
+        envelope["result"] = Value::Null;
+        envelope["quality"] = Value::Null;
+        envelope["errors"] = json!(self.ending.errors);
+        envelope["escalation"] = Value::Null;
+        envelope["policy"] = policy(decisions);
+        envelope["timing"] = json!({
+            "started_at": timestamp(self.span_ms.0),
+            "completed_at": timestamp(self.span_ms.1),
+            "duration_ms": self.duration_ms(),
+        });
+        envelope["execution_context"] = Value::Null;
+        envelope
+    }
+
+    /// `data` is the metadata, or an envelope.
+    fn event(&self, subjects: &Subjects, cause: &str, mut data: Value) -> Message {
+        let (subject, at_ms) = (subjects.outcome(self.ending.status()), self.span_ms.1);
+        data["event_type"] = subject.as_str().into();
+        data["duration_ms"] = self.duration_ms().into();
+        data["emitted_at"] = timestamp(at_ms).into();
+        data["workflow_id"] = self.run.workflow_id.as_str().into();
+        Message::structured(subject.clone(), &subject, &self.id, &self.run.lineage(cause), at_ms, data)
+    }
+}
+
+fn outcome_id(run: &Run, key: &Key) -> String {
+    run.id.event_id(format_args!("outcome:{key}"))
 }
 
 fn policy(decisions: &[PolicyDecision]) -> Value {
@@ -47,52 +91,32 @@ fn with_result(mut envelope: Value, ending: &Ending) -> Value {
     envelope
 }
 
-/// The event of an envelope: a few fields of it, or all.
-fn event(
-    subjects: &Subjects,
-    run: &Run,
-    status: Status,
-    cause: &str,
-    at_ms: u64,
-    mut data: Value,
-    whole: bool,
-) -> Message {
-    let (subject, duration_ms) = (subjects.outcome(status), data["timing"]["duration_ms"].clone());
-    if let Some(fields) = data.as_object_mut().filter(|_| !whole) {
-        fields.retain(|name, _| METADATA.contains(&name.as_str()));
-    }
-    data["event_type"] = subject.as_str().into();
-    data["duration_ms"] = duration_ms;
-    data["emitted_at"] = timestamp(at_ms).into();
-    data["workflow_id"] = run.workflow_id.as_str().into();
-    let id = data["outcome_id"].as_str().unwrap_or_default().to_owned();
-    Message::structured(subject.clone(), &subject, &id, &run.lineage(cause), at_ms, data)
-}
-
 impl Verdict {
     /// An agent's last verdict has an envelope. Retries and deterministic steps have none.
     pub fn envelope(&self, run: &Run, step: &Instance) -> Option<Value> {
-        let mut envelope = with_result(self.envelope_without_result(run, step)?, &self.ending);
+        let envelope = self.summary(run, step)?.envelope(&self.causation_id, &self.policy);
+        let mut envelope = with_result(envelope, &self.ending);
         envelope["quality"] = envelope["result"]["quality"].clone();
+        envelope["model"] = json!(self.model);
         Some(envelope)
     }
 
     pub fn event(&self, subjects: &Subjects, run: &Run, step: &Instance) -> Option<Message> {
-        let envelope = self.envelope_without_result(run, step)?;
-        Some(event(subjects, run, self.ending.status(), &self.causation_id, self.at_ms, envelope, false))
+        self.summary(run, step).map(|summary| summary.event(subjects, &self.causation_id, summary.metadata()))
     }
 
-    fn envelope_without_result(&self, run: &Run, step: &Instance) -> Option<Value> {
-        let agent = self.agent.as_ref().filter(|_| self.retry_at_ms.is_none())?;
-        let key = Key::Verdict { step: step.clone(), attempt: self.attempt };
-        let mut envelope = envelope(run, &key, "agent", agent, &self.ending, (self.reached_at_ms, self.at_ms));
-        envelope["causation_id"] = self.causation_id.as_str().into();
-        envelope["step_id"] = self.step_id.as_str().into();
-        envelope["model"] = json!(self.model);
-        envelope["policy"] = policy(&self.policy);
-        envelope["usage"] = json!(self.usage);
-        envelope["stubbed"] = self.stubbed.into();
-        Some(envelope)
+    fn summary<'a>(&'a self, run: &'a Run, step: &Instance) -> Option<Summary<'a>> {
+        Some(Summary {
+            run,
+            source: self.agent.as_ref().filter(|_| self.retry_at_ms.is_none())?,
+            id: outcome_id(run, &Key::Verdict { step: step.clone(), attempt: self.attempt }),
+            kind: "agent",
+            step_id: Some(&self.step_id),
+            ending: &self.ending,
+            span_ms: (self.reached_at_ms, self.at_ms),
+            usage: &self.usage,
+            stubbed: self.stubbed,
+        })
     }
 }
 
@@ -102,31 +126,46 @@ impl Outcome {
     }
 
     pub fn id(&self) -> String {
-        self.run.id.event_id(format_args!("outcome:{}", Key::Outcome))
+        outcome_id(&self.run, &Key::Outcome)
     }
 
     pub fn event(&self, subjects: &Subjects, metadata_only: bool) -> Message {
-        let size = self.ending.output.as_ref().map_or(0, |output| output.json().len());
-        let mut envelope = self.envelope_without_result();
-        if size > MAX_RESULT_BYTES_IN_EVENT {
-            envelope["result_ref"] = json!({"run_id": self.run.id.value, "bytes": size});
-        } else if !metadata_only {
-            envelope = with_result(envelope, &self.ending);
+        let summary = self.summary();
+        let data = match self.ending.output.as_ref().map_or(0, |output| output.json().len()) {
+            _ if metadata_only => summary.metadata(),
+            ..=MAX_RESULT_BYTES_IN_EVENT => self.envelope(),
+            size => {
+                let mut envelope = self.envelope_without_result();
+                envelope["result_ref"] = json!({"run_id": self.run.id.value, "bytes": size});
+                envelope
+            }
+        };
+        summary.event(subjects, &self.causation_id, data)
+    }
+
+    fn summary(&self) -> Summary<'_> {
+        Summary {
+            run: &self.run,
+            id: self.id(),
+            kind: "workflow",
+            source: &self.workflow,
+            step_id: None,
+            ending: &self.ending,
+            span_ms: (self.run.started_at_ms, self.at_ms),
+            usage: &self.notes.usage,
+            stubbed: self.notes.stubbed,
         }
-        event(subjects, &self.run, self.ending.status(), &self.causation_id, self.at_ms, envelope, !metadata_only)
     }
 
     fn envelope_without_result(&self) -> Value {
-        let (run, notes) = (&self.run, &self.notes);
-        let mut envelope =
-            envelope(run, &Key::Outcome, "workflow", &self.workflow, &self.ending, (run.started_at_ms, self.at_ms));
+        let notes = &self.notes;
+        let mut envelope = self.summary().envelope(&self.run.causation_id, &notes.policy);
         if self.ending.status() == Status::Escalated {
             let reason = self.ending.errors.first().map(|error| &error.code);
             let request = notes.policy.iter().rev().find_map(|decision| decision.approval_id.as_ref());
             envelope["escalation"] =
                 json!({"reason": reason, "target": self.escalation_target, "hitl_request_id": request});
         }
-        envelope["policy"] = policy(&notes.policy);
         let children = notes.sub_workflow_outcomes.iter().map(|child| {
             let status = child.status.map(|_| child.status().name());
             json!({"workflow_id": child.workflow_id, "run_id": child.run.value, "awaited": status.is_some(), "status": status})
@@ -140,8 +179,6 @@ impl Outcome {
             "branches_taken": Some(&notes.branches_taken).filter(|all| !all.is_empty()),
             "iterations_used": notes.iterations_used,
         });
-        envelope["usage"] = json!(notes.usage);
-        envelope["stubbed"] = notes.stubbed.into();
         envelope
     }
 }

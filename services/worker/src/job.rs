@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use futures::channel::mpsc;
 use quorate_agents::StandIn;
 use quorate_flow::Attempt;
 use quorate_plan::{Plan, Step};
 use quorate_runtime::{Handled, Result, Slot};
 use quorate_wire::{Ending, Error, Inheritance, Instance, Part, PolicyDecision, Status, Token, Usage, Verdict, WaitId};
-use tokio::sync::mpsc;
 
 use crate::Worker;
 
@@ -64,7 +64,7 @@ impl Job<'_> {
 
     /// Ends the work from wherever it has got to. It never returns.
     pub async fn interrupt<T>(&self, end: Result<End>) -> T {
-        let _ = self.interruptions.send(end);
+        let _ = self.interruptions.unbounded_send(end);
         std::future::pending().await
     }
 

@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use quorate_bus::Delivery;
 use quorate_flow::{Attempt, deadline_ms, fingerprint, refusal_to_write, step_at, verdict_key};
 use quorate_plan::{Action, Plan};
@@ -69,7 +70,7 @@ impl Worker {
     ) -> Result<Handled> {
         let runtime = &self.runtime;
         let ((step, instance), (interruptions, mut interrupted)) =
-            (step_at(plan, &token)?, tokio::sync::mpsc::unbounded_channel());
+            (step_at(plan, &token)?, futures::channel::mpsc::unbounded());
         let inheritance = match token.run.replay_of {
             Some(_) => runtime.read(&token.run.id, &Key::Inheritance(instance.clone())).await?,
             None => None,
@@ -89,7 +90,7 @@ impl Worker {
         let end = tokio::select! {
             biased;
             end = Box::pin(job.work(position, resume)) => end?,
-            Some(end) = interrupted.recv() => end?,
+            Some(end) = interrupted.next() => end?,
         };
         let gathered = std::mem::take(&mut *job.gathered());
         match end {

@@ -59,7 +59,7 @@ impl Runtime {
 
     async fn plan(&self, hash: &PlanHash) -> Result<Arc<Plan>> {
         let load = async {
-            let bytes = self.load_chunks(&self.plan_subject(hash)).await?;
+            let bytes = Box::pin(self.load_chunks(&self.plan_subject(hash))).await?;
             match Plan::from_bytes(&bytes.ok_or_else(|| Error::malformed("its plan is not in the registry"))?) {
                 Ok(plan) => Ok(Arc::new(plan)),
                 Err(PlanError::Newer(format)) => Err(Unreadable::Newer(format).into()),
