@@ -97,12 +97,11 @@ def waiting(quorate: str) -> None:
 
             def turn(fleet: Fleet, other: Fleet) -> float:
                 with other.frozen():
-                    return steps_per_second(fleet.port, CHAIN, seconds=3)
+                    return steps_per_second(fleet.port, CHAIN, seconds=1)
 
-            ratios = [turn(full, empty) / turn(empty, full) for _ in range(7)]
+            low, median, high = statistics.quantiles(turn(full, empty) / turn(empty, full) for _ in range(31))
             memory = full.mebibytes("VmRSS")["broker"]
-        spread = {"lowest": min(ratios), "highest": max(ratios)}
-        report("waiting", runs=size, throughput_ratio=statistics.median(ratios), **spread, broker_mib=memory)
+        report("waiting", runs=size, throughput_ratio=median, lower_quartile=low, upper_quartile=high, broker_mib=memory)
 
 
 def retention(quorate: str) -> None:
