@@ -86,6 +86,14 @@ def leave_waiting(fleet: Fleet, runs: int) -> None:
     until("the ledger", lambda: fleet.ledger_behind() == 0 and fleet.runs_due_for_a_look() == 0, 900)
 
 
+def turn(fleet: Fleet, other: Fleet) -> dict[str, float]:
+    with other.frozen():
+        before, start = fleet.cpu_seconds(), time.perf_counter()
+        rate = steps_per_second(fleet.port, CHAIN, seconds=1)
+        steps = rate * (time.perf_counter() - start)
+        return {"rate": rate} | {name: (used - before[name]) / steps for name, used in fleet.cpu_seconds().items()}
+
+
 def waiting(quorate: str) -> None:
     """Two fleets take turns, one of them with waiting runs, so that both meet the same noise."""
     for size in (10_000, 100_000):
@@ -94,14 +102,15 @@ def waiting(quorate: str) -> None:
                 fleet.deploy(CHAIN.contract())
                 fleet.serve_all(STUBS)
             leave_waiting(full, size)
-
-            def turn(fleet: Fleet, other: Fleet) -> float:
-                with other.frozen():
-                    return steps_per_second(fleet.port, CHAIN, seconds=1)
-
-            low, median, high = statistics.quantiles(turn(full, empty) / turn(empty, full) for _ in range(31))
+            turns = [(turn(full, empty), turn(empty, full)) for _ in range(31)]
             memory = full.mebibytes("VmRSS")["broker"]
-        report("waiting", runs=size, throughput_ratio=median, lower_quartile=low, upper_quartile=high, broker_mib=memory)
+        low, median, high = statistics.quantiles(one["rate"] / other["rate"] for one, other in turns)
+        extra = {
+            f"{name}_more_us_per_step": 1e6 * statistics.mean(one[name] - other[name] for one, other in turns)
+            for name in ("broker", "gateway", "worker", "ledger")
+        }
+        quartiles = {"lower_quartile": low, "upper_quartile": high}
+        report("waiting", runs=size, throughput_ratio=median, **quartiles, broker_mib=memory, **extra)
 
 
 def retention(quorate: str) -> None:
