@@ -11,7 +11,7 @@ import sys
 import time
 
 from fleet import Fleet, until
-from load import drive, json_message, read_body, steps_per_second
+from load import drive, json_message, read_body, steps_per_second, throughput_and_cost
 from workloads import STUBS, Workload, chain, fan, mapping
 
 CHAIN = chain(10)
@@ -88,10 +88,7 @@ def leave_waiting(fleet: Fleet, runs: int) -> None:
 
 def turn(fleet: Fleet, other: Fleet) -> dict[str, float]:
     with other.frozen():
-        before, start = fleet.cpu_seconds(), time.perf_counter()
-        rate = steps_per_second(fleet.port, CHAIN, seconds=1)
-        steps = rate * (time.perf_counter() - start)
-        return {"rate": rate} | {name: (used - before[name]) / steps for name, used in fleet.cpu_seconds().items()}
+        return throughput_and_cost(fleet, CHAIN, seconds=1)
 
 
 def waiting(quorate: str) -> None:
@@ -104,11 +101,9 @@ def waiting(quorate: str) -> None:
             leave_waiting(full, size)
             turns = [(turn(full, empty), turn(empty, full)) for _ in range(31)]
             memory = full.mebibytes("VmRSS")["broker"]
-        low, median, high = statistics.quantiles(one["rate"] / other["rate"] for one, other in turns)
-        extra = {
-            f"{name}_more_us_per_step": 1e6 * statistics.mean(one[name] - other[name] for one, other in turns)
-            for name in ("broker", "gateway", "worker", "ledger")
-        }
+        low, median, high = statistics.quantiles(one["steps_per_s"] / other["steps_per_s"] for one, other in turns)
+        costs = [f"{name}_us_per_step" for name in ("broker", "gateway", "worker", "ledger")]
+        extra = {cost.replace("_us", "_more_us"): statistics.mean(one[cost] - other[cost] for one, other in turns) for cost in costs}
         quartiles = {"lower_quartile": low, "upper_quartile": high}
         report("waiting", runs=size, throughput_ratio=median, **quartiles, broker_mib=memory, **extra)
 

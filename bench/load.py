@@ -6,6 +6,7 @@ import json
 import time
 from typing import Any
 
+from fleet import Fleet
 from workloads import Workload, document
 
 SEEDS = itertools.count(1)
@@ -49,3 +50,12 @@ def drive(port: int, workload: Workload, in_flight: int, *, seconds: float = 0, 
 def steps_per_second(port: int, workload: Workload, *, seconds: float = 0, runs: int = 0) -> float:
     start = time.perf_counter()
     return len(drive(port, workload, 64, seconds=seconds, runs=runs)) * workload.steps / (time.perf_counter() - start)
+
+
+def throughput_and_cost(fleet: Fleet, workload: Workload, seconds: float) -> dict[str, float]:
+    """Steps a second, and each process's CPU time for a step."""
+    before, start = fleet.cpu_seconds(), time.perf_counter()
+    rate = steps_per_second(fleet.port, workload, seconds=seconds)
+    steps = rate * (time.perf_counter() - start)
+    costs = {f"{name}_us_per_step": 1e6 * (used - before[name]) / steps for name, used in fleet.cpu_seconds().items()}
+    return {"steps_per_s": rate} | costs

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from fleet import Fleet
-from load import drive, steps_per_second
+from load import drive, throughput_and_cost
 from workloads import STUBS, Workload, chain, document, fan, vote5
 
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
@@ -36,17 +36,13 @@ def of_fleet(quorate: str, workload: Workload, synced: bool) -> Figures:
         fleet.serve_all(STUBS)
         drive(fleet.port, workload, 8, seconds=4)
         alone = drive(fleet.port, workload, 1, seconds=5, runs=10)
-        before, start = fleet.cpu_seconds(), time.perf_counter()
-        rate = steps_per_second(fleet.port, workload, seconds=10)
-        steps = rate * (time.perf_counter() - start)
+        loaded = throughput_and_cost(fleet, workload, seconds=10)
         peaks = fleet.mebibytes("VmHWM")
-        return {
-            "steps_per_s": rate,
+        return loaded | {
             "p50_ms": 1000 * statistics.median(alone),
             "rss_mb": sum(peaks.values()),
             "broker_rss_mb": peaks["broker"],
             "ledger_behind": fleet.ledger_behind(),
-            **{f"{name}_us_per_step": 1e6 * (used - before[name]) / steps for name, used in fleet.cpu_seconds().items()},
         }
 
 
