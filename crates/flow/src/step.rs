@@ -1,6 +1,6 @@
 //! One step: judging an attempt, and what follows from its stored verdict.
 
-use quorate_plan::{Backoff, BackoffKind, PREVIOUS, Plan, Step, digest};
+use quorate_plan::{Backoff, BackoffKind, PREVIOUS, Plan, Request, Step, digest};
 use quorate_wire::{
     ChildOutcome, Data, Ending, Error, Instance, Notes, Outcome, PolicyDecision, RunId, Source, Status, Token, Usage,
     Verdict,
@@ -87,23 +87,14 @@ pub fn refusal_to_write(step: &Step, token: &Token) -> Option<Error> {
         .then(|| Error::fatal("PARTIAL_BEFORE_WRITE", message))
 }
 
-/// Equal for two steps that would be asked the very same thing. Queues, retries and timeouts are no part of it.
+/// Equal for two steps that would be asked the very same thing.
 pub fn fingerprint(step: &Step, token: &Token) -> String {
-    let mut definition = serde_json::to_value(&step.action).unwrap_or_default();
-    if let Some(agent) = definition.get_mut("agent").and_then(Value::as_object_mut) {
-        // An agent's version follows its contract's by default, and says nothing of what it is asked.
-        agent.retain(|key, value| !value.is_null() && key != "version" && key != "latency_budget_ms");
-    }
-    let mut names = step.names_read();
-    if step.sees_input() {
-        names.insert(PREVIOUS.to_owned());
-    }
-    let mut material = definition.to_string().into_bytes();
+    let Request { definition, names } = step.request();
+    let mut material = vec![definition.as_bytes()];
     for (name, data) in names.iter().filter_map(|name| Some((name, token.scope.get(name)?))) {
-        material.extend(format!("\n{name}=").bytes());
-        material.extend(data.blob().map_or_else(|| &data.json()[..], str::as_bytes));
+        material.extend([b"\n", name.as_bytes(), b"=", data.blob().map_or_else(|| &data.json()[..], str::as_bytes)]);
     }
-    digest(material)
+    digest(material.concat())
 }
 
 /// Who a step's outcome is of, if it is an agent's.
@@ -203,7 +194,20 @@ pub fn after_verdict(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result
 
 #[cfg(test)]
 mod tests {
+    use quorate_plan::{Action, Agent, RetryPolicy};
+
     use super::*;
+
+    /// A replay compares it with one that an earlier release stored.
+    #[test]
+    fn a_fingerprint_is_the_digest_of_a_fixed_text() {
+        let agent = Agent { role: "judge".into(), version: "1.2.3".into(), ..Agent::default() };
+        let step = Step::new("a".into(), Action::Agent(agent.into()), "queue".into(), RetryPolicy::default());
+        let scope = [PREVIOUS, "unread"].map(|name| (name.to_owned(), Data::new(7.into()))).into();
+        let asked =
+            r#"{"agent":{"role":"judge","agent_id":"","model":"","max_reasks":0,"tools":[],"max_tool_calls":0}}"#;
+        assert_eq!(fingerprint(&step, &Token { scope, ..Token::default() }), digest(format!("{asked}\nprevious=7")));
+    }
 
     #[test]
     fn delays_grow_by_their_kind_up_to_the_cap() {

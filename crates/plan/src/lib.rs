@@ -14,6 +14,7 @@ mod liveness;
 mod mermaid;
 mod names;
 mod operation;
+mod request;
 mod schedule;
 mod schema;
 mod step;
@@ -37,6 +38,7 @@ pub use operation::{
     Edge, Expectation, Grouping, Judged, OnEmpty, Operation, Path, Seed, Selector, Settlement, Station, Test, View,
     Walk,
 };
+pub use request::{KnownRequest, Request};
 pub use schedule::{Cron, Missed, Overlap, Schedule};
 pub use schema::{Schema, types};
 pub use step::{Action, Agent, Call, JoinKind, Sampling, Step, TextFormat, Transform};

@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::graph::names;
 use crate::{
-    ApprovalTerms, Callback, Checkpoint, ESCALATION, Expr, Gate, Memory, NodeId, Plan, Read, RetryPolicy, Schema,
-    Template, Tool, ToolUse, WorkRules,
+    ApprovalTerms, Callback, Checkpoint, ESCALATION, Expr, Gate, KnownRequest, Memory, NodeId, Plan, Read, RetryPolicy,
+    Schema, Template, Tool, ToolUse, WorkRules,
 };
 
 /// A step reads `previous` as its input, and binds its output to its id and to `previous`.
@@ -31,6 +31,8 @@ pub struct Step {
     pub cache_ms: Option<u64>,
     /// Where its token goes, with the same input, if it fails for good or is late.
     pub rescue: Option<NodeId>,
+    #[serde(skip)]
+    pub known_request: KnownRequest,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -217,6 +219,7 @@ impl Step {
             is_anchor: false,
             cache_ms: None,
             rescue: None,
+            known_request: KnownRequest::default(),
         }
     }
 

@@ -358,16 +358,13 @@ impl Compiler<'_, '_> {
         queue: Option<String>,
         output: Shape,
     ) {
+        let queue = queue.unwrap_or_else(|| self.workflow_id.clone());
         let step = Step {
-            id: id.to_owned(),
-            action,
-            queue: queue.unwrap_or_else(|| self.workflow_id.clone()),
-            retry: self.retry_policy(&task.retry_policy, at),
             timeout_ms: task.timeout_ms.map(NonZeroU64::get),
             accept_partial: task.accept_partial.unwrap_or_default(),
             is_anchor: task.anchor.unwrap_or_default(),
             cache_ms: task.cache_ms.map(NonZeroU64::get),
-            rescue: None,
+            ..Step::new(id.to_owned(), action, queue, self.retry_policy(&task.retry_policy, at))
         };
         self.check_anchor(&step, at);
         self.check_cache(&step, at);
