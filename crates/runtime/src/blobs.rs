@@ -47,7 +47,7 @@ impl Runtime {
         for index in 0..count {
             let chunk = bytes.slice(index * CHUNK_BYTES..bytes.len().min((index + 1) * CHUNK_BYTES));
             let message = Message::bare(format!("{subject}.{index}"), chunk);
-            self.bus.broker.create(&message.with_header(CHUNK_COUNT, &count.to_string())).await?;
+            self.bus.broker.create(&message.with_header(CHUNK_COUNT, count.to_string())).await?;
         }
         Ok(())
     }

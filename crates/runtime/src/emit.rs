@@ -131,7 +131,7 @@ impl Runtime {
         };
         let (run, lineage) = (run.id.clone(), run.lineage(cause));
         let message = Message::binary(subject, &self.bus.subjects.of(kind), id, &lineage, encode(body));
-        Ok(self.bus.broker.append(&self.shrink(&run, message.with_header(MESSAGE_ID, &broker_id)).await?).await?)
+        Ok(self.bus.broker.append(&self.shrink(&run, message.with_header(MESSAGE_ID, broker_id)).await?).await?)
     }
 
     /// Reads a message between services, with its blobs filled.

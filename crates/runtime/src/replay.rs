@@ -37,7 +37,7 @@ impl Runtime {
             LetterKind::Unreadable => {
                 let Some(mut message) = self.refused_message(content).await? else { return gone() };
                 message.headers.retain(|(name, _)| !name.to_lowercase().starts_with("nats-"));
-                self.bus.broker.append(&message.with_header(MESSAGE_ID, &id.event_id("replay"))).await?;
+                self.bus.broker.append(&message.with_header(MESSAGE_ID, id.event_id("replay"))).await?;
                 Ok(None)
             }
         };

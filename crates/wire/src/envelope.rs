@@ -1,9 +1,12 @@
 //! The outcome envelope. It is derived from a stored record alone, so every reader sees the same one.
 
 use chrono::{DateTime, SecondsFormat};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{Ending, Instance, Key, Message, Outcome, PolicyDecision, Run, Source, Status, Subjects, Usage, Verdict};
+use crate::{
+    Ending, Error, Instance, Key, Message, Outcome, PolicyDecision, Run, Source, Status, Subjects, Usage, Verdict,
+};
 
 /// Leaves room, within the broker's default limit of 1 MiB, for the rest of the event.
 const MAX_RESULT_BYTES_IN_EVENT: usize = 512 << 10;
@@ -25,55 +28,120 @@ struct Summary<'a> {
     stubbed: bool,
 }
 
-impl Summary<'_> {
+/// The fields that hold nothing of what was read or written.
+#[derive(Serialize)]
+struct Metadata<'a> {
+    outcome_id: String,
+    status: &'a str,
+    correlation_id: &'a str,
+    source: TypedSource<'a>,
+    run_id: &'a str,
+    usage: &'a Usage,
+    stubbed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step_id: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct TypedSource<'a> {
+    r#type: &'a str,
+    id: &'a str,
+    version: &'a str,
+    domain: &'a Option<String>,
+}
+
+#[derive(Serialize)]
+struct Envelope<'a> {
+    #[serde(flatten)]
+    metadata: Metadata<'a>,
+    outcome_version: &'a str,
+    causation_id: &'a str,
+    result: Option<&'a Value>,
+    quality: Option<&'a Value>,
+    errors: &'a [Error],
+    escalation: Value,
+    policy: Value,
+    timing: Timing,
+    execution_context: Value,
+    /// Only an agent's has the field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<&'a Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result_ref: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct Timing {
+    started_at: String,
+    completed_at: String,
+    duration_ms: u64,
+}
+
+#[derive(Serialize)]
+struct EventData<'a, T> {
+    /// The metadata, or an envelope.
+    #[serde(flatten)]
+    told: T,
+    event_type: &'a str,
+    duration_ms: u64,
+    emitted_at: String,
+    workflow_id: &'a str,
+}
+
+impl<'a> Summary<'a> {
     fn duration_ms(&self) -> u64 {
         self.span_ms.1.saturating_sub(self.span_ms.0)
     }
 
-    /// The fields that hold nothing of what was read or written.
-    fn metadata(&self) -> Value {
+    fn metadata(&self) -> Metadata<'a> {
         let Self { run, source, .. } = self;
-        let mut metadata = json!({
-            "outcome_id": self.id,
-            "status": self.ending.status().name(),
-            "correlation_id": run.correlation_id,
-            "source": {"type": self.kind, "id": source.id, "version": source.version, "domain": source.domain},
-            "run_id": run.id.value,
-            "usage": self.usage,
-            "stubbed": self.stubbed,
-        });
-        if let Some(step_id) = self.step_id {
-            metadata["step_id"] = step_id.into();
+        Metadata {
+            outcome_id: self.id.clone(),
+            status: self.ending.status().name(),
+            correlation_id: &run.correlation_id,
+            source: TypedSource { r#type: self.kind, id: &source.id, version: &source.version, domain: &source.domain },
+            run_id: &run.id.value,
+            usage: self.usage,
+            stubbed: self.stubbed,
+            step_id: self.step_id,
         }
-        metadata
     }
 
-    /// `result` is left null.
-    fn envelope(&self, cause: &str, decisions: &[PolicyDecision]) -> Value {
-        let mut envelope = self.metadata();
-        envelope["outcome_version"] = "1.0".into();
-        envelope["causation_id"] = cause.into();
-        envelope["result"] = Value::Null;
-        envelope["quality"] = Value::Null;
-        envelope["errors"] = json!(self.ending.errors);
-        envelope["escalation"] = Value::Null;
-        envelope["policy"] = policy(decisions);
-        envelope["timing"] = json!({
-            "started_at": timestamp(self.span_ms.0),
-            "completed_at": timestamp(self.span_ms.1),
-            "duration_ms": self.duration_ms(),
-        });
-        envelope["execution_context"] = Value::Null;
-        envelope
+    /// `result` is left out, since a large one is dear to parse.
+    fn envelope(&self, cause: &'a str, decisions: &[PolicyDecision]) -> Envelope<'a> {
+        Envelope {
+            metadata: self.metadata(),
+            outcome_version: "1.0",
+            causation_id: cause,
+            result: None,
+            quality: None,
+            errors: &self.ending.errors,
+            escalation: Value::Null,
+            policy: policy(decisions),
+            timing: Timing {
+                started_at: timestamp(self.span_ms.0),
+                completed_at: timestamp(self.span_ms.1),
+                duration_ms: self.duration_ms(),
+            },
+            execution_context: Value::Null,
+            model: None,
+            result_ref: None,
+        }
     }
 
-    /// `data` is the metadata, or an envelope.
-    fn event(&self, subjects: &Subjects, cause: &str, mut data: Value) -> Message {
+    fn result(&self) -> Option<&'a Value> {
+        self.ending.output.as_ref().map(|output| output.value())
+    }
+
+    fn event(&self, subjects: &Subjects, cause: &str, told: impl Serialize) -> Message {
         let (subject, at_ms) = (subjects.outcome(self.ending.status()), self.span_ms.1);
-        data["event_type"] = subject.as_str().into();
-        data["duration_ms"] = self.duration_ms().into();
-        data["emitted_at"] = timestamp(at_ms).into();
-        data["workflow_id"] = self.run.workflow_id.as_str().into();
+        let data = EventData {
+            told,
+            event_type: &subject,
+            duration_ms: self.duration_ms(),
+            emitted_at: timestamp(at_ms),
+            workflow_id: &self.run.workflow_id,
+        };
         Message::structured(subject.clone(), &subject, &self.id, &self.run.lineage(cause), at_ms, data)
     }
 }
@@ -86,19 +154,16 @@ fn policy(decisions: &[PolicyDecision]) -> Value {
     decisions.last().map_or(Value::Null, |last| json!({"decision": last.decision, "decisions": decisions}))
 }
 
-fn with_result(mut envelope: Value, ending: &Ending) -> Value {
-    envelope["result"] = ending.output.as_ref().map_or(Value::Null, |output| output.value().clone());
-    envelope
-}
-
 impl Verdict {
     /// An agent's last verdict has an envelope. Retries and deterministic steps have none.
-    pub fn envelope(&self, run: &Run, step: &Instance) -> Option<Value> {
-        let envelope = self.summary(run, step)?.envelope(&self.causation_id, &self.policy);
-        let mut envelope = with_result(envelope, &self.ending);
-        envelope["quality"] = envelope["result"]["quality"].clone();
-        envelope["model"] = json!(self.model);
-        Some(envelope)
+    pub fn envelope<'a>(&'a self, run: &'a Run, step: &Instance) -> Option<impl Serialize + use<'a>> {
+        let summary = self.summary(run, step)?;
+        Some(Envelope {
+            result: summary.result(),
+            quality: summary.result().and_then(|result| result.get("quality")),
+            model: Some(&self.model),
+            ..summary.envelope(&self.causation_id, &self.policy)
+        })
     }
 
     pub fn event(&self, subjects: &Subjects, run: &Run, step: &Instance) -> Option<Message> {
@@ -122,7 +187,8 @@ impl Verdict {
 
 impl Outcome {
     pub fn envelope(&self) -> Value {
-        with_result(self.envelope_without_result(), &self.ending)
+        let summary = self.summary();
+        json!(Envelope { result: summary.result(), ..self.envelope_without_result(&summary) })
     }
 
     pub fn id(&self) -> String {
@@ -131,16 +197,15 @@ impl Outcome {
 
     pub fn event(&self, subjects: &Subjects, metadata_only: bool) -> Message {
         let summary = self.summary();
-        let data = match self.ending.output.as_ref().map_or(0, |output| output.json().len()) {
-            _ if metadata_only => summary.metadata(),
-            ..=MAX_RESULT_BYTES_IN_EVENT => self.envelope(),
-            size => {
-                let mut envelope = self.envelope_without_result();
-                envelope["result_ref"] = json!({"run_id": self.run.id.value, "bytes": size});
-                envelope
-            }
-        };
-        summary.event(subjects, &self.causation_id, data)
+        if metadata_only {
+            return summary.event(subjects, &self.causation_id, summary.metadata());
+        }
+        let mut envelope = self.envelope_without_result(&summary);
+        match self.ending.output.as_ref().map_or(0, |output| output.json().len()) {
+            ..=MAX_RESULT_BYTES_IN_EVENT => envelope.result = summary.result(),
+            size => envelope.result_ref = Some(json!({"run_id": self.run.id.value, "bytes": size})),
+        }
+        summary.event(subjects, &self.causation_id, envelope)
     }
 
     fn summary(&self) -> Summary<'_> {
@@ -157,20 +222,20 @@ impl Outcome {
         }
     }
 
-    fn envelope_without_result(&self) -> Value {
+    fn envelope_without_result<'a>(&'a self, summary: &Summary<'a>) -> Envelope<'a> {
         let notes = &self.notes;
-        let mut envelope = self.summary().envelope(&self.run.causation_id, &notes.policy);
+        let mut envelope = summary.envelope(&self.run.causation_id, &notes.policy);
         if self.ending.status() == Status::Escalated {
             let reason = self.ending.errors.first().map(|error| &error.code);
             let request = notes.policy.iter().rev().find_map(|decision| decision.approval_id.as_ref());
-            envelope["escalation"] =
+            envelope.escalation =
                 json!({"reason": reason, "target": self.escalation_target, "hitl_request_id": request});
         }
         let children = notes.sub_workflow_outcomes.iter().map(|child| {
             let status = child.status.map(|_| child.status().name());
             json!({"workflow_id": child.workflow_id, "run_id": child.run.value, "awaited": status.is_some(), "status": status})
         });
-        envelope["execution_context"] = json!({
+        envelope.execution_context = json!({
             "execution_pattern": self.pattern,
             "parallel_task_count": notes.parallel_task_count,
             "partial_failure_count": notes.partial_failure_count,

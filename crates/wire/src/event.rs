@@ -1,24 +1,26 @@
 //! CloudEvents over NATS: binary mode inside the fleet, and structured JSON for people.
 
-use bytes::Bytes;
-use chrono::DateTime;
-use cloudevents::{EventBuilder, EventBuilderV10};
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
-use serde_json::Value;
+use std::borrow::Cow;
 
-use crate::{Captured, Run, RunId};
+use bytes::Bytes;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use serde::Serialize;
+
+use crate::{Captured, Run, RunId, timestamp};
 
 /// The broker drops a second message with the same value in this header, for a while.
 pub const MESSAGE_ID: &str = "Nats-Msg-Id";
 pub(crate) const CONTENT_TYPE: &str = "Content-Type";
 /// The same for every replica, since `source` and `id` together identify an event.
 const SOURCE: &str = "urn:quorate";
+const SPEC_VERSION: &str = "1.0";
+const USUAL_EVENT_BYTES: usize = 1024;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Message {
     pub subject: String,
-    pub headers: Vec<(String, String)>,
+    pub headers: Vec<(Cow<'static, str>, String)>,
     pub body: Bytes,
 }
 
@@ -51,6 +53,26 @@ impl Run {
     }
 }
 
+/// The SDK's own type would take the data only as a tree of values, and every agent's step sends an event.
+#[derive(Serialize)]
+struct Structured<'a, T> {
+    specversion: &'a str,
+    id: &'a str,
+    #[serde(rename = "type")]
+    kind: &'a str,
+    source: &'a str,
+    datacontenttype: &'a str,
+    time: String,
+    data: T,
+    correlationid: &'a str,
+    causationid: &'a str,
+    traceparent: &'a str,
+}
+
+fn escaped(value: &str) -> String {
+    Cow::from(utf8_percent_encode(value, ESCAPED)).into_owned()
+}
+
 impl Message {
     pub fn bare(subject: String, body: impl Into<Bytes>) -> Self {
         Self { subject, headers: Vec::new(), body: body.into() }
@@ -59,45 +81,51 @@ impl Message {
     /// An event with a protobuf body, in the binary mode of the NATS binding's draft 1.0.3.
     pub fn binary(subject: String, kind: &str, id: &str, lineage: &Lineage, body: Bytes) -> Self {
         let attributes = [
-            ("specversion", "1.0"),
-            ("id", id),
-            ("source", SOURCE),
-            ("type", kind),
-            ("datacontenttype", "application/protobuf"),
-            ("correlationid", &lineage.correlation_id),
-            ("causationid", &lineage.causation_id),
-            ("traceparent", &lineage.traceparent),
+            ("ce-specversion", SPEC_VERSION),
+            ("ce-id", id),
+            ("ce-source", SOURCE),
+            ("ce-type", kind),
+            ("ce-datacontenttype", "application/protobuf"),
+            ("ce-correlationid", &lineage.correlation_id),
+            ("ce-causationid", &lineage.causation_id),
+            ("ce-traceparent", &lineage.traceparent),
         ];
-        attributes
-            .into_iter()
-            .fold(Self::bare(subject, body), |message, (name, value)| message.with_attribute(name, value))
+        let headers = attributes.map(|(name, value)| (name.into(), escaped(value)));
+        Self { subject, headers: headers.into(), body }
     }
 
-    pub fn structured(subject: String, kind: &str, id: &str, lineage: &Lineage, at_ms: u64, data: Value) -> Self {
-        let event = EventBuilderV10::new()
-            .id(id)
-            .source(SOURCE)
-            .ty(kind)
-            .time(DateTime::from_timestamp_millis(at_ms as i64).unwrap_or_default())
-            .extension("correlationid", lineage.correlation_id.as_str())
-            .extension("causationid", lineage.causation_id.as_str())
-            .extension("traceparent", lineage.traceparent.as_str())
-            .data("application/json", data)
-            .build()
-            .expect("every required attribute is set");
-        Self::bare(subject, serde_json::to_vec(&event).expect("an event can be written"))
-            .with_header(CONTENT_TYPE, "application/cloudevents+json")
-            .with_header(MESSAGE_ID, id)
+    pub fn structured(
+        subject: String,
+        kind: &str,
+        id: &str,
+        lineage: &Lineage,
+        at_ms: u64,
+        data: impl Serialize,
+    ) -> Self {
+        let event = Structured {
+            specversion: SPEC_VERSION,
+            id,
+            kind,
+            source: SOURCE,
+            datacontenttype: "application/json",
+            time: timestamp(at_ms),
+            data,
+            correlationid: &lineage.correlation_id,
+            causationid: &lineage.causation_id,
+            traceparent: &lineage.traceparent,
+        };
+        let mut body = Vec::with_capacity(USUAL_EVENT_BYTES);
+        serde_json::to_writer(&mut body, &event).expect("an event can be written");
+        Self::bare(subject, body).with_header(CONTENT_TYPE, "application/cloudevents+json").with_header(MESSAGE_ID, id)
     }
 
-    pub fn with_header(mut self, name: &str, value: &str) -> Self {
-        self.headers.push((name.to_owned(), value.to_owned()));
+    pub fn with_header(mut self, name: impl Into<Cow<'static, str>>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
         self
     }
 
-    pub fn with_attribute(mut self, name: &str, value: &str) -> Self {
-        self.headers.push((format!("ce-{name}"), utf8_percent_encode(value, ESCAPED).to_string()));
-        self
+    pub fn with_attribute(self, name: &str, value: &str) -> Self {
+        self.with_header(format!("ce-{name}"), escaped(value))
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -106,7 +134,7 @@ impl Message {
 
     /// A binary-mode attribute: unquoted, and decoded once.
     pub fn attribute(&self, name: &str) -> Result<Option<String>, String> {
-        let Some(value) = self.header(&format!("ce-{name}")).map(str::trim) else { return Ok(None) };
+        let Some(value) = self.header(&["ce-", name].concat()).map(str::trim) else { return Ok(None) };
         let unquoted = match value.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')) {
             Some(inner) => inner.split("\\\\").map(|part| part.replace('\\', "")).collect::<Vec<_>>().join("\\"),
             None => value.to_owned(),
@@ -118,19 +146,40 @@ impl Message {
 
 impl From<Message> for Captured {
     fn from(message: Message) -> Self {
-        Self { subject: message.subject, headers: message.headers.into_iter().collect(), body: message.body }
+        let headers = message.headers.into_iter().map(|(name, value)| (name.into_owned(), value)).collect();
+        Self { subject: message.subject, headers, body: message.body }
     }
 }
 
 impl From<Captured> for Message {
     fn from(captured: Captured) -> Self {
-        Self { subject: captured.subject, headers: captured.headers.into_iter().collect(), body: captured.body }
+        let headers = captured.headers.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        Self { subject: captured.subject, headers, body: captured.body }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use cloudevents::{Event, EventBuilder, EventBuilderV10};
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn the_sdk_reads_a_structured_event_as_the_one_it_would_build() {
+        let lineage = Lineage { correlation_id: "é\"".into(), causation_id: "cause".into(), traceparent: "00".into() };
+        let message = Message::structured("subject".into(), "kind", "id", &lineage, 1500, json!({"a": [1]}));
+        let built = EventBuilderV10::new()
+            .id("id")
+            .source("urn:quorate")
+            .ty("kind")
+            .time("1970-01-01T00:00:01.5Z")
+            .extension("correlationid", "é\"")
+            .extension("causationid", "cause")
+            .extension("traceparent", "00")
+            .data("application/json", json!({"a": [1]}));
+        assert_eq!(serde_json::from_slice::<Event>(&message.body).unwrap(), built.build().unwrap());
+    }
 
     #[test]
     fn any_text_survives_a_header_and_cannot_break_out_of_it() {
@@ -142,7 +191,7 @@ mod tests {
 
     #[test]
     fn other_writers_headers_are_read() {
-        let read = |value| Message::default().with_header("CE-ID", value).attribute("id");
+        let read = |value: &str| Message::default().with_header("CE-ID", value).attribute("id");
         assert_eq!(read(r#""a \"b\" \\""#), Ok(Some(r#"a "b" \"#.to_owned())));
         assert_eq!(read("%2541"), Ok(Some("%41".to_owned())));
         assert!(read("%C0%A0").is_err());

@@ -1,6 +1,6 @@
 //! Every subject that Quorate uses. The prefix keeps tenants of one broker apart.
 
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 
 use crate::{RunId, Status};
 
@@ -33,7 +33,10 @@ impl Subjects {
 
     /// Any subject, given without the prefix.
     pub fn of(&self, rest: impl Display) -> String {
-        format!("{}.{rest}", self.prefix)
+        // Room for a record's subject, so that it is not copied as it grows.
+        let mut subject = String::with_capacity(80);
+        write!(subject, "{}.{rest}", self.prefix).expect("a string takes any text");
+        subject
     }
 
     pub fn strip<'a>(&self, subject: &'a str) -> Option<&'a str> {

@@ -24,7 +24,13 @@ fn text(value: impl ToString) -> Cell {
 
 fn optional(value: Option<impl ToString>) -> Cell {
     // PostgreSQL's text cannot hold this character.
-    Cell::Text(value.map(|it| it.to_string().replace('\0', "\u{fffd}")))
+    Cell::Text(
+        value.map(|it| it.to_string()).map(|it| if it.contains('\0') { it.replace('\0', "\u{fffd}") } else { it }),
+    )
+}
+
+fn json(value: impl serde::Serialize) -> String {
+    serde_json::to_string(&value).expect("an envelope has only text keys")
 }
 
 fn time(ms: u64) -> Cell {
@@ -140,7 +146,7 @@ impl Audit {
                     id_of(step),
                     run_id(),
                     text(it.ending.status().name()),
-                    optional(it.envelope(run, step)),
+                    Cell::Text(it.envelope(run, step).map(json)),
                     time(it.at_ms),
                 ];
                 add(insert_into!("agent_invocation_outcomes"), row);
@@ -191,7 +197,7 @@ impl Audit {
                 let envelope = it.envelope();
                 let outcome = [
                     text(it.ending.status().name()),
-                    text(&envelope),
+                    Cell::Text(Some(json(&envelope))),
                     text(signals(&it.signals, &envelope)),
                     time(it.at_ms),
                 ];
@@ -211,10 +217,10 @@ impl Audit {
         if self.open.len() > MOST_OPEN_RUNS {
             self.open.clear();
         }
-        for (statement, rows) in &std::mem::take(&mut self.rows) {
+        for (statement, rows) in std::mem::take(&mut self.rows) {
             for_rows(sql, statement, rows[0].len(), rows, |statement, row| {
-                row.iter().fold(statement, |statement, cell| match cell {
-                    Cell::Text(text) => statement.bind(text.clone()),
+                row.into_iter().fold(statement, |statement, cell| match cell {
+                    Cell::Text(text) => statement.bind(text),
                     Cell::Time(time) => statement.bind(time.map(|ms| ms.min(i64::MAX as u64) as i64)),
                 })
             })

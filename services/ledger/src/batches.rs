@@ -17,7 +17,7 @@ impl Ledger {
         let runs = batch.runs.value().as_array().into_iter().flatten().filter_map(Value::as_str);
         let rows: Vec<(String, String)> = runs.map(|run| (id.to_owned(), run.to_owned())).collect();
         let insert = "INSERT INTO batch_runs VALUES {} ON CONFLICT DO NOTHING";
-        for_rows(sql, insert, 2, &rows, |it, row| it.bind(row.0.clone()).bind(row.1.clone())).await
+        for_rows(sql, insert, 2, rows, |it, row| it.bind(row.0).bind(row.1)).await
     }
 
     pub(crate) async fn complete_batches(&self) -> Result<Left> {

@@ -40,9 +40,10 @@ impl Database {
             AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { 8 }).test_before_acquire(!is_sqlite);
         let pool = options.acquire_timeout(Duration::from_secs(if is_sqlite { 120 } else { 5 })).connect(url).await?;
         if is_sqlite {
-            sqlx::raw_sql("PRAGMA journal_mode = WAL; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000")
-                .execute(&pool)
-                .await?;
+            // Without `temp_store`, an insert of many rows copies the pages that it changes to a file.
+            let settings = "PRAGMA journal_mode = WAL; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000;
+                PRAGMA temp_store = MEMORY";
+            sqlx::raw_sql(settings).execute(&pool).await?;
         }
         let migrations = MIGRATIONS.iter().zip(1..).map(|(sql, version)| {
             let sql = AssertSqlSafe(in_dialect(sql, is_sqlite)).into_sql_str();
@@ -100,9 +101,10 @@ pub(crate) async fn for_rows<T>(
     connection: &mut AnyConnection,
     template: &'static str,
     width: usize,
-    mut rows: &[T],
-    bind: fn(Statement, &T) -> Statement,
+    rows: Vec<T>,
+    bind: fn(Statement, T) -> Statement,
 ) -> Result<()> {
+    let mut rows = rows.into_iter();
     while let Some(count) = ROWS_AT_ONCE.into_iter().find(|count| *count <= rows.len()) {
         let group =
             |row: usize| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",");
@@ -112,13 +114,12 @@ pub(crate) async fn for_rows<T>(
             false => (0..count).map(group).collect::<Vec<_>>().join("),("),
         };
         let statement = sqlx::query(AssertSqlSafe(template.replace("{}", &format!("({groups})"))));
-        rows[..count].iter().fold(statement, bind).execute(&mut *connection).await?;
-        rows = &rows[count..];
+        rows.by_ref().take(count).fold(statement, bind).execute(&mut *connection).await?;
     }
     Ok(())
 }
 
 /// The same, for a list of ids.
 pub(crate) async fn for_ids(connection: &mut AnyConnection, template: &'static str, ids: &[String]) -> Result<()> {
-    for_rows(connection, template, 1, ids, |statement, id| statement.bind(id.clone())).await
+    for_rows(connection, template, 1, ids.to_vec(), Statement::bind).await
 }

@@ -172,41 +172,43 @@ impl Ledger {
         for_ids(sql, "DELETE FROM runs WHERE id IN ({})", &changes.reused).await?;
         for_ids(sql, "UPDATE journalled SET closed_at_ms = NULL WHERE id IN ({})", &changes.reused).await?;
         let insert = "INSERT INTO records VALUES {} ON CONFLICT DO NOTHING";
-        for_rows(sql, insert, 4, &changes.records, |it, row| {
-            it.bind(row.0.clone()).bind(row.1.clone()).bind(row.2).bind(row.3.clone())
-        })
-        .await?;
+        for_rows(sql, insert, 4, changes.records, |it, row| it.bind(row.0).bind(row.1).bind(row.2).bind(row.3)).await?;
 
         let now_ms = self.now_ms();
         let spans: Vec<_> = changes.spans.into_iter().map(|(id, (first, last))| (id, first, last, now_ms)).collect();
         let upsert =
             "INSERT INTO journalled (id, first_sequence, last_sequence, touched_at_ms) VALUES {} ON CONFLICT (id)
             DO UPDATE SET last_sequence = excluded.last_sequence, touched_at_ms = excluded.touched_at_ms";
-        for_rows(sql, upsert, 4, &spans, |it, row| it.bind(row.0.clone()).bind(row.1).bind(row.2).bind(row.3)).await?;
+        for_rows(sql, upsert, 4, spans.clone(), |it, row| it.bind(row.0).bind(row.1).bind(row.2).bind(row.3)).await?;
 
         let insert =
             "INSERT INTO runs (id, workflow_id, version, state, correlation_id, parent_id, replay_of, input_digest,
             started_at_ms, kept_until_ms, sweep_at_ms) VALUES {} ON CONFLICT DO NOTHING";
-        for_rows(sql, insert, 11, &changes.admissions, |it, Admission { run, version, input_digest, .. }| {
-            it.bind(run.id.to_string())
-                .bind(run.workflow_id.clone())
-                .bind(version.clone())
-                .bind("open".to_owned())
-                // PostgreSQL's text cannot hold this character, and a trigger's correlation id can.
-                .bind(run.correlation_id.replace('\0', "\u{fffd}"))
-                .bind(run.parent.as_ref().map(|parent| parent.run.to_string()))
-                .bind(run.replay_of.as_ref().map(RunId::to_string))
-                .bind(input_digest.clone())
-                .bind(run.started_at_ms as i64)
-                .bind(run.kept_until_ms as i64)
-                .bind(0i64)
-        })
+        for_rows(
+            sql,
+            insert,
+            11,
+            changes.admissions.iter().collect(),
+            |it, Admission { run, version, input_digest, .. }| {
+                it.bind(run.id.to_string())
+                    .bind(run.workflow_id.clone())
+                    .bind(version.clone())
+                    .bind("open".to_owned())
+                    // PostgreSQL's text cannot hold this character, and a trigger's correlation id can.
+                    .bind(run.correlation_id.replace('\0', "\u{fffd}"))
+                    .bind(run.parent.as_ref().map(|parent| parent.run.to_string()))
+                    .bind(run.replay_of.as_ref().map(RunId::to_string))
+                    .bind(input_digest.clone())
+                    .bind(run.started_at_ms as i64)
+                    .bind(run.kept_until_ms as i64)
+                    .bind(0i64)
+            },
+        )
         .await?;
 
         let update = "UPDATE runs SET state = it.column2, ended_at_ms = it.column3 FROM (VALUES {}) AS it
             WHERE id = it.column1 AND state = 'open'";
-        for_rows(sql, update, 3, &changes.endings, |it, row| it.bind(row.0.clone()).bind(row.1.clone()).bind(row.2))
-            .await?;
+        for_rows(sql, update, 3, changes.endings, |it, row| it.bind(row.0).bind(row.1).bind(row.2)).await?;
         for_ids(sql, "UPDATE runs SET sweep_at_ms = NULL WHERE id IN ({})", &changes.announced).await?;
         let begun_or_ended = changes.admissions.iter().map(|it| it.run.id.to_string()).chain(changes.announced);
         crate::retention::note_closable(sql, &begun_or_ended.collect::<Vec<_>>()).await?;
@@ -216,7 +218,7 @@ impl Ledger {
         let update =
             "UPDATE runs SET sweep_at_ms = CASE WHEN rest_until_ms > it.column2 THEN rest_until_ms ELSE it.column2 END
             FROM (VALUES {}) AS it WHERE id = it.column1 AND sweep_at_ms IS NOT NULL";
-        for_rows(sql, update, 2, &touched, |it, row| it.bind(row.0.clone()).bind(row.1)).await?;
+        for_rows(sql, update, 2, touched, |it, row| it.bind(row.0).bind(row.1)).await?;
         for (id, batch) in &changes.batches {
             self.begin_batch(sql, id, batch).await?;
         }

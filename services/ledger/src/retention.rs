@@ -89,7 +89,7 @@ impl Ledger {
         for_ids(&mut sql, "DELETE FROM records WHERE run_id IN ({})", &not_runs).await?;
         let closed: Vec<(String, i64)> = ended.into_iter().map(|(id, ..)| (id, now_ms)).collect();
         let update = "UPDATE journalled SET closed_at_ms = it.column2 FROM (VALUES {}) AS it WHERE id = it.column1";
-        for_rows(&mut sql, update, 2, &closed, |it, row| it.bind(row.0.clone()).bind(row.1)).await?;
+        for_rows(&mut sql, update, 2, closed.iter().collect(), |it, row| it.bind(row.0.clone()).bind(row.1)).await?;
         sql.commit().await?;
         Ok(closed.len())
     }

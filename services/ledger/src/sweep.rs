@@ -50,16 +50,17 @@ impl Ledger {
             WHEN (SELECT touched_at_ms FROM journalled WHERE journalled.id = runs.id) > it.column5 THEN it.column3 ELSE it.column2 END
             FROM (VALUES {}) AS it WHERE id = it.column1 AND sweep_at_ms IS NOT NULL";
         let mut transaction = self.database.begin().await?;
-        for_rows(&mut transaction, update, 5, &looks, |it, (id, look, touched_at_ms)| {
-            it.bind(id.clone())
+        let left = if looks.len() as i64 == RUNS_AT_ONCE { Left::More } else { Left::Nothing };
+        for_rows(&mut transaction, update, 5, looks, |it, (id, look, touched_at_ms)| {
+            it.bind(id)
                 .bind(look.again_at_ms as i64)
                 .bind(look.rest_until_ms as i64)
                 .bind(look.repaired_at_ms as i64)
-                .bind(*touched_at_ms)
+                .bind(touched_at_ms)
         })
         .await?;
         transaction.commit().await?;
-        Ok(if looks.len() as i64 == RUNS_AT_ONCE { Left::More } else { Left::Nothing })
+        Ok(left)
     }
 
     async fn attend_to(&self, id: &RunId, look: &mut Look) -> Result<()> {

@@ -35,8 +35,9 @@ fn message(bytes: &[u8]) -> Message {
     };
     let head = String::from_utf8_lossy(&bytes[..end]);
     let headers = head.lines().filter_map(|line| line.split_once(':'));
-    headers
-        .fold(Message::bare(String::new(), bytes[end + 2..].to_vec()), |it, (name, value)| it.with_header(name, value))
+    headers.fold(Message::bare(String::new(), bytes[end + 2..].to_vec()), |it, (name, value)| {
+        it.with_header(name.to_owned(), value)
+    })
 }
 
 fn envelope(bytes: &[u8]) {

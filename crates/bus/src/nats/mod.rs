@@ -255,13 +255,14 @@ async fn connect(options: &NatsOptions) -> Result<Client> {
 }
 
 fn header_map(message: &Message) -> HeaderMap {
-    let valid =
-        |(name, value): &(String, String)| Some((name.parse::<HeaderName>().ok()?, value.parse::<HeaderValue>().ok()?));
-    message.headers.iter().filter_map(valid).collect()
+    let headers = message.headers.iter();
+    headers.filter_map(|(name, it)| Some((name.parse::<HeaderName>().ok()?, it.parse::<HeaderValue>().ok()?))).collect()
 }
 
 fn received(subject: &str, headers: Option<&HeaderMap>, body: Bytes) -> Message {
     let headers = headers.into_iter().flat_map(HeaderMap::iter);
-    let headers = headers.filter_map(|(name, values)| Some((name.to_string(), values.first()?.to_string())));
+    let headers = headers.filter_map(|(name, values)| {
+        Some((AsRef::<str>::as_ref(name).to_owned().into(), values.first()?.as_str().to_owned()))
+    });
     Message { subject: subject.to_owned(), headers: headers.collect(), body }
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use async_nats::StatusCode;
+use async_nats::{StatusCode, Subject};
 use futures::StreamExt;
 use quorate_wire::Message;
 use serde_json::json;
@@ -19,7 +19,7 @@ const MAX_BYTES: usize = 16 << 20;
 
 pub(super) struct Pulled {
     pub message: Message,
-    pub reply_to: String,
+    pub reply_to: Subject,
     pub stream_sequence: u64,
     pub consumer_sequence: u64,
     pub at_ns: u64,
@@ -72,7 +72,7 @@ fn unfilled(status: &async_nats::Message) -> Option<usize> {
 impl Pulled {
     /// The reply subject is `$JS.ACK[.domain.account].stream.consumer.deliveries.sequence.consumer-sequence.time.pending`.
     fn from(reply: async_nats::Message) -> Option<Self> {
-        let reply_to = reply.reply?.to_string();
+        let reply_to = reply.reply?;
         let tokens: Vec<&str> = reply_to.split('.').collect();
         let number = |index: usize| tokens.get(index + if tokens.len() > 9 { 2 } else { 0 })?.parse().ok();
         Some(Self {

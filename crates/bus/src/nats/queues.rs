@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::Client;
+use async_nats::{Client, Subject};
 use async_trait::async_trait;
 use quorate_wire::Data;
 use serde_json::{Value, json};
@@ -171,7 +171,7 @@ impl Lane for NatsLane {
 
 struct NatsReceipt {
     client: Client,
-    reply_to: String,
+    reply_to: Subject,
 }
 
 impl NatsReceipt {

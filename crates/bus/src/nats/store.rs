@@ -73,7 +73,7 @@ impl Store for Nats {
     }
 
     async fn replace(&self, message: &Message, sequence: u64) -> Result<bool> {
-        self.publish(&message.clone().with_header("Nats-Expected-Last-Subject-Sequence", &sequence.to_string())).await
+        self.publish(&message.clone().with_header("Nats-Expected-Last-Subject-Sequence", sequence.to_string())).await
     }
 
     async fn last(&self, filter: &str) -> Result<Option<Stored>> {

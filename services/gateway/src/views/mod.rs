@@ -73,7 +73,7 @@ pub async fn letter(runtime: &Runtime, letter: &DeadLetter) -> Result<Value> {
     let mut shown = json!(letter);
     match runtime.refused_message(letter).await? {
         Some(message) => {
-            shown["headers"] = Value::Object(message.headers.into_iter().map(|(name, it)| (name, it.into())).collect());
+            shown["headers"] = message.headers.into_iter().collect();
             shown["body"] = String::from_utf8_lossy(&message.body).into();
         }
         None => {
