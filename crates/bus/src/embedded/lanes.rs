@@ -131,7 +131,7 @@ impl Lane for EmbeddedLane {
                 taken.push(Delivery {
                     message: stored.message.clone(),
                     position: format!("{}:{sequence}:{}", self.stream, shared.incarnation),
-                    was_last: false,
+                    was_last: waiting.ready.is_empty(),
                     receipt: Arc::new(EmbeddedReceipt { lane: self.clone(), sequence }),
                 });
             }
