@@ -37,7 +37,7 @@ release:
 
 # Play seeds of generated contracts under simulated faults
 simulate seeds="0..4500":
-    SEEDS={{quote(seeds)}} cargo test --release -p quorate --test e2e -- --nocapture simulated::
+    SEEDS={{quote(seeds)}} cargo test --profile simulation -p quorate --test e2e -- --nocapture simulated::
 
 # Put real processes under load and faults. NATS_SERVER names a broker other than the one on the PATH
 faults runs="10000" faults="50" seed="1": release
