@@ -142,10 +142,20 @@ def time_and_bytes(quorate: str, workload: Workload) -> tuple[float, float]:
 
 
 def shapes(quorate: str) -> None:
+    """The sizes take turns, since the machine's speed can change by half between two measurements."""
     for shape, size in [(chain, 100), (fan, 100), (mapping, 1_000)]:
-        (short, few), (long, many) = (time_and_bytes(quorate, shape(it)) for it in (size, 10 * size))
-        times = {"ms": 1000 * short, "ms_at_ten_times": 1000 * long, "time_ratio": long / short}
-        report(shape(size).name, **times, kib=few / 1024, kib_at_ten_times=many / 1024, storage_ratio=many / few)
+        turns = [[time_and_bytes(quorate, shape(it)) for it in (size, 10 * size)] for _ in range(5)]
+        ratios = [long / short for (short, _), (long, _) in turns]
+        (_, few), (_, many) = turns[0]
+        report(
+            shape(size).name,
+            ms=1000 * statistics.median(short for (short, _), _ in turns),
+            time_ratio=statistics.median(ratios),
+            lowest=min(ratios),
+            highest=max(ratios),
+            kib=few / 1024,
+            storage_ratio=many / few,
+        )
 
 
 if __name__ == "__main__":
