@@ -63,7 +63,11 @@ pub trait Store: Send + Sync {
     async fn subjects(&self, filter: &str) -> Result<Vec<String>> {
         Ok(self.counts(filter).await?.into_keys().collect())
     }
-    async fn purge(&self, filter: &str) -> Result<()>;
+    async fn purge(&self, filter: &str) -> Result<()> {
+        self.purge_below(filter, None).await
+    }
+    /// Removes what matches, but spares all from the sequence on.
+    async fn purge_below(&self, filter: &str, sequence: Option<u64>) -> Result<()>;
     /// Removes all that is below the sequence in the filter's stream. It is far cheaper than purging by subject.
     async fn trim(&self, filter: &str, sequence: u64) -> Result<()>;
     async fn delete(&self, stored: &Stored) -> Result<()>;

@@ -125,7 +125,8 @@ impl Runtime {
         let committed = self.create(&id, &Key::Admission, proposal).await?;
         // An earlier run may have left the journal between the first look and the write.
         if let Some(closure) = self.closure(&id).await? {
-            self.bus.broker.purge(&self.bus.subjects.journal(&id, ">")).await?;
+            // The rest is left to the ledger, which knows what it has copied.
+            self.bus.broker.purge(&self.bus.subjects.journal(&id, Key::Admission)).await?;
             return Ok(known(&closure.input_digest));
         }
         let admission = committed.record;

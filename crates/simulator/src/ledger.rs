@@ -90,7 +90,8 @@ impl Database {
         }
         if history.admission.run.kept_until_ms <= runtime.now_ms() {
             runtime.close(&id, history.admission.input_digest).await?;
-            runtime.bus.broker.purge(&runtime.bus.subjects.journal(&id, ">")).await?;
+            let uncopied = self.tables().position + 1;
+            runtime.bus.broker.purge_below(&runtime.bus.subjects.journal(&id, ">"), Some(uncopied)).await?;
             self.tables().journalled.remove(&id.value);
         }
         Ok(())

@@ -100,9 +100,9 @@ impl Store for Process {
         self.read(self.broker().counts(filter)).await
     }
 
-    async fn purge(&self, filter: &str) -> Result<()> {
+    async fn purge_below(&self, filter: &str, sequence: Option<u64>) -> Result<()> {
         let purging = async {
-            self.broker().purge(filter).await?;
+            self.broker().purge_below(filter, sequence).await?;
             if let Some((run, _)) = self.world.truth.bus.subjects.in_journal(filter) {
                 self.world.note(&self.name, Event::Retired(run));
             }

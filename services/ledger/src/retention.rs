@@ -47,15 +47,17 @@ impl Ledger {
             transaction.commit().await?;
         }
 
-        let purged = self.purge_behind_open_runs().await?;
+        let purged = self.purge_behind_open_runs(copied.1 as u64 + 1).await?;
         Ok(if closed as i64 >= AT_ONCE { Left::More } else { purged })
     }
 
-    /// For ended runs that no trim has reached in a whole `journal_retention`.
-    async fn purge_behind_open_runs(&self) -> Result<Left> {
+    /// For ended runs that no trim has reached in a whole `journal_retention`. What has not been copied is spared: it may
+    /// be a straggling step's verdict, and a later write under the same key would then be copied in its place.
+    async fn purge_behind_open_runs(&self, uncopied: u64) -> Result<Left> {
         let (bus, pool) = (&self.runtime.bus, &self.database.pool);
         let waited_since = self.now_ms() - self.runtime.options.journal_retention.as_millis() as i64;
-        let stuck = sqlx::query_scalar("SELECT id FROM journalled WHERE closed_at_ms < $1 LIMIT $2").bind(waited_since);
+        let stuck = "SELECT id FROM journalled WHERE closed_at_ms < $1 AND last_sequence < $2 LIMIT $3";
+        let stuck = sqlx::query_scalar(stuck).bind(waited_since).bind(uncopied as i64);
         let stuck: Vec<String> = stuck.bind(PURGES_AT_ONCE).fetch_all(pool).await?;
         if stuck.is_empty() {
             return Ok(Left::Nothing);
@@ -65,9 +67,14 @@ impl Ledger {
         cursor.take();
         let filters = stuck.iter().map(|id| bus.subjects.journal(&RunId { value: id.clone() }, ">"));
         let filters: Vec<String> = filters.collect();
-        all(filters.into_iter().map(|filter| async move { Ok(bus.broker.purge(&filter).await?) })).await?;
+        let purge = |filter: String| async move { Ok(bus.broker.purge_below(&filter, Some(uncopied)).await?) };
+        all(filters.into_iter().map(purge)).await?;
         let mut transaction = self.database.begin().await?;
-        for_ids(&mut transaction, "DELETE FROM journalled WHERE id IN ({})", &stuck).await?;
+        // A run of which more has been copied meanwhile is purged again.
+        let forget = "DELETE FROM journalled WHERE id IN (
+            SELECT id FROM journalled AS run JOIN (VALUES {}) AS it ON run.id = it.column1 AND run.last_sequence < it.column2)";
+        let purged = stuck.iter().map(|id| (id.clone(), uncopied as i64)).collect();
+        for_rows(&mut transaction, forget, 2, purged, |it, row: (String, i64)| it.bind(row.0).bind(row.1)).await?;
         transaction.commit().await?;
         Ok(if stuck.len() as i64 >= PURGES_AT_ONCE { Left::More } else { Left::Nothing })
     }

@@ -124,6 +124,10 @@ async fn removal_takes_only_what_is_named(bus: Bus) {
     assert_eq!(left().await, "12345");
     broker.trim("os.journal.>", 2).await.unwrap();
     assert_eq!(left().await, "2345");
+    for (bound, spared) in [(0, "2345"), (1, "2345"), (3, "2345"), (4, "245")] {
+        broker.purge_below("os.journal.a.>", Some(bound)).await.unwrap();
+        assert_eq!(left().await, spared, "below {bound}");
+    }
     broker.purge("os.journal.a.>").await.unwrap();
     assert_eq!(left().await, "25");
     let last = broker.last("os.journal.>").await.unwrap().unwrap();

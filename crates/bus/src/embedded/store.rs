@@ -159,9 +159,10 @@ impl Store for Embedded {
         Ok(counts)
     }
 
-    async fn purge(&self, filter: &str) -> Result<()> {
+    async fn purge_below(&self, filter: &str, sequence: Option<u64>) -> Result<()> {
         self.with_log(filter, |log| {
-            let doomed: Vec<u64> = log.matching(filter).map(|(_, sequence)| *sequence).collect();
+            let matching = log.matching(filter).map(|(_, it)| *it);
+            let doomed: Vec<u64> = matching.filter(|it| sequence.is_none_or(|bound| *it < bound)).collect();
             doomed.into_iter().for_each(|sequence| log.remove(sequence));
         })
     }

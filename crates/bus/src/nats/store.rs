@@ -95,13 +95,19 @@ impl Store for Nats {
         Ok(counts.unwrap_or_default())
     }
 
-    async fn purge(&self, filter: &str) -> Result<()> {
+    async fn purge_below(&self, filter: &str, bound: Option<u64>) -> Result<()> {
+        let is_doomed = |sequence| bound.is_none_or(|bound| sequence < bound);
+        // To the server, a sequence of 0 or 1 can mean that there is no bound.
+        if !is_doomed(1) {
+            return Ok(());
+        }
         if self.client.is_server_compatible(2, 10, 0) {
-            return self.stream_call("PURGE", filter, json!({"filter": filter})).await.map(drop);
+            let request = json!({"filter": filter, "seq": bound.unwrap_or(0)});
+            return self.stream_call("PURGE", filter, request).await.map(drop);
         }
         // On 2.9, a purge by subject makes the stream's other readers skip all that they have not yet read.
         let mut sequence = 1;
-        while let Some(stored) = self.next(filter, sequence).await? {
+        while let Some(stored) = self.next(filter, sequence).await?.filter(|it| is_doomed(it.sequence)) {
             self.delete(&stored).await?;
             sequence = stored.sequence + 1;
         }
