@@ -25,9 +25,9 @@ pub(crate) async fn note_closable(sql: &mut sqlx::AnyConnection, ids: &[String])
 impl Ledger {
     pub(crate) async fn retire(&self) -> Result<Left> {
         let (pool, bus, now_ms) = (&self.database.pool, &self.runtime.bus, self.now_ms());
-        let copied =
-            sqlx::query_as::<_, (String, i64)>("SELECT incarnation, sequence FROM progress").fetch_one(pool).await?;
-        if copied.0 != bus.broker.incarnation(&self.journal()).await? {
+        let (incarnation, uncopied): (String, i64) =
+            sqlx::query_as("SELECT incarnation, sequence + 1 FROM progress").fetch_one(pool).await?;
+        if incarnation != bus.broker.incarnation(&self.journal()).await? {
             return Ok(Left::Nothing);
         }
         let closed = self.close_ended(now_ms).await?;
@@ -35,7 +35,7 @@ impl Ledger {
         // Trimming the front is far cheaper than purging by subject, and takes nearly everything.
         let first_kept = sqlx::query_scalar("SELECT MIN(first_sequence) FROM journalled WHERE closed_at_ms IS NULL");
         let first_kept: Option<i64> = first_kept.fetch_one(pool).await?;
-        let floor = first_kept.unwrap_or(i64::MAX).min(copied.1 + 1);
+        let floor = first_kept.unwrap_or(i64::MAX).min(uncopied);
         let behind = sqlx::query_scalar::<_, i64>(
             "SELECT COUNT(*) FROM journalled WHERE closed_at_ms > 0 AND last_sequence < $1",
         );
@@ -47,7 +47,7 @@ impl Ledger {
             transaction.commit().await?;
         }
 
-        let purged = self.purge_behind_open_runs(copied.1 as u64 + 1).await?;
+        let purged = self.purge_behind_open_runs(uncopied as u64).await?;
         Ok(if closed as i64 >= AT_ONCE { Left::More } else { purged })
     }
 

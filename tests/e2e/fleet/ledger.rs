@@ -54,6 +54,8 @@ async fn keeps_history(mut fleet: Fleet, ledgers: usize) {
 
     // One run that stays open keeps only its own records in the journal.
     until("ended runs to leave the journal", async || fleet.stream("OS_JOURNAL").await.messages == 2).await;
+    fleet.publish(&format!("os.journal.{succeeded}.blob.x.0"), &[], "a straggler's").await;
+    until("a late write to leave it too", async || fleet.stream("OS_JOURNAL").await.messages == 2).await;
     expect(
         &fleet.show(succeeded).await,
         json!({"outcome": outcomes[1], "timeline.2.event": "succeeded", "timeline.2.envelope.result": 1}),

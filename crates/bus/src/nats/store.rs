@@ -61,6 +61,15 @@ impl Nats {
         }
     }
 
+    async fn purge_on_server(&self, filter: &str, mut request: Value, bound: Option<u64>) -> Result<()> {
+        // Nothing is below these, but to the server they can mean that there is no bound.
+        if matches!(bound, Some(0 | 1)) {
+            return Ok(());
+        }
+        request["seq"] = bound.unwrap_or(0).into();
+        self.stream_call("PURGE", filter, request).await.map(drop)
+    }
+
     pub(super) async fn stream_call(&self, call: &str, filter: &str, request: Value) -> Result<Value> {
         Ok(self.api(&format!("STREAM.{call}.{}", self.stream_of(filter)?), &request).await??)
     }
@@ -96,15 +105,10 @@ impl Store for Nats {
     }
 
     async fn purge_below(&self, filter: &str, bound: Option<u64>) -> Result<()> {
-        let is_doomed = |sequence| bound.is_none_or(|bound| sequence < bound);
-        // To the server, a sequence of 0 or 1 can mean that there is no bound.
-        if !is_doomed(1) {
-            return Ok(());
-        }
         if self.client.is_server_compatible(2, 10, 0) {
-            let request = json!({"filter": filter, "seq": bound.unwrap_or(0)});
-            return self.stream_call("PURGE", filter, request).await.map(drop);
+            return self.purge_on_server(filter, json!({"filter": filter}), bound).await;
         }
+        let is_doomed = |sequence| bound.is_none_or(|bound| sequence < bound);
         // On 2.9, a purge by subject makes the stream's other readers skip all that they have not yet read.
         let mut sequence = 1;
         while let Some(stored) = self.next(filter, sequence).await?.filter(|it| is_doomed(it.sequence)) {
@@ -115,11 +119,7 @@ impl Store for Nats {
     }
 
     async fn trim(&self, filter: &str, sequence: u64) -> Result<()> {
-        // To the server, a sequence of 0 or 1 can mean that there is no bound.
-        if sequence > 1 {
-            self.stream_call("PURGE", filter, json!({"seq": sequence})).await?;
-        }
-        Ok(())
+        self.purge_on_server(filter, json!({}), Some(sequence)).await
     }
 
     async fn delete(&self, stored: &Stored) -> Result<()> {
