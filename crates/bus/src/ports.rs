@@ -119,7 +119,7 @@ pub trait Lane: Send + Sync {
 }
 
 pub struct Delivery {
-    pub message: Message,
+    pub message: Arc<Message>,
     /// The same each time that this message is delivered, and different for any other, even an equal one.
     pub position: String,
     /// The lane is known to have had no more just then.

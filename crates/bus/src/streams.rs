@@ -68,11 +68,12 @@ pub(crate) fn stream_of(subjects: &Subjects, filter: &str) -> Result<&'static St
 }
 
 pub(crate) fn matches(filter: &str, subject: &str) -> bool {
-    let mut tokens = subject.split('.');
-    for wanted in filter.split('.') {
+    let is_dot = |byte: &u8| *byte == b'.';
+    let mut tokens = subject.as_bytes().split(is_dot);
+    for wanted in filter.as_bytes().split(is_dot) {
         match (wanted, tokens.next()) {
-            (">", Some(_)) => return true,
-            (wanted, Some(token)) if wanted == "*" || wanted == token => {}
+            (b">", Some(_)) => return true,
+            (wanted, Some(token)) if wanted == b"*" || wanted == token => {}
             _ => return false,
         }
     }

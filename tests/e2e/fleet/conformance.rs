@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use quorate_bus::{
     BarrierState, Bus, Clock, Embedded, EmbeddedOptions, Nats, NatsOptions, Redis, RedisOptions, Since, Stored,
 };
@@ -164,6 +164,24 @@ async fn a_lane_gives_each_message_to_one_taker(bus: Bus) {
     until("the acknowledged message to go", async || !bus.broker.is_queued(&second[0].position).await.unwrap()).await;
     assert!(bus.broker.next("os.step.ready.q", 3).await.unwrap().is_none());
     assert!(bus.broker.is_queued(&first[1].position).await.unwrap());
+}
+
+/// Only the embedded broker has this, since there the queue and its backlog share one process's memory.
+#[tokio::test]
+async fn a_congested_lane_holds_back_new_work_until_most_of_it_is_taken() {
+    let broker = Embedded::open(Default::default()).unwrap();
+    let bus = Bus::in_one_process(Default::default(), Arc::new(broker.clone()), Clock::System);
+    let (lane, step) = (bus.broker.lane("os.step.ready.q").await.unwrap(), message("os.step.ready.q", ""));
+    for _ in 0..=1024 {
+        assert!(broker.uncongested().now_or_never().is_some());
+        bus.broker.append(&step).await.unwrap();
+    }
+    let mut relief = std::pin::pin!(broker.uncongested());
+    assert!(futures::poll!(&mut relief).is_pending());
+    lane.take(768).await.unwrap();
+    assert!(futures::poll!(&mut relief).is_pending());
+    lane.take(2).await.unwrap();
+    assert!(futures::poll!(&mut relief).is_ready());
 }
 
 async fn an_abandoned_delivery_comes_back(bus: Bus) {

@@ -18,6 +18,15 @@ pub(super) struct JournalFile {
     length: u64,
 }
 
+/// Made apart from the write, so that no lock is held meanwhile.
+pub(super) struct Encoded(Vec<u8>);
+
+impl From<&Message> for Encoded {
+    fn from(message: &Message) -> Self {
+        Self(Captured::from(message.clone()).encode_length_delimited_to_vec())
+    }
+}
+
 /// Readers see the old contents or the new, and only the owner can read either.
 pub(super) fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
@@ -56,8 +65,7 @@ impl JournalFile {
         Ok((Self { file, length: length as u64 }, messages))
     }
 
-    pub fn append(&mut self, message: &Message) -> Result<()> {
-        let bytes = Captured::from(message.clone()).encode_length_delimited_to_vec();
+    pub fn append(&mut self, Encoded(bytes): Encoded) -> Result<()> {
         if let Err(error) = self.file.write_all(&bytes) {
             self.file.set_len(self.length)?;
             return Err(error);
@@ -77,13 +85,13 @@ mod tests {
         let path = folder.path().join("journal");
         let messages = ["a", "b"].map(|name| Message::bare(name.to_owned(), "body").with_header("h", "v"));
         let mut file = JournalFile::open(&path).unwrap().0;
-        let ends = messages.each_ref().map(|message| file.append(message).map(|()| file.length).unwrap());
+        let ends = messages.each_ref().map(|message| file.append(message.into()).map(|()| file.length).unwrap());
         assert_eq!(JournalFile::open(&path).err().unwrap().kind(), ErrorKind::WouldBlock);
         drop(file);
         let whole = std::fs::read(&path).unwrap();
         for cut in 0..=whole.len() {
             std::fs::write(&path, &whole[..cut]).unwrap();
-            JournalFile::open(&path).unwrap().0.append(&messages[0]).unwrap();
+            JournalFile::open(&path).unwrap().0.append((&messages[0]).into()).unwrap();
             let kept = ends.iter().filter(|end| **end <= cut as u64).count();
             assert_eq!(
                 JournalFile::open(&path).unwrap().1,

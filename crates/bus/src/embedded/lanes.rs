@@ -9,12 +9,16 @@ use quorate_wire::Message;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::{Embedded, Held};
+use super::log::Log;
+use super::{Embedded, Held, UNPOISONED};
 use crate::streams::{Retention, Stream, stream_of};
 use crate::{Delivery, Error, Lane, Queues, Receipt, Result};
 
 /// Holds a copy of a message for each source that takes it.
-const SOURCES: &str = "SOURCES";
+pub(super) const SOURCES: &str = "SOURCES";
+/// A lane with more ready than the first of these is congested, until it is down to the second.
+const CONGESTED: usize = 1024;
+const RELIEVED: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Waiting {
@@ -23,6 +27,7 @@ pub(super) struct Waiting {
     away: BTreeSet<(Instant, u64)>,
     returns_at: HashMap<u64, Instant>,
     changed: Arc<Notify>,
+    relieved: Arc<Notify>,
 }
 
 impl Waiting {
@@ -33,7 +38,11 @@ impl Waiting {
 
     fn remove(&mut self, sequence: u64) -> bool {
         let was_away = self.returns_at.remove(&sequence).is_some_and(|time| self.away.remove(&(time, sequence)));
-        self.ready.remove(&sequence) || was_away
+        let was_ready = self.ready.remove(&sequence);
+        if was_ready && self.ready.len() == RELIEVED {
+            self.relieved.notify_waiters();
+        }
+        was_ready || was_away
     }
 
     fn send_away(&mut self, sequence: u64, until: Instant) {
@@ -63,8 +72,22 @@ pub(super) fn lane_key(stream: &Stream, subject: &str) -> Option<String> {
 impl Held {
     pub(super) fn feed_sources(&mut self, message: &Message, at_ms: u64) {
         for lane in self.sources.get(&message.subject).into_iter().flatten() {
-            let sequence = self.streams.entry(SOURCES).or_default().push(message.clone(), at_ms);
+            let sequence = self.log.push(message.clone().into(), at_ms);
             self.lanes.entry(lane.clone()).or_default().add(sequence);
+        }
+    }
+}
+
+impl Embedded {
+    /// Waits until no lane is congested. Work that is added before then would only take up memory, and use up its
+    /// deadlines in the queue.
+    pub async fn uncongested(&self) {
+        for stream in self.0.streams.values() {
+            let relief = |waiting: &Waiting| {
+                (waiting.ready.len() > CONGESTED).then(|| waiting.relieved.clone().notified_owned())
+            };
+            let congested: Vec<_> = stream.lock().expect(UNPOISONED).lanes.values().filter_map(relief).collect();
+            futures::future::join_all(congested).await;
         }
     }
 }
@@ -79,12 +102,12 @@ impl Queues for Embedded {
 
     async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>> {
         let key = format!("{name} {subject}");
-        self.held().sources.entry(subject.to_owned()).or_default().insert(key.clone());
+        self.held(SOURCES).sources.entry(subject.to_owned()).or_default().insert(key.clone());
         Ok(Arc::new(EmbeddedLane { broker: self.clone(), stream: SOURCES, key: key.into() }))
     }
 
     async fn drop_source(&self, name: &str, subject: &str) -> Result<bool> {
-        let (key, mut held) = (format!("{name} {subject}"), self.held());
+        let (key, mut held) = (format!("{name} {subject}"), self.held(SOURCES));
         if held.lanes.get(&key).is_some_and(|waiting| !waiting.ready.is_empty() || !waiting.away.is_empty()) {
             return Ok(false);
         }
@@ -95,7 +118,7 @@ impl Queues for Embedded {
 
     async fn is_queued(&self, position: &str) -> Result<bool> {
         let [stream, sequence, incarnation] = position.split(':').collect::<Vec<_>>()[..] else { return Ok(false) };
-        let holds = |sequence| self.held().streams.get(stream).is_some_and(|log| log.messages.contains_key(&sequence));
+        let holds = |sequence| self.0.streams.contains_key(stream) && self.held(stream).log.get(sequence).is_some();
         Ok(incarnation == self.0.incarnation && sequence.parse().is_ok_and(holds))
     }
 
@@ -112,9 +135,9 @@ struct EmbeddedLane {
 }
 
 impl EmbeddedLane {
-    fn with<T>(&self, action: impl FnOnce(&mut Waiting, &mut super::Log) -> T) -> T {
-        let held = &mut *self.broker.held();
-        action(held.lanes.entry(self.key.to_string()).or_default(), held.streams.entry(self.stream).or_default())
+    fn with<T>(&self, action: impl FnOnce(&mut Waiting, &mut Log) -> T) -> T {
+        let held = &mut *self.broker.held(self.stream);
+        action(held.lanes.entry(self.key.to_string()).or_default(), &mut held.log)
     }
 }
 
@@ -122,21 +145,23 @@ impl EmbeddedLane {
 impl Lane for EmbeddedLane {
     async fn take(&self, most: usize) -> Result<Vec<Delivery>> {
         let (now, shared) = (Instant::now(), &self.broker.0);
-        Ok(self.with(|waiting, log| {
+        let taken = self.with(|waiting, log| {
             let mut taken = Vec::new();
             while taken.len() < most {
                 let Some(sequence) = waiting.next(now) else { break };
-                let Some(stored) = log.messages.get(&sequence) else { continue };
+                let Some(entry) = log.get(sequence) else { continue };
                 waiting.send_away(sequence, now + shared.options.lease);
-                taken.push(Delivery {
-                    message: stored.message.clone(),
-                    position: format!("{}:{sequence}:{}", self.stream, shared.incarnation),
-                    was_last: waiting.ready.is_empty(),
-                    receipt: Arc::new(EmbeddedReceipt { lane: self.clone(), sequence }),
-                });
+                taken.push((sequence, entry.message.clone(), waiting.ready.is_empty()));
             }
             taken
-        }))
+        });
+        let delivery = |(sequence, message, was_last)| Delivery {
+            message,
+            position: format!("{}:{sequence}:{}", self.stream, shared.incarnation),
+            was_last,
+            receipt: Arc::new(EmbeddedReceipt { lane: self.clone(), sequence }),
+        };
+        Ok(taken.into_iter().map(delivery).collect())
     }
 
     async fn wait(&self) -> Result<Delivery> {

@@ -2,20 +2,21 @@
 
 mod file;
 mod lanes;
+mod log;
 mod signals;
 mod state;
 mod store;
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::Duration;
 
 use quorate_wire::Subjects;
 use tokio::sync::Notify;
 
-use crate::streams::stream_of;
-use crate::{Clock, Error, Result, Stored};
+use crate::streams::{STREAMS, stream_of};
+use crate::{Clock, Error, Result};
 use file::JournalFile;
 pub use state::EmbeddedState;
 
@@ -54,56 +55,51 @@ pub struct Embedded(Arc<Shared>);
 struct Shared {
     options: EmbeddedOptions,
     incarnation: String,
-    held: Mutex<Held>,
-    /// Wakes cursors.
-    appended: Notify,
+    /// Each has a lock of its own, so that threads seldom wait for each other. No two are held at once.
+    streams: BTreeMap<&'static str, Mutex<Held>>,
+    /// These are locked after a stream, never before.
+    listeners: RwLock<signals::Listeners>,
+    journal_file: Option<Mutex<JournalFile>>,
+    memory_file: Option<Mutex<JournalFile>>,
 }
 
 #[derive(Default)]
 struct Held {
-    streams: HashMap<&'static str, Log>,
-    lanes: HashMap<String, lanes::Waiting>,
+    log: log::Log,
+    lanes: BTreeMap<String, lanes::Waiting>,
     /// For each subject of the user's own, the lanes that take from it.
-    sources: HashMap<String, HashSet<String>>,
-    listeners: signals::Listeners,
-    recent_ids: HashSet<String>,
-    recent_order: VecDeque<String>,
-    journal_file: Option<JournalFile>,
-    memory_file: Option<JournalFile>,
+    sources: BTreeMap<String, BTreeSet<String>>,
+    /// Wakes the stream's cursors.
+    appended: Arc<Notify>,
 }
 
-#[derive(Default)]
-struct Log {
-    last_sequence: u64,
-    messages: BTreeMap<u64, Stored>,
-    /// Ordered by subject, so that a run's records lie together.
-    by_subject: std::collections::BTreeSet<(String, u64)>,
-}
+const UNPOISONED: &str = "nothing panics while it holds the lock";
 
 impl Embedded {
     /// `Unavailable` means that another process has the file.
     pub fn open(options: EmbeddedOptions) -> Result<Self> {
-        let mut held = Held::default();
-        let mut load = |path: &PathBuf| {
+        let names = STREAMS.iter().map(|stream| stream.name).chain([lanes::SOURCES]);
+        let streams: BTreeMap<_, Mutex<Held>> = names.map(|name| (name, Mutex::default())).collect();
+        let load = |path: &PathBuf| {
             let (file, messages) = JournalFile::open(path).map_err(|error| match error.kind() {
                 std::io::ErrorKind::WouldBlock => Error::Unavailable(format!("{} is in use", path.display())),
                 _ => Error::Refused(format!("{}: {error}", path.display())),
             })?;
-            for message in messages {
-                let (stream, subject) = (stream_of(&options.subjects, &message.subject)?, message.subject.clone());
-                let log = held.streams.entry(stream.name).or_default();
-                log.push(message, options.clock.now_ms());
-                log.keep_latest(stream, &subject);
+            for message in messages.into_iter().map(Arc::new) {
+                let stream = stream_of(&options.subjects, &message.subject)?;
+                let log = &mut streams[stream.name].lock().expect(UNPOISONED).log;
+                log.push(message.clone(), options.clock.now_ms());
+                log.keep_latest(stream, &message.subject);
             }
-            Result::Ok(file)
+            Result::Ok(Mutex::new(file))
         };
-        let journal_file = options.journal_file.as_ref().map(&mut load).transpose()?;
-        (held.memory_file, held.journal_file) = (options.memory_file.as_ref().map(load).transpose()?, journal_file);
-        let incarnation = uuid::Uuid::new_v4().to_string();
-        Ok(Self(Arc::new(Shared { options, incarnation, held: held.into(), appended: Notify::new() })))
+        let journal_file = options.journal_file.as_ref().map(load).transpose()?;
+        let memory_file = options.memory_file.as_ref().map(load).transpose()?;
+        let (incarnation, listeners) = (uuid::Uuid::new_v4().to_string(), RwLock::default());
+        Ok(Self(Arc::new(Shared { options, incarnation, streams, listeners, journal_file, memory_file })))
     }
 
-    fn held(&self) -> MutexGuard<'_, Held> {
-        self.0.held.lock().expect("nothing panics while it holds the lock")
+    fn held(&self, stream: &str) -> MutexGuard<'_, Held> {
+        self.0.streams[stream].lock().expect(UNPOISONED)
     }
 }

@@ -8,7 +8,8 @@ use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::stream::{BoxStream, StreamExt};
 use quorate_wire::Message;
 
-use super::Embedded;
+use super::lanes::SOURCES;
+use super::{Embedded, UNPOISONED};
 use crate::streams::matches;
 use crate::{Result, Signal, Signals};
 
@@ -24,13 +25,16 @@ impl Listeners {
     fn of_kind(&mut self, filter: &str) -> &mut BTreeMap<String, Vec<(u64, UnboundedSender<Signal>)>> {
         if filter.contains(['*', '>']) { &mut self.wildcard } else { &mut self.exact }
     }
+}
 
+impl Embedded {
     /// Returns how many heard it.
     pub(super) fn tell(&self, message: &Message, reply_to: Option<&str>) -> usize {
-        let wildcard = self.wildcard.iter().filter(|(filter, _)| matches(filter, &message.subject)).map(|(_, all)| all);
+        let Listeners { exact, wildcard, .. } = &*self.0.listeners.read().expect(UNPOISONED);
+        let wildcard = wildcard.iter().filter(|(filter, _)| matches(filter, &message.subject)).map(|(_, all)| all);
         let signal = || Signal { message: message.clone(), reply_to: reply_to.map(str::to_owned) };
         wildcard
-            .chain(self.exact.get(&message.subject))
+            .chain(exact.get(&message.subject))
             .flatten()
             .filter(|(_, it)| it.unbounded_send(signal()).is_ok())
             .count()
@@ -45,8 +49,8 @@ struct Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut held = self.broker.held();
-        let by_filter = held.listeners.of_kind(&self.filter);
+        let mut listeners = self.broker.0.listeners.write().expect(UNPOISONED);
+        let by_filter = listeners.of_kind(&self.filter);
         let remaining = by_filter.entry(self.filter.clone()).or_default();
         remaining.retain(|(id, _)| *id != self.id);
         if remaining.is_empty() {
@@ -58,8 +62,8 @@ impl Drop for Subscription {
 #[async_trait]
 impl Signals for Embedded {
     async fn broadcast(&self, message: &Message) -> Result<()> {
-        let mut held = self.held();
-        held.listeners.tell(message, None);
+        let mut held = self.held(SOURCES);
+        self.tell(message, None);
         held.feed_sources(message, self.0.options.clock.now_ms());
         Ok(())
     }
@@ -70,10 +74,10 @@ impl Signals for Embedded {
 
     async fn subscribe(&self, filter: &str) -> Result<BoxStream<'static, Signal>> {
         let (sender, receiver) = unbounded();
-        let mut held = self.held();
-        held.listeners.last_id += 1;
-        let id = held.listeners.last_id;
-        held.listeners.of_kind(filter).entry(filter.to_owned()).or_default().push((id, sender));
+        let mut listeners = self.0.listeners.write().expect(UNPOISONED);
+        listeners.last_id += 1;
+        let id = listeners.last_id;
+        listeners.of_kind(filter).entry(filter.to_owned()).or_default().push((id, sender));
         let subscription = Subscription { broker: self.clone(), filter: filter.to_owned(), id };
         let keep_subscribed = move |_: &Signal| {
             let _held = &subscription;
@@ -84,7 +88,7 @@ impl Signals for Embedded {
     async fn ask(&self, subject: &str, question: Bytes) -> Result<Option<Bytes>> {
         let inbox = format!("_INBOX.{}", uuid::Uuid::new_v4());
         let mut answers = self.subscribe(&inbox).await?;
-        if self.held().listeners.tell(&Message::bare(subject.to_owned(), question), Some(&inbox)) == 0 {
+        if self.tell(&Message::bare(subject.to_owned(), question), Some(&inbox)) == 0 {
             return Ok(None);
         }
         Ok(answers.next().await.map(|answer| answer.message.body))

@@ -1,66 +1,23 @@
 //! Streams in memory.
 
-use async_trait::async_trait;
-use quorate_wire::{MESSAGE_ID, Message};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
-use super::{Embedded, Held, Log};
+use async_trait::async_trait;
+use quorate_wire::Message;
+
+use super::file::{Encoded, JournalFile};
+use super::log::{Entry, Log};
+use super::{Embedded, UNPOISONED};
 use crate::streams::{CACHE, JOURNAL, MEMORY, Retention, STATE, Stream, matches, stream_of};
 use crate::{Cursor, Error, Result, Since, Store, Stored};
 
-const REMEMBERED_IDS: usize = 50_000;
 const BATCH: usize = 1024;
-
-impl Log {
-    pub(super) fn push(&mut self, message: Message, at_ms: u64) -> u64 {
-        self.last_sequence += 1;
-        self.by_subject.insert((message.subject.clone(), self.last_sequence));
-        self.messages.insert(self.last_sequence, Stored { message, sequence: self.last_sequence, at_ms });
-        self.last_sequence
-    }
-
-    pub(super) fn remove(&mut self, sequence: u64) {
-        if let Some(stored) = self.messages.remove(&sequence) {
-            self.by_subject.remove(&(stored.message.subject, sequence));
-        }
-    }
-
-    pub(super) fn keep_latest(&mut self, stream: &Stream, subject: &str) {
-        if let Retention::Latest(count) = stream.retention {
-            let held: Vec<u64> = self.matching(subject).map(|(_, sequence)| *sequence).collect();
-            held.into_iter().rev().skip(count).for_each(|sequence| self.remove(sequence));
-        }
-    }
-
-    fn matching<'a>(&'a self, filter: &'a str) -> impl Iterator<Item = &'a (String, u64)> {
-        let fixed = filter.split(['*', '>']).next().unwrap_or_default();
-        let is_near = move |subject: &str| if fixed == filter { subject == filter } else { subject.starts_with(fixed) };
-        let near = self.by_subject.range((fixed.to_owned(), 0)..).take_while(move |(subject, _)| is_near(subject));
-        near.filter(move |(subject, _)| matches(filter, subject))
-    }
-
-    fn from<'a>(&'a self, filter: &'a str, sequence: u64) -> impl Iterator<Item = &'a Stored> {
-        self.messages.range(sequence..).map(|(_, stored)| stored).filter(move |it| matches(filter, &it.message.subject))
-    }
-}
-
-impl Held {
-    fn is_repeat(&mut self, stream: &str, message: &Message) -> bool {
-        let Some(id) = message.header(MESSAGE_ID).map(|id| format!("{stream} {id}")) else { return false };
-        if !self.recent_ids.insert(id.clone()) {
-            return true;
-        }
-        self.recent_order.push_back(id);
-        if self.recent_order.len() > REMEMBERED_IDS {
-            self.recent_order.pop_front().map(|oldest| self.recent_ids.remove(&oldest));
-        }
-        false
-    }
-}
 
 impl Embedded {
     fn with_log<T>(&self, filter: &str, action: impl FnOnce(&mut Log) -> T) -> Result<T> {
         let stream = stream_of(&self.0.options.subjects, filter)?;
-        Ok(action(self.held().streams.entry(stream.name).or_default()))
+        Ok(action(&mut self.held(stream.name).log))
     }
 
     fn cache_file(&self, subject: &str) -> Option<std::path::PathBuf> {
@@ -68,38 +25,48 @@ impl Embedded {
         Some(self.0.options.cache_folder.as_ref().filter(|_| is_cached())?.join(subject))
     }
 
+    fn file_for(&self, stream: &Stream, subject: &str) -> Option<&Mutex<JournalFile>> {
+        let is_plan = || self.0.options.subjects.strip(subject).is_some_and(|it| it.starts_with("registry.plan."));
+        match stream.name {
+            JOURNAL | STATE => self.0.journal_file.as_ref(),
+            MEMORY => self.0.memory_file.as_ref(),
+            // A later release may compile the same contract to another plan, and an open run keeps its own.
+            _ => self.0.journal_file.as_ref().filter(|_| is_plan()),
+        }
+    }
+
     async fn write(&self, message: &Message, expected: Option<u64>) -> Result<bool> {
         // Nothing here ever waits, so a busy task would otherwise keep its thread for ever.
         tokio::task::coop::consume_budget().await;
-        let (options, mut held) = (&self.0.options, self.held());
+        let options = &self.0.options;
         let stream = stream_of(&options.subjects, &message.subject)?;
-        held.listeners.tell(message, None);
-        let last = |log: &Log| log.matching(&message.subject).last().map_or(0, |(_, sequence)| *sequence);
-        if expected.is_some_and(|sequence| sequence != last(held.streams.entry(stream.name).or_default())) {
+        let is_event = stream.retention == Retention::Events || stream.name == "DLQ";
+        let (copy, at_ms) =
+            ((options.keeps_events || !is_event).then(|| Arc::new(message.clone())), options.clock.now_ms());
+        let filed = self.file_for(stream, &message.subject).map(|file| (file, Encoded::from(message)));
+        let mut held = self.held(stream.name);
+        // Under the lock, so that a listener who then reads the stream finds the message.
+        self.tell(message, None);
+        if expected.is_some_and(|sequence| sequence != held.log.last(&message.subject).map_or(0, |it| it.sequence)) {
             return Ok(false);
         }
-        let is_event = stream.retention == Retention::Events || stream.name == "DLQ";
-        if (is_event && !options.keeps_events) || held.is_repeat(stream.name, message) {
-            return Ok(true);
+        let Some(copy) = copy.filter(|_| !held.log.is_repeat(message)) else { return Ok(true) };
+        if let Some((file, encoded)) = filed {
+            let written = file.lock().expect(UNPOISONED).append(encoded);
+            written.map_err(|error| Error::Unavailable(format!("writing the journal: {error}")))?;
         }
-        let file = match stream.name {
-            JOURNAL | STATE => held.journal_file.as_mut(),
-            // A later release may compile the same contract to another plan, and an open run keeps its own.
-            _ if message.subject.starts_with(&options.subjects.of("registry.plan.")) => held.journal_file.as_mut(),
-            MEMORY => held.memory_file.as_mut(),
-            _ => None,
-        };
-        if let Some(file) = file {
-            file.append(message).map_err(|error| Error::Unavailable(format!("writing the journal: {error}")))?;
-        }
-        let sequence = held.streams.entry(stream.name).or_default().push(message.clone(), options.clock.now_ms());
-        held.streams.entry(stream.name).or_default().keep_latest(stream, &message.subject);
+        let sequence = held.log.push(copy, at_ms);
+        held.log.keep_latest(stream, &message.subject);
         if let Some(lane) = super::lanes::lane_key(stream, &message.subject) {
             held.lanes.entry(lane).or_default().add(sequence);
         }
-        self.0.appended.notify_waiters();
+        held.appended.notify_waiters();
         Ok(true)
     }
+}
+
+fn matching<'a>(log: &'a Log, filter: &'a str, sequence: u64) -> impl Iterator<Item = Entry> {
+    log.since(sequence).filter(move |entry| matches(filter, &entry.message.subject)).cloned()
 }
 
 #[async_trait]
@@ -124,20 +91,18 @@ impl Store for Embedded {
                 at_ms: 0,
             }));
         }
-        self.with_log(filter, |log| {
-            log.matching(filter).map(|(_, sequence)| sequence).max().map(|it| log.messages[it].clone())
-        })
+        Ok(self.with_log(filter, |log| log.last(filter).cloned())?.map(Stored::from))
     }
 
     async fn next(&self, filter: &str, sequence: u64) -> Result<Option<Stored>> {
-        self.with_log(filter, |log| log.from(filter, sequence).next().cloned())
+        Ok(self.with_log(filter, |log| matching(log, filter, sequence).next())?.map(Stored::from))
     }
 
     async fn cursor(&self, filter: &str, since: Since) -> Result<Box<dyn Cursor>> {
         let sequence = self.with_log(filter, |log| match since {
             Since::Sequence(sequence) => sequence,
             Since::TimeMs(time) => {
-                log.messages.values().find(|it| it.at_ms >= time).map_or(log.last_sequence + 1, |it| it.sequence)
+                log.since(0).find(|it| it.at_ms >= time).map_or(log.last_sequence + 1, |it| it.sequence)
             }
             Since::Now => log.last_sequence + 1,
         })?;
@@ -145,38 +110,33 @@ impl Store for Embedded {
     }
 
     async fn scan(&self, filter: &str) -> Result<Vec<Stored>> {
-        let mut all: Vec<Stored> =
-            self.with_log(filter, |log| log.matching(filter).map(|(_, it)| log.messages[it].clone()).collect())?;
-        all.sort_by_key(|stored| stored.sequence);
-        Ok(all)
+        let mut all: Vec<Entry> =
+            self.with_log(filter, |log| log.sequences(filter).filter_map(|it| log.get(it)).cloned().collect())?;
+        all.sort_by_key(|entry| entry.sequence);
+        Ok(all.into_iter().map(Stored::from).collect())
     }
 
-    async fn counts(&self, filter: &str) -> Result<std::collections::BTreeMap<String, u64>> {
-        let mut counts = std::collections::BTreeMap::new();
-        self.with_log(filter, |log| {
-            log.matching(filter).for_each(|(it, _)| *counts.entry(it.clone()).or_default() += 1)
-        })?;
-        Ok(counts)
+    async fn counts(&self, filter: &str) -> Result<BTreeMap<String, u64>> {
+        self.with_log(filter, |log| log.subjects(filter).map(|(it, all)| (it.clone(), all.len() as u64)).collect())
     }
 
-    async fn purge_below(&self, filter: &str, sequence: Option<u64>) -> Result<()> {
-        self.with_log(filter, |log| {
-            let matching = log.matching(filter).map(|(_, it)| *it);
-            let doomed: Vec<u64> = matching.filter(|it| sequence.is_none_or(|bound| *it < bound)).collect();
-            doomed.into_iter().for_each(|sequence| log.remove(sequence));
-        })
+    async fn purge_below(&self, filter: &str, bound: Option<u64>) -> Result<()> {
+        let removed = self.with_log(filter, |log| {
+            let doomed: Vec<u64> = log.sequences(filter).filter(|it| bound.is_none_or(|bound| *it < bound)).collect();
+            doomed.into_iter().map(|sequence| log.remove(sequence)).collect::<Vec<_>>()
+        });
+        removed.map(drop)
     }
 
     async fn trim(&self, filter: &str, sequence: u64) -> Result<()> {
         self.with_log(filter, |log| {
-            while let Some(&first) = log.messages.keys().next().filter(|first| **first < sequence) {
-                log.remove(first);
-            }
+            let doomed: Vec<u64> = log.since(0).map(|it| it.sequence).take_while(|it| *it < sequence).collect();
+            doomed.into_iter().for_each(|sequence| drop(log.remove(sequence)));
         })
     }
 
     async fn delete(&self, stored: &Stored) -> Result<()> {
-        self.with_log(&stored.message.subject, |log| log.remove(stored.sequence))
+        self.with_log(&stored.message.subject, |log| log.remove(stored.sequence)).map(drop)
     }
 
     async fn incarnation(&self, _: &str) -> Result<String> {
@@ -194,16 +154,17 @@ struct EmbeddedCursor {
 impl Cursor for EmbeddedCursor {
     async fn read(&mut self) -> Result<Vec<Stored>> {
         self.broker.with_log(&self.filter, |log| {
-            let batch: Vec<Stored> = log.from(&self.filter, self.sequence).take(BATCH).cloned().collect();
+            let batch: Vec<Stored> = matching(log, &self.filter, self.sequence).take(BATCH).map(Stored::from).collect();
             self.sequence = batch.last().map_or(log.last_sequence, |last| last.sequence) + 1;
             batch
         })
     }
 
     async fn wait(&mut self) -> Result<Vec<Stored>> {
-        let shared = self.broker.0.clone();
+        let stream = stream_of(&self.broker.0.options.subjects, &self.filter)?;
+        let appends = self.broker.held(stream.name).appended.clone();
         loop {
-            let appended = shared.appended.notified();
+            let appended = appends.notified();
             match self.read().await? {
                 batch if batch.is_empty() => appended.await,
                 batch => return Ok(batch),

@@ -144,7 +144,7 @@ impl NatsLane {
             }
         };
         let delivery = |pulled: super::pull::Pulled| Delivery {
-            message: pulled.message,
+            message: pulled.message.into(),
             // The time tells apart messages that have one sequence, because the stream was made anew between them.
             position: format!("{}:{}:{}", self.stream, pulled.stream_sequence, pulled.at_ns),
             was_last: pulled.pending == 0,

@@ -1,0 +1,104 @@
+//! The messages of one stream, by sequence and by subject.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use quorate_wire::{MESSAGE_ID, Message};
+
+use crate::Stored;
+use crate::streams::{Retention, Stream, matches};
+
+const REMEMBERED_IDS: usize = 50_000;
+
+/// The message is shared, so that it is copied and freed outside the stream's lock.
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub message: Arc<Message>,
+    pub sequence: u64,
+    pub at_ms: u64,
+}
+
+impl From<Entry> for Stored {
+    fn from(Entry { message, sequence, at_ms }: Entry) -> Self {
+        Self { message: Arc::unwrap_or_clone(message), sequence, at_ms }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Log {
+    pub last_sequence: u64,
+    entries: BTreeMap<u64, Entry>,
+    /// Ordered, so that a run's records lie together.
+    by_subject: BTreeMap<String, BTreeSet<u64>>,
+    recent_ids: HashSet<Arc<str>>,
+    recent_order: VecDeque<Arc<str>>,
+}
+
+impl Log {
+    pub fn push(&mut self, message: Arc<Message>, at_ms: u64) -> u64 {
+        self.last_sequence += 1;
+        let sequence = self.last_sequence;
+        self.by_subject.entry(message.subject.clone()).or_default().insert(sequence);
+        self.entries.insert(sequence, Entry { message, sequence, at_ms });
+        sequence
+    }
+
+    pub fn remove(&mut self, sequence: u64) -> Option<Entry> {
+        let entry = self.entries.remove(&sequence)?;
+        let sequences = self.by_subject.get_mut(&entry.message.subject)?;
+        sequences.remove(&sequence);
+        if sequences.is_empty() {
+            self.by_subject.remove(&entry.message.subject);
+        }
+        Some(entry)
+    }
+
+    pub fn keep_latest(&mut self, stream: &Stream, subject: &str) {
+        let Retention::Latest(count) = stream.retention else { return };
+        while let Some(&oldest) = self.by_subject.get(subject).filter(|it| it.len() > count).and_then(BTreeSet::first) {
+            self.remove(oldest);
+        }
+    }
+
+    /// Whether the message's id was seen lately. From now on it has been.
+    pub fn is_repeat(&mut self, message: &Message) -> bool {
+        let Some(id) = message.header(MESSAGE_ID).map(Arc::<str>::from) else { return false };
+        if !self.recent_ids.insert(id.clone()) {
+            return true;
+        }
+        self.recent_order.push_back(id);
+        if self.recent_order.len() > REMEMBERED_IDS {
+            self.recent_order.pop_front().map(|oldest| self.recent_ids.remove(&oldest));
+        }
+        false
+    }
+
+    pub fn get(&self, sequence: u64) -> Option<&Entry> {
+        self.entries.get(&sequence)
+    }
+
+    /// Each subject that matches, with its sequences.
+    pub fn subjects<'a>(&'a self, filter: &'a str) -> impl Iterator<Item = (&'a String, &'a BTreeSet<u64>)> {
+        let fixed = filter.bytes().position(|byte| matches!(byte, b'*' | b'>')).map(|wildcard| &filter[..wildcard]);
+        let near = fixed.into_iter().flat_map(move |fixed| {
+            let onwards = self.by_subject.range::<str, _>((Bound::Included(fixed), Bound::Unbounded));
+            onwards.take_while(move |(subject, _)| subject.starts_with(fixed))
+        });
+        let exact = if fixed.is_none() { self.by_subject.get_key_value(filter) } else { None };
+        near.filter(move |(subject, _)| matches(filter, subject)).chain(exact)
+    }
+
+    pub fn sequences<'a>(&'a self, filter: &'a str) -> impl Iterator<Item = u64> {
+        self.subjects(filter).flat_map(|(_, sequences)| sequences).copied()
+    }
+
+    pub fn last(&self, filter: &str) -> Option<&Entry> {
+        self.get(*self.subjects(filter).filter_map(|(_, sequences)| sequences.last()).max()?)
+    }
+
+    /// Oldest first.
+    pub fn since(&self, sequence: u64) -> impl Iterator<Item = &Entry> {
+        self.entries.range(sequence..).map(|(_, entry)| entry)
+    }
+}
