@@ -1,7 +1,7 @@
 //! The commands that need no server.
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -58,6 +58,16 @@ async fn records_give_outcomes_in_their_order_and_one_bad_record_stops_all() {
     let (ran, ()) =
         tokio::join!(place.write("rows.csv", "n\n0\n1\n2\n").quorate("run w.yaml --input rows.csv --json"), backwards);
     assert_eq!(ran.exits(0).values().iter().map(|envelope| &envelope["result"]["n"]).collect::<Vec<_>>(), [0, 1, 2]);
+}
+
+#[tokio::test]
+async fn records_with_more_branches_than_the_queues_have_room_for_all_run() {
+    let place = Place::new();
+    let tasks: Vec<Value> = (0..100).map(|n| agent_with("task", json!({"step_id": format!("t{n}")}))).collect();
+    place.write("w.yaml", draft("w", json!({"primary": "parallel", "tasks": tasks})));
+    place.write("stubs.json", json!({"task": computes("previous.n")})).write("many.jsonl", numbered(40));
+    let ran = place.quorate("run w.yaml --input many.jsonl --stubs stubs.json --json --concurrency 2").await;
+    assert_eq!(ran.exits(0).values().iter().map(|it| &it["result"]["t99"]).collect::<Vec<_>>(), Vec::from_iter(0..40));
 }
 
 #[tokio::test]

@@ -9,7 +9,8 @@ pub mod run;
 pub mod simulate;
 pub mod tune;
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use quorate_agents::Stubs;
@@ -17,7 +18,7 @@ use quorate_bus::{Bus, Clock, Embedded, EmbeddedOptions};
 use quorate_formats::Family;
 use quorate_plan::Plan;
 use quorate_runtime::{Deployed, Runtime};
-use quorate_wire::{Key, Outcome, RunId};
+use quorate_wire::{Key, Outcome, Run, RunId};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,9 +26,15 @@ use crate::failure::{Failure, Result};
 use crate::output::note;
 use crate::settings::Settings;
 
+/// Short, since ended runs take up memory meanwhile. In its first half, a commit need not check that its run is kept.
+const JOURNAL_RETENTION: Duration = Duration::from_secs(1);
+
 /// A worker and a coordinator in this process, over the embedded ports.
 struct Engine {
     runtime: Runtime,
+    broker: Embedded,
+    /// Runs that are to leave the journal, with when they may.
+    unwanted: Mutex<BTreeSet<(u64, RunId)>>,
     _services: AbortOnDropHandle<((), ())>,
     _stop: tokio_util::sync::DropGuard,
 }
@@ -74,9 +81,9 @@ impl Engine {
         plans: &[Plan],
         mut worker: quorate_worker::Options,
     ) -> Result<Self> {
-        let bus = Bus::in_one_process(Default::default(), Arc::new(broker), Clock::System);
+        let bus = Bus::in_one_process(Default::default(), Arc::new(broker.clone()), Clock::System);
         let runtime =
-            Runtime::new(bus, quorate_runtime::Options { journal_retention: Duration::ZERO, ..Default::default() });
+            Runtime::new(bus, quorate_runtime::Options { journal_retention: JOURNAL_RETENTION, ..Default::default() });
         runtime.deploy_together(plans).await??;
         let stop = CancellationToken::new();
         if plans.iter().flat_map(Plan::steps).any(|step| step.callback().is_some()) {
@@ -92,7 +99,27 @@ impl Engine {
             quorate_worker::serve(runtime.clone(), worker, stop.clone()),
             quorate_coordinator::serve(runtime.clone(), stop.clone()),
         );
-        Ok(Self { runtime, _services: AbortOnDropHandle::new(tokio::spawn(services)), _stop: stop.drop_guard() })
+        Ok(Self {
+            runtime,
+            broker,
+            unwanted: Mutex::default(),
+            _services: AbortOnDropHandle::new(tokio::spawn(services)),
+            _stop: stop.drop_guard(),
+        })
+    }
+
+    /// Gives up an ended run. Its records go now or, if it is still to be kept, with a later one's.
+    async fn forget(&self, run: &Run) -> Result<()> {
+        let (bus, first_kept) = (&self.runtime.bus, (self.runtime.now_ms() + 1, RunId::default()));
+        let due: Vec<_> = {
+            let mut unwanted = self.unwanted.lock().expect("nothing panics while it holds the lock");
+            unwanted.insert((run.kept_until_ms, run.id.clone()));
+            unwanted.extract_if(..first_kept, |_| true).collect()
+        };
+        for (_, id) in due {
+            bus.broker.purge(&bus.subjects.journal(&id, ">")).await?;
+        }
+        Ok(())
     }
 
     /// The runs in the journal, but for those that have the record `without`.

@@ -1,6 +1,7 @@
 //! `quorate run`. Its journal is a file until every record is done, so the same command resumes an interrupted run.
 
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::process::ExitCode;
 
 use futures::{StreamExt, TryStreamExt};
@@ -142,11 +143,12 @@ async fn run_all(
         }
     }
     let name = &batch.record.name;
-    let one = |(index, input): (usize, Result<Input>)| async move {
+    let begin = |(index, input): (usize, Result<Input>)| async move {
         let Input { place, data, keyed } = input?;
         let is_final = keyed.is_none() && arguments.promote.is_none();
         let id = keyed.unwrap_or_else(|| RunId::derive("row", name, &index.to_string()));
         if !runtime.holds(&id, &Key::Admission).await? {
+            engine.broker.uncongested().await;
             runtime
                 .admit(
                     root,
@@ -156,16 +158,20 @@ async fn run_all(
                 )
                 .await??;
         }
+        Ok::<_, Failure>((place, data, id, is_final))
+    };
+    let finish = |begun: Result<(String, _, RunId, bool)>| async move {
+        let (place, data, id, is_final) = begun?;
         let outcome = runtime.wait_for(&id).await?;
         let reported =
             if arguments.arcflow { runtime.history(&id).await?.map(|history| history.as_arcflow()) } else { None };
         // A later record with the same key would need the run. Any other only takes up memory.
         if is_final {
-            runtime.bus.broker.purge(&runtime.bus.subjects.journal(&id, ">")).await?;
+            engine.forget(&outcome.run).await?;
         }
         Ok::<_, Failure>((place, data, outcome, reported))
     };
-    let mut outcomes = futures::stream::iter(inputs.iter()?.enumerate()).map(one).buffered(WINDOW);
+    let mut outcomes = pin!(futures::stream::iter(inputs.iter()?.enumerate()).then(begin).map(finish).buffered(WINDOW));
     while let Some((place, input, outcome, reported)) = outcomes.try_next().await? {
         results.add(&input, Ok(&outcome))?;
         progress.count_one().await;
