@@ -94,6 +94,11 @@ pub fn prompt(agent: &Agent, names: &dyn Names) -> Result<String, Error> {
     Ok(render(&agent.prompt, names)?.unwrap_or_else(|| names.get(PREVIOUS).unwrap_or(&Value::Null).to_string()))
 }
 
+/// Fails where making a request would.
+pub(crate) fn check_templates(agent: &Agent, names: &dyn Names) -> Result<(), Error> {
+    [&agent.instructions, &agent.prompt].into_iter().try_for_each(|template| render(template, names).map(drop))
+}
+
 pub(crate) fn first_request<'a>(agent: &'a Agent, names: &dyn Names) -> Result<Request<'a>, Error> {
     let role = || match &agent.task_class {
         Some(task) => format!("Your role is {}. Your task is {task}.", agent.role),

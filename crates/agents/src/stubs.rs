@@ -8,7 +8,7 @@ use quorate_wire::Error;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::agent::{first_request, over_budget};
+use crate::agent::{check_templates, over_budget};
 
 const ANY_AGENT: &str = "*";
 
@@ -157,7 +157,7 @@ impl Stub {
     /// The templates are rendered and the output is checked, as they would be for a model.
     pub async fn answer(&self, step: &Step, attempt: u32, names: &dyn Names) -> Result<Value, Error> {
         let agent = step.agent();
-        agent.map(|agent| first_request(agent, names)).transpose()?;
+        agent.map(|agent| check_templates(agent, names)).transpose()?;
         let budget_ms = agent.and_then(|agent| agent.latency_budget_ms).unwrap_or(u64::MAX);
         if self.delay_ms > budget_ms {
             tokio::time::sleep(Duration::from_millis(budget_ms)).await;

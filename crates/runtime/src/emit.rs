@@ -99,8 +99,10 @@ impl Runtime {
         }
         loop {
             let next = opening.as_ref().map(|opening| next_in_lane(plan, opening, &arrival)).transpose()?.flatten();
-            let arrivals = relays(plan, &arrival)?.into_iter().chain([arrival]);
-            all(arrivals.map(|arrival| self.send_arrival(plan, arrival))).await?;
+            match relays(plan, &arrival)? {
+                relayed if relayed.is_empty() => self.send_arrival(plan, arrival).await?,
+                relayed => drop(all(relayed.into_iter().chain([arrival]).map(|it| self.send_arrival(plan, it))).await?),
+            }
             match next {
                 Some(Next::Arrive(stepless)) => arrival = stepless,
                 Some(next) => return self.perform(plan, next).await,

@@ -60,7 +60,7 @@ async fn acquire(semaphore: &Arc<Semaphore>) -> OwnedSemaphorePermit {
 
 #[derive(Clone)]
 pub struct Intake {
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
     size: usize,
     /// It is fair, so queues that have work take turns.
     slots: Arc<Semaphore>,
@@ -69,7 +69,7 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(runtime: &Runtime, size: usize) -> Self {
-        Self { runtime: runtime.clone(), size, slots: Semaphore::new(size).into(), tasks: TaskTracker::new() }
+        Self { runtime: runtime.clone().into(), size, slots: Semaphore::new(size).into(), tasks: TaskTracker::new() }
     }
 
     /// Serves one queue until `stop`. Each lane is taken from only when those before it are empty.
@@ -189,9 +189,8 @@ async fn dispose(runtime: &Runtime, delivery: &Delivery, handled: Result<Handled
         Err(Error::Retired) => Ok(Handled::Done),
         Err(Error::Unreadable(Unreadable::Malformed(reason))) => {
             let cause = Refusal::fatal("MESSAGE_UNREADABLE", reason);
-            runtime
-                .refuse(LetterKind::Unreadable, DeadLetter::NO_WORKFLOW, &delivery.message, &delivery.position, cause)
-                .await?;
+            let (kind, Delivery { message, position, .. }) = (LetterKind::Unreadable, delivery);
+            Box::pin(runtime.refuse(kind, DeadLetter::NO_WORKFLOW, message, position, cause)).await?;
             Ok(Handled::Done)
         }
         other => other,

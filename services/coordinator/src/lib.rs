@@ -41,8 +41,11 @@ impl Handler for Coordinator {
         let plan = runtime.plan_of(work.run()).await?;
         match work {
             WorkBody::Opening(opening) => {
-                self.unless_retired(&BarrierId::of(&plan, &opening)?, self.open(&plan, &opening, Vec::new()).await)
-                    .await?
+                self.unless_retired(
+                    &BarrierId::of(&plan, &opening)?,
+                    Box::pin(self.open(&plan, &opening, Vec::new())).await,
+                )
+                .await?
             }
             WorkBody::Arrival(arrival) => {
                 let fork = plan.fork(NodeId(arrival.fork)).filter(|fork| arrival.branch < width_at(fork, &arrival));
@@ -83,9 +86,9 @@ impl Coordinator {
         if settles(fork, width(fork, opening), &state) { self.decide(&id).await } else { Ok(()) }
     }
 
-    /// For a barrier that is settled or past its deadline.
+    /// For a barrier that is settled or past its deadline. Few arrivals come this far, so it is boxed.
     async fn decide(&self, id: &BarrierId) -> Result<()> {
-        self.unless_retired(id, self.try_to_decide(id).await).await
+        self.unless_retired(id, Box::pin(self.try_to_decide(id)).await).await
     }
 
     /// The barrier of a run that has left the journal is only to be removed.

@@ -17,7 +17,7 @@ pub(crate) struct Job<'a> {
     pub token: &'a Token,
     pub step: &'a Step,
     pub instance: Instance,
-    pub inheritance: Option<Inheritance>,
+    pub inheritance: Option<Box<Inheritance>>,
     pub stand_in: Option<Arc<dyn StandIn>>,
     pub slot: &'a Slot,
     pub interruptions: mpsc::UnboundedSender<Result<End>>,

@@ -12,7 +12,7 @@ use quorate_bus::Delivery;
 use quorate_flow::{Attempt, deadline_ms, fingerprint, refusal_to_write, step_at, verdict_key};
 use quorate_plan::{Action, Plan};
 use quorate_runtime::{Error, Handled, Handler, Result, Sending, Slot};
-use quorate_wire::{Inheritance, Key, Part, Ready, Token, Verdict, WorkBody};
+use quorate_wire::{Inheritance, Instance, Key, Part, Ready, Run, Token, Verdict, WorkBody};
 
 use crate::Worker;
 use crate::claim::Claim;
@@ -47,19 +47,23 @@ impl Handler for Worker {
         }
         let (run, (step, instance), key) = (token.run.clone(), step_at(&plan, &token)?, verdict_key(&plan, &token)?);
         let handled = Box::pin(self.take_step(&plan, token, resume, &delivery.position, slot)).await;
-        // The sweep may have finished the run from a verdict whose writer died before it sent the step's event.
-        if matches!(handled, Err(Error::Retired))
-            && step.agent().is_some()
-            && let Some(verdict) = Box::pin(runtime.recollect::<Verdict>(&run.id, &key)).await?
-            && let Some(event) = verdict.event(&runtime.bus.subjects, &run, &instance)
-        {
-            runtime.bus.broker.append(&event).await?;
+        if matches!(handled, Err(Error::Retired)) && step.agent().is_some() {
+            Box::pin(self.send_owed_event(&run, &instance, &key)).await?;
         }
         handled
     }
 }
 
 impl Worker {
+    /// The sweep may have finished the run from a verdict whose writer died before it sent the step's event.
+    async fn send_owed_event(&self, run: &Run, step: &Instance, key: &Key) -> Result<()> {
+        let (verdict, bus) = (self.runtime.recollect::<Verdict>(&run.id, key).await?, &self.runtime.bus);
+        if let Some(event) = verdict.and_then(|verdict| verdict.event(&bus.subjects, run, step)) {
+            bus.broker.append(&event).await?;
+        }
+        Ok(())
+    }
+
     async fn take_step(
         &self,
         plan: &Arc<Plan>,
@@ -72,7 +76,7 @@ impl Worker {
         let ((step, instance), (interruptions, mut interrupted)) =
             (step_at(plan, &token)?, futures::channel::mpsc::unbounded());
         let inheritance = match token.run.replay_of {
-            Some(_) => runtime.read(&token.run.id, &Key::Inheritance(instance.clone())).await?,
+            Some(_) => Box::pin(runtime.read(&token.run.id, &Key::Inheritance(instance.clone()))).await?.map(Box::new),
             None => None,
         };
         let job = Job {
@@ -102,7 +106,7 @@ impl Worker {
             }
             End::Settled(verdict) => {
                 // What was read may be a late write into a run that has left the journal.
-                runtime.confirm_kept(&token.run).await?;
+                Box::pin(runtime.confirm_kept(&token.run)).await?;
                 Box::pin(runtime.go_on(plan, token, &verdict)).await?
             }
             End::Waiting(id) => {
