@@ -99,6 +99,7 @@ impl Runtime {
         }
         loop {
             let next = opening.as_ref().map(|opening| next_in_lane(plan, opening, &arrival)).transpose()?.flatten();
+            // Nearly every branch sends only its own arrival, which is not worth what `all` allocates.
             match relays(plan, &arrival)? {
                 relayed if relayed.is_empty() => self.send_arrival(plan, arrival).await?,
                 relayed => drop(all(relayed.into_iter().chain([arrival]).map(|it| self.send_arrival(plan, it))).await?),

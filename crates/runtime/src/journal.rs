@@ -1,7 +1,5 @@
 //! The one commit point: a record is written once, and a writer who loses takes what the winner wrote.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use bytes::Bytes;
 use prost::Message as _;
 use quorate_wire::{Admission, Body, FORMAT, Key, Message, Record, Run, RunId, Unreadable};
@@ -12,23 +10,6 @@ pub struct Committed<T> {
     /// What the journal holds, whoever wrote it.
     pub record: T,
     pub won: bool,
-}
-
-/// Counted on from a random start, since drawing each one takes a call to the system.
-pub(crate) struct Nonces {
-    start: u128,
-    drawn: AtomicU64,
-}
-
-impl Nonces {
-    pub fn new() -> Self {
-        Self { start: uuid::Uuid::new_v4().as_u128(), drawn: AtomicU64::new(0) }
-    }
-
-    fn next(&self) -> Bytes {
-        let nonce = self.start.wrapping_add(self.drawn.fetch_add(1, Ordering::Relaxed).into());
-        Bytes::copy_from_slice(&nonce.to_be_bytes())
-    }
 }
 
 impl Runtime {
@@ -54,7 +35,7 @@ impl Runtime {
     }
 
     async fn write_once(&self, id: &RunId, key: &Key, body: Body) -> Result<Committed<Body>> {
-        let nonce = self.nonces.next();
+        let nonce = Bytes::copy_from_slice(&rand::random::<[u8; 16]>());
         self.store_blobs(id, &body).await?;
         let record = Record { format: FORMAT, nonce: nonce.clone(), body: Some(body) };
         let message = Message::bare(self.bus.subjects.journal(id, key), record.encode_to_vec());

@@ -95,7 +95,6 @@ pub struct Runtime {
     pub options: Options,
     pub observer: Option<Arc<dyn Observer>>,
     blobs: Arc<blobs::Cache>,
-    nonces: Arc<journal::Nonces>,
     plans: Arc<registry::Plans>,
     turns: Arc<state::Turns>,
 }
@@ -107,7 +106,6 @@ impl Runtime {
             options,
             observer: None,
             blobs: blobs::cache().into(),
-            nonces: journal::Nonces::new().into(),
             plans: registry::Plans::new(512).into(),
             turns: Arc::default(),
         }
