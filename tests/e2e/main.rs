@@ -5,6 +5,8 @@ mod embedded {
     pub mod arcflow;
     mod commands;
     mod contracts;
+    mod data_files;
+    mod expressions;
     mod functions;
     mod gates;
     mod graphs;
@@ -13,10 +15,14 @@ mod embedded {
     mod patterns;
     mod planners;
     mod races;
+    mod repeats;
     mod reuse;
     mod sandbox;
+    mod secrets;
+    mod stubs;
     mod tools;
     mod transforms;
+    mod writes;
 }
 
 mod fleet {
@@ -26,6 +32,7 @@ mod fleet {
     mod compatibility;
     mod conformance;
     mod dead_letters;
+    mod doubts;
     mod examples;
     mod governance;
     mod ledger;
@@ -34,7 +41,9 @@ mod fleet {
     mod operators;
     mod recovery;
     mod registry;
+    mod retention;
     mod scaling;
+    mod secrets;
     mod telemetry;
     mod triggers;
 }

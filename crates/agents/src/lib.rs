@@ -19,7 +19,7 @@ pub use agent::prompt;
 pub use model::{Model, ModelSettings, Models, install_tls};
 pub use stand_in::{Saying, StandIn};
 pub use stubs::{Stub, Stubs};
-pub use tools::{FunctionFailure, FunctionHost, McpServer, NativeFunction, Sent, ToolSettings, Tools};
+pub use tools::{FunctionFailure, FunctionHost, McpServer, NativeFunction, PreparedCall, Sent, ToolSettings, Tools};
 pub use transform::transform;
 
 /// What came of an attempt.

@@ -44,7 +44,7 @@ pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Erro
             items(input)?.iter().filter(|item| keep.holds(&With(Transform::ITEM, item, names))).cloned().collect()
         }
         Transform::Split { size, overlap } => bounded(
-            quorate_formats::split_text(text(input)?, (*size, *overlap)).map_err(failed)?.into_iter().map(Value::from),
+            quorate_data::split_text(text(input)?, (*size, *overlap)).map_err(failed)?.into_iter().map(Value::from),
         )?,
         Transform::Expand(rules) => {
             serde_json::json!(rules.levels(input, names).map_err(|fault| Error::fatal(WorkRules::INVALID, fault))?)
@@ -153,9 +153,9 @@ fn parse(format: TextFormat, input: &Value) -> Result<Value, Error> {
         TextFormat::Jsonl => {
             serde_json::Deserializer::from_str(text).into_iter::<Value>().collect::<Result<_, _>>().map_err(failed)
         }
-        TextFormat::Yaml => quorate_formats::Source::new("", text).parse().map_err(|fault| failed(fault.message)),
+        TextFormat::Yaml => quorate_data::read_yaml(text).map_err(failed),
         TextFormat::Csv => {
-            let records = quorate_formats::read_delimited(text, None).map_err(failed)?;
+            let records = quorate_data::read_delimited(text, None).map_err(failed)?;
             Ok(records.into_iter().map(|record| record.value).collect())
         }
     }
@@ -167,8 +167,7 @@ fn write(format: TextFormat, value: &Value) -> Result<String, Error> {
         TextFormat::Jsonl => Ok(items(value)?.iter().map(|item| format!("{item}\n")).collect()),
         TextFormat::Yaml => serde_saphyr::to_string(value).map_err(failed),
         TextFormat::Csv => {
-            quorate_formats::write_csv(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
-                .map_err(failed)
+            quorate_data::write_csv(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)).map_err(failed)
         }
     }
 }

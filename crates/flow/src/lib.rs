@@ -9,6 +9,8 @@ mod barrier;
 mod effects;
 mod finish;
 mod frontier;
+pub mod repair;
+pub mod retention;
 mod step;
 
 use quorate_plan::{Names, NodeId, Plan};

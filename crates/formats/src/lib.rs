@@ -1,4 +1,4 @@
-//! Readers of users' files. Workflows of every format compile to a [`quorate_plan::Plan`]; record files become inputs.
+//! Readers of workflow files. Every format compiles to a [`quorate_plan::Plan`].
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
@@ -9,7 +9,6 @@ mod contract;
 mod family;
 mod fault;
 mod project;
-mod records;
 mod report;
 mod rewrite;
 mod source;
@@ -20,8 +19,4 @@ pub use contract::{Deeds, Reading, Strictness, ToolCall, contract_schema, promot
 pub use family::{Family, find_contracts, read_family};
 pub use fault::{Code, Fault, Severity};
 pub use project::{Project, Vendor};
-pub use records::{
-    DEFAULT_CHUNKS, Layout, Record, read_delimited, read_records, split_text, with_long_ids_quoted, write_csv,
-    write_table,
-};
 pub use source::Source;

@@ -26,7 +26,7 @@ mod worst_case;
 
 pub use compatibility::breaking_changes;
 pub use diagram::Diagram;
-pub use expr::{Expr, ExprError, Names, Read, With, canonical, is_truthy};
+pub use expr::{EvalError, Expr, ExprError, Names, Read, With, canonical, is_truthy};
 pub use fork::{
     BarrierRule, Branch, ConflictResolution, Each, Feed, Fork, Gather, Join, Needs, OnItemFailure, Quorum, VoterGroup,
     VotingFunction, WaitFor,

@@ -30,6 +30,11 @@ pub struct Tool {
     pub compensation: Option<Compensation>,
     pub gates: Vec<Gate>,
     pub queue: Option<String>,
+    /// Who may settle a write that is in doubt. If it is empty, the gates before the write say.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvers: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub excludes_initiator: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -150,6 +155,8 @@ impl Tool {
             compensation: None,
             gates: Vec::new(),
             queue: None,
+            approvers: Vec::new(),
+            excludes_initiator: false,
         }
     }
 

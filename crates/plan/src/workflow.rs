@@ -90,12 +90,15 @@ pub struct OutputContract {
     pub review_rate: f64,
 }
 
-/// Published when a run ends in `success` or `partial`.
+/// Published when a run ends in `success`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EmittedEvent {
     pub subject: String,
     pub when: Option<Expr>,
     pub data: Option<Expr>,
+    /// It is published for a `partial` run too.
+    #[serde(default)]
+    pub accepts_partial: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -169,7 +172,8 @@ pub enum PlanError {
 }
 
 impl Plan {
-    pub const FORMAT: u32 = 1;
+    /// Format 2 only adds optional fields, so format 1 is read as it stands.
+    pub const FORMAT: u32 = 2;
 
     /// One that declares nothing besides its nodes.
     pub fn new(workflow: Workflow, nodes: Vec<Node>) -> Self {

@@ -113,6 +113,6 @@ impl Export {
         self.rows.rewind()?;
         let (mut rows, mut file) = (BufReader::new(self.rows.get_ref()), File::create(&self.path)?);
         let Some(columns) = &self.columns else { return std::io::copy(&mut rows, &mut file).map(drop) };
-        quorate_formats::write_table(file, columns, rows.lines().map(|line| Ok(serde_json::from_str(&line?)?)))
+        quorate_data::write_table(file, columns, rows.lines().map(|line| Ok(serde_json::from_str(&line?)?)))
     }
 }

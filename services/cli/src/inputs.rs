@@ -6,7 +6,8 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use quorate_formats::{DEFAULT_CHUNKS, Layout, Project, Record, read_records};
+use quorate_data::{DEFAULT_CHUNKS, Layout, Record, read_records};
+use quorate_formats::Project;
 use quorate_plan::{Schema, canonical, digest};
 use quorate_runtime::Deployed;
 use quorate_wire::{Data, RunId};

@@ -257,6 +257,11 @@ impl Settings {
         Ok((file, host))
     }
 
+    /// For a run in this process, of a contract that its user chose.
+    pub fn embedded_worker(&self, stubs: Stubs, project: &Project) -> Result<quorate_worker::Options> {
+        self.worker(stubs, project)
+    }
+
     /// As for a worker of a fleet.
     pub fn worker(&self, stubs: Stubs, project: &Project) -> Result<quorate_worker::Options> {
         if let Some(queue) = self.queues.iter().find(|queue| !quorate_plan::is_name(queue)) {

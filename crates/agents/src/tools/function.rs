@@ -119,7 +119,7 @@ impl Pool {
             return Ok(too_large());
         }
         let Ok(Answer { output, error }) =
-            serde_json::from_str(&quorate_formats::with_long_ids_quoted(&String::from_utf8_lossy(&line)))
+            serde_json::from_str(&quorate_data::with_long_ids_quoted(&String::from_utf8_lossy(&line)))
         else {
             return Ok(Sent::Unknown(Error::transient(
                 "TOOL_FAILED",

@@ -8,7 +8,7 @@ mod registered;
 mod sandbox;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use quorate_plan::{Schema, Tool, Transport};
 use quorate_wire::Error;
@@ -66,6 +66,19 @@ impl Default for Tools {
     }
 }
 
+/// A call that has all that it must wait for, and can be sent at once. Dropping it sends nothing.
+pub struct PreparedCall {
+    tools: Arc<Tools>,
+    tool: Arc<Tool>,
+}
+
+impl PreparedCall {
+    /// `key` is the idempotency key. It is passed on only to a tool that takes one.
+    pub async fn send(self, arguments: &Value, key: &str) -> Sent {
+        self.tools.send(&self.tool, arguments, key).await
+    }
+}
+
 /// The secrets that a call was given. They are taken out of whatever comes back.
 #[derive(Default)]
 struct Secrets(Vec<String>);
@@ -116,7 +129,11 @@ impl Tools {
         }
     }
 
-    /// `key` is the idempotency key. It is passed on only to a tool that takes one.
+    /// Waits for what the call needs, so that the tool's `timeout_ms` covers only the call itself.
+    pub async fn prepare(self: &Arc<Self>, tool: &Arc<Tool>) -> Result<PreparedCall, Error> {
+        Ok(PreparedCall { tools: self.clone(), tool: tool.clone() })
+    }
+
     pub async fn send(&self, tool: &Tool, arguments: &Value, key: &str) -> Sent {
         let key = tool.is_keyed.then_some(key);
         let sent = match &tool.transport {

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use quorate_data::{Layout, read_records};
 use serde_json::Value;
 
 use super::syntax::{Granularity, ProjectFile, Settings, Texts};
 use crate::project::{files_below, python_files};
 use crate::report::Report;
 use crate::source::At;
-use crate::{Fault, Layout, Source, Strictness, read_records};
+use crate::{Fault, Source, Strictness};
 
 const PROJECT_FILE: &str = "agent_actions.yml";
 const MAX_SEED_BYTES: u64 = 10 << 20;

@@ -316,6 +316,8 @@ records! {
         pub when: Option<String>,
         /// An expression, or a map of them. By default it is the run's result.
         pub data: Option<Value>,
+        /// It is also emitted when the run ends in `partial`.
+        pub accept_partial: Option<bool>,
     }
 
     pub struct Idempotency {
@@ -360,6 +362,10 @@ records! {
         /// An expression over `arguments`, or a list of them. Writes for which it is equal take turns.
         pub lock: Option<Value>,
         pub compensation: Option<Undo>,
+        /// Who may settle a write that is in doubt. By default, the approvers of the gates before it.
+        pub approvers: Option<Vec<String>>,
+        /// Whoever started the run may not settle a write that is in doubt.
+        pub exclude_initiator: Option<bool>,
         /// A queue for the steps that call it, in place of the workflow's.
         pub queue: Option<String>,
     }

@@ -56,6 +56,14 @@ pub struct ExprError {
     pub reason: String,
 }
 
+/// Why an expression has no value: it met values of the wrong types, or went past a limit.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("`{expression}`: {reason}")]
+pub struct EvalError {
+    pub expression: String,
+    pub reason: String,
+}
+
 /// A parsed expression. It is stored as its source text.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -107,6 +115,16 @@ impl Expr {
     /// `None` means that the value is missing.
     pub fn eval<'a>(&'a self, names: &'a dyn Names) -> Option<Cow<'a, Value>> {
         self.tree.eval(names)
+    }
+
+    /// The value, with null for a missing one.
+    pub fn evaluate(&self, names: &dyn Names) -> Result<Value, EvalError> {
+        Ok(self.value(names))
+    }
+
+    /// Whether it holds, as a condition.
+    pub fn test(&self, names: &dyn Names) -> Result<bool, EvalError> {
+        Ok(self.holds(names))
     }
 
     /// The value, with null for a missing one.

@@ -127,12 +127,6 @@ pub async fn start(
     };
     let mut runtime = super::runtime(settings, persist("connecting", &connect).await?, redis.clone());
     runtime.observer = Some(telemetry.clone());
-    if is_gateway
-        && settings.listen.is_some_and(|address| !address.ip().is_loopback())
-        && quorate_gateway::keys::are_in_use(&runtime).await.is_ok_and(|in_use| !in_use)
-    {
-        tracing::warn!("with no keys, the API answers only on loopback; make one with `quorate keys create`");
-    }
     let mut tasks = JoinSet::new();
     if role.includes(Role::Ledger) {
         let database = open_database(settings).await?;

@@ -54,7 +54,7 @@ fn worker_options(
     Family { plans, project, .. }: &Family,
     stubs: Stubs,
 ) -> Result<quorate_worker::Options> {
-    let options = settings.worker(stubs, project)?;
+    let options = settings.embedded_worker(stubs, project)?;
     // With stubs, the steps that lack one may all lie on branches that are not taken.
     if options.stubs.is_empty() {
         let agents = plans.iter().flat_map(Plan::steps_and_guards).filter_map(|step| step.agent());

@@ -68,19 +68,19 @@ impl<'a> Compiler<'a, '_> {
             }
             (None, _) => GateRule::Escalate,
         };
-        if written.approvers.as_ref().is_some_and(Vec::is_empty) {
-            self.report.error(
-                &at.join("approvers"),
-                Code::InvalidValue,
-                "nobody could approve",
-                "name someone, or leave it out for anyone",
-            );
-        }
+        self.check_somebody_can_approve(&written.approvers, &at);
         Gate {
             before: written.before.clone(),
             when: written.when.as_ref().map(|when| self.expr(when, &at.join("when"))),
             terms: terms(&written.approvers, written.timeout_ms, written.exclude_initiator),
             rule,
+        }
+    }
+
+    pub(super) fn check_somebody_can_approve(&mut self, approvers: &Option<Vec<String>>, at: &At) {
+        if approvers.as_ref().is_some_and(Vec::is_empty) {
+            let remedy = "name someone, or leave it out";
+            self.report.error(&at.join("approvers"), Code::InvalidValue, "nobody could approve", remedy);
         }
     }
 

@@ -221,11 +221,14 @@ impl Compiler<'_, '_> {
         let event = match written {
             // Every run emits its outcome, so naming that declares nothing more.
             Emitted::Subject(subject) if subject.starts_with("os.outcome.") => return None,
-            Emitted::Subject(subject) => EmittedEvent { subject: subject.clone(), when: None, data: None },
+            Emitted::Subject(subject) => {
+                EmittedEvent { subject: subject.clone(), when: None, data: None, accepts_partial: false }
+            }
             Emitted::Detailed(details) => EmittedEvent {
                 subject: details.subject.clone(),
                 when: details.when.as_ref().map(|when| self.expr(when, &at.join("when"))),
                 data: details.data.as_ref().map(|data| self.mapping(data, &at.join("data")).0),
+                accepts_partial: details.accept_partial.unwrap_or_default(),
             },
         };
         self.check_subject(&event.subject, at);

@@ -80,11 +80,13 @@ impl<'a> Compiler<'a, '_> {
         self.visible.bind(OutputContract::RESULT, Shape::of(output_schema.as_ref()));
         let compensation = written.compensation.as_ref().map(|undo| self.compensation(undo, &at.join("compensation")));
         let (effect, (transport, systems)) = (*self.report.require(&written.effect, at, "effect")?, transport?);
-        if effect != Effect::Write && (compensation.is_some() || lock.is_some()) {
+        self.check_somebody_can_approve(&written.approvers, at);
+        let names_approvers = written.approvers.is_some() || written.exclude_initiator.is_some();
+        if effect != Effect::Write && (compensation.is_some() || lock.is_some() || names_approvers) {
             self.report.error(
                 at,
                 Code::InvalidValue,
-                "only a write has a `lock` or a `compensation`",
+                "only a write has a `lock`, a `compensation`, `approvers` or `exclude_initiator`",
                 "write `effect: write`",
             );
         }
@@ -93,6 +95,8 @@ impl<'a> Compiler<'a, '_> {
             description: written.description.clone(),
             is_keyed: written.idempotent.unwrap_or_default(),
             queue: written.queue.clone(),
+            approvers: written.approvers.clone().unwrap_or_default(),
+            excludes_initiator: written.exclude_initiator.unwrap_or_default(),
             transport,
             effect,
             input_schema,

@@ -1,4 +1,6 @@
-//! Files of inputs: JSON, JSON Lines, YAML, a delimited table, a spreadsheet, or text in chunks.
+//! Readers and writers of data files: JSON, JSON Lines, YAML, delimited tables, spreadsheets, and text in chunks.
+//!
+//! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
 mod export;
 mod json;
@@ -10,7 +12,6 @@ use std::path::Path;
 use quorate_plan::Schema;
 use serde_json::Value;
 
-use crate::Source;
 pub use export::{write_csv, write_table};
 pub use json::with_long_ids_quoted;
 
@@ -70,7 +71,7 @@ pub fn read_records(name: &str, file: impl Read, layout: Layout, take: Sink) -> 
             "pdf" | "docx" | "html" | "xml" => {
                 return Err(format!(".{extension} files are not supported; save it as text or Markdown"));
             }
-            "yaml" | "yml" => match Source::new(name, text(&mut file)?).parse().map_err(|fault| fault.message)? {
+            "yaml" | "yml" => match read_yaml(&text(&mut file)?)? {
                 Value::Array(items) if !layout.takes("array") => items,
                 value => vec![value],
             },
@@ -100,6 +101,17 @@ fn whole(file: impl Read) -> Result<Vec<u8>, String> {
         ..=MAX_WHOLE_BYTES => Ok(bytes),
         _ => Err("it is larger than 1 GiB; split it up, or save it as CSV or JSON Lines".to_owned()),
     }
+}
+
+/// The parser's own budgets bound nesting (64), nodes (250,000) and the expansion of aliases.
+pub fn read_yaml(text: &str) -> Result<Value, String> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::Error,
+        with_snippet: false
+    };
+    serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
 }
 
 pub fn read_delimited(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>, String> {

@@ -1,0 +1,1 @@
+//! What a run that has stopped moving needs, in order to go on.

@@ -1,0 +1,1 @@
+//! What may leave the journal, and when.

@@ -1,0 +1,1 @@
+//! Expressions that meet missing values, wrong types and limits.

@@ -1,0 +1,1 @@
+//! Repeating `quorate run`, beside an earlier one or after it.

@@ -1,0 +1,1 @@
+//! Secrets stay out of all that is stored.

@@ -1,0 +1,1 @@
+//! Stubs never let a real write through by accident.

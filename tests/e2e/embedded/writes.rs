@@ -1,0 +1,1 @@
+//! Writes that fail, lose a race or are undone.

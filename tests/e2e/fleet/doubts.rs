@@ -1,0 +1,1 @@
+//! Writes in doubt, and replays of runs that wrote.

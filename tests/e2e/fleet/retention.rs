@@ -1,0 +1,1 @@
+//! The ledger removes only what it holds.

@@ -1,0 +1,1 @@
+//! What a fleet's worker lets tools have of its variables.
