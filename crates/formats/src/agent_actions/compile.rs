@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use quorate_data::DEFAULT_CHUNKS;
 use quorate_plan::{
     Action, Agent, ApprovalTerms, Backoff, BackoffKind, BarrierRule, Branch, Convention, Each, Effect, Expr, Grouping,
     Kind as NodeKind, Needs, Node, NodeId, OnItemFailure, Operation, PREVIOUS, Plan, RecordFiles, RetryPolicy,
@@ -16,7 +17,7 @@ use super::syntax::{Granularity, Kind, OnExhausted, OnFalse, Settings, Texts};
 use crate::build::{Build, as_name, fixed, quoted};
 use crate::report::Report;
 use crate::source::At;
-use crate::{Code, DEFAULT_CHUNKS, Project};
+use crate::{Code, Project};
 
 const RECORDS_AT_ONCE: u32 = 64;
 const MAX_RECORDS: u32 = 100_000;
