@@ -13,6 +13,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .field_attribute(".quorate.v1.Usage.cost", r#"#[serde(skip_serializing_if = "Option::is_none")]"#)
         .field_attribute(".quorate.v1.Usage.cost", r#"#[serde(serialize_with = "crate::parts::from_millionths")]"#)
         .type_attribute(".quorate.v1.Error", "#[derive(serde::Serialize, serde::Deserialize)]")
+        .field_attribute(
+            ".quorate.v1.Usage.calls_with_unknown_tokens",
+            r#"#[serde(skip_serializing_if = "Option::is_none")]"#,
+        )
+        .field_attribute(".quorate.v1.Error.is_custom", "#[serde(skip)]")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]")
         .compile_fds(protox::compile(files, ["proto"])?)?;
     Ok(())

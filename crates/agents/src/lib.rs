@@ -28,14 +28,43 @@ pub struct Reply {
     pub output: Result<Value, Error>,
     /// The least that a provider asked us to wait.
     pub retry_after_ms: Option<u64>,
-    /// Of every call that was made, the ones that failed included.
-    pub usage: Usage,
     pub model: Option<String>,
 }
 
 impl From<Result<Value, Error>> for Reply {
     fn from(output: Result<Value, Error>) -> Self {
-        Self { output, retry_after_ms: None, usage: Usage::default(), model: None }
+        Self { output, retry_after_ms: None, model: None }
+    }
+}
+
+/// What came of a call to a tool.
+#[derive(Debug)]
+pub enum ToolReply {
+    Done(Value),
+    /// It was carried out, and its reply breaks the tool's schema.
+    Unusable(Error),
+    /// It is certain that nothing was written.
+    NotMade {
+        error: Error,
+        retry_after_ms: Option<u64>,
+    },
+    /// A write may have been made all the same.
+    MaybeMade(Error),
+}
+
+impl ToolReply {
+    pub fn not_made(error: Error) -> Self {
+        Self::NotMade { error, retry_after_ms: None }
+    }
+}
+
+impl From<ToolReply> for Reply {
+    fn from(reply: ToolReply) -> Self {
+        match reply {
+            ToolReply::Done(output) => Ok(output).into(),
+            ToolReply::Unusable(error) | ToolReply::MaybeMade(error) => Err(error).into(),
+            ToolReply::NotMade { error, retry_after_ms } => Self { retry_after_ms, ..Err(error).into() },
+        }
     }
 }
 
@@ -63,6 +92,8 @@ pub struct Called {
     pub tokens: Option<Estimate>,
     pub error_code: Option<String>,
     pub is_embedding: bool,
+    /// `false` if it failed before there was a request.
+    pub was_sent: bool,
 }
 
 impl Called {
@@ -72,6 +103,7 @@ impl Called {
         Self {
             health: failure.map_or(Health::Up, |failure| failure.health),
             is_embedding: false,
+            was_sent: used.model_calls > 0,
             error_code: failure.map(|failure| failure.error.code.clone()),
             retry_after_ms: failure.and_then(|failure| failure.retry_after_ms),
             tokens: (tokens.input > 0 || failure.is_some_and(|failure| failure.is_free)).then_some(tokens),
@@ -80,29 +112,37 @@ impl Called {
 }
 
 /// Stands before every call to a model. A worker puts its limits, its breaker and the run's budget here.
+///
+/// `Stop` ends the attempt for a reason of the worker's own. Nothing in this crate can look into it or get over it.
 #[async_trait]
-pub trait Gate: Sync {
+pub trait ModelAccess<Stop>: Sync {
     fn stand_in(&self) -> Option<&dyn StandIn>;
     /// Whether every answer must have a cap on its length.
     fn needs_cap(&self) -> bool;
     /// Waits until the model may be called. If there is another model to turn to, it does not wait out an outage.
-    async fn enter<'a>(&'a self, model: &'a Model, has_fallback: bool, most: Estimate) -> Option<Box<dyn Pass + 'a>>;
+    async fn permit<'a>(
+        &'a self,
+        model: &'a Model,
+        has_fallback: bool,
+        most: Estimate,
+    ) -> Result<Option<Box<dyn Permit<Stop> + 'a>>, Stop>;
 }
 
+/// Leave for one call to a model.
 #[async_trait]
-pub trait Pass: Send {
+pub trait Permit<Stop>: Send {
     /// Returns whether the failure was an outage's, so that the call is to be made again without spending an attempt.
-    async fn leave(self: Box<Self>, called: Called) -> bool;
+    async fn report(self: Box<Self>, called: Called) -> Result<bool, Stop>;
 }
 
 /// An agent's way to its tools. Turns and hops count from 1.
 #[async_trait]
-pub trait Toolbox: Sync {
+pub trait Toolbox<Stop>: Sync {
     async fn describe(&self, tool: &Tool) -> Result<(String, Schema), Error>;
-    async fn recorded_turn(&self, number: u32) -> Option<Value>;
+    async fn recorded_turn(&self, number: u32) -> Result<Option<Value>, Stop>;
     /// Returns the turn that is stored, which may be another worker's.
-    async fn record_turn(&self, number: u32, reply: Value, usage: Usage) -> Value;
-    async fn call(&self, tool: &std::sync::Arc<Tool>, hop: u32, arguments: Value) -> Reply;
+    async fn record_turn(&self, number: u32, reply: Value) -> Result<Value, Stop>;
+    async fn call(&self, tool: &std::sync::Arc<Tool>, hop: u32, arguments: Value) -> Result<ToolReply, Stop>;
 }
 
 pub struct Exchange {
@@ -111,7 +151,7 @@ pub struct Exchange {
 }
 
 #[derive(Default)]
-pub struct Recollection {
+pub struct Memories {
     /// Oldest first.
     pub latest: Vec<Exchange>,
     /// Closest first.

@@ -39,7 +39,10 @@ impl From<Saying> for Said {
     }
 }
 
-pub(crate) fn counted<T>((answer, used): (T, Estimate), usage: &mut Usage) -> T {
-    *usage += Usage { input_tokens: used.input, output_tokens: used.output, model_calls: 1, cost: None };
+/// The call counts from its start, as a real one does.
+pub(crate) async fn counted<T>(call: impl Future<Output = (T, Estimate)>, usage: &mut Usage) -> T {
+    usage.model_calls += 1;
+    let (answer, used) = call.await;
+    *usage += Usage { input_tokens: used.input, output_tokens: used.output, ..Usage::default() };
     answer
 }

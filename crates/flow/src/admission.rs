@@ -1,8 +1,10 @@
 //! What an input must satisfy before a run starts, and the keys that it yields.
 
-use quorate_plan::{ApprovalTerms, BudgetScope, INPUT, Plan, With, canonical, digest};
-use quorate_wire::{Budget, Error, RunId, Terms};
+use quorate_plan::{BudgetScope, INPUT, Plan, With, canonical, digest};
+use quorate_wire::{Budget, Error, RunId};
 use serde_json::Value;
+
+use crate::{evaluate, holds, terms};
 
 /// Returns the id of the input's run, if the contract has an idempotency key.
 pub fn check_input(plan: &Plan, input: &Value) -> Result<Option<RunId>, Error> {
@@ -10,12 +12,18 @@ pub fn check_input(plan: &Plan, input: &Value) -> Result<Option<RunId>, Error> {
         schema.check(INPUT, input).map_err(|fault| Error::fatal("INPUT_INVALID", fault))?;
     }
     let names = With(INPUT, input, &Value::Null);
-    let broken: Vec<String> = plan.rules.iter().filter(|it| !it.holds(&names)).map(|it| format!("`{it}`")).collect();
+    let mut broken = Vec::new();
+    for rule in &plan.rules {
+        if !holds(rule, &names)? {
+            broken.push(format!("`{rule}`"));
+        }
+    }
     if !broken.is_empty() {
         return Err(Error::fatal("VALIDATION_RULE_FAILED", format!("the input breaks {}", broken.join(" and "))));
     }
+    concurrency_key(plan, input)?;
     let Some(expression) = &plan.idempotency_key else { return Ok(None) };
-    let key = expression.value(&names);
+    let key = evaluate(expression, &names)?;
     if lacks_a_part(&key) {
         let message = format!("the idempotency key `{expression}` is missing or empty in the input");
         return Err(Error::fatal("IDEMPOTENCY_KEY_MISSING", message));
@@ -33,17 +41,10 @@ pub fn lacks_a_part(key: &Value) -> bool {
 }
 
 /// A digest, so that the key itself reaches neither Redis nor a log.
-pub fn concurrency_key(plan: &Plan, input: &Value) -> Option<String> {
-    let key = plan.concurrency.as_ref()?.key.value(&With(INPUT, input, &Value::Null));
-    Some(digest(format!("{} {}", plan.workflow.id, canonical(&key))))
-}
-
-pub fn terms(declared: &ApprovalTerms) -> Terms {
-    Terms {
-        approvers: declared.approvers.clone(),
-        excludes_initiator: declared.excludes_initiator,
-        timeout_ms: Some(declared.timeout_ms),
-    }
+pub fn concurrency_key(plan: &Plan, input: &Value) -> Result<Option<String>, Error> {
+    let Some(concurrency) = &plan.concurrency else { return Ok(None) };
+    let key = evaluate(&concurrency.key, &With(INPUT, input, &Value::Null))?;
+    Ok(Some(digest(format!("{} {}", plan.workflow.id, canonical(&key)))))
 }
 
 /// The budget that the plan itself sets for a run with so many ancestors.

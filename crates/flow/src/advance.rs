@@ -1,11 +1,11 @@
 //! Moves a token through the nodes that need no worker, until it has to wait.
 
-use quorate_plan::{BarrierRule, ESCALATION, Fallback, Halt, INPUT, Kind, Node, NodeId, PREVIOUS, Plan, Repeat};
+use quorate_plan::{BarrierRule, ESCALATION, Arm, Expr, Fallback, Halt, INPUT, Kind, Node, NodeId, PREVIOUS, Plan, Repeat};
 use quorate_wire::{Admission, Arrival, Data, Ending, Error, Frame, Instance, Key, Notes, Opening, Status, Token};
 use serde_json::Value;
 
 use crate::barrier::{SKIPPED, each};
-use crate::{Mismatch, Next, Scope, finish};
+use crate::{Mismatch, Next, Scope, compensation, evaluate, finish, holds};
 
 /// Nested loops whose steps are all skipped could otherwise hold a thread for hours.
 const MAX_MOVES: u32 = 1_000_000;
@@ -112,21 +112,21 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
                 );
                 return end(plan, token, ending);
             }
-            Kind::Assign { name, value } => {
-                let shared = value.as_name().and_then(|name| token.scope.get(name)).cloned();
-                match shared.map_or_else(|| Data::within_limits(value.value(&Scope(&token))), Ok) {
-                    Ok(data) => token.scope.insert(name.clone(), data),
-                    Err(excess) => return end(plan, token, too_large(excess)),
-                };
-            }
-            Kind::Route { arms, .. } => {
-                if let Some(arm) = arms.iter().find(|arm| arm.when.holds(&Scope(&token))) {
-                    token
-                        .notes
-                        .absorb(Notes { branches_taken: arm.label.iter().cloned().collect(), ..Notes::default() });
+            Kind::Assign { name, value } => match value_of(value, &token) {
+                Ok(data) => {
+                    token.scope.insert(name.clone(), data);
+                }
+                Err(ending) => return end(plan, token, ending),
+            },
+            Kind::Route { arms, .. } => match first_that_holds(arms, &token) {
+                Ok(Some(arm)) => {
+                    let branches_taken = arm.label.iter().cloned().collect();
+                    token.notes.absorb(Notes { branches_taken, ..Notes::default() });
                     next = Some(arm.to);
                 }
-            }
+                Ok(None) => {}
+                Err(error) => return end(plan, token, Ending::of(Status::Failure, [error])),
+            },
             Kind::Loop => token.frames.push(Frame { node: token.node, index: 0, is_loop: true, width: None }),
             Kind::Repeat(repeat) => match end_round(repeat, &mut token)? {
                 Round::Again => next = Some(repeat.body),
@@ -141,6 +141,24 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
         token,
         Ending::of(Status::Failure, [Error::fatal("NO_PROGRESS", "loops went round without running any step")]),
     )
+}
+
+/// The value of a plain name is shared, and not copied.
+pub(crate) fn value_of(expression: &Expr, token: &Token) -> Result<Data, Ending> {
+    if let Some(shared) = expression.as_name().and_then(|name| token.scope.get(name)) {
+        return Ok(shared.clone());
+    }
+    let value = evaluate(expression, &Scope(token)).map_err(|error| Ending::of(Status::Failure, [error]))?;
+    Data::within_limits(value).map_err(too_large)
+}
+
+fn first_that_holds<'a>(arms: &'a [Arm], token: &Token) -> Result<Option<&'a Arm>, Error> {
+    for arm in arms {
+        if holds(&arm.when, &Scope(token))? {
+            return Ok(Some(arm));
+        }
+    }
+    Ok(None)
 }
 
 pub(crate) fn skipped() -> Ending {
@@ -166,8 +184,10 @@ fn end_round(repeat: &Repeat, token: &mut Token) -> Result<Round, Mismatch> {
     let frame = token.frames.pop().filter(|frame| frame.is_loop).ok_or(Mismatch)?;
     let rounds = frame.index.saturating_add(1);
     token.notes.iterations_used = Some(rounds);
-    if repeat.until.holds(&Scope(token)) {
-        return Ok(Round::Last);
+    match holds(&repeat.until, &Scope(token)) {
+        Ok(true) => return Ok(Round::Last),
+        Ok(false) => {}
+        Err(error) => return Ok(Round::GivenUp(Ending::of(Status::Failure, [error]))),
     }
     if rounds < repeat.max_rounds {
         token.frames.push(Frame { index: rounds, ..frame });
@@ -225,15 +245,16 @@ pub(crate) fn end(plan: &Plan, mut token: Token, ending: Ending) -> Result<Next,
     }
     if let Some(node) = plan.compensation.filter(|_| token.failure.is_none()) {
         let judged = finish::outcome(plan, token.clone(), ending.clone()).ending;
-        if !judged.status().has_result() {
-            token.scope.clear();
-            return Ok(Next::Step(Token {
-                node: node.0,
-                failure: Some(judged),
-                not_before_ms: None,
-                is_first: false,
-                ..token
-            }));
+        if compensation::is_needed(plan, &token, &judged) {
+            // A result is held to the output contract again afterwards, which needs what that reads.
+            let failure = if judged.status().has_result() {
+                ending
+            } else {
+                token.scope.clear();
+                judged
+            };
+            let token = Token { node: node.0, failure: Some(failure), not_before_ms: None, is_first: false, ..token };
+            return Ok(Next::Step(token));
         }
     }
     Ok(Next::Finish(finish::outcome(plan, token, ending)))

@@ -1,14 +1,21 @@
 //! The end of a run: its output contract and its error policy.
 
 use quorate_plan::{OnFailure, OutputContract, Plan, With};
-use quorate_wire::{Data, Emission, Ending, Error, Outcome, Source, Status, Token};
+use quorate_wire::{Code, Data, Emission, Ending, Error, Outcome, Source, Status, Token};
 
-use crate::Scope;
+use crate::{Scope, evaluate, holds};
 
 pub(crate) fn outcome(plan: &Plan, mut token: Token, mut ending: Ending) -> Outcome {
     let mut emissions = Vec::new();
     if let Some(result) = ending.output.clone().filter(|_| ending.status().has_result()) {
-        (ending, emissions) = hold_to_contract(&plan.output, &token, result);
+        // A result comes with errors only if a loser's write could not be undone.
+        let mut errors = ending.errors;
+        (ending, emissions) = match hold_to_contract(&plan.output, &token, result) {
+            Ok(held) => held,
+            Err(error) => (Ending::of(Status::Failure, [error]), Vec::new()),
+        };
+        errors.append(&mut ending.errors);
+        ending.errors = errors;
     }
     if plan.errors.on_failure == OnFailure::Escalate && matches!(ending.status(), Status::Failure | Status::Timeout) {
         ending.set_status(Status::Escalated);
@@ -34,27 +41,41 @@ pub(crate) fn outcome(plan: &Plan, mut token: Token, mut ending: Ending) -> Outc
     }
 }
 
-fn hold_to_contract(contract: &OutputContract, token: &Token, result: Data) -> (Ending, Vec<Emission>) {
-    if let Some(Err(fault)) =
-        contract.schema.as_ref().map(|schema| schema.check(OutputContract::RESULT, result.value()))
-    {
-        return (Ending::of(Status::Failure, [Error::fatal("RESULT_INVALID", fault)]), vec![]);
+fn hold_to_contract(contract: &OutputContract, token: &Token, result: Data) -> Result<(Ending, Vec<Emission>), Error> {
+    if let Some(schema) = &contract.schema {
+        schema.check(OutputContract::RESULT, result.value()).map_err(|fault| Error::fatal(Code::ResultInvalid, fault))?;
     }
     let scope = Scope(token);
     let names = With(OutputContract::RESULT, result.value(), &scope);
-    let met = contract.partial_when.iter().filter(|condition| condition.holds(&names));
-    let met: Vec<Error> = met.map(|condition| Error::fatal("PARTIAL_CONDITION_MET", condition.to_string())).collect();
-    let is_partial = token.notes.partial || contract.always_partial || !met.is_empty();
-    let due = contract.events.iter().filter(|event| event.when.as_ref().is_none_or(|when| when.holds(&names)));
-    // From the run's id, so that whoever derives the outcome draws the same.
-    let draw =
-        f64::from(u32::from_str_radix(&token.run.id.event_id("review")[..8], 16).unwrap_or_default()) / 2f64.powi(32);
-    let emissions = due.map(|event| Emission {
-        subject: event.subject.clone(),
-        sampled: (event.subject == OutputContract::RESPONSE_FINALIZED).then_some(draw < contract.review_rate),
-        data: event.data.as_ref().map_or_else(|| result.clone(), |data| Data::new(data.value(&names))),
-    });
-    let emissions = emissions.collect();
+    let mut errors = token.notes.errors.clone();
+    let mut is_partial = token.notes.partial || contract.always_partial;
+    for condition in &contract.partial_when {
+        if holds(condition, &names)? {
+            is_partial = true;
+            errors.push(Error::fatal(Code::PartialConditionMet, condition.to_string()));
+        }
+    }
+    let mut emissions = Vec::new();
+    for event in contract.events.iter().filter(|event| !is_partial || event.accepts_partial) {
+        if let Some(when) = &event.when
+            && !holds(when, &names)?
+        {
+            continue;
+        }
+        let data = match &event.data {
+            Some(data) => Data::new(evaluate(data, &names)?),
+            None => result.clone(),
+        };
+        let may_be_sampled = event.subject == OutputContract::RESPONSE_FINALIZED;
+        let sampled = may_be_sampled.then(|| draw(token) < contract.review_rate);
+        emissions.push(Emission { subject: event.subject.clone(), sampled, data });
+    }
     let status = if is_partial { Status::Partial } else { Status::Success };
-    (Ending { output: Some(result), ..Ending::of(status, token.notes.errors.iter().cloned().chain(met)) }, emissions)
+    Ok((Ending { output: Some(result), ..Ending::of(status, errors) }, emissions))
+}
+
+/// A number from 0 up to 1. It comes from the run's id, so that whoever derives the outcome draws the same.
+fn draw(token: &Token) -> f64 {
+    let bits = u32::from_str_radix(&token.run.id.event_id("review")[..8], 16).unwrap_or_default();
+    f64::from(bits) / 2f64.powi(32)
 }

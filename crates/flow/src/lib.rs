@@ -6,28 +6,42 @@
 mod admission;
 mod advance;
 mod barrier;
+pub mod budget;
+pub mod calls;
+pub mod claims;
+mod compensation;
 mod effects;
 mod finish;
+#[cfg(test)]
+mod fixtures;
 mod frontier;
+mod gates;
+pub mod inheritance;
 pub mod repair;
 pub mod retention;
 mod step;
+pub mod waits;
 
-use quorate_plan::{Names, NodeId, Plan};
-use quorate_wire::{Arrival, Instance, Key, Opening, Outcome, Token};
+use quorate_plan::{EvalError, Expr, Names, NodeId, Plan};
+use quorate_wire::{Arrival, Code, Data, Error, Instance, Key, Opening, Outcome, Token};
 use serde_json::Value;
 
-pub use admission::{budget, check_input, concurrency_key, lacks_a_part, terms};
+pub use admission::{budget, check_input, concurrency_key, lacks_a_part};
 pub use advance::start;
 pub use barrier::each::{next_in_lane, successor};
 pub use barrier::graph::relays;
 pub use barrier::quorum::vote;
 pub use barrier::{
-    Tally, after_decision, branch, decide, first_branches, halted_decision, is_settled, mark, width, width_at,
+    Tally, needs_cutoff, with_uncounted, after_decision, branch, decide, first_branches, halted_decision, is_settled, mark, width, width_at,
 };
+pub use compensation::{owned_writes, undo_arguments, writes_to_hand_over, writes_to_undo};
+pub use gates::{GateAction, Judgement, doubt_terms, guard_decision, judge_at_gate, next_for_gates, terms};
 pub use effects::{effects, undo_hop};
 pub use frontier::{Frontier, OpenBarrier, Passage, frontier, passage};
 pub use step::{Attempt, after_verdict, deadline_ms, fingerprint, judge, ready_event_id, refusal_to_write, source};
+
+/// The place of a step's first call among its calls.
+pub const FIRST_HOP: &str = "1";
 
 /// Where a token comes to rest. Each of these waits for a record, except an arrival.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +74,23 @@ impl Names for Scope<'_> {
     fn get(&self, name: &str) -> Option<&Value> {
         self.0.scope.get(name).map(|data| data.value())
     }
+}
+
+fn null() -> Data {
+    Data::new(Value::Null)
+}
+
+fn expression_failed(error: EvalError) -> Error {
+    Error::fatal(Code::ExpressionFailed, error.to_string())
+}
+
+/// The expression's value, or the error that fails whatever needs it.
+pub fn evaluate(expression: &Expr, names: &dyn Names) -> Result<Value, Error> {
+    expression.evaluate(names).map_err(expression_failed)
+}
+
+fn holds(condition: &Expr, names: &dyn Names) -> Result<bool, Error> {
+    condition.test(names).map_err(expression_failed)
 }
 
 pub fn step_at<'p>(plan: &'p Plan, token: &Token) -> Result<(&'p quorate_plan::Step, Instance), Mismatch> {

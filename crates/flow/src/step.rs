@@ -2,7 +2,7 @@
 
 use quorate_plan::{Backoff, BackoffKind, PREVIOUS, Plan, Request, Step, digest};
 use quorate_wire::{
-    ChildOutcome, Data, Ending, Error, Instance, Notes, Outcome, PolicyDecision, RunId, Source, Status, Token, Usage,
+    ChildOutcome, Data, Embedding, Ending, Error, Instance, Notes, Outcome, PolicyDecision, RunId, Source, Status, Token, Usage,
     Verdict,
 };
 use serde_json::Value;
@@ -22,6 +22,8 @@ pub struct Attempt {
     pub child: Option<ChildOutcome>,
     pub inherited_from: Option<RunId>,
     pub policy: Vec<PolicyDecision>,
+    pub has_child_writes: bool,
+    pub embedding: Option<Embedding>,
 }
 
 impl Attempt {
@@ -143,6 +145,8 @@ pub fn judge(plan: &Plan, token: &Token, attempt: Attempt, now_ms: u64) -> Resul
         child: attempt.child,
         inherited_from: attempt.inherited_from,
         policy: attempt.policy,
+        has_child_writes: attempt.has_child_writes.then_some(true),
+        embedding: attempt.embedding,
     })
 }
 
@@ -164,6 +168,7 @@ pub fn after_verdict(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result
     token.notes.absorb(Notes {
         stubbed: verdict.stubbed,
         usage: verdict.usage,
+        has_child_writes: verdict.has_child_writes,
         // A retry tells its step's decisions again.
         policy: if verdict.retry_at_ms.is_none() { verdict.policy.clone() } else { Vec::new() },
         sub_workflow_outcomes: verdict.child.iter().cloned().collect(),

@@ -1,11 +1,12 @@
 //! Gates, approvals, budgets and memory.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Expr, Read, Step};
+use crate::{Action, Expr, Kind, Plan, Read, Step, Tool};
 
 /// Holds the code and message of an escalation until its review. No contract can spell it.
 pub const ESCALATION: &str = "$escalation";
@@ -18,6 +19,9 @@ pub struct Gate {
     pub when: Option<Expr>,
     pub rule: GateRule,
     pub terms: ApprovalTerms,
+    /// It is a tool's copy of the gate before a step of the tool's name, so it reads the arguments as `previous` too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,5 +97,44 @@ impl Gate {
         let (when, approvers) =
             (self.when.as_ref().map(Expr::to_string), self.terms.approvers.iter().collect::<BTreeSet<_>>());
         format!("{} {when:?} {rule} {approvers:?} {}", self.before, self.terms.excludes_initiator)
+    }
+}
+
+impl Plan {
+    /// Puts each gate before a step also before the tool of the same name. The step's own call of that tool is left
+    /// out, since its arguments are the very input that the gate has just seen.
+    pub(crate) fn share_gates_with_tools(&mut self) {
+        let before_steps = self.own_steps().filter(|step| matches!(step.action, Action::Checkpoint(_)));
+        let mut shared: Vec<Gate> = Vec::new();
+        for step in before_steps {
+            // A gate on a role stands before each of the role's steps, and is to be copied once.
+            let is_new = |gate: &&Gate| shared.iter().all(|known| known.before != gate.before);
+            let gates: Vec<&Gate> = step.gates().filter(|gate| self.tools.contains_key(&gate.before)).filter(is_new).collect();
+            shared.extend(gates.into_iter().map(|gate| Gate { is_shared: true, ..gate.clone() }));
+        }
+        if shared.is_empty() {
+            return;
+        }
+        let guard = |tool: &mut Arc<Tool>| {
+            if tool.gates.is_empty() {
+                let gates = shared.iter().filter(|gate| gate.before == tool.name).cloned().collect();
+                Arc::make_mut(tool).gates = gates;
+            }
+        };
+        self.guard_tools(&guard, true);
+    }
+
+    fn guard_tools(&mut self, guard: &dyn Fn(&mut Arc<Tool>), has_the_gates: bool) {
+        self.tools.values_mut().for_each(guard);
+        for node in &mut self.nodes {
+            let Kind::Step(step) = &mut node.kind else { continue };
+            match &mut step.action {
+                Action::Tool(used) if has_the_gates && step.id == used.tool.name => {}
+                Action::Tool(used) => guard(&mut used.tool),
+                Action::Agent(agent) => Arc::make_mut(agent).tools.iter_mut().for_each(guard),
+                Action::Call(call) => call.inline.iter_mut().for_each(|child| child.guard_tools(guard, false)),
+                _ => {}
+            }
+        }
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::names;
 use crate::liveness::find_live_names;
-use crate::{Action, Budget, Call, Expr, Fork, Gate, Kind, Node, NodeId, Read, Schedule, Schema, Step, Tool};
+use crate::{Action, Budget, COMPENSATION, Call, Expr, Fork, Gate, Kind, Node, NodeId, Read, Schedule, Schema, Step, Tool};
 
 /// Immutable once sealed. It holds its own prompts and schemas, so a run needs nothing else.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub struct Plan {
     /// A draft may leave it out.
     pub security_scope: Option<Vec<String>>,
     pub tools: BTreeMap<String, Arc<Tool>>,
-    /// The step that undoes the run's writes, if any of them can be undone.
+    /// The step that undoes the writes of the run and its children, if any of them can be undone.
     pub compensation: Option<NodeId>,
     pub budget: Option<Budget>,
     pub signals: Vec<String>,
@@ -200,8 +200,11 @@ impl Plan {
         }
     }
 
-    /// Works out what each node must be handed. A reader calls this once the graph is whole.
+    /// Adds what follows from the whole graph, and works out what each node must be handed. A reader calls this once the
+    /// graph is whole. It is repeated on a plan that is read back, so one of format 1 gains the same.
     pub fn seal(mut self) -> Self {
+        self.share_gates_with_tools();
+        self.add_compensation_for_children();
         let at_finish = names(self.output.expressions().flat_map(Expr::reads));
         find_live_names(&mut self.nodes, &at_finish);
         for node in &mut self.nodes {
@@ -210,6 +213,23 @@ impl Plan {
             }
         }
         self
+    }
+
+    /// An awaited child is deployed by itself, and so may come to have writes that its parent must undo.
+    fn add_compensation_for_children(&mut self) {
+        let awaits_child = |step: &&Step| match &step.action {
+            Action::Call(call) => call.awaited && call.inline.as_ref().is_none_or(|child| child.undoes_own_writes()),
+            _ => false,
+        };
+        let Some(caller) = self.own_steps().find(awaits_child).filter(|_| self.compensation.is_none()) else { return };
+        let step = Step::new(COMPENSATION.to_owned(), Action::Compensate, caller.queue.clone(), caller.retry);
+        self.compensation = Some(NodeId(self.nodes.len() as u32));
+        self.nodes.push(Node::new(Kind::Step(step)));
+    }
+
+    /// Whether any of its own tools has a compensation.
+    pub fn undoes_own_writes(&self) -> bool {
+        self.tools.values().any(|tool| tool.compensation.is_some())
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -300,7 +320,7 @@ impl Plan {
         self.steps().any(|step| {
             matches!(
                 step.action,
-                Action::Checkpoint(_) | Action::Review(_) | Action::Question { .. } | Action::Await(_)
+                Action::Checkpoint(_) | Action::Review(_) | Action::Question { .. } | Action::Await(_) | Action::Compensate
             ) || !step.tools().is_empty()
         })
     }

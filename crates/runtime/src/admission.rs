@@ -94,6 +94,10 @@ impl Runtime {
         if let Some(closure) = self.closure(&id).await? {
             return Ok(known(&closure.input_digest));
         }
+        let concurrency_key = match concurrency_key(&deployed.plan, input.value()) {
+            Ok(key) => key,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
         let (now_ms, workflow) = (self.now_ms(), &deployed.plan.workflow);
         let depth = origin.parent.as_ref().map_or(0, |parent| parent.depth);
         let own_parallelism =
@@ -116,7 +120,7 @@ impl Runtime {
             initiator: origin.initiator,
             undoes: origin.undoes.map(Into::into),
             parent: origin.parent,
-            concurrency_key: concurrency_key(&deployed.plan, input.value()),
+            concurrency_key,
             replay_of: origin.replay_of,
             id: id.clone(),
         };

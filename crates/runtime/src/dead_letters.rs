@@ -4,7 +4,7 @@ use prost::Message as _;
 use quorate_bus::Stored;
 use quorate_plan::is_name;
 use quorate_wire::{
-    Captured, DeadLetter, Error as Refusal, FORMAT, LetterKind, Lineage, Message, RunId, Trigger, Unreadable, timestamp,
+    Captured, DeadLetter, Error as Refusal, LetterKind, Lineage, Message, RunId, Trigger, Unreadable, timestamp,
 };
 
 use crate::{Error, Result, Runtime};
@@ -35,7 +35,7 @@ impl Runtime {
         };
         tracing::warn!(letter = %id, code = cause.code, correlation_id = lineage.correlation_id, "a message became a dead letter");
         let letter = DeadLetter {
-            format: FORMAT,
+            format: DeadLetter::FORMAT,
             id: id.to_string(),
             kind,
             workflow_id: if is_name(workflow_id) { workflow_id } else { DeadLetter::NO_WORKFLOW }.to_owned(),

@@ -9,7 +9,7 @@ use quorate_flow::{
     successor, verdict_key,
 };
 use quorate_plan::{BarrierRule, NodeId, Plan};
-use quorate_wire::{Arrival, FORMAT, Key, MESSAGE_ID, Message, Opening, Ready, Token, Verdict, Work, WorkBody};
+use quorate_wire::{Arrival, FORMAT, Instance, Run, Key, MESSAGE_ID, Message, Opening, Ready, Token, Verdict, Work, WorkBody};
 
 use crate::{BarrierId, Result, Runtime, all};
 
@@ -37,20 +37,32 @@ impl Runtime {
         }
     }
 
-    /// Commits what came of an attempt, and goes on from whichever verdict is stored.
-    pub async fn conclude(&self, plan: &Plan, token: Token, attempt: Attempt) -> Result<()> {
-        let proposal = judge(plan, &token, attempt, self.now_ms())?;
-        let verdict = self.commit(&token.run, &verdict_key(plan, &token)?, proposal).await?.record;
-        self.go_on(plan, token, &verdict).await
+    /// Commits what came of an attempt, and goes on from whichever verdict is stored. Returns that verdict.
+    pub async fn conclude(&self, plan: &Plan, token: Token, attempt: Attempt) -> Result<Verdict> {
+        let verdict = self.commit_verdict(plan, &token, attempt).await?;
+        self.go_on(plan, token, &verdict).await?;
+        Ok(verdict)
+    }
+
+    /// Returns the verdict that is stored, which may be another's.
+    pub async fn commit_verdict(&self, plan: &Plan, token: &Token, attempt: Attempt) -> Result<Verdict> {
+        let proposal = judge(plan, token, attempt, self.now_ms())?;
+        Ok(self.commit(&token.run, &verdict_key(plan, token)?, proposal).await?.record)
     }
 
     /// Emits all that a stored verdict leads to.
     pub async fn go_on(&self, plan: &Plan, token: Token, verdict: &Verdict) -> Result<()> {
         // First, so that a subscriber sees a step's outcome before those of what follows it.
-        if let Some(event) = verdict.event(&self.bus.subjects, &token.run, &step_at(plan, &token)?.1) {
+        self.send_event(&token.run, &step_at(plan, &token)?.1, verdict).await?;
+        self.perform(plan, after_verdict(plan, token, verdict)?).await
+    }
+
+    /// Sends the outcome event of a verdict, if it is an agent's last.
+    pub async fn send_event(&self, run: &Run, step: &Instance, verdict: &Verdict) -> Result<()> {
+        if let Some(event) = verdict.event(&self.bus.subjects, run, step) {
             self.bus.broker.append(&event).await?;
         }
-        self.perform(plan, after_verdict(plan, token, verdict)?).await
+        Ok(())
     }
 
     pub async fn send_step(&self, plan: &Plan, token: Token, sending: Sending) -> Result<()> {
@@ -61,8 +73,12 @@ impl Runtime {
     }
 
     pub async fn enqueue(&self, plan: &Plan, token: Token, sending: Sending) -> Result<()> {
-        let (step, instance) = step_at(plan, &token)?;
-        let (subject, id) = (self.bus.subjects.ready(&step.queue, token.is_first), ready_event_id(&token, &instance));
+        self.enqueue_on(&step_at(plan, &token)?.0.queue, plan, token, sending).await
+    }
+
+    pub async fn enqueue_on(&self, queue: &str, plan: &Plan, token: Token, sending: Sending) -> Result<()> {
+        let subject = self.bus.subjects.ready(queue, token.is_first);
+        let id = ready_event_id(&token, &step_at(plan, &token)?.1);
         let ready = Ready { token, resume: sending == Sending::Resume, due_at_ms: None };
         self.send(subject, "step.ready", &id, WorkBody::Ready(ready), sending).await
     }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use quorate_flow::Attempt;
-use quorate_wire::{Announcement, Call, Data, DeadLetter, Instance, Key, Message, Outcome, Run};
+use quorate_flow::{Attempt, writes_to_hand_over};
+use quorate_wire::{Announcement, Call, Data, DeadLetter, Effect, Instance, Key, Message, Outcome, Parent, Run, RunId, Verdict};
 use serde_json::json;
 
-use crate::{Error, Result, Runtime};
+use crate::{Error, History, Result, Runtime};
 
 /// The most data that an event for users carries. It leaves room within the broker's default limit of 1 MiB.
 pub const MAX_EVENT_BYTES: usize = 512 << 10;
@@ -61,9 +61,8 @@ impl Runtime {
         if self.plan_of(run).await?.may_wait() || run.budgets.iter().any(|budget| budget.approval.is_some()) {
             self.unlist_waits(&run.id).await?;
         }
-        match self.tell_parent(outcome).await {
-            Ok(()) | Err(Error::Retired) => {}
-            Err(error) => return Err(error),
+        if let Some(parent) = run.parent.as_ref().filter(|parent| parent.awaited) {
+            Box::pin(self.tell_parent(outcome, parent)).await?;
         }
         self.create(&run.id, &Key::Announcement, Announcement { at_ms: self.now_ms() }).await.map(drop)
     }
@@ -87,11 +86,41 @@ impl Runtime {
         }
     }
 
-    async fn tell_parent(&self, child: &Outcome) -> Result<()> {
-        let Some(parent) = child.run.parent.as_ref().filter(|parent| parent.awaited) else { return Ok(()) };
+    /// A child leaves the journal long before its parent may fail, so its writes go with its result. If the parent no
+    /// longer waits, nobody else would undo them, and the child does that itself.
+    async fn tell_parent(&self, child: &Outcome, parent: &Parent) -> Result<()> {
         let step = Instance::parse(&parent.step).ok_or_else(|| Error::malformed("it names a malformed step"))?;
-        let call: Call = self.read(&parent.run, &Key::Call(step)).await?.ok_or(Error::Retired)?;
+        let plan = self.plan_of(&child.run).await?;
+        let may_have_writes = plan.undoes_own_writes() || child.notes.has_child_writes();
+        let mut history = None;
+        let mut writes = Vec::new();
+        if may_have_writes && child.ending.status().has_result() {
+            let History { admission, records } = history.insert(self.history(&child.run.id).await?.ok_or(Error::Retired)?);
+            writes = writes_to_hand_over(&plan, admission, records, child)?;
+        }
+        let was_too_late = match self.report_to(&parent.run, &step, child, &writes).await {
+            Ok(verdict) => !verdict.ending.status().has_result(),
+            Err(Error::Retired) if writes.is_empty() => false,
+            Err(Error::Retired) => {
+                let key = Key::Verdict { step, attempt: 1 };
+                self.recollect::<Verdict>(&parent.run, &key).await?.is_some_and(|it| it.ending.status().is_halt())
+            }
+            Err(error) => return Err(error),
+        };
+        match history {
+            Some(history) if was_too_late && !writes.is_empty() => self.undo_late_child(&history).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the verdict of the parent's step.
+    async fn report_to(&self, parent: &RunId, step: &Instance, child: &Outcome, writes: &[Effect]) -> Result<Verdict> {
+        let call: Call = self.read(parent, &Key::Call(step.clone())).await?.ok_or(Error::Retired)?;
         let plan = self.plan_of(&call.token.run).await?;
-        self.conclude(&plan, call.token, Attempt::from(child)).await
+        // One by one, since they are undone in the reverse of the journal's order.
+        for write in writes {
+            self.adopt_effect(parent, step, &write.hop, &child.run.id, write).await?;
+        }
+        self.conclude(&plan, call.token, Attempt { has_child_writes: !writes.is_empty(), ..Attempt::from(child) }).await
     }
 }

@@ -6,12 +6,13 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use quorate_flow::{
     Attempt, Next, after_decision, after_verdict, branch, fork_at, halted_decision, judge, next_in_lane, relays, start,
-    step_at, verdict_key,
+    needs_cutoff, step_at, verdict_key, width, with_uncounted,
 };
+use quorate_flow::claims::usage_so_far;
 use quorate_plan::{Action, BarrierRule, Gather, Plan};
 use quorate_wire::{
     Admission, Arrival, Body, Call, ChildOutcome, Decision, Instance, Key, Message, Opening, Run, RunId, Start, Status,
-    Stop, Token, Verdict,
+    ClaimKind, Cutoff, Stop, Token, Usage, Verdict,
 };
 
 use crate::{Result, Runtime, Sending, all};
@@ -41,7 +42,7 @@ impl Runtime {
                         let key = Key::Decision(fork_at(plan, &opening.token)?.1);
                         let decision = match (self.read(&opening.token.run.id, &key).await?, halt) {
                             (Some(decision), None) => decision,
-                            // Whoever committed it may have died before halting the branches that it left out.
+                            // A decision of format 1 was committed before the branches that it left out were halted.
                             (Some(decision), Some(halt)) => self.halt_uncounted(plan, &opening, decision, halt).await?,
                             (None, Some(halt)) => self.halt_barrier(plan, &opening, halt).await?,
                             (None, None) => return Ok(Next::Fork(opening)),
@@ -55,41 +56,97 @@ impl Runtime {
         .boxed()
     }
 
-    /// Returns the attempt's stored verdict, which may be a result that came first. The step's own outcome event is left
-    /// to whoever holds its message.
+    /// Returns the attempt's stored verdict, which may be a result that came first.
     pub async fn halt_step(&self, plan: &Plan, token: &Token, halt: &Attempt) -> Result<Verdict> {
-        let (run, key, (step, instance)) = (&token.run, verdict_key(plan, token)?, step_at(plan, token)?);
-        let mut proposal = judge(plan, token, halt.clone(), self.now_ms())?;
-        if let Action::Call(call) = &step.action {
-            proposal.child = self.read(&run.id, &Key::Call(instance.clone())).await?.map(|made: Call| ChildOutcome {
-                workflow_id: call.workflow_id.clone(),
-                run: made.child,
-                status: Some(Status::Cancelled.into()),
-            });
-        }
-        let verdict = self.commit(run, &key, proposal).await?.record;
-        if !matches!(verdict.ending.status(), Status::Cancelled | Status::Timeout) {
+        let run = &token.run;
+        let (step, instance) = step_at(plan, token)?;
+        let key = verdict_key(plan, token)?;
+        let verdict = match self.read::<Verdict>(&run.id, &key).await? {
+            Some(verdict) => {
+                self.confirm_kept(run).await?;
+                verdict
+            }
+            None => {
+                let attempt = match &step.action {
+                    Action::Call(call) => self.with_child(halt.clone(), call, run, &instance).await?,
+                    _ => Attempt { usage: self.fence(token, &instance).await?, ..halt.clone() },
+                };
+                self.commit(run, &key, judge(plan, token, attempt, self.now_ms())?).await?.record
+            }
+        };
+        if !verdict.ending.status().is_halt() {
             return Ok(verdict);
         }
-        // A worker that wins the first claim does not look for a verdict. So either it must lose, or it must be told.
-        let claim = Key::Start { step: instance.clone(), attempt: token.attempt, claim: 0 };
-        if !self.create(&run.id, &claim, Start { at_ms: self.now_ms(), ..Start::default() }).await?.won {
-            let signal = Message::bare(self.bus.subjects.halted(), self.bus.subjects.journal(&run.id, &key));
-            self.bus.broker.broadcast(&signal).await?;
-        }
+        // A step that waits, or was never sent, has no worker to send its event.
+        self.send_event(run, &instance, &verdict).await?;
         if matches!(step.action, Action::Call(_)) {
             self.cancel_child_of(run, instance).await?;
+        } else {
+            let signal = Message::bare(self.bus.subjects.halted(), self.bus.subjects.journal(&run.id, &key));
+            self.bus.broker.broadcast(&signal).await?;
         }
         Ok(verdict)
     }
 
+    /// Takes the attempt's next claim. A worker needs that one to begin the step or to call a model again, so what the
+    /// claim before it says of the attempt's usage is final. Returns that usage.
+    async fn fence(&self, token: &Token, step: &Instance) -> Result<Usage> {
+        let now_ms = self.now_ms();
+        let mut fence = Start {
+            kind: Some(ClaimKind::Fence.into()),
+            at_ms: now_ms,
+            held_until_ms: now_ms + self.bus.broker.lease().as_millis() as u64,
+            ..Start::default()
+        };
+        let mut claim = 0;
+        loop {
+            let key = Key::Start { step: step.clone(), attempt: token.attempt, claim };
+            let committed = self.create(&token.run.id, &key, fence.clone()).await?;
+            if committed.won {
+                return Ok(fence.usage.unwrap_or_default());
+            }
+            fence.usage = committed.record.usage;
+            fence.lost = committed.record.lost;
+            claim += 1;
+        }
+    }
+
+    /// Adds the step's child, if it has started one, with what that has used.
+    async fn with_child(&self, mut halt: Attempt, call: &quorate_plan::Call, run: &Run, step: &Instance) -> Result<Attempt> {
+        let Some(made) = self.read::<Call>(&run.id, &Key::Call(step.clone())).await? else { return Ok(halt) };
+        let status = Some(Status::Cancelled.into());
+        halt.child = Some(ChildOutcome { workflow_id: call.workflow_id.clone(), run: made.child.clone(), status });
+        let mut uncounted = vec![(run.id.clone(), made.child)];
+        while let Some((parent, child)) = uncounted.pop() {
+            let admission = self.read::<Admission>(&child, &Key::Admission).await?;
+            if !admission.and_then(|it| it.run.parent).is_some_and(|it| it.awaited && it.run == parent) {
+                continue;
+            }
+            let Some(history) = self.history(&child).await? else { continue };
+            let (usage, open_children) = usage_so_far(&history.records);
+            halt.usage += usage;
+            uncounted.extend(open_children.into_iter().map(|grandchild| (child.clone(), grandchild)));
+        }
+        Ok(halt)
+    }
+
     async fn halt_barrier(&self, plan: &Plan, opening: &Opening, halt: &Attempt) -> Result<Decision> {
         let (fork, barrier) = fork_at(plan, &opening.token)?;
-        let proposal = halted_decision(fork, opening, halt.ending.clone(), self.now_ms());
+        let mut proposal = halted_decision(fork, opening, halt.ending.clone(), self.now_ms());
+        if needs_cutoff(fork, width(fork, opening), &[]) {
+            proposal = self.cut_off(plan, opening, proposal, halt).await?;
+        }
         let decision = self.commit(&opening.token.run, &Key::Decision(barrier), proposal).await?.record;
-        let decision = self.halt_uncounted(plan, opening, decision, halt).await?;
         self.send_opening(plan, opening.clone(), Sending::Repair).await?;
         Ok(decision)
+    }
+
+    /// Fixes a barrier's result, and halts the branches that it leaves out. Returns the decision to commit.
+    pub async fn cut_off(&self, plan: &Plan, opening: &Opening, proposal: Decision, halt: &Attempt) -> Result<Decision> {
+        let key = Key::Cutoff(fork_at(plan, &opening.token)?.1);
+        let decision = self.commit(&opening.token.run, &key, Cutoff { decision: proposal }).await?.record.decision;
+        let halted = self.follow_branches(plan, opening, &decision.uncounted, Some(halt)).await?;
+        Ok(with_uncounted(decision, halted))
     }
 
     async fn halt_uncounted(
@@ -184,7 +241,13 @@ impl Runtime {
             let halt = Attempt::cancelled(&self.commit(&admission.run, &Key::Stop, stop).await?.record.reason);
             let plan = self.plan_of(&admission.run).await?;
             let end = self.follow(&plan, start(&plan, &admission)?, Some(&halt)).await?;
-            if plan.calls().any(|call| !call.awaited) {
+            let ending = match &end {
+                Next::Step(token) => token.failure.as_ref(),
+                Next::Finish(outcome) => Some(&outcome.ending),
+                _ => None,
+            };
+            let came_too_late = ending.is_some_and(|ending| ending.status().has_result());
+            if !came_too_late && plan.calls().any(|call| !call.awaited) {
                 for (_, record) in self.history(id).await?.map(|history| history.records).unwrap_or_default() {
                     if let Body::Call(call) = record {
                         self.cancel_child(&call).await?;

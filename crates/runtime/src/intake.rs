@@ -10,7 +10,7 @@ use quorate_wire::{DeadLetter, Error as Refusal, LetterKind, Unreadable};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::{Error, Result, Runtime};
 
@@ -159,18 +159,11 @@ impl<H: Handler> Taker<H> {
     fn spawn(&self, delivery: Delivery, slot: Slot) {
         let (runtime, handler) = (self.intake.runtime.clone(), self.handler.clone());
         self.intake.tasks.spawn(async move {
-            let heartbeats = async {
-                loop {
-                    sleep(runtime.bus.broker.lease() / 4).await;
-                    delivery.receipt.touch().await;
-                }
-            };
+            // A task of their own, so that a step which computes does not hold them up.
+            let heartbeats = AbortOnDropHandle::new(tokio::spawn(send_heartbeats(delivery.receipt.clone(), runtime.bus.broker.lease())));
             let handling = AssertUnwindSafe(handler.handle(&delivery, &slot)).catch_unwind();
-            let handled = tokio::select! {
-                biased;
-                handled = handling => handled.unwrap_or_else(|_| Err(Error::malformed("handling it ended in a panic"))),
-                never = heartbeats => never,
-            };
+            let handled = handling.await.unwrap_or_else(|_| Err(Error::malformed("handling it ended in a panic")));
+            drop(heartbeats);
             match dispose(&runtime, &delivery, handled).await {
                 Ok(Handled::Done) => delivery.receipt.acknowledge().await,
                 Ok(Handled::Later(delay)) => delivery.receipt.release(delay).await,
@@ -181,6 +174,13 @@ impl<H: Handler> Taker<H> {
                 }
             }
         });
+    }
+}
+
+async fn send_heartbeats(receipt: Arc<dyn quorate_bus::Receipt>, lease: Duration) {
+    loop {
+        sleep(lease / 4).await;
+        receipt.touch().await;
     }
 }
 

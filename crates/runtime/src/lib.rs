@@ -16,6 +16,7 @@ mod halt;
 mod history;
 mod inheritance;
 mod intake;
+mod jobs;
 mod journal;
 mod observer;
 mod registry;

@@ -1,8 +1,10 @@
 //! Replays and reruns. Each is a new run that inherits the finished steps of an old one.
 
-use quorate_flow::effects;
-use quorate_plan::Plan;
-use quorate_wire::{Error as Refusal, Key, LetterKind, MESSAGE_ID, Message, Run, RunId, Trigger};
+use std::collections::{HashMap, HashSet};
+
+use quorate_flow::{owned_writes, writes_to_undo};
+use quorate_plan::PlanHash;
+use quorate_wire::{Code, Effect, Status, Error as Refusal, Key, LetterKind, MESSAGE_ID, Message, Run, RunId, Trigger};
 use serde_json::Value;
 
 use crate::{Admitted, Change, Deployed, Entry, Error, History, Letter, Origin, Refusable, Result, Runtime};
@@ -114,7 +116,7 @@ impl Runtime {
             return Ok(Ok(Admitted { id, is_new }));
         }
         if is_new {
-            self.bequeath(old, &id, from_step).await?;
+            self.copy_inheritance(old, &id, from_step, &[]).await?;
         }
         let origin = Origin { replay_of: Some(run.id.clone()), ..Origin::caused_by(run, outcome.id()) };
         self.admit(&deployed, id, input, origin).await
@@ -129,36 +131,67 @@ impl Runtime {
             }
             Ok(deployed) => deployed,
             // An inline child has no other version than the one that it ran as.
-            Err(refusal) if refusal.code == "UNKNOWN_WORKFLOW" => {
+            Err(refusal) if refusal.is(Code::UnknownWorkflow) => {
                 self.enlist(&*self.plan_of(run).await?, run.released).await?
             }
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let (made, before, is_new) = (effects(&old.records), self.plan_of(run).await?, !self.was_admitted(&id).await?);
-        let undoes = |plan: &Plan, tool: &String| plan.tools.get(tool).is_some_and(|tool| tool.compensation.is_some());
-        if let Some(tool) =
-            made.iter().map(|(_, it)| &it.intent.tool).find(|it| undoes(&before, it) && !undoes(&deployed.plan, it))
-        {
-            return Ok(Err(Refusal::fatal(
-                "INCOMPATIBLE_VERSION",
-                format!("this version cannot undo `{tool}`; name another"),
-            )));
-        }
-        if change.dry_run {
-            return Ok(Ok(Admitted { id, is_new }));
-        }
-        if is_new {
-            self.bequeath(old, &id, None).await?;
-            for (step, effect) in &made {
-                self.adopt_effect(&id, step, &effect.hop, &run.id, effect).await?;
+        let before = self.plan_of(run).await?;
+        let to_undo = writes_to_undo(&before, &old.admission, &old.records, &outcome.ending)?;
+        for (_, effect) in to_undo.iter().filter(|(_, effect)| effect.intent.plan_hash.is_none()) {
+            let tool = &effect.intent.tool;
+            if deployed.plan.tools.get(tool).is_none_or(|tool| tool.compensation.is_none()) {
+                let message = format!("this version cannot undo `{tool}`; name another");
+                return Ok(Err(Refusal::fatal(Code::IncompatibleVersion, message)));
             }
         }
-        let origin = Origin {
-            replay_of: Some(run.id.clone()),
-            undoes: Some(outcome.ending.status()),
-            ..Origin::caused_by(run, outcome.id())
-        };
-        self.admit(&deployed, id, old.admission.input.clone(), origin).await
+        if deployed.plan.compensation.is_none() {
+            let message = "this version awaits no child, and so cannot undo one's writes; name another";
+            return Ok(Err(Refusal::fatal(Code::IncompatibleVersion, message)));
+        }
+        if change.dry_run {
+            return Ok(Ok(Admitted { is_new: !self.was_admitted(&id).await?, id }));
+        }
+        let keys: HashSet<&str> = to_undo.iter().map(|(_, effect)| &*effect.intent.key).collect();
+        let succeeded = outcome.ending.status().has_result();
+        self.start_undoing(old, &deployed, id, |write| succeeded && !keys.contains(&*write.intent.key)).await
+    }
+
+    /// Undoes the writes of a child whose parent had gone on without it by the time that it succeeded.
+    pub(crate) async fn undo_late_child(&self, child: &History) -> Result<()> {
+        let run = &child.admission.run;
+        let hash = PlanHash::parse(&run.plan_hash).ok_or_else(|| Error::malformed("it names no plan"))?;
+        let deployed = Deployed { plan: self.plan_of(run).await?, hash, released: run.released };
+        self.start_undoing(child, &deployed, replay_id(&run.id), |_| false).await.map(drop)
+    }
+
+    /// The new run takes over all the old one's writes, and undoes those that do not `stand`.
+    async fn start_undoing(
+        &self,
+        old: &History,
+        deployed: &Deployed,
+        id: RunId,
+        stands: impl Fn(&Effect) -> bool,
+    ) -> Refusable<Admitted> {
+        let run = &old.admission.run;
+        let outcome = old.outcome().ok_or(Error::Retired)?;
+        if !self.was_admitted(&id).await? {
+            let inherited = self.copy_inheritance(old, &id, None, &[]).await?;
+            let inherited: HashMap<&str, &Effect> = inherited.iter().map(|it| (&*it.intent.key, it)).collect();
+            for (step, mut write) in owned_writes(&old.admission, &old.records) {
+                write.intent.stands |= stands(&write);
+                if let Some(known) = inherited.get(&*write.intent.key) {
+                    write.job_reply = known.job_reply.clone();
+                    write.intent.unanswered_job = known.intent.unanswered_job.clone();
+                }
+                self.adopt_effect(&id, &step, &write.hop, &run.id, &write).await?;
+            }
+        }
+        // A second success would be taken for a second result.
+        let status = Some(outcome.ending.status()).filter(|status| !status.has_result()).unwrap_or(Status::Cancelled);
+        let origin =
+            Origin { replay_of: Some(run.id.clone()), undoes: Some(status), ..Origin::caused_by(run, outcome.id()) };
+        self.admit(deployed, id, old.admission.input.clone(), origin).await
     }
 }
 

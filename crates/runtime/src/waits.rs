@@ -4,17 +4,12 @@
 //! it sends the token on. The step then starts again, and finds the response.
 
 use quorate_bus::Stored;
-use quorate_flow::{deadline_ms, step_at, verdict_key};
-use quorate_plan::Action;
-use quorate_wire::{
-    Data, Decided, Error as Refusal, Instance, Key, Message, Part, Response, Run, RunId, Slot, Token, Wait, WaitId,
-    WaitKind, timestamp,
-};
+use quorate_flow::verdict_key;
+use quorate_flow::waits::{already_decided, check_responder, check_response, expiry, wake_at_ms};
+use quorate_wire::{Code, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind, timestamp};
 use serde_json::{Value, json};
 
 use crate::{MAX_EVENT_BYTES, Refusable, Result, Runtime, Sending};
-
-const MAX_REASON_CHARACTERS: usize = 1000;
 
 /// What a person, or their notifier, is told of a wait.
 pub fn describe_wait(id: &WaitId, wait: &Wait) -> Value {
@@ -33,14 +28,6 @@ pub fn describe_wait(id: &WaitId, wait: &Wait) -> Value {
         "requested_at": timestamp(wait.at_ms),
         "deadline": wait.deadline_ms().map(timestamp),
     })
-}
-
-fn already(response: &Response) -> Refusal {
-    let (word, at) = (response.word(), timestamp(response.at_ms));
-    match response.decision() {
-        Decided::Expired => Refusal::fatal("EXPIRED", format!("its deadline passed at {at}")),
-        _ => Refusal::fatal("ALREADY_DECIDED", format!("it was {word} by {} at {at}", response.by)),
-    }
 }
 
 impl Runtime {
@@ -71,7 +58,7 @@ impl Runtime {
         Ok(())
     }
 
-    /// Returns the response, or `None` if the step is to stop until there is one. `given` is a stub's.
+    /// Returns the response, or `None` if the step is to stop until there is one. `given` is one that need not be waited for.
     pub async fn open_wait(&self, id: &WaitId, proposal: Wait, given: Option<Response>) -> Result<Option<Response>> {
         if let Some(response) = self.read::<Response>(&id.run, &id.key(Part::Response)).await? {
             // If it is still listed, whoever responded may have died before telling of it.
@@ -81,27 +68,16 @@ impl Runtime {
             return Ok(Some(response));
         }
         let wait = self.commit(&proposal.token.run.clone(), &id.key(Part::Wait), proposal).await?.record;
-        if let Some(response) = self.expiry(&wait).or(given) {
+        if let Some(response) = expiry(&wait, self.now_ms()).or(given) {
             return Ok(Some(self.close_wait(id, &wait, response).await?.0));
         }
         let plan = self.plan_of(&wait.token.run).await?;
-        let deadlines = wait.deadline_ms().into_iter().chain(deadline_ms(step_at(&plan, &wait.token)?.0, &wait.token));
-        if let Some(due_at_ms) = deadlines.min() {
+        if let Some(due_at_ms) = wake_at_ms(&plan, &wait)? {
             self.send_timer(&plan, Token { is_first: false, ..wait.token.clone() }, due_at_ms, Sending::Usual).await?;
         }
         self.bus.broker.append(&Message::bare(self.listing(wait.kind(), id), id.to_string())).await?;
         let word = if wait.kind() == WaitKind::Approval { "requested" } else { "unknown" };
         self.tell_of_wait(id, &wait, word, describe_wait(id, &wait)).await.map(|()| None)
-    }
-
-    fn expiry(&self, wait: &Wait) -> Option<Response> {
-        let at_ms = wait.deadline_ms().filter(|deadline| *deadline <= self.now_ms())?;
-        Some(Response {
-            decision: Decided::Expired.into(),
-            by: "its deadline".to_owned(),
-            at_ms,
-            ..Response::default()
-        })
     }
 
     async fn close_wait(&self, id: &WaitId, wait: &Wait, response: Response) -> Result<(Response, bool)> {
@@ -135,92 +111,39 @@ impl Runtime {
     /// The wait, if it is still to be responded to, or else why it is not.
     pub async fn open_wait_of(&self, kind: WaitKind, id: &WaitId) -> Refusable<Wait> {
         if let Some(response) = self.recollect(&id.run, &id.key(Part::Response)).await? {
-            return Ok(Err(already(&response)));
+            return Ok(Err(already_decided(&response)));
         }
         let Some(wait) = self.recollect::<Wait>(&id.run, &id.key(Part::Wait)).await?.filter(|wait| wait.kind() == kind)
         else {
-            return Ok(Err(Refusal::fatal("UNKNOWN_ID", format!("there is no {} {id}", kind.name()))));
+            return Ok(Err(Refusal::fatal(Code::UnknownId, format!("there is no {} {id}", kind.name()))));
         };
         let verdict = verdict_key(&*self.plan_of(&wait.token.run).await?, &wait.token)?;
         if self.holds(&id.run, &verdict).await? || !self.holds(&id.run, &Key::Admission).await? {
-            return Ok(Err(Refusal::fatal("NO_LONGER_WAITING", "its step was cancelled or ran out of time")));
+            return Ok(Err(Refusal::fatal(Code::NoLongerWaiting, "its step was cancelled or ran out of time")));
         }
-        Ok(self.expiry(&wait).map_or(Ok(wait), |expiry| Err(already(&expiry))))
+        Ok(expiry(&wait, self.now_ms()).map_or(Ok(wait), |expiry| Err(already_decided(&expiry))))
     }
 
     /// A response with a digest counts only for that input.
     pub async fn respond(&self, kind: WaitKind, id: &WaitId, response: Response) -> Refusable<Response> {
-        if response.reason.chars().count() > MAX_REASON_CHARACTERS {
-            return Ok(Err(Refusal::fatal(
-                "VALUE_TOO_LARGE",
-                format!("a reason has at most {MAX_REASON_CHARACTERS} characters"),
-            )));
-        }
         let wait = match self.open_wait_of(kind, id).await? {
             Ok(wait) => wait,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let (terms, by, refuse) =
-            (&wait.terms, &response.by, |code, message: String| Ok(Err(Refusal::fatal(code, message))));
-        let is_responder = |name: &String| name.trim().to_lowercase() == by.trim().to_lowercase();
-        if !terms.approvers.is_empty() && !terms.approvers.iter().any(is_responder) {
-            return refuse(
-                "NOT_AN_APPROVER",
-                format!("`{by}` is not among its approvers: {}", terms.approvers.join(", ")),
-            );
+        match check_responder(&wait, &response.by) {
+            Ok(()) => self.settle_wait(id, wait, response).await,
+            Err(refusal) => Ok(Err(refusal)),
         }
-        if terms.excludes_initiator && wait.token.run.initiator.iter().any(is_responder) {
-            return refuse("NOT_AN_APPROVER", format!("`{by}` started the run, and may not decide on it"));
-        }
-        if !response.digest.is_empty() && response.digest != wait.digest {
-            return refuse("DIGEST_MISMATCH", format!("what it asks about has the digest {}", wait.digest));
-        }
-        // Whoever gives data with a plain approval would believe that it changed what goes on.
-        let is_moot = kind == WaitKind::Reconciliation && response.decision() != Decided::Yes;
-        if response.data.is_some() && (is_moot || !self.takes_data(&wait).await?) {
-            return refuse("REQUEST_INVALID", "nothing would read its `data`".to_owned());
-        }
-        self.settle_wait(id, wait, response).await
-    }
-
-    pub async fn takes_data(&self, wait: &Wait) -> Result<bool> {
-        let plan = self.plan_of(&wait.token.run).await?;
-        Ok(wait.kind() != WaitKind::Approval
-            || matches!(step_at(&plan, &wait.token)?.0.action, Action::Question { .. }))
-    }
-
-    /// The reply has been checked. The same one may be given again, since jobs do that when they miss the answer to it.
-    pub async fn reply_to_job(&self, run: &Run, step: &Instance, data: Data) -> Refusable<()> {
-        let id = WaitId { run: run.id.clone(), step: step.clone(), slot: Slot::new("callback") };
-        let response = Response {
-            kind: WaitKind::Callback.into(),
-            decision: Decided::Yes.into(),
-            by: "the job".to_owned(),
-            data: Some(data.clone()),
-            at_ms: self.now_ms(),
-            ..Response::default()
-        };
-        let Err(refusal) = self.respond(WaitKind::Callback, &id, response.clone()).await? else { return Ok(Ok(())) };
-        // A reply may come before the call that submitted its job has returned. The step then finds it there.
-        let is_submitted = self.holds(&id.run, &Part::Intent.key(step, &Slot::of_try("1", 0))).await?;
-        if refusal.code == "UNKNOWN_ID" && is_submitted && !self.holds(&id.run, &Key::Outcome).await? {
-            self.commit(run, &id.key(Part::Response), response).await?;
-            if let Some(wait) = self.read::<Wait>(&id.run, &id.key(Part::Wait)).await? {
-                self.wake(wait.token).await?;
-            }
-        }
-        // A late job gets one answer, whether or not a worker has yet noticed that the time ran out.
-        let refusal =
-            if refusal.code == "EXPIRED" { Refusal::fatal("NO_LONGER_WAITING", refusal.message) } else { refusal };
-        let stored: Option<Response> = self.recollect(&id.run, &id.key(Part::Response)).await?;
-        Ok(if stored.is_some_and(|stored| stored.data == Some(data)) { Ok(()) } else { Err(refusal) })
     }
 
     /// Responds without asking who may.
     pub async fn settle_wait(&self, id: &WaitId, wait: Wait, response: Response) -> Refusable<Response> {
+        if let Err(refusal) = check_response(&*self.plan_of(&wait.token.run).await?, &wait, &response) {
+            return Ok(Err(refusal));
+        }
         let (response, won) = self.close_wait(id, &wait, Response { at_ms: self.now_ms(), ..response }).await?;
         self.wake(wait.token).await?;
-        Ok(if won { Ok(response) } else { Err(already(&response)) })
+        Ok(if won { Ok(response) } else { Err(already_decided(&response)) })
     }
 
     pub async fn wake(&self, token: Token) -> Result<()> {

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, FORMAT, Lineage, Message, Outcome, RunId, Status, Subjects, Unreadable, timestamp};
+use crate::{Code, Error, Lineage, Message, Outcome, RunId, Status, Subjects, Unreadable, timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -39,25 +39,26 @@ pub struct DeadLetter {
 }
 
 impl DeadLetter {
+    pub const FORMAT: u32 = 1;
     /// Stands for the workflow of a message that names none, or one that cannot be in a subject.
     pub const NO_WORKFLOW: &str = "_unknown";
     pub const NOT_UNDONE: &str = "COMPENSATION_FAILED";
     /// Codes that mean a decision. A parent lists its child's errors after its own, so they show there too.
-    const REFUSALS: [&str; 4] = ["QUORUM_NOT_ACHIEVED", "VOTE_CONFLICT", "BLOCKED", "REVIEW_REQUIRED"];
+    const REFUSALS: [Code; 4] = [Code::QuorumNotAchieved, Code::VoteConflict, Code::Blocked, Code::ReviewRequired];
 
     /// An awaited child has no letter of its own: replaying its parent replays it.
     pub fn of_run(outcome: &Outcome) -> Option<Self> {
         let status = outcome.ending.status();
-        let is_not_undone = outcome.ending.errors.first().is_some_and(|error| error.code == Self::NOT_UNDONE);
+        let is_not_undone = outcome.ending.errors.first().is_some_and(|error| error.is(Code::CompensationFailed));
         let is_awaited = outcome.run.parent.as_ref().is_some_and(|parent| parent.awaited);
-        if status.has_result() || (!is_not_undone && (status == Status::Cancelled || is_awaited)) {
+        if !is_not_undone && (status.has_result() || status == Status::Cancelled || is_awaited) {
             return None;
         }
-        let is_refusal = |error: &Error| Self::REFUSALS.contains(&error.code.as_str());
+        let is_refusal = |error: &Error| Self::REFUSALS.iter().any(|code| error.is(*code));
         let was_refused =
             matches!(status, Status::Blocked | Status::Escalated) || outcome.ending.errors.iter().any(is_refusal);
         Some(Self {
-            format: FORMAT,
+            format: Self::FORMAT,
             id: outcome.run.id.to_string(),
             kind: match (is_not_undone, was_refused) {
                 (true, _) => LetterKind::Compensation,
@@ -92,7 +93,7 @@ impl DeadLetter {
         let malformed = |error: serde_json::Error| Unreadable::Malformed(error.to_string());
         let event: Value = serde_json::from_slice(&message.body).map_err(malformed)?;
         match event["data"]["format"].as_u64() {
-            Some(newer) if newer > FORMAT.into() => Err(Unreadable::Newer(newer as u32)),
+            Some(newer) if newer > Self::FORMAT.into() => Err(Unreadable::Newer(newer as u32)),
             _ => Self::deserialize(&event["data"]).map_err(malformed),
         }
     }

@@ -90,7 +90,7 @@ impl fmt::Display for Instance {
 }
 
 /// Tells apart a step's records of one kind.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Slot(String);
 
 impl Slot {
@@ -118,7 +118,8 @@ impl fmt::Display for Slot {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Part {
     Wait,
     Response,
@@ -129,12 +130,6 @@ pub enum Part {
 }
 
 impl Part {
-    const ALL: [Self; 6] = [Self::Wait, Self::Response, Self::Ruling, Self::Turn, Self::Intent, Self::Receipt];
-
-    fn name(self) -> &'static str {
-        ["wait", "response", "ruling", "turn", "intent", "receipt"][self as usize]
-    }
-
     pub fn key(self, step: &Instance, slot: &Slot) -> Key {
         Key::Part(self, step.clone(), slot.clone())
     }
@@ -149,6 +144,11 @@ pub struct WaitId {
 }
 
 impl WaitId {
+    /// What the job of a step replies to.
+    pub fn of_callback(run: &RunId, step: &Instance) -> Self {
+        Self { run: run.clone(), step: step.clone(), slot: Slot::new("callback") }
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let [run, step, slot] = text.split(':').collect::<Vec<_>>().try_into().ok().filter(|_| text.len() <= 1024)?;
         Some(Self { run: RunId::parse(run)?, step: Instance::parse(step)?, slot: Slot::parse(slot)? })
@@ -181,8 +181,13 @@ pub enum Key {
     },
     Call(Instance),
     Opening(Instance),
+    Cutoff(Instance),
     Decision(Instance),
     Inheritance(Instance),
+    /// By the digest of the writes' tool and arguments.
+    EqualWrites(Slot),
+    /// By the write's idempotency key.
+    Adoption(Slot),
     /// A record that a step writes on its way to a verdict.
     Part(Part, Instance, Slot),
     Stop,
@@ -204,15 +209,14 @@ impl Key {
             "opening" => Self::Opening(instance()?),
             "decision" => Self::Decision(instance()?),
             "inheritance" => Self::Inheritance(instance()?),
+            "cutoff" => Self::Cutoff(instance()?),
+            "writes" => Self::EqualWrites(Slot::parse(parts.get(1)?)?),
+            "adoption" => Self::Adoption(Slot::parse(parts.get(1)?)?),
             "stop" => Self::Stop,
             "outcome" => Self::Outcome,
             "announcement" => Self::Announcement,
             "batch" => Self::Batch,
-            name => Self::Part(
-                *Part::ALL.iter().find(|part| part.name() == name)?,
-                instance()?,
-                Slot::parse(parts.get(2)?)?,
-            ),
+            name => Self::Part(name.parse().ok()?, instance()?, Slot::parse(parts.get(2)?)?),
         })
     }
 }
@@ -227,7 +231,10 @@ impl fmt::Display for Key {
             Self::Opening(barrier) => write!(out, "opening:{barrier}"),
             Self::Decision(barrier) => write!(out, "decision:{barrier}"),
             Self::Inheritance(step) => write!(out, "inheritance:{step}"),
-            Self::Part(part, step, slot) => write!(out, "{}:{step}:{slot}", part.name()),
+            Self::Cutoff(barrier) => write!(out, "cutoff:{barrier}"),
+            Self::EqualWrites(digest) => write!(out, "writes:{digest}"),
+            Self::Adoption(key) => write!(out, "adoption:{key}"),
+            Self::Part(part, step, slot) => write!(out, "{part}:{step}:{slot}"),
             Self::Stop => out.write_str("stop"),
             Self::Outcome => out.write_str("outcome"),
             Self::Announcement => out.write_str("announcement"),

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release. The bytes may not.
 
+mod code;
 mod data;
 mod dead_letter;
 mod envelope;
@@ -16,23 +17,28 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/quorate.v1.rs"));
 }
 
+pub use code::Code;
 pub use data::{Content, Data, MAX_VALUE_BYTES, MAX_VALUE_DEPTH};
 pub use dead_letter::{DeadLetter, LetterKind};
 pub use envelope::timestamp;
 pub use event::{Lineage, MESSAGE_ID, Message};
+pub use generated::effect::Kind as EffectKind;
 pub use generated::question::About;
 pub use generated::receipt::State as ReceiptState;
 pub use generated::record::Body;
 pub use generated::response::Decision as Decided;
-pub use generated::wait::Kind as WaitKind;
+pub use generated::start::Kind as ClaimKind;
+pub use generated::wait::{Kind as WaitKind, Reply as ExpectedReply};
 pub use generated::work::Body as WorkBody;
 pub use generated::{
     Admission, Announcement, Answer, Arrival, Batch, Call, Captured, ChildOutcome, Closure, Decision, Emission, Ending,
     Error, Frame, Inheritance, Notes, Opening, Outcome, Parallelism, Parent, Question, Ready, Record, RecordsQuestion,
     Run, RunId, RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
 };
+pub use generated::{Adoption, Cutoff, EarlierWrite, Embedding, EqualWrites};
 pub use generated::{Budget, Effect, Intent, PolicyDecision, Receipt, Response, Ruling, Terms, Turn, Wait};
 pub use ids::{Instance, Key, Part, Slot, WaitId};
+pub use parts::GateDecision;
 pub use record::{FORMAT, HoldsData, Unreadable};
 pub use subjects::Subjects;
 pub use trigger::{Trigger, is_traceparent};

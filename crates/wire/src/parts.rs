@@ -1,6 +1,6 @@
 //! Small operations on the generated types.
 
-use crate::{Data, Decided, Ending, Error, Notes, PolicyDecision, Response, Status, Usage, Wait, WaitId, WaitKind};
+use crate::{ClaimKind, Start, Code, Data, Decided, Ending, Error, Notes, PolicyDecision, Response, Status, Usage, Wait, WaitId, WaitKind};
 
 /// With this, the longest list of errors still leaves an outcome event within the broker's limit.
 const MAX_MESSAGE_BYTES: usize = 2_000;
@@ -34,6 +34,11 @@ impl Status {
         }
     }
 
+    /// Whether a step may end so from outside, while its worker is still at it.
+    pub fn is_halt(self) -> bool {
+        matches!(self, Self::Cancelled | Self::Timeout)
+    }
+
     /// Whether there is a result to go on with.
     pub fn has_result(self) -> bool {
         matches!(self, Self::Success | Self::Partial)
@@ -41,14 +46,28 @@ impl Status {
 }
 
 impl Error {
-    pub fn fatal(code: &str, message: impl AsRef<str>) -> Self {
+    pub fn fatal(code: impl AsRef<str>, message: impl AsRef<str>) -> Self {
         let message = &message.as_ref()[..message.as_ref().floor_char_boundary(MAX_MESSAGE_BYTES)];
         let message = message.replace(|it: char| it.is_control() && it != '\n', " ");
-        Self { code: code.to_owned(), message, recoverable: false, step_id: None }
+        Self { code: code.as_ref().to_owned(), message, recoverable: false, step_id: None, is_custom: None }
     }
 
-    pub fn transient(code: &str, message: impl AsRef<str>) -> Self {
+    pub fn transient(code: impl AsRef<str>, message: impl AsRef<str>) -> Self {
         Self { recoverable: true, ..Self::fatal(code, message) }
+    }
+
+    /// With a code that a function or a stub chose.
+    pub fn custom(code: &str, message: impl AsRef<str>) -> Self {
+        Self { is_custom: Some(true), ..Self::fatal(code, message) }
+    }
+
+    /// `None` unless the engine itself raised it.
+    pub fn code(&self) -> Option<Code> {
+        if self.is_custom() { None } else { self.code.parse().ok() }
+    }
+
+    pub fn is(&self, code: Code) -> bool {
+        self.code() == Some(code)
     }
 }
 
@@ -62,12 +81,29 @@ impl Ending {
     }
 }
 
+impl Usage {
+    /// A call that was sent, and of which no more is known.
+    pub const UNKNOWN_CALL: Self =
+        Self { input_tokens: 0, output_tokens: 0, model_calls: 1, cost: None, calls_with_unknown_tokens: Some(1) };
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(mut self, more: Self) -> Self {
+        self += more;
+        self
+    }
+}
+
 impl std::ops::AddAssign for Usage {
     fn add_assign(&mut self, more: Self) {
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
         self.model_calls = self.model_calls.saturating_add(more.model_calls);
-        self.cost = self.cost.into_iter().chain(more.cost).reduce(u64::saturating_add);
+        let sum = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).reduce(u64::saturating_add);
+        self.cost = sum(self.cost, more.cost);
+        self.calls_with_unknown_tokens = sum(self.calls_with_unknown_tokens, more.calls_with_unknown_tokens);
     }
 }
 
@@ -85,6 +121,8 @@ impl Notes {
         self.partial |= later.partial;
         self.stubbed |= later.stubbed;
         self.usage += later.usage;
+        self.has_losers = self.has_losers.or(later.has_losers);
+        self.has_child_writes = self.has_child_writes.or(later.has_child_writes);
         self.parallel_task_count = sum(self.parallel_task_count, later.parallel_task_count);
         self.partial_failure_count = sum(self.partial_failure_count, later.partial_failure_count);
         self.iterations_used = later.iterations_used.or(self.iterations_used);
@@ -95,8 +133,35 @@ impl Notes {
         append(&mut self.sub_workflow_outcomes, later.sub_workflow_outcomes);
     }
 
+    /// Takes out what a branch has spent and written. That counts whether or not its result does.
+    pub fn take_spent(&mut self) -> Self {
+        Self {
+            usage: std::mem::take(&mut self.usage),
+            stubbed: std::mem::take(&mut self.stubbed),
+            has_losers: self.has_losers.take(),
+            has_child_writes: self.has_child_writes.take(),
+            ..Self::default()
+        }
+    }
+
     pub fn partial(errors: Vec<Error>) -> Self {
         Self { partial: true, errors, ..Self::default() }
+    }
+}
+
+/// What a gate's rule or guard decides.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum GateDecision {
+    Allow,
+    Escalate,
+    Block,
+}
+
+impl PolicyDecision {
+    /// `None` for a person's answer.
+    pub fn of_gate(&self) -> Option<GateDecision> {
+        self.decision.parse().ok()
     }
 }
 
@@ -108,6 +173,13 @@ impl WaitKind {
             Self::Callback => "callback",
             Self::Reconciliation => "effect",
         }
+    }
+}
+
+impl Start {
+    /// Whether a worker begins or resumes the attempt with this claim.
+    pub fn takes_attempt(&self) -> bool {
+        !self.message.is_empty() && self.kind() == ClaimKind::Plain
     }
 }
 

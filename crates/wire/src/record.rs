@@ -5,8 +5,9 @@ use prost::Message;
 
 use crate::*;
 
-/// The version of records, work and dead letters. It rises when an older reader would misread a newer message.
-pub const FORMAT: u32 = 1;
+/// The version of records and work. It rises when an older reader would misread a newer message. Format 2 only adds
+/// kinds of record and optional fields, so format 1 is read as it stands.
+pub const FORMAT: u32 = 2;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Unreadable {
@@ -77,32 +78,34 @@ impl HoldsData for WorkBody {
     }
 }
 
+impl HoldsData for Effect {
+    fn data(&self) -> Vec<&Data> {
+        let output = self.receipt.iter().flat_map(|receipt| &receipt.output);
+        output.chain(&self.job_reply).chain([&self.intent.arguments]).collect()
+    }
+}
+
 impl HoldsData for Body {
     fn data(&self) -> Vec<&Data> {
         match self {
             Self::Admission(admission) => vec![&admission.input],
             Self::Verdict(verdict) => verdict.ending.output.iter().collect(),
             Self::Inheritance(Inheritance { verdict, effects, .. }) => {
-                let outputs = effects.iter().flat_map(|effect| &effect.receipt).flat_map(|receipt| &receipt.output);
-                effects
-                    .iter()
-                    .map(|effect| &effect.intent.arguments)
-                    .chain(outputs)
-                    .chain(&verdict.ending.output)
-                    .collect()
+                effects.iter().flat_map(Effect::data).chain(&verdict.ending.output).collect()
             }
+            Self::EqualWrites(equal) => equal.writes.iter().flat_map(|write| write.effect.data()).collect(),
             Self::Wait(wait) => [wait.token.data(), vec![&wait.subject]].concat(),
             Self::Response(Response { data, .. }) | Self::Receipt(Receipt { output: data, .. }) => {
                 data.iter().collect()
             }
             Self::Turn(Turn { reply: data, .. }) | Self::Intent(Intent { arguments: data, .. }) => vec![data],
             Self::Call(Call { token, .. }) | Self::Opening(Opening { token, .. }) => token.data(),
-            Self::Decision(decision) => decision.exports.values().chain(&decision.ending.output).collect(),
+            Self::Decision(decision) | Self::Cutoff(Cutoff { decision }) => decision.exports.values().chain(&decision.ending.output).collect(),
             Self::Outcome(outcome) => {
                 outcome.emissions.iter().map(|it| &it.data).chain(&outcome.ending.output).collect()
             }
             Self::Batch(batch) => vec![&batch.runs],
-            Self::Start(_) | Self::Stop(_) | Self::Announcement(_) | Self::Closure(_) | Self::Ruling(_) => vec![],
+            Self::Start(_) | Self::Stop(_) | Self::Announcement(_) | Self::Closure(_) | Self::Ruling(_) | Self::Adoption(_) => vec![],
         }
     }
 }
@@ -142,4 +145,4 @@ record_bodies!(
     Batch,
     Closure
 );
-record_bodies!(Wait, Response, Ruling, Turn, Intent, Receipt);
+record_bodies!(Wait, Response, Ruling, Turn, Intent, Receipt, Cutoff, EqualWrites, Adoption);

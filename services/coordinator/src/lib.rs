@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_bus::{BarrierState, Delivery};
-use quorate_flow::{Attempt, after_decision, decide, fork_at, is_settled, width, width_at};
+use quorate_flow::{Attempt, after_decision, decide, fork_at, is_settled, needs_cutoff, width, width_at, with_uncounted};
 use quorate_plan::{Fork, NodeId, Plan};
 use quorate_runtime::{BarrierId, Error, Handled, Handler, Intake, Result, Runtime, Slot, all, persist};
 use quorate_wire::{Arrival, Decision, Key, Opening, WorkBody};
@@ -66,6 +66,10 @@ impl Handler for Coordinator {
     }
 }
 
+fn left_out() -> Attempt {
+    Attempt::cancelled("its barrier was decided without it")
+}
+
 fn settles(fork: &Fork, width: u32, state: &BarrierState) -> bool {
     matches!(state, BarrierState::Open(tally) if is_settled(fork, width, tally))
 }
@@ -123,18 +127,30 @@ impl Coordinator {
             let is_overdue = opening.deadline_ms.is_some_and(|deadline| deadline <= runtime.now_ms());
             let halt = is_overdue.then(Attempt::timed_out);
             arrivals.extend(runtime.follow_branches(&plan, &opening, &missing, halt.as_ref()).await?);
-            proposal = decide(fork, arrivals, runtime.now_ms());
+            proposal = decide(fork, arrivals.clone(), runtime.now_ms());
         }
         let Some(proposal) = proposal else { return Ok(()) };
-        let decision = runtime.commit(&opening.token.run, &Key::Decision(id.instance.clone()), proposal).await?.record;
-        self.close(&plan, &opening, id, &decision).await
+        let key = Key::Decision(id.instance.clone());
+        let run = &opening.token.run;
+        if needs_cutoff(fork, width(fork, &opening), &arrivals) {
+            let proposal = runtime.cut_off(&plan, &opening, proposal, &left_out()).await?;
+            let decision = runtime.commit(run, &key, proposal).await?.record;
+            self.go_on(&plan, &opening, id, &decision).await
+        } else {
+            let decision = runtime.commit(run, &key, with_uncounted(proposal, arrivals)).await?.record;
+            self.close(&plan, &opening, id, &decision).await
+        }
+    }
+
+    /// For a decision that may have had no cutoff.
+    async fn close(&self, plan: &Plan, opening: &Opening, id: &BarrierId, decision: &Decision) -> Result<()> {
+        // Before the run goes on, so that the losers' records are written while it is still open.
+        self.0.follow_branches(plan, opening, &decision.uncounted, Some(&left_out())).await?;
+        self.go_on(plan, opening, id, decision).await
     }
 
     /// The barrier is removed last, so that whatever is cut short here is done again.
-    async fn close(&self, plan: &Plan, opening: &Opening, id: &BarrierId, decision: &Decision) -> Result<()> {
-        // Before the run goes on, so that the losers' records are written while it is still open.
-        let halt = Attempt::cancelled("its barrier was decided without it");
-        self.0.follow_branches(plan, opening, &decision.uncounted, Some(&halt)).await?;
+    async fn go_on(&self, plan: &Plan, opening: &Opening, id: &BarrierId, decision: &Decision) -> Result<()> {
         self.0.perform(plan, after_decision(plan, opening, decision)?).await?;
         Ok(self.0.bus.barriers.close(&id.to_string()).await?)
     }

@@ -4,8 +4,8 @@ use quorate_plan::{BarrierRule, Each, Fork, Join, OnItemFailure, Plan, WaitFor};
 use quorate_wire::{Arrival, Data, Ending, Error, Opening, Status, Token};
 
 use super::{Count, Ruling, join, start_of};
-use crate::advance::{advance, too_large};
-use crate::{Mismatch, Next, Scope};
+use crate::advance::{advance, value_of};
+use crate::{Mismatch, Next};
 
 /// The list, in an opening. No contract can spell it.
 pub(crate) const ITEMS: &str = "$items";
@@ -15,8 +15,7 @@ pub(crate) fn count(items: &Data) -> u32 {
 }
 
 pub(crate) fn items(rule: &Each, token: &Token) -> Result<Data, Ending> {
-    let shared = rule.over.as_name().and_then(|name| token.scope.get(name)).cloned();
-    let items = shared.map_or_else(|| Data::within_limits(rule.over.value(&Scope(token))), Ok).map_err(too_large)?;
+    let items = value_of(&rule.over, token)?;
     let refuse = |code, message: String| Err(Ending::of(Status::Failure, [Error::fatal(code, message)]));
     match count(&items) {
         _ if !items.value().is_array() && rule.over.as_name() == Some(quorate_plan::PREVIOUS) => {

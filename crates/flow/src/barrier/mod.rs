@@ -10,7 +10,7 @@ pub(crate) mod quorum;
 
 use std::collections::BTreeMap;
 
-use quorate_plan::{BarrierRule, Each, Fork, PREVIOUS, Plan};
+use quorate_plan::{Action, BarrierRule, Each, Fork, Gather, Needs, NodeId, PREVIOUS, Plan, WaitFor};
 use quorate_wire::{Arrival, Data, Decision, Ending, Frame, Key, Notes, Opening, Status, Token};
 
 use crate::advance::{advance, end, escalate, go_on, wake};
@@ -124,10 +124,6 @@ pub fn is_settled(fork: &Fork, width: u32, tally: &Tally) -> bool {
 /// not depend on how many more had reached the store when it was asked.
 pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<Decision> {
     arrivals.sort_by_key(|arrival| (arrival.at_ms, arrival.branch));
-    let mut spent = Notes::default();
-    for arrival in &arrivals {
-        spent.absorb(Notes { usage: arrival.notes.usage, stubbed: arrival.notes.stubbed, ..Notes::default() });
-    }
     let (width, mut tally) = (width_at(fork, arrivals.first()?), Tally::new());
     let last = arrivals.iter().position(|arrival| {
         *tally.entry(mark(fork, arrival)).or_default() += 1;
@@ -137,7 +133,14 @@ pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<De
     let settling_branch = arrivals[last].branch;
     arrivals.truncate(last + 1);
     let mut counted: BTreeMap<u32, Arrival> = arrivals.into_iter().map(|arrival| (arrival.branch, arrival)).collect();
-    let uncounted = (0..width).filter(|branch| !counted.contains_key(branch)).collect();
+    let uncounted: Vec<u32> = (0..width).filter(|branch| !counted.contains_key(branch)).collect();
+    let mut spent = Notes::default();
+    for arrival in counted.values_mut() {
+        spent.absorb(arrival.notes.take_spent());
+    }
+    if !losing_branches(fork, &uncounted, counted.values()).is_empty() {
+        spent.has_losers = Some(true);
+    }
     let count = Count { arrivals: &counted, last: &counted[&settling_branch], width };
     let by_id =
         || fork.branches.iter().zip(0..).map(|(it, place)| (&it.id, join::output_of(counted.get(&place)))).collect();
@@ -164,8 +167,54 @@ pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<De
         (notes.parallel_task_count, notes.partial_failure_count) = (None, None);
     }
     notes.absorb(ruling.notes);
-    (notes.usage, notes.stubbed) = (spent.usage, spent.stubbed);
+    notes.absorb(spent);
     Some(Decision { ending: ruling.ending, exports, notes, uncounted, at_ms: now_ms, causation_id })
+}
+
+/// The branches that lost, if the barrier is a race: those that it did not wait for, and those that it got over.
+pub(crate) fn losing_branches<'a>(
+    fork: &Fork,
+    uncounted: &[u32],
+    arrivals: impl IntoIterator<Item = &'a Arrival>,
+) -> Vec<u32> {
+    let failed = arrivals.into_iter().filter(|arrival| join::mark(arrival) == join::FAILED).map(|arrival| arrival.branch);
+    match &fork.rule {
+        BarrierRule::Join(rule) if rule.wait_for == WaitFor::All => Vec::new(),
+        BarrierRule::Join(_) | BarrierRule::Gather(Gather { needs: Needs::AtLeast(_), .. }) => {
+            uncounted.iter().copied().chain(failed).collect()
+        }
+        BarrierRule::Quorum(_) => uncounted.to_vec(),
+        BarrierRule::Each(_) | BarrierRule::Graph | BarrierRule::Gather(_) => Vec::new(),
+    }
+}
+
+/// Whether a proposed decision must be committed as a cutoff first. It must if a branch may still be running, since
+/// what that has spent is known only once it is halted. It must too if a branch was halted, since a cutoff may be why.
+pub fn needs_cutoff(fork: &Fork, width: u32, arrivals: &[Arrival]) -> bool {
+    // What a gather's predecessors spend is counted at their graph.
+    if matches!(fork.rule, BarrierRule::Gather(_)) {
+        return false;
+    }
+    let was_halted = |it: &Arrival| it.ending.status() == Status::Cancelled && graph::mark_at_gather(it) != SKIPPED;
+    arrivals.len() < width as usize || arrivals.iter().any(was_halted)
+}
+
+/// Adds what the branches that a decision leaves out have spent and written.
+pub fn with_uncounted(mut decision: Decision, arrivals: Vec<Arrival>) -> Decision {
+    for mut arrival in arrivals {
+        if decision.uncounted.binary_search(&arrival.branch).is_ok() {
+            decision.notes.absorb(arrival.notes.take_spent());
+        }
+    }
+    decision
+}
+
+/// Whether any step inside the barrier's branches, or before a gather, could write.
+fn may_write(plan: &Plan, fork: &Fork) -> bool {
+    let nodes = fork.branches.iter().flat_map(|branch| branch.entry.0..branch.end.0);
+    let mut steps = nodes.filter_map(|node| plan.step(NodeId(node)));
+    matches!(fork.rule, BarrierRule::Gather(_))
+        || steps.any(|step| step.may_write() || matches!(step.action, Action::Call(_)))
 }
 
 /// The decision to propose for a barrier that is ended from outside, by a cancellation or an outer deadline.
@@ -184,7 +233,8 @@ pub fn after_decision(plan: &Plan, opening: &Opening, decision: &Decision) -> Re
     let mut token = opening.token.clone();
     let (fork, barrier) = fork_at(plan, &token)?;
     wake(&mut token, &Key::Decision(barrier), decision.at_ms);
-    token.notes.absorb(decision.notes.clone());
+    let has_losers = decision.notes.has_losers.filter(|_| plan.compensation.is_some() && may_write(plan, fork));
+    token.notes.absorb(Notes { has_losers, ..decision.notes.clone() });
     let is_for_review = matches!(fork.rule, BarrierRule::Quorum(_)) && decision.ending.status() == Status::Escalated;
     if is_for_review {
         escalate(&mut token, &decision.ending.errors);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Path, Query};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use quorate_flow::waits::{reply_schema, takes_data};
 use quorate_runtime::describe_wait;
 use quorate_wire::{Data, Decided, Response, RunId, Wait, WaitId, WaitKind};
 use serde::Deserialize;
@@ -46,7 +47,11 @@ async fn list(kind: WaitKind, caller: ReaderOrApprover, Query(query): Query<List
         let is_wanted = |wait: &Wait| wanted.is_none_or(|it| *it == wait.token.run.workflow_id);
         let Some((id, wait)) = wait.filter(|(_, wait)| is_wanted(wait)) else { return Ok(None) };
         let mut shown = describe_wait(&id, &wait);
-        shown["takes_data"] = runtime.takes_data(&wait).await?.into();
+        let plan = runtime.plan_of(&wait.token.run).await?;
+        shown["takes_data"] = takes_data(&plan, &wait).into();
+        if let Some(schema) = reply_schema(&plan, &wait) {
+            shown["reply_schema"] = schema.json().clone();
+        }
         Ok(Some(shown))
     };
     let (waits, next) = page(runtime, &filter, (query.after.as_deref(), page_size(query.limit)?), pick).await?;

@@ -15,7 +15,7 @@ fn in_brief(key: &Key, record: &Body) -> Option<(u64, String, &'static str, Stri
     let first_error = |ending: &quorate_wire::Ending| ending.errors.first().map(describe).unwrap_or_default();
     Some(match (key, record) {
         (_, Body::Admission(it)) => (it.run.started_at_ms, String::new(), "admitted", String::new()),
-        (Key::Start { step, attempt, claim }, Body::Start(it)) if !it.message.is_empty() => {
+        (Key::Start { step, attempt, claim }, Body::Start(it)) if it.takes_attempt() => {
             (it.at_ms, step.to_string(), if *claim == 0 { "started" } else { "resumed" }, format!("attempt {attempt}"))
         }
         (Key::Verdict { step, .. }, Body::Verdict(it)) => match &it.inherited_from {

@@ -4,7 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use quorate_plan::{
-    Action, ApprovalTerms, Budget, Checkpoint, ESCALATION, Expr, Gate, GateRule, Kind, PREVIOUS, Plan, Step,
+    ARGUMENTS, Action, ApprovalTerms, Budget, Checkpoint, ESCALATION, Expr, Gate, GateRule, Kind, PREVIOUS, Plan, Step,
 };
 use serde_json::json;
 
@@ -39,15 +39,21 @@ impl<'a> Compiler<'a, '_> {
         if let Some(Approvals::Gates(gates)) = &self.contract.approval_requirements { gates } else { &[] }
     }
 
-    /// A name that is both a step's and a tool's means the step.
+    /// A name that is both a step's and a tool's is compiled for the step. Sealing the plan copies it to the tool.
     pub(super) fn gates_before(&mut self, name: &str, asks_for_tool: bool) -> Vec<Gate> {
-        let is_for_tool = !self.spelled_ids.contains(name) && self.document["tool_dependencies"].get(name).is_some();
-        let wanted = self
-            .declared_gates()
-            .iter()
-            .enumerate()
-            .filter(|(_, gate)| gate.before == name && is_for_tool == asks_for_tool);
-        wanted.map(|(index, gate)| self.gate(gate, index)).collect()
+        let is_tool = self.document["tool_dependencies"].get(name).is_some();
+        let is_only_tool = is_tool && !self.spelled_ids.contains(name);
+        if is_only_tool != asks_for_tool {
+            return Vec::new();
+        }
+        let outside = self.visible.clone();
+        if is_tool && !asks_for_tool {
+            self.visible.bind(ARGUMENTS, self.previous());
+        }
+        let wanted = self.declared_gates().iter().enumerate().filter(|(_, gate)| gate.before == name);
+        let gates = wanted.map(|(index, gate)| self.gate(gate, index)).collect();
+        self.visible = outside;
+        gates
     }
 
     fn gate(&mut self, written: &syntax::Gate, index: usize) -> Gate {
@@ -74,6 +80,7 @@ impl<'a> Compiler<'a, '_> {
             when: written.when.as_ref().map(|when| self.expr(when, &at.join("when"))),
             terms: terms(&written.approvers, written.timeout_ms, written.exclude_initiator),
             rule,
+            is_shared: false,
         }
     }
 

@@ -1,0 +1,163 @@
+//! Waits for someone outside: who may respond and with what, and what a response means to the step.
+
+use quorate_plan::{Action, Plan, Schema};
+use quorate_wire::{Code, Data, Decided, Ending, Error, ExpectedReply, Response, Status, Wait, WaitKind, timestamp};
+use serde_json::Value;
+
+use crate::{Mismatch, deadline_ms, step_at};
+
+const MAX_REASON_CHARACTERS: usize = 1000;
+
+pub(crate) fn is_same_name(one: &str, other: &str) -> bool {
+    one.trim().to_lowercase() == other.trim().to_lowercase()
+}
+
+/// The response that a wait gives itself once its deadline has passed.
+pub fn expiry(wait: &Wait, now_ms: u64) -> Option<Response> {
+    let at_ms = wait.deadline_ms().filter(|deadline| *deadline <= now_ms)?;
+    Some(Response { decision: Decided::Expired.into(), by: "its deadline".to_owned(), at_ms, ..Response::default() })
+}
+
+/// When the step must start again although nobody has responded.
+pub fn wake_at_ms(plan: &Plan, wait: &Wait) -> Result<Option<u64>, Mismatch> {
+    let step = step_at(plan, &wait.token)?.0;
+    Ok(wait.deadline_ms().into_iter().chain(deadline_ms(step, &wait.token)).min())
+}
+
+/// What a second responder is told.
+pub fn already_decided(first: &Response) -> Error {
+    let at = timestamp(first.at_ms);
+    match first.decision() {
+        Decided::Expired => Error::fatal(Code::Expired, format!("its deadline passed at {at}")),
+        _ => Error::fatal(Code::AlreadyDecided, format!("it was {} by {} at {at}", first.word(), first.by)),
+    }
+}
+
+pub fn takes_data(plan: &Plan, wait: &Wait) -> bool {
+    let is_question = step_at(plan, &wait.token).is_ok_and(|(step, _)| matches!(step.action, Action::Question { .. }));
+    wait.kind() != WaitKind::Approval || is_question
+}
+
+/// What must be given with the word that a write in doubt was made.
+pub fn reply_schema<'a>(plan: &'a Plan, wait: &Wait) -> Option<&'a Schema> {
+    if wait.kind() != WaitKind::Reconciliation {
+        return None;
+    }
+    match wait.reply() {
+        ExpectedReply::OfTool => plan.tools.get(wait.subject.value()["tool"].as_str()?)?.output_schema.as_ref(),
+        ExpectedReply::OfJob => step_at(plan, &wait.token).ok()?.0.callback()?.schema.as_ref(),
+        ExpectedReply::Unread => None,
+    }
+}
+
+/// Refuses whoever may not respond.
+pub fn check_responder(wait: &Wait, by: &str) -> Result<(), Error> {
+    let terms = &wait.terms;
+    let is_responder = |name: &String| is_same_name(name, by);
+    if !terms.approvers.is_empty() && !terms.approvers.iter().any(is_responder) {
+        let message = format!("`{by}` is not among its approvers: {}", terms.approvers.join(", "));
+        return Err(Error::fatal(Code::NotAnApprover, message));
+    }
+    if terms.excludes_initiator && wait.token.run.initiator.iter().any(is_responder) {
+        return Err(Error::fatal(Code::NotAnApprover, format!("`{by}` started the run, and may not decide on it")));
+    }
+    Ok(())
+}
+
+/// Refuses a response that the step could not go on with. The wait then stays open.
+pub fn check_response(plan: &Plan, wait: &Wait, response: &Response) -> Result<(), Error> {
+    if response.reason.chars().count() > MAX_REASON_CHARACTERS {
+        let message = format!("a reason has at most {MAX_REASON_CHARACTERS} characters");
+        return Err(Error::fatal(Code::ValueTooLarge, message));
+    }
+    if !response.digest.is_empty() && response.digest != wait.digest {
+        return Err(Error::fatal(Code::DigestMismatch, format!("what it asks about has the digest {}", wait.digest)));
+    }
+    let is_yes = response.decision() == Decided::Yes;
+    // Whoever gives data with a plain approval would believe that it changed what goes on.
+    let is_read = takes_data(plan, wait) && (is_yes || wait.kind() != WaitKind::Reconciliation);
+    if response.data.is_some() && !is_read {
+        return Err(Error::fatal(Code::RequestInvalid, "nothing would read its `data`"));
+    }
+    let Some(schema) = reply_schema(plan, wait).filter(|_| is_yes) else { return Ok(()) };
+    let reply = response.data.as_ref().map_or(&Value::Null, Data::value);
+    schema.check("reply", reply).map_err(|fault| {
+        let message = format!("the run goes on with the write's reply, so give one that fits its schema: {fault}");
+        Error::fatal(Code::ReplyInvalid, message)
+    })
+}
+
+/// How the step is to end, unless the response approves of what has this digest.
+pub fn check_approval(response: &Response, digest: &str) -> Result<(), Ending> {
+    let (status, error) = match response.decision() {
+        _ if response.digest != digest => {
+            (Status::Failure, Error::fatal(Code::DigestMismatch, "what was approved is not what the step was to do"))
+        }
+        Decided::Yes => return Ok(()),
+        Decided::No => {
+            let message = format!("{} rejected it: {}", response.by, response.reason);
+            (Status::Escalated, Error::fatal(Code::ApprovalRejected, message))
+        }
+        Decided::Expired => (Status::Timeout, Error::fatal(Code::ApprovalTimeout, "nobody decided in time")),
+    };
+    Err(Ending::of(status, [error]))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use quorate_wire::Terms;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{calls, plan_with_writes};
+
+    #[test]
+    fn only_an_approver_who_did_not_start_the_run_may_respond() {
+        let terms = Terms { approvers: vec!["Finance".into(), "sales".into()], excludes_initiator: true, timeout_ms: None };
+        let mut wait = Wait { terms, ..Wait::default() };
+        wait.token.run.initiator = Some("sales".into());
+        for (by, may) in [(" finance", true), ("SALES", false), ("ops", false), ("", false)] {
+            assert_eq!(check_responder(&wait, by).is_ok(), may, "{by}");
+        }
+    }
+
+    #[test]
+    fn a_response_is_refused_if_the_step_could_not_go_on_with_it() {
+        use Decided::{No, Yes};
+        use WaitKind::{Approval, Reconciliation};
+        let mut plan = plan_with_writes(json!([calls("a", "pay")]), json!([]));
+        let schema = Schema::parse(json!({"type": "object", "required": ["id"]})).unwrap();
+        Arc::make_mut(plan.tools.get_mut("pay").unwrap()).output_schema = Some(schema);
+        let cases = [
+            (Approval, "pay", Yes, None, None),
+            (Approval, "pay", Yes, Some(json!(1)), Some(Code::RequestInvalid)),
+            (Reconciliation, "pay", Yes, Some(json!({"id": 1})), None),
+            (Reconciliation, "pay", Yes, Some(json!({})), Some(Code::ReplyInvalid)),
+            (Reconciliation, "pay", Yes, None, Some(Code::ReplyInvalid)),
+            (Reconciliation, "pay", No, None, None),
+            (Reconciliation, "pay", No, Some(json!({"id": 1})), Some(Code::RequestInvalid)),
+            (Reconciliation, "ship", Yes, None, None),
+        ];
+        for (kind, tool, decision, data, wanted) in cases {
+            let wait = Wait { kind: kind.into(), subject: Data::new(json!({"tool": tool})), ..Wait::default() };
+            let response = Response { decision: decision.into(), data: data.map(Data::new), ..Response::default() };
+            assert_eq!(check_response(&plan, &wait, &response).err().and_then(|it| it.code()), wanted, "{response:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_yes_to_this_very_thing_approves() {
+        let cases = [
+            (Decided::Yes, "d", None),
+            (Decided::Yes, "other", Some(Status::Failure)),
+            (Decided::No, "d", Some(Status::Escalated)),
+            (Decided::Expired, "d", Some(Status::Timeout)),
+        ];
+        for (decision, digest, wanted) in cases {
+            let response = Response { decision: decision.into(), digest: digest.into(), ..Response::default() };
+            assert_eq!(check_approval(&response, "d").err().map(|ending| ending.status()), wanted);
+        }
+    }
+}

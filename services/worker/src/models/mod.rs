@@ -1,0 +1,11 @@
+//! Asking agents.
+
+mod breaker;
+mod calls;
+mod memory;
+mod toolbox;
+
+pub(crate) use breaker::Breakers;
+pub(crate) use calls::ModelCalls;
+pub(crate) use memory::AgentMemory;
+pub(crate) use toolbox::AgentTools;

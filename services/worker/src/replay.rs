@@ -1,0 +1,139 @@
+//! What a step of a replay takes from the run before it: its own result, or a write that any step made.
+
+use quorate_flow::Attempt;
+use quorate_flow::inheritance::{add_implied_writes, counts_for, has_moved, inherited_result, write_digest};
+use quorate_plan::NodeId;
+use quorate_runtime::Result;
+use quorate_wire::{
+    Adoption, Data, EarlierWrite, Effect, EffectKind, EqualWrites, Inheritance, Instance, Intent, Key, Opening, Part,
+    RunId, Slot,
+};
+
+use crate::step::Context;
+
+pub(crate) struct EarlierRun<'a> {
+    context: &'a Context<'a>,
+    /// Of the step that had this one's id and place.
+    own: Option<Box<Inheritance>>,
+}
+
+pub(crate) enum Match {
+    /// This write stands in for the call, and for no other.
+    Made(Box<EarlierWrite>),
+    /// The step made this write with other data.
+    Altered(Box<EarlierWrite>),
+    New,
+}
+
+impl<'a> EarlierRun<'a> {
+    pub async fn load(context: &'a Context<'a>) -> Result<Self> {
+        let mut own = None;
+        if context.run().replay_of.is_some() {
+            let key = Key::Inheritance(context.instance.clone());
+            own = Box::pin(context.runtime.read(&context.run().id, &key)).await?.map(Box::new);
+        }
+        if let Some(own) = &mut own {
+            add_implied_writes(context.step, &context.instance, own);
+        }
+        Ok(Self { context, own })
+    }
+
+    /// The step's earlier result, if that still holds and no other step has taken any of its writes.
+    pub async fn inherit_result(&self) -> Result<Option<Attempt>> {
+        let Context { runtime, token, step, ref instance, .. } = *self.context;
+        let Some(own) = &self.own else { return Ok(None) };
+        let Some(attempt) = inherited_result(own, step, token) else { return Ok(None) };
+        for effect in &own.effects {
+            if !Box::pin(self.take(effect, &effect.hop)).await? {
+                return Ok(None);
+            }
+        }
+        for effect in own.effects.iter().filter(|effect| effect.kind() == EffectKind::Tool) {
+            Box::pin(runtime.adopt_effect(&token.run.id, instance, &effect.hop, &own.from, effect)).await?;
+        }
+        Ok(Some(attempt))
+    }
+
+    /// `name` is that of the tool, the event's subject or the child's workflow.
+    pub async fn find_write(&self, kind: EffectKind, name: &str, arguments: &Data, hop: &str) -> Result<Match> {
+        let Context { runtime, token, .. } = *self.context;
+        if token.run.replay_of.is_none() {
+            return Ok(Match::New);
+        }
+        let digest = write_digest(kind, name, arguments);
+        let mut own = Vec::new();
+        if let Some(Inheritance { from, effects, .. }) = self.own.as_deref() {
+            let alike = effects.iter().filter(|it| it.kind() == kind && it.intent.tool == name && counts_for(it, token));
+            own.extend(alike.map(|effect| EarlierWrite { from: from.clone(), effect: effect.clone() }));
+        }
+        // Its own come first, so that many equal writes do not all compete for the same one.
+        for write in own.iter().filter(|it| write_digest(kind, name, &it.effect.intent.arguments) == digest) {
+            if self.take(&write.effect, hop).await? {
+                return Ok(Match::Made(write.clone().into()));
+            }
+        }
+        let equal = runtime.read::<EqualWrites>(&token.run.id, &Key::EqualWrites(digest)).await?;
+        for write in equal.unwrap_or_default().writes {
+            if counts_for(&write.effect, token) && self.take(&write.effect, hop).await? {
+                return Ok(Match::Made(write.into()));
+            }
+        }
+        // An agent may go on to new writes once it has asked again for those that it made.
+        for write in own {
+            let adoption = runtime.read::<Adoption>(&token.run.id, &adoption_key(&write.effect)).await?;
+            let is_free = match adoption {
+                Some(adoption) => self.is_for(&adoption, &write.effect, hop).await?,
+                None => true,
+            };
+            if is_free && !self.has_moved_since(&write.from).await? {
+                return Ok(Match::Altered(write.into()));
+            }
+        }
+        Ok(Match::New)
+    }
+
+    /// Returns whether the write is this call's. Each goes to the first call that asks for it.
+    pub async fn take(&self, write: &Effect, hop: &str) -> Result<bool> {
+        let proposal = Adoption { step: self.context.instance.to_string(), hop: hop.to_owned() };
+        let adoption = self.context.runtime.commit(self.context.run(), &adoption_key(write), proposal).await?.record;
+        self.is_for(&adoption, write, hop).await
+    }
+
+    /// A step may have taken a write for a result that it could not then inherit. Any of its calls may have that one.
+    async fn is_for(&self, adoption: &Adoption, write: &Effect, hop: &str) -> Result<bool> {
+        if adoption.step != self.context.instance.to_string() {
+            return Ok(false);
+        }
+        if adoption.hop == hop {
+            return Ok(true);
+        }
+        let Ok(own_hop) = hop.parse::<u32>() else { return Ok(false) };
+        for earlier_hop in 1..own_hop {
+            let key = self.context.key(Part::Intent, Slot::of_try(&earlier_hop.to_string(), 0));
+            let intent = self.context.runtime.read::<Intent>(&self.context.run().id, &key).await?;
+            if intent.is_some_and(|intent| intent.key == write.intent.key) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether the step's place in a map belonged to another item in the earlier run.
+    async fn has_moved_since(&self, earlier: &RunId) -> Result<bool> {
+        let Context { runtime, plan, token, .. } = *self.context;
+        for (depth, frame) in token.frames.iter().enumerate() {
+            let Some(map) = plan.fork(NodeId(frame.node)).filter(|_| frame.width.is_some()) else { continue };
+            let key = Key::Opening(Instance::new(&map.id, &token.frames[..depth]));
+            let old = runtime.recollect::<Opening>(earlier, &key).await?;
+            let new = runtime.read::<Opening>(&token.run.id, &key).await?;
+            if old.zip(new).is_some_and(|(old, new)| has_moved(&old, &new, frame.index)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn adoption_key(write: &Effect) -> Key {
+    Key::Adoption(Slot::new(&write.intent.key))
+}

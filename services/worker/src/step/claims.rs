@@ -1,0 +1,128 @@
+//! The claims on an attempt. They decide which message executes it, and they announce its calls to models.
+
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use quorate_flow::claims::{ClaimAction, Claimant, next_for_claim};
+use quorate_flow::{deadline_ms, source, verdict_key};
+use quorate_wire::{ClaimKind, Key, Start, Usage};
+
+use super::{Context, Stop};
+
+/// A claim's own message comes back if its worker dies. So another is needed only if the broker has lost that one.
+const HELD_MS: u64 = 3_600_000;
+/// By then, whoever took the next claim has most likely stored the verdict.
+pub(super) const AFTER_A_FENCE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Claims<'a> {
+    context: &'a Context<'a>,
+    /// Of the message that is being handled.
+    position: &'a str,
+    held: Mutex<Option<HeldClaim>>,
+}
+
+#[derive(Clone, Copy)]
+struct HeldClaim {
+    number: u32,
+    lost: u32,
+    /// It has announced a call that is yet to be made.
+    covers_next_call: bool,
+}
+
+impl<'a> Claims<'a> {
+    pub fn new(context: &'a Context<'a>, position: &'a str) -> Self {
+        Self { context, position, held: Mutex::default() }
+    }
+
+    fn held(&self) -> MutexGuard<'_, Option<HeldClaim>> {
+        self.held.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    fn key(&self, claim: u32) -> Key {
+        Key::Start { step: self.context.instance.clone(), attempt: self.context.token.attempt, claim }
+    }
+
+    fn claim(&self, lost: u32, usage: Usage) -> Start {
+        let now_ms = self.context.runtime.now_ms();
+        Start {
+            message: self.position.to_owned(),
+            at_ms: now_ms,
+            held_until_ms: now_ms + HELD_MS,
+            lost,
+            usage: Some(usage),
+            ..Start::default()
+        }
+    }
+
+    /// Returns once this message has the attempt. `calls_at_once` lets the first claim announce a call too, which spares
+    /// most steps a record.
+    pub async fn take(&self, resumes: bool, calls_at_once: bool) -> Result<(), Stop> {
+        let Context { runtime, plan, token, step, .. } = *self.context;
+        let mut held = HeldClaim { number: 0, lost: 0, covers_next_call: calls_at_once };
+        loop {
+            let used = self.context.progress().usage;
+            let proposal = Start {
+                agent: source(plan, step),
+                deadline_ms: deadline_ms(step, token),
+                ..self.claim(held.lost, if held.covers_next_call { used + Usage::UNKNOWN_CALL } else { used })
+            };
+            let committed = runtime.commit(&token.run, &self.key(held.number), proposal).await?;
+            if committed.won {
+                *self.held() = Some(held);
+                return Ok(());
+            }
+            let mut latest = committed.record;
+            while let Some(later) = runtime.read(&token.run.id, &self.key(held.number + 1)).await? {
+                latest = later;
+                held.number += 1;
+            }
+            let is_of_other = !latest.message.is_empty() && latest.message != self.position;
+            let holder_is_queued = is_of_other && runtime.bus.broker.is_queued(&latest.message).await?;
+            // Read last, since a message also leaves its queue when its step is done.
+            if let Some(verdict) = runtime.read(&token.run.id, &verdict_key(plan, token)?).await? {
+                return Err(Stop::Settled(Box::new(verdict)));
+            }
+            self.context.progress().usage = latest.usage.unwrap_or_default();
+            let claimant = Claimant { position: self.position, resumes, holder_is_queued };
+            match next_for_claim(&latest, claimant, runtime.now_ms()) {
+                ClaimAction::TakeOver { lost } => held = HeldClaim { number: held.number + 1, lost, covers_next_call: false },
+                ClaimAction::Leave => return Err(Stop::Superfluous),
+                ClaimAction::AwaitHalt => return Err(Stop::Later(AFTER_A_FENCE)),
+                ClaimAction::GiveUp(error) => return Err(Stop::failed(error)),
+            }
+        }
+    }
+
+    /// Records that a model is about to be called, so that the call is counted whatever becomes of this worker.
+    pub async fn announce_call(&self) -> Result<(), Stop> {
+        let held = self.held().expect("a step is claimed before it calls a model");
+        if held.covers_next_call {
+            *self.held() = Some(HeldClaim { covers_next_call: false, ..held });
+        } else {
+            let usage = self.context.progress().usage + Usage::UNKNOWN_CALL;
+            let claim = Start { kind: Some(ClaimKind::ModelCall.into()), ..self.claim(held.lost, usage) };
+            if !self.write_next(held, claim).await? {
+                return Err(Stop::Later(AFTER_A_FENCE));
+            }
+        }
+        self.context.progress().is_calling_model = true;
+        Ok(())
+    }
+
+    /// Lets any message for the attempt take it. Returns `false` if someone else already has.
+    pub async fn release(&self) -> quorate_runtime::Result<bool> {
+        let Some(held) = *self.held() else { return Ok(true) };
+        let usage = Some(self.context.progress().usage_by_now());
+        let claim = Start { at_ms: self.context.runtime.now_ms(), lost: held.lost, usage, ..Start::default() };
+        self.write_next(held, claim).await
+    }
+
+    async fn write_next(&self, held: HeldClaim, claim: Start) -> quorate_runtime::Result<bool> {
+        let number = held.number + 1;
+        let won = self.context.runtime.commit(self.context.run(), &self.key(number), claim).await?.won;
+        if won {
+            *self.held() = Some(HeldClaim { number, ..held });
+        }
+        Ok(won)
+    }
+}

@@ -1,0 +1,200 @@
+//! Making one attempt: inheriting its result or claiming it, and then doing what its kind of step does.
+
+use quorate_agents::{Reply, Stubs, transform};
+use quorate_flow::inheritance::{published_event_id, would_alter};
+use quorate_flow::{Attempt, FIRST_HOP, Scope, deadline_ms, ready_event_id, refusal_to_write, verdict_key};
+use quorate_plan::{Action, ToolUse};
+use quorate_runtime::MAX_EVENT_BYTES;
+use quorate_wire::{Code, Data, EffectKind, Ending, Error};
+
+use super::{Claims, Context, Stop, delay_of};
+use crate::Worker;
+use crate::budgets::Budgets;
+use crate::cache::Cache;
+use crate::children::Children;
+use crate::gates::Gates;
+use crate::limits::Permit;
+use crate::models::{AgentTools, ModelCalls};
+use crate::replay::{EarlierRun, Match};
+use crate::tools::{Compensation, Jobs, ToolCalls};
+use crate::waits::Waits;
+
+/// The one place that puts the parts of a worker together for a step.
+pub(super) struct Execution<'a> {
+    pub worker: &'a Worker,
+    pub context: &'a Context<'a>,
+    pub claims: &'a Claims<'a>,
+}
+
+impl<'a> Execution<'a> {
+    fn budgets(&self) -> Budgets<'a> {
+        Budgets { context: self.context, limits: &self.worker.limits }
+    }
+
+    fn model_calls(&self) -> ModelCalls<'a> {
+        let Worker { options, limits, breakers, .. } = self.worker;
+        ModelCalls {
+            context: self.context,
+            claims: self.claims,
+            models: &options.models,
+            functions: &options.tools,
+            breakers: options.holds_outages.then_some(breakers),
+            limits,
+            budgets: self.budgets(),
+        }
+    }
+
+    fn gates(&self) -> Gates<'a> {
+        Gates { context: self.context, guards: self.model_calls() }
+    }
+
+    fn tool_calls(&self, earlier: &'a EarlierRun<'a>) -> ToolCalls<'a> {
+        let Worker { options, limits, writes, .. } = self.worker;
+        ToolCalls {
+            context: self.context,
+            tools: &options.tools,
+            callback_url: options.callback_url.as_deref(),
+            queues: &options.queues,
+            writes,
+            limits,
+            budgets: self.budgets(),
+            gates: self.gates(),
+            earlier,
+        }
+    }
+
+    pub async fn attempt(&self, resumes: bool) -> Result<Attempt, Stop> {
+        let context = self.context;
+        let Context { runtime, plan, token, step, .. } = *context;
+        let deadline_ms = deadline_ms(step, token);
+        if deadline_ms.is_some_and(|deadline| deadline <= runtime.now_ms()) {
+            return Err(Stop::Overdue);
+        }
+        let earlier = EarlierRun::load(context).await?;
+        if let Some(attempt) = earlier.inherit_result().await? {
+            return Ok(attempt);
+        }
+        if let Action::Call(call) = &step.action {
+            let children = Children { context, budgets: self.budgets(), earlier: &earlier };
+            return Box::pin(children.call(call, resumes)).await;
+        }
+        // Begun before the claim, so that a halt which follows the claim is heard.
+        let key = verdict_key(plan, token)?;
+        let watch = self.worker.halts.watch(&token.run.id, &key);
+        let overdue = async {
+            match deadline_ms {
+                Some(deadline) => runtime.bus.clock.sleep_until(deadline).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            attempt = self.claim_and_execute(&earlier, resumes) => attempt,
+            stop = watch.until_ended() => Err(stop),
+            () = overdue => Err(Stop::Overdue),
+            () = self.worker.drain_over.cancelled() => Err(Stop::HandedOver(None)),
+        }
+    }
+
+    async fn claim_and_execute(&self, earlier: &EarlierRun<'_>, resumes: bool) -> Result<Attempt, Stop> {
+        let Context { step, token, .. } = *self.context;
+        let _permits = self.within_concurrency().await?;
+        let refusal = refusal_to_write(step, token);
+        let calls_at_once = refusal.is_none() && self.model_calls().will_call_at_once();
+        Box::pin(self.claims.take(resumes, calls_at_once)).await?;
+        if let Some(refusal) = refusal {
+            return Ok(Attempt::failed(refusal));
+        }
+        if let Some(cached) = Cache::new(self.context, &self.worker.options.models).find().await? {
+            return Ok(cached);
+        }
+        Box::pin(self.execute(earlier)).await
+    }
+
+    /// Every step takes its permits in the same order, so none holds what another needs first.
+    async fn within_concurrency(&self) -> Result<Vec<Permit>, Stop> {
+        let Context { runtime, plan, token, .. } = *self.context;
+        let mut limits = Vec::new();
+        if let Some((key, concurrency)) = token.run.concurrency_key.as_ref().zip(plan.concurrency.as_ref()) {
+            limits.push((format!("key:{key}"), concurrency.limit.get()));
+        }
+        limits.extend(token.run.parallelism.iter().map(|it| (format!("run:{}", it.owner), it.limit)));
+        let mut permits = Vec::new();
+        for (name, limit) in limits {
+            let Some(line) = self.worker.limits.join_short_line(&name, limit) else {
+                return Err(Stop::Later(delay_of(token, runtime.now_ms())));
+            };
+            permits.push(Box::pin(self.context.wait(line.permit())).await?);
+        }
+        Ok(permits)
+    }
+
+    async fn execute(&self, earlier: &EarlierRun<'_>) -> Result<Attempt, Stop> {
+        let context = self.context;
+        let Context { step, token, .. } = *context;
+        let scope = Scope(token);
+        let waits = Waits { context };
+        let tools = self.tool_calls(earlier);
+        let reply: Reply = match &step.action {
+            Action::Agent(_) => self.model_calls().ask(step, &scope, Some(&AgentTools(&tools))).await?,
+            Action::Tool(ToolUse { tool, callback: None }) => {
+                Box::pin(tools.call(tool, FIRST_HOP, context.input())).await?.into()
+            }
+            Action::Tool(ToolUse { tool, callback: Some(callback) }) => {
+                Box::pin(Jobs { context, tools: &tools }.submit(tool, callback)).await?
+            }
+            Action::Await(callback) => Box::pin(waits.job_reply(callback)).await?.into(),
+            Action::Checkpoint(checkpoint) => {
+                Box::pin(self.gates().pass_checkpoint(checkpoint)).await?;
+                return Ok(Ending::success(context.input()).into());
+            }
+            Action::Review(terms) => return Ok(Box::pin(waits.review(terms)).await?.into()),
+            Action::Question { text, terms } => Ok(Box::pin(waits.ask_person(text, terms)).await?).into(),
+            Action::Compensate => return Box::pin(Compensation { context, tools: &tools }.undo()).await,
+            Action::Scripted { output, failing_attempts } => {
+                context.progress().stubbed = true;
+                if token.attempt <= *failing_attempts {
+                    let message = format!("attempt {} fails, as scripted", token.attempt);
+                    return Ok(Attempt::failed(Error::transient(Code::StubFailure, message)));
+                }
+                Ok(output.clone()).into()
+            }
+            Action::Transform(kind) => match context.stub(Stubs::keys_of(step)) {
+                Some(stub) => stub.answer(step, token.attempt, &scope).await.into(),
+                None => transform(kind, &scope).into(),
+            },
+            Action::Call(_) => unreachable!("a step that starts a child is not claimed"),
+        };
+        let attempt = match reply.output.and_then(within_limits) {
+            Ok(output) => {
+                let is_stubbed = context.progress().stubbed;
+                if let Some(subject) = step.published_subject().filter(|_| !is_stubbed) {
+                    Box::pin(self.publish(subject, &output, earlier)).await?;
+                }
+                Ending::success(output).into()
+            }
+            Err(error) => Attempt::failed(error),
+        };
+        Ok(Attempt { retry_after_ms: reply.retry_after_ms, model: reply.model, ..attempt })
+    }
+
+    async fn publish(&self, subject: &str, data: &Data, earlier: &EarlierRun<'_>) -> Result<(), Stop> {
+        let Context { runtime, token, ref instance, .. } = *self.context;
+        if data.json().len() > MAX_EVENT_BYTES {
+            let message = "the output is larger than the 512 KiB that an event can carry";
+            return Err(Stop::failed(Error::fatal(Code::ValueTooLarge, message)));
+        }
+        match earlier.find_write(EffectKind::Event, subject, data, FIRST_HOP).await? {
+            Match::Made(_) => return Ok(()),
+            Match::Altered(write) => return Err(Stop::failed(would_alter(&write.from))),
+            Match::New => self.context.refuse_stubbed_write(&self.context.step.id)?,
+        }
+        // The id is the same on every delivery, so a subscriber can tell a repeat.
+        let id = published_event_id(&token.run.id, instance);
+        Ok(runtime.publish(&token.run, subject, &id, &ready_event_id(token, instance), data).await?)
+    }
+}
+
+fn within_limits(output: serde_json::Value) -> Result<Data, Error> {
+    Data::within_limits(output).map_err(|excess| Error::fatal(Code::ValueTooLarge, format!("the output {excess}")))
+}

@@ -1,0 +1,220 @@
+//! One call to a tool, with all its tries: the records are read, `next_for_call` says what to do, and that is done.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quorate_agents::{Sent, ToolReply, Tools};
+use quorate_flow::calls::{CallAction, Caller, Purpose, Try, next_for_call};
+use quorate_flow::doubt_terms;
+use quorate_flow::inheritance::would_alter;
+use quorate_plan::{Plan, Tool};
+use quorate_wire::{
+    Code, Data, Decided, EffectKind, Ending, Error, ExpectedReply, Instance, Intent, Key, Part, Receipt, ReceiptState,
+    Slot, Status, Terms, WaitId,
+};
+use tokio_util::task::TaskTracker;
+
+use super::send::receipt_of;
+use crate::budgets::Budgets;
+use crate::gates::Gates;
+use crate::limits::Limits;
+use crate::replay::{EarlierRun, Match};
+use crate::step::{Context, Stop};
+use crate::waits::{Doubt, Waits};
+
+const CHECK_FOR_RECEIPT_EVERY: Duration = Duration::from_millis(200);
+
+pub(crate) struct ToolCalls<'a> {
+    pub context: &'a Context<'a>,
+    pub tools: &'a Arc<Tools>,
+    pub callback_url: Option<&'a str>,
+    /// Those that the worker serves. Empty means all.
+    pub queues: &'a BTreeSet<String>,
+    /// Calls that write outlive their steps.
+    pub writes: &'a TaskTracker,
+    pub limits: &'a Limits,
+    pub budgets: Budgets<'a>,
+    pub gates: Gates<'a>,
+    pub earlier: &'a EarlierRun<'a>,
+}
+
+/// In a compensation, it may be another step's call, or be of a child's tool.
+pub(super) struct ToolCall<'a> {
+    pub tool: &'a Arc<Tool>,
+    /// The plan that declares the tool.
+    pub plan: &'a Plan,
+    pub step: &'a Instance,
+    pub hop: &'a str,
+    pub arguments: Data,
+    pub purpose: Purpose,
+    /// Who may settle it if it is in doubt, where the gates before its step do not say.
+    pub doubt_terms: Option<Terms>,
+    pub expected_reply: ExpectedReply,
+    /// The queue whose workers can reach the tool, where that may not be the queue of this delivery.
+    pub queue: Option<&'a str>,
+}
+
+impl ToolCall<'_> {
+    pub fn key(&self, part: Part, try_number: usize) -> Key {
+        part.key(self.step, &Slot::of_try(self.hop, try_number as u32))
+    }
+}
+
+impl ToolCalls<'_> {
+    /// A call that a step or an agent asks for: checked, matched with what an earlier run wrote, gated, and made.
+    pub async fn call(&self, tool: &Arc<Tool>, hop: &str, arguments: Data) -> Result<ToolReply, Stop> {
+        let context = self.context;
+        if let Some(Err(fault)) = tool.input_schema.as_ref().map(|schema| schema.check("arguments", arguments.value())) {
+            return Ok(ToolReply::not_made(Error::fatal(Code::ArgumentsInvalid, fault)));
+        }
+        let is_made = tool.is_write() && self.adopt_earlier_write(tool, hop, &arguments).await?;
+        if !is_made {
+            self.gates.pass_before_tool(tool, hop, &arguments).await?;
+        }
+        let call = ToolCall {
+            tool,
+            plan: context.plan,
+            step: &context.instance,
+            hop,
+            arguments,
+            purpose: if context.step.agent().is_some() { Purpose::Agent } else { Purpose::Step },
+            doubt_terms: None,
+            expected_reply: ExpectedReply::OfTool,
+            queue: None,
+        };
+        let reply = self.carry_out(&call).await?;
+        if let (ToolReply::Done(output), Some(schema)) = (&reply, &tool.output_schema)
+            && let Err(fault) = schema.check("output", output)
+        {
+            return Ok(ToolReply::Unusable(Error::fatal(Code::OutputInvalid, fault)));
+        }
+        Ok(reply)
+    }
+
+    /// Returns whether the write has certainly been made, so that there is nothing left to approve.
+    async fn adopt_earlier_write(&self, tool: &Tool, hop: &str, arguments: &Data) -> Result<bool, Stop> {
+        let Context { runtime, token, ref instance, .. } = *self.context;
+        match Box::pin(self.earlier.find_write(EffectKind::Tool, &tool.name, arguments, hop)).await? {
+            Match::Made(write) => {
+                runtime.adopt_effect(&token.run.id, instance, hop, &write.from, &write.effect).await?;
+                Ok(write.effect.receipt.is_some())
+            }
+            Match::Altered(write) => Err(Stop::failed(would_alter(&write.from))),
+            Match::New => Ok(false),
+        }
+    }
+
+    pub(super) async fn carry_out(&self, call: &ToolCall<'_>) -> Result<ToolReply, Stop> {
+        let Context { runtime, token, ref instance, .. } = *self.context;
+        let tool = call.tool;
+        if tool.is_undeclared_write(&call.plan.side_effects) || tool.is_out_of(call.plan.security_scope.as_deref()) {
+            let message = format!("`{}` is outside the contract's `side_effects` or `security_scope`", tool.name);
+            return Err(Ending::of(Status::Blocked, [Error::fatal(Code::UndeclaredSideEffect, message)]).into());
+        }
+        let sender = format!("{instance}:{}", token.attempt);
+        let caller = Caller { sender: &sender, purpose: call.purpose };
+        let mut tries = self.read_tries(call).await?;
+        // Why the last try has no receipt, if this worker made it.
+        let mut cause = None;
+        loop {
+            let last = tries.len().saturating_sub(1);
+            match next_for_call(tool, &tries, caller, runtime.now_ms()) {
+                CallAction::Send => {
+                    let made;
+                    (made, cause) = Box::pin(self.send(call, &tries, &sender)).await?;
+                    tries.push(made);
+                }
+                CallAction::AwaitReceipt => self.await_receipt(call, last, &mut tries[last]).await?,
+                CallAction::CloseAsLost => {
+                    let lost = Sent::Unknown(Error::transient(Code::WorkerLost, "its worker was lost during the call"));
+                    let receipt = Receipt { worker_was_lost: Some(true), ..receipt_of(lost, runtime.now_ms()) };
+                    tries[last].receipt = Some(self.commit_receipt(call, last, receipt).await?);
+                }
+                CallAction::AskPerson => {
+                    let finding = Box::pin(self.ask_whether_made(call, last, &tries[last], cause.take())).await?;
+                    if tries[last].receipt.is_some() {
+                        return Ok(self.reply_of(&finding, false));
+                    }
+                    tries[last].receipt = Some(self.commit_receipt(call, last, finding).await?);
+                }
+                CallAction::Done(receipt) | CallAction::NotMade(receipt) => return Ok(self.reply_of(receipt, false)),
+                CallAction::MaybeMade(receipt) => return Ok(self.reply_of(receipt, true)),
+            }
+        }
+    }
+
+    fn reply_of(&self, receipt: &Receipt, may_be_made: bool) -> ToolReply {
+        self.context.progress().stubbed |= receipt.stubbed;
+        if receipt.state() == ReceiptState::Done {
+            return ToolReply::Done(receipt.output.as_ref().map(|output| output.value().clone()).unwrap_or_default());
+        }
+        let error = receipt.error.clone().unwrap_or_default();
+        let retry_after_ms = receipt.retry_after_ms;
+        if may_be_made { ToolReply::MaybeMade { error, retry_after_ms } } else { ToolReply::NotMade { error, retry_after_ms } }
+    }
+
+    async fn read_tries(&self, call: &ToolCall<'_>) -> Result<Vec<Try>, Stop> {
+        let Context { runtime, token, .. } = *self.context;
+        let mut tries = Vec::new();
+        while let Some(intent) = runtime.read::<Intent>(&token.run.id, &call.key(Part::Intent, tries.len())).await? {
+            let receipt = runtime.read(&token.run.id, &call.key(Part::Receipt, tries.len())).await?;
+            tries.push(Try { intent, receipt, is_over: false });
+        }
+        Ok(tries)
+    }
+
+    async fn commit_receipt(&self, call: &ToolCall<'_>, number: usize, receipt: Receipt) -> Result<Receipt, Stop> {
+        Ok(self.context.runtime.commit(self.context.run(), &call.key(Part::Receipt, number), receipt).await?.record)
+    }
+
+    /// What a person is asked about a try under.
+    fn question_id(&self, call: &ToolCall<'_>, number: usize) -> WaitId {
+        Waits { context: self.context }.id(format_args!("{}-{}", call.step, Slot::of_try(call.hop, number as u32)))
+    }
+
+    /// Returns when the try has a receipt, or can no longer be under way.
+    async fn await_receipt(&self, call: &ToolCall<'_>, number: usize, last: &mut Try) -> Result<(), Stop> {
+        let Context { runtime, token, .. } = *self.context;
+        let question = Part::Wait.key(call.step, &self.question_id(call, number).slot);
+        let polling = async {
+            loop {
+                last.is_over = runtime.now_ms() >= last.intent.sent_until_ms || runtime.holds(&token.run.id, &question).await?;
+                last.receipt = runtime.read(&token.run.id, &call.key(Part::Receipt, number)).await?;
+                if last.is_over || last.receipt.is_some() {
+                    return Ok(());
+                }
+                tokio::time::sleep(CHECK_FOR_RECEIPT_EVERY).await;
+            }
+        };
+        self.context.wait(polling).await?
+    }
+
+    pub(super) fn doubt_terms(&self, step: &Instance, tool: &Tool) -> Terms {
+        let of_parent = self.context.run().parent.as_ref().and_then(|parent| parent.doubt_terms.as_ref());
+        doubt_terms(self.context.plan, step.id(), Some(tool), of_parent)
+    }
+
+    /// A person's word on a try is its receipt.
+    async fn ask_whether_made(
+        &self,
+        call: &ToolCall<'_>,
+        number: usize,
+        last: &Try,
+        cause: Option<Error>,
+    ) -> Result<Receipt, Stop> {
+        let cause = cause.as_ref().or(last.receipt.as_ref().and_then(|receipt| receipt.error.as_ref()));
+        let doubt = Doubt {
+            intent: &last.intent,
+            reason: cause.map_or("the call was made, and its result was not recorded", |error| &error.message),
+            terms: call.doubt_terms.clone().unwrap_or_else(|| self.doubt_terms(call.step, call.tool)),
+            reply: call.expected_reply,
+        };
+        let response = Waits { context: self.context }.finding(self.question_id(call, number), doubt, None).await?;
+        let sent = match response.decision() {
+            Decided::Yes => Sent::Done(response.data.map(|data| data.value().clone()).unwrap_or_default()),
+            _ => Error::transient(Code::EffectNotDone, format!("{} found that it was not done", response.by)).into(),
+        };
+        Ok(Receipt { resolved_by: Some(response.by), ..receipt_of(sent, response.at_ms) })
+    }
+}

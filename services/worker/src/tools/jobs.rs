@@ -1,0 +1,66 @@
+//! A step that submits a job, and whose output is the job's reply.
+
+use std::sync::Arc;
+
+use quorate_agents::{Reply, ToolReply};
+use quorate_flow::inheritance::job_slot;
+use quorate_plan::{Callback, Tool};
+use quorate_wire::{Decided, ExpectedReply, Intent, Part, Response, Slot, WaitId};
+
+use super::ToolCalls;
+use crate::step::{Context, Stop};
+use crate::waits::{Doubt, Waits, checked_reply};
+
+pub(crate) struct Jobs<'a> {
+    pub context: &'a Context<'a>,
+    pub tools: &'a ToolCalls<'a>,
+}
+
+impl Jobs<'_> {
+    /// A job that an earlier run submitted is submitted again, as the next hop, only on a person's word.
+    pub async fn submit(&self, tool: &Arc<Tool>, callback: &Callback) -> Result<Reply, Stop> {
+        let mut submissions = 0;
+        loop {
+            submissions += 1;
+            let hop = submissions.to_string();
+            match self.tools.call(tool, &hop, self.context.input()).await? {
+                ToolReply::Done(_) => {}
+                failed => return Ok(failed.into()),
+            }
+            let Some((job, intent)) = self.unanswered_job(&hop).await? else {
+                return Ok(Waits { context: self.context }.job_reply(callback).await?.into());
+            };
+            let finding = self.ask_about(&job, &intent, tool, &hop).await?;
+            if finding.decision() == Decided::Yes {
+                return Ok(checked_reply(callback, finding.data).into());
+            }
+        }
+    }
+
+    /// The earlier run's job that the call stands for, unless the call went on to submit one of its own.
+    async fn unanswered_job(&self, hop: &str) -> Result<Option<(WaitId, Intent)>, Stop> {
+        let Context { runtime, token, .. } = *self.context;
+        let intent_key = |number| self.context.key(Part::Intent, Slot::of_try(hop, number));
+        if token.run.replay_of.is_none() || runtime.holds(&token.run.id, &intent_key(1)).await? {
+            return Ok(None);
+        }
+        let Some(intent) = runtime.read::<Intent>(&token.run.id, &intent_key(0)).await? else { return Ok(None) };
+        Ok(intent.unanswered_job.as_deref().and_then(WaitId::parse).map(|job| (job, intent)))
+    }
+
+    async fn ask_about(&self, job: &WaitId, intent: &Intent, tool: &Tool, hop: &str) -> Result<Response, Stop> {
+        let runtime = self.context.runtime;
+        let waits = Waits { context: self.context };
+        let doubt = Doubt {
+            intent,
+            reason: &format!("the run {} submitted this job, and its reply has not come", job.run),
+            terms: self.tools.doubt_terms(&self.context.instance, tool),
+            reply: ExpectedReply::OfJob,
+        };
+        let finding = waits.finding(waits.id(job_slot(hop)), doubt, runtime.late_reply(job).await?).await;
+        if let Err(Stop::Waiting(question)) = &finding {
+            runtime.await_late_reply(job, question).await?;
+        }
+        finding
+    }
+}
