@@ -42,6 +42,7 @@ class Fleet(ExitStack):
             "PATH": os.environ["PATH"] + ":/usr/sbin",
             "QUORATE_NATS_URL": f"nats://127.0.0.1:{nats}",
             "QUORATE_REDIS_URL": f"redis://127.0.0.1:{redis}",
+            "QUORATE_KEYLESS": "true",
             **{f"QUORATE_{name.upper()}": str(value) for name, value in settings.items()},
         }
         self.write("nats.conf", f"jetstream {{ store_dir: broker{', sync_interval: always' if synced else ''} }}")

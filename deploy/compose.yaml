@@ -28,7 +28,7 @@ services:
       context: ..
       dockerfile: deploy/Dockerfile
     command: [serve, gateway]
-    # The host is not the container's loopback, so the API answers it only once there is a key:
+    # The API answers only once there is a key:
     #   docker compose -f deploy/compose.yaml exec gateway quorate keys create "$USER" --scope admin
     ports: ["127.0.0.1:8080:8080"]
 
@@ -45,6 +45,8 @@ services:
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:
       GEMINI_API_KEY:
+      # Tools get only the variables that this lists, such as PAYMENTS_TOKEN@payments.example.com. Add those here too.
+      QUORATE_SECRETS:
 
   coordinator:
     <<: *service

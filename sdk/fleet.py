@@ -53,8 +53,6 @@ class Fleet:
             "QUORATE_REDIS_URL": f"redis://{HOST}:{self.ports['redis']}",
             "QUORATE_DATA_DIR": str(folder / "data"),
             "TMPDIR": str(folder),
-            # A developer's own settings must not send the tests' graphs to a tracing service.
-            "LANGSMITH_TRACING_V2": "false",
         }
 
     def spawn(self, name: str, *command: str, **env: str) -> None:

@@ -6,7 +6,7 @@ metadata:
 spec:
   template:
     metadata:
-      # Once there are keys, a gateway's /metrics takes one with the scope `read`.
+      # A gateway's /metrics takes a key with the scope `read`.
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8080"

@@ -4,7 +4,8 @@ info:
   version: "1"
   description: |
     The HTTP API of a Quorate gateway. Each operation names the scope that its key needs in `x-scope`; `admin` includes
-    the others. Until a first key is made, the API takes no key and answers only on loopback.
+    the others. A gateway with the setting `keyless` takes no key until the first is made, and till then answers only
+    on loopback.
     Objects may gain fields in later releases. Times are RFC 3339, in UTC.
 security: [{key: []}, {arcflowKey: []}, {}]
 paths:

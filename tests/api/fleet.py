@@ -76,6 +76,7 @@ class Fleet:
             "QUORATE_NATS_URL": self.nats_url,
             "QUORATE_LISTEN": gateway,
             "QUORATE_DATA_DIR": str(folder / "data"),
+            "QUORATE_SECRETS": "SIGNING_SECRET",
             "SIGNING_SECRET": SIGNING_SECRET,
             "ARCFLOW_WEBHOOK_SECRET": SIGNING_SECRET,
         }

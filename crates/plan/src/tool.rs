@@ -1,5 +1,7 @@
 //! Tools: what a step or an agent may call outside, and what each call can do.
 
+mod query;
+
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -45,6 +47,9 @@ pub enum Transport {
         method: String,
         url: Vec<Piece>,
         headers: Vec<(String, Vec<Piece>)>,
+        /// Of a GET or a DELETE.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        query: Option<query::Query>,
     },
     Command {
         run: Vec<String>,

@@ -1,6 +1,6 @@
 //! Settings come from flags, then `QUORATE_*` variables, then `quorate.toml`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -47,6 +47,9 @@ pub struct Settings {
     /// Programs that serve functions as steps, such as steps.py, with commas between
     #[arg(long, value_delimiter = ',', value_name = "FILE")]
     functions: Vec<PathBuf>,
+    /// The variables that a fleet's tools and callbacks may use, with commas between: NAME, NAME@HOST or NAME@programs
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    secrets: Vec<String>,
     /// The interpreter for Python tools and functions
     #[arg(long, default_value = "python3", value_name = "PROGRAM")]
     python: String,
@@ -81,6 +84,9 @@ pub struct Settings {
     /// Where a service answers /health, /ready and /metrics, and a gateway serves the API and the console
     #[arg(long, value_name = "ADDRESS")]
     pub listen: Option<SocketAddr>,
+    /// Until there is a key, take every caller on this machine for an admin. Never behind a proxy. Only `dev` turns it on
+    #[arg(long, action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    pub keyless: Option<bool>,
     /// The most requests that a gateway takes from one address in a second
     #[arg(long, default_value = "2000", value_name = "COUNT")]
     rate_limit: NonZeroU32,
@@ -150,7 +156,10 @@ pub struct Settings {
 
 fn lease(text: &str) -> std::result::Result<Duration, String> {
     let lease = parse_duration(text).map_err(|error| error.to_string())?;
-    (lease >= Duration::from_millis(500)).then_some(lease).ok_or_else(|| "a lease is at least 500ms".to_owned())
+    if lease < Duration::from_millis(500) {
+        return Err("a lease is at least 500ms".to_owned());
+    }
+    Ok(lease)
 }
 
 #[derive(Default, Deserialize)]
@@ -173,13 +182,16 @@ fn is_setting(argument: &clap::Arg) -> bool {
 
 pub fn on_every_command(command: clap::Command) -> clap::Command {
     command.mut_args(|argument| {
-        let variable = format!("QUORATE_{}", argument.get_id().as_str().to_uppercase());
-        match is_setting(&argument) {
-            // An empty variable, as Compose makes of one that is not set, is no value. URLs may hold passwords.
-            true if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) => argument.global(true),
-            true => argument.global(true).env(variable).hide_env_values(true).hide_short_help(true),
-            false => argument,
+        if !is_setting(&argument) {
+            return argument;
         }
+        let variable = format!("QUORATE_{}", argument.get_id().as_str().to_uppercase());
+        // An empty variable, as Compose makes of one that is not set, is no value.
+        if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
+            return argument.global(true);
+        }
+        // URLs may hold passwords.
+        argument.global(true).env(variable).hide_env_values(true).hide_short_help(true)
     })
 }
 
@@ -205,9 +217,14 @@ pub fn parse() -> Result<Arguments> {
     }
     let matches = command.try_get_matches().map_err(|error| Failure::of_file(path, error))?;
     let mut arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    (arguments.settings.models, arguments.settings.webhooks) = (file.models, file.webhooks);
-    arguments.settings.tools =
-        ToolSettings { allowed_commands: file.allowed_commands, mcp_servers: file.mcp_servers, ..Default::default() };
+    let settings = &mut arguments.settings;
+    settings.models = file.models;
+    settings.webhooks = file.webhooks;
+    settings.tools.allowed_commands = file.allowed_commands;
+    settings.tools.mcp_servers = file.mcp_servers;
+    for entry in &settings.secrets {
+        settings.tools.secrets.list(entry).map_err(|fault| Failure::Invalid(format!("`secrets`: {fault}")))?;
+    }
     Ok(arguments)
 }
 
@@ -231,7 +248,15 @@ impl Settings {
     }
 
     pub fn door(&self, runtime: Arc<OnceLock<Runtime>>, stop: tokio_util::sync::CancellationToken) -> Door {
-        Door { runtime, user: self.user(), requests_per_second: self.rate_limit, webhooks: self.webhooks.clone(), stop }
+        Door {
+            runtime,
+            is_keyless: self.keyless.unwrap_or(false),
+            user: self.user(),
+            requests_per_second: self.rate_limit,
+            webhooks: self.webhooks.clone(),
+            callback_keys: Some(self.tools.secrets.listed().cloned().collect()),
+            stop,
+        }
     }
 
     /// A program runs in another folder, so a path to it must not be relative.
@@ -257,37 +282,49 @@ impl Settings {
         Ok((file, host))
     }
 
-    /// For a run in this process, of a contract that its user chose.
+    /// For a run in this process, of a contract that its user chose. Its tools may have that user's variables.
     pub fn embedded_worker(&self, stubs: Stubs, project: &Project) -> Result<quorate_worker::Options> {
-        self.worker(stubs, project)
+        let mut tools = self.tools.clone();
+        tools.secrets.gives_unlisted = true;
+        self.worker_with(tools, stubs, project)
     }
 
-    /// As for a worker of a fleet.
+    /// For a fleet, which runs whatever is deployed. Its tools have only the variables in `secrets`.
     pub fn worker(&self, stubs: Stubs, project: &Project) -> Result<quorate_worker::Options> {
+        self.worker_with(self.tools.clone(), stubs, project)
+    }
+
+    fn complete_tools(&self, mut tools: ToolSettings, models: &Models, project: &Project) -> Result<Tools> {
+        let model_keys: BTreeSet<String> = models.key_variables().collect();
+        if let Some(name) = tools.secrets.listed().find(|name| model_keys.contains(*name)) {
+            let remedy = "which is given to no tool; give the tool its key under another name";
+            return Err(Failure::Invalid(format!("`secrets`: {name} holds a model's key, {remedy}")));
+        }
+        tools.secrets.withheld = model_keys;
+        tools.secrets.withheld.extend(self.webhooks.values().map(|webhook| webhook.secret_env.clone()));
+        tools.allows_code = self.allow_code;
+        tools.function_files = self.functions.iter().map(|path| self.function_file(path)).collect::<Result<_>>()?;
+        for (id, (folder, files)) in &project.functions {
+            let host = FunctionHost {
+                run: FunctionHost::python(&self.python(), files),
+                folder: folder.clone(),
+                variables: project.variables.clone(),
+                processes: self.function_processes.get() as usize,
+            };
+            tools.function_hosts.insert(id.clone(), host);
+        }
+        Ok(Tools::new(tools))
+    }
+
+    fn worker_with(&self, tools: ToolSettings, stubs: Stubs, project: &Project) -> Result<quorate_worker::Options> {
         if let Some(queue) = self.queues.iter().find(|queue| !quorate_plan::is_name(queue)) {
             return Err(Failure::Invalid(format!(
                 "`{queue}` cannot be a queue: a name is letters, digits, `-` and `_`"
             )));
         }
         let models = self.models(project)?;
-        let host = |(id, (folder, files)): (&String, &(PathBuf, Vec<PathBuf>))| {
-            let (run, processes) =
-                (FunctionHost::python(&self.python(), files), self.function_processes.get() as usize);
-            (id.clone(), FunctionHost { run, folder: folder.clone(), variables: project.variables.clone(), processes })
-        };
-        let function_hosts = project.functions.iter().map(host).collect();
         Ok(quorate_worker::Options {
-            tools: Tools::new(ToolSettings {
-                withheld: models
-                    .key_variables()
-                    .chain(self.webhooks.values().map(|it| it.secret_env.clone()))
-                    .collect(),
-                allows_code: self.allow_code,
-                function_hosts,
-                function_files: self.functions.iter().map(|path| self.function_file(path)).collect::<Result<_>>()?,
-                ..self.tools.clone()
-            })
-            .into(),
+            tools: self.complete_tools(tools, &models, project)?.into(),
             concurrency: self.concurrency.get() as usize,
             queues: self.queues.iter().cloned().collect(),
             callback_url: self.callback_url.clone(),

@@ -54,6 +54,8 @@ async fn code_that_fails_or_does_not_end_fails_its_step() {
     let envelope = allowing().run(python("1 / 0"), json!({}), json!({})).await;
     expect(&envelope, json!({"errors.0.code": "CODE_FAILED"}));
     assert!(envelope["errors"][0]["message"].as_str().unwrap().contains("ZeroDivisionError"));
+    let not_text = code(json!({"language": "shell", "source": r"printf 'caf\351'"}));
+    expect(&allowing().run(not_text, json!({}), json!({})).await, json!({"errors.0.code": "OUTPUT_INVALID"}));
     let endless = code(json!({"language": "shell", "source": "sleep 3600", "timeout_ms": 300}));
     expect(&allowing().run(endless, json!({}), json!({})).await, json!({"errors.0.code": "TOOL_TIMEOUT"}));
 }

@@ -39,13 +39,100 @@ async fn values_stay_text_in_a_request_and_secrets_do_not_come_back() {
     let of_models = json!({"http": {"url": server.url, "headers": {"Authorization": "${OPENAI_API_KEY}"}}});
     expect(&call(&place, of_models, json!({})).await, json!({"errors.0.code": "TOOL_NOT_CONFIGURED"}));
     assert_eq!(server.requests().len(), 1);
-    call(
-        &place,
-        json!({"http": {"method": "GET", "url": format!("{}/find", server.url), "headers": {"Authorization": "x"}}}),
-        json!({"q": "a&b=c"}),
-    )
-    .await;
-    assert_eq!(server.requests()[1].path, "/find?q=a%26b%3Dc");
+}
+
+fn bodiless(method: &str, url: String, more: Value) -> Value {
+    let effect = if method == "GET" { "read" } else { "write" };
+    merged(json!({"http": {"method": method, "url": url}, "effect": effect}), more)
+}
+
+#[tokio::test]
+async fn a_get_or_a_delete_sends_the_arguments_that_are_named_and_no_others() {
+    let (place, server) = setting().await;
+    let input = json!({"id": 7, "force": true, "q": "a&b=c", "email": "private", "filter": {"state": "old"}});
+    let one = "/orders/{{ arguments.id }}";
+    let named = json!({"with": {"id": "input.id", "force": "input.force", "absent": null}});
+    let schema = json!({"input_schema": {"id": "integer", "q": "string"}});
+    for (method, path, of_step, of_tool, wanted) in [
+        ("DELETE", one, named, json!({}), Some("/orders/7?force=true")),
+        ("GET", one, json!({"with": "{id: input.id, q: input.q}"}), json!({}), Some("/orders/7?q=a%26b%3Dc")),
+        ("GET", one, json!({}), schema.clone(), Some("/orders/7?q=a%26b%3Dc")),
+        ("GET", "/find?v=1", json!({}), schema, Some("/find?v=1&id=7&q=a%26b%3Dc")),
+        ("GET", one, json!({}), json!({}), Some("/orders/7")),
+        ("GET", one, json!({"with": "input"}), json!({}), Some("/orders/7")),
+        ("GET", "/status", json!({}), json!({}), Some("/status")),
+        ("DELETE", "/cache", json!({"with": {}}), json!({}), Some("/cache")),
+        // These would lose their filter.
+        ("DELETE", "/orders", json!({}), json!({}), None),
+        ("GET", "/orders", json!({"with": "input.filter"}), json!({}), None),
+    ] {
+        server.script([Reply::of(200, json!({}))]);
+        let tool = bodiless(method, format!("{}{path}", server.url), of_tool);
+        let contract = with_tools(json!([merged(calls("t"), of_step)]), json!({"t": tool}));
+        let envelope = place.run(contract, input.clone(), json!({})).await;
+        assert_eq!(server.requests().first().map(|request| &*request.path), wanted, "{envelope}");
+        if wanted.is_none() {
+            expect(&envelope, json!({"errors.0.code": "ARGUMENTS_INVALID"}));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_compensation_and_a_model_send_their_arguments_as_a_query() {
+    let (place, model) = setting().await;
+    let shop = Provider::serve(&mut Place::new()).await;
+    let cancel = bodiless("DELETE", format!("{}/orders/{{{{ arguments.id }}}}", shop.url), json!({}));
+    let undo = json!({"compensation": {"tool": "cancel", "with": {"id": "result.id", "why": "'undone'"}}});
+    let tools = json!({"order": merged(shop.write_tool("order", true), undo), "cancel": cancel});
+    shop.script([Reply::of(200, json!({"id": 7}))]);
+    place.run(with_tools(json!([calls("order"), agent("a")]), tools), json!({}), json!({"a": broken()})).await;
+    assert_eq!(shop.requests()[1].path, "/orders/7?why=undone");
+
+    model.script([Reply::calling("cancel", json!({"id": 8, "force": true})), Reply::text(1)]);
+    place.run(with_agent(json!({"cancel": cancel}), json!({"tools": ["cancel"]})), json!({}), json!({})).await;
+    assert_eq!(shop.requests()[2].path, "/orders/8?force=true");
+}
+
+#[tokio::test]
+async fn a_call_is_refused_if_its_gate_saw_an_argument_that_would_not_be_sent() {
+    let (place, server) = setting().await;
+    server.script([Reply::of(200, json!({}))]);
+    let tool = bodiless("DELETE", format!("{}/orders/{{{{ arguments.id }}}}", server.url), json!({}));
+    for before in ["remove", "t"] {
+        let mut contract = with_tools(json!([merged(calls("t"), json!({"step_id": "remove"}))]), json!({"t": tool}));
+        contract["agent_roles"] = json!({"guard": {"instructions": "guard"}});
+        contract["approval_requirements"] = json!([{"before": before, "policy": "guard"}]);
+        let stubs = json!({"guard": says(json!({"decision": "allow"}))});
+        let envelope = place.run(&contract, json!({"id": 7, "dry_run": true}), stubs.clone()).await;
+        expect(&envelope, json!({"errors.0.code": "ARGUMENTS_INVALID"}));
+        assert!(envelope["errors"][0]["message"].as_str().unwrap().contains("arguments.dry_run"));
+        expect(&place.run(&contract, json!({"id": before}), stubs).await, json!({"status": "success"}));
+    }
+    assert_eq!(server.requests().len(), 2);
+}
+
+#[tokio::test]
+async fn a_reply_that_is_not_text_fails_its_step_and_leaves_a_write_in_doubt() {
+    let (mut place, server) = setting().await;
+    server.script([Reply::raw(200, b"caf\xe9")]);
+    place.write("tool.sh", r"printf 'caf\351'").write("quorate.toml", "allowed_commands = ['sh tool.sh']");
+    let function = r#"
+import sys
+print('{"protocol": 1, "functions": ["f"]}', flush=True)
+for _ in sys.stdin:
+    sys.stdout.buffer.write(b'{"output": "caf\xe9"}\n')
+    sys.stdout.flush()
+"#;
+    place.write("steps.py", function);
+    place.set("QUORATE_FUNCTIONS", "steps.py");
+    for tool in
+        [json!({"command": {"run": ["sh", "tool.sh"]}}), json!({"http": {"url": server.url}}), json!({"function": "f"})]
+    {
+        let input = json!({"through": tool});
+        expect(&call(&place, tool.clone(), input.clone()).await, json!({"errors.0.code": "OUTPUT_INVALID"}));
+        let write = merged(tool, json!({"effect": "write"}));
+        expect(&call(&place, write, input).await, json!({"errors.0.code": "EFFECT_UNKNOWN"}));
+    }
 }
 
 #[tokio::test]

@@ -8,7 +8,45 @@ const START: &str = "/v1/workflows/w/runs";
 const SITE: &str = "https://shop.example.com";
 
 #[tokio::test]
-async fn with_no_keys_it_answers_only_this_machine_and_no_other_site() {
+async fn by_default_nobody_is_let_in_without_a_key_and_the_refusal_says_how_to_make_one() {
+    let mut fleet = Fleet::new().await;
+    fleet.place.variables.retain(|(name, _)| name != "QUORATE_KEYLESS");
+    // A plain proxy sends just what this client does: a loopback address and name, and no header of its own.
+    let http = fleet.open_api("").await;
+    for (method, path) in [("GET", "/v1/me"), ("GET", "/metrics"), ("POST", "/v1/workflows"), ("POST", "/v1/runs")] {
+        for client in [&http, &http.with("authorization", "Bearer made-up")] {
+            let refusal = client.send(method, path, "").await.refuses(401, "UNAUTHENTICATED");
+            assert!(refusal["error"]["message"].as_str().unwrap().contains("quorate keys create"), "{refusal}");
+        }
+    }
+    for path in ["/", "/health", "/ready"] {
+        http.get(path).await.is(200);
+    }
+    let (admin, _) = fleet.with_key(&http, "ops --scope admin").await;
+    for path in ["/v1/me", "/metrics"] {
+        admin.get(path).await.is(200);
+        http.get(path).await.refuses(401, "UNAUTHENTICATED");
+    }
+}
+
+#[tokio::test]
+async fn dev_needs_no_key_unless_it_is_told_to() {
+    quorate_agents::install_tls();
+    for (arguments, status) in [("dev", 200), ("dev --keyless false", 401)] {
+        let mut place = Place::new();
+        place.set("QUORATE_NATS_URL", format!("nats://127.0.0.1:{}", free_port()));
+        place.set("QUORATE_NATS_SERVER", Server::nats_program());
+        let http = Http::on_a_free_port();
+        let mut dev = Process::start(&mut place.command(&http.listening(arguments)));
+        dev.logs("The console and the API").await;
+        let answer = http.get("/v1/me").await;
+        dev.end_with(rustix::process::Signal::TERM).await;
+        answer.is(status);
+    }
+}
+
+#[tokio::test]
+async fn a_keyless_gateway_answers_only_this_machine_and_no_other_site() {
     let mut fleet = Fleet::new().await;
     let http = fleet.open_api("").await;
     fleet.deploy(&chain("w", &["a"])).await;

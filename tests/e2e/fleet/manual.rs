@@ -25,7 +25,7 @@ async fn follow(name: &str) {
     let (script, shown) = (blocks(&page, "sh"), blocks(&page, "text"));
     assert!(!script.is_empty() && !shown.is_empty());
     let mut command = fleet.program("bash");
-    command.env_remove("QUORATE_MODEL").env_remove("QUORATE_MODEL_BASE_URL");
+    command.env_remove("QUORATE_MODEL").env_remove("QUORATE_MODEL_BASE_URL").env_remove("QUORATE_KEYLESS");
     if script.contains("QUORATE_LISTEN") {
         command.env("QUORATE_LISTEN", format!("127.0.0.1:{}", free_port()));
     }

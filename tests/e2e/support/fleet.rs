@@ -42,6 +42,7 @@ impl Fleet {
         let mut place = Place::new();
         place.set("QUORATE_NATS_URL", nats.url("nats"));
         place.set("QUORATE_REDIS_URL", redis.url("redis"));
+        place.set("QUORATE_KEYLESS", true);
         let broker = Nats::connect(Default::default(), NatsOptions::at(&nats.url("nats"))).await.unwrap();
         Self {
             provider: Provider::serve(&mut place).await,
@@ -74,8 +75,19 @@ impl Fleet {
         }
     }
 
+    /// Unless the test sets `secrets` itself, they are the variables that it has set, but for settings and models' keys.
+    fn secrets(&self) -> String {
+        if let Some((_, listed)) = self.variables.iter().rfind(|(name, _)| name == "QUORATE_SECRETS") {
+            return listed.clone();
+        }
+        let mut names: Vec<&str> = self.variables.iter().map(|(name, _)| name.as_str()).collect();
+        names.retain(|name| !name.starts_with("QUORATE_") && !name.ends_with("_API_KEY"));
+        names.join(",")
+    }
+
     pub async fn serve(&self, arguments: &str) -> Process {
-        let process = Process::start(&mut self.command(&format!("serve {arguments}")));
+        let mut command = self.command(&format!("serve {arguments}"));
+        let process = Process::start(command.env("QUORATE_SECRETS", self.secrets()));
         process.logs("serving").await;
         process
     }

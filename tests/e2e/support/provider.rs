@@ -15,11 +15,18 @@ pub struct Reply {
     pub status: u16,
     pub headers: Vec<(&'static str, String)>,
     pub body: Value,
+    /// Sent in place of `body`.
+    raw: Option<Vec<u8>>,
 }
 
 impl Reply {
     pub fn of(status: u16, body: Value) -> Self {
-        Self { status, headers: Vec::new(), body }
+        Self { status, headers: Vec::new(), body, raw: None }
+    }
+
+    /// With a body that is exactly these bytes.
+    pub fn raw(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self { raw: Some(body.into()), ..Self::of(status, Value::Null) }
     }
 
     /// An answer in OpenAI's protocol.
@@ -116,7 +123,8 @@ impl Provider {
             let headers = reply.headers.into_iter().chain([("content-type", "application/json".to_owned())]);
             let headers: HeaderMap =
                 headers.map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap())).collect();
-            (StatusCode::from_u16(reply.status).unwrap(), headers, reply.body.to_string()).into_response()
+            let body = reply.raw.unwrap_or_else(|| reply.body.to_string().into_bytes());
+            (StatusCode::from_u16(reply.status).unwrap(), headers, body).into_response()
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());

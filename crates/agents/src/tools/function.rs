@@ -1,25 +1,32 @@
 //! Functions in long-lived processes. A process takes one call at a time, as a line of JSON, and answers with one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::Stdio;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use quorate_plan::Convention;
 use quorate_wire::{Error, MAX_VALUE_BYTES};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
-use tokio::sync::Semaphore;
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Sent, Tools, not_configured, too_large};
+use super::process::{self, Group};
+use super::redact::Redactor;
+use super::secrets::Environment;
+use super::{Sent, Tools, not_configured, not_text, too_large};
+
+const PROTOCOL: u32 = 1;
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub struct FunctionHost {
     pub run: Vec<String>,
     pub folder: PathBuf,
-    /// Besides the worker's own, which it gets but for Quorate's settings and the models' keys.
+    /// The project's own, besides those that it gets from the worker.
     pub variables: BTreeMap<String, String>,
     pub processes: usize,
 }
@@ -32,21 +39,23 @@ impl FunctionHost {
     }
 }
 
-pub(super) struct Pool {
-    host: FunctionHost,
-    places: Semaphore,
-    idle: Mutex<Vec<Process>>,
+#[derive(Deserialize)]
+struct Greeting {
+    protocol: u32,
+    functions: BTreeSet<String>,
 }
 
-/// One whose call is given up is dropped, and so killed.
-pub(super) struct Process {
-    child: Child,
-    input: ChildStdin,
-    output: BufReader<ChildStdout>,
+#[derive(Serialize)]
+struct Request<'a> {
+    function: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    convention: Option<Convention>,
+    input: &'a Value,
+    key: Option<&'a str>,
 }
 
 #[derive(Deserialize)]
-struct Answer {
+struct Response {
     #[serde(default)]
     output: Value,
     error: Option<FunctionFailure>,
@@ -54,6 +63,7 @@ struct Answer {
 
 #[derive(Debug, Deserialize)]
 pub struct FunctionFailure {
+    /// The function's own word. It is passed on to be read, and says nothing of what became of the call.
     pub code: String,
     pub message: String,
     #[serde(default)]
@@ -63,86 +73,171 @@ pub struct FunctionFailure {
     pub refused: bool,
 }
 
-impl From<FunctionFailure> for Sent {
-    fn from(FunctionFailure { code, message, retry, refused }: FunctionFailure) -> Self {
-        let code = if quorate_plan::is_name(&code) { &code } else { "TOOL_FAILED" };
-        let error = Error { recoverable: retry, ..Error::fatal(code, message) };
-        if refused { error.into() } else { Sent::Unknown(error) }
+/// What a function's answer means for its call.
+pub(super) async fn answered(answer: Result<Value, FunctionFailure>, redactor: &Arc<Redactor>) -> Sent {
+    let failure = match answer {
+        Ok(output) => return Sent::Done(redactor.output(output).await),
+        Err(failure) => failure,
+    };
+    let code = redactor.text(&failure.code);
+    let code = if quorate_plan::is_name(&code) { &code } else { "TOOL_FAILED" };
+    let error = Error { recoverable: failure.retry, ..Error::fatal(code, redactor.text(&failure.message)) };
+    if failure.refused { error.into() } else { Sent::Unknown(error) }
+}
+
+/// A host, with the whole environment of its processes.
+pub(super) struct Program {
+    host: FunctionHost,
+    variables: BTreeMap<OsString, OsString>,
+    redactor: Arc<Redactor>,
+}
+
+impl Program {
+    pub fn new(host: &FunctionHost, environment: &Environment) -> Arc<Self> {
+        let (variables, redactor) = environment.for_functions(&host.variables);
+        Arc::new(Self { host: host.clone(), variables, redactor })
     }
 }
 
-impl Process {
-    pub fn start(host: &FunctionHost, withheld: &BTreeSet<String>) -> Result<Self, Error> {
-        let (program, words) = host.run.split_first().ok_or_else(|| not_configured("the command is empty"))?;
-        let is_given = |name: &str| !name.starts_with("QUORATE_") && !withheld.contains(name);
-        let mut command = Command::new(program);
-        command.args(words).current_dir(&host.folder).env_clear().envs(&host.variables);
-        command.envs(std::env::vars_os().filter(|(name, _)| is_given(&name.to_string_lossy())));
-        // A group of its own keeps Ctrl-C from it while the worker drains.
-        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).kill_on_drop(true).spawn();
-        let mut child = child.map_err(|error| not_configured(format!("`{program}` cannot be started: {error}")))?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("they were piped");
-        Ok(Process { child, input, output: BufReader::new(output) })
-    }
+/// Dropping it kills it, with all that it has started.
+struct Process {
+    group: Group,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
 
+impl Process {
     /// Empty once the process has ended, and longer than a value may be if the line is.
-    pub async fn line(&mut self) -> Vec<u8> {
+    async fn line(&mut self) -> Vec<u8> {
         let mut line = Vec::new();
         let _ = (&mut self.output).take(MAX_VALUE_BYTES as u64 + 1).read_until(b'\n', &mut line).await;
         line
     }
+
+    async fn greeting(&mut self) -> Option<Greeting> {
+        loop {
+            let line = self.line().await;
+            if line.is_empty() {
+                return None;
+            }
+            // What it prints before it serves is its own business.
+            if let Ok(greeting) = serde_json::from_slice(&line) {
+                return Some(greeting);
+            }
+        }
+    }
+}
+
+pub(super) struct Pool {
+    program: Arc<Program>,
+    /// What errors call the program.
+    title: String,
+    permits: Arc<Semaphore>,
+    idle: Mutex<Vec<Process>>,
 }
 
 impl Pool {
-    pub fn new(host: &FunctionHost) -> Self {
-        Self { host: host.clone(), places: Semaphore::new(host.processes), idle: Mutex::default() }
+    pub fn new(program: Arc<Program>, title: String) -> Arc<Self> {
+        let permits = Arc::new(Semaphore::new(program.host.processes));
+        Arc::new(Self { program, title, permits, idle: Mutex::default() })
     }
 
-    pub fn idle(&self) -> std::sync::MutexGuard<'_, Vec<Process>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<Process>> {
         self.idle.lock().expect("nothing panics while it holds the lock")
     }
 
-    /// `start` is awaited only if no process is idle.
-    pub async fn call(
-        &self,
-        name: &str,
-        call: Value,
-        start: impl Future<Output = Result<Process, Error>>,
-    ) -> Result<Sent, Error> {
-        let _place = self.places.acquire().await.expect("it is never closed");
-        self.idle().retain_mut(|process| matches!(process.child.try_wait(), Ok(None)));
-        let idle = self.idle().pop();
-        let mut process = if let Some(idle) = idle { idle } else { start.await? };
-        let is_sent = process.input.write_all(format!("{call}\n").as_bytes()).await.is_ok();
-        let line = if is_sent { process.line().await } else { Vec::new() };
+    /// Returns once the process has greeted, with the names of its functions.
+    async fn start(&self) -> Result<(Process, BTreeSet<String>), Error> {
+        let Program { host, variables, .. } = &*self.program;
+        let mut command = process::command(&host.run)?;
+        command.current_dir(&host.folder).envs(variables);
+        let (group, input, output) = Group::start(command)
+            .map_err(|error| not_configured(format!("`{}` cannot be started: {error}", host.run[0])))?;
+        let mut process = Process { group, input, output: BufReader::new(output) };
+        let fault = match tokio::time::timeout(START_TIMEOUT, process.greeting()).await {
+            Ok(Some(Greeting { protocol: PROTOCOL, functions })) => return Ok((process, functions)),
+            Ok(Some(_)) => "speaks a protocol that this worker does not",
+            Ok(None) => "did not get as far as serving calls; the worker's log may say why",
+            Err(_) => "did not start within two minutes",
+        };
+        Err(not_configured(format!("{} {fault}", self.title)))
+    }
+
+    /// Starts the first process, and returns the names of its functions.
+    pub async fn warm_up(&self) -> Result<BTreeSet<String>, Error> {
+        let (process, functions) = self.start().await?;
+        self.idle().push(process);
+        Ok(functions)
+    }
+
+    fn take_idle(&self) -> Option<Process> {
+        let mut idle = self.idle();
+        idle.retain_mut(|process| process.group.is_running());
+        idle.pop()
+    }
+
+    /// Waits until a process is free, and has started.
+    pub async fn prepare(self: &Arc<Self>, name: &str, convention: Option<Convention>) -> Result<FunctionCall, Error> {
+        let permit = self.permits.clone().acquire_owned().await.expect("it is never closed");
+        let process = match self.take_idle() {
+            Some(process) => process,
+            None => self.start().await?.0,
+        };
+        let pool = self.clone();
+        Ok(FunctionCall { name: name.to_owned(), convention, process: Some(process), pool, _permit: permit })
+    }
+}
+
+pub(super) struct FunctionCall {
+    name: String,
+    convention: Option<Convention>,
+    /// It is out of here while it has the call, so that one whose call is given up is killed and not handed back.
+    process: Option<Process>,
+    pool: Arc<Pool>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Drop for FunctionCall {
+    fn drop(&mut self) {
+        self.pool.idle().extend(self.process.take());
+    }
+}
+
+impl FunctionCall {
+    pub async fn send(mut self, input: &Value, key: Option<&str>) -> Result<Sent, Error> {
+        let name = &self.name;
+        let mut process = self.process.take().expect("a call is sent only once");
+        if !process.group.is_running() {
+            return Err(Error::transient("TOOL_UNAVAILABLE", format!("the process of `{name}` ended before the call")));
+        }
+        let request = Request { function: name, convention: self.convention, input, key };
+        let mut request = serde_json::to_vec(&request).expect("a JSON value can be written");
+        request.push(b'\n');
+        let line = match process.input.write_all(&request).await {
+            Ok(()) => process.line().await,
+            Err(_) => Vec::new(),
+        };
         if line.len() > MAX_VALUE_BYTES {
             return Ok(too_large());
         }
-        let Ok(Answer { output, error }) =
-            serde_json::from_str(&quorate_data::with_long_ids_quoted(&String::from_utf8_lossy(&line)))
-        else {
-            return Ok(Sent::Unknown(Error::transient(
-                "TOOL_FAILED",
-                format!("the process of `{name}` ended, or did not answer in JSON"),
-            )));
+        let Ok(text) = str::from_utf8(&line) else { return Ok(not_text()) };
+        let Ok(Response { output, error }) = serde_json::from_str(&quorate_data::with_long_ids_quoted(text)) else {
+            let message = format!("the process of `{name}` ended, or did not answer in JSON");
+            return Ok(Sent::Unknown(Error::transient("TOOL_FAILED", message)));
         };
-        self.idle().push(process);
-        Ok(error.map_or(Sent::Done(output), Sent::from))
+        self.process = Some(process);
+        Ok(answered(error.map_or(Ok(output), Err), &self.pool.program.redactor).await)
     }
 }
 
 impl Tools {
-    pub(super) async fn call_function(
+    pub(super) async fn prepare_function(
         &self,
         host: &str,
         name: &str,
         convention: Convention,
-        input: &Value,
-        key: Option<&str>,
-    ) -> Result<Sent, Error> {
+    ) -> Result<FunctionCall, Error> {
         let absent = || not_configured(format!("this worker has no function `{name}`; give it `--project`"));
-        let pool = self.pools.get(host).ok_or_else(absent)?;
-        let call = json!({"function": name, "convention": convention, "input": input, "key": key});
-        pool.call(name, call, async { Process::start(&pool.host, &self.settings.withheld) }).await
+        self.pools.get(host).ok_or_else(absent)?.prepare(name, Some(convention)).await
     }
 }

@@ -140,6 +140,8 @@ def main() -> None:
     supply_modules()
     for number, file in enumerate(sys.argv[1:]):
         load(Path(file), number)
+    # The worker starts no call's clock before this line. It names no functions, since `answer` looks them up.
+    print(json.dumps({"protocol": 1, "functions": []}), file=answers, flush=True)
     for line in calls:
         print(answer(json.loads(line)), file=answers, flush=True)
         sys.stdout.flush()

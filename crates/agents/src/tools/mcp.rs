@@ -2,21 +2,29 @@
 
 use std::collections::HashMap;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use quorate_plan::Effect;
 use quorate_wire::Error;
-use rmcp::model::{CallToolRequestParams, MetaObject, RequestMetaObject};
+use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode, MetaObject, RequestMetaObject};
 use rmcp::service::{RunningService, ServiceError};
+use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
 use rmcp::{RoleClient, ServiceExt};
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::timeout;
 
-use super::{Secrets, Sent, Tools, not_configured};
+use super::process::{self, Group};
+use super::redact::Redactor;
+use super::secrets::Recipient;
+use super::{Sent, Tools, done, not_configured};
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
+/// The errors by which a server says that it did not begin the work.
+const REFUSALS: [ErrorCode; 3] = [ErrorCode::INVALID_REQUEST, ErrorCode::METHOD_NOT_FOUND, ErrorCode::INVALID_PARAMS];
 
 /// A server that contracts may use. No other is ever started or called.
 #[derive(Clone, Debug, Deserialize)]
@@ -35,22 +43,122 @@ pub struct McpServer {
 
 struct Session {
     service: RunningService<RoleClient, ()>,
-    secrets: Secrets,
+    redactor: Arc<Redactor>,
+    /// The server's processes, if the worker started it.
+    group: Mutex<Option<Group>>,
+    is_retired: AtomicBool,
 }
 
-type Shared = Arc<tokio::sync::Mutex<Option<Arc<Session>>>>;
+impl Session {
+    fn new(service: RunningService<RoleClient, ()>, redactor: Arc<Redactor>, group: Option<Group>) -> Self {
+        Self { service, redactor, group: Mutex::new(group), is_retired: AtomicBool::new(false) }
+    }
+
+    fn is_usable(&self) -> bool {
+        !self.is_retired.load(Ordering::SeqCst) && !self.service.is_transport_closed()
+    }
+
+    /// It takes no further call. Its server ends with the last of those that are under way.
+    fn retire(&self) {
+        self.is_retired.store(true, Ordering::SeqCst);
+    }
+
+    fn group(&self) -> std::sync::MutexGuard<'_, Option<Group>> {
+        self.group.lock().expect("nothing panics while it holds the lock")
+    }
+}
+
+/// The current session with one server.
+type SessionSlot = Arc<tokio::sync::Mutex<Option<Arc<Session>>>>;
 
 #[derive(Default)]
-pub(super) struct Sessions(Mutex<HashMap<String, Shared>>);
+pub(super) struct Sessions(Mutex<HashMap<String, SessionSlot>>);
 
 impl Sessions {
-    fn of(&self, server: &str) -> Shared {
+    fn of(&self, server: &str) -> SessionSlot {
         self.0.lock().expect("nothing panics while it holds the lock").entry(server.to_owned()).or_default().clone()
     }
 }
 
 fn unavailable(server: &str, cause: &str) -> Error {
     Error::transient("TOOL_UNAVAILABLE", format!("the MCP server `{server}` {cause}"))
+}
+
+/// The library's own message would quote the URL.
+fn unreachable_server(server: &str) -> Error {
+    unavailable(server, "cannot be reached, or ended at its start")
+}
+
+pub(super) struct McpCall {
+    server: String,
+    tool: String,
+    effect: Effect,
+    session: Arc<Session>,
+    slot: SessionSlot,
+    /// The server has the call, and has not answered.
+    is_pending: bool,
+}
+
+impl Drop for McpCall {
+    fn drop(&mut self) {
+        let mut group = self.session.group();
+        if self.is_pending && group.is_some() {
+            self.session.retire();
+            // A write must not go on after its call is given up, even though the server's other calls end with it.
+            if self.effect == Effect::Write {
+                *group = None;
+            }
+        }
+        // Whoever has the lock meanwhile is about to replace the session.
+        if let Ok(mut current) = self.slot.try_lock() {
+            current.take_if(|session| !session.is_usable());
+        }
+    }
+}
+
+impl McpCall {
+    pub async fn send(mut self, arguments: &Value, key: Option<&str>) -> Result<Sent, Error> {
+        let fields =
+            arguments.as_object().ok_or_else(|| Error::fatal("ARGUMENTS_INVALID", "an MCP tool takes an object"))?;
+        let mut request = CallToolRequestParams::new(self.tool.clone()).with_arguments(fields.clone());
+        if let Some(key) = key {
+            let meta = [("idempotency_key".to_owned(), key.into())];
+            request.meta = Some(RequestMetaObject(MetaObject(meta.into_iter().collect())));
+        }
+        if !self.session.is_usable() {
+            return Err(unavailable(&self.server, "ended before the call"));
+        }
+        self.is_pending = true;
+        let answer = self.session.service.call_tool(request).await;
+        self.is_pending = !matches!(answer, Ok(_) | Err(ServiceError::McpError(_)));
+        match answer {
+            Ok(result) => Ok(self.read_result(result).await),
+            Err(ServiceError::McpError(error)) if REFUSALS.contains(&error.code) => {
+                Err(Error::fatal("TOOL_REFUSED", self.quote(&error.message)))
+            }
+            Err(_) => {
+                self.session.retire();
+                Ok(Sent::Unknown(unavailable(&self.server, "failed during the call")))
+            }
+        }
+    }
+
+    fn quote(&self, said: &str) -> String {
+        format!("the tool answered: {}", self.session.redactor.quote(said))
+    }
+
+    async fn read_result(&self, result: CallToolResult) -> Sent {
+        let texts: Vec<&str> = result.content.iter().filter_map(|block| Some(&*block.as_text()?.text)).collect();
+        let text = texts.join("\n");
+        // Servers report an exception in the middle of the work like this too.
+        if result.is_error == Some(true) {
+            return Sent::Unknown(Error::fatal("TOOL_FAILED", self.quote(&text)));
+        }
+        match result.structured_content {
+            Some(output) => Sent::Done(self.session.redactor.output(output).await),
+            None => done(text.as_bytes(), &self.session.redactor).await,
+        }
+    }
 }
 
 impl Tools {
@@ -60,103 +168,78 @@ impl Tools {
         if server.tools.as_ref().is_some_and(|allowed| !allowed.iter().any(|it| it == tool)) {
             return Err(not_configured(format!("`{tool}` is not among the `tools` of [mcp_servers.{name}]")));
         }
-        let mut kept = self.sessions.of(name).lock_owned().await;
-        if let Some(session) = kept.as_ref().filter(|session| !session.service.is_transport_closed()) {
-            return Ok(session.clone());
-        }
-        let session = tokio::time::timeout(START_TIMEOUT, self.connect(name, server)).await;
-        Ok(kept.insert(session.map_err(|_| unavailable(name, "did not answer its greeting"))??.into()).clone())
+        let opening = async {
+            let mut current = self.sessions.of(name).lock_owned().await;
+            current.take_if(|session| !session.is_usable());
+            if let Some(session) = &*current {
+                return Ok(session.clone());
+            }
+            let session = Arc::new(self.connect(name, server).await?);
+            *current = Some(session.clone());
+            Ok(session)
+        };
+        timeout(START_TIMEOUT, opening).await.map_err(|_| unavailable(name, "did not answer its greeting"))?
     }
 
     async fn connect(&self, name: &str, server: &McpServer) -> Result<Session, Error> {
-        let mut secrets = Secrets::default();
-        let service = match server {
+        match server {
             McpServer { command: Some(run), url: None, token_env: None, env, .. } => {
-                // What it writes there could hold its secrets, or its calls' arguments.
-                let child =
-                    TokioChildProcess::builder(self.child(run, env, &mut secrets)?).stderr(Stdio::null()).spawn();
-                ().serve(
-                    child
-                        .map_err(|error| not_configured(format!("the MCP server `{name}` cannot be started: {error}")))?
-                        .0,
-                )
-                .await
+                self.start_server(name, run, env).await
             }
             McpServer { command: None, url: Some(url), token_env, env, .. } if env.is_empty() => {
-                let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-                if let Some(variable) = token_env {
-                    config = config.auth_header(self.secret(variable, &mut secrets)?);
-                }
-                ().serve(StreamableHttpClientTransport::with_client(
-                    self.http.as_ref().map_err(not_configured)?.clone(),
-                    config,
-                ))
-                .await
+                self.reach_server(name, url, token_env.as_ref()).await
             }
-            _ => {
-                return Err(not_configured(format!(
-                    "[mcp_servers.{name}] needs `command`, with any `env`, or `url`, with any `token_env`"
-                )));
-            }
-        };
-        // The library's message would quote the URL.
-        Ok(Session {
-            service: service.map_err(|_| unavailable(name, "cannot be reached, or ended at its start"))?,
-            secrets,
-        })
+            _ => Err(not_configured(format!(
+                "[mcp_servers.{name}] needs `command`, with any `env`, or `url`, with any `token_env`"
+            ))),
+        }
+    }
+
+    async fn start_server(&self, name: &str, run: &[String], env: &[String]) -> Result<Session, Error> {
+        let secrets = self.environment.grant(env, Recipient::Program)?;
+        let mut command = process::command(run)?;
+        // What it writes there could hold its secrets, or its calls' arguments.
+        command.envs(secrets.values).stderr(Stdio::null());
+        let (group, input, output) = Group::start(command)
+            .map_err(|error| not_configured(format!("the MCP server `{name}` cannot be started: {error}")))?;
+        let service = ().serve((output, input)).await.map_err(|_| unreachable_server(name))?;
+        Ok(Session::new(service, secrets.redactor, Some(group)))
+    }
+
+    async fn reach_server(&self, name: &str, url: &str, token_env: Option<&String>) -> Result<Session, Error> {
+        let parsed = url.parse().map_err(|_| not_configured(format!("[mcp_servers.{name}] has a malformed `url`")))?;
+        let secrets = self.environment.grant(token_env, Recipient::Url(&parsed))?;
+        let mut config = StreamableHttpClientTransportConfig::with_uri(url);
+        if let Some(token) = secrets.values.into_values().next() {
+            config = config.auth_header(token);
+        }
+        let client = self.http.as_ref().map_err(not_configured)?.clone();
+        let transport = StreamableHttpClientTransport::with_client(client, config);
+        let service = ().serve(transport).await.map_err(|_| unreachable_server(name))?;
+        Ok(Session::new(service, secrets.redactor, None))
     }
 
     pub(super) async fn describe_mcp(&self, server: &str, name: &str) -> Result<(String, Value), Error> {
         let session = self.session(server, name).await?;
-        let Ok(Ok(tools)) = tokio::time::timeout(START_TIMEOUT, session.service.list_all_tools()).await else {
-            self.sessions.of(server).lock().await.take();
+        let Ok(Ok(tools)) = timeout(START_TIMEOUT, session.service.list_all_tools()).await else {
+            session.retire();
             return Err(unavailable(server, "does not list its tools"));
         };
         let tool = tools.into_iter().find(|tool| tool.name == name);
         let tool = tool.ok_or_else(|| not_configured(format!("the MCP server `{server}` has no tool `{name}`")))?;
-        Ok((tool.description.unwrap_or_default().into_owned(), Value::Object((*tool.input_schema).clone())))
+        let description = session.redactor.text(&tool.description.unwrap_or_default()).into_owned();
+        let schema = session.redactor.output(Value::Object((*tool.input_schema).clone())).await;
+        Ok((description, schema))
     }
 
-    pub(super) async fn call_mcp(
-        &self,
-        server: &str,
-        name: &str,
-        arguments: &Value,
-        key: Option<&str>,
-    ) -> Result<Sent, Error> {
-        let fields =
-            arguments.as_object().ok_or_else(|| Error::fatal("ARGUMENTS_INVALID", "an MCP tool takes an object"))?;
-        let mut call = CallToolRequestParams::new(name.to_owned()).with_arguments(fields.clone());
-        call.meta = key.map(|key| {
-            RequestMetaObject(MetaObject([("idempotency_key".to_owned(), key.into())].into_iter().collect()))
-        });
-        let session = self.session(server, name).await?;
-        let refused = |said: &str| {
-            Error::fatal("TOOL_REFUSED", format!("the tool answered: {}", session.secrets.quote(said.as_bytes())))
-        };
-        Ok(match session.service.call_tool(call).await {
-            Ok(result) => {
-                let text = result
-                    .content
-                    .iter()
-                    .filter_map(|block| Some(&*block.as_text()?.text))
-                    .collect::<Vec<_>>()
-                    .join("\n");
-                match result.is_error {
-                    // Servers report an exception in the middle of the work like this too.
-                    Some(true) => Sent::Unknown(Error { code: "TOOL_FAILED".to_owned(), ..refused(&text) }),
-                    _ => Sent::Done(
-                        session.secrets.output(result.structured_content.map_or(text, |it| it.to_string()).as_bytes()),
-                    ),
-                }
-            }
-            Err(ServiceError::McpError(error)) if [-32600, -32601, -32602].contains(&error.code.0) => {
-                refused(&error.message).into()
-            }
-            Err(_) => {
-                self.sessions.of(server).lock().await.take();
-                Sent::Unknown(unavailable(server, "failed during the call"))
-            }
+    pub(super) async fn prepare_mcp(&self, server: &str, tool: &str, effect: Effect) -> Result<McpCall, Error> {
+        Ok(McpCall {
+            session: self.session(server, tool).await?,
+            slot: self.sessions.of(server),
+            server: server.to_owned(),
+            tool: tool.to_owned(),
+            effect,
+            is_pending: false,
         })
     }
 }

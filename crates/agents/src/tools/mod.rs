@@ -1,24 +1,27 @@
 //! One try of a call to a tool. What is recorded around it, and whether it may be sent again, is the worker's part.
 
 mod command;
+mod escapes;
 mod function;
 mod http;
 mod mcp;
+mod process;
+mod redact;
 mod registered;
 mod sandbox;
+mod secrets;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use quorate_plan::{Schema, Tool, Transport};
+use quorate_plan::{Code, Schema, Tool, Transport};
 use quorate_wire::Error;
 use serde_json::Value;
 
 pub use function::{FunctionFailure, FunctionHost};
 pub use mcp::McpServer;
 pub use registered::NativeFunction;
-
-const QUOTED_CHARACTERS: usize = 300;
+use secrets::{Environment, SecretPolicy};
 
 #[derive(Debug)]
 pub enum Sent {
@@ -47,16 +50,16 @@ pub struct ToolSettings {
     pub function_files: Vec<(std::path::PathBuf, FunctionHost)>,
     pub native_functions: BTreeMap<String, NativeFunction>,
     pub mcp_servers: BTreeMap<String, McpServer>,
-    /// The variables that hold models' keys. No tool is given them, or any of Quorate's own.
-    pub withheld: BTreeSet<String>,
+    pub secrets: SecretPolicy,
 }
 
 pub struct Tools {
     settings: ToolSettings,
+    environment: Environment,
     http: LazyLock<Result<reqwest::Client, String>>,
     sessions: mcp::Sessions,
-    pools: BTreeMap<String, function::Pool>,
-    files: Vec<std::sync::Arc<registered::FunctionFile>>,
+    pools: BTreeMap<String, Arc<function::Pool>>,
+    files: Vec<Arc<registered::FunctionFile>>,
     has_sandbox: tokio::sync::OnceCell<()>,
 }
 
@@ -66,40 +69,36 @@ impl Default for Tools {
     }
 }
 
-/// A call that has all that it must wait for, and can be sent at once. Dropping it sends nothing.
+/// A call that has all that it must wait for, and can be sent at once. Dropping it sends nothing, and hands back the
+/// process that it holds.
 pub struct PreparedCall {
-    tools: Arc<Tools>,
-    tool: Arc<Tool>,
+    channel: Channel,
+    is_keyed: bool,
+}
+
+/// What a prepared call is sent through.
+enum Channel {
+    Http(Box<http::HttpCall>),
+    Command(Box<command::CommandCall>),
+    Function(Box<function::FunctionCall>),
+    Native(registered::NativeCall),
+    Mcp(mcp::McpCall),
+    Sandbox(Code),
 }
 
 impl PreparedCall {
     /// `key` is the idempotency key. It is passed on only to a tool that takes one.
     pub async fn send(self, arguments: &Value, key: &str) -> Sent {
-        self.tools.send(&self.tool, arguments, key).await
-    }
-}
-
-/// The secrets that a call was given. They are taken out of whatever comes back.
-#[derive(Default)]
-struct Secrets(Vec<String>);
-
-impl Secrets {
-    fn hide(&self, text: &str) -> String {
-        let spellings = self.0.iter().filter(|secret| secret.len() >= 4).flat_map(|secret| {
-            let in_json = Value::from(secret.as_str()).to_string();
-            [secret.clone(), http::encoded(secret), in_json[1..in_json.len() - 1].to_owned()]
-        });
-        spellings.fold(text.to_owned(), |text, secret| text.replace(&secret, "[secret]"))
-    }
-
-    /// JSON if it is that, and otherwise text.
-    fn output(&self, bytes: &[u8]) -> Value {
-        let text = self.hide(&String::from_utf8_lossy(bytes));
-        serde_json::from_str(&text).unwrap_or_else(|_| if text.trim().is_empty() { Value::Null } else { text.into() })
-    }
-
-    fn quote(&self, bytes: &[u8]) -> String {
-        self.hide(&String::from_utf8_lossy(bytes)).trim().chars().take(QUOTED_CHARACTERS).collect()
+        let key = self.is_keyed.then_some(key);
+        let sent = match self.channel {
+            Channel::Http(call) => call.send(arguments, key).await,
+            Channel::Command(call) => call.send(arguments, key).await,
+            Channel::Function(call) => call.send(arguments, key).await,
+            Channel::Native(call) => Ok(call.send(arguments, key).await),
+            Channel::Mcp(call) => call.send(arguments, key).await,
+            Channel::Sandbox(code) => sandbox::run(&code, arguments).await,
+        };
+        sent.unwrap_or_else(Sent::from)
     }
 }
 
@@ -111,49 +110,73 @@ fn too_large() -> Sent {
     Sent::Unknown(Error::fatal("VALUE_TOO_LARGE", "the tool's reply is larger than 32 MiB"))
 }
 
+/// The tool has run, so it is not certain that a write was not made.
+fn not_text() -> Sent {
+    Sent::Unknown(Error::fatal("OUTPUT_INVALID", "the tool's reply is not text in UTF-8"))
+}
+
+/// A reply is JSON if it is that, and otherwise text.
+async fn done(reply: &[u8], redactor: &Arc<redact::Redactor>) -> Sent {
+    let Ok(text) = str::from_utf8(reply) else { return not_text() };
+    if text.trim().is_empty() {
+        return Sent::Done(Value::Null);
+    }
+    let output = serde_json::from_str(text).unwrap_or_else(|_| text.into());
+    Sent::Done(redactor.output(output).await)
+}
+
 impl Tools {
     pub fn new(settings: ToolSettings) -> Self {
-        let pools =
-            settings.function_hosts.iter().map(|(name, host)| (name.clone(), function::Pool::new(host))).collect();
+        let environment = Environment::new(settings.secrets.clone(), std::env::vars_os().collect());
+        let program = |host: &FunctionHost| function::Program::new(host, &environment);
+        let pools = settings.function_hosts.iter().map(|(name, host)| {
+            let pool = function::Pool::new(program(host), format!("the tools of `{name}`"));
+            (name.clone(), pool)
+        });
+        let files = settings.function_files.iter();
         Self {
-            files: settings
-                .function_files
-                .iter()
-                .map(|(path, host)| registered::FunctionFile::new(path, host, &settings.withheld))
-                .collect(),
+            pools: pools.collect(),
+            files: files.map(|(path, host)| registered::FunctionFile::new(path, program(host))).collect(),
             settings,
-            pools,
+            environment,
             http: LazyLock::new(crate::model::http_client),
             sessions: Default::default(),
             has_sandbox: Default::default(),
         }
     }
 
-    /// Waits for what the call needs, so that the tool's `timeout_ms` covers only the call itself.
+    /// Waits for what the call needs, so that the tool's `timeout_ms` covers only the call itself. After an error,
+    /// nothing has been sent.
     pub async fn prepare(self: &Arc<Self>, tool: &Arc<Tool>) -> Result<PreparedCall, Error> {
-        Ok(PreparedCall { tools: self.clone(), tool: tool.clone() })
+        let channel = match &tool.transport {
+            Transport::Http { url, headers, .. } => Channel::Http(self.prepare_http(tool, url, headers)?.into()),
+            Transport::Command { run, env } => Channel::Command(self.prepare_command(run, env)?.into()),
+            Transport::Function { host, name, convention } => {
+                Channel::Function(self.prepare_function(host, name, *convention).await?.into())
+            }
+            Transport::Registered(name) => self.prepare_registered(name).await?,
+            Transport::Mcp { server, tool: name } => Channel::Mcp(self.prepare_mcp(server, name, tool.effect).await?),
+            Transport::Code(code) => {
+                self.check_sandbox().await?;
+                Channel::Sandbox(code.clone())
+            }
+        };
+        Ok(PreparedCall { channel, is_keyed: tool.is_keyed })
     }
 
-    pub async fn send(&self, tool: &Tool, arguments: &Value, key: &str) -> Sent {
-        let key = tool.is_keyed.then_some(key);
-        let sent = match &tool.transport {
-            Transport::Http { method, url, headers } => self.request(method, url, headers, arguments, key).await,
-            Transport::Command { run, env } => self.execute(run, env, arguments, key).await,
-            Transport::Function { host, name, convention } => {
-                self.call_function(host, name, *convention, arguments, key).await
-            }
-            Transport::Registered(name) => self.call_registered(name, arguments, key).await,
-            Transport::Code(code) => self.run_code(code, arguments).await,
-            Transport::Mcp { server, tool } => self.call_mcp(server, tool, arguments, key).await,
-        };
-        sent.unwrap_or_else(Sent::from)
+    pub async fn send(self: &Arc<Self>, tool: &Arc<Tool>, arguments: &Value, key: &str) -> Sent {
+        match self.prepare(tool).await {
+            Ok(call) => call.send(arguments, key).await,
+            Err(error) => error.into(),
+        }
     }
 
     /// The description and the schema that a model is shown. An MCP server supplies what the contract leaves out.
     pub async fn describe(&self, tool: &Tool) -> Result<(String, Schema), Error> {
-        let (Transport::Mcp { server, tool: name }, None) = (&tool.transport, &tool.input_schema) else {
+        let Transport::Mcp { server, tool: name } = &tool.transport else { return Ok(Self::as_declared(tool)) };
+        if tool.input_schema.is_some() {
             return Ok(Self::as_declared(tool));
-        };
+        }
         let (description, schema) = self.describe_mcp(server, name).await?;
         Ok((tool.description.clone().unwrap_or(description), Schema::parse(schema).map_err(not_configured)?))
     }
@@ -162,31 +185,5 @@ impl Tools {
         let any =
             || Schema::parse(serde_json::json!({"type": "object", "properties": {}})).expect("it is a valid schema");
         (tool.description.clone().unwrap_or_default(), tool.input_schema.clone().unwrap_or_else(any))
-    }
-
-    fn secret(&self, variable: &str, given: &mut Secrets) -> Result<String, Error> {
-        if variable.starts_with("QUORATE_") || self.settings.withheld.contains(variable) {
-            return Err(not_configured(format!("{variable} is Quorate's own, and is given to no tool")));
-        }
-        let value =
-            std::env::var(variable).map_err(|_| not_configured(format!("the variable {variable} is not set")))?;
-        given.0.push(value.clone());
-        Ok(value)
-    }
-
-    /// A child gets nothing of the environment but the PATH and what it is declared to need.
-    fn child(
-        &self,
-        run: &[String],
-        variables: &[String],
-        given: &mut Secrets,
-    ) -> Result<tokio::process::Command, Error> {
-        let (program, words) = run.split_first().ok_or_else(|| not_configured("the command is empty"))?;
-        let mut command = tokio::process::Command::new(program);
-        command.args(words).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).kill_on_drop(true);
-        for variable in variables {
-            command.env(variable, self.secret(variable, given)?);
-        }
-        Ok(command)
     }
 }

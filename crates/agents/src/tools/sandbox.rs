@@ -1,13 +1,17 @@
 //! Code from a contract, run under bubblewrap. It sees the system's programs and an empty folder, and nothing else.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use quorate_plan::{Code, Language};
 use quorate_wire::Error;
 use serde_json::Value;
 
-use super::command::{exchange, start};
-use super::{Secrets, Sent, Tools, not_configured};
+use super::command::exchange;
+use super::{Sent, Tools, not_configured, process};
 
 const MAX_PROCESSES: u32 = 64;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 const WALLS: &str = "bwrap --unshare-all --unshare-user --disable-userns --cap-drop ALL --die-with-parent --new-session \
     --uid 65534 --gid 65534 --clearenv --setenv PATH /usr/local/bin:/usr/bin:/bin --setenv HOME /tmp --setenv LANG C.UTF-8 \
     --ro-bind /usr /usr --ro-bind-try /bin /bin --ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64 \
@@ -35,25 +39,32 @@ fn unavailable(cause: impl std::fmt::Display) -> Error {
     )
 }
 
+async fn confine(code: &Code, arguments: &Value, failed: fn(String) -> Error) -> Result<Sent, Error> {
+    let command = process::command(&command_line(code))?;
+    let sent = exchange(command, arguments, &Arc::default(), |_, how| failed(how).into()).await;
+    sent.map_err(|error| unavailable(format_args!("cannot be started: {error}")))
+}
+
+/// A program that does nothing tells a broken sandbox from broken code.
+async fn probe() -> Result<(), Error> {
+    let nothing = Code { language: Language::Shell, source: String::new(), memory_mb: 64 };
+    match confine(&nothing, &Value::Null, unavailable).await? {
+        Sent::Done(_) => Ok(()),
+        Sent::Refused { error, .. } | Sent::Unknown(error) => Err(error),
+    }
+}
+
+pub(super) async fn run(code: &Code, arguments: &Value) -> Result<Sent, Error> {
+    confine(code, arguments, |how| Error::fatal("CODE_FAILED", format!("the code {how}"))).await
+}
+
 impl Tools {
-    pub(super) async fn run_code(&self, code: &Code, arguments: &Value) -> Result<Sent, Error> {
+    pub(super) async fn check_sandbox(&self) -> Result<(), Error> {
         if !self.settings.allows_code {
             return Err(not_configured("this worker runs no code; set `allow_code = true` in quorate.toml"));
         }
-        // A program that does nothing tells a broken sandbox from broken code.
-        let nothing = Code { language: Language::Shell, source: String::new(), memory_mb: 64 };
-        let probe = async || match self.confine(&nothing, &Value::Null, unavailable).await? {
-            Sent::Done(_) => Ok(()),
-            Sent::Refused { error, .. } | Sent::Unknown(error) => Err(error),
-        };
-        self.has_sandbox.get_or_try_init(&probe).await?;
-        self.confine(code, arguments, |how| Error::fatal("CODE_FAILED", format!("the code {how}"))).await
-    }
-
-    async fn confine(&self, code: &Code, arguments: &Value, failed: fn(String) -> Error) -> Result<Sent, Error> {
-        let secrets = &mut Secrets::default();
-        let child = start(self.child(&command_line(code), &[], secrets)?);
-        let child = child.map_err(|error| unavailable(format_args!("cannot be started: {error}")))?;
-        Ok(exchange(child, arguments, secrets, |_, how| failed(how).into()).await)
+        let probed = tokio::time::timeout(PROBE_TIMEOUT, self.has_sandbox.get_or_try_init(probe)).await;
+        probed.map_err(|_| unavailable("did not end within a minute"))??;
+        Ok(())
     }
 }

@@ -30,8 +30,12 @@ pub struct Arguments {
 }
 
 pub async fn dev(context: &Context, Arguments { paths, stubs, nats_server }: Arguments) -> Result<ExitCode> {
-    let (mut settings, stubs, stop) = (context.settings.clone(), files::stubs(stubs.as_deref())?, serve::on_signal());
-    let address = *settings.listen.insert(context.settings.listen.map_or_else(free_address, Ok)?);
+    let stubs = files::stubs(stubs.as_deref())?;
+    let stop = serve::on_signal();
+    let address = context.settings.listen.map_or_else(free_address, Ok)?;
+    let mut settings = context.settings.clone();
+    settings.listen = Some(address);
+    settings.keyless.get_or_insert(true);
     let settings = &settings;
     if let Some(missing) = paths.iter().find(|path| !path.exists()) {
         return Err(Failure::of_file(missing, "there is no such file or folder"));

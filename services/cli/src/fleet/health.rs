@@ -15,7 +15,8 @@ use tokio_util::sync::CancellationToken;
 use crate::failure::{Failure, Result};
 
 /// For the gauges. A scrape must still give the counters while a server is away.
-const SCRAPE_PATIENCE: Duration = Duration::from_secs(3);
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(400);
 
 /// Returns its own URL.
 pub async fn answer_at(address: SocketAddr, routes: Router) -> Result<String> {
@@ -41,7 +42,8 @@ pub struct Health {
 impl Health {
     /// The probes, and what answers `/metrics`.
     pub fn routes(self) -> (Router, MethodRouter) {
-        let (health, scraped) = (Arc::new(self), [(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)]);
+        let health = Arc::new(self);
+        let scraped = [(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)];
         let measured = health.clone();
         let ready = async move || match health.obstacle().await {
             None => (StatusCode::OK, "ready\n".to_owned()),
@@ -54,14 +56,14 @@ impl Health {
     async fn metrics(&self) -> String {
         let backlog = async {
             let runtime = self.started.get().filter(|_| self.is_gateway)?;
-            timeout(SCRAPE_PATIENCE, futures::future::try_join(runtime.queues(), runtime.count_letters()))
+            timeout(SCRAPE_TIMEOUT, futures::future::try_join(runtime.queues(), runtime.count_letters()))
                 .await
                 .ok()?
                 .ok()
         };
         let barriers = async {
             let runtime = self.started.get().filter(|_| self.needs_barriers)?;
-            timeout(SCRAPE_PATIENCE, runtime.bus.barriers.count_open()).await.ok()?.ok()
+            timeout(SCRAPE_TIMEOUT, runtime.bus.barriers.count_open()).await.ok()?.ok()
         };
         let (backlog, barriers) = tokio::join!(backlog, barriers);
         let (queues, letters) = backlog.unwrap_or_default();
@@ -70,10 +72,11 @@ impl Health {
 
     async fn obstacle(&self) -> Option<&'static str> {
         let Some(runtime) = self.started.get() else { return Some("starting") };
-        let (bus, patience) = (&runtime.bus, Duration::from_millis(400));
-        let has_barriers = async { matches!(timeout(patience, bus.barriers.epoch()).await, Ok(Ok(_))) };
-        let has_journal =
-            async { matches!(timeout(patience, bus.broker.last(&bus.subjects.of("journal.probe"))).await, Ok(Ok(_))) };
+        let bus = &runtime.bus;
+        let has_barriers = async { matches!(timeout(PROBE_TIMEOUT, bus.barriers.epoch()).await, Ok(Ok(_))) };
+        let has_journal = async {
+            matches!(timeout(PROBE_TIMEOUT, bus.broker.last(&bus.subjects.of("journal.probe"))).await, Ok(Ok(_)))
+        };
         if self.stop.is_cancelled() {
             Some("stopping")
         } else if !runtime.bus.broker.is_connected() {

@@ -15,7 +15,7 @@ const TOKEN_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make a key, and print it. From the first one on, the API takes no request without a key
+    /// Make a key, and print it. The API takes no request without one, unless it is `keyless` and none has been made
     Create {
         /// Whose it is. Runs and approvals are recorded under this name
         #[arg(value_parser = owner)]
@@ -71,7 +71,8 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
     match command {
         Command::Create { owner, scope, workflow, origin, rate } => {
             let is_token = !workflow.is_empty();
-            if if is_token { scope.iter().any(|scope| *scope != Scope::Trigger) } else { !origin.is_empty() } {
+            let has_other_scopes = scope.iter().any(|scope| *scope != Scope::Trigger);
+            if (is_token && has_other_scopes) || (!is_token && !origin.is_empty()) {
                 return Err(Failure::Invalid(
                     "--workflow makes a token, whose only scope is trigger; --origin is for tokens".to_owned(),
                 ));

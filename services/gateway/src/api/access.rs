@@ -23,7 +23,6 @@ use crate::keys::{self, ApiKey, Scope};
 
 const MOST_CALLERS: usize = 50_000;
 const CHECK_KEY_EVERY: Duration = Duration::from_secs(5);
-const POLICY: &str = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
 
 pub struct Rates(quick_cache::sync::Cache<String, Arc<DefaultDirectRateLimiter>>);
 
@@ -53,8 +52,8 @@ pub async fn around(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let (hangup, path) = (api.door.stop.child_token(), request.uri().path());
-    let is_start = request.method() == Method::POST && path.ends_with("/runs");
+    let hangup = api.door.stop.child_token();
+    let is_start = request.method() == Method::POST && request.uri().path().ends_with("/runs");
     // A page must be able to read why its token was refused. No answer to it can hold anything else.
     let may_be_read = is_start && request.headers().contains_key(header::ORIGIN) && secret(request.headers()).is_some();
     request.extensions_mut().insert(Hangup(hangup.clone()));
@@ -67,19 +66,16 @@ pub async fn around(
         },
         Err(refusal) => refusal.into_response(),
     };
-    let headers = [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-store"),
-    ];
-    let for_pages =
-        [(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"), (header::ACCESS_CONTROL_EXPOSE_HEADERS, "retry-after")];
-    let headers = headers.into_iter().chain(for_pages.into_iter().filter(|_| may_be_read));
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    if may_be_read {
+        let headers = response.headers_mut();
+        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+        headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after"));
+    }
     response
 }
 
-/// It comes without the key, so the origin is checked in the request that follows.
+/// It comes without the key, so the origin is checked in the request that follows. `CorsLayer` would answer it on every
+/// route, and before there are keys.
 pub async fn preflight(State(api): State<Arc<Api>>) -> Result<impl IntoResponse> {
     if !keys::are_in_use(api.runtime()?).await? {
         return Err(cross_site());
@@ -98,6 +94,12 @@ pub async fn preflight(State(api): State<Arc<Api>>) -> Result<impl IntoResponse>
 
 fn unauthenticated() -> ApiError {
     ApiError::of("UNAUTHENTICATED", "send a valid key, as `Authorization: Bearer KEY`")
+}
+
+fn no_key_yet() -> ApiError {
+    let message = "the API needs a key, and none has been made; run `quorate keys create NAME --scope admin`, and send \
+        what it prints as `Authorization: Bearer KEY`";
+    ApiError::of("UNAUTHENTICATED", message)
 }
 
 fn cross_site() -> ApiError {
@@ -125,7 +127,8 @@ fn is_cross_site(headers: &HeaderMap) -> bool {
 
 /// The name counts too, since another site's name can be made to resolve to this machine, and a proxy is a local peer.
 fn is_from_this_machine(request: &Parts) -> bool {
-    let (peer, headers) = (request.extensions.get::<ConnectInfo<SocketAddr>>(), &request.headers);
+    let peer = request.extensions.get::<ConnectInfo<SocketAddr>>();
+    let headers = &request.headers;
     let is_local = |name: &str| {
         name.eq_ignore_ascii_case("localhost")
             || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
@@ -137,10 +140,25 @@ fn is_from_this_machine(request: &Parts) -> bool {
         && !["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name))
 }
 
+/// A proxy that adds no header looks like a caller on this machine. So only the operator can say that there is none.
+async fn admit_without_key(api: &Api, request: &Parts) -> Result<()> {
+    if keys::are_in_use(api.runtime()?).await? {
+        return Err(unauthenticated());
+    }
+    if !api.door.is_keyless {
+        return Err(no_key_yet());
+    }
+    if !is_from_this_machine(request) {
+        let message = "with no keys, the API answers only on loopback; make one with `quorate keys create`";
+        return Err(ApiError::of("FORBIDDEN", message));
+    }
+    Ok(())
+}
+
 /// A caller whose key has one of the scopes in the set `ANY_OF`.
 pub struct Allowed<const ANY_OF: u8> {
     pub runtime: Runtime,
-    /// `None` while there are no keys.
+    /// `None` for a caller of a keyless gateway.
     pub key: Option<ApiKey>,
     pub owner: Option<String>,
     pub api: Arc<Api>,
@@ -163,16 +181,12 @@ impl<const ANY_OF: u8> FromRequestParts<Arc<Api>> for Allowed<ANY_OF> {
     type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let (runtime, headers) = (api.runtime()?.clone(), &request.headers);
+        let runtime = api.runtime()?.clone();
+        let headers = &request.headers;
         let secret = secret(headers).unwrap_or_default().to_owned();
         let key = if secret.is_empty() { None } else { keys::find(&runtime, &secret).await? };
-        match &key {
-            None if keys::are_in_use(&runtime).await? => return Err(unauthenticated()),
-            None if !is_from_this_machine(request) => {
-                let message = "with no keys, the API answers only on loopback; make one with `quorate keys create`";
-                return Err(ApiError::of("FORBIDDEN", message));
-            }
-            _ => {}
+        if key.is_none() {
+            admit_without_key(api, request).await?;
         }
         let is_listed = |origin| key.as_ref().is_some_and(|key| key.origins.contains(origin));
         if is_cross_site(headers) && !text_of(headers, "origin").is_some_and(is_listed) {
@@ -195,11 +209,11 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
     }
 
     pub fn needs(&self, any_of: &[Scope]) -> Result<()> {
-        let names = || any_of.iter().map(|scope| format!("`{}`", scope.name())).collect::<Vec<_>>().join(" or ");
-        match any_of.iter().any(|scope| self.has(*scope)) {
-            true => Ok(()),
-            false => Err(ApiError::of("FORBIDDEN", format!("this needs a key with the scope {}", names()))),
+        if any_of.iter().any(|scope| self.has(*scope)) {
+            return Ok(());
         }
+        let names: Vec<String> = any_of.iter().map(|scope| format!("`{}`", scope.name())).collect();
+        Err(ApiError::of("FORBIDDEN", format!("this needs a key with the scope {}", names.join(" or "))))
     }
 
     pub fn token(&self) -> Option<&ApiKey> {
@@ -234,14 +248,16 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
     }
 }
 
-/// Metrics name workflows and show what they cost. A gateway that has keys may be public, so there they take one.
+/// Metrics name workflows and show what they cost. A gateway may be public, so there they take a key.
 pub struct Scraper;
 
 impl FromRequestParts<Arc<Api>> for Scraper {
     type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        if !is_from_this_machine(request) && keys::are_in_use(api.runtime()?).await? {
+        let is_open =
+            api.door.is_keyless && (is_from_this_machine(request) || !keys::are_in_use(api.runtime()?).await?);
+        if !is_open {
             Reader::from_request_parts(request, api).await?;
         }
         Ok(Self)

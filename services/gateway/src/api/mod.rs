@@ -13,18 +13,22 @@ mod signed;
 mod waits;
 mod workflows;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
+use axum::http::{HeaderName, HeaderValue, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::{MethodRouter, get, post, put};
 use axum::{Json, Router};
 use quorate_runtime::Runtime;
 use tokio_util::sync::CancellationToken;
+use tower_http::set_header::SetResponseHeaderLayer;
 
 use error::{ApiError, Result};
 pub use signed::Webhook;
+
+const CONTENT_POLICY: &str = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
 
 type Answer = Result<Json<serde_json::Value>>;
 
@@ -32,12 +36,16 @@ type Answer = Result<Json<serde_json::Value>>;
 pub struct Door {
     /// They answer 503 until it is there.
     pub runtime: Arc<OnceLock<Runtime>>,
-    /// Who callers are taken for while there are no keys.
+    /// Whether callers on this machine are admins until the first key is made.
+    pub is_keyless: bool,
+    /// Who such callers are taken for.
     pub user: Option<String>,
     /// For each address.
     pub requests_per_second: NonZeroU32,
     /// By workflow.
     pub webhooks: BTreeMap<String, Webhook>,
+    /// The variables that a callback's `secret_env` may name. `None` means any.
+    pub callback_keys: Option<BTreeSet<String>>,
     pub stop: CancellationToken,
 }
 
@@ -60,18 +68,25 @@ fn replies_of_jobs() -> Router<Arc<Api>> {
         .route("/v1/runs/{run_id}/external/{binding_id}", post(signed::external))
 }
 
+fn always(name: HeaderName, value: &'static str) -> SetResponseHeaderLayer<HeaderValue> {
+    SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value))
+}
+
 /// They must be served with each peer's address.
 fn finish(routes: Router<Arc<Api>>, door: Door) -> Router {
     let api = Arc::new(Api { door, rates: Default::default() });
     routes
         .fallback(async || ApiError::of("UNKNOWN_ROUTE", "there is no such route; /openapi.json lists them"))
         .layer(from_fn_with_state(api.clone(), access::around))
+        .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_POLICY))
+        .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .layer(always(header::CACHE_CONTROL, "no-store"))
         .with_state(api)
 }
 
-/// For an embedded run, which only takes the replies of its jobs.
+/// For an embedded run, which only takes the replies of its jobs. Its user chose the contract, and so its variables.
 pub fn job_routes(door: Door) -> Router {
-    finish(replies_of_jobs(), door)
+    finish(replies_of_jobs(), Door { callback_keys: None, ..door })
 }
 
 /// `metrics` answers `/metrics` for whoever may read it.

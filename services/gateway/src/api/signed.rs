@@ -42,6 +42,18 @@ fn verify(secret_env: &str, headers: &HeaderMap, header: &str, signed: &[&[u8]],
     verified.map_err(|_| ApiError::of("SIGNATURE_INVALID", format!("{header} is not sha256= and the HMAC of {what}")))
 }
 
+/// A contract names the variable, and must not be able to have just any of the gateway's tried against its guesses.
+fn check_key_is_listed(api: &Api, step: &Step, callback: &Callback) -> Result<()> {
+    let variable = &callback.secret_env;
+    // The variable of an ArcFlow binding is always the same one.
+    let is_fixed = matches!(step.action, Action::Await(_));
+    if is_fixed || api.door.callback_keys.as_ref().is_none_or(|listed| listed.contains(variable)) {
+        return Ok(());
+    }
+    tracing::warn!("a signature cannot be checked, since the setting `secrets` does not list {variable}");
+    Err(ApiError::again("UNAVAILABLE", "the gateway's setting `secrets` does not list the key"))
+}
+
 fn reply_in(body: &[u8], callback: &Callback) -> Result<Data> {
     let invalid = |fault: String| ApiError::of("REPLY_INVALID", fault);
     let reply = serde_json::from_slice(body).map_err(|error| invalid(format!("it is not JSON: {error}")))?;
@@ -63,6 +75,7 @@ pub async fn callback(State(api): State<Arc<Api>>, Path(text): Path<String>, hea
     let id = WaitId::parse(&text).filter(|id| id.slot == Slot::new("callback")).ok_or_else(unknown_job)?;
     let (run, step) = step_of(api.runtime()?, &id.run, id.step.id()).await?;
     let callback = step.callback().ok_or_else(unknown_job)?;
+    check_key_is_listed(&api, &step, callback)?;
     let body = read(body, MAX_VALUE_BYTES).await?;
     // The id is signed too, so that one job's reply cannot be passed off as another's.
     verify(&callback.secret_env, &headers, SIGNATURE, &[text.as_bytes(), b".", &body], "the id, a dot and the body")?;
@@ -77,12 +90,14 @@ pub async fn external(
     headers: HeaderMap,
     body: Body,
 ) -> Result<impl IntoResponse> {
-    let (runtime, id) = (api.runtime()?, run_id(&id)?);
+    let runtime = api.runtime()?;
+    let id = run_id(&id)?;
     let (run, step) = step_of(runtime, &id, &quorate_formats::as_name(&binding)).await?;
     let Action::Await(callback) = &step.action else { return Err(unknown_job()) };
     let body = read(body, MAX_VALUE_BYTES).await?;
     verify(&callback.secret_env, &headers, "X-ArcFlow-Signature", &[&body], "the body")?;
-    let (data, history) = (reply_in(&body, callback)?, history(runtime, &id).await?);
+    let data = reply_in(&body, callback)?;
+    let history = history(runtime, &id).await?;
     if data.value().get("binding_id").is_some_and(|named| *named != *binding) {
         return Err(ApiError::of("REPLY_INVALID", "its `binding_id` is not that of the path"));
     }
@@ -101,7 +116,8 @@ pub async fn webhook(
 ) -> Result<Response> {
     let unknown =
         || ApiError::of("UNKNOWN_WORKFLOW", "no workflow of this id is under `[webhooks]` in the gateway's settings");
-    let (runtime, hook) = (api.runtime()?, api.door.webhooks.get(&workflow_id).ok_or_else(unknown)?);
+    let runtime = api.runtime()?;
+    let hook = api.door.webhooks.get(&workflow_id).ok_or_else(unknown)?;
     let body = read(body, MAX_WEBHOOK_BYTES).await?;
     verify(&hook.secret_env, &headers, hook.header.as_deref().unwrap_or(SIGNATURE), &[&body], "the body")?;
     let deployed = runtime.resolve(&workflow_id, None).await??;

@@ -1,5 +1,7 @@
 //! `tool_dependencies`, and the steps that call a tool.
 
+mod queries;
+
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -43,10 +45,8 @@ impl<'a> Compiler<'a, '_> {
 
     pub(super) fn declare_tools(&mut self) {
         if matches!(&self.contract.tool_dependencies, Some(Tools::Names(names)) if !names.is_empty()) {
-            let (message, remedy) = (
-                "a tool is only named",
-                "write a map, and give each tool `http`, `command`, `mcp` or `function`, and `effect`",
-            );
+            let message = "a tool is only named";
+            let remedy = "write a map, and give each tool `http`, `command`, `mcp` or `function`, and `effect`";
             self.report.error(&At::default().join("tool_dependencies"), Code::MissingKey, message, remedy);
         }
         for (name, written) in self.declared_tools() {
@@ -90,7 +90,7 @@ impl<'a> Compiler<'a, '_> {
                 "write `effect: write`",
             );
         }
-        let tool = Tool {
+        let mut tool = Tool {
             name: name.clone(),
             description: written.description.clone(),
             is_keyed: written.idempotent.unwrap_or_default(),
@@ -107,6 +107,7 @@ impl<'a> Compiler<'a, '_> {
             compensation,
             gates,
         };
+        self.set_query_of_tool(&mut tool);
         if tool.is_undeclared_write(self.contract.side_effects.as_deref().unwrap_or_default()) {
             let message = format!("the tool `{name}` writes, which is not declared");
             self.report.error(
@@ -250,7 +251,7 @@ impl<'a> Compiler<'a, '_> {
             self.report.error(&at.join("url"), Code::InvalidValue, "the URL has no fixed host", remedy);
             return None;
         };
-        Some((Transport::Http { method, url, headers }, vec![host.clone(), format!("{host}:{port}")]))
+        Some((Transport::Http { method, url, headers, query: None }, vec![host.clone(), format!("{host}:{port}")]))
     }
 
     /// Splits text at `{{ expression }}` and `${VARIABLE}`.
@@ -305,6 +306,7 @@ impl<'a> Compiler<'a, '_> {
             timeout_ms: it.timeout_ms.get(),
             secret_env: it.secret_env.clone(),
         });
+        let tool = self.with_query_of_step(tool, task, id, at);
         let shape = Shape::of(callback.as_ref().map_or(&tool.output_schema, |it| &it.schema).as_ref());
         self.step(task, id, at, Action::Tool(ToolUse { tool: tool.clone(), callback }), tool.queue.clone(), shape);
         true
