@@ -2,35 +2,50 @@
 
 use std::collections::{HashMap, HashSet};
 
-use quorate_plan::{Expr, JoinKind, Names, PREVIOUS, TextFormat, Transform, With, WorkRules, canonical};
+use quorate_data::Layout;
+use quorate_plan::{
+    BoundedText, EvalError, Expr, Fuel, JoinKind, Names, OutOfFuel, PREVIOUS, TextFormat, Transform, With, WorkRules,
+    canonical, decode_text,
+};
 use quorate_wire::{Error, MAX_VALUE_BYTES};
 use serde_json::{Map, Value};
 
-/// A `Publish` passes its input on. Sending it is the worker's part.
+/// The most chunks of `split-text`.
+const MAX_CHUNKS: usize = 1_000_000;
+
+/// A `Publish` passes its input on. Sending it is the worker's part, and so is letting a `PassOn` through under stubs.
 pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Error> {
     let input = names.get(PREVIOUS).unwrap_or(&Value::Null);
-    let of_item = |expr: &Expr, item: &Value| expr.value(&With(Transform::ITEM, item, names));
+    // All the items share it, or a long list would multiply the limit.
+    let fuel = &Fuel::full();
+    let value = |expr: &Expr| expr.evaluate_with(names, fuel).map_err(expression_failed);
     let invalid = |fault| Error::fatal("SCHEMA_INVALID", fault);
     Ok(match transform {
-        Transform::PassOn | Transform::Publish { .. } => input.clone(),
+        Transform::PassOn => {
+            let message = "the step does nothing, so it passes only under stubs; give it `settings`, or name a tool in \
+                `function_ref`";
+            return Err(Error::fatal("TRANSFORM_NOT_CONFIGURED", message));
+        }
+        Transform::Publish { .. } => input.clone(),
         Transform::Validate { schema } => schema.check(PREVIOUS, input).map(|()| input.clone()).map_err(invalid)?,
         Transform::Normalise { schema, rename } => {
-            let mut value = renamed(input, rename);
+            let new_names = rename.iter().map(|(old, new)| (old, new)).collect();
+            let mut value = renamed(input, &new_names, fuel).map_err(too_much_work)?;
             if let Some(schema) = schema {
-                schema.normalise(&mut value);
+                schema.normalise(&mut value, fuel).map_err(too_much_work)?;
                 schema.check(PREVIOUS, &value).map_err(invalid)?;
             }
             value
         }
         Transform::Convert { from, to } => {
-            let value = from.map_or_else(|| Ok(input.clone()), |format| parse(format, input))?;
-            if let Some(format) = to { write(*format, &value)?.into() } else { value }
+            let value = from.map_or_else(|| Ok(input.clone()), |format| parse(format, input, fuel))?;
+            if let Some(format) = to { write(*format, &value, fuel)?.into() } else { value }
         }
         Transform::Join { left, right, left_on, right_on, kind } => {
-            join(list(&left.value(names), "`left`")?, list(&right.value(names), "`right`")?, left_on, right_on, *kind)?
+            join(list(&value(left)?, "`left`")?, list(&value(right)?, "`right`")?, left_on, right_on, *kind)?
         }
         Transform::Lookup { key, table, default, into } => {
-            let found = table.get(&text_of(&key.value(names))).or(default.as_ref());
+            let found = table.get(&text_of(&value(key)?)).or(default.as_ref());
             let found =
                 found.ok_or_else(|| Error::fatal("LOOKUP_MISSED", format!("the table has no entry for `{key}`")))?;
             match into {
@@ -38,39 +53,86 @@ pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Erro
                 None => found.clone(),
             }
         }
-        Transform::Set { fields } => with_fields(input, fields.value(names).as_object().cloned().unwrap_or_default())?,
-        Transform::Map { to } => bounded(items(input)?.iter().map(|item| of_item(to, item)))?,
-        Transform::Filter { keep } => {
-            items(input)?.iter().filter(|item| keep.holds(&With(Transform::ITEM, item, names))).cloned().collect()
-        }
-        Transform::Split { size, overlap } => bounded(
-            quorate_data::split_text(text(input)?, (*size, *overlap)).map_err(failed)?.into_iter().map(Value::from),
-        )?,
+        Transform::Set { fields } => with_fields(input, value(fields)?.as_object().cloned().unwrap_or_default())?,
+        Transform::Map { to } => bounded(items(input)?.iter().map(|item| of_item(to, item, names, fuel)))?,
+        Transform::Filter { keep } => filter(items(input)?, keep, names, fuel)?,
+        Transform::Split { size, overlap } => split(text(input)?, *size, *overlap)?,
         Transform::Expand(rules) => {
             serde_json::json!(rules.levels(input, names).map_err(|fault| Error::fatal(WorkRules::INVALID, fault))?)
         }
-        Transform::Flatten => {
-            // A join gives its outputs by task id, and those are as good as a list.
-            let outer: Vec<&Value> = match input {
-                Value::Object(outputs) => outputs.values().filter(|output| !output.is_null()).collect(),
-                _ => items(input)?.iter().collect(),
-            };
-            outer
-                .into_iter()
-                .flat_map(|item| item.as_array().map_or(std::slice::from_ref(item), Vec::as_slice))
-                .cloned()
-                .collect()
-        }
-        Transform::Dedupe { by } => {
-            let mut seen = HashSet::new();
-            let is_new = |item: &&Value| match by.as_ref().map(|by| of_item(by, item)) {
-                // Items that lack the key are not known to be the same.
-                Some(Value::Null) => true,
-                key => seen.insert(canonical(key.as_ref().unwrap_or(item))),
-            };
-            items(input)?.iter().filter(is_new).cloned().collect()
-        }
+        Transform::Flatten => flatten(input)?,
+        Transform::Dedupe { by } => dedupe(items(input)?, by.as_ref(), names, fuel)?,
     })
+}
+
+fn of_item(expr: &Expr, item: &Value, names: &dyn Names, fuel: &Fuel) -> Result<Value, Error> {
+    expr.evaluate_with(&With(Transform::ITEM, item, names), fuel).map_err(expression_failed)
+}
+
+fn filter(items: &[Value], keep: &Expr, names: &dyn Names, fuel: &Fuel) -> Result<Value, Error> {
+    let mut kept = Vec::new();
+    for item in items {
+        if keep.test_with(&With(Transform::ITEM, item, names), fuel).map_err(expression_failed)? {
+            kept.push(item.clone());
+        }
+    }
+    Ok(kept.into())
+}
+
+fn dedupe(items: &[Value], by: Option<&Expr>, names: &dyn Names, fuel: &Fuel) -> Result<Value, Error> {
+    let mut seen = HashSet::new();
+    let mut kept = Vec::new();
+    for item in items {
+        let is_new = match by.map(|by| of_item(by, item, names, fuel)).transpose()? {
+            // Items that lack the key are not known to be the same.
+            Some(Value::Null) => true,
+            Some(key) => seen.insert(canonical(&key)),
+            None => seen.insert(canonical(item)),
+        };
+        if is_new {
+            kept.push(item.clone());
+        }
+    }
+    Ok(kept.into())
+}
+
+fn flatten(input: &Value) -> Result<Value, Error> {
+    // A join gives its outputs by task id, and those are as good as a list.
+    let outer: Vec<&Value> = match input {
+        Value::Object(outputs) => outputs.values().filter(|output| !output.is_null()).collect(),
+        _ => items(input)?.iter().collect(),
+    };
+    Ok(outer.into_iter().flat_map(as_rows).cloned().collect())
+}
+
+fn split(text: &str, size: u32, overlap: u32) -> Result<Value, Error> {
+    let advance = size.saturating_sub(overlap).max(1) as usize;
+    if text.chars().count() / advance > MAX_CHUNKS {
+        return Err(too_large("the text would make more than a million chunks; use a larger `size`"));
+    }
+    let chunks = quorate_data::split_text(text, (size, overlap)).map_err(failed)?;
+    bounded(chunks.into_iter().map(|chunk| Ok(chunk.into())))
+}
+
+fn expression_failed(error: EvalError) -> Error {
+    Error::fatal(EvalError::CODE, error.to_string())
+}
+
+fn too_large(message: &str) -> Error {
+    Error::fatal("VALUE_TOO_LARGE", message)
+}
+
+fn too_much_work(error: OutOfFuel) -> Error {
+    too_large(&error.to_string())
+}
+
+fn output_too_large() -> Error {
+    too_large("the output is larger than 32 MiB")
+}
+
+/// A value that is no list is one row.
+fn as_rows(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
 fn failed(message: impl ToString) -> Error {
@@ -97,15 +159,18 @@ fn text_of(value: &Value) -> String {
 }
 
 /// Stops as soon as the list is too large, since a map or a join can multiply its input.
-fn bounded(values: impl Iterator<Item = Value>) -> Result<Value, Error> {
+fn bounded(values: impl Iterator<Item = Result<Value, Error>>) -> Result<Value, Error> {
     let mut bytes = 0;
-    let within_limit = |value: Value| {
-        bytes += value.to_string().len();
-        (bytes <= MAX_VALUE_BYTES)
-            .then_some(value)
-            .ok_or_else(|| Error::fatal("VALUE_TOO_LARGE", "the output is larger than 32 MiB"))
-    };
-    values.map(within_limit).collect()
+    let mut list = Vec::new();
+    for value in values {
+        let value = value?;
+        bytes += value.to_string().len() + 1;
+        if bytes > MAX_VALUE_BYTES {
+            return Err(output_too_large());
+        }
+        list.push(value);
+    }
+    Ok(list.into())
 }
 
 fn with_fields(input: &Value, fields: Map<String, Value>) -> Result<Value, Error> {
@@ -114,12 +179,19 @@ fn with_fields(input: &Value, fields: Map<String, Value>) -> Result<Value, Error
     Ok(object.into())
 }
 
-fn renamed(value: &Value, renames: &[(String, String)]) -> Value {
-    let name = |old: &String| renames.iter().find(|(from, _)| from == old).map_or(old, |(_, to)| to).clone();
+fn renamed(value: &Value, new_names: &HashMap<&String, &String>, fuel: &Fuel) -> Result<Value, OutOfFuel> {
     match value {
-        Value::Object(fields) => fields.iter().map(|(old, field)| (name(old), field.clone())).collect(),
-        Value::Array(rows) => rows.iter().map(|row| renamed(row, renames)).collect(),
-        other => other.clone(),
+        Value::Object(fields) => {
+            let mut object = Map::new();
+            for (old, field) in fields {
+                let name = new_names.get(old).copied().unwrap_or(old);
+                fuel.spend(name.len())?;
+                object.insert(name.clone(), field.clone());
+            }
+            Ok(object.into())
+        }
+        Value::Array(rows) => rows.iter().map(|row| renamed(row, new_names, fuel)).collect(),
+        other => Ok(other.clone()),
     }
 }
 
@@ -141,13 +213,14 @@ fn join(left: &[Value], right: &[Value], left_on: &str, right_on: &str, kind: Jo
                         .map(|(name, it)| (name.clone(), it.clone())),
                 );
             }
-            joined
+            Ok(joined)
         })
     }))
 }
 
-fn parse(format: TextFormat, input: &Value) -> Result<Value, Error> {
-    let text = text(input)?.trim_start_matches('\u{feff}');
+fn parse(format: TextFormat, input: &Value, fuel: &Fuel) -> Result<Value, Error> {
+    // The text is a file's, and is read as one, since it may still begin with a byte order mark.
+    let text = &*decode_text(text(input)?.as_bytes()).ok_or_else(|| failed("the step's input is not text"))?;
     match format {
         TextFormat::Json => serde_json::from_str(text).map_err(failed),
         TextFormat::Jsonl => {
@@ -155,19 +228,46 @@ fn parse(format: TextFormat, input: &Value) -> Result<Value, Error> {
         }
         TextFormat::Yaml => quorate_data::read_yaml(text).map_err(failed),
         TextFormat::Csv => {
+            // Each row gets its own copy of the columns' names.
+            fuel.spend(text.lines().count().saturating_mul(header_bytes(text))).map_err(too_much_work)?;
             let records = quorate_data::read_delimited(text, None).map_err(failed)?;
             Ok(records.into_iter().map(|record| record.value).collect())
         }
     }
 }
 
-fn write(format: TextFormat, value: &Value) -> Result<String, Error> {
+/// The length of the names of a table's columns, as its first rows show them.
+fn header_bytes(table: &str) -> usize {
+    const FIRST_LINES: usize = 64;
+    let head: String = table.split_inclusive('\n').filter(|line| !line.trim().is_empty()).take(FIRST_LINES).collect();
+    let mut longest = 0;
+    let mut measure = |record: quorate_data::Record| {
+        let names = record.value.as_object().into_iter().flat_map(Map::keys);
+        longest = longest.max(names.map(String::len).sum());
+    };
+    // The head may end within a row. What is wrong with the table is told when all of it is read.
+    _ = quorate_data::read_records("head.csv", head.as_bytes(), Layout::of(None), &mut measure);
+    longest
+}
+
+fn write(format: TextFormat, value: &Value, fuel: &Fuel) -> Result<String, Error> {
     match format {
         TextFormat::Json => Ok(value.to_string()),
         TextFormat::Jsonl => Ok(items(value)?.iter().map(|item| format!("{item}\n")).collect()),
-        TextFormat::Yaml => serde_saphyr::to_string(value).map_err(failed),
+        TextFormat::Yaml => {
+            // Indentation can make it many times as long as its JSON.
+            let mut output = BoundedText::default();
+            let written = serde_saphyr::to_io_writer(&mut output, value);
+            let text = output.finish().ok_or_else(output_too_large)?;
+            written.map(|()| text).map_err(failed)
+        }
         TextFormat::Csv => {
-            quorate_data::write_csv(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)).map_err(failed)
+            // Each row gets a cell for every field of any row.
+            let rows = as_rows(value);
+            let columns: HashSet<&String> = rows.iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
+            let row_bytes: usize = columns.iter().map(|name| name.len() + 1).sum();
+            fuel.spend(rows.len().saturating_mul(row_bytes)).map_err(too_much_work)?;
+            quorate_data::write_csv(rows).map_err(failed)
         }
     }
 }

@@ -80,7 +80,7 @@ impl Format {
     /// A file that does not parse, or is a template, is told by its words. One that does must have the shape too, since
     /// inputs and stubs lie in the same folders.
     fn of(source: &Source) -> Self {
-        let text = source.text().trim_start_matches('\u{feff}');
+        let text = source.text();
         let has_at_top = |key: &str| {
             text.lines().any(|line| line.strip_prefix(key).is_some_and(|rest| rest.trim_start().starts_with(':')))
         };

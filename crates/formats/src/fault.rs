@@ -18,6 +18,7 @@ pub enum Code {
     InvalidSchema,
     InvalidExpression,
     InvalidTemplate,
+    TypeMismatch,
     UnknownRole,
     UnknownStep,
     UnknownName,

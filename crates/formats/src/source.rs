@@ -6,6 +6,7 @@ use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
+use quorate_plan::decode_text;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{DuplicateKeyPolicy, Location, Spanned, UserMessageFormatter};
@@ -56,15 +57,15 @@ impl Source {
     pub fn open(path: &Path) -> Result<Self, Box<Fault>> {
         let name = path.display().to_string();
         let refuse =
-            |code, message: String, remedy: &str| Source::new(&name, "").fault(1, 1, code, message, remedy).into();
-        let mut text = String::new();
-        match std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text)) {
-            Ok(size) if size as u64 > MAX_BYTES => {
-                Err(refuse(Code::LimitExceeded, "the file is larger than 4 MiB".into(), "split it up"))
-            }
-            Ok(_) => Ok(Self::new(name, text)),
-            Err(error) => Err(refuse(Code::UnreadableFile, error.to_string(), "name a file of UTF-8 text")),
+            |code, message: String, remedy: &str| Box::new(Source::new(&name, "").fault(1, 1, code, message, remedy));
+        let unreadable = |message: String| refuse(Code::UnreadableFile, message, "name a file of UTF-8 text");
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| unreadable(error.to_string()))? as u64 > MAX_BYTES {
+            return Err(refuse(Code::LimitExceeded, "the file is larger than 4 MiB".into(), "split it up"));
         }
+        let text = decode_text(&bytes).ok_or_else(|| unreadable("the file is not UTF-8 text".into()))?;
+        Ok(Self::new(&name, text))
     }
 
     /// Reads it as Python's YAML does: `yes` and `False` are booleans, and of a repeated key the last counts.

@@ -6,14 +6,14 @@ use chrono::NaiveDate;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::Schema;
 use crate::schema::types;
+use crate::{Fuel, OutOfFuel, Schema};
 
 impl Schema {
     /// Converts what has one clear reading, fills in defaults, and drops the fields that a closed object forbids.
     /// Anything else is left for [`Schema::check`] to name.
-    pub fn normalise(&self, value: &mut Value) {
-        normalise(self.json(), value);
+    pub fn normalise(&self, value: &mut Value, fuel: &Fuel) -> Result<(), OutOfFuel> {
+        normalise(self.json(), value, fuel)
     }
 
     /// Converts one field of a record from the text of a cell.
@@ -22,9 +22,10 @@ impl Schema {
     }
 }
 
-fn normalise(schema: &Value, value: &mut Value) {
+fn normalise(schema: &Value, value: &mut Value, fuel: &Fuel) -> Result<(), OutOfFuel> {
     match value {
         Value::String(text) => {
+            fuel.spend(schema["enum"].as_array().map_or(0, Vec::len))?;
             if let Ok(converted) = from_text(schema, text) {
                 *value = converted;
             }
@@ -32,22 +33,28 @@ fn normalise(schema: &Value, value: &mut Value) {
         Value::Number(_) | Value::Bool(_) if matches!(types(schema)[..], ["string"] | ["string", "null"]) => {
             *value = value.to_string().into()
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| normalise(&schema["items"], item)),
+        Value::Array(items) => {
+            for item in items {
+                normalise(&schema["items"], item, fuel)?;
+            }
+        }
         Value::Object(fields) => {
-            let Some(declared) = schema["properties"].as_object() else { return };
+            let Some(declared) = schema["properties"].as_object() else { return Ok(()) };
             if schema["additionalProperties"] == false {
                 fields.retain(|name, _| declared.contains_key(name));
             }
             for (name, schema) in declared {
-                match (fields.get_mut(name), schema.get("default")) {
-                    (Some(field), _) => normalise(schema, field),
-                    (None, Some(default)) => drop(fields.insert(name.clone(), default.clone())),
-                    (None, None) => {}
+                fuel.spend(name.len())?;
+                if let Some(field) = fields.get_mut(name) {
+                    normalise(schema, field, fuel)?;
+                } else if let Some(default) = schema.get("default") {
+                    fields.insert(name.clone(), fuel.copy(default)?);
                 }
             }
         }
         _ => {}
     }
+    Ok(())
 }
 
 fn from_text(schema: &Value, text: &str) -> Result<Value, String> {
@@ -160,7 +167,7 @@ mod tests {
         let schema = json!({"additionalProperties": false, "properties": {
             "n": {"type": "integer"}, "id": {"type": "string"}, "tier": {"enum": ["gold"]}, "vat": {"default": 0}}});
         let mut value = json!({"n": " 7", "id": 12, "tier": "Gold ", "junk": 1});
-        Schema::parse(schema).unwrap().normalise(&mut value);
+        Schema::parse(schema).unwrap().normalise(&mut value, &Fuel::full()).unwrap();
         assert_eq!(value, json!({"n": 7, "id": "12", "tier": "gold", "vat": 0}));
     }
 }

@@ -124,6 +124,7 @@ impl Node {
             Kind::Step(step) => step.gates().flat_map(|gate| &gate.when).collect(),
             Kind::Route { arms, .. } => arms.iter().map(|arm| &arm.when).collect(),
             Kind::Repeat(repeat) => vec![&repeat.until],
+            Kind::Compute { operation, .. } if let Operation::Guard { condition, .. } = &**operation => vec![condition],
             _ => vec![],
         }
     }

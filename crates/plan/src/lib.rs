@@ -8,17 +8,21 @@ mod compatibility;
 mod diagram;
 mod expr;
 mod fork;
+mod fuel;
 mod governance;
 mod graph;
 mod liveness;
 mod mermaid;
 mod names;
 mod operation;
+mod pattern;
 mod request;
 mod schedule;
 mod schema;
+mod shape;
 mod step;
 mod template;
+mod text;
 mod tool;
 mod work_plan;
 mod workflow;
@@ -31,6 +35,7 @@ pub use fork::{
     BarrierRule, Branch, ConflictResolution, Each, Feed, Fork, Gather, Join, Needs, OnItemFailure, Quorum, VoterGroup,
     VotingFunction, WaitFor,
 };
+pub use fuel::{Fuel, OutOfFuel};
 pub use governance::{ApprovalTerms, Budget, BudgetScope, Checkpoint, ESCALATION, Gate, GateRule, Memory};
 pub use graph::{Arm, Fallback, Halt, Kind, Node, NodeId, Repeat};
 pub use names::{FINDING, INPUT, MAX_NAME_LENGTH, OUTPUT, PREVIOUS, PlanHash, check_subject, digest, is_name};
@@ -41,8 +46,10 @@ pub use operation::{
 pub use request::{KnownRequest, Request};
 pub use schedule::{Cron, Missed, Overlap, Schedule};
 pub use schema::{Schema, types};
+pub use shape::{Misfit, Shape, Types};
 pub use step::{Action, Agent, Call, JoinKind, Sampling, Step, TextFormat, Transform};
-pub use template::Template;
+pub use template::{Template, bounded_environment, render_bounded, with_python_methods};
+pub use text::{BoundedText, decode_text};
 pub use tool::{
     ARGUMENTS, COMPENSATION, Callback, Code, Compensation, Convention, Effect, Language, Piece, Tool, ToolUse,
     Transport,

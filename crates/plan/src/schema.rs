@@ -6,7 +6,12 @@ use jsonschema::Validator;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::pattern::PatternSteps;
+
 const MAX_FAULTS: usize = 10;
+/// The most steps that the patterns of one check could take. It is more than an expression gets, since it is counted
+/// as if every pattern met its worst text.
+const MAX_PATTERN_STEPS: usize = 1 << 30;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -14,11 +19,13 @@ pub struct Schema {
     json: Arc<Value>,
     #[serde(skip)]
     compiled: Arc<OnceLock<Result<Validator, String>>>,
+    #[serde(skip)]
+    patterns: Arc<OnceLock<PatternSteps>>,
 }
 
 impl Schema {
     pub fn parse(json: Value) -> Result<Self, String> {
-        let schema = Self { json: Arc::new(json), compiled: Arc::default() };
+        let schema = Self { json: Arc::new(json), compiled: Arc::default(), patterns: Arc::default() };
         schema.validator().map_err(str::to_owned)?;
         Ok(schema)
     }
@@ -29,6 +36,9 @@ impl Schema {
 
     /// Says where the value, called `name`, breaks the schema. It does not quote the value, which may be private.
     pub fn check(&self, name: &str, value: &Value) -> Result<(), String> {
+        if self.pattern_steps(value) > MAX_PATTERN_STEPS {
+            return Err(format!("{name}: its text is too long to be matched against the schema's patterns"));
+        }
         let faults: Vec<String> = self
             .validator()?
             .iter_errors(value)
@@ -36,6 +46,10 @@ impl Schema {
             .map(|fault| format!("{name}{}: {}", fault.instance_path().as_str().replace('/', "."), fault.masked()))
             .collect();
         if faults.is_empty() { Ok(()) } else { Err(faults.join("; ")) }
+    }
+
+    fn pattern_steps(&self, value: &Value) -> usize {
+        self.patterns.get_or_init(|| PatternSteps::of(&self.json)).for_value(value)
     }
 
     fn validator(&self) -> Result<&Validator, &str> {
@@ -70,6 +84,14 @@ mod tests {
         let fault = schema.check("input", &json!({"card": "4111-secret"})).unwrap_err();
         assert!(fault.contains("input.card: ") && fault.contains("\"id\" is a required"), "{fault}");
         assert!(!fault.contains("secret"), "{fault}");
+    }
+
+    #[test]
+    fn a_long_pattern_is_not_tried_on_a_long_text() {
+        let schema = Schema::parse(json!({"properties": {"id": {"pattern": "[ab]{5000}c"}}})).unwrap();
+        let long = "a".repeat(800_000);
+        assert!(schema.check("input", &json!({"id": long})).unwrap_err().contains("too long"));
+        assert_eq!(schema.check("input", &json!({"id": "a".repeat(5000) + "c", "body": long})), Ok(()));
     }
 
     #[test]

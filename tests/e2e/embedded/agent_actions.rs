@@ -86,6 +86,22 @@ async fn records_split_fail_and_are_filtered_each_alone() {
 }
 
 #[tokio::test]
+async fn a_guard_that_cannot_be_evaluated_keeps_its_record() {
+    let place = Place::new();
+    for (guard, kept) in [
+        (json!("source.n > 5"), json!([9, "1"])),
+        (json!("NOT source.n <= 5"), json!([9, "1"])),
+        (json!({"condition": "source.n > 5", "passthrough_on_error": false}), json!([9])),
+    ] {
+        let rows = json!([{"n": 1}, {"n": 9}, {"n": "1"}, {"m": 1}]);
+        project(&place, json!([tool("echo", &[], json!({"guard": guard}))]), rows);
+        let (ran, records) = records(&place).await;
+        ran.exits(0);
+        assert_eq!(column(&records, "/source/n"), kept, "{guard}");
+    }
+}
+
+#[tokio::test]
 async fn a_reducer_takes_a_file_or_one_rows_records() {
     let (place, rows) = (Place::new(), json!([{"text": "a bb"}, {"text": "ccc"}]));
     let reduced = async |last: Value| {

@@ -159,3 +159,46 @@ fn an_optional_field_may_be_null_but_no_part_of_a_key_may() {
     assert!(quorate_flow::check_input(&plan, &json!({"a": "x", "b": null})).unwrap().is_some());
     assert_eq!(quorate_flow::check_input(&plan, &json!({"a": null})).unwrap_err().code, "IDEMPOTENCY_KEY_MISSING");
 }
+
+#[test]
+fn whoever_judges_is_shown_what_it_judges() {
+    let vote = |primary: &str, voter: Value| {
+        let voters = json!([{"agent_role": "a"}, merged(json!({"agent_role": "b"}), voter)]);
+        errors_in(draft("w", json!({"primary": primary, "voters": voters, "quorum": {"required": 2}})))
+    };
+    for primary in ["verify", "consensus"] {
+        for blind in
+            [json!({"prompt": "Vote."}), json!({"with": "'x'"}), json!({"with": "previous", "prompt": "Vote."})]
+        {
+            assert_eq!(vote(primary, blind.clone()), ["NO_EFFECT"], "{primary} {blind}");
+        }
+        for shown in [json!({"prompt": "{{ previous.claim }}"}), json!({"with": {"it": "previous"}})] {
+            assert_eq!(vote(primary, shown.clone()), [""; 0], "{primary} {shown}");
+        }
+    }
+    assert_eq!(vote("verify", json!({"prompt": "{{ finding }}"})), [""; 0]);
+    assert_eq!(vote("consensus", json!({"prompt": "{{ input.change }}"})), [""; 0]);
+
+    let critic = |prompt: &str| {
+        let pattern = json!({"primary": "reflect-and-revise", "producer_agent_role": "writer", "critic_agent_role": "editor",
+            "quality_threshold": {"metric": "score", "minimum": 1}, "max_iterations": 2});
+        errors_in(merged(draft("w", pattern), json!({"agent_roles": {"writer": {}, "editor": {"prompt": prompt}}})))
+    };
+    for blind in ["Score it.", "{{ input }}", "{{ previous.input }}"] {
+        assert_eq!(critic(blind), ["NO_EFFECT"], "{blind}");
+    }
+    for shown in ["{{ previous }}", "{{ previous.candidate.text }}", "{{ output }}", "{{ writer }}"] {
+        assert_eq!(critic(shown), [""; 0], "{shown}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_is_read_as_its_byte_order_mark_says_and_refused_if_it_is_no_text() {
+    let place = Place::new();
+    let text = format!("\u{feff}{}", chain("w", &["a"]));
+    let wide: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (bytes, status) in [(text.as_bytes(), 0), (&wide, 0), (b"workflow_id: caf\xe9", 2)] {
+        std::fs::write(place.path("w.yaml"), bytes).unwrap();
+        place.quorate("validate w.yaml").await.exits(status);
+    }
+}

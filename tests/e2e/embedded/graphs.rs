@@ -170,3 +170,24 @@ async fn a_skipped_pattern_leaves_nothing_of_an_earlier_round_and_takes_nothing_
     let contract = draft("w", merged(pattern("map", steps), json!({"for_each": "[1, 2]", "as": "finding"})));
     expect(&run(contract, says(json!({"vote": "approve"}))).await, json!({"result": [1, 2]}));
 }
+
+#[test]
+fn routes_that_meet_need_a_join() {
+    let routes = |of_z: Value, b_follows: &str| {
+        let steps = json!([
+            agent_with("left", json!({"when": "input.go"})),
+            agent_with("right", json!({"when": "NOT input.go"})),
+            after("a", &["left"], json!({})),
+            after("b", &[b_follows], json!({})),
+            after("z", &["a", "b"], of_z)
+        ]);
+        errors_in(draft("w", pattern("graph", steps)))
+    };
+    assert_eq!(routes(json!({}), "right"), ["MISSING_KEY"]);
+    assert_eq!(routes(json!({"join": "any"}), "right"), [""; 0]);
+    assert_eq!(routes(json!({"join": "all"}), "right"), [""; 0]);
+    assert_eq!(routes(json!({}), "left"), [""; 0]);
+    let when = json!({"when": "input.go"});
+    let steps = json!([agent_with("a", when.clone()), agent_with("b", when), after("z", &["a", "b"], json!({}))]);
+    assert_eq!(errors_in(draft("w", pattern("graph", steps))), ["MISSING_KEY"]);
+}

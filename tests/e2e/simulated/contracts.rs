@@ -246,7 +246,8 @@ impl Task {
         let own = match &self.part {
             Part::Agent => crate::support::agent(&self.id),
             Part::Echo(earlier) => json!({
-                "step_type": "deterministic", "transform": "schema-validate", "with": {"seen": "previous", "earlier": earlier}}),
+                "step_type": "deterministic", "transform": "schema-validate", "settings": {"schema": {"type": "object"}},
+                "with": {"seen": "previous", "earlier": earlier}}),
             Part::Write(tool) => {
                 json!({"step_type": "deterministic", "transform": "webhook-dispatch", "function_ref": tool})
             }

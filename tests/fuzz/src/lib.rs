@@ -1,7 +1,7 @@
 //! What must hold of any input. The files in `inputs/<target>` start a fuzzer off, and are played again by the tests.
 
 use prost::Message as _;
-use quorate_plan::{Expr, canonical};
+use quorate_plan::{Expr, Shape, Types, canonical};
 use quorate_wire::{Body, DeadLetter, HoldsData, Instance, Message, Record, Run, Subjects, Trigger, Work};
 use serde_json::{Value, json};
 
@@ -17,15 +17,22 @@ fn expression(bytes: &[u8]) {
     };
     let names =
         json!({"a": [1, -2.5, null, "é", [], {"b": 1}], "b": {"a": i64::MIN, "b": u64::MAX}, "s": "ß", "t": true});
-    let value = expr.value(&names);
-    assert!(!(expr.holds(&names) && expr.is_ruled_out(&names)), "a gate would let pass what it applies to");
-    canonical(&value);
+    let value = expr.evaluate(&names);
+    if expr.is_ruled_out(&names) {
+        assert_eq!(expr.test(&names), Ok(false), "a gate would let pass what it applies to");
+    }
+    if let Ok(value) = &value {
+        canonical(value);
+        if let Ok(shape) = expr.infer(&|_| Shape::Unknown) {
+            assert!(shape.stored().types().overlaps(Types::of(value)), "inference ruled out what came of it");
+        }
+    }
     expr.comparisons();
 
     // A token carries only the names that are read.
     let read: Value =
         expr.reads().into_iter().filter_map(|it| Some((it.name.clone(), names.get(&it.name)?.clone()))).collect();
-    assert_eq!(expr.value(&read), value);
+    assert_eq!(expr.evaluate(&read), value);
 }
 
 /// Lines up to the first empty one are headers, if there is one.

@@ -27,6 +27,7 @@ const DEFAULT_REVIEW_SECONDS: u32 = 300;
 const ROWS: &str = "$rows";
 const GIVEN: &str = "$given";
 const RECORD: &str = "$record";
+const PASSES: &str = "$passes";
 pub const VIEW: &str = "$view";
 
 pub struct Compiler<'a, 'r> {
@@ -109,10 +110,11 @@ pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> 
     this.add_last(NodeKind::Finish);
 
     // Prompts, schemas and seeds are in files of their own, and are as much a part of a version as the workflow's.
-    let included = this
-        .nodes
-        .iter()
-        .filter(|node| matches!(node.kind, NodeKind::Step(_) | NodeKind::Compute { .. } | NodeKind::Check { .. }));
+    let included = this.nodes.iter().filter(|node| match &node.kind {
+        // A guard is all in the workflow's own file.
+        NodeKind::Compute { operation, .. } => !matches!(**operation, Operation::Guard { .. }),
+        kind => matches!(kind, NodeKind::Step(_) | NodeKind::Check { .. }),
+    });
     let source_digest = digest(
         workflow.digest.clone() + &canonical(&serde_json::json!(included.map(|node| &node.kind).collect::<Vec<_>>())),
     );
@@ -298,19 +300,28 @@ impl Compiler<'_, '_> {
     /// The body gets the record as `previous`.
     fn guarded(&mut self, action: &Resolved, body: impl FnOnce(&mut Self)) {
         let Some(guard) = &action.action.settings.guard else { return body(self) };
-        let (at, content) = (action.action.at.join("guard"), format!("`{RECORD}`.content"));
+        let at = action.action.at.join("guard");
+        let content = format!("`{RECORD}`.content");
         let (holds, usual) = match guard.condition.trim().strip_prefix("udf:") {
             Some(function) => {
                 self.set(PREVIOUS, &content);
                 self.call(action, "-guard", function.trim().rsplit('.').next().unwrap_or_default(), Convention::Plain);
                 (fixed(&format!("`{}-guard`", as_name(action.name()))), OnFalse::Skip)
             }
-            None => (action.condition(&guard.condition, &content, self.all, &at, self.report), OnFalse::Filter),
+            None => {
+                let condition = action.condition(&guard.condition, &content, self.all, &at, self.report);
+                self.compute(
+                    PASSES,
+                    Operation::Guard { condition, on_error: guard.passthrough_on_error != Some(false) },
+                );
+                (Expr::name(PASSES), OnFalse::Filter)
+            }
         };
         let body = |this: &mut Self| {
             this.assign(PREVIOUS, Expr::name(RECORD));
             body(this)
         };
+        let route = self.next_id().0 as usize;
         match guard.on_false.unwrap_or(usual) {
             OnFalse::Filter => self.branch_on(holds, body, |this| this.set(PREVIOUS, &quoted(Settlement::FILTERED))),
             OnFalse::Skip => self.branch_on(holds, body, |this| this.set(PREVIOUS, &quoted(Settlement::SKIPPED))),
@@ -325,6 +336,9 @@ impl Compiler<'_, '_> {
                 self.add(NodeKind::Route { title: guard.condition.clone(), arms });
                 body(self);
             }
+        }
+        if let NodeKind::Route { title, .. } = &mut self.nodes[route].kind {
+            title.clone_from(&guard.condition);
         }
     }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use quorate_data::{Layout, read_records};
+use quorate_plan::decode_text;
 use serde_json::Value;
 
 use super::syntax::{Granularity, ProjectFile, Settings, Texts};
@@ -136,12 +137,13 @@ impl Folder {
         if path.metadata().is_ok_and(|it| it.len() > MAX_SEED_BYTES) {
             return Err(unreadable(&"it is larger than 10 MiB"));
         }
-        let text = std::fs::read_to_string(&path).map_err(|error| unreadable(&error))?;
-        let (text, mut rows) = (text.trim_start_matches('\u{feff}'), Vec::new());
+        let bytes = std::fs::read(&path).map_err(|error| unreadable(&error))?;
+        let text = &*decode_text(&bytes).ok_or_else(|| unreadable(&"it is not UTF-8 text"))?;
         match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
             "json" => serde_json::from_str(text).map_err(|error| unreadable(&error)),
             "yml" | "yaml" => parse(&path),
             "csv" => {
+                let mut rows = Vec::new();
                 let layout = Layout { keeps_empty_cells: true, ..Layout::of(None) };
                 read_records(name, text.as_bytes(), layout, &mut |row| rows.push(row.value)).map(|()| rows.into())
             }
@@ -153,6 +155,7 @@ impl Folder {
         let named = [of_workflow, &self.settings.tool_path].map(Texts::list).into_iter().find(|it| !it.is_empty());
         let folders =
             named.map_or(vec![self.root.join("tools")], |named| named.iter().map(|it| self.root.join(it)).collect());
+        // Python decodes these itself, as each file declares. Here they are only searched for names.
         let read = |path: PathBuf| {
             Some(ToolFile { text: String::from_utf8_lossy(&std::fs::read(&path).ok()?).into_owned(), path })
         };

@@ -98,7 +98,7 @@ impl Parser<'_> {
         } else if self.take("CONTAINS") {
             format!("text({left}) CONTAINS text({})", self.operand()?)
         } else if self.take("LIKE") {
-            format!("like({left}, {})", self.operand()?)
+            format!("like(text({left}), {})", self.operand()?)
         } else if self.take("BETWEEN") {
             let first = self.operand()?;
             let bounds = if first.starts_with('[') {
@@ -160,13 +160,14 @@ mod tests {
     #[test]
     fn conditions_mean_what_the_reference_says() {
         let record = json!({"a": {"n": 6, "s": "Six", "t": "6", "list": ["x1"], "none": null}, "skipped": null});
-        let holds = |condition| translate(condition, &mut |path| path.join(".")).unwrap().holds(&record);
+        let test = |condition| translate(condition, &mut |path| path.join(".")).unwrap().test(&record);
         for condition in [
             "a.n >= 6 and a.s == 'Six'",
             "a.gone == 1 OR a.n BETWEEN 5 AND 6",
             "a.n NOT BETWEEN [1, 5]",
             "a.gone IS NULL",
             "a.s LIKE 's_%'",
+            "a.n LIKE '6'",
             "a.list CONTAINS 'x'",
             "NOT (a.n IN [1, -2] OR LENGTH(a.s) > 3)",
             "a.list",
@@ -174,18 +175,14 @@ mod tests {
             "a.none != 1",
             "NOT (a.gone == 1 AND a.n == 1)",
         ] {
-            assert!(holds(condition), "{condition}");
+            assert_eq!(test(condition), Ok(true), "{condition}");
         }
-        for condition in [
-            "a.t >= 6",
-            "a.gone != 1",
-            "NOT skipped.x == 1",
-            "skipped.x NOT IN [1]",
-            "NOT a.gone",
-            "a.none IS NOT NULL",
-        ] {
-            assert!(!holds(condition), "{condition}");
+        for condition in
+            ["a.gone != 1", "NOT skipped.x == 1", "skipped.x NOT IN [1]", "NOT a.gone", "a.none IS NOT NULL"]
+        {
+            assert_eq!(test(condition), Ok(false), "{condition}");
         }
+        assert!(test("a.t >= 6").is_err());
         for condition in ["a.n = 6", "a.n ==", "(a.n", "a.s == 'open", "a.n[0]", &"(".repeat(100_000)] {
             assert!(translate(condition, &mut |path| path.join(".")).is_err());
         }

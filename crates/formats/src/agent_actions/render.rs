@@ -3,15 +3,14 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use minijinja::{Environment, ErrorKind};
+use minijinja::ErrorKind;
+use quorate_plan::{bounded_environment, render_bounded, with_python_methods};
 use regex::{Captures, Regex};
 
 use super::Folder;
 use crate::project::files_below;
 use crate::source::At;
 use crate::{Code, Fault, Source};
-
-const FUEL: u64 = 10_000_000;
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("a valid pattern")
@@ -65,15 +64,16 @@ pub fn workflow(written: Source, folder: &Folder) -> Result<Source, Box<Fault>> 
     for path in files_below(&folder.root.join("templates"), &["j2", "jinja2"]) {
         macros += &format!("{}\n", Source::open(&path)?.text());
     }
-    let (mut environment, prompts) = (Environment::new(), folder.clone());
-    environment.set_fuel(Some(FUEL));
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    let mut environment = bounded_environment();
+    with_python_methods(&mut environment);
+    let prompts = folder.clone();
     environment.add_function("load_prompt", move |reference: String| {
         prompts.prompt(&reference).map_err(|fault| minijinja::Error::new(ErrorKind::InvalidOperation, fault))
     });
     // What the macros' files hold besides their macros is no part of the workflow.
     const START: &str = "\n# The workflow.\n";
-    match environment.render_str(&protect_prompts(&format!("{macros}{START}{}", written.text())), ()) {
+    let text = protect_prompts(&format!("{macros}{START}{}", written.text()));
+    match environment.template_from_str(&text).and_then(|template| render_bounded(&template, ().into())) {
         Ok(text) => Ok(Source::new(written.name(), text.split_once(START).unwrap_or_default().1).lenient()),
         Err(error) => Err(written
             .fault_at(&At::default(), Code::InvalidTemplate, error.to_string(), "correct the file's Jinja")

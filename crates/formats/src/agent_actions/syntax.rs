@@ -134,6 +134,7 @@ pub enum SeedSource {
 pub struct Guard {
     pub condition: String,
     pub on_false: Option<OnFalse>,
+    pub passthrough_on_error: Option<bool>,
 }
 
 #[derive(Deserialize)]

@@ -1,208 +1,229 @@
-//! Evaluation. It cannot fail: what makes no sense is missing, and a comparison with something missing is false.
+//! Evaluation. A missing value stays missing, and present values of the wrong types are a failure.
 
 use std::borrow::Cow;
-use std::cmp::Ordering;
 
-use serde_json::{Number, Value};
+use serde_json::{Map, Value};
 
-use super::{Comparison, Names, Tree};
+use super::operators::{arithmetic, as_whole_number, compare, is_truthy};
+use super::signatures::{Function, check_key};
+use super::{Comparison, Failure, Names, Sign, Tree, doubt, functions};
+use crate::{Fuel, Types};
 
-impl Tree {
-    pub(super) fn holds(&self, names: &dyn Names) -> bool {
-        self.eval(names).is_some_and(|value| is_truthy(&value))
+/// What it costs to visit one part of an expression.
+const UNITS_PER_PART: usize = 4;
+
+/// `None` is a missing value.
+type Evaluated<T> = Result<Option<T>, Failure>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    /// A comparison with something missing is false, and in a list or an object it becomes null.
+    Plain,
+    /// For gates. Whatever rests on something missing or null is itself missing, until `exists` or `coalesce` settles it.
+    Doubting,
+}
+
+pub(super) struct Evaluator<'a> {
+    pub names: &'a dyn Names,
+    pub fuel: &'a Fuel,
+    pub mode: Mode,
+}
+
+impl<'a> Evaluator<'a> {
+    /// As a condition. `None` is doubt, which only [`Mode::Doubting`] has.
+    pub fn truth(&self, tree: &'a Tree) -> Evaluated<bool> {
+        let value = self.value(tree)?;
+        match (self.mode, value.as_deref()) {
+            (Mode::Plain, value) => Ok(Some(value.is_some_and(is_truthy))),
+            (Mode::Doubting, None | Some(Value::Null)) => Ok(None),
+            (Mode::Doubting, Some(Value::Bool(flag))) => Ok(Some(*flag)),
+            (Mode::Doubting, Some(other)) => Err(Failure::WrongType(format!("{} is no condition", Types::of(other)))),
+        }
     }
 
-    /// Three-valued logic, in which `None` is doubt.
-    pub(super) fn certainly(&self, names: &dyn Names) -> Option<bool> {
-        let settled_by = |parts: &[Tree], deciding: bool| {
-            let values: Vec<_> = parts.iter().map(|part| part.certainly(names)).collect();
-            if values.contains(&Some(deciding)) {
-                Some(deciding)
-            } else {
-                (!values.contains(&None)).then_some(!deciding)
+    pub fn owned(&self, tree: &'a Tree) -> Evaluated<Value> {
+        Ok(match self.value(tree)? {
+            Some(Cow::Borrowed(value)) => Some(self.fuel.copy(value)?),
+            Some(Cow::Owned(value)) => Some(value),
+            None => None,
+        })
+    }
+
+    fn value(&self, tree: &'a Tree) -> Evaluated<Cow<'a, Value>> {
+        self.fuel.spend(UNITS_PER_PART)?;
+        let made = match tree {
+            Tree::Literal(value) => return Ok(Some(Cow::Borrowed(value))),
+            Tree::Name(name) => {
+                self.fuel.spend(name.len())?;
+                return Ok(self.names.get(name).map(Cow::Borrowed));
             }
+            Tree::Select(base, keys) => return self.select(base, keys),
+            Tree::Call(Function::If, arguments) => return self.choose(arguments),
+            Tree::Call(Function::Coalesce, arguments) => return self.first_present(arguments),
+            Tree::Call(Function::Exists, arguments) => Some(self.exists(&arguments[0])?.into()),
+            Tree::Call(function, arguments) => self.call(*function, arguments)?,
+            Tree::List(items) => self.list(items)?,
+            Tree::Object(entries) => self.object(entries)?,
+            Tree::Not(inner) => self.truth(inner)?.map(|holds| Value::Bool(!holds)),
+            Tree::All(demands) => self.settled_by(false, demands)?.map(Value::Bool),
+            Tree::Any(options) => self.settled_by(true, options)?.map(Value::Bool),
+            Tree::Compare(left, operator, right) => self.compare(left, *operator, right)?.map(Value::Bool),
+            Tree::Arithmetic(first, terms) => self.calculate(first, terms)?,
         };
-        match self {
-            Tree::Not(inner) => inner.certainly(names).map(|holds| !holds),
-            Tree::All(demands) => settled_by(demands, false),
-            Tree::Any(options) => settled_by(options, true),
-            Tree::Compare(left_tree, operator, right_tree) => {
-                let (left, right) = left_tree.eval(names).zip(right_tree.eval(names))?;
-                let is_like = |one: &Value, other: &Value| std::mem::discriminant(one) == std::mem::discriminant(other);
-                let may_hold = |whole: &Value, part: &Value| {
-                    contains(whole, part).is_some()
-                        && whole.as_array().is_none_or(|all| all.is_empty() || all.iter().any(|it| is_like(it, part)))
-                };
-                let asks_for_null =
-                    [left_tree, right_tree].iter().any(|side| matches!(***side, Tree::Literal(Value::Null)));
-                let makes_sense = match operator {
-                    Comparison::Equal | Comparison::NotEqual => asks_for_null || is_like(&left, &right),
-                    Comparison::In | Comparison::NotIn => may_hold(&right, &left),
-                    Comparison::Contains => may_hold(&left, &right),
-                    _ => order(&left, &right).is_some(),
-                };
-                makes_sense.then(|| compare(&left, *operator, &right))
-            }
-            other => other.eval(names)?.as_bool(),
+        Ok(made.map(Cow::Owned))
+    }
+
+    fn select(&self, base: &'a Tree, keys: &'a [Tree]) -> Evaluated<Cow<'a, Value>> {
+        let Some(whole) = self.value(base)? else { return Ok(None) };
+        Ok(match whole {
+            Cow::Borrowed(whole) => self.follow(whole, keys)?.map(Cow::Borrowed),
+            Cow::Owned(whole) => match self.follow(&whole, keys)? {
+                Some(part) => Some(Cow::Owned(self.fuel.copy(part)?)),
+                None => None,
+            },
+        })
+    }
+
+    fn follow<'v>(&self, mut value: &'v Value, keys: &'a [Tree]) -> Evaluated<&'v Value> {
+        for key in keys {
+            let Some(key) = self.value(key)? else { return Ok(None) };
+            self.fuel.spend(key.as_str().map_or(0, str::len))?;
+            check_key(Types::of(value), Types::of(&key)).map_err(Failure::WrongType)?;
+            let Some(part) = part_of(value, &key) else { return Ok(None) };
+            value = part;
+        }
+        Ok(Some(value))
+    }
+
+    /// Only the branch that is taken is evaluated, so that a condition can guard it.
+    fn choose(&self, arguments: &'a [Tree]) -> Evaluated<Cow<'a, Value>> {
+        match self.truth(&arguments[0])? {
+            Some(true) => self.value(&arguments[1]),
+            Some(false) => self.value(&arguments[2]),
+            None => Ok(None),
         }
     }
 
-    pub(super) fn eval<'a>(&'a self, names: &'a dyn Names) -> Option<Cow<'a, Value>> {
-        let or_null = |tree: &Tree| tree.eval(names).map_or(Value::Null, Cow::into_owned);
-        Some(Cow::Owned(match self {
-            Tree::Literal(value) => return Some(Cow::Borrowed(value)),
-            Tree::Name(name) => return names.get(name).map(Cow::Borrowed),
-            Tree::Select(base, keys) => {
-                return keys.iter().try_fold(base.eval(names)?, |value, key| {
-                    let key = key.eval(names)?;
-                    match value {
-                        Cow::Borrowed(value) => select(value, &key).map(Cow::Borrowed),
-                        Cow::Owned(value) => select(&value, &key).cloned().map(Cow::Owned),
-                    }
-                });
+    fn first_present(&self, options: &'a [Tree]) -> Evaluated<Cow<'a, Value>> {
+        for option in options {
+            if let Some(value) = self.value(option)?
+                && !value.is_null()
+            {
+                return Ok(Some(value));
             }
-            Tree::List(items) => items.iter().map(or_null).collect(),
-            Tree::Object(entries) => entries.iter().map(|(key, value)| (key.clone(), or_null(value))).collect(),
-            Tree::Call(function, arguments) => {
-                function.apply(&arguments.iter().map(|argument| argument.eval(names)).collect::<Vec<_>>())?
-            }
-            Tree::Not(inner) => (!inner.holds(names)).into(),
-            Tree::All(demands) => demands.iter().all(|demand| demand.holds(names)).into(),
-            Tree::Any(options) => options.iter().any(|option| option.holds(names)).into(),
-            Tree::Compare(left, operator, right) => {
-                let sides = left.eval(names).zip(right.eval(names));
-                sides.is_some_and(|(left, right)| compare(&left, *operator, &right)).into()
-            }
-            Tree::Arithmetic(first, terms) => {
-                terms.iter().try_fold(first.eval(names)?.into_owned(), |total, (sign, term)| {
-                    arithmetic(total, *sign, &*term.eval(names)?)
-                })?
-            }
-        }))
-    }
-}
-
-/// Null, false, zero and anything empty are false.
-pub fn is_truthy(value: &Value) -> bool {
-    match value {
-        Value::Null => false,
-        Value::Bool(flag) => *flag,
-        Value::Number(number) => number.as_f64() != Some(0.0),
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => !fields.is_empty(),
-    }
-}
-
-/// JSON text that is the same for equal values: keys are sorted, and `1.0` is `1`.
-pub fn canonical(value: &Value) -> String {
-    fn normal(value: &Value) -> Value {
-        match value {
-            Value::Number(number) if number.is_f64() => number.as_f64().and_then(from_float).unwrap_or_default(),
-            Value::Array(items) => items.iter().map(normal).collect(),
-            Value::Object(fields) => {
-                let mut fields: serde_json::Map<_, _> =
-                    fields.iter().map(|(key, value)| (key.clone(), normal(value))).collect();
-                fields.sort_keys();
-                fields.into()
-            }
-            plain => plain.clone(),
         }
+        Ok(None)
     }
-    normal(value).to_string()
+
+    fn exists(&self, tree: &'a Tree) -> Result<bool, Failure> {
+        let (tree, wanted) = match tree {
+            Tree::Call(function, inner) if let Some(wanted) = function.type_that_exists_asks_for() => {
+                (&inner[0], wanted)
+            }
+            _ => (tree, Types::PRESENT),
+        };
+        Ok(self.value(tree)?.is_some_and(|value| Types::of(&value).overlaps(wanted)))
+    }
+
+    fn call(&self, function: Function, trees: &'a [Tree]) -> Evaluated<Value> {
+        let mut values = Vec::new();
+        for (place, tree) in trees.iter().enumerate() {
+            let value = self.value(tree)?;
+            let types = value.as_deref().map_or(Types::MISSING, Types::of);
+            function.check_argument(place, types).map_err(Failure::WrongType)?;
+            values.push(value);
+        }
+        let arguments: Vec<&Value> = values.iter().flatten().map(|value| &**value).collect();
+        let lacks_one = arguments.len() < trees.len();
+        let is_missing = match self.mode {
+            Mode::Plain => lacks_one && function.term_types().is_none(),
+            Mode::Doubting => lacks_one || doubt::has_gap(function, &arguments, self.fuel)?,
+        };
+        if is_missing { Ok(None) } else { functions::apply(function, &arguments, self.fuel) }
+    }
+
+    /// An item of a list or a field of an object. `None` makes the whole missing.
+    fn member(&self, tree: &'a Tree) -> Evaluated<Value> {
+        let value = self.owned(tree)?;
+        Ok(match self.mode {
+            Mode::Plain => Some(value.unwrap_or_default()),
+            Mode::Doubting => value.filter(|value| !value.is_null() || tree.is_constant()),
+        })
+    }
+
+    fn list(&self, trees: &'a [Tree]) -> Evaluated<Value> {
+        self.fuel.spend_on_items(trees.len())?;
+        let mut items = Vec::new();
+        for tree in trees {
+            let Some(item) = self.member(tree)? else { return Ok(None) };
+            items.push(item);
+        }
+        Ok(Some(items.into()))
+    }
+
+    fn object(&self, entries: &'a [(String, Tree)]) -> Evaluated<Value> {
+        self.fuel.spend_on_items(entries.len())?;
+        let mut fields = Map::new();
+        for (key, tree) in entries {
+            self.fuel.spend(key.len())?;
+            let Some(field) = self.member(tree)? else { return Ok(None) };
+            fields.insert(key.clone(), field);
+        }
+        Ok(Some(fields.into()))
+    }
+
+    /// `AND` is settled by a part that is false, and `OR` by one that is true, whatever doubt there is of the others.
+    fn settled_by(&self, deciding: bool, parts: &'a [Tree]) -> Evaluated<bool> {
+        let mut unsettled = Ok(Some(!deciding));
+        for part in parts {
+            match self.truth(part) {
+                Ok(Some(truth)) if truth == deciding => return Ok(Some(deciding)),
+                Ok(Some(_)) => {}
+                Ok(None) => unsettled = unsettled.and(Ok(None)),
+                Err(failure @ Failure::WrongType(_)) if self.mode == Mode::Doubting => unsettled = Err(failure),
+                Err(failure) => return Err(failure),
+            }
+        }
+        unsettled
+    }
+
+    fn compare(&self, left_tree: &'a Tree, operator: Comparison, right_tree: &'a Tree) -> Evaluated<bool> {
+        let left = self.value(left_tree)?;
+        let right = self.value(right_tree)?;
+        let (Some(left), Some(right)) = (left, right) else {
+            return Ok(if self.mode == Mode::Plain { Some(false) } else { None });
+        };
+        operator.check(Types::of(&left), Types::of(&right)).map_err(Failure::WrongType)?;
+        if self.mode == Mode::Doubting {
+            let left = doubt::Side { value: &left, is_constant: left_tree.is_constant() };
+            let right = doubt::Side { value: &right, is_constant: right_tree.is_constant() };
+            if !doubt::can_compare(left, operator, right, self.fuel)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(compare(&left, operator, &right, self.fuel)?))
+    }
+
+    fn calculate(&self, first: &'a Tree, terms: &'a [(Sign, Tree)]) -> Evaluated<Value> {
+        let mut total = self.owned(first)?;
+        for (sign, term) in terms {
+            let Some(left) = total else { return Ok(None) };
+            let Some(right) = self.owned(term)? else { return Ok(None) };
+            sign.check(Types::of(&left), Types::of(&right)).map_err(Failure::WrongType)?;
+            total = arithmetic(left, *sign, right);
+        }
+        Ok(total)
+    }
 }
 
-fn select<'a>(value: &'a Value, key: &Value) -> Option<&'a Value> {
-    let index = match (value, key) {
+/// A negative index counts from the end.
+fn part_of<'a>(whole: &'a Value, key: &Value) -> Option<&'a Value> {
+    let index = match (whole, key) {
         (Value::Object(fields), Value::String(key)) => return fields.get(key),
         (_, Value::String(digits)) => digits.parse().ok()?,
-        (_, number) => number.as_i64()?,
+        (_, number) => as_whole_number(number)?,
     };
-    let items = value.as_array()?;
-    items.get(usize::try_from(if index < 0 { index + items.len() as i64 } else { index }).ok()?)
-}
-
-fn compare(left: &Value, operator: Comparison, right: &Value) -> bool {
-    match operator {
-        Comparison::Equal => equal(left, right),
-        Comparison::NotEqual => !equal(left, right),
-        Comparison::Less => order(left, right).is_some_and(Ordering::is_lt),
-        Comparison::AtMost => order(left, right).is_some_and(Ordering::is_le),
-        Comparison::Greater => order(left, right).is_some_and(Ordering::is_gt),
-        Comparison::AtLeast => order(left, right).is_some_and(Ordering::is_ge),
-        Comparison::In => contains(right, left) == Some(true),
-        Comparison::NotIn => contains(right, left) == Some(false),
-        Comparison::Contains => contains(left, right) == Some(true),
-    }
-}
-
-fn equal(left: &Value, right: &Value) -> bool {
-    match (left, right) {
-        (Value::Number(_), Value::Number(_)) => order(left, right) == Some(Ordering::Equal),
-        (Value::Array(_), Value::Array(_)) | (Value::Object(_), Value::Object(_)) => {
-            canonical(left) == canonical(right)
-        }
-        _ => left == right,
-    }
-}
-
-pub(super) fn order(left: &Value, right: &Value) -> Option<Ordering> {
-    match (left, right) {
-        // Whole numbers are compared exactly, since ids often exceed what a float can tell apart.
-        (Value::Number(left), Value::Number(right)) => match left.as_i128().zip(right.as_i128()) {
-            Some((left, right)) => Some(left.cmp(&right)),
-            None => left.as_f64()?.partial_cmp(&right.as_f64()?),
-        },
-        (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
-        _ => None,
-    }
-}
-
-fn contains(whole: &Value, part: &Value) -> Option<bool> {
-    match whole {
-        Value::Array(items) => Some(items.iter().any(|item| equal(item, part))),
-        Value::String(text) => Some(text.contains(part.as_str()?)),
-        Value::Object(fields) => Some(fields.contains_key(part.as_str()?)),
-        _ => None,
-    }
-}
-
-pub(super) fn arithmetic(left: Value, sign: char, right: &Value) -> Option<Value> {
-    match (left, sign, right) {
-        (Value::String(left), '+', Value::String(right)) => Some((left + right).into()),
-        (Value::Array(mut left), '+', Value::Array(right)) => {
-            left.extend_from_slice(right);
-            Some(left.into())
-        }
-        (Value::Number(left), _, Value::Number(right)) => {
-            let exact = left.as_i64().zip(right.as_i64()).and_then(|(left, right)| match sign {
-                '+' => left.checked_add(right),
-                '-' => left.checked_sub(right),
-                '*' => left.checked_mul(right),
-                '%' => left.checked_rem(right),
-                _ => None,
-            });
-            let (left, right) = (left.as_f64()?, right.as_f64()?);
-            exact.map(Value::from).or_else(|| {
-                from_float(match sign {
-                    '+' => left + right,
-                    '-' => left - right,
-                    '*' => left * right,
-                    '/' => left / right,
-                    _ => left % right,
-                })
-            })
-        }
-        _ => None,
-    }
-}
-
-/// A whole result is written without a fraction. Infinity and NaN are missing.
-pub(super) fn from_float(number: f64) -> Option<Value> {
-    const EXACT_BELOW: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
-    if number.fract() == 0.0 && number.abs() < EXACT_BELOW {
-        Some((number as i64).into())
-    } else {
-        Number::from_f64(number).map(Value::Number)
-    }
+    let items = whole.as_array()?;
+    let index = if index < 0 { index + items.len() as i64 } else { index };
+    items.get(usize::try_from(index).ok()?)
 }

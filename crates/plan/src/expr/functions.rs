@@ -1,171 +1,177 @@
-//! The functions that expressions can call.
+//! What the functions make of arguments whose types they take.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::ops::RangeInclusive;
+use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use super::eval::{arithmetic, canonical, from_float, is_truthy, order};
+use super::operators::{BYTES_SCANNED_PER_UNIT, arithmetic, as_whole_number, canonical, from_float, order};
+use super::signatures::Function;
+use super::{Failure, Sign};
+use crate::pattern::is_like;
+use crate::{Fuel, OutOfFuel, Types};
 
-type Arguments<'a> = [Option<Cow<'a, Value>>];
+/// `None` is a missing value, which is what most functions make of a null.
+pub(super) fn apply(function: Function, arguments: &[&Value], fuel: &Fuel) -> Result<Option<Value>, Failure> {
+    use Value::{Array, Number, Object, String as Text};
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Function(fn(&Arguments) -> Option<Value>);
-
-const MANY: usize = usize::MAX;
-
-const FUNCTIONS: &[(&str, RangeInclusive<usize>, Function)] = &[
-    ("abs", 1..=1, Function(|given| from_float(nth(given, 0)?.as_f64()?.abs()))),
-    ("chunks", 2..=2, Function(chunks)),
-    ("coalesce", 1..=MANY, Function(|given| present(given).next().cloned())),
-    ("compact", 1..=1, Function(|given| Some(list(given, 0)?.iter().filter(|it| !it.is_null()).cloned().collect()))),
-    ("exists", 1..=1, Function(|given| Some(present(given).next().is_some().into()))),
-    ("flatten", 1..=1, Function(flatten)),
-    ("if", 3..=3, Function(|given| nth(given, if nth(given, 0).is_some_and(is_truthy) { 1 } else { 2 }).cloned())),
-    ("join", 2..=2, Function(join)),
-    ("keys", 1..=1, Function(|given| Some(nth(given, 0)?.as_object()?.keys().cloned().collect()))),
-    ("len", 1..=1, Function(length)),
-    ("like", 2..=2, Function(|given| Some(is_like(&text(nth(given, 0)?), nth(given, 1)?.as_str()?).into()))),
-    ("lower", 1..=1, Function(|given| Some(nth(given, 0)?.as_str()?.to_lowercase().into()))),
-    ("max", 1..=MANY, Function(|given| extreme(given, Ordering::Greater))),
-    ("merge", 1..=MANY, Function(merge)),
-    ("min", 1..=MANY, Function(|given| extreme(given, Ordering::Less))),
-    ("number", 1..=1, Function(number)),
-    ("pick", 2..=2, Function(pick)),
-    ("pluck", 2..=2, Function(pluck)),
-    ("round", 1..=2, Function(round)),
-    ("sum", 1..=MANY, Function(|given| spread(given).try_fold(0.into(), |sum, term| arithmetic(sum, '+', term)))),
-    ("text", 1..=1, Function(|given| Some(text(nth(given, 0)?).into()))),
-    ("trim", 1..=1, Function(|given| Some(nth(given, 0)?.as_str()?.trim().into()))),
-    ("unseen", 2..=3, Function(unseen)),
-    ("upper", 1..=1, Function(|given| Some(nth(given, 0)?.as_str()?.to_uppercase().into()))),
-    ("values", 1..=1, Function(|given| Some(nth(given, 0)?.as_object()?.values().cloned().collect()))),
-    (
-        "zip",
-        2..=2,
-        Function(|given| Some(list(given, 0)?.iter().map(text).zip(list(given, 1)?.iter().cloned()).collect())),
-    ),
-];
-
-impl Function {
-    pub(super) fn find(name: &str, arguments: usize) -> Result<Self, String> {
-        match FUNCTIONS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)) {
-            Some((_, takes, function)) if takes.contains(&arguments) => Ok(*function),
-            Some(_) => Err(format!("`{name}` does not take {arguments} argument(s)")),
-            None => {
-                let known: Vec<_> = FUNCTIONS.iter().map(|(name, ..)| *name).collect();
-                Err(format!("there is no function `{name}` (there are {})", known.join(", ")))
-            }
+    // The others copy or read their arguments once. One that does more pays for the rest itself.
+    if !matches!(function, Function::Len | Function::Keys | Function::Pick | Function::Pluck) {
+        for argument in arguments {
+            fuel.spend_on(argument)?;
         }
     }
-
-    pub(super) fn apply(self, arguments: &Arguments) -> Option<Value> {
-        self.0(arguments)
-    }
-}
-
-fn nth<'a>(given: &'a Arguments, index: usize) -> Option<&'a Value> {
-    given.get(index)?.as_deref()
-}
-
-fn present<'a>(given: &'a Arguments) -> impl Iterator<Item = &'a Value> {
-    given.iter().filter_map(Option::as_deref).filter(|value| !value.is_null())
-}
-
-/// The arguments, with lists opened and nulls left out: a failed branch is null, and must not spoil a total.
-fn spread<'a>(given: &'a Arguments) -> impl Iterator<Item = &'a Value> {
-    present(given)
-        .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
-        .filter(|value| !value.is_null())
-}
-
-pub(crate) fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-}
-
-fn join(given: &Arguments) -> Option<Value> {
-    let parts: Vec<_> = nth(given, 0)?.as_array()?.iter().map(text).collect();
-    Some(parts.join(nth(given, 1)?.as_str()?).into())
-}
-
-fn length(given: &Arguments) -> Option<Value> {
-    match nth(given, 0)? {
-        Value::String(text) => Some(text.chars().count().into()),
-        Value::Array(items) => Some(items.len().into()),
-        Value::Object(fields) => Some(fields.len().into()),
+    Ok(match (function, arguments) {
+        (Function::Abs, [Number(number)]) => number.as_f64().map(f64::abs).and_then(from_float),
+        (Function::Chunks, [Array(items), size @ Number(_)]) => Some(chunks(items, size)?),
+        (Function::Compact, [Array(items)]) => Some(items.iter().filter(|item| !item.is_null()).cloned().collect()),
+        (Function::Flatten, [Array(items)]) => Some(opened(items).cloned().collect()),
+        (Function::Join, [Array(items), Text(separator)]) => Some(join(items, separator, fuel)?),
+        (Function::Keys, [Object(fields)]) => Some(keys(fields, fuel)?),
+        (Function::Len, [Array(items)]) => Some(items.len().into()),
+        (Function::Len, [Object(fields)]) => Some(fields.len().into()),
+        (Function::Len, [Text(text)]) => {
+            fuel.spend(text.len() / BYTES_SCANNED_PER_UNIT)?;
+            Some(text.chars().count().into())
+        }
+        (Function::Like, [Text(text), Text(pattern)]) => Some(is_like(text, pattern, fuel)?.into()),
+        (Function::Lower, [Text(text)]) => Some(text.to_lowercase().into()),
+        (Function::Max, _) => extreme(&terms(function, arguments)?, Ordering::Greater, fuel)?,
+        (Function::Merge, _) => Some(merge(&terms(function, arguments)?)),
+        (Function::Min, _) => extreme(&terms(function, arguments)?, Ordering::Less, fuel)?,
+        (Function::Number, [Number(number)]) => Some(Number(number.clone())),
+        (Function::Number, [Text(text)]) => text.trim().parse().ok().map(Number),
+        (Function::Pick, [object @ Object(_), Array(keys)]) => Some(pick(object, keys, fuel)?),
+        (Function::Pluck, [Array(items), Text(key)]) => Some(pluck(items, key, fuel)?),
+        (Function::Round, [number]) => round(number, &0.into()),
+        (Function::Round, [number, digits]) => round(number, digits),
+        (Function::Sum, _) => sum(&terms(function, arguments)?),
+        (Function::Text, [value]) => Some(text(value).into()),
+        (Function::Trim, [Text(text)]) => Some(text.trim().into()),
+        (Function::Unseen, [Array(items), Array(seen)]) => Some(unseen(items, seen, &[], fuel)?),
+        (Function::Unseen, [Array(items), Array(seen), Array(keys)]) => Some(unseen(items, seen, keys, fuel)?),
+        (Function::Upper, [Text(text)]) => Some(text.to_uppercase().into()),
+        (Function::Values, [Object(fields)]) => Some(fields.values().cloned().collect()),
+        (Function::Zip, [Array(keys), Array(values)]) => {
+            Some(keys.iter().map(text).zip(values.iter().cloned()).collect())
+        }
         _ => None,
+    })
+}
+
+/// Text as it is, and anything else as JSON.
+pub(crate) fn text(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(text) => Cow::Borrowed(text),
+        other => Cow::Owned(other.to_string()),
     }
 }
 
-fn extreme(given: &Arguments, wanted: Ordering) -> Option<Value> {
-    let mut values = spread(given);
-    let first = values.next()?;
-    values.try_fold(first, |best, value| Some(if order(value, best)? == wanted { value } else { best })).cloned()
+/// With lists opened by one level, and nulls left out: a failed branch is null, and must not spoil a total.
+fn opened<'a>(values: impl IntoIterator<Item = &'a Value>) -> impl Iterator<Item = &'a Value> {
+    let items = |value: &'a Value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    values.into_iter().flat_map(items).filter(|value| !value.is_null())
 }
 
-fn merge(given: &Arguments) -> Option<Value> {
-    let mut merged = Map::new();
-    for part in spread(given) {
-        merged.extend(part.as_object()?.clone());
+fn terms<'a>(function: Function, arguments: &[&'a Value]) -> Result<Vec<&'a Value>, Failure> {
+    let terms: Vec<&Value> = opened(arguments.iter().copied()).collect();
+    let mut types = function.term_types().unwrap_or(Types::ANY);
+    for term in &terms {
+        types = function.check_term(types, Types::of(term)).map_err(Failure::WrongType)?;
     }
-    Some(merged.into())
+    Ok(terms)
 }
 
-fn number(given: &Arguments) -> Option<Value> {
-    match nth(given, 0)? {
-        Value::String(text) => text.trim().parse().ok().map(Value::Number),
-        other => other.as_number().cloned().map(Value::Number),
+fn sum(terms: &[&Value]) -> Option<Value> {
+    terms.iter().try_fold(0.into(), |total, term| arithmetic(total, Sign::Plus, Value::clone(term)))
+}
+
+fn extreme(terms: &[&Value], wanted: Ordering, fuel: &Fuel) -> Result<Option<Value>, OutOfFuel> {
+    let Some((mut best, others)) = terms.split_first() else { return Ok(None) };
+    for term in others {
+        if order(term, best, fuel)? == Some(wanted) {
+            best = term;
+        }
+    }
+    Ok(Some(Value::clone(best)))
+}
+
+fn merge(terms: &[&Value]) -> Value {
+    let fields = terms.iter().filter_map(|term| term.as_object()).flatten();
+    fields.map(|(key, field)| (key, field.clone())).collect()
+}
+
+fn round(number: &Value, digits: &Value) -> Option<Value> {
+    let scale = 10f64.powf(digits.as_f64()?);
+    from_float((number.as_f64()? * scale).round() / scale)
+}
+
+fn chunks(items: &[Value], size: &Value) -> Result<Value, Failure> {
+    match as_whole_number(size).and_then(|size| usize::try_from(size).ok()) {
+        Some(size @ 1..) => Ok(items.chunks(size).collect()),
+        _ => Err(Failure::WrongType("the size of `chunks` must be a whole number from 1 up".to_owned())),
     }
 }
 
-fn pluck(given: &Arguments) -> Option<Value> {
-    let field = nth(given, 1)?.as_str()?;
-    Some(nth(given, 0)?.as_array()?.iter().map(|item| item[field].clone()).collect())
+fn join(items: &[Value], separator: &str, fuel: &Fuel) -> Result<Value, OutOfFuel> {
+    fuel.spend(items.len().saturating_mul(separator.len()))?;
+    let parts: Vec<_> = items.iter().map(text).collect();
+    Ok(parts.join(separator).into())
 }
 
-fn round(given: &Arguments) -> Option<Value> {
-    let scale = 10f64.powf(if given.len() == 2 { nth(given, 1)?.as_f64()? } else { 0.0 });
-    from_float((nth(given, 0)?.as_f64()? * scale).round() / scale)
+fn keys(fields: &Map<String, Value>, fuel: &Fuel) -> Result<Value, OutOfFuel> {
+    fuel.spend_on_items(fields.len())?;
+    fuel.spend(fields.keys().map(String::len).sum())?;
+    Ok(fields.keys().cloned().collect())
 }
 
-fn list<'a>(given: &'a Arguments, index: usize) -> Option<&'a Vec<Value>> {
-    nth(given, index)?.as_array()
+fn pluck(items: &[Value], key: &str, fuel: &Fuel) -> Result<Value, OutOfFuel> {
+    fuel.spend(items.len().saturating_mul(key.len()))?;
+    items.iter().map(|item| fuel.copy(&item[key])).collect()
 }
 
-fn chunks(given: &Arguments) -> Option<Value> {
-    let size = nth(given, 1)?.as_u64().filter(|size| *size > 0)?;
-    Some(list(given, 0)?.chunks(usize::try_from(size).ok()?).collect())
+fn pick(object: &Value, keys: &[Value], fuel: &Fuel) -> Result<Value, OutOfFuel> {
+    let mut picked = Map::new();
+    for key in keys {
+        fuel.spend_on(key)?;
+        let key = text(key).into_owned();
+        let field = fuel.copy(&object[&key])?;
+        picked.insert(key, field);
+    }
+    Ok(picked.into())
 }
 
-/// By one level, without the nulls that failed items leave.
-fn flatten(given: &Arguments) -> Option<Value> {
-    let items =
-        list(given, 0)?.iter().flat_map(|item| item.as_array().map_or(std::slice::from_ref(item), Vec::as_slice));
-    Some(items.filter(|item| !item.is_null()).cloned().collect())
+/// The items of one list that are not in another, each once.
+fn unseen(items: &[Value], seen: &[Value], keys: &[Value], fuel: &Fuel) -> Result<Value, OutOfFuel> {
+    let mut known = HashSet::new();
+    for item in seen {
+        known.insert(identity(item, keys, fuel)?);
+    }
+    let mut new = Vec::new();
+    for item in items.iter().filter(|item| !item.is_null()) {
+        if known.insert(identity(item, keys, fuel)?) {
+            new.push(item.clone());
+        }
+    }
+    Ok(new.into())
 }
 
-fn pick(given: &Arguments) -> Option<Value> {
-    let object = nth(given, 0)?.as_object()?;
-    Some(list(given, 1)?.iter().map(text).map(|key| (key.clone(), object.get(&key).cloned())).collect())
-}
-
-/// The items of one list that are not in another, each once. Models repeat themselves in another letter case or with
-/// other spaces, so those do not count.
-fn unseen(given: &Arguments) -> Option<Value> {
-    let fields = if given.len() == 3 { list(given, 2)?.as_slice() } else { &[] };
-    let identity = |item: &Value| {
-        let parts: Vec<&Value> = fields.iter().map(|field| &item[text(field)]).collect();
-        let parts = if parts.iter().all(|part| part.is_null()) { vec![item] } else { parts };
-        let plain = |part: &Value| part.as_str().map_or_else(|| canonical(part), str::to_owned).to_lowercase();
-        parts.into_iter().map(|part| plain(part).split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
-    };
-    let mut seen: std::collections::HashSet<_> = list(given, 1)?.iter().map(identity).collect();
-    Some(list(given, 0)?.iter().filter(|item| !item.is_null() && seen.insert(identity(item))).cloned().collect())
-}
-
-/// As in SQL, in any letter case: `%` is any text, and `_` any character.
-pub(crate) fn is_like(text: &str, pattern: &str) -> bool {
-    let pattern = regex::escape(pattern).replace('%', ".*").replace('_', ".");
-    regex::Regex::new(&format!("(?is)^{pattern}$")).is_ok_and(|pattern| pattern.is_match(text))
+/// Models repeat themselves in another letter case or with other spaces, so those do not count.
+fn identity(item: &Value, keys: &[Value], fuel: &Fuel) -> Result<Vec<String>, OutOfFuel> {
+    let mut parts = Vec::new();
+    for key in keys {
+        fuel.spend_on(key)?;
+        parts.push(&item[&*text(key)]);
+    }
+    if parts.iter().all(|part| part.is_null()) {
+        parts = vec![item];
+    }
+    let mut identity = Vec::new();
+    for part in parts {
+        fuel.spend_on(part)?;
+        let plain = part.as_str().map_or_else(|| canonical(part), str::to_owned).to_lowercase();
+        identity.push(plain.split_whitespace().collect::<Vec<_>>().join(" "));
+    }
+    Ok(identity)
 }

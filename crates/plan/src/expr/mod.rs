@@ -1,20 +1,29 @@
 //! The one expression language: conditions, rules, keys and the `with` of a step.
 
+mod doubt;
 mod eval;
 mod functions;
+mod infer;
+mod operators;
 mod parse;
+mod signatures;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use eval::{canonical, is_truthy};
-pub(crate) use functions::{is_like, text};
+use crate::{Fuel, OutOfFuel, Shape};
+use eval::{Evaluator, Mode};
+pub(crate) use functions::text;
+pub(crate) use operators::equal;
+pub use operators::{canonical, is_truthy};
+
+/// The most characters of an expression that an error repeats.
+const QUOTED_CHARACTERS: usize = 2_000;
 
 /// The values that an expression or a template can read.
 pub trait Names: Sync {
@@ -64,6 +73,20 @@ pub struct EvalError {
     pub reason: String,
 }
 
+impl EvalError {
+    /// The code of a step that fails with one.
+    pub const CODE: &str = "EXPRESSION_FAILED";
+}
+
+/// What stops an evaluation. It names types and never values, which may be private.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{0}")]
+    WrongType(String),
+    #[error(transparent)]
+    OutOfFuel(#[from] OutOfFuel),
+}
+
 /// A parsed expression. It is stored as its source text.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -80,13 +103,22 @@ enum Tree {
     Object(Vec<(String, Tree)>),
     /// A value, then the keys and indexes to follow inside it.
     Select(Box<Tree>, Vec<Tree>),
-    Call(functions::Function, Vec<Tree>),
+    Call(signatures::Function, Vec<Tree>),
     Not(Box<Tree>),
     All(Vec<Tree>),
     Any(Vec<Tree>),
     Compare(Box<Tree>, Comparison, Box<Tree>),
     /// A flat chain, so that a long sum does not make a deep tree.
-    Arithmetic(Box<Tree>, Vec<(char, Tree)>),
+    Arithmetic(Box<Tree>, Vec<(Sign, Tree)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Sign {
+    Plus,
+    Minus,
+    Times,
+    Divide,
+    Remainder,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -112,33 +144,61 @@ impl Expr {
         Self { source: format!("`{name}`").into(), tree: Arc::new(Tree::Name(name.to_owned())) }
     }
 
-    /// `None` means that the value is missing.
-    pub fn eval<'a>(&'a self, names: &'a dyn Names) -> Option<Cow<'a, Value>> {
-        self.tree.eval(names)
-    }
-
     /// The value, with null for a missing one.
     pub fn evaluate(&self, names: &dyn Names) -> Result<Value, EvalError> {
-        Ok(self.value(names))
+        self.evaluate_with(names, &Fuel::full())
+    }
+
+    /// For the many evaluations of one transform or operation, which share its fuel.
+    pub fn evaluate_with(&self, names: &dyn Names, fuel: &Fuel) -> Result<Value, EvalError> {
+        let evaluator = Evaluator { names, fuel, mode: Mode::Plain };
+        let value = evaluator.owned(&self.tree).map_err(|failure| self.error(failure))?;
+        Ok(value.unwrap_or_default())
     }
 
     /// Whether it holds, as a condition.
     pub fn test(&self, names: &dyn Names) -> Result<bool, EvalError> {
-        Ok(self.holds(names))
+        self.test_with(names, &Fuel::full())
     }
 
-    /// The value, with null for a missing one.
+    pub fn test_with(&self, names: &dyn Names, fuel: &Fuel) -> Result<bool, EvalError> {
+        let evaluator = Evaluator { names, fuel, mode: Mode::Plain };
+        let truth = evaluator.truth(&self.tree).map_err(|failure| self.error(failure))?;
+        Ok(truth == Some(true))
+    }
+
+    /// The value, with null for a missing one and for an error.
     pub fn value(&self, names: &dyn Names) -> Value {
-        self.eval(names).map_or(Value::Null, Cow::into_owned)
+        self.evaluate(names).unwrap_or_default()
     }
 
+    /// False for an error.
     pub fn holds(&self, names: &dyn Names) -> bool {
-        self.tree.holds(names)
+        self.test(names).unwrap_or_default()
     }
 
-    /// Whether it is certainly false. It is not if it meets a missing field or a value of the wrong type.
+    /// Whether it is certainly false. It is not if its value rests on something missing, null or of the wrong type, or
+    /// if it cannot be evaluated.
     pub fn is_ruled_out(&self, names: &dyn Names) -> bool {
-        self.tree.certainly(names) == Some(false)
+        // `coalesce` may settle a doubt about a value that is there after all, such as a sum of which one term is null.
+        if self.test(names) != Ok(false) {
+            return false;
+        }
+        let evaluator = Evaluator { names, fuel: &Fuel::full(), mode: Mode::Doubting };
+        matches!(evaluator.truth(&self.tree), Ok(Some(false)))
+    }
+
+    /// What is known of its value, given what is known of the names. It is an error if some part can never make sense.
+    pub fn infer(&self, shape_of: &dyn Fn(&str) -> Shape) -> Result<Shape, EvalError> {
+        infer::shape(&self.tree, shape_of).map_err(|reason| self.error(reason))
+    }
+
+    fn error(&self, reason: impl ToString) -> EvalError {
+        let expression = match self.source.char_indices().nth(QUOTED_CHARACTERS) {
+            Some((end, _)) => format!("{}…", &self.source[..end]),
+            None => self.source.to_string(),
+        };
+        EvalError { expression, reason: reason.to_string() }
     }
 
     /// The name, if the expression is nothing but one. Such a value can be shared rather than copied.
@@ -169,7 +229,9 @@ impl Expr {
 
     /// The last name of each path that is compared with a fixed value, and that value.
     pub fn comparisons(&self) -> Vec<(String, Value)> {
-        let (mut found, mut unseen) = (Vec::new(), vec![&*self.tree]);
+        let mut found = Vec::new();
+        let mut unseen = vec![&*self.tree];
+        let evaluator = Evaluator { names: &Value::Null, fuel: &Fuel::full(), mode: Mode::Plain };
         while let Some(tree) = unseen.pop() {
             unseen.extend(tree.parts());
             let Tree::Compare(left, _, right) = tree else { continue };
@@ -178,7 +240,7 @@ impl Expr {
                 path.collect_reads(&mut reads);
                 let Some(Read { name, mut fields }) = reads.pop() else { continue };
                 let field = fields.pop().unwrap_or(name);
-                match fixed.eval(&Value::Null).map(Cow::into_owned) {
+                match evaluator.owned(fixed).ok().flatten() {
                     Some(Value::Array(values)) => found.extend(values.into_iter().map(|it| (field.clone(), it))),
                     value => found.extend(value.map(|it| (field, it))),
                 }
@@ -189,6 +251,11 @@ impl Expr {
 }
 
 impl Tree {
+    /// Whether its value is spelled out in the source.
+    fn is_constant(&self) -> bool {
+        !matches!(self, Tree::Name(_)) && self.parts().into_iter().all(Tree::is_constant)
+    }
+
     fn parts(&self) -> Vec<&Tree> {
         match self {
             Tree::Literal(_) | Tree::Name(_) => vec![],
@@ -215,6 +282,34 @@ impl Tree {
             }
             _ => self.parts().into_iter().for_each(|part| part.collect_reads(reads)),
         }
+    }
+}
+
+impl fmt::Display for Sign {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Sign::Plus => "+",
+            Sign::Minus => "-",
+            Sign::Times => "*",
+            Sign::Divide => "/",
+            Sign::Remainder => "%",
+        })
+    }
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Comparison::Equal => "==",
+            Comparison::NotEqual => "!=",
+            Comparison::Less => "<",
+            Comparison::AtMost => "<=",
+            Comparison::Greater => ">",
+            Comparison::AtLeast => ">=",
+            Comparison::In => "IN",
+            Comparison::NotIn => "NOT IN",
+            Comparison::Contains => "CONTAINS",
+        })
     }
 }
 

@@ -7,8 +7,8 @@ use winnow::error::ContextError;
 use winnow::prelude::*;
 use winnow::token::{any, one_of, take_till, take_while};
 
-use super::functions::Function;
-use super::{Comparison, ExprError, Tree};
+use super::signatures::Function;
+use super::{Comparison, ExprError, Sign, Tree};
 
 /// Brackets and prefix operators inside one another. It bounds the recursion of parsing and of evaluation.
 const MAX_DEPTH: usize = 32;
@@ -125,13 +125,18 @@ fn comparison(rest: &mut &str, depth: usize) -> Parsed<Tree> {
 }
 
 fn sum(rest: &mut &str, depth: usize) -> Parsed<Tree> {
-    chain(rest, &['+', '-'], |rest| chain(rest, &['*', '/', '%'], |rest| selection(rest, depth)))
+    chain(rest, &[('+', Sign::Plus), ('-', Sign::Minus)], |rest| product(rest, depth))
 }
 
-fn chain(rest: &mut &str, signs: &[char], operand: impl Fn(&mut &str) -> Parsed<Tree>) -> Parsed<Tree> {
+fn product(rest: &mut &str, depth: usize) -> Parsed<Tree> {
+    chain(rest, &[('*', Sign::Times), ('/', Sign::Divide), ('%', Sign::Remainder)], |rest| selection(rest, depth))
+}
+
+fn chain(rest: &mut &str, signs: &[(char, Sign)], operand: impl Fn(&mut &str) -> Parsed<Tree>) -> Parsed<Tree> {
     let first = operand(rest)?;
     let mut terms = Vec::new();
-    while let Some(sign) = take(rest, one_of(signs)) {
+    let sign_of = |written: char| signs.iter().find(|(known, _)| *known == written).map(|(_, sign)| *sign);
+    while let Some(sign) = take(rest, any.verify_map(sign_of)) {
         terms.push((sign, operand(rest)?));
     }
     Ok(if terms.is_empty() { first } else { Tree::Arithmetic(Box::new(first), terms) })
@@ -179,9 +184,10 @@ fn operand(rest: &mut &str, depth: usize) -> Parsed<Tree> {
         }
         Some('[') => Ok(Tree::List(items(rest, ']', |rest| disjunction(rest, depth))?)),
         Some('{') => Ok(Tree::Object(items(rest, '}', |rest| entry(rest, depth))?)),
-        Some(_) => {
-            Ok(Tree::Arithmetic(Box::new(Tree::Literal(0.into())), vec![('-', selection(rest, deeper(depth)?)?)]))
-        }
+        Some(_) => Ok(Tree::Arithmetic(
+            Box::new(Tree::Literal(0.into())),
+            vec![(Sign::Minus, selection(rest, deeper(depth)?)?)],
+        )),
         None => Err("expected a value or a name".to_owned()),
     }
 }

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::list;
-use crate::expr::{is_like, text};
-use crate::{Expr, Names, canonical, is_truthy};
+use crate::expr::{equal, text};
+use crate::pattern::{is_like, steps_per_byte};
+use crate::{Expr, Fuel, Names, OutOfFuel, is_truthy};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Expectation {
@@ -95,19 +96,30 @@ impl Selector {
 }
 
 impl Test {
-    fn passes(&self, value: &Value) -> bool {
+    fn passes_all(&self, values: &[Value], fuel: &Fuel) -> Result<bool, OutOfFuel> {
+        for value in values {
+            fuel.spend_on(value)?;
+        }
+        if let Self::MatchesRegex { pattern, negate } = self {
+            return all_match(values, pattern, !negate, fuel);
+        }
+        for value in values {
+            if !self.passes(value, fuel)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn passes(&self, value: &Value, fuel: &Fuel) -> Result<bool, OutOfFuel> {
         let words = |value: &Value| text(value).split_whitespace().count();
         let is_within = |count, min: &Option<usize>, max: &Option<usize>| {
             min.is_none_or(|it| count >= it) && max.is_none_or(|it| count <= it)
         };
-        let found = |wanted: &[Value], is_cased: bool| {
-            let fold = |value| if is_cased { text(value) } else { text(value).to_lowercase() };
-            let whole = fold(value);
-            wanted.iter().filter(|part| whole.contains(&fold(part))).count()
-        };
-        match self {
+        Ok(match self {
             Self::NotNull {} => is_truthy(value) || value.is_number() || value.is_boolean(),
             Self::NoNullFields { exclude } => {
+                fuel.spend(exclude.len().saturating_mul(value.as_object().map_or(0, |fields| fields.len())))?;
                 value.as_object().into_iter().flatten().all(|(key, it)| !it.is_null() || exclude.contains(key))
             }
             Self::ItemCount { equals, min, max } => {
@@ -118,15 +130,48 @@ impl Test {
                 let counts = || list(value).iter().map(words);
                 counts().min().zip(counts().max()).is_some_and(|(least, most)| most as f64 <= least as f64 * max_ratio)
             }
-            Self::AcceptedValues { values } => values.iter().any(|it| canonical(it) == canonical(value)),
-            Self::MatchesRegex { pattern, negate } => {
-                regex::Regex::new(pattern).is_ok_and(|it| it.is_match(&text(value)) != *negate)
+            Self::AcceptedValues { values } => is_among(value, values, fuel)?,
+            Self::MatchesRegex { pattern, negate } => all_match(std::slice::from_ref(value), pattern, !negate, fuel)?,
+            Self::MatchLikePattern { like_pattern, negate } => is_like(&text(value), like_pattern, fuel)? != *negate,
+            Self::NoForbiddenPhrases { phrases, case_sensitive } => {
+                count_in(value, phrases, *case_sensitive, fuel)? == 0
             }
-            Self::MatchLikePattern { like_pattern, negate } => is_like(&text(value), like_pattern) != *negate,
-            Self::NoForbiddenPhrases { phrases, case_sensitive } => found(phrases, *case_sensitive) == 0,
-            Self::ContainsTermsFrom { terms, min_matches } => found(terms, false) >= min_matches.unwrap_or(1),
+            Self::ContainsTermsFrom { terms, min_matches } => {
+                count_in(value, terms, false, fuel)? >= min_matches.unwrap_or(1)
+            }
+        })
+    }
+}
+
+/// Whether the regular expression matches each of the values or, if `wanted` is false, none.
+fn all_match(values: &[Value], pattern: &str, wanted: bool, fuel: &Fuel) -> Result<bool, OutOfFuel> {
+    const UNITS_PER_STEP: usize = 2;
+    let texts: Vec<_> = values.iter().map(text).collect();
+    let bytes: usize = texts.iter().map(|text| text.len() + 1).sum();
+    fuel.spend(bytes.saturating_mul(steps_per_byte(pattern)).saturating_mul(UNITS_PER_STEP))?;
+    Ok(regex::Regex::new(pattern).is_ok_and(|regex| texts.iter().all(|text| regex.is_match(text) == wanted)))
+}
+
+fn is_among(value: &Value, accepted: &[Value], fuel: &Fuel) -> Result<bool, OutOfFuel> {
+    for option in accepted {
+        if equal(option, value, fuel)? {
+            return Ok(true);
         }
     }
+    Ok(false)
+}
+
+/// How many of the phrases the value's text holds.
+fn count_in(value: &Value, phrases: &[Value], is_cased: bool, fuel: &Fuel) -> Result<usize, OutOfFuel> {
+    let fold = |value| if is_cased { text(value).into_owned() } else { text(value).to_lowercase() };
+    let whole = fold(value);
+    let mut count = 0;
+    for phrase in phrases {
+        fuel.spend_on(phrase)?;
+        fuel.spend(whole.len())?;
+        count += usize::from(whole.contains(&fold(phrase)));
+    }
+    Ok(count)
 }
 
 impl Expectation {
@@ -134,35 +179,53 @@ impl Expectation {
         if let Judged::In(name) = &self.judged { Some(name) } else { None }
     }
 
-    fn fault(&self, output: &Value, names: &dyn Names) -> Option<String> {
+    /// The error says why the rule is not met. One that cannot be evaluated is not.
+    fn check(&self, items: &[Value], names: &dyn Names, fuel: &Fuel) -> Result<(), String> {
+        let is_waived = |item: &Value| self.when.as_ref().is_some_and(|when| when.test_with(item, fuel) == Ok(false));
+        let items: Vec<&Value> = items.iter().filter(|item| !is_waived(item)).collect();
+        if items.is_empty() {
+            return Ok(());
+        }
         match &self.judged {
-            _ if self.when.as_ref().is_some_and(|when| !when.holds(output)) => None,
-            Judged::Holds(condition) => (!condition.holds(output)).then(|| "its condition does not hold".to_owned()),
+            Judged::Holds(condition) => {
+                for item in items {
+                    if !condition.test_with(item, fuel).map_err(|error| error.to_string())? {
+                        return Err("its condition does not hold".to_owned());
+                    }
+                }
+                Ok(())
+            }
             Judged::In(name) => {
                 let ruling = names.get(name).unwrap_or(&Value::Null);
-                (ruling != true && ruling["passed"] != true)
-                    .then(|| ruling["detail"].as_str().unwrap_or("it was not accepted").to_owned())
+                if ruling == true || ruling["passed"] == true {
+                    return Ok(());
+                }
+                Err(ruling["detail"].as_str().unwrap_or("it was not accepted").to_owned())
             }
             Judged::Here(selector, test) => {
-                let values = selector.as_ref().map_or_else(|| Some(vec![output.clone()]), |it| it.select(output));
-                let is_met = values.is_some_and(|values| values.iter().all(|value| test.passes(value)));
-                (!is_met).then(|| {
-                    format!(
-                        "{} must meet {}",
-                        selector.as_ref().map_or("the answer".into(), |it| json!(it)),
-                        json!(test)
-                    )
-                })
+                let subject = selector.as_ref().map_or("the answer".into(), |selector| json!(selector));
+                let unmet = || format!("{subject} must meet {}", json!(test));
+                let mut values = Vec::new();
+                for item in items {
+                    match selector {
+                        Some(selector) => values.extend(selector.select(item).ok_or_else(unmet)?),
+                        None => values.push(item.clone()),
+                    }
+                }
+                match test.passes_all(&values, fuel) {
+                    Ok(true) => Ok(()),
+                    Ok(false) => Err(unmet()),
+                    Err(error) => Err(format!("{subject} cannot be checked: {error}")),
+                }
             }
         }
     }
 }
 
 /// `{verdict, feedback}`. The feedback is for the model, and is null if the output passes.
-pub(super) fn verdict(rules: &[Expectation], output: &Value, names: &dyn Names) -> Value {
+pub(super) fn verdict(rules: &[Expectation], output: &Value, names: &dyn Names, fuel: &Fuel) -> Value {
     let items = if output.is_array() { list(output) } else { std::slice::from_ref(output) };
-    let judged: Vec<_> =
-        rules.iter().map(|rule| (rule, items.iter().find_map(|item| rule.fault(item, names)))).collect();
+    let judged: Vec<_> = rules.iter().map(|rule| (rule, rule.check(items, names, fuel).err())).collect();
     let failed = || {
         judged.iter().filter_map(|(rule, fault)| Some((*rule, fault.as_ref().filter(|_| rule.severity == "error")?)))
     };

@@ -9,7 +9,7 @@ mod walk;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Names, PREVIOUS, Read};
+use crate::{EvalError, Expr, Fuel, Names, OutOfFuel, PREVIOUS, Read};
 pub use expectation::{Expectation, Judged, Selector, Test};
 pub use records::{OnEmpty, Settlement};
 pub use reduction::Grouping;
@@ -44,6 +44,11 @@ pub enum Operation {
     /// A run's result, from the lists that nothing else reads.
     Tally(Vec<String>),
     Expect(Vec<Expectation>),
+    /// Whether a record may go on. Unlike a route, it does not fail if its condition cannot be evaluated.
+    Guard {
+        condition: Expr,
+        on_error: bool,
+    },
     /// Takes the outputs of a walk's active stations, and gives its next state.
     Walk {
         walk: Walk,
@@ -53,6 +58,18 @@ pub enum Operation {
 
 /// A code and a message.
 pub type Refusal = (&'static str, String);
+
+impl From<OutOfFuel> for Refusal {
+    fn from(error: OutOfFuel) -> Self {
+        ("VALUE_TOO_LARGE", error.to_string())
+    }
+}
+
+impl From<EvalError> for Refusal {
+    fn from(error: EvalError) -> Self {
+        (EvalError::CODE, error.to_string())
+    }
+}
 
 impl Operation {
     pub fn reads(&self) -> Vec<Read> {
@@ -64,33 +81,96 @@ impl Operation {
             Self::Tally(names) => names.iter().collect(),
             Self::Expect(rules) => rules.iter().filter_map(Expectation::judged_in).collect(),
             Self::Walk { state, .. } => vec![state],
+            Self::Guard { condition, .. } => return condition.reads(),
         };
         names.into_iter().map(String::as_str).chain([PREVIOUS]).map(Read::whole).collect()
     }
 
     pub fn apply(&self, names: &dyn Names, run_id: &str) -> Result<Value, Refusal> {
         let get = |name: &str| names.get(name).unwrap_or(&Value::Null);
-        let (previous, set) = (get(PREVIOUS), |name: &String| records::read(get(name)));
+        let set = |name: &String| records::read(get(name));
+        let previous = get(PREVIOUS);
+        let fuel = &Fuel::full();
         Ok(match self {
             Self::Records => records::write(records::of_rows(previous)),
             Self::Meet(groups) => {
-                let groups = groups.iter().filter_map(|group| group.iter().map(set).reduce(records::unite));
-                records::write(groups.reduce(records::meet).unwrap_or_default())
+                let groups = groups.iter().filter(|group| !group.is_empty());
+                let united = groups.map(|group| records::combine(group.iter().map(set).map(Ok), records::unite));
+                records::write(records::combine(united, records::meet)?)
             }
             Self::Live => list(previous).iter().map(|it| it.get("fate").is_none().then(|| it.clone())).collect(),
-            Self::View(view) => view.of(&previous["content"], run_id)?,
-            Self::Settle(it) => records::write(it.settle(set(&it.records), list(previous))?),
-            Self::Group { records, by } => by.group(&set(records), list(previous)),
-            Self::Ungroup { settlement: it, screened, groups } => {
-                records::write(it.ungroup(set(&it.records), list(get(screened)), list(get(groups)), list(previous))?)
+            Self::View(view) => view.of(&previous["content"], run_id, fuel)?,
+            Self::Settle(it) => records::write(it.settle(set(&it.records), list(previous), fuel)?),
+            Self::Group { records, by } => by.group(&set(records), list(previous), fuel)?,
+            Self::Ungroup { settlement, screened, groups } => {
+                let records = set(&settlement.records);
+                records::write(settlement.ungroup(
+                    records,
+                    list(get(screened)),
+                    list(get(groups)),
+                    list(previous),
+                    fuel,
+                )?)
             }
-            Self::Tally(names) => records::tally(names.iter().map(set)),
-            Self::Expect(rules) => expectation::verdict(rules, previous, names),
-            Self::Walk { walk, state } => walk.step(get(state), list(previous))?,
+            Self::Tally(names) => records::tally(names.iter().map(set))?,
+            Self::Expect(rules) => expectation::verdict(rules, previous, names, fuel),
+            Self::Guard { condition, on_error } => condition.test(names).unwrap_or(*on_error).into(),
+            Self::Walk { walk, state } => walk.step(get(state), list(previous), fuel)?,
         })
     }
 }
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_large_record_is_not_copied_for_each_of_many_parts() {
+        let settlement = || Settlement {
+            records: "large".to_owned(),
+            namespace: "split".to_owned(),
+            field: "part".to_owned(),
+            carried: Vec::new(),
+            on_empty: OnEmpty::Warn,
+        };
+        let part = |place: usize| json!({"lineage": [["", 0], ["split", place]], "content": {}});
+        let names = json!({
+            "large": [{"lineage": [["", 0]], "content": {"source": "a".repeat(1 << 20)}}],
+            "parts": (0..10_000).map(part).collect::<Value>(),
+            "screened": [{"output": 1}],
+            "groups": [{"places": [0]}],
+            "previous": [{"output": vec![1; 10_000]}],
+        });
+        for operation in [
+            Operation::Settle(settlement()),
+            Operation::Ungroup { settlement: settlement(), screened: "screened".into(), groups: "groups".into() },
+            Operation::Meet(vec![vec!["large".into()], vec!["parts".into()]]),
+            Operation::Tally(vec!["parts".into(), "large".into()]),
+        ] {
+            assert_eq!(operation.apply(&names, "run").unwrap_err().0, "VALUE_TOO_LARGE", "{operation:?}");
+        }
+    }
+
+    #[test]
+    fn a_rule_that_would_take_too_long_is_not_met() {
+        let rule = Expectation {
+            id: "rule".to_owned(),
+            kind: "matches_regex".to_owned(),
+            severity: "error".to_owned(),
+            hint: None,
+            when: None,
+            judged: Judged::Here(None, Test::MatchesRegex { pattern: "[ab]{5000}c".to_owned(), negate: true }),
+        };
+        let verdict =
+            |text: String| Operation::Expect(vec![rule.clone()]).apply(&json!({"previous": text}), "run").unwrap();
+        assert_eq!(verdict("a".to_owned())["verdict"]["overall_pass"], true);
+        let detail = verdict("a".repeat(800_000))["verdict"]["outcomes"][0]["detail"].to_string();
+        assert!(detail.contains("more work than the limit"), "{detail}");
+    }
 }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::view::{Path, select};
 use super::{Refusal, list};
+use crate::{Fuel, OutOfFuel};
 
 const MOST_FAILURES_LISTED: usize = 100;
 
@@ -29,6 +30,8 @@ pub(super) enum Fate {
     Filtered,
     Failed(String),
 }
+
+type Joined = Result<Vec<Record>, OutOfFuel>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settlement {
@@ -72,6 +75,13 @@ pub(super) fn of_rows(input: &Value) -> Vec<Record> {
 }
 
 impl Record {
+    /// A split or a join copies a record for each of its partners, which can multiply a set's size.
+    pub(super) fn copy(&self, fuel: &Fuel) -> Result<Self, OutOfFuel> {
+        fuel.spend_on_items(1 + self.lineage.len())?;
+        fuel.spend_on_fields(&self.content)?;
+        Ok(self.clone())
+    }
+
     /// Nothing reads its content again.
     pub(super) fn ended(self, fate: Fate) -> Self {
         Self { content: Map::new(), fate: Some(fate), ..self }
@@ -88,30 +98,44 @@ fn join(
     right: Vec<Record>,
     fate: impl Fn(&Record, &Record) -> Option<Fate>,
     alone: impl Fn(Record) -> Record,
-) -> Vec<Record> {
+) -> Joined {
+    let fuel = &Fuel::full();
     let places: BTreeMap<&[(String, usize)], usize> =
         right.iter().zip(0..).map(|(it, place)| (&it.lineage[..], place)).collect();
-    let (mut joined, mut is_paired) = (Vec::new(), vec![false; right.len()]);
+    let mut joined = Vec::new();
+    let mut is_paired = vec![false; right.len()];
     for record in left {
         let ancestors = (1..record.lineage.len()).filter_map(|length| places.get(&record.lineage[..length]));
         let descendants = places.range(&record.lineage[..]..).take_while(|(it, _)| it.starts_with(&record.lineage));
         let partners: Vec<usize> = ancestors.chain(descendants.map(|(_, place)| place)).copied().collect();
         for &place in &partners {
-            let (other, mut both) = (&right[place], record.clone());
+            let other = &right[place];
+            let mut both = record.copy(fuel)?;
             is_paired[place] = true;
             if other.lineage.len() > both.lineage.len() {
                 both.lineage.clone_from(&other.lineage);
             }
-            both.content.extend(other.content.clone());
+            both.content.extend(other.copy(fuel)?.content);
             joined.push(match fate(&record, other) {
                 Some(fate) => both.ended(fate),
                 None => Record { fate: None, ..both },
             });
         }
-        joined.extend(partners.is_empty().then(|| alone(record)));
+        if partners.is_empty() {
+            joined.push(alone(record));
+        }
     }
     joined.extend(right.into_iter().zip(is_paired).filter(|(_, is_paired)| !is_paired).map(|(it, _)| alone(it)));
-    joined
+    Ok(joined)
+}
+
+/// Joins the sets one after another.
+pub(super) fn combine(mut sets: impl Iterator<Item = Joined>, join: fn(Vec<Record>, Vec<Record>) -> Joined) -> Joined {
+    let mut all = sets.next().transpose()?.unwrap_or_default();
+    for set in sets {
+        all = join(all, set?)?;
+    }
+    Ok(all)
 }
 
 fn graver(one: &Record, other: &Record) -> Option<Fate> {
@@ -119,14 +143,14 @@ fn graver(one: &Record, other: &Record) -> Option<Fate> {
 }
 
 /// A record goes on only if it is in both.
-pub(super) fn meet(left: Vec<Record>, right: Vec<Record>) -> Vec<Record> {
+pub(super) fn meet(left: Vec<Record>, right: Vec<Record>) -> Joined {
     let unmatched =
         || Fate::Failed("branches that were split or reduced apart from each other cannot be joined".to_owned());
     join(left, right, graver, |record| if record.fate.is_some() { record } else { record.ended(unmatched()) })
 }
 
 /// A record goes on if it is in either.
-pub(super) fn unite(left: Vec<Record>, right: Vec<Record>) -> Vec<Record> {
+pub(super) fn unite(left: Vec<Record>, right: Vec<Record>) -> Joined {
     join(
         left,
         right,
@@ -136,33 +160,28 @@ pub(super) fn unite(left: Vec<Record>, right: Vec<Record>) -> Vec<Record> {
 }
 
 /// A record is done if some branch kept it. What failed on one branch is counted, and keeps what it got on the others.
-pub(super) fn tally(sets: impl Iterator<Item = Vec<Record>>) -> Value {
-    let (mut failures, mut all) = (BTreeMap::new(), None);
-    for set in sets {
-        for record in &set {
-            if let Some(Fate::Failed(reason)) = &record.fate {
-                failures.entry(record.lineage.clone()).or_insert(reason.clone());
-            }
+pub(super) fn tally(sets: impl Iterator<Item = Vec<Record>>) -> Result<Value, OutOfFuel> {
+    let sets: Vec<Vec<Record>> = sets.collect();
+    let mut failures = BTreeMap::new();
+    for record in sets.iter().flatten() {
+        if let Some(Fate::Failed(reason)) = &record.fate {
+            failures.entry(record.lineage.clone()).or_insert(reason.clone());
         }
-        all = Some(match all {
-            Some(earlier) => unite(earlier, set),
-            None => set,
-        });
     }
-    let mut all: Vec<Record> = all.unwrap_or_default();
+    let mut all = combine(sets.into_iter().map(Ok), unite)?;
     all.sort_by(|one, other| one.lineage.cmp(&other.lineage));
     let count =
         |fate: Option<Fate>| all.iter().filter(|it| it.fate == fate && !failures.contains_key(&it.lineage)).count();
     let listed = failures.iter().take(MOST_FAILURES_LISTED).map(|(lineage, reason)| {
         json!({"row": lineage.first().filter(|first| first.0.is_empty()).map(|first| first.1 + 1), "reason": reason})
     });
-    json!({
+    Ok(json!({
         "records": all.iter().filter(|it| it.fate.is_none()).map(|it| &it.content).collect::<Vec<_>>(),
         "done": count(None),
         "filtered": count(Some(Fate::Filtered)),
         "failed": failures.len(),
         "failures": listed.collect::<Value>(),
-    })
+    }))
 }
 
 impl Settlement {
@@ -193,7 +212,7 @@ impl Settlement {
         }
     }
 
-    pub(super) fn settle(&self, records: Vec<Record>, results: &[Value]) -> Result<Vec<Record>, Refusal> {
+    pub(super) fn settle(&self, records: Vec<Record>, results: &[Value], fuel: &Fuel) -> Result<Vec<Record>, Refusal> {
         let mut settled = Vec::new();
         for (record, result) in records.into_iter().zip(results) {
             let Some(output) = result.get("output") else {
@@ -203,11 +222,13 @@ impl Settlement {
             let empty = || format!("`{}` gave nothing", self.namespace);
             match (output, self.on_empty) {
                 (Value::Array(items), _) if !items.is_empty() => {
-                    settled.extend(items.iter().enumerate().map(|(place, item)| {
-                        let mut child = self.with_output(record.clone(), item);
-                        child.lineage.extend((items.len() > 1).then(|| (self.namespace.clone(), place)));
-                        child
-                    }))
+                    for (place, item) in items.iter().enumerate() {
+                        let mut child = self.with_output(record.copy(fuel)?, item);
+                        if items.len() > 1 {
+                            child.lineage.push((self.namespace.clone(), place));
+                        }
+                        settled.push(child);
+                    }
                 }
                 _ if crate::is_truthy(output) || output.is_boolean() || output.is_number() => {
                     settled.push(self.with_output(record, output))

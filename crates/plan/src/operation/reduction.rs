@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::records::{Fate, Record, Settlement};
+use super::records::{Fate, Lineage, Record, Settlement};
 use super::{Refusal, list};
-use crate::{Expr, canonical};
+use crate::{Expr, Fuel, OutOfFuel, canonical};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,31 +21,40 @@ pub enum Grouping {
 
 impl Grouping {
     /// Each group has the `items` to hand over, and the `places` of their records.
-    pub(super) fn group(&self, records: &[Record], screened: &[Value]) -> Value {
-        let (mut groups, mut known) = (Vec::<(Vec<usize>, Vec<&Value>)>::new(), HashMap::new());
+    pub(super) fn group(&self, records: &[Record], screened: &[Value], fuel: &Fuel) -> Result<Value, Refusal> {
+        let mut groups = Vec::<(Vec<usize>, Vec<&Value>)>::new();
+        let mut known = HashMap::new();
         for (place, (record, result)) in records.iter().zip(screened).enumerate() {
             let Some(item) = result.get("output") else { continue };
             let key = match self {
                 Self::All => Value::Null,
                 Self::Root => json!(record.lineage.first()),
-                Self::Key(key) => key.value(&Value::Object(record.content.clone())),
+                Self::Key(key) => key.evaluate_with(&Value::Object(record.content.clone()), fuel)?,
             };
             let group = *known.entry(canonical(&key)).or_insert(groups.len());
             groups.resize_with(known.len(), Default::default);
             groups[group].0.push(place);
             groups[group].1.push(item);
         }
-        groups.into_iter().map(|(places, items)| json!({"places": places, "items": items})).collect()
+        Ok(groups.into_iter().map(|(places, items)| json!({"places": places, "items": items})).collect())
     }
 }
 
 /// What the records have in common.
-fn common(members: &[&Record]) -> Record {
-    let mut shared = members[0].clone();
+fn common(members: &[&Record], fuel: &Fuel) -> Result<Record, OutOfFuel> {
+    let mut shared = members[0].copy(fuel)?;
     for other in &members[1..] {
-        let length = shared.lineage.iter().zip(&other.lineage).take_while(|(one, other)| one == other).count();
-        shared.lineage.truncate(length);
+        fuel.spend_on_fields(&shared.content)?;
         shared.content.retain(|namespace, value| other.content.get(namespace) == Some(value));
+    }
+    Ok(Record { lineage: common_lineage(members), ..shared })
+}
+
+fn common_lineage(members: &[&Record]) -> Lineage {
+    let mut shared = members[0].lineage.clone();
+    for other in &members[1..] {
+        let length = shared.iter().zip(&other.lineage).take_while(|(one, other)| one == other).count();
+        shared.truncate(length);
     }
     shared
 }
@@ -58,15 +67,16 @@ impl Settlement {
         screened: &[Value],
         groups: &[Value],
         results: &[Value],
+        fuel: &Fuel,
     ) -> Result<Vec<Record>, Refusal> {
         // `None` for a record that an output has taken the place of.
-        let (mut left, mut made): (Vec<Option<Value>>, Vec<Record>) =
-            (screened.iter().cloned().map(Some).collect(), Vec::new());
+        let mut left: Vec<Option<Value>> = screened.iter().cloned().map(Some).collect();
+        let mut made: Vec<Record> = Vec::new();
         for (group, result) in groups.iter().zip(results) {
             let places: Vec<usize> = Vec::deserialize(&group["places"]).unwrap_or_default();
             let Some(outputs) = result.get("output") else { continue };
-            let (whole, mut is_taken_whole) =
-                (common(&places.iter().map(|place| &records[*place]).collect::<Vec<_>>()), false);
+            let whole = common(&places.iter().map(|place| &records[*place]).collect::<Vec<_>>(), fuel)?;
+            let mut is_taken_whole = false;
             places.iter().for_each(|place| left[*place] = Some(Self::FILTERED.into()));
             for output in if outputs.is_array() { list(outputs) } else { std::slice::from_ref(outputs) } {
                 let (indexes, data) =
@@ -80,8 +90,8 @@ impl Settlement {
                 ))?;
                 let members: Vec<&Record> = sources.iter().map(|place| &records[*place]).collect();
                 let base = match members.first() {
-                    Some(first) => Record { content: first.content.clone(), ..common(&members) },
-                    None => whole.clone(),
+                    Some(first) => Record { lineage: common_lineage(&members), ..first.copy(fuel)? },
+                    None => whole.copy(fuel)?,
                 };
                 is_taken_whole |= sources.is_empty();
                 sources.into_iter().for_each(|place| left[place] = None);

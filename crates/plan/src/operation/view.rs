@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Refusal;
-use crate::Expr;
+use crate::{Expr, Fuel, OutOfFuel};
 
 /// A namespace, and fields below it. Alone, the namespace stands for all its fields.
 pub type Path = Vec<String>;
@@ -46,20 +46,21 @@ pub(super) fn select<'a>(content: &'a Map<String, Value>, path: &Path) -> Vec<(S
 }
 
 /// Copies as much of the path as there is, and all that lies below that.
-fn copy(from: &Value, path: &[String], into: &mut Value) {
+fn copy(from: &Value, path: &[String], into: &mut Value, fuel: &Fuel) -> Result<(), OutOfFuel> {
     match path.split_first().and_then(|(field, rest)| Some((field, from.as_object()?.get(field)?, rest))) {
-        Some((field, inner, rest)) => copy(inner, rest, &mut into[field]),
-        None => *into = from.clone(),
+        Some((field, inner, rest)) => copy(inner, rest, &mut into[field], fuel)?,
+        None => *into = fuel.copy(from)?,
     }
+    Ok(())
 }
 
 impl View {
-    pub(super) fn of(&self, content: &Value, run_id: &str) -> Result<Value, Refusal> {
+    pub(super) fn of(&self, content: &Value, run_id: &str, fuel: &Fuel) -> Result<Value, Refusal> {
         let mut all = content.clone();
         self.constants.iter().for_each(|(namespace, value)| all[namespace] = value.clone());
         all["workflow"]["run_id"] = run_id.into();
         for (key, Seed { by, among }) in &self.chosen {
-            let choice = by.value(content);
+            let choice = by.evaluate_with(content, fuel)?;
             let found = among.get(&choice.as_str().map_or_else(|| choice.to_string(), str::to_owned));
             all["seed"][key] =
                 found.cloned().ok_or(("FIELD_MISSING", format!("the seed `{key}` has no file for this `{by}`")))?;
@@ -75,14 +76,15 @@ impl View {
             || content.as_object().into_iter().flat_map(Map::keys).map(|namespace| vec![namespace.clone()]).collect();
         let mut observed: Vec<Path> = self.observed.clone().unwrap_or_else(every);
         observed.retain(|path| !self.dropped.iter().any(|dropped| path.starts_with(dropped)));
-        let (mut sent, mut readable) = (json!({}), json!({}));
+        let mut sent = json!({});
+        let mut readable = json!({});
         for path in &observed {
             match path.iter().try_fold(&all, |value, field| value.get(field)) {
                 // The namespace of an action that was skipped, or of a version that is missing.
                 _ if all[&path[0]].is_null() => {
                     path.get(1).into_iter().for_each(|field| sent[&path[0]][field] = Value::Null)
                 }
-                Some(_) => copy(&all, path, &mut sent),
+                Some(_) => copy(&all, path, &mut sent, fuel)?,
                 None => {
                     return Err((
                         "FIELD_MISSING",
@@ -94,7 +96,7 @@ impl View {
         for path in self.read.iter().filter(|path| all.get(&path[0]).is_some()) {
             match (&all[&path[0]], path.get(1)) {
                 (Value::Null, Some(field)) => readable[&path[0]][field] = Value::Null,
-                _ => copy(&all, path, &mut readable),
+                _ => copy(&all, path, &mut readable, fuel)?,
             }
         }
         Ok(json!({"sent": if self.is_flat { flat(&sent, &observed) } else { sent }, "readable": readable}))

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Refusal;
+use crate::{Fuel, OutOfFuel};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Walk {
@@ -44,38 +45,64 @@ struct State {
 }
 
 impl Walk {
-    fn joins_after(&self, member: usize) -> impl Iterator<Item = usize> {
-        (0..self.stations.len()).filter(move |join| self.stations[*join].waits_for.contains(&member))
+    /// For each station, the joins that wait for it.
+    fn joins_after(&self) -> Vec<Vec<usize>> {
+        let mut joins = vec![Vec::new(); self.stations.len()];
+        for (join, station) in self.stations.iter().enumerate() {
+            for member in &station.waits_for {
+                joins[*member].push(join);
+            }
+        }
+        joins
     }
 
     /// Whether a member that the join lacks can still be reached, other than through the join itself.
-    fn may_get_more(&self, join: usize, state: &State) -> bool {
-        let (mut unseen, mut seen): (Vec<usize>, _) =
-            (state.active.iter().chain(state.arrived.keys()).copied().collect(), BTreeSet::from([join]));
+    fn may_get_more(
+        &self,
+        join: usize,
+        state: &State,
+        joins_after: &[Vec<usize>],
+        fuel: &Fuel,
+    ) -> Result<bool, OutOfFuel> {
+        let mut unseen: Vec<usize> = state.active.iter().chain(state.arrived.keys()).copied().collect();
+        let mut seen = BTreeSet::from([join]);
         while let Some(station) = unseen.pop() {
+            fuel.spend_on_items(1)?;
             if seen.insert(station) {
-                unseen.extend(self.stations[station].edges.iter().map(|edge| edge.to).chain(self.joins_after(station)));
+                unseen.extend(self.stations[station].edges.iter().map(|edge| edge.to));
+                unseen.extend(&joins_after[station]);
             }
         }
-        self.stations[join]
-            .waits_for
-            .iter()
-            .any(|it| *it != join && seen.contains(it) && !state.arrived[&join].contains(it))
+        let may_come =
+            |member: &usize| *member != join && seen.contains(member) && !state.arrived[&join].contains(member);
+        Ok(self.stations[join].waits_for.iter().any(may_come))
     }
 
-    pub(super) fn step(&self, state: &Value, outputs: &[Value]) -> Result<Value, Refusal> {
+    pub(super) fn step(&self, state: &Value, outputs: &[Value], fuel: &Fuel) -> Result<Value, Refusal> {
         let mut state = State::deserialize(state).unwrap_or_default();
+        let joins_after = self.joins_after();
         for (place, output) in std::mem::take(&mut state.active).into_iter().zip(outputs) {
-            let (station, text) = (&self.stations[place], crate::expr::text(output));
+            let station = &self.stations[place];
+            fuel.spend_on_items(station.edges.len() + joins_after[place].len())?;
             *state.visits.entry(place).or_default() += 1;
             state.prior_steps.push(output.clone());
-            state.graph_state.extend(station.sets.iter().map(|key| (key.clone(), output.clone())));
-            let taken = station.edges.iter().filter(|edge| edge.on.as_ref().is_none_or(|on| on == text.trim()));
+            for key in &station.sets {
+                state.graph_state.insert(key.clone(), fuel.copy(output)?);
+            }
+            let text = crate::expr::text(output);
+            let text = text.trim();
+            let taken = station.edges.iter().filter(|edge| edge.on.as_ref().is_none_or(|on| on == text));
             state.active.extend(taken.map(|edge| edge.to).filter(|to| self.stations[*to].waits_for.is_empty()));
-            self.joins_after(place).for_each(|join| _ = state.arrived.entry(join).or_default().insert(place));
+            for join in &joins_after[place] {
+                state.arrived.entry(*join).or_default().insert(place);
+            }
         }
-        let mut due: Vec<usize> =
-            state.arrived.keys().copied().filter(|join| !self.may_get_more(*join, &state)).collect();
+        let mut due = Vec::new();
+        for &join in state.arrived.keys() {
+            if !self.may_get_more(join, &state, &joins_after, fuel)? {
+                due.push(join);
+            }
+        }
         // Joins that wait for each other take turns.
         due.extend(state.arrived.keys().next().filter(|_| due.is_empty() && state.active.is_empty()));
         state.arrived.retain(|join, _| !due.contains(join));

@@ -4,11 +4,12 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
-use quorate_plan::{Action, BarrierRule, Branch, Fork, Kind, Node, NodeId, PREVIOUS, Step, WaitFor};
+use quorate_plan::{Action, BarrierRule, Branch, FINDING, Fork, Kind, Node, NodeId, PREVIOUS, Step, WaitFor};
 
 use super::Compiler;
 use super::tasks::Place;
 use crate::Code;
+use crate::contract::shape::Visible;
 use crate::source::At;
 
 /// Each takes a pass over its pattern.
@@ -80,6 +81,28 @@ impl<'a> Span<'a> {
             unseen.extend(onward.into_iter().map(|id| id.0 as usize));
         }
         false
+    }
+
+    /// Whether a step gets its input, or one of the names, as they are or as `with` has passed them on.
+    fn shows_any(&self, mut names: BTreeSet<String>) -> bool {
+        names.insert(PREVIOUS.to_owned());
+        for index in self.range.clone() {
+            let node = &self.all[index];
+            match &node.kind {
+                Kind::Assign { name, .. } if node.names_read().is_disjoint(&names) => _ = names.remove(name),
+                Kind::Assign { name, .. } => _ = names.insert(name.clone()),
+                Kind::Check { .. } | Kind::Step(Step { action: Action::Checkpoint(_), .. }) => {}
+                _ => {
+                    let rest = Span { all: self.all, range: index..self.range.end };
+                    return (names.contains(PREVIOUS) && rest.uses_input()) || !rest.reads().is_disjoint(&names);
+                }
+            }
+        }
+        false
+    }
+
+    fn has_tools(&self) -> bool {
+        self.nodes().iter().any(|node| matches!(&node.kind, Kind::Step(step) if !step.tools().is_empty()))
     }
 
     fn length(&self) -> usize {
@@ -187,6 +210,19 @@ impl Compiler<'_, '_> {
             let remedy = format!("read `{}` in the prompt, or remove the prompt", names[0]);
             self.report.warning(at, Code::NoEffect, format!("nothing here is ever shown {what}"), remedy);
         }
+    }
+
+    /// For the voter whose nodes begin at `first`. Unless it judges a finding, it may look things up with a tool.
+    pub(super) fn check_voter_is_shown(&mut self, first: usize, in_reach: &Visible, has_finding: bool, at: &At) {
+        let span = Span { all: &self.nodes, range: first..self.nodes.len() };
+        let names = span.reads().into_iter().filter(|name| in_reach.get(name).is_some()).collect();
+        let is_faulty_already = span.range.is_empty();
+        if is_faulty_already || span.shows_any(names) || (span.has_tools() && !has_finding) {
+            return;
+        }
+        let name = if has_finding { FINDING } else { PREVIOUS };
+        let remedy = format!("read `{name}` in its prompt, or remove the prompt");
+        self.report.error(at, Code::NoEffect, "the voter is never shown what it votes on", remedy);
     }
 
     pub(super) fn advise(&mut self, parts: &[Part], place: Place) {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use quorate_plan::{Arm, Expr, Halt, Kind, NodeId, PREVIOUS};
+use quorate_plan::{Arm, Expr, Halt, Kind, NodeId, PREVIOUS, Types};
 use serde_json::{Value, json};
 
 use super::Compiler;
@@ -24,6 +24,7 @@ impl Compiler<'_, '_> {
         let branches = self.list(&pattern.branches, at, "branches");
         let Some(source) = self.report.require(&pattern.condition_source, at, "condition_source") else { return };
         let subject = self.condition_subject(source, branches, &at.join("condition_source"));
+        let subject_shape = self.shape_of(&subject);
         let role = self
             .roles
             .get(source.as_str())
@@ -63,7 +64,8 @@ impl Compiler<'_, '_> {
                     "remove one",
                 );
             }
-            if ["==", "!=", " > ", " < ", ">=", "<="].iter().any(|operator| label.contains(operator)) {
+            let is_expression = ["==", "!=", " > ", " < ", ">=", "<="].iter().any(|operator| label.contains(operator));
+            if is_expression {
                 let remedy = "put the expression in `condition_source`, and its values, such as `true`, here";
                 self.report.error(
                     &condition_at,
@@ -84,11 +86,17 @@ impl Compiler<'_, '_> {
             if label == DEFAULT {
                 default = Some(Arm { when: self.composed("true", &condition_at), label: Some(label), to });
             } else {
-                arms.push(Arm {
-                    when: self.composed(&format!("({subject}) == {literal}"), &condition_at),
-                    label: Some(label),
-                    to,
-                });
+                if !is_expression
+                    && decisions.is_none()
+                    && !branch.condition.is_null()
+                    && subject_shape.types().overlaps(Types::PRESENT)
+                {
+                    let what = format!("the condition {literal}");
+                    let condition = Shape::literal(&branch.condition);
+                    self.check_type(&condition, subject_shape.types(), &what, &condition_at);
+                }
+                let when = self.composed(&format!("({subject}) == {literal}"), &condition_at);
+                arms.push(Arm { when, label: Some(label), to });
             }
         }
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| !targets.contains_key(step.preferred_id())) {

@@ -3,7 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 
 use quorate_plan::{
-    BarrierRule, ConflictResolution, Expr, FINDING, Fallback, Join, Kind, PREVIOUS, Quorum, Read, VoterGroup,
+    BarrierRule, ConflictResolution, Expr, FINDING, Fallback, Join, Kind, PREVIOUS, Quorum, Read, Types, VoterGroup,
     VotingFunction, WaitFor,
 };
 use serde_json::{Value, json};
@@ -73,7 +73,7 @@ impl Compiler<'_, '_> {
             this.task(&tasks[index], &ids[index], &at.join(index), Place::Branch, &None);
         });
         if rule.wait_for == WaitFor::All {
-            self.visible.bind(PREVIOUS, Shape::fields(ids.into_iter().zip(shapes)));
+            self.visible.bind(PREVIOUS, Shape::fields(ids.into_iter().zip(shapes.iter().map(Shape::or_null))));
         }
     }
 
@@ -120,7 +120,6 @@ impl Compiler<'_, '_> {
         let bound = self.visible.since(&fresh);
         self.visible = outside;
         let remembers = |node: &quorate_plan::Node| matches!(&node.kind, Kind::Step(it) if it.agent().is_some_and(|it| it.memory.is_some()));
-        self.check_is_used(first, &[FINDING], "the finding", &at.join("voters"));
         if self.nodes[first..].iter().any(remembers) {
             self.report.error(
                 &at.join("voters"),
@@ -135,7 +134,10 @@ impl Compiler<'_, '_> {
             &format!("{{finding: {kept}, verified: exists(previous.decision), votes: previous.votes}}"),
             at,
         );
-        self.reveal(bound, Shape::fields([(FINDING, shape), ("verified", Shape::Unknown), ("votes", Shape::Unknown)]));
+        self.reveal(
+            bound,
+            Shape::fields([(FINDING, shape), ("verified", Types::BOOLEAN.into()), ("votes", Shape::Unknown)]),
+        );
     }
 
     pub(super) fn consensus(&mut self, pattern: &Pattern, at: &At) {
@@ -164,7 +166,10 @@ impl Compiler<'_, '_> {
         }
         self.fork("vote", BarrierRule::Quorum(quorum), pattern.timeout_ms, &ids, |this, branch| {
             let at = voters_at.join(declarations[branch]);
+            let first = this.nodes.len();
+            let in_reach = this.visible.clone();
             this.task(&voters[declarations[branch]], &ids[branch], &at, Place::Voter, &implied);
+            this.check_voter_is_shown(first, &in_reach, pattern.primary == Some(Primary::Verify), &at);
             this.visible.check(
                 &[Read { name: PREVIOUS.to_owned(), fields: vec!["vote".to_owned()] }],
                 &at,

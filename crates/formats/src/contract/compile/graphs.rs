@@ -22,6 +22,26 @@ struct Vertex {
     bound: Vec<(String, Shape)>,
     output: Shape,
     may_be_skipped: bool,
+    /// The steps whose `when` must hold for it to run.
+    conditions: BTreeSet<usize>,
+}
+
+/// The conditions that a step takes over from its predecessors.
+fn inherited_conditions(step: &Task, sources: &[&Vertex]) -> BTreeSet<usize> {
+    let each = sources.iter().map(|source| source.conditions.clone());
+    let inherited = match needs_of(step) {
+        _ if step.expected_predecessors.is_some() => None,
+        Needs::All => each.reduce(|all, more| &all | &more),
+        _ => each.reduce(|all, more| &all & &more),
+    };
+    inherited.unwrap_or_default()
+}
+
+/// Whether two of them lie on different routes, so that each can be skipped while the other runs.
+fn are_on_different_routes(sources: &[&Vertex]) -> bool {
+    let mut routes: Vec<_> = sources.iter().map(|source| &source.conditions).collect();
+    routes.sort_by_key(|conditions| conditions.len());
+    routes.windows(2).any(|pair| !pair[0].is_subset(pair[1]))
 }
 
 fn needs_of(step: &Task) -> Needs {
@@ -67,20 +87,22 @@ impl Compiler<'_, '_> {
                 [] => self.previous(),
                 [only] => vertices[*only].output.clone(),
                 _ if needs == Needs::AtLeast(1) => Shape::Unknown,
-                many => Shape::fields(many.iter().map(|it| (&branches[*it].id, vertices[*it].output.clone()))),
+                many => Shape::fields(many.iter().map(|it| (&branches[*it].id, vertices[*it].output.or_null()))),
             };
             self.reveal(ancestors.iter().flat_map(|it| vertices[*it].bound.clone()).collect(), input);
             let follows_a_skip =
                 sources.iter().any(|it| vertices[*it].may_be_skipped) && step.expected_predecessors.is_none();
-            let optional = sources.iter().filter(|it| steps[order[**it]].when.is_some()).count();
-            if optional > 1 && step.join.is_none() && step.expected_predecessors.is_none() {
+            let predecessors: Vec<&Vertex> = sources.iter().map(|it| &vertices[*it]).collect();
+            let with_when = sources.iter().filter(|it| steps[order[**it]].when.is_some()).count();
+            let routes_meet = with_when > 1 || are_on_different_routes(&predecessors);
+            if routes_meet && step.join.is_none() && step.expected_predecessors.is_none() {
+                let message = format!("routes meet at `{id}`, which would be skipped whenever one of them is");
                 let remedy = "write `join: available` if they are alternatives, or else `join: all`";
-                self.report.warning(
-                    &at,
-                    Code::NoEffect,
-                    format!("`{id}` is skipped whenever one of its predecessors is"),
-                    remedy,
-                );
+                self.report.error(&at.join("join"), Code::MissingKey, message, remedy);
+            }
+            let mut conditions = inherited_conditions(step, &predecessors);
+            if step.when.is_some() {
+                conditions.insert(place);
             }
             let (start, mut output) = (self.nodes.len(), Shape::Unknown);
             let bound = self.apart(|this| {
@@ -103,12 +125,13 @@ impl Compiler<'_, '_> {
                 end: self.add_last(Kind::Arrive { fork: graph }),
                 feeds: Vec::new(),
             });
-            vertices.push(Vertex { ancestors, bound, output, may_be_skipped: follows_a_skip || step.when.is_some() });
+            let may_be_skipped = follows_a_skip || step.when.is_some();
+            vertices.push(Vertex { ancestors, bound, output, may_be_skipped, conditions });
         }
         self.advise(&parts, Place::Graph);
 
         let sinks = branches.iter().zip(&vertices).filter(|(branch, _)| branch.feeds.is_empty());
-        let mut sinks: Vec<_> = sinks.map(|(branch, vertex)| (branch.id.clone(), vertex.output.clone())).collect();
+        let mut sinks: Vec<_> = sinks.map(|(branch, vertex)| (branch.id.clone(), vertex.output.or_null())).collect();
         let result = if sinks.len() == 1 { sinks.remove(0).1 } else { Shape::fields(sinks) };
         let timeout_ms = pattern.timeout_ms.map(NonZeroU64::get);
         self.nodes[graph.0 as usize].kind =

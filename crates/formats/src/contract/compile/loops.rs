@@ -1,6 +1,6 @@
 //! `iterative`, `reflect-and-revise` and `until-dry`.
 
-use quorate_plan::{Expr, Fallback, Kind, OUTPUT, PREVIOUS, Read, Repeat};
+use quorate_plan::{Expr, Fallback, Kind, OUTPUT, PREVIOUS, Read, Repeat, Template};
 use serde_json::{Map, Value, json};
 
 use super::Compiler;
@@ -55,7 +55,7 @@ impl Compiler<'_, '_> {
             this.assign_composed(PREVIOUS, &brief, at);
             let unknown = ["candidate", notes_key, "revision_round"].map(|key| (key, Shape::Unknown));
             this.visible.bind(PREVIOUS, Shape::fields(unknown.into_iter().chain([("input", input_shape.clone())])));
-            this.role_step(producer, None, &at.join("producer_agent_role"), &None);
+            let producer = this.role_step(producer, None, &at.join("producer_agent_role"), &None);
             this.check_input_is_read(&at.join("producer_agent_role"), notes_key);
             result = this.previous();
             this.assign(OUTPUT, Expr::name(PREVIOUS));
@@ -67,6 +67,7 @@ impl Compiler<'_, '_> {
             let properties = json!({metric: {"type": "number"}, notes_key: {"type": "string"}});
             let implied = json!({"type": "object", "required": [metric, notes_key], "properties": properties});
             let critic = this.role_step(critic, None, &at.join("critic_agent_role"), &Some(implied));
+            this.check_candidate_is_shown(&producer, &at.join("critic_agent_role"));
             let critique = match notes_field {
                 Some(field) => this.expr(&format!("`{critic}`[{}]", quoted(field)), &at.join("critique_output_field")),
                 None => Expr::name(&critic),
@@ -104,11 +105,11 @@ impl Compiler<'_, '_> {
             this.loop_body(pattern, at, Place::Sequence, &pattern.findings.is_none().then_some(implied));
             this.check_is_used(first, &["previous.seen"], "what has been seen", at);
             let found = match &pattern.findings {
-                Some(source) => this.expr(source, &at.join("findings")),
+                Some(source) => this.list_expr(source, &at.join("findings")),
                 None => this.composed("coalesce(previous.findings, previous)", at),
             };
             let found_shape =
-                this.shape_of_items(&pattern.findings.as_ref().map_or(fixed("previous.findings"), |_| found.clone()));
+                this.shape_of(&pattern.findings.as_ref().map_or(fixed("previous.findings"), |_| found.clone())).items();
             this.assign(PREVIOUS, found);
             this.check_is_list("a round's findings");
             let fields = pattern.dedupe_by.clone().unwrap_or_default();
@@ -158,6 +159,20 @@ impl Compiler<'_, '_> {
                 let remedy = "give either `loop_agent_role`, with an optional `task_class`, or `steps`";
                 self.report.error(&at.join("steps"), Code::MissingKey, "the loop needs exactly one body", remedy);
             }
+        }
+    }
+
+    /// For the critic, which is the step that was added last.
+    fn check_candidate_is_shown(&mut self, producer: &str, at: &At) {
+        let Some(Kind::Step(step)) = self.nodes.last().map(|node| &node.kind) else { return };
+        let Some(agent) = step.agent().filter(|agent| agent.prompt.is_some()) else { return };
+        let is_candidate = |read: &Read| match read.name.as_str() {
+            PREVIOUS => read.fields.first().is_none_or(|field| field == "candidate"),
+            name => name == OUTPUT || name == producer,
+        };
+        if !agent.prompt.iter().chain(&agent.instructions).flat_map(Template::paths).any(is_candidate) {
+            let remedy = "read `previous.candidate` in its prompt, or remove the prompt";
+            self.report.error(at, Code::NoEffect, "the critic is never shown the candidate that it scores", remedy);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::num::{NonZeroU32, NonZeroU64};
 
-use quorate_plan::{BarrierRule, Each, Expr, OnItemFailure, PREVIOUS, Transform};
+use quorate_plan::{BarrierRule, Each, Expr, OnItemFailure, PREVIOUS, Transform, Types};
 
 use super::Compiler;
 use super::tasks::Place;
@@ -74,9 +74,11 @@ impl Compiler<'_, '_> {
         name.clone()
     }
 
-    pub(super) fn shape_of_items(&self, list: &Expr) -> Shape {
-        let shape = list.as_path().and_then(|path| Some(self.visible.get(&path.name)?.items_at(&path.fields)));
-        shape.unwrap_or_default()
+    /// An expression that the user wrote for a list.
+    pub(super) fn list_expr(&mut self, source: &str, at: &At) -> Expr {
+        let (list, shape) = self.shaped_expr(source, at);
+        self.check_type(&shape, Types::LIST, &format!("`{list}`"), at);
+        list
     }
 
     /// Adds the map. What its body binds is each item's own, and cannot be read afterwards.
@@ -87,22 +89,25 @@ impl Compiler<'_, '_> {
         timeout_ms: Option<NonZeroU64>,
         mut body: impl FnMut(&mut Self),
     ) {
-        let (outside, shape, item) = (self.visible.clone(), self.shape_of_items(&each.over), each.item.clone());
-        self.fork("map", BarrierRule::Each(each), timeout_ms, &[id.to_owned()], |this, _| {
+        let outside = self.visible.clone();
+        let shape = self.shape_of(&each.over).items();
+        let item = each.item.clone();
+        let results = self.fork("map", BarrierRule::Each(each), timeout_ms, &[id.to_owned()], |this, _| {
             [&*item, PREVIOUS].into_iter().for_each(|name| this.visible.bind(name, shape.clone()));
-            this.visible.bind(&Each::index_name(&item), Shape::Unknown);
+            this.visible.bind(&Each::index_name(&item), Types::NUMBER.into());
             let first = this.nodes.len();
             body(this);
             this.check_is_used(first, &[&item, &Each::index_name(&item)], "its item", at);
         });
         self.visible = outside;
-        self.visible.bind(PREVIOUS, Shape::Unknown);
+        // An item that fails is null.
+        self.visible.bind(PREVIOUS, Shape::list_of(Shape::any_of(&results).or_null()));
     }
 
     /// Steps with `for_each`, of which each maps over the results of the one before. The last one's id gets the list.
     pub(super) fn stages(&mut self, stages: &[(&Task, &str, At)], place: Place) {
         let ((first, first_id, at), (_, last_id, _)) = (&stages[0], &stages[stages.len() - 1]);
-        let over = self.expr(first.for_each.as_deref().unwrap_or_default(), &at.join("for_each"));
+        let over = self.list_expr(first.for_each.as_deref().unwrap_or_default(), &at.join("for_each"));
         let Task { max_concurrency, max_items, on_partial_failure, .. } = **first;
         let each =
             self.each(over, MapKeys { item: first.r#as.as_ref(), max_concurrency, max_items, on_partial_failure }, at);
@@ -127,7 +132,7 @@ impl Compiler<'_, '_> {
                 this.visible = outside.clone();
                 shadowed.iter().for_each(|(outer, name)| this.assign(name, outer.clone()));
                 [&*item, PREVIOUS].into_iter().for_each(|name| this.visible.bind(name, shape.clone()));
-                this.visible.bind(&Each::index_name(&item), Shape::Unknown);
+                this.visible.bind(&Each::index_name(&item), Types::NUMBER.into());
                 this.assign(&item, Expr::name(PREVIOUS));
                 this.assign(&Each::index_name(&item), index.clone());
                 let is_there = this.composed("exists(previous)", at);
@@ -135,11 +140,11 @@ impl Compiler<'_, '_> {
             }
         });
         self.assign(last_id, Expr::name(PREVIOUS));
-        self.visible.bind(last_id, Shape::Unknown);
+        self.visible.bind(last_id, self.previous());
     }
 
     pub(super) fn map(&mut self, pattern: &Pattern, at: &At) {
-        let over = self.expr(pattern.for_each.as_deref().unwrap_or(PREVIOUS), &at.join("for_each"));
+        let over = self.list_expr(pattern.for_each.as_deref().unwrap_or(PREVIOUS), &at.join("for_each"));
         let (each, steps) = (self.each(over, pattern.map_keys(), at), self.list(&pattern.steps, at, "steps"));
         let id = steps.first().map_or("none", Task::preferred_id);
         self.for_each((id, at), each, pattern.timeout_ms, |this| {
@@ -159,8 +164,10 @@ impl Compiler<'_, '_> {
             );
         }
         let (size, steps) = (size.max(2), self.list(&pattern.steps, at, "steps"));
-        let over = self.expr(pattern.over.as_deref().unwrap_or(PREVIOUS), &at.join("over"));
+        let over = self.list_expr(pattern.over.as_deref().unwrap_or(PREVIOUS), &at.join("over"));
         self.assign(PREVIOUS, over);
+        // Later layers get the steps' own outputs as items.
+        self.visible.bind(PREVIOUS, Shape::Unknown);
         self.check_is_list("what is to be reduced");
         // A batch that is lost takes many items with it, so by default that is a failure.
         let on_partial_failure = pattern.on_partial_failure.or(Some(OnPartialFailure::Abort));
@@ -177,5 +184,6 @@ impl Compiler<'_, '_> {
             this.composed("len(previous) <= 1", at)
         });
         self.assign_composed(PREVIOUS, "previous[0]", at);
+        self.visible.bind(PREVIOUS, self.previous().items());
     }
 }

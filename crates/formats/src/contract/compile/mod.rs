@@ -5,6 +5,7 @@ mod advice;
 mod anchors;
 mod branching;
 mod children;
+mod edges;
 mod expressions;
 mod forks;
 mod gates;
@@ -121,6 +122,7 @@ pub(super) fn contract(
     let trigger = compiler.trigger(input.as_ref()).unwrap_or(Trigger::Direct);
 
     compiler.declare_tools();
+    compiler.check_compensations();
     compiler.visible.bind(PREVIOUS, Shape::of(input.as_ref()));
     if let Some(pattern) = compiler.report.require(&contract.execution_pattern, &root, "execution_pattern") {
         compiler.pattern(pattern, &root.join("execution_pattern"));
@@ -301,7 +303,8 @@ impl Compiler<'_, '_> {
     /// Makes the steps of parts that have ended readable, and gives `previous` its shape.
     fn reveal(&mut self, bound: Vec<(String, Shape)>, previous: Shape) {
         for (name, shape) in bound.into_iter().filter(|(name, _)| name != PREVIOUS && name != OUTPUT) {
-            self.visible.bind(&name, shape);
+            // The step may have been skipped, or its failure got over.
+            self.visible.bind(&name, shape.or_null());
         }
         self.visible.bind(PREVIOUS, previous);
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
-use quorate_plan::{Action, Agent, Expr, Kind, MAX_NAME_LENGTH, Memory, OUTPUT, PREVIOUS, Read, Schema, Step, is_name};
-use serde_json::{Map, Value};
+use quorate_plan::{Action, Agent, Expr, Kind, MAX_NAME_LENGTH, Memory, OUTPUT, PREVIOUS, Schema, Step, is_name};
+use serde_json::Value;
 
 use super::Compiler;
 use super::expressions::null;
@@ -114,26 +114,18 @@ impl Compiler<'_, '_> {
     /// The task, for one input.
     pub(super) fn once(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
         self.reshape(&task.with, &at.join("with"));
-        self.check_edge(&task.input_schema, &at.join("input_schema"), format!("on its way into {id}, input"));
+        self.check_edge(&task.input_schema, &at.join("input_schema"), format!("on its way into {id}, input"), "input");
         self.gated(id, |this| this.body(task, id, at, place, implied));
         // An agent is asked again instead.
         if task.agent_role.is_none() && task.output_schema.is_some() {
-            self.check_edge(&task.output_schema, &at.join("output_schema"), format!("on its way out of {id}, output"));
+            self.check_edge(
+                &task.output_schema,
+                &at.join("output_schema"),
+                format!("on its way out of {id}, output"),
+                "output",
+            );
             self.visible.bind(id, self.previous());
         }
-    }
-
-    /// Holds `previous` to a schema: now, as far as its shape is known, and in the run.
-    fn check_edge(&mut self, written: &Option<Map<String, Value>>, at: &At, name: String) {
-        let Some(schema) = written.as_ref().and_then(|written| shorthand::schema(written, at, self.report)) else {
-            return;
-        };
-        let required = schema.json()["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let reads: Vec<Read> =
-            required.map(|field| Read { name: PREVIOUS.to_owned(), fields: vec![field.to_owned()] }).collect();
-        self.visible.check(&reads, at, self.report);
-        self.visible.bind(PREVIOUS, Shape::of(Some(&schema)));
-        self.add(Kind::Check { schema, name, code: "EDGE_INVALID".to_owned() });
     }
 
     fn body(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
@@ -180,6 +172,7 @@ impl Compiler<'_, '_> {
                 if let Some(code) = &task.code {
                     return self.code_step(task, code, id, at);
                 }
+                self.check_arguments(task, at);
                 if self.report.is_set_aside(&at.join("code")) || self.tool_step(task, id, at) {
                     return;
                 }

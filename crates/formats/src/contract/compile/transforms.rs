@@ -1,6 +1,6 @@
 //! The built-in transforms and their settings.
 
-use quorate_plan::{Transform, check_subject};
+use quorate_plan::{Transform, Types, check_subject};
 use serde_json::Value;
 
 use super::Compiler;
@@ -31,19 +31,32 @@ const BUILT_IN: [(&str, &str); 13] = [
 /// The n8n nodes that `function_ref` may name, with the built-in that serves when `transform` is only a label.
 const TWINS: [(&str, &str); 2] = [("n8n-nodes-base.set", "set"), ("n8n-nodes-base.httpRequest", "webhook-dispatch")];
 
+fn input_types(transform: &Transform) -> Types {
+    match transform {
+        Transform::Map { .. } | Transform::Filter { .. } | Transform::Dedupe { .. } => Types::LIST,
+        Transform::Flatten => Types::LIST.or(Types::OBJECT),
+        Transform::Set { .. } | Transform::Lookup { into: Some(_), .. } => Types::OBJECT,
+        Transform::Split { .. } | Transform::Convert { from: Some(_), .. } => Types::TEXT,
+        _ => Types::ANY,
+    }
+}
+
 impl Compiler<'_, '_> {
     pub(super) fn transform(&mut self, task: &Task, at: &At) -> (Transform, Shape) {
         let faulty = (Transform::PassOn, Shape::Unknown);
         let Some((name, keys)) = self.built_in(task, at) else { return faulty };
         let settings_at = at.join("settings");
-        let is_empty = self.document.pointer(&settings_at.0).and_then(Value::as_object).is_none_or(|it| it.is_empty());
+        let written = self.document.pointer(&settings_at.0).and_then(Value::as_object);
+        let is_empty = written.is_none_or(|settings| settings.values().all(Value::is_null));
         self.allow_only(&settings_at, &[keys], &format!("`{name}`"));
-        match (name, &task.settings) {
-            ("flatten", _) => (Transform::Flatten, Shape::Unknown),
+        let (transform, shape) = match (name, &task.settings) {
+            ("flatten", _) => (Transform::Flatten, Types::LIST.into()),
             ("dedupe", _) if is_empty => (Transform::Dedupe { by: None }, self.previous()),
             (_, Some(settings)) if !is_empty => self.configured(name, settings, &settings_at).unwrap_or(faulty),
             _ => {
-                let message = format!("`{name}` has no settings, so it only passes its input on");
+                let message = format!(
+                    "`{name}` has no settings, so it does nothing: it passes under stubs, and fails without them"
+                );
                 let remedy = match keys {
                     "" => "name a tool in `function_ref`, or remove the step".to_owned(),
                     keys => format!("add `settings` ({}), or remove the step", keys.replace(' ', ", ")),
@@ -51,7 +64,9 @@ impl Compiler<'_, '_> {
                 self.report.unfit_for_release(&settings_at, Code::NoEffect, message, remedy);
                 (Transform::PassOn, self.previous())
             }
-        }
+        };
+        self.check_type(&self.previous(), input_types(&transform), &format!("the input of `{name}`"), at);
+        (transform, shape)
     }
 
     fn built_in(&mut self, task: &Task, at: &At) -> Option<(&'static str, &'static str)> {
@@ -93,7 +108,7 @@ impl Compiler<'_, '_> {
         };
         let outside = self.visible.clone();
         if matches!(name, "map" | "filter" | "dedupe") {
-            self.visible.bind(Transform::ITEM, Shape::Unknown);
+            self.visible.bind(Transform::ITEM, self.previous().items());
         }
         let transform = match name {
             "schema-validate" => schema.map(|schema| Transform::Validate { schema }),
@@ -126,10 +141,11 @@ impl Compiler<'_, '_> {
                 .report
                 .require(&settings.fields, at, "fields")
                 .map(|fields| Transform::Set { fields: self.mapping(&fields.clone().into(), &at.join("fields")).0 }),
-            "map" => self
-                .report
-                .require(&settings.each, at, "each")
-                .map(|each| Transform::Map { to: self.mapping(each, &at.join("each")).0 }),
+            "map" => self.report.require(&settings.each, at, "each").map(|each| {
+                let (to, item) = self.mapping(each, &at.join("each"));
+                shape = Shape::list_of(item);
+                Transform::Map { to }
+            }),
             "filter" => expr(self, &settings.keep, "keep").map(|keep| Transform::Filter { keep }),
             "dedupe" => Some(Transform::Dedupe { by: expr(self, &settings.by, "by") }),
             "split-text" => self.report.require(&settings.size, at, "size").map(|size| {
@@ -146,7 +162,20 @@ impl Compiler<'_, '_> {
             _ => None,
         };
         self.visible = outside;
-        Some((transform?, shape))
+        let transform = transform?;
+        match &transform {
+            Transform::Validate { schema } => self.check_fit(&self.previous(), "input", schema, &at.join("schema")),
+            Transform::Join { left, right, .. } => {
+                self.check_type(&self.shape_of(left), Types::LIST, "`left`", &at.join("left"));
+                self.check_type(&self.shape_of(right), Types::LIST, "`right`", &at.join("right"));
+                shape = Types::LIST.into();
+            }
+            Transform::Filter { .. } | Transform::Dedupe { .. } => shape = Shape::list_of(self.previous().items()),
+            Transform::Split { .. } => shape = Shape::list_of(Types::TEXT.into()),
+            Transform::Convert { to: Some(_), .. } => shape = Types::TEXT.into(),
+            _ => {}
+        }
+        Some((transform, shape))
     }
 
     fn publication(&mut self, subject: &str, at: &At) -> Transform {

@@ -1,5 +1,7 @@
 //! Prompt templates: Jinja, with the hyphenated names of the expression language.
 
+mod limits;
+
 use std::sync::{Arc, LazyLock};
 
 use minijinja::value::{Serde, ValueKind};
@@ -8,12 +10,11 @@ use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 
 use crate::{Names, Read};
+pub use limits::{bounded_environment, render_bounded, with_python_methods};
 
 const NAME: &str = "prompt";
 /// Stands for a hyphen, which Jinja would read as a minus.
 const HYPHEN: &str = "__hyphen__";
-/// Instructions that one rendering may take, so that a runaway loop ends.
-const FUEL: u64 = 10_000_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Written", into = "Written")]
@@ -94,9 +95,10 @@ impl Template {
             .into_iter()
             .filter_map(|name| Some((name.replace('-', HYPHEN), self.part_read(name, names.get(name)?))))
             .collect();
-        let rendered = self.environment.get_template(NAME).and_then(|it| it.render(Value::from(context)));
+        let rendered = self.environment.get_template(NAME).and_then(|it| render_bounded(&it, Value::from(context)));
         rendered.map_err(|error| match self.first_missing(names) {
             Some(path) if error.kind() == ErrorKind::UndefinedError => format!("`{path}` is missing: {error}"),
+            _ if error.kind() == ErrorKind::OutOfFuel => format!("it takes more work than the limit allows: {error}"),
             _ => error.to_string(),
         })
     }
@@ -128,7 +130,7 @@ impl Template {
 
 /// Rewrites `step-1.a-b` to `step__hyphen__1["a-b"]`, inside tags and outside their strings.
 fn protect_hyphens(source: &str) -> String {
-    const RAW: &str = r"\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}";
+    const RAW: &str = r"\{%-?\s*raw\s*-?%\}.*?(?:\{%-?\s*endraw\s*-?%\}|\z)";
     static TAG: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&format!(r"(?s){RAW}|(\{{\{{.*?\}}\}}|\{{%.*?%\}})")).expect("a valid pattern"));
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
@@ -150,9 +152,8 @@ impl TryFrom<Written> for Template {
     type Error = String;
 
     fn try_from(written: Written) -> Result<Self, String> {
-        let mut environment = Environment::new();
+        let mut environment = bounded_environment();
         environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-        environment.set_fuel(Some(FUEL));
         // Debug mode would put the values of variables into error messages.
         environment.set_debug(false);
         let (source, print): (String, fn(&serde_json::Value) -> String) = match &written {
@@ -165,15 +166,21 @@ impl TryFrom<Written> for Template {
                     .build();
                 environment.set_syntax(syntax.map_err(|error| error.to_string())?);
                 minijinja_contrib::add_to_environment(&mut environment);
-                environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+                with_python_methods(&mut environment);
                 (source.clone(), python)
             }
         };
         environment.set_formatter(move |out, state, value| match value.kind() {
             ValueKind::Map | ValueKind::Seq | ValueKind::None | ValueKind::Bool => {
+                limits::printed_size(value)?;
                 Ok(out.write_str(&print(&serde_json::to_value(value).map_err(|_| ErrorKind::BadSerialization)?))?)
             }
-            _ => minijinja::escape_formatter(out, state, value),
+            _ => {
+                if value.as_object().is_some() {
+                    limits::printed_size(value)?;
+                }
+                minijinja::escape_formatter(out, state, value)
+            }
         });
         environment.add_template_owned(NAME, source).map_err(|error| error.to_string())?;
         let template = environment.get_template(NAME).map_err(|error| error.to_string())?;
@@ -229,6 +236,32 @@ mod tests {
     fn a_missing_field_may_be_tested_but_not_printed() {
         assert_eq!(render("{% if input.nope %}a{% endif %}{{ input.nope | default('b') }}").unwrap(), "b");
         assert!(render("{{ input.nope }}").unwrap_err().starts_with("`input.nope` is missing"));
+    }
+
+    #[test]
+    fn a_rendering_ends_before_it_takes_too_much() {
+        let doubled = |first: &str, next: &str| {
+            format!(
+                "{{% set n = namespace(v={first}) %}}{{% for _ in range(60) %}}{{% set n.v = {next} %}}{{% endfor %}}"
+            )
+        };
+        for source in [
+            "{% for _ in range(9999) %}{{ 'a' * 9999 }}{% endfor %}".to_owned(),
+            doubled("'a'", "n.v ~ n.v"),
+            doubled("'a'", "n.v | replace('a', 'a' * 99999)"),
+            doubled("['a' * 999]", "[n.v, n.v]") + "{{ n.v }}",
+            "{{ ['a' * 9999] * 9999999 }}".to_owned(),
+            "{% set n = namespace() %}{% set n.v = n %}{{ n }}".to_owned(),
+            "{{ ('a' * 999999) | trim('b' * 999999 ~ 'a') }}".to_owned(),
+            "{{ ('a' * 999999).strip('b' * 999999 ~ 'a') }}".to_owned(),
+            "{{ ''.join(['a' * 9999] * 9999999) }}".to_owned(),
+            "{{ '{:99999999999}'.format(1) }}".to_owned(),
+            "{{ ('{0}' * 99999).format('a' * 999999) }}".to_owned(),
+        ] {
+            let error = Template::parse_as_python(&source, "it").unwrap().render(&json!({})).unwrap_err();
+            assert!(error.contains("more work than the limit") || error.contains("32 MiB"), "{source}: {error}");
+        }
+        assert_eq!(render("{{ ' a ' | trim }}{{ 'xbx' | trim('x') }}{{ 7 | trim }}").unwrap(), "ab7");
     }
 
     #[test]
