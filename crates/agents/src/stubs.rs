@@ -1,9 +1,11 @@
 //! Answers that stand in for models, in tests, demos and benchmarks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use quorate_plan::{Expr, Names, Plan, Step};
+use quorate_plan::{Action, COMPENSATION, EvalError, Expr, Names, Plan, Step, Tool};
 use quorate_wire::Error;
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,16 +13,20 @@ use serde_json::Value;
 use crate::agent::{check_templates, over_budget};
 
 const ANY_AGENT: &str = "*";
+const APPROVAL: &str = "approval:";
+const CALLBACK: &str = "callback:";
 
 #[derive(Clone, Debug, Default)]
 pub struct Stubs {
     /// One stub for each round of a loop, or item of a map.
     by_key: BTreeMap<String, Vec<Stub>>,
     /// The ids of steps that no stub answers.
-    pub real: std::collections::BTreeSet<String>,
+    pub real: BTreeSet<String>,
+    /// By tool. They answer the writes that no other stub does.
+    refusals: BTreeMap<String, Stub>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Stub {
     #[serde(default, alias = "then_output")]
@@ -32,6 +38,9 @@ pub struct Stub {
     /// With `error`, that is the error of these first attempts.
     fail_times: Option<u32>,
     error: Option<StubError>,
+    /// Its clones share it.
+    #[serde(skip)]
+    was_asked: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -76,49 +85,51 @@ impl TryFrom<Value> for Computed {
 }
 
 impl Computed {
-    fn value(&self, names: &dyn Names) -> Value {
+    fn evaluate(&self, names: &dyn Names) -> Result<Value, EvalError> {
         match self {
-            Self::One(expr) => expr.value(names),
-            Self::Items(items) => items.iter().map(|it| it.value(names)).collect(),
-            Self::Fields(fields) => fields.iter().map(|(key, it)| (key.clone(), it.value(names))).collect(),
+            Self::One(expr) => expr.evaluate(names),
+            Self::Items(items) => items.iter().map(|it| it.evaluate(names)).collect(),
+            Self::Fields(fields) => fields.iter().map(|(key, it)| Ok((key.clone(), it.evaluate(names)?))).collect(),
         }
     }
 }
 
+fn read_stub(written: Value) -> Result<Stub, String> {
+    let answers = ["output", "then_output", "output_from"].iter().filter(|key| written.get(key).is_some()).count();
+    let stub: Stub = serde_json::from_value(written).map_err(|error| error.to_string())?;
+    let always_fails = stub.error.is_some() && stub.fail_times.is_none();
+    if answers + usize::from(always_fails) != 1 {
+        return Err("it needs exactly one of `output`, `then_output`, `output_from` and `error`".to_owned());
+    }
+    Ok(stub)
+}
+
+fn read_rounds(key: &str, written: Value) -> Result<Vec<Stub>, String> {
+    let rounds: Vec<Stub> = match written {
+        Value::Array(rounds) if rounds.is_empty() => return Err("the list is empty".to_owned()),
+        Value::Array(rounds) => rounds.into_iter().map(read_stub).collect::<Result<_, _>>()?,
+        single => vec![read_stub(single)?],
+    };
+    let is_decision = |stub: &Stub| stub.output == "approve" || stub.output == "reject";
+    if key.starts_with(APPROVAL) && !rounds.iter().all(is_decision) {
+        return Err("its `output` is approve or reject".to_owned());
+    }
+    Ok(rounds)
+}
+
 impl Stubs {
     pub fn read(file: Value) -> Result<Self, String> {
-        let one = |written: Value| {
-            let answers =
-                ["output", "then_output", "output_from"].iter().filter(|key| written.get(key).is_some()).count();
-            let stub: Stub = serde_json::from_value(written).map_err(|error| error.to_string())?;
-            let always_fails = stub.error.is_some() && stub.fail_times.is_none();
-            match answers + usize::from(always_fails) {
-                1 => Ok(stub),
-                _ => Err("it needs exactly one of `output`, `then_output`, `output_from` and `error`".to_owned()),
-            }
+        let keys = match file {
+            Value::Object(keys) => keys,
+            Value::Null => return Ok(Self::default()),
+            _ => return Err("stubs are a map from a step id, task class, role or \"*\" to an answer".to_owned()),
         };
-        let rounds = |(key, written): (String, Value)| {
-            let stubs = match written {
-                Value::Array(rounds) if rounds.is_empty() => Err("the list is empty".to_owned()),
-                Value::Array(rounds) => rounds.into_iter().map(one).collect(),
-                single => one(single).map(|stub| vec![stub]),
-            };
-            let is_decision = |stub: &Stub| stub.output == "approve" || stub.output == "reject";
-            let stubs = stubs.and_then(|stubs: Vec<Stub>| {
-                match key.starts_with("approval:") && !stubs.iter().all(is_decision) {
-                    true => Err("its `output` is approve or reject".to_owned()),
-                    false => Ok(stubs),
-                }
-            });
-            stubs.map_err(|fault| format!("the stub `{key}`: {fault}")).map(|stubs| (key, stubs))
-        };
-        match file {
-            Value::Object(keys) => {
-                Ok(Self { by_key: keys.into_iter().map(rounds).collect::<Result<_, _>>()?, ..Self::default() })
-            }
-            Value::Null => Ok(Self::default()),
-            _ => Err("stubs are a map from a step id, task class, role or \"*\" to an answer".to_owned()),
+        let mut stubs = Self::default();
+        for (key, written) in keys {
+            let rounds = read_rounds(&key, written).map_err(|fault| format!("the stub `{key}`: {fault}"))?;
+            stubs.by_key.insert(key, rounds);
         }
+        Ok(stubs)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -136,20 +147,89 @@ impl Stubs {
     pub fn answering<'k>(&self, step: &Step, keys: impl IntoIterator<Item = &'k str>, round: u32) -> Option<&Stub> {
         // The tools of a real agent may still be stubbed.
         let is_own = |key: &str| step.agent().is_none() || Self::keys_of(step).any(|own| own == key);
-        let is_barred = |key: &&str| self.real.contains(&step.id) && is_own(key);
-        let rounds = keys.into_iter().filter(|key| !is_barred(key)).find_map(|key| self.by_key.get(key))?;
-        rounds.get(round as usize).or(rounds.last())
+        let mut refusal = None;
+        for key in keys {
+            let is_barred = self.real.contains(&step.id) && is_own(key);
+            if let Some(rounds) = self.by_key.get(key).filter(|_| !is_barred) {
+                return rounds.get(round as usize).or(rounds.last());
+            }
+            // Only an agent's own answer is looked up under this key, and its id or role may also be a tool's name.
+            if key == ANY_AGENT {
+                return None;
+            }
+            refusal = refusal.or_else(|| self.refusal_of(step, key));
+        }
+        refusal
     }
 
-    /// The keys that answer none of the steps, which are most likely misspelt.
-    pub fn unused(&self, plans: &[Plan]) -> Vec<&str> {
-        let tools = plans.iter().flat_map(|plan| plan.tools.keys().map(String::as_str));
-        let of_steps = plans.iter().flat_map(Plan::steps_and_guards).flat_map(Self::keys_of);
-        let used: std::collections::HashSet<&str> = of_steps.chain(tools).chain([ANY_AGENT]).collect();
-        let name = |key: &'_ str| {
-            ["approval:", "callback:"].iter().fold(key, |key, kind| key.trim_start_matches(kind)).to_owned()
-        };
-        self.by_key.keys().map(String::as_str).filter(|key| !used.contains(&*name(key))).collect()
+    fn refusal_of(&self, step: &Step, tool: &str) -> Option<&Stub> {
+        let refusal = self.refusals.get(tool)?;
+        let writes_with_it = step.tools().iter().any(|it| it.name == tool && it.is_write());
+        (writes_with_it || matches!(step.action, Action::Compensate)).then_some(refusal)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.by_key.keys().map(String::as_str)
+    }
+
+    /// Every key under which a stub could answer something in the plans.
+    pub fn known_keys(plans: &[Plan]) -> BTreeSet<String> {
+        let mut keys = BTreeSet::from(["", APPROVAL, CALLBACK].map(|kind| format!("{kind}{ANY_AGENT}")));
+        keys.extend(plans.iter().flat_map(Plan::with_inline).flat_map(|plan| plan.tools.keys().cloned()));
+        for step in plans.iter().flat_map(Plan::steps_and_guards) {
+            if matches!(step.action, Action::Agent(_) | Action::Tool(_) | Action::Transform(_) | Action::Compensate) {
+                keys.extend(Self::keys_of(step).map(str::to_owned));
+            }
+            keys.extend(step.tools().iter().map(|tool| tool.name.clone()));
+            keys.insert(format!("{APPROVAL}{}", step.id));
+            if let Action::Checkpoint(checkpoint) = &step.action {
+                keys.extend(checkpoint.gates.iter().map(|gate| format!("{APPROVAL}{}", gate.before)));
+            }
+            if step.callback().is_some() {
+                keys.insert(format!("{CALLBACK}{}", step.id));
+            }
+        }
+        keys
+    }
+
+    /// The tools that the step would really write with. A stubbed agent calls none.
+    pub fn unstubbed_writes_of<'s>(&self, step: &'s Step) -> Vec<&'s Tool> {
+        if self.answering(step, Self::keys_of(step), 0).is_some() {
+            return Vec::new();
+        }
+        let writers = step.tools().iter().map(|tool| &**tool).filter(|tool| tool.is_write());
+        writers.filter(|tool| self.answering(step, [&*tool.name], 0).is_none()).collect()
+    }
+
+    /// The tools that the plans could really write with, in steps and in compensations.
+    pub fn unstubbed_writes(&self, plans: &[Plan]) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for plan in plans.iter().flat_map(Plan::with_inline) {
+            names.extend(plan.steps().flat_map(|step| self.unstubbed_writes_of(step)).map(|tool| tool.name.clone()));
+            for undo in plan.tools.values().filter_map(|tool| tool.compensation.as_ref()) {
+                let is_stubbed = [&*undo.tool, COMPENSATION].iter().any(|key| self.by_key.contains_key(*key));
+                if !is_stubbed && plan.tools.get(&undo.tool).is_some_and(|tool| tool.is_write()) {
+                    names.insert(undo.tool.clone());
+                }
+            }
+        }
+        names
+    }
+
+    /// From now on, a write with one of the tools fails unless a stub answers it.
+    pub fn refuse_writes(&mut self, tools: impl IntoIterator<Item = String>) {
+        for tool in tools {
+            // An agent is not told of an error with this code, so it does not try other ways to write.
+            let code = "TOOL_NOT_CONFIGURED".to_owned();
+            let error = StubError { code, message: format!("`{tool}` writes, and has no stub"), recoverable: false };
+            self.refusals.insert(tool, Stub { error: Some(error), ..Stub::default() });
+        }
+    }
+
+    /// The tools whose writes were refused, by these stubs or by a clone of them.
+    pub fn refused_writes(&self) -> Vec<String> {
+        let asked = self.refusals.iter().filter(|(_, stub)| stub.was_asked.load(Ordering::Relaxed));
+        asked.map(|(tool, _)| tool.clone()).collect()
     }
 }
 
@@ -174,6 +254,7 @@ impl Stub {
     }
 
     pub async fn give(&self, attempt: u32, names: &dyn Names) -> Result<Value, Error> {
+        self.was_asked.store(true, Ordering::Relaxed);
         if self.delay_ms > 0 {
             tokio::time::sleep(Duration::from_millis(self.delay_ms)).await;
         }
@@ -190,6 +271,7 @@ impl Stub {
             }
             _ => {}
         }
-        Ok(self.output_from.as_ref().map_or_else(|| self.output.clone(), |computed| computed.value(names)))
+        let Some(computed) = &self.output_from else { return Ok(self.output.clone()) };
+        computed.evaluate(names).map_err(|error| Error::fatal("EXPRESSION_FAILED", error.to_string()))
     }
 }

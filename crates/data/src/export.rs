@@ -4,15 +4,17 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value};
 
+use crate::{Error, Result};
+
 /// The columns are the rows' fields, in the order in which they first appear.
-pub fn write_csv(rows: &[Value]) -> Result<String, String> {
+pub fn write_csv(rows: &[Value]) -> Result<String> {
     let mut columns = Map::new();
     for row in rows {
-        let fields = row.as_object().ok_or("every row of a table must be an object")?;
+        let fields = row.as_object().ok_or(Error::RowIsNoObject)?;
         columns.extend(fields.keys().map(|name| (name.clone(), Value::Null)));
     }
     let mut bytes = Vec::new();
-    write_table(&mut bytes, &columns, rows.iter().cloned().map(Ok)).map_err(|error| error.to_string())?;
+    write_table(&mut bytes, &columns, rows.iter().cloned().map(Ok))?;
     Ok(String::from_utf8(bytes).expect("every cell is text"))
 }
 

@@ -1,6 +1,6 @@
 //! A JSON list or JSON Lines, a record at a time.
 
-use std::io::BufRead;
+use std::io::{BufRead, BufReader, Read};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -8,7 +8,7 @@ use serde::Deserializer;
 use serde::de::{SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Layout, Record, Sink};
+use crate::{Layout, Record, Sink};
 
 struct Records<'a> {
     take: Sink<'a>,
@@ -53,14 +53,30 @@ impl<'de> Visitor<'de> for &mut Records<'_> {
     }
 }
 
+/// Reads up to and including the first byte that is no space. A pipe may hand those over one at a time.
+fn read_start(file: impl BufRead) -> std::io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    for byte in file.bytes() {
+        let byte = byte?;
+        start.push(byte);
+        if !byte.is_ascii_whitespace() {
+            break;
+        }
+    }
+    Ok(start)
+}
+
 /// A list is a list of records, unless the workflow takes a list as its input.
-pub(super) fn read(mut file: impl BufRead, layout: Layout, take: Sink) -> Result<(), String> {
-    let is_list =
-        file.fill_buf().is_ok_and(|start| start.trim_ascii_start().starts_with(b"[")) && !layout.takes("array");
-    let (mut values, mut records) = (serde_json::Deserializer::from_reader(file), Records { take, count: 0 });
-    let read = match is_list {
-        true => (&mut values).deserialize_seq(&mut records).and_then(|()| values.end()),
-        false => values.into_iter::<Box<RawValue>>().try_for_each(|raw| records.add(&raw?)),
-    };
-    read.map_err(|error| format!("it is not JSON or JSON Lines in UTF-8: {error}"))
+pub(super) fn read(mut file: impl BufRead, layout: Layout, take: Sink) -> crate::Result<()> {
+    let start = read_start(&mut file)?;
+    let mut values = serde_json::Deserializer::from_reader(BufReader::new(start.chain(file)));
+    let mut records = Records { take, count: 0 };
+    if start.ends_with(b"[") && !layout.takes("array") {
+        (&mut values).deserialize_seq(&mut records)?;
+        return Ok(values.end()?);
+    }
+    for raw in values.into_iter::<Box<RawValue>>() {
+        records.add(&raw?)?;
+    }
+    Ok(())
 }

@@ -2,23 +2,29 @@
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod delimited;
+mod error;
 mod export;
 mod json;
+mod misreadings;
 mod table;
+mod workbook;
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufReader, Read};
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use quorate_plan::Schema;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+pub use error::{Error, Result};
 pub use export::{write_csv, write_table};
 pub use json::with_long_ids_quoted;
+use table::Table;
 
 /// For the formats that cannot be read as a stream.
 const MAX_WHOLE_BYTES: u64 = 1 << 30;
 pub const DEFAULT_CHUNKS: (u32, u32) = (1200, 40);
-const NOT_UTF8: &str = "it is not UTF-8 text; save it as UTF-8";
 
 #[derive(Debug, PartialEq)]
 pub struct Record {
@@ -50,77 +56,108 @@ impl<'a> Layout<'a> {
 
 type Sink<'a> = &'a mut dyn FnMut(Record);
 
-/// Hands over each record as it is read. The name's extension gives the format; without a known one it is JSON.
-pub fn read_records(name: &str, file: impl Read, layout: Layout, take: Sink) -> Result<(), String> {
-    let extension = Path::new(name).extension().and_then(|it| it.to_str()).unwrap_or_default().to_lowercase();
-    let (mut file, mut is_empty) = (BufReader::new(file), true);
-    let mut take = |record| {
+enum Format {
+    Json,
+    Yaml,
+    Delimited,
+    Workbook,
+    Text,
+}
+
+impl Format {
+    fn of_file(name: &str) -> Result<Self> {
+        let extension = Path::new(name).extension().and_then(|it| it.to_str()).unwrap_or_default().to_lowercase();
+        match extension.as_str() {
+            "yaml" | "yml" => Ok(Self::Yaml),
+            "csv" | "tsv" => Ok(Self::Delimited),
+            "xlsx" | "xlsm" | "xls" | "ods" => Ok(Self::Workbook),
+            "txt" | "md" | "markdown" => Ok(Self::Text),
+            "pdf" | "docx" | "html" | "xml" => Err(Error::Unsupported(extension)),
+            _ => Ok(Self::Json),
+        }
+    }
+}
+
+/// Hands over each record as it is read, so the caller must not act on any before this returns. The name's extension
+/// gives the format; without a known one it is JSON. The error is a message that begins with the name.
+pub fn read_records(name: &str, file: impl Read, layout: Layout, take: Sink) -> std::result::Result<(), String> {
+    read_at_least_one(name, file, layout, take).map_err(|error| format!("{name}: {error}"))
+}
+
+fn read_at_least_one(name: &str, file: impl Read, layout: Layout, take: Sink) -> Result<()> {
+    let mut is_empty = true;
+    let take = &mut |record| {
         is_empty = false;
         take(record)
     };
-    let mut read = || {
-        match file.fill_buf().map_err(|error| error.to_string())? {
-            [0xEF, 0xBB, 0xBF, ..] => file.consume(3),
-            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => return Err(NOT_UTF8.to_owned()),
-            _ => {}
-        }
-        let text = |file| String::from_utf8(whole(file)?).map_err(|_| NOT_UTF8.to_owned());
-        let values = match extension.as_str() {
-            "xlsx" | "xlsm" | "xls" | "ods" => return table::from_workbook(&whole(&mut file)?, layout, &mut take),
-            "csv" | "tsv" => return table::from_delimited(&mut file, layout, &mut take),
-            "pdf" | "docx" | "html" | "xml" => {
-                return Err(format!(".{extension} files are not supported; save it as text or Markdown"));
-            }
-            "yaml" | "yml" => match read_yaml(&text(&mut file)?)? {
-                Value::Array(items) if !layout.takes("array") => items,
-                value => vec![value],
-            },
-            "txt" | "md" | "markdown" => {
-                let record = |chunk: &str| {
-                    if layout.takes("string") { chunk.into() } else { serde_json::json!({"content": chunk}) }
-                };
-                split_text(&text(&mut file)?.replace("\r\n", "\n"), layout.chunks)?.into_iter().map(record).collect()
-            }
-            _ => return json::read(&mut file, layout, &mut take),
-        };
-        values
-            .into_iter()
-            .zip(1..)
-            .for_each(|(value, number)| take(Record { place: format!("record {number}"), value }));
-        Ok(())
-    };
-    match read() {
-        Ok(()) if is_empty => Err(format!("{name}: it holds no record")),
-        other => other.map_err(|reason| format!("{name}: {reason}")),
+    // The tables of Agent Actions keep their empty cells, and every row of them is a record, as it is for that tool.
+    let table = Table { layout, checks_rows: !layout.keeps_empty_cells };
+    match Format::of_file(name)? {
+        Format::Json => json::read(BufReader::new(decoded(file)), layout, take)?,
+        Format::Yaml => hand_over(yaml_records(&whole_text(file)?, layout)?, take),
+        Format::Delimited => delimited::read(decoded(file), table, take)?,
+        Format::Workbook => workbook::read(&whole(file)?, table, take)?,
+        Format::Text => hand_over(text_records(&whole_text(file)?, layout)?, take),
+    }
+    if is_empty { Err(Error::Empty) } else { Ok(()) }
+}
+
+/// UTF-8 passes through unchanged, so that its reader refuses the bytes that are not valid.
+fn decoded(file: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
+}
+
+fn whole(file: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(MAX_WHOLE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_WHOLE_BYTES { Err(Error::TooLarge) } else { Ok(bytes) }
+}
+
+fn whole_text(file: impl Read) -> Result<String> {
+    String::from_utf8(whole(decoded(file))?).map_err(|_| Error::NotText)
+}
+
+fn hand_over(values: Vec<Value>, take: Sink) {
+    for (value, number) in values.into_iter().zip(1..) {
+        take(Record { place: format!("record {number}"), value });
     }
 }
 
-fn whole(file: impl Read) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    match file.take(MAX_WHOLE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())? as u64 {
-        ..=MAX_WHOLE_BYTES => Ok(bytes),
-        _ => Err("it is larger than 1 GiB; split it up, or save it as CSV or JSON Lines".to_owned()),
-    }
+fn yaml_records(text: &str, layout: Layout) -> Result<Vec<Value>> {
+    Ok(match read_yaml(text)? {
+        Value::Array(items) if !layout.takes("array") => items,
+        // That is what a file with nothing but comments holds.
+        Value::Null => Vec::new(),
+        value => vec![value],
+    })
+}
+
+fn text_records(text: &str, layout: Layout) -> Result<Vec<Value>> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let record = |chunk: &str| if layout.takes("string") { json!(chunk) } else { json!({"content": chunk}) };
+    Ok(split_text(&text, layout.chunks)?.into_iter().map(record).collect())
 }
 
 /// The parser's own budgets bound nesting (64), nodes (250,000) and the expansion of aliases.
-pub fn read_yaml(text: &str) -> Result<Value, String> {
+pub fn read_yaml(text: &str) -> Result<Value> {
     let options = serde_saphyr::options! {
         strict_booleans: true,
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::Error,
         with_snippet: false
     };
-    serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| Error::Yaml(error.into()))
 }
 
-pub fn read_delimited(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>, String> {
+/// Every row below the header, since no run is made of them.
+pub fn read_delimited(text: &str, schema: Option<&Schema>) -> Result<Vec<Record>> {
     let mut records = Vec::new();
-    table::from_delimited(text.as_bytes(), Layout::of(schema), &mut |record| records.push(record)).map(|()| records)
+    let table = Table { layout: Layout::of(schema), checks_rows: false };
+    delimited::read(text.as_bytes(), table, &mut |record| records.push(record))?;
+    Ok(records)
 }
 
 /// At the ends of paragraphs where it can, else of sentences, else of words.
-pub fn split_text(text: &str, (size, overlap): (u32, u32)) -> Result<Vec<&str>, String> {
-    let config = text_splitter::ChunkConfig::new(size as usize).with_overlap(overlap as usize);
-    Ok(text_splitter::TextSplitter::new(config.map_err(|error| error.to_string())?).chunks(text).collect())
+pub fn split_text(text: &str, (size, overlap): (u32, u32)) -> Result<Vec<&str>> {
+    let config = text_splitter::ChunkConfig::new(size as usize).with_overlap(overlap as usize)?;
+    Ok(text_splitter::TextSplitter::new(config).chunks(text).collect())
 }

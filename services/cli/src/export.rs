@@ -31,30 +31,19 @@ struct Export {
 impl Results {
     /// Finds out before anything runs whether the file can be written. What it holds stays until there is something new.
     pub fn new(plan: &Plan, export: Option<&Path>, inputs: &[PathBuf]) -> Result<Self> {
-        let open = |path: &Path| {
-            let columns = match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
-                _ if path.exists() && inputs.iter().any(|it| it.canonicalize().ok() == path.canonicalize().ok()) => {
-                    return Err(Failure::of_file(path, "the export would replace the input"));
-                }
-                Some("csv") => Some(Map::new()),
-                Some("jsonl") => None,
-                _ => return Err(Failure::of_file(path, "an export's name ends in .csv or .jsonl")),
-            };
-            let rows = File::options().append(true).create(true).open(path).and_then(|_| tempfile::tempfile());
-            Ok(Export {
-                path: path.to_owned(),
-                columns,
-                rows: BufWriter::new(rows.map_err(|error| Failure::of_file(path, error))?),
-            })
-        };
         let has_records = plan.records.is_some();
         let counts = ["done", "failed", "filtered"].into_iter().filter(|_| has_records).map(|word| (word, 0)).collect();
-        Ok(Self { has_records, counts, went_well: true, export: export.map(open).transpose()? })
+        Ok(Self {
+            has_records,
+            counts,
+            went_well: true,
+            export: export.map(|path| Export::open(path, inputs)).transpose()?,
+        })
     }
 
     pub fn add(&mut self, input: &Data, ended: std::result::Result<&Outcome, &Error>) -> Result<()> {
-        let (ending, status) =
-            (ended.ok().map(|it| &it.ending), ended.map_or("refused", |it| it.ending.status().name()));
+        let ending = ended.ok().map(|outcome| &outcome.ending);
+        let status = ending.map_or("refused", |ending| ending.status().name());
         let has_result = ending.is_some_and(|it| it.status().has_result());
         let result = ending.and_then(|it| it.output.as_ref()).map(Data::value);
         self.went_well &= has_result;
@@ -70,9 +59,10 @@ impl Results {
         let Some(export) = &mut self.export else { return Ok(()) };
         let error = ending.and_then(|it| it.errors.first()).or(ended.err()).map(describe);
         let row = json!({"run_id": ended.ok().map(|it| &it.run.id.value), "status": status, "error": error, "input": input.value(), "result": result});
-        let rows = match self.has_records {
-            true => result.and_then(|it| it["records"].as_array()).map_or(&[][..], Vec::as_slice),
-            false => std::slice::from_ref(&row),
+        let rows = if self.has_records {
+            result.and_then(|it| it["records"].as_array()).map_or(&[][..], Vec::as_slice)
+        } else {
+            std::slice::from_ref(&row)
         };
         rows.iter().try_for_each(|row| export.add(row)).map_err(|error| export.failed(error))
     }
@@ -89,6 +79,20 @@ impl Results {
 }
 
 impl Export {
+    fn open(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
+        if path.exists() && inputs.iter().any(|input| input.canonicalize().ok() == path.canonicalize().ok()) {
+            return Err(Failure::of_file(path, "the export would replace the input"));
+        }
+        let columns = match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
+            Some("csv") => Some(Map::new()),
+            Some("jsonl") => None,
+            _ => return Err(Failure::of_file(path, "an export's name ends in .csv or .jsonl")),
+        };
+        File::options().append(true).create(true).open(path).map_err(|error| Failure::of_file(path, error))?;
+        let rows = tempfile::tempfile().map_err(|error| Failure::of_file(path, error))?;
+        Ok(Self { path: path.to_owned(), columns, rows: BufWriter::new(rows) })
+    }
+
     fn failed(&self, error: std::io::Error) -> Failure {
         Failure::Failed(format!("{}: {error}", self.path.display()))
     }
@@ -111,7 +115,8 @@ impl Export {
 
     fn write(&mut self) -> std::io::Result<()> {
         self.rows.rewind()?;
-        let (mut rows, mut file) = (BufReader::new(self.rows.get_ref()), File::create(&self.path)?);
+        let mut rows = BufReader::new(self.rows.get_ref());
+        let mut file = File::create(&self.path)?;
         let Some(columns) = &self.columns else { return std::io::copy(&mut rows, &mut file).map(drop) };
         quorate_data::write_table(file, columns, rows.lines().map(|line| Ok(serde_json::from_str(&line?)?)))
     }

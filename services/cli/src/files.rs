@@ -23,18 +23,22 @@ pub fn contracts(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         inner.sort();
         find_contracts(folder).into_iter().map(|(_, path)| path).chain(inner.iter().flat_map(|it| below(it))).collect()
     }
-    let of_one = |path: &PathBuf| match path.is_dir() {
-        true => Some(below(path))
-            .filter(|found| !found.is_empty())
-            .ok_or_else(|| Failure::of_file(path, "it holds no contract")),
-        false => Ok(vec![path.clone()]),
-    };
-    Ok(paths.iter().map(of_one).collect::<Result<Vec<_>>>()?.concat())
+    let mut contracts = Vec::new();
+    for path in paths {
+        let found = if path.is_dir() { below(path) } else { vec![path.clone()] };
+        if found.is_empty() {
+            return Err(Failure::of_file(path, "it holds no contract"));
+        }
+        contracts.extend(found);
+    }
+    Ok(contracts)
 }
 
 /// The plans of several contracts and of their children, each once and children first, with all their faults.
 pub fn families(paths: &[PathBuf], strictness: Strictness, if_absent: Severity) -> Result<Family> {
-    let (mut all, mut faults, mut plans) = (Family::default(), HashSet::new(), HashSet::new());
+    let mut all = Family::default();
+    let mut faults = HashSet::new();
+    let mut plans = HashSet::new();
     for path in contracts(paths)? {
         let family = read_family(&path, strictness, if_absent);
         all.faults.extend(
@@ -77,5 +81,30 @@ pub fn workflow(path: &Path, if_absent: Severity) -> Result<Family> {
 
 pub fn stubs(path: Option<&Path>) -> Result<Stubs> {
     let Some(path) = path else { return Ok(Stubs::default()) };
-    Stubs::read(Source::open(path)?.parse()?).map_err(|fault| Failure::of_file(path, fault))
+    stubs_in(&Source::open(path)?)
+}
+
+pub fn stubs_in(file: &Source) -> Result<Stubs> {
+    Stubs::read(file.parse()?).map_err(|fault| Failure::of_file(file.name().as_ref(), fault))
+}
+
+/// Refuses the stubs that answer nothing. What such a stub was meant to replace would be really called.
+pub fn check_stubs(stubs: &Stubs, plans: &[Plan]) -> Result<()> {
+    let known = Stubs::known_keys(plans);
+    let mut faults = Vec::new();
+    for key in stubs.keys().filter(|key| !known.contains(*key)) {
+        let hint = did_you_mean(key, known.iter().map(String::as_str));
+        faults.push(format!("the stub `{key}` names no step, task class, role or tool that a stub can answer{hint}"));
+    }
+    if faults.is_empty() { Ok(()) } else { Err(Failure::Invalid(faults.join("\n"))) }
+}
+
+/// The end of a message about a name that is unknown. It is empty if no known name is alike.
+pub fn did_you_mean<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST_EDITS: usize = 3;
+    let distances = known.into_iter().map(|name| (strsim::damerau_levenshtein(unknown, name), name));
+    match distances.min() {
+        Some((edits, name)) if edits <= MOST_EDITS && edits < unknown.len() => format!("; did you mean `{name}`?"),
+        _ => String::new(),
+    }
 }

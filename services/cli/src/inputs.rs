@@ -2,8 +2,9 @@
 //! wait in a temporary file, so memory does not grow with their size.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use quorate_data::{DEFAULT_CHUNKS, Layout, Record, read_records};
@@ -29,6 +30,7 @@ pub struct InputFile {
 }
 
 /// A record that its workflow accepts.
+#[derive(Clone)]
 pub struct Input {
     pub place: String,
     pub data: Data,
@@ -43,100 +45,158 @@ pub struct Inputs {
     pub digest: String,
 }
 
-fn spool_failed(error: impl std::fmt::Display) -> Failure {
+fn spool_failed(error: impl Display) -> Failure {
     Failure::Failed(format!("the temporary file of inputs: {error}"))
 }
 
-fn read_file(path: &Path, layout: Layout, take: &mut dyn FnMut(Record)) -> Result<()> {
-    let (name, file): (String, Box<dyn Read>) = match path == Path::new("-") {
-        true => ("standard input".to_owned(), Box::new(std::io::stdin())),
-        false => {
-            (path.display().to_string(), Box::new(File::open(path).map_err(|error| Failure::of_file(path, error))?))
+/// The records that are refused. Only the first few are shown.
+#[derive(Default)]
+pub struct Refusals(usize);
+
+impl Refusals {
+    pub fn add(&mut self, fault: impl Display) {
+        self.0 += 1;
+        if self.0 <= MAX_FAULTS_SHOWN {
+            note(fault);
         }
-    };
-    read_records(&name, file, layout, take).map_err(Failure::Invalid)
+    }
+
+    pub fn into_result(self) -> Result<()> {
+        match self.0 {
+            0 => Ok(()),
+            count => Err(Failure::Invalid(format!("{} refused, so nothing was started", counted(count, "record")))),
+        }
+    }
+}
+
+fn read_file(path: &Path, layout: Layout, take: &mut dyn FnMut(Record)) -> Result<()> {
+    if path == Path::new("-") {
+        return read_records("standard input", std::io::stdin(), layout, take).map_err(Failure::Invalid);
+    }
+    let file = File::open(path).map_err(|error| Failure::of_file(path, error))?;
+    read_records(&path.display().to_string(), file, layout, take).map_err(Failure::Invalid)
 }
 
 /// The one value in a file.
 pub fn value(path: Option<&Path>) -> Result<Option<Value>> {
     let Some(path) = path else { return Ok(None) };
-    let (whole, mut found) = (Schema::parse(json!({"type": "array"})).expect("it is a valid schema"), Vec::new());
+    let whole = Schema::parse(json!({"type": "array"})).expect("it is a valid schema");
+    let mut found = Vec::new();
     read_file(path, Layout::of(Some(&whole)), &mut |record| found.push(record.value))?;
-    found
-        .pop()
-        .filter(|_| found.is_empty())
-        .map(Some)
-        .ok_or_else(|| Failure::of_file(path, "it holds several records, and one is wanted"))
+    if found.len() > 1 {
+        return Err(Failure::of_file(path, "it holds several records, and one is wanted"));
+    }
+    Ok(found.pop())
+}
+
+/// Checks records, and writes those that pass to the temporary file.
+struct Spooler<'a> {
+    deployed: &'a Deployed,
+    /// Whether a record's place includes its file.
+    has_several_files: bool,
+    spool: BufWriter<File>,
+    write_error: Option<std::io::Error>,
+    count: usize,
+    digest: String,
+    /// The place and the digest of the first input that had each key.
+    by_key: HashMap<RunId, (String, String)>,
+    refusals: Refusals,
+}
+
+impl<'a> Spooler<'a> {
+    fn new(deployed: &'a Deployed, has_several_files: bool) -> Result<Self> {
+        Ok(Self {
+            deployed,
+            has_several_files,
+            spool: BufWriter::new(tempfile::tempfile().map_err(spool_failed)?),
+            write_error: None,
+            count: 0,
+            digest: String::new(),
+            by_key: HashMap::new(),
+            refusals: Refusals::default(),
+        })
+    }
+
+    /// `file` is what stands before the record's place in a message.
+    fn add(&mut self, file: &str, Record { place, value }: Record) {
+        let (data, keyed) = match self.deployed.accept(value) {
+            Ok(accepted) => accepted,
+            Err(refusal) => return self.refusals.add(format_args!("{file}{place}: {}", describe(&refusal))),
+        };
+        if let Some(key) = &keyed {
+            let own_digest = digest(canonical(data.value()));
+            let (first, first_digest) = self.by_key.entry(key.clone()).or_insert((place.clone(), own_digest.clone()));
+            if *first_digest != own_digest {
+                let fault = format!("IDEMPOTENCY_CONFLICT: {first} has the same key and other input");
+                return self.refusals.add(format_args!("{file}{place}: {fault}"));
+            }
+        }
+        self.count += 1;
+        self.digest = digest([self.digest.as_bytes(), data.json()].concat());
+        let place = if self.has_several_files { format!("{file}{place}") } else { place };
+        if let Err(error) = writeln!(self.spool, "{}", json!([place, keyed.map(|id| id.value), data.value()])) {
+            self.write_error.get_or_insert(error);
+        }
+    }
+
+    fn add_file(&mut self, path: &Path, layout: Layout) -> Result<()> {
+        let file = format!("{}: ", path.file_name().unwrap_or_default().display());
+        let records = self.deployed.plan.records;
+        let is_one_input = records.is_some_and(|it| it.is_whole);
+        let mut left = records.and_then(|it| it.limit).map_or(u64::MAX, u64::from);
+        let mut rows = Vec::new();
+        read_file(path, layout, &mut |record| {
+            if left == 0 {
+                return;
+            }
+            left -= 1;
+            if is_one_input {
+                rows.push(record.value);
+            } else {
+                self.add(&file, record);
+            }
+        })?;
+        if !rows.is_empty() {
+            self.add(&file, Record { place: counted(rows.len(), "row"), value: rows.into() });
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Inputs> {
+        if let Some(error) = self.write_error {
+            return Err(spool_failed(error));
+        }
+        let spool = self.spool.into_inner().map_err(spool_failed)?;
+        self.refusals.into_result()?;
+        Ok(Inputs { spool, count: self.count, digest: self.digest })
+    }
 }
 
 impl InputFile {
     /// Without a file they are the project's own or, failing that, one empty record.
     pub fn read(&self, deployed: &Deployed, project: &Project) -> Result<Inputs> {
-        let (plan, paths) =
-            (&deployed.plan, self.input.as_ref().map_or(&project.input_files[..], std::slice::from_ref));
-        let mut inputs = Inputs { spool: tempfile::tempfile().map_err(spool_failed)?, count: 0, digest: String::new() };
-        let (mut spool, mut written, mut faults, mut by_key) =
-            (BufWriter::new(&inputs.spool), Ok(()), 0, HashMap::new());
-        let mut take = |file: &str, Record { place, value }| {
-            let accepted = deployed.accept(value).map_err(|refusal| describe(&refusal)).and_then(|(data, keyed)| {
-                let own = (place.clone(), keyed.as_ref().map(|_| digest(canonical(data.value()))));
-                match keyed.clone().map(|id| by_key.entry(id).or_insert(own.clone())).filter(|first| first.1 != own.1) {
-                    Some((first, _)) => Err(format!("IDEMPOTENCY_CONFLICT: {first} has the same key and other input")),
-                    None => Ok((data, keyed)),
+        let plan = &deployed.plan;
+        let paths = self.input.as_ref().map_or(&project.input_files[..], std::slice::from_ref);
+        let mut spooler = Spooler::new(deployed, paths.len() > 1)?;
+        if paths.is_empty() {
+            let record = match &project.input {
+                Some(value) => Record { place: "its `input`".to_owned(), value: value.clone() },
+                None if plan.records.is_some() => {
+                    return Err(Failure::Invalid("there is no file in staging; give --input".to_owned()));
                 }
-            });
-            match accepted {
-                Ok((data, keyed)) => {
-                    let line = json!([
-                        if paths.len() > 1 { format!("{file}{place}") } else { place },
-                        keyed.map(|id| id.value),
-                        data.value()
-                    ]);
-                    (inputs.count, inputs.digest) =
-                        (inputs.count + 1, digest([inputs.digest.as_bytes(), data.json()].concat()));
-                    written = std::mem::replace(&mut written, Ok(())).and_then(|()| writeln!(spool, "{line}"));
-                }
-                Err(fault) => {
-                    faults += 1;
-                    (faults <= MAX_FAULTS_SHOWN).then(|| note(format_args!("{file}{place}: {fault}")));
-                }
-            }
-        };
-        match (paths, &project.input) {
-            ([], Some(value)) => take("", Record { place: "its `input`".to_owned(), value: value.clone() }),
-            ([], None) if plan.records.is_some() => {
-                return Err(Failure::Invalid("there is no file in staging; give --input".to_owned()));
-            }
-            ([], None) => take("", Record { place: "with no --input, the input is {}".to_owned(), value: json!({}) }),
-            _ => {}
+                None => Record { place: "with no --input, the input is {}".to_owned(), value: json!({}) },
+            };
+            spooler.add("", record);
         }
-        let chunks = self
-            .chunk_size
-            .map(|size| (size, DEFAULT_CHUNKS.1))
-            .or(plan.records.map(|it| it.chunks))
-            .unwrap_or(DEFAULT_CHUNKS);
+        let chunks = match self.chunk_size {
+            Some(size) => (size, DEFAULT_CHUNKS.1),
+            None => plan.records.map_or(DEFAULT_CHUNKS, |records| records.chunks),
+        };
         let layout = Layout { schema: plan.input.as_ref(), keeps_empty_cells: plan.records.is_some(), chunks };
         for path in paths {
-            let (file, mut rows) = (format!("{}: ", path.file_name().unwrap_or_default().display()), Vec::new());
-            let mut left = plan.records.and_then(|it| it.limit).map_or(u64::MAX, u64::from);
-            read_file(path, layout, &mut |record| {
-                match (left, plan.records.is_some_and(|it| it.is_whole)) {
-                    (0, _) => return,
-                    (_, true) => rows.push(record.value),
-                    (_, false) => take(&file, record),
-                }
-                left -= 1;
-            })?;
-            if !rows.is_empty() {
-                take(&file, Record { place: counted(rows.len(), "row"), value: rows.into() });
-            }
+            spooler.add_file(path, layout)?;
         }
-        written.and_then(|()| spool.flush()).map_err(spool_failed)?;
-        drop(spool);
-        match faults {
-            0 => Ok(inputs),
-            _ => Err(Failure::Invalid(format!("{} refused, so nothing was started", counted(faults, "record")))),
-        }
+        spooler.finish()
     }
 }
 

@@ -60,7 +60,8 @@ pub fn counted(count: usize, thing: &str) -> String {
 
 /// `place` is given when the outcome is one of many.
 pub fn outcome(outcome: &Outcome, json: bool, place: Option<&str>) {
-    let (status, result) = (outcome.ending.status().name(), outcome.ending.output.as_ref().map(|data| data.value()));
+    let status = outcome.ending.status().name();
+    let result = outcome.ending.output.as_ref().map(|data| data.value());
     let errors = outcome.ending.errors.iter().map(describe);
     match place {
         _ if json => print(outcome.envelope()),
@@ -69,11 +70,12 @@ pub fn outcome(outcome: &Outcome, json: bool, place: Option<&str>) {
             say(format_args!("{place}: {status}: {}", details.join("; ")));
         }
         None => {
-            let (notes, took) = (&outcome.notes, duration(outcome.at_ms.saturating_sub(outcome.run.started_at_ms)));
+            let notes = &outcome.notes;
+            let took = duration(outcome.at_ms.saturating_sub(outcome.run.started_at_ms));
             let mut summary = format!("{}: {status} in {took}", outcome.run.workflow_id);
             if notes.usage.model_calls > 0 {
-                let (calls, tokens) =
-                    (notes.usage.model_calls as usize, notes.usage.input_tokens + notes.usage.output_tokens);
+                let calls = notes.usage.model_calls as usize;
+                let tokens = notes.usage.input_tokens + notes.usage.output_tokens;
                 summary += &format!(", {}, {tokens} tokens", counted(calls, "model call"));
             }
             note(if notes.stubbed { summary + " (stubbed)" } else { summary });

@@ -5,6 +5,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{Error, ErrorKind, Read, Result, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use bytes::Bytes;
@@ -36,14 +37,21 @@ pub(super) fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     file.persist(path).map(drop).map_err(Error::from)
 }
 
+/// Its holder may remove the file before giving up the lock. A lock on a removed file would keep nobody out.
+fn open_locked(path: &Path) -> Result<File> {
+    loop {
+        // It holds inputs and outputs.
+        let file = OpenOptions::new().mode(0o600).read(true).append(true).create(true).open(path)?;
+        file.try_lock()?;
+        if file.metadata()?.nlink() > 0 {
+            return Ok(file);
+        }
+    }
+}
+
 impl JournalFile {
     pub fn open(path: &Path) -> Result<(Self, Vec<Message>)> {
-        let mut options = OpenOptions::new();
-        // It holds inputs and outputs.
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let mut file = options.read(true).append(true).create(true).open(path)?;
-        file.try_lock()?;
+        let mut file = open_locked(path)?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         if let Some(missing) = STAMP.strip_prefix(&bytes[..]) {
@@ -54,7 +62,9 @@ impl JournalFile {
             return Err(Error::new(ErrorKind::InvalidData, "it is no journal, or a newer release wrote it"));
         }
         let total = bytes.len();
-        let (mut rest, mut messages, mut length) = (Bytes::from(bytes).slice(STAMP.len()..), Vec::new(), STAMP.len());
+        let mut rest = Bytes::from(bytes).slice(STAMP.len()..);
+        let mut messages = Vec::new();
+        let mut length = STAMP.len();
         while let Some(captured) = Captured::decode_length_delimited(&mut rest).ok().filter(|it| !it.subject.is_empty())
         {
             messages.push(captured.into());

@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use indicatif::ProgressBar;
 use quorate_bus::Signal;
 use quorate_runtime::Runtime;
-use quorate_wire::{Body, Key, Record, Subjects};
+use quorate_wire::{Body, Key, Record, Start, Subjects, Verdict};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -37,6 +37,7 @@ impl Progress {
                 runtime.bus.subjects.clone(),
                 progress.bar.clone(),
                 progress.over.clone(),
+                runtime.now_ms(),
             ));
         }
         progress.steps.close();
@@ -56,9 +57,11 @@ async fn show_steps(
     subjects: Subjects,
     spinner: ProgressBar,
     over: CancellationToken,
+    since_ms: u64,
 ) {
     // A listener also hears the writes that lose, so only the first of each subject is shown.
-    let (mut running, mut seen) = (BTreeSet::new(), BTreeSet::new());
+    let mut seen = BTreeSet::new();
+    let mut running = BTreeSet::new();
     loop {
         let message = tokio::select! {
             biased;
@@ -67,6 +70,12 @@ async fn show_steps(
         };
         let key = subjects.in_journal(&message.subject).and_then(|(_, key)| Key::parse(key));
         match (key.filter(|_| seen.insert(message.subject)), Record::read(message.body)) {
+            // The records of an earlier command's run, as they are restored.
+            (_, Ok((_, Body::Start(Start { at_ms, .. }) | Body::Verdict(Verdict { at_ms, .. }))))
+                if at_ms < since_ms =>
+            {
+                continue;
+            }
             (Some(Key::Start { step, .. }), Ok((_, Body::Start(start)))) if !start.message.is_empty() => {
                 running.insert(step.to_string());
             }

@@ -1,21 +1,35 @@
 //! Asking at the terminal. Where there is none, nobody can be asked, and what waits for a person ends at once.
 
-use std::io::{BufRead, IsTerminal, Write};
+use std::fs::File;
+use std::io::{BufRead, BufReader, IsTerminal, Lines, Write};
 
 use futures::StreamExt;
 use indicatif::ProgressBar;
-use quorate_runtime::{Runtime, describe_wait};
-use quorate_wire::{Decided, Response, WaitId, WaitKind};
+use quorate_plan::Action;
+use quorate_runtime::{Result, Runtime, describe_wait};
+use quorate_wire::{Data, Decided, Response, Wait, WaitId, WaitKind};
+use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::failure::Result;
+use super::doubts::{Doubt, Finding, Findings};
 use crate::fleet::waits::in_words;
 use crate::output::note;
 
-/// `terminal` is the bar to hide while asking, and who is there.
-pub async fn attend(runtime: &Runtime, terminal: Option<(ProgressBar, String)>) -> Result<AbortOnDropHandle<()>> {
+/// Whoever answers what a command's runs wait for.
+#[derive(Clone)]
+pub struct Attendant {
+    pub user: Option<String>,
+    /// The bar to hide while asking. Without one, nobody is asked.
+    pub bar: Option<ProgressBar>,
+    pub findings: Findings,
+}
+
+pub async fn attend(runtime: &Runtime, mut attendant: Attendant) -> Result<AbortOnDropHandle<()>> {
     let mut opened = runtime.bus.broker.subscribe(&runtime.bus.subjects.of("state.wait.*.*.*")).await?;
-    let (runtime, terminal) = (runtime.clone(), terminal.filter(|_| std::io::stderr().is_terminal()));
+    let runtime = runtime.clone();
+    if !std::io::stderr().is_terminal() {
+        attendant.bar = None;
+    }
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         while let Some(signal) = opened.next().await {
             let Some(id) = WaitId::parse(&String::from_utf8_lossy(&signal.message.body)) else { continue };
@@ -23,7 +37,7 @@ pub async fn attend(runtime: &Runtime, terminal: Option<(ProgressBar, String)>) 
                 note(format_args!("waiting for a reply to {id}"));
             }
             for kind in [WaitKind::Approval, WaitKind::Reconciliation] {
-                if let Err(error) = answer(&runtime, kind, &id, terminal.clone()).await {
+                if let Err(error) = attendant.answer(&runtime, kind, &id).await {
                     tracing::debug!("{id} needs no answer: {error}");
                 }
             }
@@ -31,52 +45,123 @@ pub async fn attend(runtime: &Runtime, terminal: Option<(ProgressBar, String)>) 
     })))
 }
 
-async fn answer(
-    runtime: &Runtime,
-    kind: WaitKind,
-    id: &WaitId,
-    terminal: Option<(ProgressBar, String)>,
-) -> quorate_runtime::Result<()> {
-    let Ok(wait) = runtime.open_wait_of(kind, id).await? else { return Ok(()) };
-    let plan = runtime.plan_of(&wait.token.run).await?;
-    let is_question =
-        matches!(quorate_flow::step_at(&plan, &wait.token)?.0.action, quorate_plan::Action::Question { .. });
-    let (question, unanswered) = match kind {
-        // A rejection would count as a person's answer, and the run would go on with it.
-        WaitKind::Approval if is_question => ("Approve?", Decided::Expired),
-        WaitKind::Approval => ("Approve?", Decided::No),
-        _ => ("The result of this write is unknown. Was it made?", Decided::Expired),
-    };
-    let shown = in_words(&describe_wait(id, &wait));
-    let asking = move || terminal.and_then(|(bar, user)| Some((bar.suspend(|| ask(&shown, question))?, user)));
-    let response = match tokio::task::spawn_blocking(asking).await.ok().flatten() {
-        Some((yes, by)) => Response {
-            decision: if yes { Decided::Yes } else { Decided::No }.into(),
-            by,
-            reason: "at the terminal".to_owned(),
-            ..Response::default()
-        },
-        None => Response {
-            decision: unanswered.into(),
-            by: "quorate".to_owned(),
-            reason: "there is no terminal to ask at".to_owned(),
-            ..Response::default()
-        },
-    };
-    // Whoever runs a contract on their own machine could as well edit its approvers.
-    runtime.settle_wait(id, wait, response).await.map(drop)
+fn unanswered(decision: Decided) -> Response {
+    Response {
+        decision: decision.into(),
+        by: "quorate".to_owned(),
+        reason: "there is no terminal to ask at".to_owned(),
+        ..Response::default()
+    }
 }
 
-/// Standard input may have held the run's input, so the terminal itself is read.
-fn ask(shown: &str, question: &str) -> Option<bool> {
-    let mut lines = std::io::BufReader::new(std::fs::File::open("/dev/tty").ok()?).lines();
-    note(shown);
-    loop {
-        write!(std::io::stderr(), "{question} [y/n] ").ok()?;
-        match &*lines.next()?.ok()?.trim().to_lowercase() {
-            "y" | "yes" => return Some(true),
-            "n" | "no" => return Some(false),
-            _ => {}
+impl Attendant {
+    async fn answer(&self, runtime: &Runtime, kind: WaitKind, id: &WaitId) -> Result<()> {
+        let Ok(wait) = runtime.open_wait_of(kind, id).await? else { return Ok(()) };
+        let shown = in_words(&describe_wait(id, &wait));
+        let response = match kind {
+            WaitKind::Approval => self.approve(runtime, &wait, shown).await?,
+            _ => self.settle(Doubt::of(runtime, &wait).await?, &wait, shown).await,
+        };
+        // Whoever runs a contract on their own machine could as well edit its approvers.
+        runtime.settle_wait(id, wait, response).await.map(drop)
+    }
+
+    async fn approve(&self, runtime: &Runtime, wait: &Wait, shown: String) -> Result<Response> {
+        let plan = runtime.plan_of(&wait.token.run).await?;
+        let (step, _) = quorate_flow::step_at(&plan, &wait.token)?;
+        Ok(match self.at_terminal(shown, |terminal| terminal.confirm("Approve?")).await {
+            Some(true) => self.response(Decided::Yes, "at the terminal"),
+            Some(false) => self.response(Decided::No, "at the terminal"),
+            // A rejection would count as a person's answer, and the run would go on with it.
+            None if matches!(step.action, Action::Question { .. }) => unanswered(Decided::Expired),
+            None => unanswered(Decided::No),
+        })
+    }
+
+    async fn settle(&self, doubt: Doubt, wait: &Wait, shown: String) -> Response {
+        let id = doubt.id.clone();
+        if let Some(finding) = self.findings.take(&doubt) {
+            let checked = match &finding {
+                Finding::Done(reply) => doubt.check_reply(reply.value()),
+                Finding::NotDone => Ok(()),
+            };
+            match checked {
+                Ok(()) => return self.response_of(finding, "on the command line"),
+                Err(fault) => note(format_args!("error: --done {id} needs the tool's reply in --output: {fault}")),
+            }
         }
+        if let Some(finding) = self.at_terminal(shown, move |terminal| terminal.ask_about(&doubt)).await {
+            return self.response_of(finding, "at the terminal");
+        }
+        note(format_args!(
+            "a write is in doubt: {}\n  Look whether it was made, and repeat the command with --done {id} or with \
+             --not-done {id}",
+            wait.subject.value()
+        ));
+        unanswered(Decided::Expired)
+    }
+
+    fn response(&self, decision: Decided, reason: &str) -> Response {
+        let by = self.user.clone().unwrap_or_else(|| "the terminal".to_owned());
+        Response { decision: decision.into(), by, reason: reason.to_owned(), ..Response::default() }
+    }
+
+    fn response_of(&self, finding: Finding, reason: &str) -> Response {
+        match finding {
+            Finding::Done(reply) => Response { data: Some(reply), ..self.response(Decided::Yes, reason) },
+            Finding::NotDone => self.response(Decided::No, reason),
+        }
+    }
+
+    /// `None` if there is no terminal, or it was closed.
+    async fn at_terminal<T: Send + 'static>(
+        &self,
+        shown: String,
+        ask: impl FnOnce(&mut Terminal) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        let bar = self.bar.clone()?;
+        let asking = move || {
+            let mut terminal = Terminal::open()?;
+            note(shown);
+            ask(&mut terminal)
+        };
+        tokio::task::spawn_blocking(move || bar.suspend(asking)).await.ok()?
+    }
+}
+
+struct Terminal(Lines<BufReader<File>>);
+
+impl Terminal {
+    /// Standard input may have held the run's input, so the terminal itself is read.
+    fn open() -> Option<Self> {
+        Some(Self(BufReader::new(File::open("/dev/tty").ok()?).lines()))
+    }
+
+    fn ask(&mut self, question: &str) -> Option<String> {
+        write!(std::io::stderr(), "{question} ").ok()?;
+        self.0.next()?.ok()
+    }
+
+    fn confirm(&mut self, question: &str) -> Option<bool> {
+        loop {
+            match &*self.ask(&format!("{question} [y/n]"))?.trim().to_lowercase() {
+                "y" | "yes" => return Some(true),
+                "n" | "no" => return Some(false),
+                _ => {}
+            }
+        }
+    }
+
+    fn ask_about(&mut self, doubt: &Doubt) -> Option<Finding> {
+        if !self.confirm("The result of this write is unknown. Was it made?")? {
+            return Some(Finding::NotDone);
+        }
+        let mut reply = Value::Null;
+        while let Err(fault) = doubt.check_reply(&reply) {
+            note(format_args!("The run needs a reply that fits the tool's `output_schema`: {fault}"));
+            let line = self.ask("The tool's reply, as JSON:")?;
+            reply = serde_json::from_str(&line).unwrap_or(Value::String(line));
+        }
+        Some(Finding::Done(Data::new(reply)))
     }
 }

@@ -5,20 +5,25 @@ use std::pin::pin;
 use std::process::ExitCode;
 
 use futures::{StreamExt, TryStreamExt};
-use quorate_bus::{Embedded, EmbeddedOptions};
-use quorate_formats::Severity;
+use quorate_agents::Stubs;
+use quorate_formats::{Severity, Source};
 use quorate_plan::{Plan, digest};
-use quorate_runtime::{Deployed, Origin};
-use quorate_wire::{Batch, Data, Key, RunId};
+use quorate_runtime::Runtime;
+use quorate_wire::{Outcome, RunId};
+use serde_json::Value;
 
+use super::doubts::{self, Findings};
+use super::engine::{root_of, worker_options};
 use super::progress::Progress;
-use super::{Engine, as_deployed, broker_options, worker_options};
+use super::prompt::{Attendant, attend};
+use super::session::{Session, Setup};
+use super::writes::Scope;
 use crate::Context;
 use crate::export::Results;
 use crate::failure::{Failure, Result, exit_status};
 use crate::files;
 use crate::inputs::{Input, InputFile, Inputs};
-use crate::output::{self, counted, note};
+use crate::output::{self, note};
 
 /// Runs that are open at once. Their outcomes are printed in order, so a slow one holds up those this far behind it.
 const WINDOW: usize = 1024;
@@ -39,163 +44,145 @@ pub struct Arguments {
     /// Answers that stand in for models
     #[arg(long, value_name = "FILE")]
     stubs: Option<PathBuf>,
-    /// Start anew, even if the same command was interrupted before
-    #[arg(long)]
+    /// Start anew, and make again the writes that earlier commands made for these records
+    #[arg(long, conflicts_with_all = ["done", "not_done"])]
     fresh: bool,
+    #[command(flatten)]
+    findings: doubts::Settling,
     /// Write a contract that repeats the run's plan or tool calls to this new file
     #[arg(long, value_name = "FILE")]
     promote: Option<PathBuf>,
 }
 
+/// A record whose run has ended.
+struct Ended {
+    input: Input,
+    outcome: Outcome,
+    as_arcflow: Option<Value>,
+}
+
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let family = files::workflow(&arguments.path, Severity::Error)?;
-    let (plans, project) = (&family.plans, &family.project);
-    let root = as_deployed(plans.last().expect("a sound contract has a plan"));
-    let (inputs, stubs) = (arguments.file.read(&root, project)?, files::stubs(arguments.stubs.as_deref())?);
+    let root = root_of(&family.plans);
+    let inputs = arguments.file.read(&root, &family.project)?;
+    let findings = arguments.findings.read()?;
+    // It is read once, since it may be a pipe.
+    let stubs_file = arguments.stubs.as_deref().map(Source::open).transpose()?;
+    let mut stubs = Stubs::default();
+    if let Some(file) = &stubs_file {
+        stubs = files::stubs_in(file)?;
+        files::check_stubs(&stubs, &family.plans).map_err(|fault| Failure::of_file(file.name().as_ref(), fault))?;
+    }
     if let Some(file) = arguments.promote.as_ref().filter(|file| inputs.count != 1 || file.exists()) {
         return Err(Failure::of_file(file, "--promote takes one input, and a file that does not exist yet"));
     }
-    let name = journal_name(plans, &inputs, arguments.stubs.as_deref());
-    let worker = worker_options(&context.settings, &family, stubs)?;
-    let results = Results::new(
-        &root.plan,
-        arguments.export.as_deref(),
-        &[arguments.file.input.as_slice(), &project.input_files].concat(),
-    )?;
-    let (broker, journal) = open_journal(&context.settings.data_dir, &name, arguments.fresh, plans)?;
-    let engine = Engine::start(broker, &context.settings, plans, worker).await?;
+    let setup = Setup {
+        family: &family,
+        journal_name: journal_name(&family.plans, &inputs, stubs_file.as_ref()),
+        scope: Scope::Workflow,
+        may_write: !stubs.unstubbed_writes(&family.plans).is_empty(),
+        fresh: arguments.fresh,
+        worker: worker_options(&context.settings, &family, stubs)?,
+    };
+    let input_files = [arguments.file.input.as_slice(), &family.project.input_files].concat();
+    let results = Results::new(&root.plan, arguments.export.as_deref(), &input_files)?;
+    let session = Session::open(&context.settings, setup, inputs.iter()?).await?;
     let went_well = tokio::select! {
-        went_well = run_all(context, &engine, &root, &inputs, &arguments, results) => went_well?,
+        went_well = run_all(context, &session, &inputs, &arguments, &findings, results) => went_well?,
         _ = tokio::signal::ctrl_c() => {
-            note(if journal.is_some() { "\ninterrupted; the same command goes on from here" } else { "\ninterrupted" });
+            note(interrupted(&session, &arguments));
             return Ok(INTERRUPTED.into());
         }
     };
-    if let Some(journal) = journal {
-        std::fs::remove_file(&journal).map_err(|error| Failure::Failed(format!("{}: {error}", journal.display())))?;
-    }
+    findings.check_all_used()?;
     Ok(exit_status(went_well))
 }
 
-/// Answers from stubs are never taken up by a run with other stubs, or with none.
-fn journal_name(plans: &[Plan], inputs: &Inputs, stubs: Option<&Path>) -> String {
-    let digests = plans.iter().map(|plan| plan.workflow.source_digest.clone()).chain([inputs.digest.clone()]);
-    let of_stubs = stubs.map(|path| digest(std::fs::read(path).unwrap_or_default()));
-    format!("{}.journal", digest(digests.chain(of_stubs).collect::<String>()))
+fn interrupted(session: &Session, arguments: &Arguments) -> &'static str {
+    match session.journal {
+        None => "\ninterrupted",
+        Some(_) if arguments.fresh => "\ninterrupted; the same command without --fresh goes on from here",
+        Some(_) => "\ninterrupted; the same command goes on from here",
+    }
 }
 
-fn open_journal(data_dir: &Path, name: &str, fresh: bool, plans: &[Plan]) -> Result<(Embedded, Option<PathBuf>)> {
-    let mut memories = plans.iter().flat_map(Plan::steps).filter_map(|step| step.agent()?.memory.as_ref());
-    let memory = memories.any(|memory| memory.namespace.is_some()).then(|| data_dir.join("memory"));
-    let open = |journal_file| {
-        Embedded::open(EmbeddedOptions {
-            journal_file,
-            memory_file: memory.clone(),
-            cache_folder: Some(data_dir.join("cache")),
-            ..broker_options()
-        })
-    };
-    let without_file = |reason: &dyn std::fmt::Display| {
-        let broker = open(None)?;
-        note(format_args!("warning: this run cannot be resumed if it is interrupted: {reason}"));
-        Ok((broker, None))
-    };
-    let (folder, file) = (data_dir.join("runs"), data_dir.join("runs").join(name));
-    if let Err(error) = std::fs::create_dir_all(&folder) {
-        return without_file(&format_args!("{}: {error}", folder.display()));
-    }
-    let is_free = || std::fs::File::open(&file).is_ok_and(|old| old.try_lock().is_ok());
-    if fresh && is_free() {
-        std::fs::remove_file(&file).map_err(|error| Failure::of_file(&file, error))?;
-    }
-    match open(Some(file.clone())) {
-        Ok(broker) => Ok((broker, Some(file))),
-        Err(quorate_bus::Error::Refused(reason)) if file.exists() => {
-            Err(Failure::Failed(format!("{reason}; --fresh discards it")))
-        }
-        Err(error) => without_file(&error),
-    }
+/// Answers from stubs are never taken up by a run with other stubs, or with none.
+fn journal_name(plans: &[Plan], inputs: &Inputs, stubs: Option<&Source>) -> String {
+    let of_contracts = plans.iter().map(|plan| plan.workflow.source_digest.clone());
+    let of_stubs = stubs.map(|file| digest(file.text()));
+    digest(of_contracts.chain([inputs.digest.clone()]).chain(of_stubs).collect::<String>())
 }
 
 async fn run_all(
     context: &Context,
-    engine: &Engine,
-    root: &Deployed,
+    session: &Session,
     inputs: &Inputs,
     arguments: &Arguments,
+    findings: &Findings,
     mut results: Results,
 ) -> Result<bool> {
-    let (runtime, total) = (&engine.runtime, inputs.count);
-    // Runs without a key of their own take their ids from this record, which a resumed command finds again.
-    let batch =
-        Batch { name: uuid::Uuid::new_v4().to_string(), runs: Data::new(Default::default()), ..Batch::default() };
-    let batch = runtime.create(&RunId::derive("batch", "", ""), &Key::Batch, batch).await?;
-    let progress = Progress::show(runtime, total).await?;
-    let user = context.settings.user().unwrap_or_else(|| "the terminal".to_owned());
-    let _asking = super::prompt::attend(runtime, Some((progress.bar.clone(), user))).await?;
-    if !batch.won {
-        let open = engine.runs(Some(&Key::Announcement)).await?;
-        progress
-            .bar
-            .suspend(|| note(format_args!("resuming {}; --fresh would start anew", counted(open.len(), "open run"))));
-        for id in open {
-            runtime.resume(&runtime.history(&id).await?.ok_or(quorate_runtime::Error::Retired)?).await?;
-        }
+    let runtime = &session.engine.runtime;
+    let progress = Progress::show(runtime, inputs.count).await?;
+    let attendant =
+        Attendant { user: context.settings.user(), bar: Some(progress.bar.clone()), findings: findings.clone() };
+    let _asking = attend(runtime, attendant).await?;
+    for text in session.resume().await? {
+        progress.bar.suspend(|| note(text));
     }
-    let name = &batch.record.name;
-    let begin = |(index, input): (usize, Result<Input>)| async move {
-        let Input { place, data, keyed } = input?;
-        let is_final = keyed.is_none() && arguments.promote.is_none();
-        let id = keyed.unwrap_or_else(|| RunId::derive("row", name, &index.to_string()));
-        if !runtime.holds(&id, &Key::Admission).await? {
-            engine.broker.uncongested().await;
-            runtime
-                .admit(
-                    root,
-                    id.clone(),
-                    data.clone(),
-                    Origin { batch: Some(RunId::derive("batch", "", name)), ..Origin::default() },
-                )
-                .await??;
-        }
-        Ok::<_, Failure>((place, data, id, is_final))
+
+    let begin = async |(index, input): (usize, Result<Input>)| {
+        let input = input?;
+        let id = session.begin(index, &input).await?;
+        Ok::<_, Failure>((index, input, id))
     };
-    let finish = |begun: Result<(String, _, RunId, bool)>| async move {
-        let (place, data, id, is_final) = begun?;
-        let outcome = runtime.wait_for(&id).await?;
-        let reported =
-            if arguments.arcflow { runtime.history(&id).await?.map(|history| history.as_arcflow()) } else { None };
-        // A later record with the same key would need the run. Any other only takes up memory.
-        if is_final {
-            engine.forget(&outcome.run).await?;
-        }
-        Ok::<_, Failure>((place, data, outcome, reported))
-    };
-    let mut outcomes = pin!(futures::stream::iter(inputs.iter()?.enumerate()).then(begin).map(finish).buffered(WINDOW));
-    while let Some((place, input, outcome, reported)) = outcomes.try_next().await? {
-        results.add(&input, Ok(&outcome))?;
+    let begun = futures::stream::iter(inputs.iter()?.enumerate()).then(&begin);
+    let ending = begun.map_ok(|(index, input, id)| finish(session, arguments, index, input, id));
+    let mut ended = pin!(ending.try_buffered(WINDOW));
+    while let Some(Ended { input, outcome, as_arcflow }) = ended.try_next().await? {
+        results.add(&input.data, Ok(&outcome))?;
         progress.count_one().await;
-        progress.bar.suspend(|| match reported {
-            Some(reported) => output::print(reported),
-            None => output::outcome(&outcome, context.json, Some(&*place).filter(|_| total > 1)),
+        let place = (inputs.count > 1).then_some(&*input.place);
+        progress.bar.suspend(|| match as_arcflow {
+            Some(report) => output::print(report),
+            None => output::outcome(&outcome, context.json, place),
         });
-        if let Some(file) = &arguments.promote {
-            let written = crate::promote::contract(runtime, &outcome.run.id, None, false)
-                .await
-                .and_then(|text| std::fs::write(file, text).map_err(|error| Failure::of_file(file, error)));
-            if let Err(failure) = written {
-                note(format_args!("error: {failure}"));
-                results.went_well = false;
-            }
+        if let Some(file) = &arguments.promote
+            && let Err(failure) = promote(runtime, &outcome, file).await
+        {
+            note(format_args!("error: {failure}"));
+            results.went_well = false;
         }
     }
-    for child in engine.finish_others().await?.iter().filter(|child| !child.ending.status().has_result()) {
-        note(format_args!(
-            "warning: {}, which was not awaited, ended as `{}`",
-            child.run.workflow_id,
-            child.ending.status().name()
-        ));
+
+    for child in session.finish_others().await? {
+        let status = child.ending.status();
+        if !status.has_result() {
+            let workflow_id = child.run.workflow_id;
+            note(format_args!("warning: {workflow_id}, which was not awaited, ended as `{}`", status.name()));
+        }
     }
     progress.bar.finish_and_clear();
-    results.finish(total)
+    let went_well = results.finish(inputs.count)?;
+    session.close().await?;
+    Ok(went_well)
+}
+
+async fn finish(session: &Session, arguments: &Arguments, index: usize, input: Input, id: RunId) -> Result<Ended> {
+    let runtime = &session.engine.runtime;
+    let outcome = runtime.wait_for(&id).await?;
+    let mut as_arcflow = None;
+    if arguments.arcflow {
+        as_arcflow = runtime.history(&id).await?.map(|history| history.as_arcflow());
+    }
+    let is_kept = session.keep(index, &outcome).await?;
+    // A later record with the same key would need the run. Any other only takes up memory.
+    if is_kept && input.keyed.is_none() && arguments.promote.is_none() {
+        session.engine.forget(&outcome.run).await?;
+    }
+    Ok(Ended { input, outcome, as_arcflow })
+}
+
+async fn promote(runtime: &Runtime, outcome: &Outcome, file: &Path) -> Result<()> {
+    let text = crate::promote::contract(runtime, &outcome.run.id, None, false).await?;
+    std::fs::write(file, text).map_err(|error| Failure::of_file(file, error))
 }

@@ -9,7 +9,7 @@ use quorate_plan::{Assuming, most_model_calls};
 use quorate_simulator::{Simulation, Summary};
 use serde_json::{Value, json};
 
-use super::as_deployed;
+use super::engine::root_of;
 use crate::Context;
 use crate::failure::{Result, exit_status};
 use crate::files;
@@ -39,7 +39,7 @@ pub struct Arguments {
 
 pub fn simulate(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let quorate_formats::Family { plans, project, .. } = files::workflow(&arguments.path, Severity::Error)?;
-    let root = as_deployed(plans.last().expect("a sound contract has a plan"));
+    let root = root_of(&plans);
     let bounds = [Assuming::NothingFails, Assuming::EverythingFails].map(|it| most_model_calls(&plans, it));
     let mut simulation = Simulation::of(plans);
     if arguments.file.input.is_some() || !project.input_files.is_empty() || project.input.is_some() {
@@ -50,7 +50,8 @@ pub fn simulate(context: &Context, arguments: Arguments) -> Result<ExitCode> {
             .map(|input| Ok(input?.data.value().clone()))
             .collect::<Result<_>>()?;
     }
-    (simulation.runs, simulation.has_faults) = (arguments.runs.into(), !arguments.no_faults);
+    simulation.runs = arguments.runs.into();
+    simulation.has_faults = !arguments.no_faults;
     for (name, model) in &context.settings.models {
         simulation.prices.extend(model.input_price.zip(model.output_price).map(|prices| (name.clone(), prices)));
     }
@@ -62,9 +63,10 @@ pub fn simulate(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         let remedy = "no made-up input passed its `input_contract` and `validation_rules`; give some with --input";
         return Err(crate::failure::Failure::of_file(&arguments.path, remedy));
     }
-    match context.json {
-        true => say(as_json(&summary, bounds)),
-        false => tell(&summary, bounds, arguments.seed.is_some()),
+    if context.json {
+        say(as_json(&summary, bounds));
+    } else {
+        tell(&summary, bounds, arguments.seed.is_some());
     }
     Ok(exit_status(summary.violations.is_empty()))
 }
@@ -96,7 +98,8 @@ fn as_json(summary: &Summary, [usual, worst]: [u64; 2]) -> Value {
 
 fn tell(summary: &Summary, [usual, worst]: [u64; 2], with_stories: bool) {
     let faults = counted(summary.faults.values().sum::<u64>() as usize, "fault");
-    let (runs, seeds) = (counted(summary.runs as usize, "run"), counted(summary.seeds as usize, "seed"));
+    let runs = counted(summary.runs as usize, "run");
+    let seeds = counted(summary.seeds as usize, "seed");
     say(format_args!("{runs} over {seeds}, under {faults}\n\nOutcomes reached"));
     for ((status, code), reached) in &summary.outcomes {
         say(format_args!("  {:9} {:28} {:6}", status.name(), code.as_deref().unwrap_or_default(), reached.runs));

@@ -11,7 +11,7 @@ use quorate_plan::{Plan, Step};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::cases::{self, Case};
+use super::cases::{self, Case, Live, Runner};
 use crate::failure::{Failure, Result};
 use crate::output::{note, print};
 use crate::{Context, files};
@@ -29,6 +29,8 @@ pub struct Arguments {
     /// How often each case is run for each variant, since models do not repeat themselves
     #[arg(long, default_value = "1", value_name = "COUNT")]
     repeat: NonZeroU16,
+    #[command(flatten)]
+    live: Live,
 }
 
 #[derive(Deserialize)]
@@ -42,7 +44,7 @@ struct Trial<'a> {
     context: &'a Context,
     family: Family,
     cases: Vec<Case>,
-    cases_file: PathBuf,
+    runner: Runner<'a>,
     /// The steps of the tuned roles, and the anchors. A stub in their place would make every score a lie.
     real: BTreeSet<String>,
 }
@@ -53,21 +55,34 @@ fn has_role(step: &Step, role: &str) -> bool {
 
 pub async fn tune(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let family = files::workflow(&arguments.path, Severity::Error)?;
-    let (plans, beside) = (&family.plans, quorate_formats::find_contracts(&arguments.path));
+    let plans = &family.plans;
+    let beside = quorate_formats::find_contracts(&arguments.path);
     let in_folder = beside.into_iter().find(|(id, _)| plans.last().is_some_and(|root| root.workflow.id == *id));
     let path = in_folder.map_or(arguments.path, |(_, path)| path);
     let original = Source::open(&path)?;
     let variants = read_variants(&arguments.variants, &original, plans.last().expect("a sound contract has a plan"))?;
     let cases_file = arguments.cases.or_else(|| cases::file_of(&path));
     let cases_file = cases_file.ok_or_else(|| Failure::of_file(&path, "it has no cases; give --cases"))?;
-    let cases: Vec<Case> = Source::open(&cases_file)?.parse()?;
+    let mut cases = cases::read_cases(&cases_file, plans)?;
     let is_real = |step: &&Step| step.is_anchor || variants.iter().any(|(role, _)| has_role(step, role));
-    let real = plans.iter().flat_map(Plan::steps).filter(is_real).map(|step| step.id.clone()).collect();
+    let real: BTreeSet<String> = plans.iter().flat_map(Plan::steps).filter(is_real).map(|it| it.id.clone()).collect();
+    let runner = Runner::new(context, arguments.live, plans.iter())?;
+    for case in &mut cases {
+        case.stubs.real.clone_from(&real);
+        // Any variant may lead a run to any step, and finding that out midway would waste all the calls before it.
+        let mut writes = plans.iter().flat_map(Plan::steps).flat_map(|step| case.stubs.unstubbed_writes_of(step));
+        if let Some(tool) = writes.find(|tool| !runner.live.contains(&tool.name)) {
+            return Err(refuse_write(case, &tool.name));
+        }
+    }
     let cases = std::iter::repeat_n(cases, arguments.repeat.get().into()).flatten().collect();
-    let mut trial = Trial { context, family, cases, cases_file, real };
+    let mut trial = Trial { context, family, cases, runner, real };
 
-    let (mut best, mut best_score) = (Source::new(original.name(), original.text()), trial.score(&original).await?);
-    let (total, baseline, mut scores) = (trial.cases.len(), best_score, Vec::new());
+    let total = trial.cases.len();
+    let baseline = trial.score(&original).await?;
+    let mut best = Source::new(original.name(), original.text());
+    let mut best_score = baseline;
+    let mut scores = Vec::new();
     note(format_args!("as it is: {baseline} of {total}"));
     // Role by role, each on top of the winners so far. A tie changes nothing.
     for (role, variants) in &variants {
@@ -78,20 +93,26 @@ pub async fn tune(context: &Context, arguments: Arguments) -> Result<ExitCode> {
             note(format_args!("{role}, variant {number}: {score} of {total}"));
             scores.push(json!({"role": role, "variant": number, "passed": score}));
             if score > best_score {
-                (best, best_score) = (candidate, score);
+                best = candidate;
+                best_score = score;
             }
         }
     }
     let diff = similar::TextDiff::from_lines(original.text(), best.text());
     let diff = diff.unified_diff().header(original.name(), original.name()).to_string();
-    match (context.json, diff.strip_suffix('\n')) {
-        (true, _) => {
-            print(json!({"cases": total, "baseline": baseline, "best": best_score, "variants": scores, "diff": diff}))
-        }
-        (false, Some(diff)) => print(diff),
-        (false, None) => note("no variant does better"),
+    if context.json {
+        print(json!({"cases": total, "baseline": baseline, "best": best_score, "variants": scores, "diff": diff}));
+    } else if let Some(diff) = diff.strip_suffix('\n') {
+        print(diff);
+    } else {
+        note("no variant does better");
     }
+    trial.runner.findings.check_all_used()?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn refuse_write(case: &Case, tool: &str) -> Failure {
+    Failure::Invalid(format!("the case `{}`: {}", case.name, cases::would_write(tool)))
 }
 
 /// Every variant is checked before any model is paid.
@@ -141,39 +162,31 @@ impl Trial<'_> {
     async fn score(&mut self, contract: &Source) -> Result<usize> {
         self.family.plans.pop();
         self.family.plans.extend(compile(contract)?);
-        let (models, mut passed) = (self.context.settings.worker(Stubs::default(), &self.family.project)?.models, 0);
-        let steps = || self.family.plans.iter().flat_map(Plan::steps);
-        for agent in steps().filter(|step| self.real.contains(&step.id)).filter_map(Step::agent) {
+        let models = self.context.settings.embedded_worker(Stubs::default(), &self.family.project)?.models;
+        let steps = self.family.plans.iter().flat_map(Plan::steps);
+        for agent in steps.filter(|step| self.real.contains(&step.id)).filter_map(Step::agent) {
             models.for_agent(agent)?;
         }
-        let prepare = |stubs: &mut Stubs| {
-            stubs.real.clone_from(&self.real);
-            match steps().find(|step| would_write(step, stubs)) {
-                Some(step) => {
-                    Err(Failure::Invalid(format!("`{}` would write for every variant; stub its tool", step.id)))
-                }
-                None => Ok(()),
-            }
-        };
+        let mut passed = 0;
         for case in &self.cases {
-            let faults = case.faults(self.context, &self.family, &self.cases_file, &prepare).await?;
-            // Such a failure says nothing of the prompt.
-            let is_of_setup = |fault: &&String| {
-                ["_NOT_CONFIGURED", "_UNAVAILABLE", "MODEL_UNAUTHORISED", "MODEL_QUOTA", "MODEL_RATE"]
-                    .iter()
-                    .any(|code| fault.contains(code))
-            };
-            if let Some(fault) = faults.iter().find(is_of_setup) {
-                return Err(Failure::Failed(format!("a case cannot be scored: {fault}")));
+            let tried = self.runner.try_case(&self.family, case).await?;
+            if let Some(tool) = tried.refused_writes.first() {
+                return Err(refuse_write(case, tool));
             }
-            passed += usize::from(faults.is_empty());
+            if case.faults(&tried).is_empty() {
+                passed += 1;
+            } else if let Some(error) = tried.errors().iter().find(|error| is_of_setup(error)) {
+                return Err(Failure::Failed(format!("a case cannot be scored: {error}")));
+            }
         }
         Ok(passed)
     }
 }
 
-fn would_write(step: &Step, stubs: &Stubs) -> bool {
-    let is_stubbed = |tool: &str| stubs.answering(step, [tool], 0).is_some();
-    stubs.answering(step, Stubs::keys_of(step), 0).is_none()
-        && step.tools().iter().any(|it| it.is_write() && !is_stubbed(&it.name))
+/// Such an error says nothing of the prompt.
+fn is_of_setup(error: &Value) -> bool {
+    const PARTS: [&str; 6] =
+        ["_NOT_CONFIGURED", "_UNAVAILABLE", "MODEL_UNAUTHORISED", "MODEL_QUOTA", "MODEL_RATE", "EFFECT_UNKNOWN"];
+    let text = error.to_string();
+    PARTS.iter().any(|part| text.contains(part))
 }
