@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use quorate_wire::Subjects;
 
-pub use embedded::{Embedded, EmbeddedOptions, EmbeddedState};
+pub use embedded::{Embedded, EmbeddedOptions, EmbeddedSnapshot, EmbeddedState};
 pub use nats::{Nats, NatsOptions};
 pub use ports::{
     BarrierState, Barriers, Broker, Cursor, Delivery, Error, Lane, Limits, Queues, Receipt, Result, Signal, Signals,

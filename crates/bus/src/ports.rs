@@ -73,10 +73,21 @@ pub trait Store: Send + Sync {
     async fn delete(&self, stored: &Stored) -> Result<()>;
     /// Tells the filter's stream from an earlier one of the same name, whose sequences mean nothing in this one.
     async fn incarnation(&self, filter: &str) -> Result<String>;
+    /// The last sequence that the filter's stream has given out, even if that message is gone.
+    async fn last_sequence(&self, filter: &str) -> Result<u64>;
+    /// Whether the filter's stream holds that very message. A stream that was restored from a copy gives out
+    /// sequences a second time, so only the time tells two messages apart.
+    async fn holds(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool>;
+    /// Removes that very message and all before it in the filter's stream. If the stream does not hold the message, it
+    /// removes nothing and returns `false`.
+    async fn trim_through(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool>;
+    /// Likewise, but it removes only what matches.
+    async fn purge_through(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool>;
 
     /// Everything that matches now, oldest first.
     async fn scan(&self, filter: &str) -> Result<Vec<Stored>> {
-        let (mut cursor, mut all) = (self.cursor(filter, Since::Sequence(1)).await?, Vec::new());
+        let mut cursor = self.cursor(filter, Since::Sequence(1)).await?;
+        let mut all = Vec::new();
         loop {
             match cursor.read().await? {
                 batch if batch.is_empty() => return Ok(all),

@@ -8,9 +8,9 @@ use backoff::backoff::Backoff;
 
 use crate::{Error, Result};
 
-/// Repeats a call while it is `Unavailable`, for as long as `patience`.
-pub(crate) async fn patiently<T, F: Future<Output = Result<T>>>(
-    patience: Duration,
+/// Repeats a call while it is `Unavailable`, until the timeout.
+pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(
+    timeout: Duration,
     mut call: impl FnMut() -> F,
 ) -> Result<T> {
     let mut pauses = None;
@@ -23,7 +23,7 @@ pub(crate) async fn patiently<T, F: Future<Output = Result<T>>>(
             ExponentialBackoffBuilder::new()
                 .with_initial_interval(Duration::from_millis(20))
                 .with_max_interval(Duration::from_secs(1))
-                .with_max_elapsed_time(Some(patience))
+                .with_max_elapsed_time(Some(timeout))
                 .build()
         });
         match pauses.next_backoff() {

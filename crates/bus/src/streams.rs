@@ -6,10 +6,10 @@ use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Retention {
-    /// Until acknowledged, with a lane for each subject.
-    LanePerSubject,
-    /// Until acknowledged, with one lane of this name for all.
-    OneLane(&'static str),
+    /// Until acknowledged, with a queue for each subject.
+    QueuePerSubject,
+    /// Until acknowledged, with one queue of this name for all.
+    OneQueue(&'static str),
     /// Until removed.
     Records,
     /// So many of each subject.
@@ -34,18 +34,18 @@ pub(crate) const CACHE: &str = "CACHE";
 pub(crate) const MEMORY: &str = "MEMORY";
 
 /// Kinds of work have streams of their own, since a consumer pays for every message that it has to skip.
-pub(crate) const STREAMS: [Stream; 15] = [
+pub(crate) const STREAMS: [Stream; 16] = [
     Stream { name: JOURNAL, subjects: &["journal.>"], retention: Retention::Records },
-    Stream { name: "STEPS", subjects: &["step.ready.*"], retention: Retention::LanePerSubject },
-    Stream { name: "FIRST_STEPS", subjects: &["step.ready.*.first"], retention: Retention::LanePerSubject },
+    Stream { name: "STEPS", subjects: &["step.ready.*"], retention: Retention::QueuePerSubject },
+    Stream { name: "FIRST_STEPS", subjects: &["step.ready.*.first"], retention: Retention::QueuePerSubject },
     Stream { name: "OUTCOMES", subjects: &["outcome.*"], retention: Retention::Events },
     Stream {
         name: "BARRIERS",
         subjects: &["vote.cast", "branch.arrived", "barrier.opened"],
-        retention: Retention::OneLane("coordinators"),
+        retention: Retention::OneQueue("coordinators"),
     },
-    Stream { name: TRIGGERS, subjects: &["trigger.>"], retention: Retention::LanePerSubject },
-    Stream { name: "TIMERS", subjects: &["step.timer"], retention: Retention::OneLane("timers") },
+    Stream { name: TRIGGERS, subjects: &["trigger.>"], retention: Retention::QueuePerSubject },
+    Stream { name: "TIMERS", subjects: &["step.timer"], retention: Retention::OneQueue("timers") },
     Stream { name: "CLOSED", subjects: &["closed.*"], retention: Retention::Records },
     Stream { name: "REGISTRY", subjects: &["registry.>"], retention: Retention::Records },
     Stream {
@@ -56,6 +56,7 @@ pub(crate) const STREAMS: [Stream; 15] = [
     Stream { name: MEMORY, subjects: &["memory.*"], retention: Retention::Latest(1000) },
     Stream { name: CACHE, subjects: &["cache.*"], retention: Retention::Events },
     Stream { name: STATE, subjects: &["state.>"], retention: Retention::Latest(1) },
+    Stream { name: "LEDGER", subjects: &["ledger.binding"], retention: Retention::Latest(1) },
     Stream { name: "REFUSED", subjects: &["refused.>"], retention: Retention::Records },
     Stream { name: "DLQ", subjects: &["dlq.>"], retention: Retention::Records },
 ];

@@ -18,14 +18,15 @@ impl Runtime {
     /// By name. The empty ones too.
     pub async fn queues(&self) -> Result<Vec<Queue>> {
         let known = self.entries().await?.into_iter().flat_map(|entry| entry.queues);
-        let (broker, subjects) = (&self.bus.broker, &self.bus.subjects);
+        let broker = &self.bus.broker;
         let mut queues: BTreeMap<String, Queue> = known.map(|name| (name, Queue::default())).collect();
         for is_first in [false, true] {
-            for (subject, count) in broker.counts(&subjects.ready("*", is_first)).await? {
+            for (subject, count) in broker.counts(&self.bus.subjects.ready("*", is_first)).await? {
                 let queue = queues.entry(subject.split('.').nth(3).unwrap_or_default().to_owned()).or_default();
                 let age =
                     broker.next(&subject, 1).await?.map_or(0, |oldest| self.now_ms().saturating_sub(oldest.at_ms));
-                (queue.depth, queue.oldest_ms) = (queue.depth + count, queue.oldest_ms.max(age));
+                queue.depth += count;
+                queue.oldest_ms = queue.oldest_ms.max(age);
             }
         }
         Ok(queues.into_iter().map(|(name, queue)| Queue { name, ..queue }).collect())

@@ -6,17 +6,18 @@ use std::time::Duration;
 use futures::StreamExt;
 use prost::Message as _;
 use quorate_bus::Error::Unavailable;
+use quorate_flow::repair::open_waits;
 use quorate_flow::{Frontier, Next, frontier};
 use quorate_plan::{COMPENSATION, Plan};
 use quorate_wire::{
-    About, Admission, Answer, Body, Instance, Intent, Key, Message, Outcome, Part, Question, ReceiptState,
-    RecordsQuestion, RunId, Slot, Unreadable, Wait, WaitId,
+    About, Admission, Answer, Body, Instance, Intent, Key, Message, Outcome, Question, ReceiptState, RecordsQuestion,
+    RunId, Slot, Unreadable, Wait, WaitId,
 };
 
 use crate::{Error, Result, Runtime, Sending, all};
 
-/// A listener misses what is sent while it reconnects, so it also looks this often.
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// A listener misses what is sent while it reconnects, so it also polls this often.
+const POLL_EVERY: Duration = Duration::from_secs(2);
 
 pub struct History {
     pub admission: Admission,
@@ -55,17 +56,8 @@ impl History {
 
     /// The waits that have no response.
     pub fn open_waits(&self) -> impl Iterator<Item = (WaitId, &Wait)> {
-        let answered: HashSet<&Key> = self
-            .records
-            .iter()
-            .map(|(key, _)| key)
-            .filter(|key| matches!(key, Key::Part(Part::Response, ..)))
-            .collect();
-        self.records.iter().filter_map(move |record| match record {
-            (Key::Part(_, step, slot), Body::Wait(wait)) if !answered.contains(&Part::Response.key(step, slot)) => {
-                Some((WaitId { run: self.admission.run.id.clone(), step: step.clone(), slot: slot.clone() }, wait))
-            }
-            _ => None,
+        open_waits(&self.records).map(|(step, slot, wait)| {
+            (WaitId { run: self.admission.run.id.clone(), step: step.clone(), slot: slot.clone() }, wait)
         })
     }
 
@@ -161,7 +153,7 @@ impl Runtime {
             if let Some(outcome) = self.outcome(id).await? {
                 return Ok(outcome);
             }
-            if let Ok(Some(_)) = tokio::time::timeout(LOOK_EVERY, announced.next()).await {
+            if let Ok(Some(_)) = tokio::time::timeout(POLL_EVERY, announced.next()).await {
                 return self.stored_outcome(id).await;
             }
         }

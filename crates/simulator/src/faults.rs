@@ -25,10 +25,14 @@ pub enum Fault {
     RedisFlush,
     /// Redis goes back to what it held a moment ago.
     RedisTail,
+    /// Another ledger runs for a while, on the same database or on one of its own.
+    SecondLedger,
+    /// The broker goes back to a copy of its store, while the ledger runs.
+    BrokerRewind,
 }
 
 impl Fault {
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 13] = {
         use Fault::*;
         [
             Crash,
@@ -42,6 +46,8 @@ impl Fault {
             LostSignal,
             RedisFlush,
             RedisTail,
+            SecondLedger,
+            BrokerRewind,
         ]
     };
 
@@ -58,6 +64,8 @@ impl Fault {
             Self::LostSignal => "lost_signal",
             Self::RedisFlush => "redis_flush",
             Self::RedisTail => "redis_tail",
+            Self::SecondLedger => "second_ledger",
+            Self::BrokerRewind => "broker_rewind",
         }
     }
 
@@ -69,6 +77,9 @@ impl Fault {
             Self::SlowCall | Self::Refusal | Self::LateWrite => 0.003,
             Self::LostAcknowledgement | Self::RedisFlush | Self::RedisTail => 0.01,
             Self::Duplicate | Self::Delay | Self::LostSignal => 0.03,
+            Self::SecondLedger => 0.005,
+            // A seed has one opportunity.
+            Self::BrokerRewind => 0.1,
         }
     }
 }
@@ -96,4 +107,7 @@ pub enum Sabotage {
     BarrierDeduplication,
     /// Intents are not stored.
     IntentRecord,
+    /// The broker confirms every message that the ledger asks about, removes whatever it is told to, and keeps the
+    /// binding through a rewind. So the ledger goes by its position alone.
+    LedgerProof,
 }

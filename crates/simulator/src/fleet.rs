@@ -1,61 +1,190 @@
 //! Starting the services, keeping them up, and knowing when all is done or nothing more will happen.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use quorate_bus::{EmbeddedSnapshot, Queues, Store};
 use quorate_flow::{deadline_ms, step_at};
+use quorate_ledger::Ledger;
 use quorate_runtime::{Result, Runtime};
 use quorate_wire::{Body, Key, RunId};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::faults::Fault;
-use crate::ledger::Database;
+use crate::checks::{self, Played};
+use crate::database::Database;
+use crate::faults::{Fault, Sabotage};
 use crate::outside::Outside;
-use crate::people;
-use crate::process::Process;
-use crate::world::World;
+use crate::process::{Group, LONG_MS, Process};
+use crate::world::{Event, World};
+use crate::{history, people};
 
-const TICK: Duration = Duration::from_millis(250);
+const TICK_MS: u64 = 250;
 /// Triggers come in the first half.
-const STORM_TICKS: u64 = 160;
-/// With no fault and no call under way, a run that writes nothing for this long has stalled.
-const STALL_MS: u64 = 300_000;
+const STORM_MS: u64 = 40_000;
+const STORM_AFTER_REWIND_MS: u64 = 20_000;
+/// With no fault and no call under way, a run that writes nothing for so many leases has stalled.
+const STALL_LEASES: u64 = 30;
+const SHORT_HISTORY_RETENTION_MS: std::ops::Range<u64> = 2000..12_000;
+const INFALLIBLE: &str = "the true ports do not fail";
 
-/// Returns the runs that never ended.
-pub(crate) async fn run(world: &Arc<World>) -> Vec<RunId> {
+pub(crate) fn stall_limit_ms(world: &World) -> u64 {
+    let leases = std::env::var("STALL").map_or(STALL_LEASES, |it| it.parse().unwrap()); // EXPERIMENT
+    leases * world.broker.lease().as_millis() as u64
+}
+
+/// A rewound broker has not kept what it acknowledged, which most promises rest on. So they are all checked first, and a
+/// rewind comes after that. From then on, runs must still end, and the ledger must keep its promise.
+pub(crate) async fn play(world: &Arc<World>) -> Played {
     world.truth.deploy_together(&world.simulation.plans).await.ok().and_then(|it| it.ok()).expect("drafts deploy");
+    start_services(world);
+    people::start(world, STORM_MS / 2).await;
+    let mut copying = None;
+    if world.rolls(Fault::BrokerRewind) {
+        copying = Some(tokio::spawn(copy_broker(world.clone(), STORM_MS / 2)));
+    }
+    let logged_as_open = async || world.state().open.clone();
+    let stalled = watch(world, STORM_MS, logged_as_open).await.expect(INFALLIBLE);
+    let mut played = checks::check(world, &stalled).await;
+    if !stalled.is_empty() {
+        return played;
+    }
+
+    let mut stalled = BTreeSet::new();
+    if let Some(copying) = copying {
+        stalled = rewind_and_go_on(world, copying.await.expect("it does not panic")).await;
+    } else {
+        let runs: Vec<RunId> = played.runs.iter().map(|history| history.admission.run.id.clone()).collect();
+        history::await_empty_journal(world, &runs).await;
+    }
+    if stalled.is_empty() {
+        history::await_empty_journal(world, &[]).await;
+        shorten_history(world);
+        history::await_expiry(world).await;
+    }
+    checks::check_aftermath(world, &stalled, &mut played);
+    played
+}
+
+fn start_services(world: &Arc<World>) {
+    let never = CancellationToken::new;
     for number in 1..=2 {
-        let never = CancellationToken::new;
-        keep_up(world, format!("gateway-{number}"), move |_, it| quorate_gateway::serve(it, never()));
-        keep_up(world, format!("coordinator-{number}"), move |_, it| quorate_coordinator::serve(it, never()));
-        keep_up(world, format!("worker-{number}"), move |process, it| {
-            quorate_worker::serve(it, worker(process), never())
+        keep_up(world, format!("gateway-{number}"), Group::Others, move |_, it| quorate_gateway::serve(it, never()));
+        keep_up(world, format!("coordinator-{number}"), Group::Others, move |_, runtime| {
+            quorate_coordinator::serve(runtime, never())
+        });
+        keep_up(world, format!("worker-{number}"), Group::Others, move |process, runtime| {
+            quorate_worker::serve(runtime, worker(process), never())
         });
     }
-    let database = Database::default();
-    keep_up(world, "ledger".to_owned(), move |_, runtime| {
-        let database = database.clone();
-        async move { database.serve(runtime).await }
-    });
-    people::start(world, STORM_TICKS * TICK.as_millis() as u64 / 2).await;
-    watch(world).await.expect("the true ports do not fail");
-    let open = std::mem::take(&mut world.state().open);
-    open.into_iter().map(|value| RunId { value }).collect()
+    keep_up(world, "ledger".to_owned(), Group::Ledgers, serve_ledger);
 }
 
 fn keep_up<F: Future<Output = ()> + Send>(
     world: &Arc<World>,
     name: String,
+    group: Group,
     serve: impl Fn(Process, Runtime) -> F + Send + Sync + 'static,
 ) {
     let world = world.clone();
     tokio::spawn(async move {
         loop {
-            Process::run(&world, &name, &serve).await;
+            Process::run(&world, &name, group, &serve).await;
             world.pass(0..3000).await;
         }
     });
+}
+
+async fn serve_ledger(process: Process, runtime: Runtime) {
+    let world = process.world.clone();
+    let history_retention = world.state().history_retention;
+    let refusal = match Ledger::join(runtime, world.database.seen_by(process), history_retention).await {
+        Ok(ledger) => ledger.serve().await,
+        Err(refusal) => refusal,
+    };
+    world.breach(&RunId::default(), &format!("a ledger on the fleet's database stopped: {refusal}"));
+}
+
+async fn try_another_database(process: Process, runtime: Runtime) {
+    let world = process.world.clone();
+    if Ledger::join(runtime, Database::named("another").seen_by(process), Duration::MAX).await.is_ok() {
+        world.breach(&RunId::default(), "a ledger on another database joined the fleet");
+    }
+}
+
+/// Until the first ledger has bound the fleet, any database would be the fleet's.
+async fn await_binding(world: &World) {
+    while world.broker.last(&world.truth.bus.subjects.ledger_binding()).await.expect(INFALLIBLE).is_none() {
+        sleep(Duration::from_millis(TICK_MS)).await;
+    }
+}
+
+async fn run_second_ledger(world: Arc<World>) {
+    await_binding(&world).await;
+    if world.chance(0.3) {
+        Process::run(&world, "stray ledger", Group::Ledgers, try_another_database).await;
+    } else {
+        let lifetime = Duration::from_millis(world.within(LONG_MS));
+        let _ = tokio::time::timeout(lifetime, Process::run(&world, "ledger-2", Group::Ledgers, serve_ledger)).await;
+    }
+}
+
+/// The ledgers start again, with a retention that runs out while they are watched.
+fn shorten_history(world: &World) {
+    let retention = Duration::from_millis(world.within(SHORT_HISTORY_RETENTION_MS));
+    let mut state = world.state();
+    state.history_retention = retention;
+    std::mem::take(&mut state.ledgers).cancel();
+}
+
+async fn copy_broker(world: Arc<World>, within_ms: u64) -> EmbeddedSnapshot {
+    await_binding(&world).await;
+    world.pass(0..within_ms).await;
+    world.broker.snapshot()
+}
+
+/// As the manual says to: every service but the ledger starts again, and Redis is emptied.
+async fn rewind(world: &Arc<World>, copy: &EmbeddedSnapshot) {
+    world.note(&"broker".into(), Event::Fault(Fault::BrokerRewind));
+    let binding = world.broker.last(&world.truth.bus.subjects.ledger_binding()).await.expect(INFALLIBLE);
+    std::mem::take(&mut world.state().others).cancel();
+    world.broker.restore(copy);
+    world.redis.flush();
+    if let Some(binding) = binding.filter(|_| world.simulation.sabotage == Some(Sabotage::LedgerProof)) {
+        world.broker.append(&binding.message).await.expect(INFALLIBLE);
+    }
+    people::go_on(world, STORM_AFTER_REWIND_MS / 2).await;
+}
+
+/// Returns the runs that never ended.
+async fn rewind_and_go_on(world: &Arc<World>, copy: EmbeddedSnapshot) -> BTreeSet<RunId> {
+    if world.chance(0.5) {
+        shorten_history(world);
+    }
+    world.pass(0..LONG_MS.end / 3).await;
+    rewind(world, &copy).await;
+    // The first rewind finds the fleet at rest. A second finds the ledger in the midst of its work.
+    if world.chance(0.5) {
+        let world = world.clone();
+        tokio::spawn(async move {
+            let copy = copy_broker(world.clone(), STORM_AFTER_REWIND_MS / 2).await;
+            world.pass(1..STORM_AFTER_REWIND_MS / 2).await;
+            rewind(&world, &copy).await;
+        });
+    }
+    watch(world, STORM_AFTER_REWIND_MS, async || open_in_journal(world).await).await.expect(INFALLIBLE)
+}
+
+async fn open_in_journal(world: &World) -> BTreeSet<RunId> {
+    let announced = history::runs_with(world, Key::Announcement).await;
+    let mut open = BTreeSet::new();
+    for run in history::runs_with(world, Key::Admission).await {
+        if !announced.contains(&run) && world.truth.closure(&run).await.expect(INFALLIBLE).is_none() {
+            open.insert(run);
+        }
+    }
+    open
 }
 
 fn worker(process: Process) -> quorate_worker::Options {
@@ -73,39 +202,50 @@ fn worker(process: Process) -> quorate_worker::Options {
     }
 }
 
-async fn watch(world: &World) -> Result<()> {
-    let (redis, mut earlier) = ("redis".into(), world.redis.snapshot());
+/// Lets faults strike for the time of the storm, and then waits for the open runs. Returns those that never ended.
+async fn watch(
+    world: &Arc<World>,
+    storm_ms: u64,
+    open_runs: impl AsyncFn() -> BTreeSet<RunId>,
+) -> Result<BTreeSet<RunId>> {
+    let redis = "redis".into();
+    let mut earlier = world.redis.snapshot();
     // A write in doubt is waited for, and so is its lock, for as long as its tool may take.
     let tools = world.simulation.plans.iter().flat_map(|plan| plan.tools.values());
-    let patience_ms = STALL_MS + 2 * tools.map(|tool| tool.timeout_ms).max().unwrap_or(0);
+    let limit_ms = stall_limit_ms(world) + 2 * tools.map(|tool| tool.timeout_ms).max().unwrap_or(0);
     for tick in 1.. {
-        sleep(TICK).await;
+        sleep(Duration::from_millis(TICK_MS)).await;
         if world.strikes(Fault::RedisFlush, &redis) {
             world.redis.flush();
         } else if world.strikes(Fault::RedisTail, &redis) {
             world.redis.restore(&earlier);
         }
-        if tick < STORM_TICKS && world.chance(0.3) {
+        if world.strikes(Fault::SecondLedger, &"operator".into()) {
+            tokio::spawn(run_second_ledger(world.clone()));
+        }
+        let is_stormy = tick * TICK_MS < storm_ms;
+        if is_stormy && world.chance(0.3) {
             earlier = world.redis.snapshot();
         }
-        world.state().is_stormy = tick < STORM_TICKS;
+        world.state().is_stormy = is_stormy;
         let Some(quiet_ms @ 1000..) = world.now_ms().checked_sub(world.state().busy_until_ms) else { continue };
-        if quiet_ms > patience_ms {
+        if quiet_ms > limit_ms {
             break;
         }
         if tick % 8 != 0 || has_work(&world.truth).await? {
             continue;
         }
-        let open: Vec<String> = world.state().open.iter().cloned().collect();
+        let open = open_runs().await;
         if open.is_empty() {
             break;
         }
         // Days of waiting are skipped, but only when every open run has a reason to wait.
-        if let Some(time_ms) = first_awakening(&world.truth, open).await?.filter(|time| *time < u64::MAX) {
+        if let Some(time_ms) = first_awakening(&world.truth, &open).await?.filter(|time| *time < u64::MAX) {
             tokio::time::advance(world.expect_after(time_ms.saturating_sub(world.now_ms() + 500))).await;
         }
     }
-    Ok(())
+    world.state().is_stormy = false;
+    Ok(open_runs().await)
 }
 
 async fn has_work(truth: &Runtime) -> Result<bool> {
@@ -118,10 +258,10 @@ async fn has_work(truth: &Runtime) -> Result<bool> {
 }
 
 /// `None` if some run should be moving now.
-async fn first_awakening(truth: &Runtime, open: Vec<String>) -> Result<Option<u64>> {
+async fn first_awakening(truth: &Runtime, open: &BTreeSet<RunId>) -> Result<Option<u64>> {
     let mut first_ms = u64::MAX;
-    for value in &open {
-        let Some(history) = truth.history(&RunId { value: value.clone() }).await? else { return Ok(None) };
+    for id in open {
+        let Some(history) = truth.history(id).await? else { return Ok(None) };
         let plan = truth.plan_of(&history.admission.run).await?;
         let frontier = history.frontier(&plan)?;
         let has_branch_out = |barrier: &quorate_flow::OpenBarrier| barrier.arrivals.len() < barrier.width as usize;
@@ -133,7 +273,7 @@ async fn first_awakening(truth: &Runtime, open: Vec<String>) -> Result<Option<u6
             let wait = history.open_waits().find(|(id, _)| id.step == instance);
             let own_ms = match (wait, history.get(&Key::Call(instance))) {
                 (Some((_, wait)), _) => wait.deadline_ms(),
-                (_, Some(Body::Call(call))) => open.contains(&call.child.value).then_some(u64::MAX),
+                (_, Some(Body::Call(call))) => open.contains(&call.child).then_some(u64::MAX),
                 _ => token.not_before_ms,
             };
             match own_ms.map(|own| own.min(deadline_ms(step, token).unwrap_or(u64::MAX))) {

@@ -4,9 +4,10 @@
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
 mod checks;
+mod database;
 mod faults;
 mod fleet;
-mod ledger;
+mod history;
 mod outside;
 mod people;
 mod ports;
@@ -53,9 +54,9 @@ impl Simulation {
             // A schedule would start runs for ever.
             plan.trigger = Trigger::Direct;
             // Routes may share a label, and each must be told from the others in what a run notes.
-            for (place, node) in plan.nodes.iter_mut().enumerate() {
+            for (index, node) in plan.nodes.iter_mut().enumerate() {
                 if let Kind::Route { arms, .. } = &mut node.kind {
-                    arms.iter_mut().flat_map(|arm| &mut arm.label).for_each(|it| *it = format!("{place} {it}"));
+                    arms.iter_mut().flat_map(|arm| &mut arm.label).for_each(|it| *it = format!("{index} {it}"));
                 }
             }
         }
@@ -77,11 +78,7 @@ impl Simulation {
             let tokio = tokio.expect("a runtime without I/O needs nothing of the system");
             // The services would warn of every fault.
             tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), || {
-                tokio.block_on(async {
-                    let world = world::World::new(self.clone(), seed);
-                    let stalled = fleet::run(&world).await;
-                    checks::check(&world, stalled).await
-                })
+                tokio.block_on(async { fleet::play(&world::World::new(self.clone(), seed)).await })
             })
         };
         std::thread::scope(|threads| {
@@ -92,7 +89,8 @@ impl Simulation {
 
     /// Plays the seeds on all cores. `each` sees them in no fixed order.
     pub fn survey(&self, seeds: Range<u64>, each: impl Fn(&Played) + Sync) -> Summary {
-        let (next, summary) = (AtomicU64::new(0), Mutex::new(Summary::of(&self.plans)));
+        let next = AtomicU64::new(0);
+        let summary = Mutex::new(Summary::of(&self.plans));
         let take_seeds = || {
             while let Some(seed) = seeds.clone().nth(next.fetch_add(1, Ordering::Relaxed) as usize) {
                 let played = self.play(seed);

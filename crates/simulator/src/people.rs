@@ -4,38 +4,35 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use quorate_plan::{Callback, INPUT};
-use quorate_runtime::{Change, Result, Runtime};
+use quorate_runtime::{Change, Error, Result, Runtime};
 use quorate_wire::{Data, DeadLetter, Decided, Instance, Message, Response, Run, RunId, WaitId, WaitKind};
 use serde_json::{Value, json};
 
-use crate::process::{LONG_MS, Process};
+use crate::process::{Group, LONG_MS, Process};
 use crate::world::{Event, World};
 
 const TRIES_FOR_AN_INPUT: usize = 200;
+const LISTED_WAITS: &str = "state.wait.*.*.*";
 
 /// Does something after a delay, in a process that meets faults like any other, and again until it has an answer.
-fn act<T, F: Future<Output = Result<T>> + Send>(
+fn act<T: Send, F: Future<Output = Result<T>> + Send>(
     world: &Arc<World>,
     name: &'static str,
     within_ms: u64,
     action: impl Fn(Process, Runtime) -> F + Send + Sync + 'static,
 ) {
-    let (delay, world) = (world.expect_after(world.within(0..within_ms)), world.clone());
+    let delay = world.expect_after(world.within(0..within_ms));
+    let world = world.clone();
     tokio::spawn(async move {
         tokio::time::sleep(delay).await;
-        while matches!(Process::run(&world, name, &action).await, None | Some(Err(quorate_runtime::Error::Bus(_)))) {
+        while let None | Some(Err(Error::Bus(_))) = Process::run(&world, name, Group::Others, &action).await {
             world.pass(0..3000).await;
         }
     });
 }
 
 pub(crate) async fn start(world: &Arc<World>, within_ms: u64) {
-    on_each(world, "state.wait.*.*.*", |world, message| {
-        if let Some(id) = WaitId::parse(&String::from_utf8_lossy(&message.body)) {
-            answer(world, id);
-        }
-    })
-    .await;
+    on_each(world, LISTED_WAITS, notice_wait).await;
     on_each(world, "journal.*.admission", |world, message| {
         if let Some((id, _)) = world.truth.bus.subjects.in_journal(&message.subject).filter(|_| world.chance(0.04)) {
             cancel(world, id);
@@ -52,8 +49,26 @@ pub(crate) async fn start(world: &Arc<World>, within_ms: u64) {
     (0..world.simulation.runs).for_each(|number| trigger(world, number, within_ms));
 }
 
+/// After a rewind, people find questions open again that they had answered, and go on sending triggers.
+pub(crate) async fn go_on(world: &Arc<World>, within_ms: u64) {
+    let bus = &world.truth.bus;
+    for listed in bus.broker.scan(&bus.subjects.of(LISTED_WAITS)).await.expect("the true ports do not fail") {
+        notice_wait(world, listed.message);
+    }
+    // Some of them they have sent before.
+    let runs = world.simulation.runs;
+    (runs * 3 / 4..runs * 5 / 4 + 1).for_each(|number| trigger(world, number, within_ms));
+}
+
+fn notice_wait(world: &Arc<World>, listing: Message) {
+    if let Some(id) = WaitId::parse(&String::from_utf8_lossy(&listing.body)) {
+        answer(world, id);
+    }
+}
+
 async fn on_each(world: &Arc<World>, subject: &str, react: fn(&Arc<World>, Message)) {
-    let (bus, world) = (&world.truth.bus, world.clone());
+    let bus = &world.truth.bus;
+    let world = world.clone();
     let signals = bus.broker.subscribe(&bus.subjects.of(subject)).await.expect("the true ports do not fail");
     tokio::spawn(signals.for_each(move |signal| {
         react(&world, signal.message);
@@ -62,7 +77,8 @@ async fn on_each(world: &Arc<World>, subject: &str, react: fn(&Arc<World>, Messa
 }
 
 fn input(world: &World, number: usize) -> Value {
-    let (plan, given) = (world.simulation.root(), &world.simulation.inputs);
+    let plan = world.simulation.root();
+    let given = &world.simulation.inputs;
     if !given.is_empty() {
         return given[number % given.len()].clone();
     }
@@ -72,7 +88,8 @@ fn input(world: &World, number: usize) -> Value {
 
 fn trigger(world: &Arc<World>, number: usize, within_ms: u64) {
     // Few contracts take this, so it mostly becomes a dead letter.
-    let (input, id) = (if world.chance(0.02) { json!([]) } else { input(world, number) }, format!("trigger-{number}"));
+    let input = if world.chance(0.02) { json!([]) } else { input(world, number) };
+    let id = format!("trigger-{number}");
     let event = json!({"specversion": "1.0", "type": "t", "source": "s", "id": id, "correlationid": id, "data": input});
     let message =
         Message::bare(world.truth.bus.subjects.trigger(&world.simulation.root().workflow.id), event.to_string());

@@ -27,6 +27,10 @@ impl Process {
         self.world.simulation.sabotage == Some(sabotage)
     }
 
+    async fn confirms(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
+        Ok(self.is_sabotaged(Sabotage::LedgerProof) || self.broker().holds(filter, sequence, at_ms).await?)
+    }
+
     /// What the broker does with a write that reaches it.
     async fn land(&self, message: &Message, expected: Option<u64>) -> Result<bool> {
         if self.is_sabotaged(Sabotage::IntentRecord) && message.subject.contains(".intent:") {
@@ -45,10 +49,12 @@ impl Process {
 
     fn land_later(&self, message: Message, expected: Option<u64>) {
         let process = self.clone();
-        tokio::spawn(async move {
+        // What is on its way to the broker does not outlast the broker's restart.
+        let restarted = self.world.state().others.clone();
+        tokio::spawn(restarted.run_until_cancelled_owned(async move {
             process.world.pass(0..LONG_MS.end).await;
             process.land(&message, expected).await
-        });
+        }));
     }
 
     async fn store(&self, message: &Message, expected: Option<u64>) -> Result<bool> {
@@ -116,22 +122,60 @@ impl Store for Process {
     }
 
     async fn delete(&self, stored: &Stored) -> Result<()> {
-        self.write(self.broker().delete(stored)).await
+        let deleting = async {
+            if self.broker().holds(&stored.message.subject, stored.sequence, stored.at_ms).await? {
+                self.broker().delete(stored).await?;
+            }
+            Ok(())
+        };
+        self.write(deleting).await
     }
 
     async fn incarnation(&self, filter: &str) -> Result<String> {
         self.read(self.broker().incarnation(filter)).await
+    }
+
+    async fn last_sequence(&self, filter: &str) -> Result<u64> {
+        self.read(self.broker().last_sequence(filter)).await
+    }
+
+    async fn holds(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
+        self.read(self.confirms(filter, sequence, at_ms)).await
+    }
+
+    async fn trim_through(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
+        let trimming = async {
+            let is_held = self.confirms(filter, sequence, at_ms).await?;
+            if is_held {
+                self.witness_removal(filter, sequence).await?;
+                self.broker().trim(filter, sequence + 1).await?;
+            }
+            Ok(is_held)
+        };
+        self.write(trimming).await
+    }
+
+    async fn purge_through(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
+        let purging = async {
+            let is_held = self.confirms(filter, sequence, at_ms).await?;
+            if is_held {
+                self.witness_removal(filter, sequence).await?;
+                self.broker().purge_below(filter, Some(sequence + 1)).await?;
+            }
+            Ok(is_held)
+        };
+        self.write(purging).await
     }
 }
 
 #[async_trait]
 impl Queues for Process {
     async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>> {
-        Ok(Arc::new(Seen(self.clone(), self.read(self.broker().lane(subject)).await?)))
+        Ok(Arc::new(Faulty(self.clone(), self.read(self.broker().lane(subject)).await?)))
     }
 
     async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>> {
-        Ok(Arc::new(Seen(self.clone(), self.write(self.broker().source(name, subject)).await?)))
+        Ok(Arc::new(Faulty(self.clone(), self.write(self.broker().source(name, subject)).await?)))
     }
 
     async fn drop_source(&self, name: &str, subject: &str) -> Result<bool> {
@@ -147,8 +191,8 @@ impl Queues for Process {
     }
 }
 
-/// A lane or a receipt, as the process sees it.
-struct Seen<T>(Process, T);
+/// A queue or a receipt, behind the faults of a process.
+struct Faulty<T>(Process, T);
 
 impl Process {
     async fn deliver(&self, delivery: Delivery) -> Option<Delivery> {
@@ -156,20 +200,20 @@ impl Process {
             delivery.receipt.release(self.world.expect_after(self.world.within(1..LONG_MS.end / 4))).await;
             return None;
         }
-        Some(Delivery { receipt: Arc::new(Seen(self.clone(), delivery.receipt)), ..delivery })
+        Some(Delivery { receipt: Arc::new(Faulty(self.clone(), delivery.receipt)), ..delivery })
     }
 
     /// For what is sent without waiting for an answer.
-    async fn tell(&self, telling: impl Future<Output = ()>) {
+    async fn send_unconfirmed(&self, sending: impl Future<Output = ()>) {
         self.turn().await;
         if !self.suffers(Fault::LostSignal) {
-            telling.await
+            sending.await
         }
     }
 }
 
 #[async_trait]
-impl Lane for Seen<Arc<dyn Lane>> {
+impl Lane for Faulty<Arc<dyn Lane>> {
     async fn take(&self, most: usize) -> Result<Vec<Delivery>> {
         let mut delivered = Vec::new();
         for delivery in self.0.read(self.1.take(most)).await? {
@@ -188,24 +232,24 @@ impl Lane for Seen<Arc<dyn Lane>> {
 }
 
 #[async_trait]
-impl Receipt for Seen<Arc<dyn Receipt>> {
+impl Receipt for Faulty<Arc<dyn Receipt>> {
     async fn acknowledge(&self) {
-        self.0.tell(self.1.acknowledge()).await
+        self.0.send_unconfirmed(self.1.acknowledge()).await
     }
 
     async fn release(&self, delay: Duration) {
-        self.0.tell(self.1.release(delay)).await
+        self.0.send_unconfirmed(self.1.release(delay)).await
     }
 
     async fn touch(&self) {
-        self.0.tell(self.1.touch()).await
+        self.0.send_unconfirmed(self.1.touch()).await
     }
 }
 
 #[async_trait]
 impl Signals for Process {
     async fn broadcast(&self, message: &Message) -> Result<()> {
-        self.tell(async { drop(self.broker().broadcast(message).await) }).await;
+        self.send_unconfirmed(async { drop(self.broker().broadcast(message).await) }).await;
         Ok(())
     }
 

@@ -22,6 +22,13 @@ pub(crate) struct Process {
     killed: CancellationToken,
 }
 
+/// Processes that are killed together.
+#[derive(Clone, Copy)]
+pub(crate) enum Group {
+    Ledgers,
+    Others,
+}
+
 pub(crate) fn away() -> Error {
     Error::Unavailable("a simulated fault".to_owned())
 }
@@ -31,10 +38,14 @@ impl Process {
     pub async fn run<T, F: Future<Output = T>>(
         world: &Arc<World>,
         name: &str,
+        group: Group,
         main: impl FnOnce(Process, Runtime) -> F,
     ) -> Option<T> {
-        let (paused_until_ms, killed) = Default::default();
-        let process = Self { world: world.clone(), name: name.into(), paused_until_ms, killed };
+        let killed = match group {
+            Group::Ledgers => world.state().ledgers.child_token(),
+            Group::Others => world.state().others.child_token(),
+        };
+        let process = Self { world: world.clone(), name: name.into(), paused_until_ms: Arc::default(), killed };
         let ports = Arc::new(process.clone());
         let bus = Bus { broker: ports.clone(), barriers: ports.clone(), limits: ports, ..world.truth.bus.clone() };
         process.killed.run_until_cancelled(main(process.clone(), Runtime::new(bus, world.truth.options))).await

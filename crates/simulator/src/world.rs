@@ -11,19 +11,25 @@ use quorate_wire::{Decided, Instance, Key, Message, RunId, WaitId};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use crate::Simulation;
+use crate::database::Database;
 use crate::faults::{Fault, Odds};
 
 pub(crate) type Dice = Xoshiro256PlusPlus;
 
 /// Short, so that pauses and duplicates outlast it.
 const JOURNAL_RETENTION: Duration = Duration::from_secs(4);
+/// Nothing expires until the promises that rest on history have been checked.
+const LONG_HISTORY_RETENTION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 pub(crate) struct World {
     pub simulation: Simulation,
     pub seed: u64,
+    pub broker: Embedded,
     pub redis: Arc<EmbeddedState>,
+    pub database: Database,
     /// Over the ports as they truly are. It meets no fault, and what it writes is not logged.
     pub truth: Runtime,
     odds: Odds,
@@ -36,10 +42,15 @@ pub(crate) struct State {
     pub is_stormy: bool,
     /// Until then something is known to be under way.
     pub busy_until_ms: u64,
-    pub open: BTreeSet<String>,
+    pub open: BTreeSet<RunId>,
     admitted: HashSet<RunId>,
     /// The writes that tools have carried out, by key, with their replies.
     pub done: HashMap<String, Value>,
+    /// For ledgers that start from now on.
+    pub history_retention: Duration,
+    /// Cancelling one of these kills the processes that were started under it.
+    pub ledgers: CancellationToken,
+    pub others: CancellationToken,
 }
 
 pub(crate) struct Entry {
@@ -52,6 +63,8 @@ pub(crate) enum Event {
     Stored(Message),
     /// A run's records were removed from the journal.
     Retired(RunId),
+    /// The ledger broke its promise about a run.
+    Breach(RunId, String),
     Fault(Fault),
     Triggered {
         correlation_id: String,
@@ -89,12 +102,13 @@ pub(crate) struct Request {
 
 impl World {
     pub fn new(simulation: Simulation, seed: u64) -> Arc<Self> {
-        let (mut dice, clock) = (Dice::seed_from_u64(seed), Clock::Virtual(tokio::time::Instant::now()));
+        let mut dice = Dice::seed_from_u64(seed);
+        let clock = Clock::Virtual(tokio::time::Instant::now());
         let broker = Embedded::open(EmbeddedOptions { clock, ..Default::default() }).expect("it has no file");
         let redis = Arc::new(EmbeddedState::default());
         let bus = Bus {
             subjects: Default::default(),
-            broker: Arc::new(broker),
+            broker: Arc::new(broker.clone()),
             barriers: redis.clone(),
             limits: redis.clone(),
             clock,
@@ -111,10 +125,15 @@ impl World {
                 open: BTreeSet::new(),
                 admitted: HashSet::new(),
                 done: HashMap::new(),
+                history_retention: LONG_HISTORY_RETENTION,
+                ledgers: CancellationToken::new(),
+                others: CancellationToken::new(),
             }),
             simulation,
             seed,
+            broker,
             redis,
+            database: Database::named("the fleet's"),
         })
     }
 
@@ -134,10 +153,14 @@ impl World {
         self.state().dice.random_range(range)
     }
 
+    pub fn rolls(&self, fault: Fault) -> bool {
+        self.chance(self.odds.of(fault))
+    }
+
     /// Rolls for a fault, and logs it if it strikes.
     pub fn strikes(&self, fault: Fault, victim: &Arc<str>) -> bool {
         let is_stormy = self.state().is_stormy;
-        let strikes = is_stormy && self.chance(self.odds.of(fault));
+        let strikes = is_stormy && self.rolls(fault);
         if strikes {
             self.note(victim, Event::Fault(fault));
         }
@@ -146,13 +169,18 @@ impl World {
 
     /// Says that something will happen after so long, so that the quiet until then is not taken for a stall.
     pub fn expect_after(&self, delay_ms: u64) -> Duration {
-        let (until_ms, mut state) = (self.now_ms() + delay_ms, self.state());
+        let until_ms = self.now_ms() + delay_ms;
+        let mut state = self.state();
         state.busy_until_ms = state.busy_until_ms.max(until_ms);
         Duration::from_millis(delay_ms)
     }
 
     pub async fn pass(&self, milliseconds: Range<u64>) {
         tokio::time::sleep(self.expect_after(self.within(milliseconds))).await
+    }
+
+    pub fn breach(&self, run: &RunId, what: &str) {
+        self.note(&"ledger".into(), Event::Breach(run.clone(), what.to_owned()));
     }
 
     pub fn note(&self, by: &Arc<str>, event: Event) {
@@ -162,8 +190,8 @@ impl World {
             self.expect_after(0);
             let mut state = self.state();
             match Key::parse(key) {
-                Some(Key::Admission) if state.admitted.insert(run.clone()) => drop(state.open.insert(run.value)),
-                Some(Key::Announcement) => drop(state.open.remove(&run.value)),
+                Some(Key::Admission) if state.admitted.insert(run.clone()) => drop(state.open.insert(run)),
+                Some(Key::Announcement) => drop(state.open.remove(&run)),
                 _ => {}
             }
         }

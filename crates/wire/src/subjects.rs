@@ -21,10 +21,10 @@ impl Subjects {
     /// Lower case only, since stream names are the prefix in upper case and must not collide.
     pub fn new(prefix: &str) -> Result<Self, String> {
         let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        match (1..=32).contains(&prefix.len()) && prefix.bytes().all(is_allowed) {
-            true => Ok(Self { prefix: prefix.to_owned() }),
-            false => Err("a prefix is 1 to 32 lower-case letters, digits and hyphens".to_owned()),
+        if !(1..=32).contains(&prefix.len()) || !prefix.bytes().all(is_allowed) {
+            return Err("a prefix is 1 to 32 lower-case letters, digits and hyphens".to_owned());
         }
+        Ok(Self { prefix: prefix.to_owned() })
     }
 
     pub fn prefix(&self) -> &str {
@@ -49,9 +49,10 @@ impl Subjects {
 
     /// Runs' first steps wait apart, so that runs already begun can be served ahead of them.
     pub fn ready(&self, queue: &str, is_first: bool) -> String {
-        match is_first {
-            true => self.of(format_args!("step.ready.{queue}.{}", Self::FIRST_STEPS)),
-            false => self.of(format_args!("step.ready.{queue}")),
+        if is_first {
+            self.of(format_args!("step.ready.{queue}.{}", Self::FIRST_STEPS))
+        } else {
+            self.of(format_args!("step.ready.{queue}"))
         }
     }
 
@@ -71,6 +72,11 @@ impl Subjects {
 
     pub fn closure(&self, run: &RunId) -> String {
         self.of(format_args!("closed.{run}"))
+    }
+
+    /// The run that a closure's subject names.
+    pub fn in_closure(&self, subject: &str) -> Option<RunId> {
+        RunId::parse(self.strip(subject)?.strip_prefix("closed.")?)
     }
 
     pub fn outcome(&self, status: Status) -> String {
@@ -97,5 +103,10 @@ impl Subjects {
 
     pub fn ledger(&self) -> String {
         self.of("ledger.question")
+    }
+
+    /// Says which database holds the fleet's history.
+    pub fn ledger_binding(&self) -> String {
+        self.of("ledger.binding")
     }
 }

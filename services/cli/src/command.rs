@@ -73,6 +73,9 @@ enum Command {
     /// Make, list and revoke keys to the HTTP API
     #[command(subcommand)]
     Keys(fleet::keys::Command),
+    /// Move the fleet's history to another database
+    #[command(subcommand)]
+    Ledger(fleet::ledger::Command),
     /// Erase agents' memory
     #[command(subcommand)]
     Memory(fleet::waits::Memory),
@@ -119,6 +122,7 @@ pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>
         Command::Schema => local::check::schema(),
         Command::Completions { shell } => completions(shell),
         Command::Keys(command) => fleet::keys::execute(context, command).await,
+        Command::Ledger(command) => fleet::ledger::execute(context, command).await,
         Command::Dev(arguments) => fleet::dev::dev(context, arguments).await,
         Command::Serve(arguments) => fleet::serve::serve(context, arguments).await,
         Command::Deploy(arguments) => fleet::registry::deploy(context, arguments).await,

@@ -6,17 +6,14 @@ use std::sync::Arc;
 use quorate_runtime::Runtime;
 use quorate_wire::{Admission, Body, Instance, Key, Message, Record, Run, RunId, Source, WaitKind};
 use serde_json::Value;
-use sqlx::AnyConnection;
 
-use crate::Result;
-use crate::database::for_rows;
+use crate::sql::Cell;
 
 const MOST_OPEN_RUNS: usize = 10_000;
 
-enum Cell {
-    Text(Option<String>),
-    Time(Option<u64>),
-}
+/// By the statement that inserts them.
+#[derive(Default)]
+pub struct AuditRows(pub(crate) BTreeMap<&'static str, Vec<Vec<Cell>>>);
 
 fn text(value: impl ToString) -> Cell {
     optional(Some(value))
@@ -34,15 +31,18 @@ fn json(value: impl serde::Serialize) -> String {
 }
 
 fn time(ms: u64) -> Cell {
-    Cell::Time(Some(ms))
+    optional_time(Some(ms))
+}
+
+fn optional_time(ms: Option<u64>) -> Cell {
+    Cell::Integer(ms.map(crate::sql::signed))
 }
 
 /// Each signal is a field of the envelope, of a part of it, or of the result. One that is none of those is null.
 fn signals(names: &[String], envelope: &Value) -> Value {
-    let places = ["", "/execution_context", "/timing", "/usage", "/result"];
-    let find = |name: &String| {
-        places.iter().find_map(|place| envelope.pointer(&format!("{place}/{}", name.replace('.', "/"))))
-    };
+    let parts = ["", "/execution_context", "/timing", "/usage", "/result"];
+    let find =
+        |name: &String| parts.iter().find_map(|part| envelope.pointer(&format!("{part}/{}", name.replace('.', "/"))));
     names.iter().map(|name| (name, find(name).cloned())).collect()
 }
 
@@ -52,8 +52,7 @@ pub(crate) struct Audit {
     open: HashMap<RunId, Arc<Run>>,
     looked_up: HashMap<RunId, Option<Arc<Run>>>,
     invoked: HashSet<(RunId, Instance)>,
-    /// By the statement that inserts them.
-    rows: BTreeMap<&'static str, Vec<Vec<Cell>>>,
+    rows: AuditRows,
 }
 
 macro_rules! insert_into {
@@ -106,18 +105,19 @@ impl Audit {
         let id_of = |name: &dyn std::fmt::Display| {
             text(format_args!("{:012x}-{}", run.started_at_ms, run.id.event_id(format_args!("audit:{name}"))))
         };
-        let (run_id, correlation) = (|| text(&run.id), || text(&run.correlation_id));
+        let run_id = || text(&run.id);
+        let correlation = || text(&run.correlation_id);
         let invocation = |step: &Instance, agent: &Source, at_ms, deadline_ms| {
             let key = text(format_args!("{}:{step}", run.id));
             let agent =
-                [text(&agent.id), text(&agent.version), text(&run.plan_hash), time(at_ms), Cell::Time(deadline_ms)];
+                [text(&agent.id), text(&agent.version), text(&run.plan_hash), time(at_ms), optional_time(deadline_ms)];
             [id_of(step), key, run_id(), text(&run.workflow_id), text(step), correlation()]
                 .into_iter()
                 .chain(agent)
                 .collect()
         };
         let mut add = |statement, cells: Vec<Cell>| {
-            self.rows.entry(statement).or_default().push([text(tenant)].into_iter().chain(cells).collect())
+            self.rows.0.entry(statement).or_default().push([text(tenant)].into_iter().chain(cells).collect())
         };
         let decision = |step: &Instance, [decision, by, reason]: [&str; 3], digest: Option<&String>, at_ms| {
             vec![
@@ -163,10 +163,8 @@ impl Audit {
                 add(insert_into!("agent_tool_call_records"), row.collect());
             }
             (Key::Part(_, step, slot), Body::Receipt(it)) => {
-                let (output, error) = (
-                    optional(it.output.as_ref().map(|data| data.value())),
-                    optional(it.error.as_ref().map(|it| &it.message)),
-                );
+                let output = optional(it.output.as_ref().map(|data| data.value()));
+                let error = optional(it.error.as_ref().map(|it| &it.message));
                 let status = text(it.state().as_str_name().to_lowercase());
                 let row = vec![
                     id_of(step),
@@ -210,22 +208,13 @@ impl Audit {
         }
     }
 
-    /// Writes the rows that were noted since the last time.
-    pub async fn write(&mut self, sql: &mut AnyConnection) -> Result<()> {
+    /// The rows that were noted since the last time.
+    pub fn take_rows(&mut self) -> AuditRows {
         self.looked_up.clear();
         self.invoked.clear();
         if self.open.len() > MOST_OPEN_RUNS {
             self.open.clear();
         }
-        for (statement, rows) in std::mem::take(&mut self.rows) {
-            for_rows(sql, statement, rows[0].len(), rows, |statement, row| {
-                row.into_iter().fold(statement, |statement, cell| match cell {
-                    Cell::Text(text) => statement.bind(text),
-                    Cell::Time(time) => statement.bind(time.map(|ms| ms.min(i64::MAX as u64) as i64)),
-                })
-            })
-            .await?;
-        }
-        Ok(())
+        std::mem::take(&mut self.rows)
     }
 }

@@ -1,26 +1,37 @@
-//! The ledger: it copies the journal into SQL, answers questions about runs, repairs open runs that have stalled, and
-//! removes what has been kept long enough. Several can share one PostgreSQL database.
+//! The ledger: it copies the journal into a database, answers questions about runs, repairs open runs that have stalled,
+//! and removes what has been kept long enough. Several can share one PostgreSQL database.
+//!
+//! It reads, asks `quorate_flow::repair` or `quorate_flow::retention` what follows, and does that.
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
 mod audit;
 mod batches;
-mod database;
+mod binding;
+mod expiry;
+mod moving;
 mod projection;
 mod questions;
 mod repair;
 mod retention;
+mod sql;
 mod sweep;
+pub mod tables;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_runtime::{Runtime, persist};
-use tokio_util::sync::CancellationToken;
+use futures::FutureExt;
+use quorate_bus::Cursor;
+use quorate_runtime::Runtime;
 
-pub use database::Database;
-pub use repair::{Look, Repairs};
+pub use binding::WrongDatabase;
+pub use moving::move_fleet;
+pub use sql::Database;
+use tables::Tables;
 
 const ROUND: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,6 +42,9 @@ pub enum Error {
     /// Trying again will not help.
     #[error("the ledger's database: {0}")]
     Unfit(String),
+    /// The ledger must stop.
+    #[error(transparent)]
+    WrongDatabase(#[from] WrongDatabase),
 }
 
 impl From<quorate_bus::Error> for Error {
@@ -39,54 +53,103 @@ impl From<quorate_bus::Error> for Error {
     }
 }
 
-type Result<T> = std::result::Result<T, Error>;
+impl From<quorate_flow::Mismatch> for Error {
+    fn from(mismatch: quorate_flow::Mismatch) -> Self {
+        Self::Runtime(mismatch.into())
+    }
+}
 
-struct Ledger {
+pub type Result<T> = std::result::Result<T, Error>;
+
+pub struct Ledger {
     runtime: Runtime,
-    database: Database,
+    tables: Arc<dyn Tables>,
     history_retention: Duration,
     /// Where the copying of the journal has got to. Whoever holds the lock may drop it.
-    cursor: tokio::sync::Mutex<Option<Box<dyn quorate_bus::Cursor>>>,
+    cursor: tokio::sync::Mutex<Option<Box<dyn Cursor>>>,
 }
 
-/// `history_retention` is how long after its end a run can be looked up, and its key makes no second run.
-pub async fn serve(runtime: Runtime, database: Database, history_retention: Duration, stop: CancellationToken) {
-    let ledger = Ledger { runtime, database, history_retention, cursor: None.into() };
-    let working = async {
-        tokio::join!(
-            persist("copying the journal", || ledger.project()),
-            persist("answering questions", || ledger.answer_questions()),
-            persist("watching the store of barriers", || ledger.watch_barriers()),
-            again_and_again("sweeping open runs", ROUND, || ledger.sweep()),
-            again_and_again("completing batches", ROUND, || ledger.complete_batches()),
-            again_and_again("emptying the journal", 2 * ROUND, || ledger.retire()),
-            again_and_again("expiring history", (history_retention / 4).clamp(ROUND, 1200 * ROUND), || ledger.expire()),
-        )
-    };
-    stop.run_until_cancelled(working).await;
-}
-
-/// What a round of some chore left undone.
+/// What a round of some task left undone.
 #[derive(PartialEq)]
 enum Left {
     Nothing,
     More,
 }
 
-async fn again_and_again<F: Future<Output = Result<Left>>>(doing: &str, pause: Duration, chore: impl Fn() -> F) {
-    loop {
-        if persist(doing, &chore).await == Left::Nothing {
-            tokio::time::sleep(pause).await;
-        }
+impl Left {
+    fn after(count: usize, limit: usize) -> Self {
+        if count < limit { Self::Nothing } else { Self::More }
     }
 }
 
 impl Ledger {
-    fn now_ms(&self) -> i64 {
-        self.runtime.now_ms() as i64
+    /// Returns once the fleet is known to be bound to this database. It waits for servers that are away.
+    ///
+    /// `history_retention` is how long after its end a run can be looked up, and its key makes no second run.
+    pub async fn join(
+        runtime: Runtime,
+        tables: Arc<dyn Tables>,
+        history_retention: Duration,
+    ) -> std::result::Result<Self, WrongDatabase> {
+        let ledger = Self { runtime, tables, history_retention, cursor: None.into() };
+        persist("joining the fleet", || ledger.claim_fleet()).await?;
+        Ok(ledger)
+    }
+
+    /// Serves until it is dropped, or the fleet turns out to have another database.
+    pub async fn serve(&self) -> WrongDatabase {
+        let expiry_pause = (self.history_retention / 4).clamp(ROUND, 1200 * ROUND);
+        loop {
+            let tasks = [
+                repeat("copying the journal", ROUND, || self.copy_journal()).boxed(),
+                repeat("answering questions", ROUND, || self.answer_questions()).boxed(),
+                repeat("watching the store of barriers", ROUND, || self.watch_barriers()).boxed(),
+                repeat("sweeping open runs", ROUND, || self.sweep()).boxed(),
+                repeat("completing batches", ROUND, || self.complete_batches()).boxed(),
+                repeat("emptying the journal", 2 * ROUND, || self.empty_journal()).boxed(),
+                repeat("expiring history", expiry_pause, || self.expire()).boxed(),
+            ];
+            drop(futures::future::select_all(tasks).await);
+            // The database may have been restored under it, and may still be the best that the fleet has.
+            if let Err(refusal) = persist("joining the fleet", || self.claim_fleet()).await {
+                return refusal;
+            }
+        }
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.runtime.now_ms()
+    }
+
+    fn lease_ms(&self) -> u64 {
+        self.runtime.bus.broker.lease().as_millis() as u64
     }
 
     fn journal(&self) -> String {
         self.runtime.bus.subjects.of("journal.>")
+    }
+}
+
+/// Tries again after every error but the one that ends a ledger.
+async fn persist<T, F: Future<Output = Result<T>>>(
+    doing: &str,
+    task: impl Fn() -> F,
+) -> std::result::Result<T, WrongDatabase> {
+    loop {
+        match task().await {
+            Ok(value) => return Ok(value),
+            Err(Error::WrongDatabase(refusal)) => return Err(refusal),
+            Err(error) => tracing::warn!("{doing}: {error}; trying again"),
+        }
+        tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+    }
+}
+
+/// Returns only when the database is not the fleet's.
+async fn repeat<F: Future<Output = Result<Left>>>(doing: &str, pause: Duration, task: impl Fn() -> F) {
+    while let Ok(left) = persist(doing, &task).await {
+        if left == Left::Nothing {
+            tokio::time::sleep(pause).await;
+        }
     }
 }

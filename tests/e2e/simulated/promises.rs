@@ -123,6 +123,7 @@ fn the_checks_catch_the_loss_of_each_safeguard() {
             Promise::OneDecision,
         ),
         (Sabotage::IntentRecord, with_tools(json!([calls("pay")]), pay), Promise::SafeWrites),
+        (Sabotage::LedgerProof, chain("w", &["a", "b"]), Promise::History),
     ] {
         let mut simulation = Simulation::of(vec![plan(&contract)]);
         simulation.sabotage = Some(sabotage);

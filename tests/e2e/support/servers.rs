@@ -125,6 +125,31 @@ impl Server {
 
     pub async fn restart(&mut self) {
         self.process.end_with(Signal::INT).await;
+        self.start_again().await;
+    }
+
+    /// Stops it, copies its data, and starts it again.
+    pub async fn back_up(&mut self) -> tempfile::TempDir {
+        let copy = tempfile::tempdir().unwrap();
+        self.process.end_with(Signal::INT).await;
+        Self::copy_folder(self.data.path(), copy.path()).await;
+        self.start_again().await;
+        copy
+    }
+
+    /// Stops it, puts the copy in the place of its data, and starts it again.
+    pub async fn restore(&mut self, copy: &tempfile::TempDir) {
+        self.process.end_with(Signal::INT).await;
+        std::fs::remove_dir_all(self.data.path()).unwrap();
+        Self::copy_folder(copy.path(), self.data.path()).await;
+        self.start_again().await;
+    }
+
+    pub async fn copy_folder(from: &Path, to: &Path) {
+        Ran::of(Command::new("cp").arg("-a").arg(from.join(".")).arg(to)).await.exits(0);
+    }
+
+    async fn start_again(&mut self) {
         self.process = Process::start(&mut self.command);
         self.process.logs(self.ready).await;
     }

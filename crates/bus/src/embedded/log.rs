@@ -25,7 +25,7 @@ impl From<Entry> for Stored {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Log {
     pub last_sequence: u64,
     entries: BTreeMap<u64, Entry>,
@@ -76,6 +76,23 @@ impl Log {
 
     pub fn get(&self, sequence: u64) -> Option<&Entry> {
         self.entries.get(&sequence)
+    }
+
+    pub fn holds(&self, sequence: u64, at_ms: u64) -> bool {
+        self.get(sequence).is_some_and(|entry| entry.at_ms == at_ms)
+    }
+
+    /// Removes all that is below the sequence.
+    pub fn trim(&mut self, sequence: u64) {
+        while let Some((&first, _)) = self.entries.range(..sequence).next() {
+            self.remove(first);
+        }
+    }
+
+    /// Removes what matches below the sequence. It returns the entries, so that they can be freed outside the lock.
+    pub fn purge(&mut self, filter: &str, below: u64) -> Vec<Entry> {
+        let sequences: Vec<u64> = self.sequences(filter).filter(|sequence| *sequence < below).collect();
+        sequences.into_iter().filter_map(|sequence| self.remove(sequence)).collect()
     }
 
     /// Each subject that matches, with its sequences.

@@ -1,9 +1,10 @@
 //! The broker inside one process. With a file, its journal outlives the process.
 
 mod file;
-mod lanes;
 mod log;
+mod queues;
 mod signals;
+mod snapshot;
 mod state;
 mod store;
 
@@ -18,6 +19,7 @@ use tokio::sync::Notify;
 use crate::streams::{STREAMS, stream_of};
 use crate::{Clock, Error, Result};
 use file::JournalFile;
+pub use snapshot::EmbeddedSnapshot;
 pub use state::EmbeddedState;
 
 pub struct EmbeddedOptions {
@@ -56,7 +58,7 @@ struct Shared {
     options: EmbeddedOptions,
     incarnation: String,
     /// Each has a lock of its own, so that threads seldom wait for each other. No two are held at once.
-    streams: BTreeMap<&'static str, Mutex<Held>>,
+    streams: BTreeMap<&'static str, Mutex<StreamState>>,
     /// These are locked after a stream, never before.
     listeners: RwLock<signals::Listeners>,
     journal_file: Option<Mutex<JournalFile>>,
@@ -64,10 +66,10 @@ struct Shared {
 }
 
 #[derive(Default)]
-struct Held {
+struct StreamState {
     log: log::Log,
-    lanes: BTreeMap<String, lanes::Waiting>,
-    /// For each subject of the user's own, the lanes that take from it.
+    queues: BTreeMap<String, queues::Waiting>,
+    /// For each subject of the user's own, the queues that take from it.
     sources: BTreeMap<String, BTreeSet<String>>,
     /// Wakes the stream's cursors.
     appended: Arc<Notify>,
@@ -78,8 +80,8 @@ const UNPOISONED: &str = "nothing panics while it holds the lock";
 impl Embedded {
     /// `Unavailable` means that another process has the file.
     pub fn open(options: EmbeddedOptions) -> Result<Self> {
-        let names = STREAMS.iter().map(|stream| stream.name).chain([lanes::SOURCES]);
-        let streams: BTreeMap<_, Mutex<Held>> = names.map(|name| (name, Mutex::default())).collect();
+        let names = STREAMS.iter().map(|stream| stream.name).chain([queues::SOURCES]);
+        let streams: BTreeMap<_, Mutex<StreamState>> = names.map(|name| (name, Mutex::default())).collect();
         let load = |path: &PathBuf| {
             let (file, messages) = JournalFile::open(path).map_err(|error| match error.kind() {
                 std::io::ErrorKind::WouldBlock => Error::Unavailable(format!("{} is in use", path.display())),
@@ -95,11 +97,12 @@ impl Embedded {
         };
         let journal_file = options.journal_file.as_ref().map(load).transpose()?;
         let memory_file = options.memory_file.as_ref().map(load).transpose()?;
-        let (incarnation, listeners) = (uuid::Uuid::new_v4().to_string(), RwLock::default());
+        let incarnation = uuid::Uuid::new_v4().to_string();
+        let listeners = RwLock::default();
         Ok(Self(Arc::new(Shared { options, incarnation, streams, listeners, journal_file, memory_file })))
     }
 
-    fn held(&self, stream: &str) -> MutexGuard<'_, Held> {
+    fn lock(&self, stream: &str) -> MutexGuard<'_, StreamState> {
         self.0.streams[stream].lock().expect(UNPOISONED)
     }
 }

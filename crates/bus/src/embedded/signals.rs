@@ -8,7 +8,7 @@ use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::stream::{BoxStream, StreamExt};
 use quorate_wire::Message;
 
-use super::lanes::SOURCES;
+use super::queues::SOURCES;
 use super::{Embedded, UNPOISONED};
 use crate::streams::matches;
 use crate::{Result, Signal, Signals};
@@ -29,7 +29,7 @@ impl Listeners {
 
 impl Embedded {
     /// Returns how many heard it.
-    pub(super) fn tell(&self, message: &Message, reply_to: Option<&str>) -> usize {
+    pub(super) fn notify_listeners(&self, message: &Message, reply_to: Option<&str>) -> usize {
         let Listeners { exact, wildcard, .. } = &*self.0.listeners.read().expect(UNPOISONED);
         let wildcard = wildcard.iter().filter(|(filter, _)| matches(filter, &message.subject)).map(|(_, all)| all);
         let signal = || Signal { message: message.clone(), reply_to: reply_to.map(str::to_owned) };
@@ -62,9 +62,9 @@ impl Drop for Subscription {
 #[async_trait]
 impl Signals for Embedded {
     async fn broadcast(&self, message: &Message) -> Result<()> {
-        let mut held = self.held(SOURCES);
-        self.tell(message, None);
-        held.feed_sources(message, self.0.options.clock.now_ms());
+        let mut state = self.lock(SOURCES);
+        self.notify_listeners(message, None);
+        state.feed_sources(message, self.0.options.clock.now_ms());
         Ok(())
     }
 
@@ -88,7 +88,7 @@ impl Signals for Embedded {
     async fn ask(&self, subject: &str, question: Bytes) -> Result<Option<Bytes>> {
         let inbox = format!("_INBOX.{}", uuid::Uuid::new_v4());
         let mut answers = self.subscribe(&inbox).await?;
-        if self.tell(&Message::bare(subject.to_owned(), question), Some(&inbox)) == 0 {
+        if self.notify_listeners(&Message::bare(subject.to_owned(), question), Some(&inbox)) == 0 {
             return Ok(None);
         }
         Ok(answers.next().await.map(|answer| answer.message.body))

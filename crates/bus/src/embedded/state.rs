@@ -153,7 +153,8 @@ impl Barriers for EmbeddedState {
 #[async_trait]
 impl Limits for EmbeddedState {
     async fn hold(&self, name: &str, holder: &str, places: u32, lease: Duration) -> Result<bool> {
-        let (mut state, now) = (self.lock(), Instant::now());
+        let mut state = self.lock();
+        let now = Instant::now();
         let holders = state.holders.entry(name.to_owned()).or_default();
         holders.retain(|_, lease_ends| *lease_ends > now);
         let has_place = holders.contains_key(holder) || holders.len() < places as usize;
@@ -174,7 +175,8 @@ impl Limits for EmbeddedState {
     }
 
     async fn take_turn(&self, name: &str, interval: Duration) -> Result<Option<Duration>> {
-        let (mut state, now) = (self.lock(), Instant::now());
+        let mut state = self.lock();
+        let now = Instant::now();
         let turn = state.next_turns.entry(name.to_owned()).or_insert(now);
         if *turn > now {
             return Ok(Some(*turn - now));

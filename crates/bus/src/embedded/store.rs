@@ -17,7 +17,7 @@ const BATCH: usize = 1024;
 impl Embedded {
     fn with_log<T>(&self, filter: &str, action: impl FnOnce(&mut Log) -> T) -> Result<T> {
         let stream = stream_of(&self.0.options.subjects, filter)?;
-        Ok(action(&mut self.held(stream.name).log))
+        Ok(action(&mut self.lock(stream.name).log))
     }
 
     fn cache_file(&self, subject: &str) -> Option<std::path::PathBuf> {
@@ -41,26 +41,26 @@ impl Embedded {
         let options = &self.0.options;
         let stream = stream_of(&options.subjects, &message.subject)?;
         let is_event = stream.retention == Retention::Events || stream.name == "DLQ";
-        let (copy, at_ms) =
-            ((options.keeps_events || !is_event).then(|| Arc::new(message.clone())), options.clock.now_ms());
+        let copy = (options.keeps_events || !is_event).then(|| Arc::new(message.clone()));
+        let at_ms = options.clock.now_ms();
         let filed = self.file_for(stream, &message.subject).map(|file| (file, Encoded::from(message)));
-        let mut held = self.held(stream.name);
+        let mut state = self.lock(stream.name);
         // Under the lock, so that a listener who then reads the stream finds the message.
-        self.tell(message, None);
-        if expected.is_some_and(|sequence| sequence != held.log.last(&message.subject).map_or(0, |it| it.sequence)) {
+        self.notify_listeners(message, None);
+        if expected.is_some_and(|sequence| sequence != state.log.last(&message.subject).map_or(0, |it| it.sequence)) {
             return Ok(false);
         }
-        let Some(copy) = copy.filter(|_| !held.log.is_repeat(message)) else { return Ok(true) };
+        let Some(copy) = copy.filter(|_| !state.log.is_repeat(message)) else { return Ok(true) };
         if let Some((file, encoded)) = filed {
             let written = file.lock().expect(UNPOISONED).append(encoded);
             written.map_err(|error| Error::Unavailable(format!("writing the journal: {error}")))?;
         }
-        let sequence = held.log.push(copy, at_ms);
-        held.log.keep_latest(stream, &message.subject);
-        if let Some(lane) = super::lanes::lane_key(stream, &message.subject) {
-            held.lanes.entry(lane).or_default().add(sequence);
+        let sequence = state.log.push(copy, at_ms);
+        state.log.keep_latest(stream, &message.subject);
+        if let Some(queue) = super::queues::queue_key(stream, &message.subject) {
+            state.queues.entry(queue).or_default().add(sequence);
         }
-        held.appended.notify_waiters();
+        state.appended.notify_waiters();
         Ok(true)
     }
 }
@@ -121,17 +121,38 @@ impl Store for Embedded {
     }
 
     async fn purge_below(&self, filter: &str, bound: Option<u64>) -> Result<()> {
-        let removed = self.with_log(filter, |log| {
-            let doomed: Vec<u64> = log.sequences(filter).filter(|it| bound.is_none_or(|bound| *it < bound)).collect();
-            doomed.into_iter().map(|sequence| log.remove(sequence)).collect::<Vec<_>>()
-        });
-        removed.map(drop)
+        self.with_log(filter, |log| log.purge(filter, bound.unwrap_or(u64::MAX))).map(drop)
     }
 
     async fn trim(&self, filter: &str, sequence: u64) -> Result<()> {
+        self.with_log(filter, |log| log.trim(sequence))
+    }
+
+    async fn last_sequence(&self, filter: &str) -> Result<u64> {
+        self.with_log(filter, |log| log.last_sequence)
+    }
+
+    async fn holds(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
+        self.with_log(filter, |log| log.holds(sequence, at_ms))
+    }
+
+    async fn trim_through(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
         self.with_log(filter, |log| {
-            let doomed: Vec<u64> = log.since(0).map(|it| it.sequence).take_while(|it| *it < sequence).collect();
-            doomed.into_iter().for_each(|sequence| drop(log.remove(sequence)));
+            let is_held = log.holds(sequence, at_ms);
+            if is_held {
+                log.trim(sequence + 1);
+            }
+            is_held
+        })
+    }
+
+    async fn purge_through(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
+        self.with_log(filter, |log| {
+            let is_held = log.holds(sequence, at_ms);
+            if is_held {
+                log.purge(filter, sequence + 1);
+            }
+            is_held
         })
     }
 
@@ -155,14 +176,15 @@ impl Cursor for EmbeddedCursor {
     async fn read(&mut self) -> Result<Vec<Stored>> {
         self.broker.with_log(&self.filter, |log| {
             let batch: Vec<Stored> = matching(log, &self.filter, self.sequence).take(BATCH).map(Stored::from).collect();
-            self.sequence = batch.last().map_or(log.last_sequence, |last| last.sequence) + 1;
+            // As on a real broker, a cursor that is beyond the end stays there.
+            self.sequence = self.sequence.max(batch.last().map_or(log.last_sequence, |last| last.sequence) + 1);
             batch
         })
     }
 
     async fn wait(&mut self) -> Result<Vec<Stored>> {
         let stream = stream_of(&self.broker.0.options.subjects, &self.filter)?;
-        let appends = self.broker.held(stream.name).appended.clone();
+        let appends = self.broker.lock(stream.name).appended.clone();
         loop {
             let appended = appends.notified();
             match self.read().await? {

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use async_nats::datetime;
+use async_nats::jetstream::consumer::{AckPolicy, Config, DeliverPolicy, Info};
 use async_trait::async_trait;
-use quorate_wire::timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Nats, unavailable};
-use crate::retry::patiently;
-use crate::{Cursor, Error, Result, Since, Stored};
+use crate::retry::retry;
+use crate::{Cursor, Error, Result, Since, Store, Stored};
 
 const BATCH: usize = 1024;
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
@@ -17,10 +18,10 @@ pub(super) struct NatsCursor {
     nats: Nats,
     filter: String,
     stream: String,
-    place: tokio::sync::Mutex<Place>,
+    position: tokio::sync::Mutex<Position>,
 }
 
-struct Place {
+struct Position {
     since: Since,
     consumer: Option<Consumer>,
 }
@@ -36,39 +37,42 @@ struct Consumer {
 impl NatsCursor {
     pub async fn open(nats: Nats, filter: &str, mut since: Since) -> Result<Self> {
         if let Since::Now = since {
-            let info = nats.stream_call("INFO", filter, json!({})).await?;
-            since = Since::Sequence(info["state"]["last_seq"].as_u64().unwrap_or_default() + 1);
+            since = Since::Sequence(nats.last_sequence(filter).await? + 1);
         }
-        let place = Place { since, consumer: None }.into();
-        Ok(Self { stream: nats.stream_of(filter)?, nats, filter: filter.to_owned(), place })
+        let position = Position { since, consumer: None }.into();
+        Ok(Self { stream: nats.stream_of(filter)?, nats, filter: filter.to_owned(), position })
     }
 
     async fn create_consumer(&self, since: Since) -> Result<Consumer> {
-        let mut config = match since {
-            Since::Sequence(sequence @ 2..) => {
-                json!({"deliver_policy": "by_start_sequence", "opt_start_seq": sequence})
+        let deliver_policy = match since {
+            Since::Sequence(start_sequence @ 2..) => DeliverPolicy::ByStartSequence { start_sequence },
+            Since::TimeMs(time) => {
+                let start_time = datetime::from_nanos(i128::from(time) * 1_000_000);
+                DeliverPolicy::ByStartTime { start_time: start_time.map_err(|it| Error::Refused(it.to_string()))? }
             }
-            Since::TimeMs(time) => json!({"deliver_policy": "by_start_time", "opt_start_time": timestamp(time)}),
-            _ => json!({"deliver_policy": "all"}),
+            _ => DeliverPolicy::All,
         };
-        config["filter_subject"] = self.filter.as_str().into();
-        config["ack_policy"] = "none".into();
-        config["mem_storage"] = true.into();
-        config["num_replicas"] = 1.into();
-        config["inactive_threshold"] = (FORGOTTEN_AFTER.as_nanos() as u64).into();
+        let config = Config {
+            deliver_policy,
+            filter_subject: self.filter.clone(),
+            ack_policy: AckPolicy::None,
+            memory_storage: true,
+            num_replicas: 1,
+            inactive_threshold: FORGOTTEN_AFTER,
+            ..Config::default()
+        };
         let request = json!({"stream_name": self.stream, "config": config});
-        let created: Value = self.nats.api(&format!("CONSUMER.CREATE.{}", self.stream), &request).await??;
-        let name = created["name"].as_str().unwrap_or_default().to_owned();
-        Ok(Consumer { client: self.nats.client.clone(), stream: self.stream.clone(), name, delivered: 0 })
+        let created: Info = self.nats.api(&format!("CONSUMER.CREATE.{}", self.stream), &request).await??;
+        Ok(Consumer { client: self.nats.client.clone(), stream: self.stream.clone(), name: created.name, delivered: 0 })
     }
 
     async fn pull(&self, wait: bool) -> Result<Vec<Stored>> {
-        patiently(self.nats.options.patience, || async {
-            let mut place = self.place.lock().await;
+        retry(self.nats.options.retry_timeout, || async {
+            let mut position = self.position.lock().await;
             // It is put back only after a whole pull. One that fails or is dropped may have lost messages.
-            let mut consumer = match place.consumer.take() {
+            let mut consumer = match position.consumer.take() {
                 Some(consumer) => consumer,
-                None => self.create_consumer(place.since).await?,
+                None => self.create_consumer(position.since).await?,
             };
             let mut batch = Vec::new();
             for pulled in self.nats.pull(&self.stream, &consumer.name, if wait { 1 } else { BATCH }, wait).await? {
@@ -82,8 +86,8 @@ impl NatsCursor {
                     at_ms: pulled.at_ns / 1_000_000,
                 });
             }
-            place.since = batch.last().map_or(place.since, |last| Since::Sequence(last.sequence + 1));
-            place.consumer = Some(consumer);
+            position.since = batch.last().map_or(position.since, |last| Since::Sequence(last.sequence + 1));
+            position.consumer = Some(consumer);
             Ok(batch)
         })
         .await
@@ -108,8 +112,8 @@ impl Cursor for NatsCursor {
 impl Drop for Consumer {
     fn drop(&mut self) {
         if let Ok(tokio) = tokio::runtime::Handle::try_current() {
-            let (client, subject) =
-                (self.client.clone(), format!("$JS.API.CONSUMER.DELETE.{}.{}", self.stream, self.name));
+            let client = self.client.clone();
+            let subject = format!("$JS.API.CONSUMER.DELETE.{}.{}", self.stream, self.name);
             tokio.spawn(async move { client.request(subject, Default::default()).await });
         }
     }

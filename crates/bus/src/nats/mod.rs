@@ -10,23 +10,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_nats::jetstream::stream::{Config, DiscardPolicy, Info, RetentionPolicy, StorageType};
+use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{
     Client, ConnectOptions, Event, HeaderMap, HeaderName, HeaderValue, Request, RequestErrorKind, ServerAddr,
 };
 use bytes::Bytes;
 use quorate_wire::{FORMAT, Message, Subjects};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use crate::retry::patiently;
+use crate::retry::retry;
 use crate::streams::{Retention, STREAMS, TRIGGERS, stream_of};
 use crate::{Error, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// For messages between services. The server holds every id of the window in memory, and by default for two minutes.
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
-const STREAM_NOT_FOUND: u32 = 10059;
 
 #[derive(Clone)]
 pub struct NatsOptions {
@@ -44,7 +45,7 @@ pub struct NatsOptions {
     pub event_retention: Duration,
     pub lease: Duration,
     /// How long a call waits for a broker that is away.
-    pub patience: Duration,
+    pub retry_timeout: Duration,
 }
 
 impl NatsOptions {
@@ -59,7 +60,7 @@ impl NatsOptions {
             replicas: 1,
             event_retention: Duration::from_secs(7 * 24 * 3600),
             lease: Duration::from_secs(10),
-            patience: Duration::from_secs(60),
+            retry_timeout: Duration::from_secs(60),
         }
     }
 }
@@ -67,32 +68,25 @@ impl NatsOptions {
 #[derive(Clone)]
 pub struct Nats {
     client: Client,
+    /// Only for reading deliveries. Requests go through [`Nats::exchange`], which repeats them.
+    jetstream: jetstream::Context,
     subjects: Subjects,
     options: Arc<NatsOptions>,
 }
 
-/// JetStream's own account of why it did not do something.
-#[derive(Deserialize)]
-struct Refusal {
-    code: u32,
-    #[serde(default)]
-    err_code: u32,
-    #[serde(default)]
-    description: String,
-}
+/// What JetStream answered: the result, or its own account of why it did not do something.
+type Answer<T> = std::result::Result<T, jetstream::Error>;
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        let reason = format!("JetStream: {} ({})", refusal.description, refusal.err_code);
-        const NO_CLUSTER_FOR_REPLICAS: u32 = 10074;
-        // A cluster that is still forming says so too.
-        const TOO_FEW_PEERS: u32 = 10005;
-        let may_pass = refusal.code >= 500 || refusal.code == 409 || refusal.err_code == TOO_FEW_PEERS;
-        if may_pass && refusal.err_code != NO_CLUSTER_FOR_REPLICAS {
-            Self::Unavailable(reason)
-        } else {
-            Self::Refused(reason)
-        }
+impl From<jetstream::Error> for Error {
+    fn from(error: jetstream::Error) -> Self {
+        let may_pass = match error.error_code() {
+            ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED => false,
+            // A cluster that is still forming says so too.
+            ErrorCode::CLUSTER_NO_PEERS => true,
+            _ => error.code() >= 500 || error.code() == 409,
+        };
+        let reason = format!("JetStream: {error}");
+        if may_pass { Self::Unavailable(reason) } else { Self::Refused(reason) }
     }
 }
 
@@ -103,7 +97,8 @@ fn unavailable(error: impl std::fmt::Display) -> Error {
 impl Nats {
     /// Connects, and creates the streams that are missing. Those that exist are left as their operator has set them.
     pub async fn connect(subjects: Subjects, options: NatsOptions) -> Result<Self> {
-        let nats = Self { client: connect(&options).await?, subjects, options: Arc::new(options) };
+        let client = connect(&options).await?;
+        let nats = Self { jetstream: jetstream::new(client.clone()), client, subjects, options: Arc::new(options) };
         nats.create_streams().await?;
         Ok(nats)
     }
@@ -117,12 +112,12 @@ impl Nats {
     }
 
     async fn create_stream(&self, name: &str, subjects: Vec<String>, retention: Retention) -> Result<()> {
-        const NAME_IN_USE: u32 = 10058;
-        match self.api::<Value>(&format!("STREAM.INFO.{name}"), &json!({})).await? {
-            Err(refusal) if refusal.err_code == STREAM_NOT_FOUND => {}
+        match self.api::<Info>(&format!("STREAM.INFO.{name}"), &json!({})).await? {
+            Err(error) if error.error_code() == ErrorCode::STREAM_NOT_FOUND => {}
             found => {
-                let (kept, wanted) = (found?["config"]["num_replicas"].as_u64().unwrap_or(1), self.options.replicas);
-                if kept < wanted as u64 {
+                let kept = found?.config.num_replicas;
+                let wanted = self.options.replicas;
+                if kept < wanted {
                     tracing::warn!(
                         "the stream {name} has {kept} replicas, not {wanted}; `nats stream edit` changes that"
                     );
@@ -131,28 +126,29 @@ impl Nats {
             }
         }
         let max_age = if retention == Retention::Events { self.options.event_retention } else { Duration::ZERO };
-        let is_work = matches!(retention, Retention::LanePerSubject | Retention::OneLane(_));
+        let is_work = matches!(retention, Retention::QueuePerSubject | Retention::OneQueue(_));
         let window = if is_work && name != self.stream_name(TRIGGERS) { DUPLICATE_WINDOW } else { Duration::ZERO };
-        let config = json!({
-            "name": name,
+        let config = Config {
+            name: name.to_owned(),
             // A restore from backup keeps this, but not the time of creation.
-            "description": format!("Quorate, format {FORMAT}, incarnation {}", uuid::Uuid::new_v4()),
-            "subjects": subjects,
-            "storage": "file",
-            "retention": match retention {
-                Retention::LanePerSubject | Retention::OneLane(_) => "workqueue",
-                Retention::Records | Retention::Events | Retention::Latest(_) => "limits",
-                Retention::Sourced => "interest",
+            description: Some(format!("Quorate, format {FORMAT}, incarnation {}", uuid::Uuid::new_v4())),
+            subjects,
+            storage: StorageType::File,
+            retention: match retention {
+                Retention::QueuePerSubject | Retention::OneQueue(_) => RetentionPolicy::WorkQueue,
+                Retention::Records | Retention::Events | Retention::Latest(_) => RetentionPolicy::Limits,
+                Retention::Sourced => RetentionPolicy::Interest,
             },
             // A full stream refuses new messages rather than dropping accepted ones.
-            "discard": if retention == Retention::Events { "old" } else { "new" },
-            "max_age": max_age.as_nanos() as u64,
-            "duplicate_window": window.as_nanos() as u64,
-            "max_msgs_per_subject": if let Retention::Latest(count) = retention { count as i64 } else { -1 },
-            "num_replicas": self.options.replicas,
-        });
-        match self.api::<Value>(&format!("STREAM.CREATE.{name}"), &config).await? {
-            Err(refusal) if refusal.err_code != NAME_IN_USE => Err(refusal.into()),
+            discard: if retention == Retention::Events { DiscardPolicy::Old } else { DiscardPolicy::New },
+            max_age,
+            duplicate_window: window,
+            max_messages_per_subject: if let Retention::Latest(count) = retention { count as i64 } else { -1 },
+            num_replicas: self.options.replicas,
+            ..Config::default()
+        };
+        match self.api::<IgnoredAny>(&format!("STREAM.CREATE.{name}"), &config).await? {
+            Err(error) if error.error_code() != ErrorCode::STREAM_NAME_EXIST => Err(error.into()),
             _ => Ok(()),
         }
     }
@@ -165,37 +161,43 @@ impl Nats {
         Ok(self.stream_name(stream_of(&self.subjects, filter)?.name))
     }
 
-    async fn api<T: DeserializeOwned>(&self, call: &str, body: &Value) -> Result<std::result::Result<T, Refusal>> {
-        self.exchange(&Message::bare(format!("$JS.API.{call}"), body.to_string())).await
+    async fn api<T: DeserializeOwned>(&self, call: &str, body: &impl Serialize) -> Result<Answer<T>> {
+        self.exchange(&api_request(call, body)).await
     }
 
     /// A request to JetStream, repeated while the broker is away or busy.
-    async fn exchange<T: DeserializeOwned>(&self, message: &Message) -> Result<std::result::Result<T, Refusal>> {
+    async fn exchange<T: DeserializeOwned>(&self, message: &Message) -> Result<Answer<T>> {
+        retry(self.options.retry_timeout, || self.exchange_once(message)).await
+    }
+
+    async fn exchange_once<T: DeserializeOwned>(&self, message: &Message) -> Result<Answer<T>> {
+        // The client's own `Response` is untagged, and would buffer every acknowledgement to tell the two apart.
         #[derive(Deserialize)]
         struct Reply {
-            error: Option<Refusal>,
+            error: Option<jetstream::Error>,
         }
-        patiently(self.options.patience, || async {
-            let request = Request::new().payload(message.body.clone());
-            let request = if message.headers.is_empty() { request } else { request.headers(header_map(message)) };
-            let reply =
-                self.client.send_request(message.subject.clone(), request).await.map_err(|error| {
-                    match error.kind() {
-                        RequestErrorKind::MaxPayloadExceeded | RequestErrorKind::InvalidSubject => {
-                            Error::Refused(format!("NATS: {error}"))
-                        }
-                        RequestErrorKind::NoResponders => unavailable("JetStream does not answer; is it enabled?"),
-                        _ => unavailable(error),
-                    }
-                })?;
-            match serde_json::from_slice::<Reply>(&reply.payload).map_err(unavailable)?.error {
-                Some(refusal) if refusal.code == 503 || refusal.code == 409 => Err(refusal.into()),
-                Some(refusal) => Ok(Err(refusal)),
-                None => serde_json::from_slice(&reply.payload).map(Ok).map_err(unavailable),
+        let mut request = Request::new().payload(message.body.clone());
+        if !message.headers.is_empty() {
+            request = request.headers(header_map(message));
+        }
+        let reply = self.client.send_request(message.subject.clone(), request).await;
+        let reply = reply.map_err(|error| match error.kind() {
+            RequestErrorKind::MaxPayloadExceeded | RequestErrorKind::InvalidSubject => {
+                Error::Refused(format!("NATS: {error}"))
             }
-        })
-        .await
+            RequestErrorKind::NoResponders => unavailable("JetStream does not answer; is it enabled?"),
+            _ => unavailable(error),
+        })?;
+        match serde_json::from_slice::<Reply>(&reply.payload).map_err(unavailable)?.error {
+            Some(error) if error.code() == 503 || error.code() == 409 => Err(error.into()),
+            Some(error) => Ok(Err(error)),
+            None => serde_json::from_slice(&reply.payload).map(Ok).map_err(unavailable),
+        }
     }
+}
+
+fn api_request(call: &str, body: &impl Serialize) -> Message {
+    Message::bare(format!("$JS.API.{call}"), serde_json::to_vec(body).expect("a request has only text keys"))
 }
 
 async fn connect(options: &NatsOptions) -> Result<Client> {

@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use async_nats::{StatusCode, Subject};
+use async_nats::jetstream::consumer::pull::BatchConfig;
+use async_nats::{StatusCode, Subject, jetstream};
 use futures::StreamExt;
 use quorate_wire::Message;
-use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Nats, REQUEST_TIMEOUT, received, unavailable};
@@ -31,18 +31,22 @@ impl Nats {
     pub(super) async fn pull(&self, stream: &str, consumer: &str, most: usize, wait: bool) -> Result<Vec<Pulled>> {
         let inbox = self.client.new_inbox();
         let mut replies = self.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
-        let (request, time_allowed) = match wait {
-            true => (json!({"batch": most, "expires": LONGEST_WAIT.as_nanos() as u64}), LONGEST_WAIT * 2),
-            false => (json!({"batch": most, "no_wait": true, "max_bytes": MAX_BYTES}), REQUEST_TIMEOUT),
+        let request = if wait {
+            BatchConfig { batch: most, expires: Some(LONGEST_WAIT), ..BatchConfig::default() }
+        } else {
+            BatchConfig { batch: most, no_wait: true, max_bytes: MAX_BYTES, ..BatchConfig::default() }
         };
+        let request = serde_json::to_vec(&request).expect("a request has only text keys");
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}");
-        self.client.publish_with_reply(subject, inbox, request.to_string().into()).await.map_err(unavailable)?;
-        let (deadline, mut pulled, mut coming) = (Instant::now() + time_allowed, Vec::new(), most);
+        self.client.publish_with_reply(subject, inbox, request.into()).await.map_err(unavailable)?;
+        let deadline = Instant::now() + if wait { LONGEST_WAIT * 2 } else { REQUEST_TIMEOUT };
+        let mut pulled = Vec::new();
+        let mut coming = most;
         while pulled.len() < coming {
             let failure = match timeout_at(deadline, replies.next()).await {
                 Ok(Some(reply)) => match (reply.status, unfilled(&reply)) {
                     (None | Some(StatusCode::OK), _) => {
-                        pulled.push(Pulled::from(reply).ok_or_else(|| unavailable("a delivery has no position"))?);
+                        pulled.push(self.read_delivery(reply)?);
                         continue;
                     }
                     // In a cluster, the end of a pull is told before its messages have been replicated and sent.
@@ -62,26 +66,22 @@ impl Nats {
         }
         Ok(pulled)
     }
+
+    fn read_delivery(&self, message: async_nats::Message) -> Result<Pulled> {
+        let delivery = jetstream::Message { message, context: self.jetstream.clone() };
+        let info = delivery.info().map_err(unavailable)?;
+        Ok(Pulled {
+            message: received(&delivery.subject, delivery.headers.as_ref(), delivery.payload.clone()),
+            reply_to: delivery.reply.clone().ok_or_else(|| unavailable("a delivery has no position"))?,
+            stream_sequence: info.stream_sequence,
+            consumer_sequence: info.consumer_sequence,
+            at_ns: info.published.unix_timestamp_nanos() as u64,
+            pending: info.pending,
+        })
+    }
 }
 
 /// How many of the messages that were asked for will not come, if the status says so.
 fn unfilled(status: &async_nats::Message) -> Option<usize> {
     status.headers.as_ref()?.get("Nats-Pending-Messages")?.as_str().parse().ok()
-}
-
-impl Pulled {
-    /// The reply subject is `$JS.ACK[.domain.account].stream.consumer.deliveries.sequence.consumer-sequence.time.pending`.
-    fn from(reply: async_nats::Message) -> Option<Self> {
-        let reply_to = reply.reply?;
-        let tokens: Vec<&str> = reply_to.split('.').collect();
-        let number = |index: usize| tokens.get(index + if tokens.len() > 9 { 2 } else { 0 })?.parse().ok();
-        Some(Self {
-            message: received(&reply.subject, reply.headers.as_ref(), reply.payload),
-            stream_sequence: number(5)?,
-            consumer_sequence: number(6)?,
-            at_ns: number(7)?,
-            pending: number(8)?,
-            reply_to,
-        })
-    }
 }

@@ -1,11 +1,14 @@
-//! Lanes: one durable consumer each, shared by all who take from it.
+//! Queues: one durable consumer each, shared by all who take from it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_nats::jetstream::consumer::{AckPolicy, Config, DeliverPolicy, Info};
+use async_nats::jetstream::{AckKind, ErrorCode};
 use async_nats::{Client, Subject};
 use async_trait::async_trait;
-use quorate_wire::Data;
+use quorate_wire::{Data, Message};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::Nats;
@@ -13,42 +16,40 @@ use super::pull::LONGEST_WAIT;
 use crate::streams::{Retention, stream_of};
 use crate::{Delivery, Error, Lane, Queues, Receipt, Result};
 
-struct NatsLane {
+struct NatsQueue {
     nats: Nats,
     stream: String,
     name: String,
-    config: Value,
+    config: Config,
 }
 
 impl Nats {
-    async fn open_lane(
+    async fn open_queue(
         &self,
         stream: String,
         name: String,
         filter: Option<&str>,
-        deliver: &str,
+        deliver_policy: DeliverPolicy,
     ) -> Result<Arc<dyn Lane>> {
-        let config = json!({
-            "durable_name": name,
-            "filter_subject": filter.unwrap_or_default(),
-            "deliver_policy": deliver,
-            "ack_policy": "explicit",
-            "ack_wait": self.options.lease.as_nanos() as u64,
+        let config = Config {
+            durable_name: Some(name.clone()),
+            filter_subject: filter.unwrap_or_default().to_owned(),
+            deliver_policy,
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: self.options.lease,
             // Workers limit what they take, and the journal limits how often a step is taken over.
-            "max_ack_pending": -1,
-            "max_deliver": -1,
-            "max_waiting": 65_536,
-        });
-        if self
-            .consumer_call("INFO", &stream, &name)
-            .await?
-            .is_some_and(|info| info["config"]["ack_wait"] != config["ack_wait"])
-        {
+            max_ack_pending: -1,
+            max_deliver: -1,
+            max_waiting: 65_536,
+            ..Config::default()
+        };
+        let existing: Option<Info> = self.consumer_call("INFO", &stream, &name).await?;
+        if existing.is_some_and(|info| info.config.ack_wait != config.ack_wait) {
             tracing::warn!("the queue {name} had another lease; every service must now have {:?}", self.options.lease);
         }
-        let lane = NatsLane { nats: self.clone(), stream, name, config };
-        lane.create().await?;
-        Ok(Arc::new(lane))
+        let queue = NatsQueue { nats: self.clone(), stream, name, config };
+        queue.create().await?;
+        Ok(Arc::new(queue))
     }
 
     /// The stream that captures the subject, which may be one of the user's own.
@@ -58,13 +59,10 @@ impl Nats {
     }
 
     /// `None` if there is no such consumer.
-    async fn consumer_call(&self, call: &str, stream: &str, name: &str) -> Result<Option<Value>> {
-        const CONSUMER_NOT_FOUND: u32 = 10014;
-        match self
-            .exchange(&quorate_wire::Message::bare(format!("$JS.API.CONSUMER.{call}.{stream}.{name}"), ""))
-            .await?
-        {
-            Err(refusal) if refusal.err_code == CONSUMER_NOT_FOUND => Ok(None),
+    async fn consumer_call<T: DeserializeOwned>(&self, call: &str, stream: &str, name: &str) -> Result<Option<T>> {
+        let request = Message::bare(format!("$JS.API.CONSUMER.{call}.{stream}.{name}"), "");
+        match self.exchange(&request).await? {
+            Err(error) if error.error_code() == ErrorCode::CONSUMER_NOT_FOUND => Ok(None),
             answer => Ok(Some(answer?)),
         }
     }
@@ -79,14 +77,14 @@ impl Queues for Nats {
     async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>> {
         let stream = stream_of(&self.subjects, subject)?;
         let (name, filter) = match stream.retention {
-            Retention::OneLane(name) => (name, None),
-            Retention::LanePerSubject => {
+            Retention::OneQueue(name) => (name, None),
+            Retention::QueuePerSubject => {
                 let mut tokens = stream.subjects[0].split('.').zip(subject.split('.').skip(1));
                 (tokens.find(|(pattern, _)| ["*", ">"].contains(pattern)).unwrap_or_default().1, Some(subject))
             }
             _ => return Err(Error::Refused(format!("{subject} holds no work"))),
         };
-        self.open_lane(self.stream_name(stream.name), name.to_owned(), filter, "all").await
+        self.open_queue(self.stream_name(stream.name), name.to_owned(), filter, DeliverPolicy::All).await
     }
 
     async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>> {
@@ -98,17 +96,17 @@ impl Queues for Nats {
                 stream
             }
         };
-        self.open_lane(stream, self.source_name(name, subject), Some(subject), "new").await
+        self.open_queue(stream, self.source_name(name, subject), Some(subject), DeliverPolicy::New).await
     }
 
     async fn drop_source(&self, name: &str, subject: &str) -> Result<bool> {
         let Some(stream) = self.capturing_stream(subject).await? else { return Ok(true) };
         let name = self.source_name(name, subject);
-        let held = self.consumer_call("INFO", &stream, &name).await?;
-        if held.is_some_and(|info| info["num_pending"] != 0 || info["num_ack_pending"] != 0) {
+        let consumer: Option<Info> = self.consumer_call("INFO", &stream, &name).await?;
+        if consumer.is_some_and(|info| info.num_pending != 0 || info.num_ack_pending != 0) {
             return Ok(false);
         }
-        self.consumer_call("DELETE", &stream, &name).await.map(|_| true)
+        self.consumer_call::<IgnoredAny>("DELETE", &stream, &name).await.map(|_| true)
     }
 
     async fn is_queued(&self, position: &str) -> Result<bool> {
@@ -124,10 +122,10 @@ impl Queues for Nats {
     }
 }
 
-impl NatsLane {
+impl NatsQueue {
     async fn create(&self) -> Result<()> {
         let call = format!("CONSUMER.DURABLE.CREATE.{}.{}", self.stream, self.name);
-        self.nats.api::<Value>(&call, &json!({"stream_name": self.stream, "config": self.config})).await??;
+        self.nats.api::<IgnoredAny>(&call, &json!({"stream_name": self.stream, "config": self.config})).await??;
         Ok(())
     }
 
@@ -155,7 +153,7 @@ impl NatsLane {
 }
 
 #[async_trait]
-impl Lane for NatsLane {
+impl Lane for NatsQueue {
     async fn take(&self, most: usize) -> Result<Vec<Delivery>> {
         self.pull(most, false).await
     }
@@ -175,8 +173,8 @@ struct NatsReceipt {
 }
 
 impl NatsReceipt {
-    async fn reply(&self, word: String) {
-        if let Err(error) = self.client.publish(self.reply_to.clone(), word.into()).await {
+    async fn reply(&self, kind: AckKind) {
+        if let Err(error) = self.client.publish(self.reply_to.clone(), kind.into()).await {
             tracing::debug!(%error, "a reply to a delivery was lost");
         }
     }
@@ -185,19 +183,14 @@ impl NatsReceipt {
 #[async_trait]
 impl Receipt for NatsReceipt {
     async fn acknowledge(&self) {
-        self.reply("+ACK".to_owned()).await;
+        self.reply(AckKind::Ack).await;
     }
 
     async fn release(&self, delay: Duration) {
-        self.reply(if delay.is_zero() {
-            "-NAK".to_owned()
-        } else {
-            format!("-NAK {{\"delay\":{}}}", delay.as_nanos())
-        })
-        .await;
+        self.reply(AckKind::Nak(Some(delay).filter(|delay| !delay.is_zero()))).await;
     }
 
     async fn touch(&self) {
-        self.reply("+WPI".to_owned()).await;
+        self.reply(AckKind::Progress).await;
     }
 }

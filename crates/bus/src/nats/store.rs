@@ -2,38 +2,34 @@
 
 use std::collections::BTreeMap;
 
+use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::message::StreamMessage;
-use async_nats::jetstream::stream::RawMessage;
+use async_nats::jetstream::publish::PublishAck;
+use async_nats::jetstream::stream::{Info, PurgeRequest, RawMessage};
 use async_trait::async_trait;
 use quorate_wire::Message;
-use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cursor::NatsCursor;
-use super::{Nats, received, unavailable};
-use crate::retry::patiently;
-use crate::{Cursor, Result, Since, Store, Stored};
+use super::{Nats, api_request, received, unavailable};
+use crate::retry::retry;
+use crate::{Cursor, Result, Signals, Since, Store, Stored};
 
-const WRONG_LAST_SEQUENCE: u32 = 10071;
 /// A cluster is still deciding on another write to the subject, which may yet fail.
-const WRITE_IN_FLIGHT: u32 = 10164;
-const NO_MESSAGE: u32 = 10037;
-
-#[derive(Deserialize)]
-struct Acknowledgement {
-    seq: u64,
-}
+const WRITE_IN_FLIGHT: ErrorCode = ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT;
 
 impl Nats {
     /// `false` if the subject was not as the message expected.
     async fn publish(&self, message: &Message) -> Result<bool> {
-        patiently(self.options.patience, || async {
-            match self.exchange::<Acknowledgement>(message).await? {
+        retry(self.options.retry_timeout, || async {
+            match self.exchange::<PublishAck>(message).await? {
                 // A 2.10 cluster calls a message a duplicate of one that it has noted but not stored.
-                Ok(Acknowledgement { seq: 0 }) => Err(unavailable("the message is not stored yet")),
+                Ok(PublishAck { sequence: 0, .. }) => Err(unavailable("the message is not stored yet")),
                 Ok(_) => Ok(true),
-                Err(refusal) if refusal.err_code == WRONG_LAST_SEQUENCE => Ok(false),
-                Err(refusal) if refusal.err_code == WRITE_IN_FLIGHT => Err(unavailable(refusal.description)),
+                Err(refusal) if refusal.error_code() == ErrorCode::STREAM_WRONG_LAST_SEQUENCE => Ok(false),
+                Err(refusal) if refusal.error_code() == WRITE_IN_FLIGHT => Err(unavailable(refusal)),
                 Err(refusal) => Err(refusal.into()),
             }
         })
@@ -56,22 +52,47 @@ impl Nats {
                 let message = received(&found.subject, Some(&found.headers), found.payload);
                 Ok(Some(Stored { message, sequence: found.sequence, at_ms }))
             }
-            Err(refusal) if refusal.err_code == NO_MESSAGE => Ok(None),
+            Err(refusal) if refusal.error_code() == ErrorCode::NO_MESSAGE_FOUND => Ok(None),
             Err(refusal) => Err(refusal.into()),
         }
     }
 
-    async fn purge_on_server(&self, filter: &str, mut request: Value, bound: Option<u64>) -> Result<()> {
+    async fn purge_on_server(&self, stream_filter: &str, request: PurgeRequest) -> Result<()> {
         // Nothing is below these, but to the server they can mean that there is no bound.
-        if matches!(bound, Some(0 | 1)) {
+        if matches!(request.sequence, Some(0 | 1)) {
             return Ok(());
         }
-        request["seq"] = bound.unwrap_or(0).into();
-        self.stream_call("PURGE", filter, request).await.map(drop)
+        self.stream_call::<IgnoredAny>("PURGE", stream_filter, request).await.map(drop)
     }
 
-    pub(super) async fn stream_call(&self, call: &str, filter: &str, request: Value) -> Result<Value> {
+    /// On 2.9, a purge by subject makes the stream's other readers skip all that they have not yet read.
+    fn can_purge_by_subject(&self) -> bool {
+        self.client.is_server_compatible(2, 10, 0)
+    }
+
+    async fn stream_call<T: DeserializeOwned>(&self, call: &str, filter: &str, request: impl Serialize) -> Result<T> {
         Ok(self.api(&format!("STREAM.{call}.{}", self.stream_of(filter)?), &request).await??)
+    }
+
+    /// Sends a removal by sequence, once, and only over the connection that showed what the sequence means. A broker that
+    /// has been away may have come back from a copy, with other messages under the same sequences.
+    async fn remove_over(&self, connection: u64, call: &str, filter: &str, request: impl Serialize) -> Result<()> {
+        let request = api_request(&format!("STREAM.{call}.{}", self.stream_of(filter)?), &request);
+        if !self.is_connected() || self.connections() != connection {
+            return Err(unavailable("the connection was lost before a removal"));
+        }
+        self.exchange_once::<IgnoredAny>(&request).await??;
+        Ok(())
+    }
+
+    async fn delete_over(&self, connection: u64, stored: &Stored) -> Result<()> {
+        let subject = &stored.message.subject;
+        let request = json!({"seq": stored.sequence, "no_erase": true});
+        match self.remove_over(connection, "MSG.DELETE", subject, request).await {
+            // Versions of the server differ in what they answer when someone else has deleted it.
+            Err(_) if !self.holds(subject, stored.sequence, stored.at_ms).await? => Ok(()),
+            other => other,
+        }
     }
 }
 
@@ -98,20 +119,20 @@ impl Store for Nats {
     }
 
     async fn counts(&self, filter: &str) -> Result<BTreeMap<String, u64>> {
-        let mut info = self.stream_call("INFO", filter, json!({"subjects_filter": filter})).await?;
+        let mut info: Value = self.stream_call("INFO", filter, json!({"subjects_filter": filter})).await?;
         let counts: Option<BTreeMap<String, u64>> =
             serde_json::from_value(info["state"]["subjects"].take()).map_err(unavailable)?;
         Ok(counts.unwrap_or_default())
     }
 
     async fn purge_below(&self, filter: &str, bound: Option<u64>) -> Result<()> {
-        if self.client.is_server_compatible(2, 10, 0) {
-            return self.purge_on_server(filter, json!({"filter": filter}), bound).await;
+        if self.can_purge_by_subject() {
+            let request = PurgeRequest { sequence: bound, filter: Some(filter.to_owned()), keep: None };
+            return self.purge_on_server(filter, request).await;
         }
-        let is_doomed = |sequence| bound.is_none_or(|bound| sequence < bound);
-        // On 2.9, a purge by subject makes the stream's other readers skip all that they have not yet read.
+        let is_below = |stored: &Stored| bound.is_none_or(|bound| stored.sequence < bound);
         let mut sequence = 1;
-        while let Some(stored) = self.next(filter, sequence).await?.filter(|it| is_doomed(it.sequence)) {
+        while let Some(stored) = self.next(filter, sequence).await?.filter(is_below) {
             self.delete(&stored).await?;
             sequence = stored.sequence + 1;
         }
@@ -119,22 +140,73 @@ impl Store for Nats {
     }
 
     async fn trim(&self, filter: &str, sequence: u64) -> Result<()> {
-        self.purge_on_server(filter, json!({}), Some(sequence)).await
+        self.purge_on_server(filter, PurgeRequest { sequence: Some(sequence), filter: None, keep: None }).await
     }
 
     async fn delete(&self, stored: &Stored) -> Result<()> {
-        let subject = &stored.message.subject;
-        match self.stream_call("MSG.DELETE", subject, json!({"seq": stored.sequence, "no_erase": true})).await {
-            // Versions of the server differ in what they answer when someone else has deleted it.
-            Err(_) if self.get(subject, json!({"seq": stored.sequence})).await?.is_none() => Ok(()),
-            other => other.map(drop),
+        if self.delete_over(self.connections(), stored).await.is_ok() {
+            return Ok(());
         }
+        retry(self.options.retry_timeout, || async {
+            let connection = self.connections();
+            if !self.holds(&stored.message.subject, stored.sequence, stored.at_ms).await? {
+                return Ok(());
+            }
+            self.delete_over(connection, stored).await
+        })
+        .await
     }
 
     async fn incarnation(&self, filter: &str) -> Result<String> {
-        Ok(self.stream_call("INFO", filter, json!({})).await?["config"]["description"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned())
+        let info: Info = self.stream_call("INFO", filter, json!({})).await?;
+        Ok(info.config.description.unwrap_or_default())
+    }
+
+    async fn last_sequence(&self, filter: &str) -> Result<u64> {
+        let info: Info = self.stream_call("INFO", filter, json!({})).await?;
+        Ok(info.state.last_sequence)
+    }
+
+    async fn holds(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
+        if sequence == 0 {
+            return Ok(false);
+        }
+        let stored = self.get(filter, json!({"seq": sequence})).await?;
+        Ok(stored.is_some_and(|stored| stored.at_ms == at_ms))
+    }
+
+    async fn trim_through(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
+        retry(self.options.retry_timeout, || async {
+            let connection = self.connections();
+            if !self.holds(filter, sequence, at_ms).await? {
+                return Ok(false);
+            }
+            let request = PurgeRequest { sequence: Some(sequence + 1), filter: None, keep: None };
+            self.remove_over(connection, "PURGE", filter, request).await?;
+            Ok(true)
+        })
+        .await
+    }
+
+    async fn purge_through(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
+        retry(self.options.retry_timeout, || async {
+            let connection = self.connections();
+            if !self.holds(filter, sequence, at_ms).await? {
+                return Ok(false);
+            }
+            if self.can_purge_by_subject() {
+                let request =
+                    PurgeRequest { sequence: Some(sequence + 1), filter: Some(filter.to_owned()), keep: None };
+                self.remove_over(connection, "PURGE", filter, request).await?;
+                return Ok(true);
+            }
+            let mut next = 1;
+            while let Some(stored) = self.next(filter, next).await?.filter(|stored| stored.sequence <= sequence) {
+                self.delete_over(connection, &stored).await?;
+                next = stored.sequence + 1;
+            }
+            Ok(true)
+        })
+        .await
     }
 }

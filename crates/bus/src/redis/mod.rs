@@ -12,7 +12,7 @@ use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use redis::{Client, ClientTlsConfig, FromRedisValue, Script, ScriptInvocation, TlsCertificates};
 
 use crate::ports::{REMEMBER_CLOSED, TURN_CREDIT};
-use crate::retry::patiently;
+use crate::retry::retry;
 use crate::{BarrierState, Barriers, Error, Limits, Result};
 
 static BARRIER: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("barrier.lua")));
@@ -81,13 +81,11 @@ impl Redis {
     }
 
     async fn query<T: FromRedisValue>(&self, command: &redis::Cmd) -> Result<T> {
-        patiently(TIMEOUT, || async { command.query_async(&mut self.connection.clone()).await.map_err(unavailable) })
-            .await
+        retry(TIMEOUT, || async { command.query_async(&mut self.connection.clone()).await.map_err(unavailable) }).await
     }
 
     async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> Result<T> {
-        patiently(TIMEOUT, || async { call.invoke_async(&mut self.connection.clone()).await.map_err(unavailable) })
-            .await
+        retry(TIMEOUT, || async { call.invoke_async(&mut self.connection.clone()).await.map_err(unavailable) }).await
     }
 
     fn barrier(&self, id: &str, operation: &str) -> ScriptInvocation<'static> {
@@ -129,7 +127,7 @@ impl Barriers for Redis {
     }
 
     async fn state(&self, id: &str) -> Result<BarrierState> {
-        self.state_after(&self.barrier(id, "look")).await
+        self.state_after(&self.barrier(id, "state")).await
     }
 
     async fn contents(&self, id: &str) -> Result<(Option<Bytes>, Vec<Bytes>)> {

@@ -103,9 +103,12 @@ impl Checks<'_> {
         let mut holders = HashMap::<String, &Request>::new();
         for (place, request) in self.writes() {
             let Some(lock) = &request.tool.lock else { continue };
-            let name = canonical(&lock.value(&With(ARGUMENTS, &request.arguments, &Value::Null)));
+            let Ok(name) = lock.evaluate(&With(ARGUMENTS, &request.arguments, &Value::Null)) else {
+                self.fail(Promise::Limits, &request.site.run, "a write was sent although its lock has no name");
+                continue;
+            };
             if holders
-                .insert(name, request)
+                .insert(canonical(&name), request)
                 .is_some_and(|it| it.key != request.key && it.ends_at_ms > self.log[place].at_ms)
             {
                 self.fail(Promise::Limits, &request.site.run, "two writes held one lock at once");

@@ -5,7 +5,7 @@ mod events;
 mod steps;
 mod story;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -32,6 +32,8 @@ pub enum Promise {
     Progress,
     /// Every event is sent, and always under one id.
     Delivery,
+    /// The ledger removes only what it holds, and all that it should.
+    History,
 }
 
 impl Promise {
@@ -44,6 +46,7 @@ impl Promise {
             Self::Limits => "limits",
             Self::Progress => "progress",
             Self::Delivery => "delivery",
+            Self::History => "history",
         }
     }
 }
@@ -81,11 +84,11 @@ struct Checks<'a> {
     found: std::cell::RefCell<Vec<Violation>>,
 }
 
-pub(crate) async fn check(world: &World, stalled: Vec<RunId>) -> Played {
+/// Holds the log until now to every promise, and empties it.
+pub(crate) async fn check(world: &World, stalled: &BTreeSet<RunId>) -> Played {
     let log = std::mem::take(&mut world.state().log);
     let checking = async {
         let checks = Checks::of(world, &log).await?;
-        stalled.iter().for_each(|id| checks.fail(Promise::Progress, id, "it never ended"));
         checks.effects();
         let branches_taken = checks.steps().await?;
         checks.triggers();
@@ -93,23 +96,60 @@ pub(crate) async fn check(world: &World, stalled: Vec<RunId>) -> Played {
         Result::Ok((checks, branches_taken))
     };
     let (checks, branches_taken) = checking.await.expect("what the services wrote can be read");
-    let (mut faults, mut model_calls, mut digest) = (BTreeMap::new(), HashMap::new(), DefaultHasher::new());
+    let mut model_calls = HashMap::new();
     for entry in &log {
-        (entry.at_ms, &entry.by, entry.event.to_string()).hash(&mut digest);
-        match &entry.event {
-            Event::Fault(fault) => *faults.entry(*fault).or_default() += 1,
-            Event::Asked { site, .. } => *model_calls.entry(site.run.clone()).or_default() += 1,
-            _ => {}
+        if let Event::Asked { site, .. } = &entry.event {
+            *model_calls.entry(site.run.clone()).or_default() += 1;
         }
     }
-    Played {
+    let mut played = Played {
         seed: world.seed,
         runs: checks.runs.into_iter().map(|(_, history)| history).collect(),
         violations: checks.found.into_inner(),
-        digest: digest.finish(),
-        faults,
+        digest: 0,
+        faults: BTreeMap::new(),
         model_calls,
         branches_taken,
+    };
+    add_log(world, &log, stalled, &mut played);
+    played
+}
+
+/// Holds what was logged after [`check`] to the promises that outlast a rewind and the expiry of history.
+pub(crate) fn check_aftermath(world: &World, stalled: &BTreeSet<RunId>, played: &mut Played) {
+    let log = std::mem::take(&mut world.state().log);
+    add_log(world, &log, stalled, played);
+}
+
+fn add_log(world: &World, log: &[Entry], stalled: &BTreeSet<RunId>, played: &mut Played) {
+    let mut digest = DefaultHasher::new();
+    played.digest.hash(&mut digest);
+    for entry in log {
+        (entry.at_ms, &entry.by, entry.event.to_string()).hash(&mut digest);
+        match &entry.event {
+            Event::Fault(fault) => *played.faults.entry(*fault).or_default() += 1,
+            Event::Breach(id, what) => add_violation(world, log, &mut played.violations, Promise::History, id, what),
+            _ => {}
+        }
+    }
+    played.digest = digest.finish();
+    if let Some(id) = stalled.first() {
+        add_violation(world, log, &mut played.violations, Promise::Progress, id, "it never ended");
+    }
+}
+
+/// One breach leads to others, so only the first of each promise is kept.
+fn add_violation(
+    world: &World,
+    log: &[Entry],
+    found: &mut Vec<Violation>,
+    promise: Promise,
+    id: &RunId,
+    message: impl std::fmt::Display,
+) {
+    if found.iter().all(|known| known.promise != promise) {
+        let story = story::story(log, &world.truth.bus.subjects, id);
+        found.push(Violation { seed: world.seed, promise, message: format!("run {id}: {message}"), story });
     }
 }
 
@@ -122,10 +162,13 @@ fn stored(log: &[Entry]) -> impl Iterator<Item = (usize, &Message)> {
 
 impl<'a> Checks<'a> {
     async fn of(world: &'a World, log: &'a [Entry]) -> Result<Self> {
-        let (truth, broker) = (&world.truth, Arc::new(Embedded::open(Default::default())?));
+        let truth = &world.truth;
+        let broker = Arc::new(Embedded::open(Default::default())?);
         let bus = Bus::in_one_process(truth.bus.subjects.clone(), broker, truth.bus.clock);
         let archive = Runtime::new(bus, truth.options);
-        let (mut places, mut admitted, mut ended) = (HashMap::new(), Vec::new(), HashSet::new());
+        let mut places = HashMap::new();
+        let mut admitted = Vec::new();
+        let mut ended = HashSet::new();
         for (place, entry) in log.iter().enumerate() {
             match &entry.event {
                 Event::Retired(id) => drop(ended.insert(id)),
@@ -157,12 +200,7 @@ impl<'a> Checks<'a> {
         self.places.get(&*self.archive.bus.subjects.journal(id, key)).copied()
     }
 
-    /// One breach leads to others, so only the first of each promise is kept.
     fn fail(&self, promise: Promise, id: &RunId, message: impl std::fmt::Display) {
-        let mut found = self.found.borrow_mut();
-        if found.iter().all(|known| known.promise != promise) {
-            let (message, story) = (format!("run {id}: {message}"), self.story(id));
-            found.push(Violation { seed: self.world.seed, promise, message, story });
-        }
+        add_violation(self.world, self.log, &mut self.found.borrow_mut(), promise, id, message);
     }
 }

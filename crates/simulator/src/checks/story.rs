@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use quorate_wire::{Key, RunId};
+use quorate_wire::{Key, RunId, Subjects};
 
-use super::Checks;
 use crate::Fault;
 use crate::world::{Entry, Event};
 
@@ -13,6 +12,7 @@ impl fmt::Display for Event {
         match self {
             Self::Stored(message) => write!(out, "stores {}", message.subject),
             Self::Retired(run) => write!(out, "removes the records of {run}"),
+            Self::Breach(run, what) => write!(out, "fails {run}: {what}"),
             Self::Fault(fault) => write!(out, "meets a fault: {}", fault.name()),
             Self::Triggered { correlation_id, .. } => write!(out, "prepares {correlation_id}"),
             Self::Asked { site, .. } => write!(out, "asks a model for {}:{}:{}", site.run, site.step, site.attempt),
@@ -25,42 +25,37 @@ impl fmt::Display for Event {
     }
 }
 
-impl Checks<'_> {
-    pub(super) fn story(&self, id: &RunId) -> Vec<String> {
-        let is_about = |entry: &Entry| match &entry.event {
-            Event::Stored(it) if !it.subject.contains(".journal.") => {
-                String::from_utf8_lossy(&it.body).contains(&id.value)
-            }
-            other => other.to_string().contains(&id.value),
-        };
-        let is_grave = |entry: &Entry| {
-            matches!(entry.event, Event::Fault(Fault::Crash | Fault::Pause | Fault::RedisFlush | Fault::RedisTail))
-        };
-        let (first, last) = (self.log.iter().position(is_about), self.log.iter().rposition(is_about));
-        let entries = &self.log[first.unwrap_or(0)..last.map_or(0, |last| last + 1)];
-        let tell = |entry: &Entry| {
-            let seconds = (entry.at_ms - self.log[0].at_ms) as f64 / 1000.0;
-            let line = format!("{seconds:9.3} s  {:13} {}{}", entry.by, entry.event, self.ending_in(id, entry));
-            line.replace(&id.value, "RUN")
-        };
-        entries.iter().filter(|entry| is_about(entry) || is_grave(entry)).map(tell).collect()
-    }
+pub(super) fn story(log: &[Entry], subjects: &Subjects, id: &RunId) -> Vec<String> {
+    let is_about = |entry: &Entry| match &entry.event {
+        Event::Stored(it) if subjects.in_journal(&it.subject).is_none() => {
+            it.subject.contains(&id.value) || String::from_utf8_lossy(&it.body).contains(&id.value)
+        }
+        other => other.to_string().contains(&id.value),
+    };
+    let is_grave = |entry: &Entry| {
+        use Fault::*;
+        matches!(entry.event, Event::Fault(Crash | Pause | RedisFlush | RedisTail | SecondLedger | BrokerRewind))
+    };
+    let start = log.iter().position(is_about).unwrap_or(0);
+    let end = log.iter().rposition(is_about).map_or(0, |last| last + 1);
+    let describe = |entry: &Entry| {
+        let seconds = (entry.at_ms - log[0].at_ms) as f64 / 1000.0;
+        let line = format!("{seconds:9.3} s  {:13} {}{}", entry.by, entry.event, ending_in(subjects, id, entry));
+        line.replace(&id.value, "RUN")
+    };
+    log[start..end].iter().filter(|entry| is_about(entry) || is_grave(entry)).map(describe).collect()
+}
 
-    fn ending_in(&self, id: &RunId, entry: &Entry) -> String {
-        use quorate_wire::Body::{Decision, Outcome, Verdict};
-        let Event::Stored(message) = &entry.event else { return String::new() };
-        let is_record = self
-            .archive
-            .bus
-            .subjects
-            .in_journal(&message.subject)
-            .is_some_and(|(run, key)| run == *id && Key::parse(key).is_some());
-        let ending = match quorate_wire::Record::read(message.body.clone()).ok().filter(|_| is_record) {
-            Some((_, Verdict(it))) => it.ending,
-            Some((_, Decision(it))) => it.ending,
-            Some((_, Outcome(it))) => it.ending,
-            _ => return String::new(),
-        };
-        format!(" as {} {}", ending.status().name(), ending.errors.first().map_or("", |error| &error.code))
-    }
+fn ending_in(subjects: &Subjects, id: &RunId, entry: &Entry) -> String {
+    use quorate_wire::Body::{Decision, Outcome, Verdict};
+    let Event::Stored(message) = &entry.event else { return String::new() };
+    let is_record =
+        subjects.in_journal(&message.subject).is_some_and(|(run, key)| run == *id && Key::parse(key).is_some());
+    let ending = match quorate_wire::Record::read(message.body.clone()).ok().filter(|_| is_record) {
+        Some((_, Verdict(it))) => it.ending,
+        Some((_, Decision(it))) => it.ending,
+        Some((_, Outcome(it))) => it.ending,
+        _ => return String::new(),
+    };
+    format!(" as {} {}", ending.status().name(), ending.errors.first().map_or("", |error| &error.code))
 }

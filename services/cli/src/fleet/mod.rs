@@ -6,6 +6,7 @@ pub mod dev;
 pub mod dlq;
 pub mod health;
 pub mod keys;
+pub mod ledger;
 pub mod registry;
 pub mod runs;
 pub mod serve;
@@ -25,13 +26,13 @@ use crate::failure::{Failure, Result};
 use crate::settings::Settings;
 
 /// How long a command waits for a broker that has gone away. Services wait longer, and then try again.
-const COMMAND_PATIENCE: Duration = Duration::from_secs(10);
+const COMMAND_RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn certificate(of: &str, certificate: &Option<PathBuf>, key: &Option<PathBuf>) -> Result<Option<(PathBuf, PathBuf)>> {
-    match certificate.is_some() == key.is_some() {
-        true => Ok(certificate.clone().zip(key.clone())),
-        false => Err(Failure::Invalid(format!("--{of}-cert-file and --{of}-key-file go together"))),
+    if certificate.is_some() != key.is_some() {
+        return Err(Failure::Invalid(format!("--{of}-cert-file and --{of}-key-file go together")));
     }
+    Ok(certificate.clone().zip(key.clone()))
 }
 
 fn nats_options(settings: &Settings) -> Result<NatsOptions> {
@@ -60,17 +61,21 @@ fn redis(settings: &Settings) -> Result<Arc<Redis>> {
 fn runtime(settings: &Settings, nats: Nats, redis: Option<Arc<Redis>>) -> Runtime {
     let mut bus = Bus::in_one_process(settings.prefix.clone(), Arc::new(nats), Clock::System);
     if let Some(redis) = redis {
-        (bus.barriers, bus.limits) = (redis.clone(), redis);
+        bus.barriers = redis.clone();
+        bus.limits = redis;
     }
-    let (metadata_only, journal_retention) = (settings.outcome_metadata_only, settings.journal_retention);
+    let metadata_only = settings.outcome_metadata_only;
+    let journal_retention = settings.journal_retention;
     Runtime::new(bus, quorate_runtime::Options { metadata_only, journal_retention })
 }
 
 /// For commands. None of them touches a barrier or a limit.
 pub async fn connect(settings: &Settings) -> Result<Runtime> {
-    let nats =
-        Nats::connect(settings.prefix.clone(), NatsOptions { patience: COMMAND_PATIENCE, ..nats_options(settings)? })
-            .await;
+    let nats = Nats::connect(
+        settings.prefix.clone(),
+        NatsOptions { retry_timeout: COMMAND_RETRY_TIMEOUT, ..nats_options(settings)? },
+    )
+    .await;
     let hint = |error| match error {
         quorate_bus::Error::Unavailable(_) => {
             Failure::Failed(format!("{error}; check QUORATE_NATS_URL, or start `quorate dev`"))

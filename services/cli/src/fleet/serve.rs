@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 use quorate_agents::Stubs;
 use quorate_bus::{Nats, Redis};
 use quorate_formats::{Severity, Strictness};
-use quorate_ledger::Database;
+use quorate_ledger::{Database, Ledger, WrongDatabase};
 use quorate_runtime::{Runtime, persist};
 use quorate_telemetry::Telemetry;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::health::{Health, answer_at};
@@ -46,7 +46,8 @@ pub async fn serve(context: &Context, Arguments { role, stubs }: Arguments) -> R
     if stubs.is_some() && !role.includes(Role::Worker) {
         return Err(Failure::Invalid("--stubs is for workers".to_owned()));
     }
-    let (settings, stop) = (&context.settings, on_signal());
+    let settings = &context.settings;
+    let stop = on_signal();
     let starting = start(settings, role, files::stubs(stubs.as_deref())?, &[], Some(super::redis(settings)?), &stop);
     match stop.run_until_cancelled(starting).await.transpose()? {
         Some((_, services)) => until_stopped(services).await,
@@ -58,8 +59,9 @@ pub async fn serve(context: &Context, Arguments { role, stubs }: Arguments) -> R
 pub fn on_signal() -> CancellationToken {
     let stop = CancellationToken::new();
     let listen = |kind| signal(kind).expect("these signals can be handled");
-    let (mut terminate, mut interrupt, asked) =
-        (listen(SignalKind::terminate()), listen(SignalKind::interrupt()), stop.clone());
+    let mut terminate = listen(SignalKind::terminate());
+    let mut interrupt = listen(SignalKind::interrupt());
+    let asked = stop.clone();
     tokio::spawn(async move {
         loop {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
@@ -77,6 +79,8 @@ pub struct Services {
     runtime: Runtime,
     telemetry: Arc<Telemetry>,
     tasks: JoinSet<()>,
+    /// It gives a refusal if that is what stopped the process.
+    ledger: Option<JoinHandle<Option<WrongDatabase>>>,
 }
 
 pub async fn start(
@@ -128,10 +132,8 @@ pub async fn start(
     let mut runtime = super::runtime(settings, persist("connecting", &connect).await?, redis.clone());
     runtime.observer = Some(telemetry.clone());
     let mut tasks = JoinSet::new();
-    if role.includes(Role::Ledger) {
-        let database = open_database(settings).await?;
-        tasks.spawn(quorate_ledger::serve(runtime.clone(), database, settings.history_retention, stop.clone()));
-    }
+    // First, so that a process whose ledger is refused has taken no work.
+    let ledger = if role.includes(Role::Ledger) { Some(start_ledger(settings, &runtime, stop).await?) } else { None };
     if is_gateway {
         tasks.spawn(quorate_gateway::serve(runtime.clone(), stop.clone()));
     }
@@ -148,32 +150,48 @@ pub async fn start(
     }
     started.get_or_init(|| runtime.clone());
     tracing::info!(?role, "serving");
-    Ok((runtime.clone(), Services { runtime, telemetry, tasks }))
+    Ok((runtime.clone(), Services { runtime, telemetry, tasks, ledger }))
 }
 
-pub async fn until_stopped(Services { runtime, telemetry, mut tasks }: Services) -> Result<ExitCode> {
-    while let Some(ended) = tasks.join_next().await {
-        ended.map_err(|error| Failure::Failed(format!("a service failed: {error}")))?;
-    }
+pub async fn until_stopped(Services { runtime, telemetry, mut tasks, ledger }: Services) -> Result<ExitCode> {
+    let panicked = |error| Failure::Failed(format!("a service failed: {error}"));
+    let others = async {
+        while let Some(ended) = tasks.join_next().await {
+            ended.map_err(panicked)?;
+        }
+        Ok(())
+    };
+    let ledger = async {
+        let Some(ledger) = ledger else { return Ok(None) };
+        ledger.await.map_err(panicked)
+    };
+    let ((), refusal) = tokio::try_join!(others, ledger)?;
     // The last acknowledgements may still be in the connection's buffer. If they are lost, the messages come again.
     let _ = runtime.bus.broker.flush().await;
     tokio::task::block_in_place(|| telemetry.flush());
-    Ok(ExitCode::SUCCESS)
+    match refusal {
+        Some(refusal) => Err(refusal.into()),
+        None => Ok(ExitCode::SUCCESS),
+    }
 }
 
-async fn open_database(settings: &Settings) -> Result<Database> {
-    let (folder, prefix) = (&settings.data_dir, settings.prefix.prefix());
-    let url = match &settings.database_url {
-        Some(url) => url.clone(),
-        None => {
-            std::fs::create_dir_all(folder).map_err(|error| Failure::of_file(folder, error))?;
-            let file = folder.join(format!("ledger-{prefix}.sqlite")).display().to_string();
-            format!("sqlite:{}", percent_encoding::utf8_percent_encode(&file, percent_encoding::NON_ALPHANUMERIC))
-        }
-    };
-    let open = async || match Database::open(&url, prefix).await {
+/// A ledger that is refused later stops the whole process, as a signal does.
+async fn start_ledger(
+    settings: &Settings,
+    runtime: &Runtime,
+    stop: &CancellationToken,
+) -> Result<JoinHandle<Option<WrongDatabase>>> {
+    let url = super::ledger::database_url(settings)?;
+    let open = async || match Database::open(&url, settings.prefix.prefix()).await {
         Err(error @ quorate_ledger::Error::Database(_)) => Err(error),
         settled => Ok(settled),
     };
-    persist("opening the ledger", &open).await.map_err(|error| Failure::Failed(error.to_string()))
+    let database = persist("opening the ledger", &open).await?;
+    let ledger = Ledger::join(runtime.clone(), Arc::new(database), settings.history_retention).await?;
+    let stop = stop.clone();
+    Ok(tokio::spawn(async move {
+        let refusal = stop.run_until_cancelled(ledger.serve()).await;
+        stop.cancel();
+        refusal
+    }))
 }

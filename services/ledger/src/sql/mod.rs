@@ -1,8 +1,13 @@
 //! Opening the database, and the little SQL that has to be put together at run time. Every statement of the ledger runs
 //! on both SQLite and PostgreSQL.
 
+mod copying;
+mod tables;
+mod transfer;
+
 use std::time::Duration;
 
+use quorate_wire::RunId;
 use sqlx::any::{AnyArguments, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::query::Query;
@@ -10,15 +15,25 @@ use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Connection, SqlSafeStr};
 
 use crate::{Error, Result};
 
-const MIGRATIONS: [&str; 3] =
-    [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql"), include_str!("../migrations/3.sql")];
+const MIGRATIONS: [&str; 4] = [
+    include_str!("../../migrations/1.sql"),
+    include_str!("../../migrations/2.sql"),
+    include_str!("../../migrations/3.sql"),
+    include_str!("../../migrations/4.sql"),
+];
 /// Few sizes, so that every statement stays prepared.
 const ROWS_AT_ONCE: [usize; 5] = [256, 64, 16, 4, 1];
 
-pub(crate) type Statement = Query<'static, Any, AnyArguments>;
+type Statement = Query<'static, Any, AnyArguments>;
+
+pub(crate) enum Cell {
+    Text(Option<String>),
+    Integer(Option<i64>),
+    Bytes(Vec<u8>),
+}
 
 pub struct Database {
-    pub(crate) pool: AnyPool,
+    pool: AnyPool,
 }
 
 impl Database {
@@ -57,15 +72,17 @@ impl Database {
             other => Error::Unfit(other.to_string()),
         })?;
         let claim = sqlx::query("UPDATE progress SET prefix = $1 WHERE prefix IN ('', $1)").bind(prefix);
-        match claim.execute(&pool).await?.rows_affected() {
-            0 => Err(Error::Unfit("it belongs to a fleet with another prefix".to_owned())),
-            _ => Ok(Self { pool }),
+        if claim.execute(&pool).await?.rows_affected() == 0 {
+            return Err(Error::Unfit("it belongs to a fleet with another prefix".to_owned()));
         }
+        let name = sqlx::query("UPDATE progress SET database_id = $1 WHERE database_id = ''");
+        name.bind(uuid::Uuid::new_v4().to_string()).execute(&pool).await?;
+        Ok(Self { pool })
     }
 
     /// For changes to many rows. They take turns on the row of `progress`, since two that locked rows in different orders
     /// would deadlock.
-    pub(crate) async fn begin(&self) -> Result<sqlx::Transaction<'static, Any>> {
+    async fn begin(&self) -> Result<sqlx::Transaction<'static, Any>> {
         let mut transaction = self.pool.begin().await?;
         if !is_sqlite(&transaction) {
             sqlx::query("SELECT 1 FROM progress FOR UPDATE").execute(&mut *transaction).await?;
@@ -97,7 +114,7 @@ fn in_dialect(migration: &str, is_sqlite: bool) -> String {
 }
 
 /// Runs `template` for many rows at a time. Its `{}` becomes a list of groups of `width` parameters, which `bind` fills.
-pub(crate) async fn for_rows<T>(
+async fn for_rows<T>(
     connection: &mut AnyConnection,
     template: &'static str,
     width: usize,
@@ -109,9 +126,10 @@ pub(crate) async fn for_rows<T>(
         let group =
             |row: usize| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",");
         // SQLite searches a list for each numbered parameter, which is quadratic in their count.
-        let groups = match is_sqlite(connection) {
-            true => vec![&*vec!["?"; width].join(","); count].join("),("),
-            false => (0..count).map(group).collect::<Vec<_>>().join("),("),
+        let groups = if is_sqlite(connection) {
+            vec![&*vec!["?"; width].join(","); count].join("),(")
+        } else {
+            (0..count).map(group).collect::<Vec<_>>().join("),(")
         };
         let statement = sqlx::query(AssertSqlSafe(template.replace("{}", &format!("({groups})"))));
         rows.by_ref().take(count).fold(statement, bind).execute(&mut *connection).await?;
@@ -120,6 +138,24 @@ pub(crate) async fn for_rows<T>(
 }
 
 /// The same, for a list of ids.
-pub(crate) async fn for_ids(connection: &mut AnyConnection, template: &'static str, ids: &[String]) -> Result<()> {
-    for_rows(connection, template, 1, ids.to_vec(), Statement::bind).await
+async fn for_ids(connection: &mut AnyConnection, template: &'static str, ids: &[RunId]) -> Result<()> {
+    for_rows(connection, template, 1, ids.iter().map(RunId::to_string).collect(), Statement::bind).await
+}
+
+/// The same, for rows of equal length.
+async fn for_cells(connection: &mut AnyConnection, template: &'static str, rows: Vec<Vec<Cell>>) -> Result<()> {
+    let width = rows.first().map_or(0, Vec::len);
+    for_rows(connection, template, width, rows, |statement, row| {
+        row.into_iter().fold(statement, |statement, cell| match cell {
+            Cell::Text(text) => statement.bind(text),
+            Cell::Integer(integer) => statement.bind(integer),
+            Cell::Bytes(bytes) => statement.bind(bytes),
+        })
+    })
+    .await
+}
+
+/// Neither database has unsigned integers.
+pub(crate) fn signed(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
 }

@@ -10,13 +10,13 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::log::Log;
-use super::{Embedded, Held, UNPOISONED};
+use super::{Embedded, StreamState, UNPOISONED};
 use crate::streams::{Retention, Stream, stream_of};
 use crate::{Delivery, Error, Lane, Queues, Receipt, Result};
 
 /// Holds a copy of a message for each source that takes it.
 pub(super) const SOURCES: &str = "SOURCES";
-/// A lane with more ready than the first of these is congested, until it is down to the second.
+/// A queue with more ready than the first of these is congested, until it is down to the second.
 const CONGESTED: usize = 1024;
 const RELIEVED: usize = 256;
 
@@ -33,6 +33,19 @@ pub(super) struct Waiting {
 impl Waiting {
     pub(super) fn add(&mut self, sequence: u64) {
         self.ready.insert(sequence);
+        self.changed.notify_waiters();
+    }
+
+    /// The messages that have not been acknowledged.
+    pub(super) fn sequences(&self) -> BTreeSet<u64> {
+        self.ready.iter().chain(self.returns_at.keys()).copied().collect()
+    }
+
+    /// Makes these its only messages, and all of them ready.
+    pub(super) fn reset(&mut self, sequences: BTreeSet<u64>) {
+        self.ready = sequences;
+        self.away.clear();
+        self.returns_at.clear();
         self.changed.notify_waiters();
     }
 
@@ -61,32 +74,32 @@ impl Waiting {
     }
 }
 
-pub(super) fn lane_key(stream: &Stream, subject: &str) -> Option<String> {
+pub(super) fn queue_key(stream: &Stream, subject: &str) -> Option<String> {
     match stream.retention {
-        Retention::LanePerSubject => Some(subject.to_owned()),
-        Retention::OneLane(name) => Some(name.to_owned()),
+        Retention::QueuePerSubject => Some(subject.to_owned()),
+        Retention::OneQueue(name) => Some(name.to_owned()),
         _ => None,
     }
 }
 
-impl Held {
+impl StreamState {
     pub(super) fn feed_sources(&mut self, message: &Message, at_ms: u64) {
-        for lane in self.sources.get(&message.subject).into_iter().flatten() {
+        for queue in self.sources.get(&message.subject).into_iter().flatten() {
             let sequence = self.log.push(message.clone().into(), at_ms);
-            self.lanes.entry(lane.clone()).or_default().add(sequence);
+            self.queues.entry(queue.clone()).or_default().add(sequence);
         }
     }
 }
 
 impl Embedded {
-    /// Waits until no lane is congested. Work that is added before then would only take up memory, and use up its
+    /// Waits until no queue is congested. Work that is added before then would only take up memory, and use up its
     /// deadlines in the queue.
     pub async fn uncongested(&self) {
         for stream in self.0.streams.values() {
             let relief = |waiting: &Waiting| {
                 (waiting.ready.len() > CONGESTED).then(|| waiting.relieved.clone().notified_owned())
             };
-            let congested: Vec<_> = stream.lock().expect(UNPOISONED).lanes.values().filter_map(relief).collect();
+            let congested: Vec<_> = stream.lock().expect(UNPOISONED).queues.values().filter_map(relief).collect();
             futures::future::join_all(congested).await;
         }
     }
@@ -96,29 +109,30 @@ impl Embedded {
 impl Queues for Embedded {
     async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>> {
         let stream = stream_of(&self.0.options.subjects, subject)?;
-        let key = lane_key(stream, subject).ok_or_else(|| Error::Refused(format!("{subject} holds no work")))?;
-        Ok(Arc::new(EmbeddedLane { broker: self.clone(), stream: stream.name, key: key.into() }))
+        let key = queue_key(stream, subject).ok_or_else(|| Error::Refused(format!("{subject} holds no work")))?;
+        Ok(Arc::new(EmbeddedQueue { broker: self.clone(), stream: stream.name, key: key.into() }))
     }
 
     async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>> {
         let key = format!("{name} {subject}");
-        self.held(SOURCES).sources.entry(subject.to_owned()).or_default().insert(key.clone());
-        Ok(Arc::new(EmbeddedLane { broker: self.clone(), stream: SOURCES, key: key.into() }))
+        self.lock(SOURCES).sources.entry(subject.to_owned()).or_default().insert(key.clone());
+        Ok(Arc::new(EmbeddedQueue { broker: self.clone(), stream: SOURCES, key: key.into() }))
     }
 
     async fn drop_source(&self, name: &str, subject: &str) -> Result<bool> {
-        let (key, mut held) = (format!("{name} {subject}"), self.held(SOURCES));
-        if held.lanes.get(&key).is_some_and(|waiting| !waiting.ready.is_empty() || !waiting.away.is_empty()) {
+        let key = format!("{name} {subject}");
+        let mut state = self.lock(SOURCES);
+        if state.queues.get(&key).is_some_and(|waiting| !waiting.ready.is_empty() || !waiting.away.is_empty()) {
             return Ok(false);
         }
-        held.sources.entry(subject.to_owned()).or_default().remove(&key);
-        held.lanes.remove(&key);
+        state.sources.entry(subject.to_owned()).or_default().remove(&key);
+        state.queues.remove(&key);
         Ok(true)
     }
 
     async fn is_queued(&self, position: &str) -> Result<bool> {
         let [stream, sequence, incarnation] = position.split(':').collect::<Vec<_>>()[..] else { return Ok(false) };
-        let holds = |sequence| self.0.streams.contains_key(stream) && self.held(stream).log.get(sequence).is_some();
+        let holds = |sequence| self.0.streams.contains_key(stream) && self.lock(stream).log.get(sequence).is_some();
         Ok(incarnation == self.0.incarnation && sequence.parse().is_ok_and(holds))
     }
 
@@ -128,23 +142,24 @@ impl Queues for Embedded {
 }
 
 #[derive(Clone)]
-struct EmbeddedLane {
+struct EmbeddedQueue {
     broker: Embedded,
     stream: &'static str,
     key: Arc<str>,
 }
 
-impl EmbeddedLane {
+impl EmbeddedQueue {
     fn with<T>(&self, action: impl FnOnce(&mut Waiting, &mut Log) -> T) -> T {
-        let held = &mut *self.broker.held(self.stream);
-        action(held.lanes.entry(self.key.to_string()).or_default(), &mut held.log)
+        let state = &mut *self.broker.lock(self.stream);
+        action(state.queues.entry(self.key.to_string()).or_default(), &mut state.log)
     }
 }
 
 #[async_trait]
-impl Lane for EmbeddedLane {
+impl Lane for EmbeddedQueue {
     async fn take(&self, most: usize) -> Result<Vec<Delivery>> {
-        let (now, shared) = (Instant::now(), &self.broker.0);
+        let now = Instant::now();
+        let shared = &self.broker.0;
         let taken = self.with(|waiting, log| {
             let mut taken = Vec::new();
             while taken.len() < most {
@@ -159,7 +174,7 @@ impl Lane for EmbeddedLane {
             message,
             position: format!("{}:{sequence}:{}", self.stream, shared.incarnation),
             was_last,
-            receipt: Arc::new(EmbeddedReceipt { lane: self.clone(), sequence }),
+            receipt: Arc::new(EmbeddedReceipt { queue: self.clone(), sequence }),
         };
         Ok(taken.into_iter().map(delivery).collect())
     }
@@ -180,21 +195,21 @@ impl Lane for EmbeddedLane {
 }
 
 struct EmbeddedReceipt {
-    lane: EmbeddedLane,
+    queue: EmbeddedQueue,
     sequence: u64,
 }
 
 #[async_trait]
 impl Receipt for EmbeddedReceipt {
     async fn acknowledge(&self) {
-        self.lane.with(|waiting, log| {
+        self.queue.with(|waiting, log| {
             waiting.remove(self.sequence);
             log.remove(self.sequence);
         });
     }
 
     async fn release(&self, delay: Duration) {
-        self.lane.with(|waiting, _| {
+        self.queue.with(|waiting, _| {
             if waiting.remove(self.sequence) {
                 waiting.send_away(self.sequence, Instant::now() + delay);
             }
@@ -202,6 +217,6 @@ impl Receipt for EmbeddedReceipt {
     }
 
     async fn touch(&self) {
-        self.release(self.lane.broker.lease()).await;
+        self.release(self.queue.broker.lease()).await;
     }
 }

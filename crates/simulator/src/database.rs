@@ -1,0 +1,445 @@
+//! The ledger's tables, in maps: SQLite works on a thread of its own, which virtual time cannot wait for. They only
+//! store. All that is done with them is the real ledger's code.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use async_trait::async_trait;
+use quorate_flow::repair::Schedule;
+use quorate_flow::retention::{
+    ClosedEntry, Closing, HeldRun, JournalEntry, NEVER, OldRun, Owner, Progress, RunState, Stamp,
+};
+use quorate_ledger::tables::{Changes, DueRun, EndedBatch, Tables};
+use quorate_ledger::{Error, Result};
+use quorate_wire::{Admission, Key, Message, RunId, RunSummary, RunsQuestion};
+
+use crate::process::Process;
+
+/// It outlasts the ledgers' processes.
+#[derive(Clone)]
+pub(crate) struct Database(Arc<Mutex<Rows>>);
+
+#[derive(Default)]
+struct Rows {
+    progress: Progress,
+    /// By run and name, each with its sequence.
+    records: BTreeMap<RunId, BTreeMap<String, (u64, Message)>>,
+    runs: BTreeMap<RunId, RunRow>,
+    entries: BTreeMap<RunId, EntryRow>,
+}
+
+struct RunRow {
+    admission: Admission,
+    ended_at_ms: Option<u64>,
+    is_lost: bool,
+    /// `None` once it is no longer open.
+    check_at_ms: Option<u64>,
+    not_before_ms: u64,
+    repaired_at_ms: u64,
+}
+
+#[derive(Clone, Default)]
+struct EntryRow {
+    first_sequence: u64,
+    last: Stamp,
+    touched_at_ms: u64,
+    closable_at_ms: u64,
+    closed_at_ms: Option<u64>,
+    is_unconfirmed: bool,
+}
+
+impl RunRow {
+    fn state(&self) -> RunState {
+        match self.check_at_ms {
+            Some(_) => RunState::Open,
+            None if self.is_lost => RunState::Lost,
+            None => RunState::Ended,
+        }
+    }
+}
+
+impl Database {
+    pub fn named(database_id: &str) -> Self {
+        let progress = Progress { database_id: database_id.to_owned(), ..Progress::default() };
+        Self(Arc::new(Mutex::new(Rows { progress, ..Rows::default() })))
+    }
+
+    pub fn seen_by(&self, process: Process) -> Arc<dyn Tables> {
+        Arc::new(Connection { database: self.clone(), process })
+    }
+
+    pub fn holds(&self, run: &RunId, name: &str, message: &Message) -> bool {
+        let rows = self.rows();
+        let record = rows.records.get(run).and_then(|records| records.get(name));
+        record.is_some_and(|(_, copy)| copy.body == message.body)
+    }
+
+    /// Each with its parent, if that is kept too.
+    pub fn ended_runs(&self) -> BTreeMap<RunId, Option<RunId>> {
+        let rows = self.rows();
+        let ended = rows.runs.iter().filter(|(_, run)| run.state() == RunState::Ended);
+        ended.map(|(id, run)| (id.clone(), rows.kept_parent(run).cloned())).collect()
+    }
+
+    fn rows(&self) -> MutexGuard<'_, Rows> {
+        self.0.lock().expect("nothing panics while it holds the lock")
+    }
+}
+
+impl Rows {
+    fn kept_parent<'a>(&self, run: &'a RunRow) -> Option<&'a RunId> {
+        run.admission.run.parent.as_ref().map(|parent| &parent.run).filter(|id| self.runs.contains_key(id))
+    }
+
+    fn entry(&self, id: &RunId) -> EntryRow {
+        self.entries.get(id).cloned().unwrap_or_default()
+    }
+
+    fn apply(&mut self, changes: Changes) {
+        self.progress.position = changes.position;
+        for id in &changes.replaced {
+            self.runs.remove(id);
+            self.records.entry(id.clone()).or_default().retain(|name, _| Key::parse(name).is_none());
+        }
+        for row in changes.records {
+            self.records.entry(row.run).or_default().entry(row.name).or_insert((row.sequence, row.message));
+        }
+        for (id, (first_sequence, last)) in &changes.spans {
+            let entry = self.entries.entry(id.clone()).or_default();
+            if entry.first_sequence == 0 {
+                entry.first_sequence = *first_sequence;
+            }
+            entry.last = *last;
+            entry.touched_at_ms = changes.now_ms;
+        }
+        changes.admissions.into_iter().for_each(|admission| self.open_run(admission));
+        for id in changes.repeated {
+            self.entries.entry(id).or_default().is_unconfirmed = false;
+        }
+        for (id, _, at_ms) in changes.endings {
+            if let Some(run) = self.runs.get_mut(&id).filter(|run| run.is_lost || run.ended_at_ms.is_none()) {
+                run.ended_at_ms = Some(at_ms);
+                run.is_lost = false;
+            }
+        }
+        for id in &changes.announced {
+            if let Some(run) = self.runs.get_mut(id) {
+                run.check_at_ms = None;
+            }
+            if let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.closable_at_ms == NEVER) {
+                entry.closable_at_ms = 0;
+            }
+        }
+        for id in changes.spans.keys() {
+            if let Some(run) = self.runs.get_mut(id).filter(|run| run.check_at_ms.is_some()) {
+                run.check_at_ms = Some(changes.check_at_ms.max(run.not_before_ms));
+            }
+        }
+    }
+
+    fn open_run(&mut self, admission: Admission) {
+        let entry = self.entries.entry(admission.run.id.clone()).or_default();
+        entry.closable_at_ms = admission.run.kept_until_ms;
+        entry.closed_at_ms = None;
+        entry.is_unconfirmed = false;
+        self.runs.entry(admission.run.id.clone()).or_insert(RunRow {
+            admission,
+            ended_at_ms: None,
+            is_lost: false,
+            check_at_ms: Some(0),
+            not_before_ms: 0,
+            repaired_at_ms: 0,
+        });
+    }
+
+    fn settle(&mut self, read: JournalEntry, closing: Closing, now_ms: u64) {
+        let Some(entry) = self.entries.get_mut(&read.id) else { return };
+        if entry.last != read.last || entry.touched_at_ms != read.touched_at_ms {
+            return;
+        }
+        if let Closing::WaitUntil(time_ms) = closing {
+            entry.closable_at_ms = time_ms;
+            return;
+        }
+        entry.closed_at_ms = Some(now_ms);
+        if entry.last == Stamp::default() {
+            self.entries.remove(&read.id);
+        }
+        if closing == Closing::Discard {
+            self.records.remove(&read.id);
+        }
+    }
+}
+
+/// The database behind the faults of one process.
+struct Connection {
+    database: Database,
+    process: Process,
+}
+
+impl Connection {
+    async fn read<T>(&self, query: impl FnOnce(&Rows) -> T) -> Result<T> {
+        Ok(self.process.read(async { Ok(query(&self.database.rows())) }).await?)
+    }
+
+    async fn write<T>(&self, change: impl FnOnce(&mut Rows) -> T) -> Result<T> {
+        Ok(self.process.write(async { Ok(change(&mut self.database.rows())) }).await?)
+    }
+}
+
+#[async_trait]
+impl Tables for Connection {
+    fn keeps_audit(&self) -> bool {
+        false
+    }
+
+    async fn progress(&self) -> Result<Progress> {
+        self.read(|rows| rows.progress.clone()).await
+    }
+
+    async fn note_revision(&self, pass: u64, revision: u64) -> Result<()> {
+        self.write(|rows| {
+            if rows.progress.pass == pass {
+                rows.progress.revision = rows.progress.revision.max(revision);
+            }
+        })
+        .await
+    }
+
+    async fn start_again(&self, pass: u64, fresh: &Progress, closes_again: bool) -> Result<()> {
+        self.write(|rows| {
+            if rows.progress.pass != pass {
+                return;
+            }
+            rows.progress = fresh.clone();
+            for (id, run) in &mut rows.runs {
+                run.check_at_ms = run.check_at_ms.and(Some(0));
+                if closes_again && !run.is_lost {
+                    rows.entries.entry(id.clone()).or_default();
+                }
+            }
+            for entry in rows.entries.values_mut() {
+                *entry = EntryRow { touched_at_ms: entry.touched_at_ms, is_unconfirmed: true, ..EntryRow::default() };
+            }
+        })
+        .await
+    }
+
+    async fn newest_stamps(&self) -> Result<Vec<Stamp>> {
+        self.read(|rows| {
+            let newest = rows.entries.values().map(|entry| entry.last).max();
+            let unclosed = rows.entries.values().filter(|entry| entry.closed_at_ms.is_none());
+            newest.into_iter().chain(unclosed.map(|entry| entry.last).max()).collect()
+        })
+        .await
+    }
+
+    async fn held_runs(&self, ids: &[RunId]) -> Result<Vec<HeldRun>> {
+        self.read(|rows| {
+            let held = |(id, run): (&RunId, &RunRow)| HeldRun {
+                id: id.clone(),
+                state: run.state(),
+                started_at_ms: run.admission.run.started_at_ms,
+                is_unconfirmed: rows.entry(id).is_unconfirmed,
+            };
+            ids.iter().filter_map(|id| rows.runs.get_key_value(id)).map(held).collect()
+        })
+        .await
+    }
+
+    async fn copy(&self, from: &Progress, changes: Changes) -> Result<bool> {
+        self.write(|rows| {
+            let is_next = rows.progress.pass == from.pass && rows.progress.position == from.position;
+            if is_next {
+                rows.apply(changes);
+            }
+            is_next
+        })
+        .await
+    }
+
+    async fn records(&self, run: &RunId, after: u64, most: usize) -> Result<Vec<(u64, Message)>> {
+        self.read(|rows| {
+            let all = rows.records.get(run).into_iter().flatten();
+            let wanted = all.filter(|(name, (sequence, _))| *sequence > after && Key::parse(name).is_some());
+            let mut records: Vec<(u64, Message)> = wanted.map(|(_, record)| record.clone()).collect();
+            records.sort_by_key(|(sequence, _)| *sequence);
+            records.truncate(most);
+            records
+        })
+        .await
+    }
+
+    async fn record(&self, run: &RunId, name: &str) -> Result<Option<(u64, Message)>> {
+        self.read(|rows| rows.records.get(run)?.get(name).cloned()).await
+    }
+
+    async fn list_runs(&self, _: RunsQuestion) -> Result<Vec<RunSummary>> {
+        Err(Error::Unfit("nobody in a simulation lists runs".to_owned()))
+    }
+
+    async fn due_runs(&self, now_ms: u64, most: usize) -> Result<Vec<DueRun>> {
+        self.read(|rows| {
+            let mut due: Vec<_> =
+                rows.runs.iter().filter(|(_, run)| run.check_at_ms.is_some_and(|time| time <= now_ms)).collect();
+            due.sort_by_key(|(_, run)| run.check_at_ms);
+            let describe = |(id, run): (&RunId, &RunRow)| {
+                let EntryRow { last, is_unconfirmed, touched_at_ms, .. } = rows.entry(id);
+                let kept_until_ms = run.admission.run.kept_until_ms;
+                let repaired_at_ms = run.repaired_at_ms;
+                DueRun { id: id.clone(), kept_until_ms, last, is_unconfirmed, touched_at_ms, repaired_at_ms }
+            };
+            due.into_iter().take(most).map(describe).collect()
+        })
+        .await
+    }
+
+    async fn reschedule(&self, checked: Vec<(DueRun, Schedule)>) -> Result<()> {
+        self.write(|rows| {
+            for (read, schedule) in checked {
+                let has_changed = rows.entry(&read.id).last != read.last;
+                let Some(run) = rows.runs.get_mut(&read.id).filter(|run| run.check_at_ms.is_some()) else { continue };
+                run.check_at_ms = Some(if has_changed { schedule.not_before_ms } else { schedule.check_at_ms });
+                run.not_before_ms = schedule.not_before_ms;
+                run.repaired_at_ms = read.repaired_at_ms;
+            }
+        })
+        .await
+    }
+
+    async fn mark_lost(&self, read: &DueRun, now_ms: u64) -> Result<bool> {
+        self.write(|rows| {
+            let has_changed = rows.entry(&read.id).last != read.last;
+            let Some(run) = rows.runs.get_mut(&read.id) else { return false };
+            if has_changed || run.check_at_ms.is_none() {
+                return false;
+            }
+            run.is_lost = run.ended_at_ms.is_none();
+            run.ended_at_ms.get_or_insert(now_ms);
+            run.check_at_ms = None;
+            if let Some(entry) = rows.entries.get_mut(&read.id) {
+                entry.closable_at_ms = 0;
+                entry.touched_at_ms = now_ms;
+            }
+            true
+        })
+        .await
+    }
+
+    async fn wake_forked_runs(&self, now_ms: u64) -> Result<()> {
+        self.write(|rows| {
+            for (id, run) in &mut rows.runs {
+                let mut names = rows.records.get(id).into_iter().flat_map(BTreeMap::keys);
+                if run.check_at_ms > Some(now_ms) && names.any(|it| matches!(Key::parse(it), Some(Key::Opening(_)))) {
+                    run.check_at_ms = Some(now_ms);
+                }
+            }
+        })
+        .await
+    }
+
+    async fn closable_entries(&self, now_ms: u64, most: usize) -> Result<Vec<JournalEntry>> {
+        self.read(|rows| {
+            let owner = |run: &RunRow| Owner::Run {
+                state: run.state(),
+                kept_until_ms: run.admission.run.kept_until_ms,
+                input_digest: run.admission.input_digest.clone(),
+            };
+            let describe = |(id, entry): (&RunId, &EntryRow)| JournalEntry {
+                id: id.clone(),
+                owner: rows.runs.get(id).map_or(Owner::Unknown, owner),
+                last: entry.last,
+                touched_at_ms: entry.touched_at_ms,
+                is_unconfirmed: entry.is_unconfirmed,
+            };
+            let closable =
+                rows.entries.iter().filter(|(_, it)| it.closed_at_ms.is_none() && it.closable_at_ms <= now_ms);
+            closable.take(most).map(describe).collect()
+        })
+        .await
+    }
+
+    async fn settle_entries(&self, pass: u64, closings: Vec<(JournalEntry, Closing)>, now_ms: u64) -> Result<()> {
+        self.write(|rows| {
+            if rows.progress.pass == pass {
+                closings.into_iter().for_each(|(entry, closing)| rows.settle(entry, closing, now_ms));
+            }
+        })
+        .await
+    }
+
+    async fn closed_entries(&self, most: usize) -> Result<(Option<u64>, Vec<ClosedEntry>)> {
+        self.read(|rows| {
+            let describe = |(id, entry): (&RunId, &EntryRow)| {
+                Some(ClosedEntry { closed_at_ms: entry.closed_at_ms?, id: id.clone(), last: entry.last })
+            };
+            let mut closed: Vec<ClosedEntry> = rows.entries.iter().filter_map(describe).collect();
+            closed.sort_by_key(|entry| entry.last);
+            closed.truncate(most);
+            let kept = rows.entries.values().filter(|entry| entry.closed_at_ms.is_none() && entry.first_sequence > 0);
+            (kept.map(|entry| entry.first_sequence).min(), closed)
+        })
+        .await
+    }
+
+    async fn forget_entries(&self, pass: u64, entries: Vec<ClosedEntry>) -> Result<()> {
+        self.write(|rows| {
+            for read in entries {
+                if rows.progress.pass == pass && rows.entry(&read.id).last == read.last {
+                    rows.entries.remove(&read.id);
+                }
+            }
+        })
+        .await
+    }
+
+    async fn old_runs(&self, before_ms: u64, after: &OldRun, most: usize) -> Result<Vec<OldRun>> {
+        self.read(|rows| {
+            let open = || rows.runs.values().filter(|run| run.state() == RunState::Open);
+            let describe = |(id, run): (&RunId, &RunRow)| {
+                Some(OldRun {
+                    ended_at_ms: run.ended_at_ms.filter(|time| *time < before_ms)?,
+                    id: id.clone(),
+                    started_at_ms: run.admission.run.started_at_ms,
+                    is_in_journal: rows.entries.contains_key(id),
+                    has_kept_parent: rows.kept_parent(run).is_some(),
+                    has_open_replay: open().any(|replay| replay.admission.run.replay_of.as_ref() == Some(id)),
+                })
+            };
+            let order = |run: &OldRun| (run.started_at_ms, run.id.clone());
+            let mut old: Vec<OldRun> = rows.runs.iter().filter_map(describe).collect();
+            old.retain(|run| order(run) > order(after));
+            old.sort_by_key(order);
+            old.truncate(most);
+            old
+        })
+        .await
+    }
+
+    async fn delete_runs(&self, ids: Vec<RunId>) -> Result<()> {
+        self.write(|rows| {
+            for id in ids.iter().filter(|id| !rows.entries.contains_key(id)) {
+                rows.records.remove(id);
+                rows.runs.remove(id);
+            }
+        })
+        .await
+    }
+
+    // Nobody in a simulation starts a batch, so there are no rows for these four.
+    async fn ended_batches(&self) -> Result<Vec<EndedBatch>> {
+        Ok(Vec::new())
+    }
+
+    async fn complete_batch(&self, _: &RunId, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    async fn batches_completed_before(&self, _: u64) -> Result<Vec<RunId>> {
+        Ok(Vec::new())
+    }
+
+    async fn delete_batches(&self, _: u64) -> Result<()> {
+        Ok(())
+    }
+}

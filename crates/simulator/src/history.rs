@@ -1,0 +1,92 @@
+//! The ledger's promise: it removes only what it holds, and removes all that it should.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use quorate_bus::{Result, Store, Stored};
+use quorate_wire::{Key, RunId};
+
+use crate::fleet::stall_limit_ms;
+use crate::process::Process;
+use crate::world::{Event, World};
+
+const POLL_EVERY: Duration = Duration::from_secs(1);
+
+impl Process {
+    /// To be called just before the messages that match, up to the sequence, are removed from the journal.
+    pub(crate) async fn witness_removal(&self, filter: &str, through: u64) -> Result<()> {
+        let world = &self.world;
+        let mut runs = BTreeSet::new();
+        let mut sequence = 1;
+        while let Some(stored) = world.broker.next(filter, sequence).await?.filter(|it| it.sequence <= through) {
+            sequence = stored.sequence + 1;
+            let Some((run, name)) = world.truth.bus.subjects.in_journal(&stored.message.subject) else { continue };
+            if let Some(breach) = breach_by_removing(world, &run, name, &stored).await? {
+                world.note(&self.name, Event::Breach(run.clone(), breach));
+            }
+            runs.insert(run);
+        }
+        runs.into_iter().for_each(|run| world.note(&self.name, Event::Retired(run)));
+        Ok(())
+    }
+}
+
+async fn breach_by_removing(world: &World, run: &RunId, name: &str, stored: &Stored) -> Result<Option<String>> {
+    let subjects = &world.truth.bus.subjects;
+    // Without an admission, or with one that came after the closure, it is a late write into a run that has left.
+    let Some(admission) = world.broker.last(&subjects.journal(run, Key::Admission)).await? else { return Ok(None) };
+    let Some(closure) = world.broker.last(&subjects.closure(run)).await? else {
+        return Ok(Some(format!("its {name} was removed from the journal before it was closed")));
+    };
+    let is_late = closure.at_ms <= admission.at_ms.max(stored.at_ms);
+    let is_lost = !is_late && !world.database.holds(run, name, &stored.message);
+    Ok(is_lost.then(|| format!("its {name} was removed from the journal, and the ledger does not hold it")))
+}
+
+/// The runs of which the journal holds a record under the key.
+pub(crate) async fn runs_with(world: &World, key: Key) -> BTreeSet<RunId> {
+    let subjects = &world.truth.bus.subjects;
+    let found = world.broker.subjects(&subjects.of(format!("journal.*.{key}"))).await;
+    let found = found.expect("the true ports do not fail");
+    found.iter().filter_map(|subject| subjects.in_journal(subject)).map(|(run, _)| run).collect()
+}
+
+/// Every run that has ended must leave the journal, and `kept` must be in the database then.
+pub(crate) async fn await_empty_journal(world: &World, kept: &[RunId]) {
+    await_none(world, "it has ended, and never left the journal", async || runs_with(world, Key::Admission).await)
+        .await;
+    let ended = world.database.ended_runs();
+    for run in kept.iter().filter(|run| !ended.contains_key(run)) {
+        world.breach(run, "it has left the journal, and the ledger does not have it as ended");
+    }
+}
+
+/// Every ended run must leave the database and free its key, unless a dead letter or a parent keeps it.
+pub(crate) async fn await_expiry(world: &World) {
+    let letters = world.truth.dead_letters().await.expect("the services wrote them");
+    let letters: BTreeSet<RunId> = letters.into_iter().map(|letter| RunId { value: letter.content.id }).collect();
+    let before = world.database.ended_runs();
+    let overdue = async || {
+        let ended = world.database.ended_runs();
+        let subjects = &world.truth.bus.subjects;
+        let closures = world.broker.subjects(&subjects.of("closed.*")).await.expect("the true ports do not fail");
+        let keys = closures.iter().filter_map(|subject| subjects.in_closure(subject));
+        let runs = ended.iter().filter(|(id, parent)| parent.is_none() && !letters.contains(id));
+        runs.map(|(id, _)| id.clone()).chain(keys.filter(|id| !ended.contains_key(id))).collect()
+    };
+    await_none(world, "its history or its key never expired", overdue).await;
+    let after = world.database.ended_runs();
+    for run in letters.iter().filter(|run| before.contains_key(run) && !after.contains_key(run)) {
+        world.breach(run, "it expired although it has a dead letter");
+    }
+}
+
+async fn await_none(world: &World, breach: &str, remaining: impl AsyncFn() -> BTreeSet<RunId>) {
+    let deadline_ms = world.now_ms() + stall_limit_ms(world);
+    while let Some(run) = remaining().await.pop_first() {
+        if world.now_ms() > deadline_ms {
+            return world.breach(&run, breach);
+        }
+        tokio::time::sleep(POLL_EVERY).await;
+    }
+}

@@ -1,0 +1,84 @@
+//! Deleting old history, as `quorate_flow::retention` decides, and freeing the keys of its runs.
+
+use std::collections::HashSet;
+
+use quorate_bus::Since;
+use quorate_flow::retention::{OldRun, expires};
+use quorate_runtime::all;
+use quorate_wire::RunId;
+
+use crate::{Ledger, Left, Result};
+
+const AT_ONCE: usize = 1000;
+
+impl Ledger {
+    pub(crate) async fn expire(&self) -> Result<Left> {
+        self.proved_progress().await?;
+        let now_ms = self.now_ms();
+        let retention_ms = u64::try_from(self.history_retention.as_millis()).unwrap_or(u64::MAX);
+        let cutoff_ms = now_ms.saturating_sub(retention_ms);
+        self.expire_runs(retention_ms, now_ms).await?;
+        self.free_keys(&self.tables.batches_completed_before(cutoff_ms).await?, now_ms).await?;
+        self.tables.delete_batches(cutoff_ms).await?;
+        self.expire_unknown_closures(cutoff_ms).await?;
+        Ok(Left::Nothing)
+    }
+
+    async fn expire_runs(&self, retention_ms: u64, now_ms: u64) -> Result<()> {
+        let cutoff_ms = now_ms.saturating_sub(retention_ms);
+        let mut page = self.tables.old_runs(cutoff_ms, &OldRun::default(), AT_ONCE).await?;
+        if page.is_empty() {
+            return Ok(());
+        }
+        let letters: HashSet<String> = self.runtime.dead_letters().await?.into_iter().map(|it| it.content.id).collect();
+        while let Some(last) = page.last().cloned() {
+            page.retain(|run| expires(run, letters.contains(&run.id.value), retention_ms, now_ms));
+            let ids: Vec<RunId> = page.into_iter().map(|run| run.id).collect();
+            // The keys go first, so that a crash leaves no closure without its rows.
+            self.free_keys(&ids, now_ms).await?;
+            self.tables.delete_runs(ids).await?;
+            page = self.tables.old_runs(cutoff_ms, &last, AT_ONCE).await?;
+        }
+        Ok(())
+    }
+
+    /// A database that was restored, or taken without the old one's history, does not know every run that was closed.
+    async fn expire_unknown_closures(&self, cutoff_ms: u64) -> Result<()> {
+        let bus = &self.runtime.bus;
+        let closures = bus.subjects.of("closed.*");
+        if bus.broker.next(&closures, 1).await?.is_none_or(|oldest| oldest.at_ms >= cutoff_ms) {
+            return Ok(());
+        }
+        let mut cursor = bus.broker.cursor(&closures, Since::Sequence(1)).await?;
+        loop {
+            let batch = cursor.read().await?;
+            let old = batch.iter().filter(|stored| stored.at_ms < cutoff_ms);
+            let mut ids: Vec<RunId> =
+                old.filter_map(|stored| bus.subjects.in_closure(&stored.message.subject)).collect();
+            if ids.is_empty() {
+                return Ok(());
+            }
+            let held: HashSet<RunId> = self.tables.held_runs(&ids).await?.into_iter().map(|run| run.id).collect();
+            ids.retain(|id| !held.contains(id));
+            self.free_keys(&ids, cutoff_ms).await?;
+        }
+    }
+
+    /// What was stored after `decided_at_ms` belongs to a new run under the same id.
+    async fn free_keys(&self, ids: &[RunId], decided_at_ms: u64) -> Result<()> {
+        let bus = &self.runtime.bus;
+        let free = |id: RunId| async move {
+            // The closure goes last, since it keeps a new run from opening a budget.
+            for subject in [bus.subjects.of(format!("state.budget.{id}")), bus.subjects.closure(&id)] {
+                if let Some(stored) = bus.broker.last(&subject).await?
+                    && stored.at_ms <= decided_at_ms
+                {
+                    bus.broker.delete(&stored).await?;
+                }
+            }
+            Ok(())
+        };
+        all(ids.iter().cloned().map(free)).await?;
+        Ok(())
+    }
+}

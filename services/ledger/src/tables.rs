@@ -1,0 +1,114 @@
+//! What the ledger asks of its database. Each call is one transaction, and none decides anything.
+//!
+//! The SQL form serves fleets. The simulator has one in memory, since virtual time cannot wait for SQLite's thread.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use quorate_flow::repair::Schedule;
+use quorate_flow::retention::{ClosedEntry, Closing, HeldRun, JournalEntry, OldRun, Progress, Stamp};
+use quorate_wire::{Admission, Batch, Message, RunId, RunSummary, RunsQuestion, Status};
+
+use crate::Result;
+pub use crate::audit::AuditRows;
+
+#[async_trait]
+pub trait Tables: Send + Sync {
+    fn keeps_audit(&self) -> bool;
+
+    async fn progress(&self) -> Result<Progress>;
+    /// Does nothing in another pass, or if the revision is higher already.
+    async fn note_revision(&self, pass: u64, revision: u64) -> Result<()>;
+    /// Begins a new pass, unless `pass` is over. Every entry becomes unconfirmed and loses its sequences, and every open
+    /// run falls due. With `closes_again`, every ended run gets such an entry.
+    async fn start_again(&self, pass: u64, fresh: &Progress, closes_again: bool) -> Result<()>;
+    /// The last messages of the newest entry, and of the newest that is not closed.
+    async fn newest_stamps(&self) -> Result<Vec<Stamp>>;
+    async fn held_runs(&self, ids: &[RunId]) -> Result<Vec<HeldRun>>;
+    /// Returns `false`, and does nothing, if the pass or the position is no longer that of `from`.
+    async fn copy(&self, from: &Progress, changes: Changes) -> Result<bool>;
+
+    /// A run's records without its blobs, oldest first, each with its sequence.
+    async fn records(&self, run: &RunId, after: u64, most: usize) -> Result<Vec<(u64, Message)>>;
+    async fn record(&self, run: &RunId, name: &str) -> Result<Option<(u64, Message)>>;
+    async fn list_runs(&self, question: RunsQuestion) -> Result<Vec<RunSummary>>;
+
+    /// Those that have been due the longest.
+    async fn due_runs(&self, now_ms: u64, most: usize) -> Result<Vec<DueRun>>;
+    /// A run of which more was copied during its check falls due at `not_before_ms`.
+    async fn reschedule(&self, checked: Vec<(DueRun, Schedule)>) -> Result<()>;
+    /// Returns `false`, and does nothing, if more of the run has been copied since it was read.
+    async fn mark_lost(&self, run: &DueRun, now_ms: u64) -> Result<bool>;
+    /// Every open run that has opened a barrier falls due.
+    async fn wake_forked_runs(&self, now_ms: u64) -> Result<()>;
+
+    /// Entries that are not closed, and whose time to be asked about has come.
+    async fn closable_entries(&self, now_ms: u64, most: usize) -> Result<Vec<JournalEntry>>;
+    /// It passes over entries that have changed since they were read, and does nothing in another pass. An entry that is
+    /// closed without any message in the journal is forgotten.
+    async fn settle_entries(&self, pass: u64, closings: Vec<(JournalEntry, Closing)>, now_ms: u64) -> Result<()>;
+    /// The first sequence of any entry that is not closed, and the closed entries with the lowest last sequences.
+    async fn closed_entries(&self, most: usize) -> Result<(Option<u64>, Vec<ClosedEntry>)>;
+    /// It passes over entries of which more has been copied, and does nothing in another pass.
+    async fn forget_entries(&self, pass: u64, entries: Vec<ClosedEntry>) -> Result<()>;
+
+    /// Runs that ended before the time, in the order of their starts and ids.
+    async fn old_runs(&self, before_ms: u64, after: &OldRun, most: usize) -> Result<Vec<OldRun>>;
+    /// It passes over ids that have come into the journal again.
+    async fn delete_runs(&self, ids: Vec<RunId>) -> Result<()>;
+
+    /// Batches that are not completed, although all their runs have ended.
+    async fn ended_batches(&self) -> Result<Vec<EndedBatch>>;
+    async fn complete_batch(&self, id: &RunId, now_ms: u64) -> Result<()>;
+    async fn batches_completed_before(&self, before_ms: u64) -> Result<Vec<RunId>>;
+    /// Those too that began before the time and were never completed.
+    async fn delete_batches(&self, before_ms: u64) -> Result<()>;
+}
+
+/// What some messages of the journal mean for the tables. The fields are applied in this order.
+#[derive(Default)]
+pub struct Changes {
+    pub position: Stamp,
+    pub now_ms: u64,
+    /// Runs that give way to an admission under the same id. Their blobs stay.
+    pub replaced: Vec<RunId>,
+    /// The first of each name is kept.
+    pub records: Vec<RecordRow>,
+    /// The first sequence and the last message of each id.
+    pub spans: BTreeMap<RunId, (u64, Stamp)>,
+    /// Each opens a run, and confirms its entry.
+    pub admissions: Vec<Admission>,
+    /// Admissions that only confirm their entries.
+    pub repeated: Vec<RunId>,
+    pub endings: Vec<(RunId, Status, u64)>,
+    pub announced: Vec<RunId>,
+    /// When the open runs among `spans` fall due, unless their schedules forbid it.
+    pub check_at_ms: u64,
+    pub batches: Vec<(RunId, Batch)>,
+    pub audit: AuditRows,
+}
+
+pub struct RecordRow {
+    pub run: RunId,
+    pub name: String,
+    pub sequence: u64,
+    pub message: Message,
+}
+
+#[derive(Clone)]
+pub struct DueRun {
+    pub id: RunId,
+    pub kept_until_ms: u64,
+    pub last: Stamp,
+    pub is_unconfirmed: bool,
+    pub touched_at_ms: u64,
+    pub repaired_at_ms: u64,
+}
+
+pub struct EndedBatch {
+    pub id: RunId,
+    pub name: String,
+    pub workflow_id: String,
+    /// By state.
+    pub counts: Vec<(String, i64)>,
+}
