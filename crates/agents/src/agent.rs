@@ -95,11 +95,11 @@ impl Models {
 }
 
 pub(crate) fn over_budget() -> Error {
-    Error::transient("LATENCY_BUDGET_EXCEEDED", "the attempt took longer than the role's `latency_budget_ms`")
+    Error::transient(Code::LatencyBudgetExceeded, "the attempt took longer than the role's `latency_budget_ms`")
 }
 
 fn render(template: &Option<Template>, names: &dyn Names) -> Result<Option<String>, Error> {
-    template.as_ref().map(|it| it.render(names)).transpose().map_err(|fault| Error::fatal("TEMPLATE_FAILED", fault))
+    template.as_ref().map(|it| it.render(names)).transpose().map_err(|fault| Error::fatal(Code::TemplateFailed, fault))
 }
 
 pub fn prompt(agent: &Agent, names: &dyn Names) -> Result<String, Error> {
@@ -247,7 +247,12 @@ impl<'a, Stop: Send> Conversation<'a, Stop> {
     }
 
     /// Makes the calls of a turn, one at a time. Returns the reply that ends the attempt, if one does.
-    async fn take_turn(&self, turn: Value, hops: &mut u32, request: &mut Request<'_>) -> Result<Option<ToolReply>, Stop> {
+    async fn take_turn(
+        &self,
+        turn: Value,
+        hops: &mut u32,
+        request: &mut Request<'_>,
+    ) -> Result<Option<ToolReply>, Stop> {
         let mut calls = Vec::new();
         let mut responses = Vec::new();
         for Requested { id, name, arguments, signatures } in Vec::deserialize(turn).unwrap_or_default() {
@@ -312,7 +317,7 @@ fn shown_to_model(reply: &ToolReply, is_write: bool) -> Option<String> {
         ToolReply::Unusable(error) => failed(error),
         ToolReply::NotMade { error, .. } if error.recoverable || error.is(Code::ToolNotConfigured) => return None,
         ToolReply::NotMade { error, .. } => failed(error),
-        ToolReply::MaybeMade(_) => return None,
+        ToolReply::MaybeMade { .. } => return None,
     };
     if shown.len() <= SHOWN_BYTES {
         return Some(shown);

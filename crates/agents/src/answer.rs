@@ -1,7 +1,7 @@
 //! Finding the value in what a model wrote.
 
 use quorate_plan::{Agent, Names, Schema, WorkRules};
-use quorate_wire::Error;
+use quorate_wire::{Code, Error};
 use serde_json::Value;
 
 /// A WorkPlan that is still invalid after its re-asks fails the step, and is not retried.
@@ -10,22 +10,20 @@ pub(crate) fn answer_of(agent: &Agent, text: &str, names: &dyn Names) -> Result<
         return Ok(without_thoughts(text).trim().into());
     }
     let Some(rules) = &agent.plans_within else {
-        return read_answer(text, agent.answer_schema()).map_err(|fault| Error::transient("OUTPUT_INVALID", fault));
+        return read_answer(text, agent.answer_schema()).map_err(|fault| Error::transient(Code::OutputInvalid, fault));
     };
     // The rules give a better reason than the schema that the planner was shown.
     let any_plan = Schema::parse(serde_json::json!({"type": "object", "required": ["subgoals"]})).ok();
     let checked = read_answer(text, any_plan.as_ref()).and_then(|plan| rules.levels(&plan, names).map(|_| plan));
-    checked.map_err(|fault| Error::fatal(WorkRules::INVALID, fault))
+    checked.map_err(|fault| Error::fatal(Code::PlanInvalid, fault))
 }
 
 /// For an answer that is a value already.
 pub(crate) fn checked(agent: &Agent, answer: Value, names: &dyn Names) -> Result<Value, Error> {
     match (&agent.plans_within, agent.answer_schema()) {
-        (Some(rules), _) => {
-            drop(rules.levels(&answer, names).map_err(|fault| Error::fatal(WorkRules::INVALID, fault))?)
-        }
+        (Some(rules), _) => drop(rules.levels(&answer, names).map_err(|fault| Error::fatal(Code::PlanInvalid, fault))?),
         (None, Some(schema)) => {
-            schema.check("output", &answer).map_err(|fault| Error::transient("OUTPUT_INVALID", fault))?
+            schema.check("output", &answer).map_err(|fault| Error::transient(Code::OutputInvalid, fault))?
         }
         (None, None) => {}
     }

@@ -49,7 +49,10 @@ pub enum ToolReply {
         retry_after_ms: Option<u64>,
     },
     /// A write may have been made all the same.
-    MaybeMade(Error),
+    MaybeMade {
+        error: Error,
+        retry_after_ms: Option<u64>,
+    },
 }
 
 impl ToolReply {
@@ -62,8 +65,10 @@ impl From<ToolReply> for Reply {
     fn from(reply: ToolReply) -> Self {
         match reply {
             ToolReply::Done(output) => Ok(output).into(),
-            ToolReply::Unusable(error) | ToolReply::MaybeMade(error) => Err(error).into(),
-            ToolReply::NotMade { error, retry_after_ms } => Self { retry_after_ms, ..Err(error).into() },
+            ToolReply::Unusable(error) => Err(error).into(),
+            ToolReply::NotMade { error, retry_after_ms } | ToolReply::MaybeMade { error, retry_after_ms } => {
+                Self { retry_after_ms, ..Err(error).into() }
+            }
         }
     }
 }

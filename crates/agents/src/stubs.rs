@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use quorate_plan::{Action, COMPENSATION, EvalError, Expr, Names, Plan, Step, Tool};
-use quorate_wire::Error;
+use quorate_wire::{Code, Error};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -220,7 +220,7 @@ impl Stubs {
     pub fn refuse_writes(&mut self, tools: impl IntoIterator<Item = String>) {
         for tool in tools {
             // An agent is not told of an error with this code, so it does not try other ways to write.
-            let code = "TOOL_NOT_CONFIGURED".to_owned();
+            let code = Code::ToolNotConfigured.to_string();
             let error = StubError { code, message: format!("`{tool}` writes, and has no stub"), recoverable: false };
             self.refusals.insert(tool, Stub { error: Some(error), ..Stub::default() });
         }
@@ -248,7 +248,7 @@ impl Stub {
             return crate::answer::answer_of(planner, &output.to_string(), names);
         }
         match agent.and_then(|agent| agent.output_schema.as_ref()).map(|schema| schema.check("output", &output)) {
-            Some(Err(fault)) => Err(Error::transient("OUTPUT_INVALID", fault)),
+            Some(Err(fault)) => Err(Error::transient(Code::OutputInvalid, fault)),
             _ => Ok(output),
         }
     }
@@ -263,15 +263,15 @@ impl Stub {
             Some(error) if fails_for_now || self.fail_times.is_none() => {
                 return Err(Error {
                     recoverable: error.recoverable || fails_for_now,
-                    ..Error::fatal(&error.code, &error.message)
+                    ..Error::named(&error.code, &error.message)
                 });
             }
             None if fails_for_now => {
-                return Err(Error::transient("STUB_FAILURE", format!("attempt {attempt} fails, as stubbed")));
+                return Err(Error::transient(Code::StubFailure, format!("attempt {attempt} fails, as stubbed")));
             }
             _ => {}
         }
         let Some(computed) = &self.output_from else { return Ok(self.output.clone()) };
-        computed.evaluate(names).map_err(|error| Error::fatal("EXPRESSION_FAILED", error.to_string()))
+        computed.evaluate(names).map_err(|error| Error::fatal(Code::ExpressionFailed, error.to_string()))
     }
 }

@@ -7,7 +7,7 @@ use quorate_plan::{
     BoundedText, EvalError, Expr, Fuel, JoinKind, Names, OutOfFuel, PREVIOUS, TextFormat, Transform, With, WorkRules,
     canonical, decode_text,
 };
-use quorate_wire::{Error, MAX_VALUE_BYTES};
+use quorate_wire::{Code, Error, MAX_VALUE_BYTES};
 use serde_json::{Map, Value};
 
 /// The most chunks of `split-text`.
@@ -19,12 +19,12 @@ pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Erro
     // All the items share it, or a long list would multiply the limit.
     let fuel = &Fuel::full();
     let value = |expr: &Expr| expr.evaluate_with(names, fuel).map_err(expression_failed);
-    let invalid = |fault| Error::fatal("SCHEMA_INVALID", fault);
+    let invalid = |fault| Error::fatal(Code::SchemaInvalid, fault);
     Ok(match transform {
         Transform::PassOn => {
             let message = "the step does nothing, so it passes only under stubs; give it `settings`, or name a tool in \
                 `function_ref`";
-            return Err(Error::fatal("TRANSFORM_NOT_CONFIGURED", message));
+            return Err(Error::fatal(Code::TransformNotConfigured, message));
         }
         Transform::Publish { .. } => input.clone(),
         Transform::Validate { schema } => schema.check(PREVIOUS, input).map(|()| input.clone()).map_err(invalid)?,
@@ -47,7 +47,7 @@ pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Erro
         Transform::Lookup { key, table, default, into } => {
             let found = table.get(&text_of(&value(key)?)).or(default.as_ref());
             let found =
-                found.ok_or_else(|| Error::fatal("LOOKUP_MISSED", format!("the table has no entry for `{key}`")))?;
+                found.ok_or_else(|| Error::fatal(Code::LookupMissed, format!("the table has no entry for `{key}`")))?;
             match into {
                 Some(field) => with_fields(input, [(field.clone(), found.clone())].into_iter().collect())?,
                 None => found.clone(),
@@ -58,7 +58,7 @@ pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Erro
         Transform::Filter { keep } => filter(items(input)?, keep, names, fuel)?,
         Transform::Split { size, overlap } => split(text(input)?, *size, *overlap)?,
         Transform::Expand(rules) => {
-            serde_json::json!(rules.levels(input, names).map_err(|fault| Error::fatal(WorkRules::INVALID, fault))?)
+            serde_json::json!(rules.levels(input, names).map_err(|fault| Error::fatal(Code::PlanInvalid, fault))?)
         }
         Transform::Flatten => flatten(input)?,
         Transform::Dedupe { by } => dedupe(items(input)?, by.as_ref(), names, fuel)?,
@@ -115,11 +115,11 @@ fn split(text: &str, size: u32, overlap: u32) -> Result<Value, Error> {
 }
 
 fn expression_failed(error: EvalError) -> Error {
-    Error::fatal(EvalError::CODE, error.to_string())
+    Error::fatal(Code::ExpressionFailed, error.to_string())
 }
 
 fn too_large(message: &str) -> Error {
-    Error::fatal("VALUE_TOO_LARGE", message)
+    Error::fatal(Code::ValueTooLarge, message)
 }
 
 fn too_much_work(error: OutOfFuel) -> Error {
@@ -136,7 +136,7 @@ fn as_rows(value: &Value) -> &[Value] {
 }
 
 fn failed(message: impl ToString) -> Error {
-    Error::fatal("TRANSFORM_FAILED", message.to_string())
+    Error::fatal(Code::TransformFailed, message.to_string())
 }
 
 fn list<'a>(value: &'a Value, name: &str) -> Result<&'a [Value], Error> {

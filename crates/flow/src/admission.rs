@@ -1,7 +1,7 @@
 //! What an input must satisfy before a run starts, and the keys that it yields.
 
 use quorate_plan::{BudgetScope, INPUT, Plan, With, canonical, digest};
-use quorate_wire::{Budget, Error, RunId};
+use quorate_wire::{Budget, Code, Error, RunId};
 use serde_json::Value;
 
 use crate::{evaluate, holds, terms};
@@ -9,7 +9,7 @@ use crate::{evaluate, holds, terms};
 /// Returns the id of the input's run, if the contract has an idempotency key.
 pub fn check_input(plan: &Plan, input: &Value) -> Result<Option<RunId>, Error> {
     if let Some(schema) = &plan.input {
-        schema.check(INPUT, input).map_err(|fault| Error::fatal("INPUT_INVALID", fault))?;
+        schema.check(INPUT, input).map_err(|fault| Error::fatal(Code::InputInvalid, fault))?;
     }
     let names = With(INPUT, input, &Value::Null);
     let mut broken = Vec::new();
@@ -19,14 +19,14 @@ pub fn check_input(plan: &Plan, input: &Value) -> Result<Option<RunId>, Error> {
         }
     }
     if !broken.is_empty() {
-        return Err(Error::fatal("VALIDATION_RULE_FAILED", format!("the input breaks {}", broken.join(" and "))));
+        return Err(Error::fatal(Code::ValidationRuleFailed, format!("the input breaks {}", broken.join(" and "))));
     }
     concurrency_key(plan, input)?;
     let Some(expression) = &plan.idempotency_key else { return Ok(None) };
     let key = evaluate(expression, &names)?;
     if lacks_a_part(&key) {
         let message = format!("the idempotency key `{expression}` is missing or empty in the input");
-        return Err(Error::fatal("IDEMPOTENCY_KEY_MISSING", message));
+        return Err(Error::fatal(Code::IdempotencyKeyMissing, message));
     }
     Ok(Some(RunId::derive("key", &plan.workflow.id, &canonical(&key))))
 }

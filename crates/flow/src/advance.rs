@@ -1,10 +1,14 @@
 //! Moves a token through the nodes that need no worker, until it has to wait.
 
-use quorate_plan::{BarrierRule, ESCALATION, Arm, Expr, Fallback, Halt, INPUT, Kind, Node, NodeId, PREVIOUS, Plan, Repeat};
-use quorate_wire::{Admission, Arrival, Data, Ending, Error, Frame, Instance, Key, Notes, Opening, Status, Token};
+use quorate_plan::{
+    Arm, BarrierRule, ESCALATION, Expr, Fallback, Halt, INPUT, Kind, Node, NodeId, PREVIOUS, Plan, Repeat,
+};
+use quorate_wire::{
+    Admission, Arrival, Code, Data, Ending, Error, Frame, Instance, Key, Notes, Opening, Status, Token,
+};
 use serde_json::Value;
 
-use crate::barrier::{SKIPPED, each};
+use crate::barrier::each;
 use crate::{Mismatch, Next, Scope, compensation, evaluate, finish, holds};
 
 /// Nested loops whose steps are all skipped could otherwise hold a thread for hours.
@@ -25,7 +29,7 @@ pub fn start(plan: &Plan, admission: &Admission) -> Result<Next, Mismatch> {
     };
     match token.run.undoes {
         Some(_) => {
-            let cause = Error::fatal("UNDONE", "this run only finished undoing the writes of an earlier one");
+            let cause = Error::fatal(Code::Undone, "this run only finished undoing the writes of an earlier one");
             let ending = Ending::of(token.run.undoes(), [cause]);
             end(plan, token, ending)
         }
@@ -84,7 +88,7 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
             Kind::Compute { name, operation } => {
                 let computed = operation.apply(&Scope(&token), &token.run.id.value);
                 let computed =
-                    computed.map_err(|(code, message)| Ending::of(Status::Failure, [Error::fatal(code, message)]));
+                    computed.map_err(|(code, message)| Ending::of(Status::Failure, [Error::named(code, message)]));
                 match computed.and_then(|value| Data::within_limits(value).map_err(too_large)) {
                     Ok(data) => token.scope.insert(name.clone(), data),
                     Err(ending) => return end(plan, token, ending),
@@ -92,7 +96,7 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
             }
             Kind::Check { schema, name, code } => {
                 if let Err(fault) = schema.check(name, previous(&token).value()) {
-                    return end(plan, token, Ending::of(Status::Failure, [Error::fatal(code, fault)]));
+                    return end(plan, token, Ending::of(Status::Failure, [Error::named(code, fault)]));
                 }
             }
             Kind::Arrive { .. } | Kind::Finish => {
@@ -108,7 +112,7 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
                 // What made the run partial may be why it is here.
                 let ending = Ending::of(
                     status,
-                    [Error::fatal(code, message)].into_iter().chain(token.notes.errors.iter().cloned()),
+                    [Error::named(code, message)].into_iter().chain(token.notes.errors.iter().cloned()),
                 );
                 return end(plan, token, ending);
             }
@@ -139,7 +143,7 @@ pub(crate) fn advance(plan: &Plan, mut token: Token) -> Result<Next, Mismatch> {
     end(
         plan,
         token,
-        Ending::of(Status::Failure, [Error::fatal("NO_PROGRESS", "loops went round without running any step")]),
+        Ending::of(Status::Failure, [Error::fatal(Code::NoProgress, "loops went round without running any step")]),
     )
 }
 
@@ -162,11 +166,14 @@ fn first_that_holds<'a>(arms: &'a [Arm], token: &Token) -> Result<Option<&'a Arm
 }
 
 pub(crate) fn skipped() -> Ending {
-    Ending::of(Status::Cancelled, [Error::fatal(SKIPPED, "its condition, or that of a predecessor, does not hold")])
+    Ending::of(
+        Status::Cancelled,
+        [Error::fatal(Code::Skipped, "its condition, or that of a predecessor, does not hold")],
+    )
 }
 
 pub(crate) fn too_large(excess: &str) -> Ending {
-    Ending::of(Status::Failure, [Error::fatal("VALUE_TOO_LARGE", format!("a value {excess}"))])
+    Ending::of(Status::Failure, [Error::fatal(Code::ValueTooLarge, format!("a value {excess}"))])
 }
 
 fn lighten(mut token: Token, node: &Node) -> Token {
@@ -197,7 +204,7 @@ fn end_round(repeat: &Repeat, token: &mut Token) -> Result<Round, Mismatch> {
         }
         return Ok(Round::Again);
     }
-    let error = Error::fatal(
+    let error = Error::named(
         &repeat.limit_code,
         format!("after round {rounds}, the last, this does not hold: {}", repeat.until),
     );

@@ -66,7 +66,8 @@ impl Amount {
 
     /// The first limit that it is over, when the budget has been granted so many times.
     fn excess(self, budget: &Budget, grants: u64) -> Option<Limit> {
-        let is_over = |amount: u64, limit: Option<u64>| limit.is_some_and(|limit| amount > limit.saturating_mul(grants));
+        let is_over =
+            |amount: u64, limit: Option<u64>| limit.is_some_and(|limit| amount > limit.saturating_mul(grants));
         if is_over(self.tokens, budget.tokens) {
             Some(Limit::Tokens)
         } else if is_over(self.cost, budget.cost) {

@@ -119,7 +119,8 @@ mod tests {
     #[test]
     fn the_next_action_follows_from_the_tries() {
         use Purpose::{Agent, Settling, Step};
-        let tool = |effect, is_keyed| Tool { is_keyed, ..Tool::plain("t", Transport::Registered("t".into()), effect, 1) };
+        let tool =
+            |effect, is_keyed| Tool { is_keyed, ..Tool::plain("t", Transport::Registered("t".into()), effect, 1) };
         let read = &tool(Effect::Read, false);
         let keyed = &tool(Effect::Write, true);
         let unkeyed = &tool(Effect::Write, false);

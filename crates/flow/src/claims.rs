@@ -20,7 +20,9 @@ pub struct Claimant<'a> {
 #[derive(Debug, PartialEq)]
 pub enum ClaimAction {
     /// Write the next claim, with this count of lost ones.
-    TakeOver { lost: u32 },
+    TakeOver {
+        lost: u32,
+    },
     /// Another message for the attempt is being worked on, so this one is done with.
     Leave,
     /// A halt is about to store the verdict.

@@ -168,7 +168,8 @@ mod tests {
             ([handed, accepted].concat(), "a-1"),
         ];
         for (records, wanted) in cases {
-            let writes = writes_to_undo(&plan, &Admission::default(), &records, &Ending::of(Status::Failure, [])).unwrap();
+            let writes =
+                writes_to_undo(&plan, &Admission::default(), &records, &Ending::of(Status::Failure, [])).unwrap();
             let keys: Vec<&str> = writes.iter().map(|(_, effect)| &*effect.intent.key).collect();
             assert_eq!(keys.join(" "), wanted, "{records:?}");
         }

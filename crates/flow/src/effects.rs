@@ -25,7 +25,8 @@ pub fn effects(records: &[(Key, Body)]) -> Vec<(Instance, Effect)> {
         let counts = intent.is_write && receipt.is_none_or(|receipt| receipt.state() != ReceiptState::Refused);
         let Some((hop, last_try)) = slot.hop_and_try().filter(|_| counts) else { continue };
         let done = receipt.filter(|receipt| receipt.state() == ReceiptState::Done).cloned();
-        let effect = Effect { hop: hop.to_owned(), last_try, intent: intent.clone(), receipt: done, ..Effect::default() };
+        let effect =
+            Effect { hop: hop.to_owned(), last_try, intent: intent.clone(), receipt: done, ..Effect::default() };
         let place = *places.entry((step, hop)).or_insert(effects.len());
         match effects.get_mut(place) {
             Some((_, earlier)) if earlier.receipt.is_none() => *earlier = effect,

@@ -43,7 +43,9 @@ pub(crate) fn outcome(plan: &Plan, mut token: Token, mut ending: Ending) -> Outc
 
 fn hold_to_contract(contract: &OutputContract, token: &Token, result: Data) -> Result<(Ending, Vec<Emission>), Error> {
     if let Some(schema) = &contract.schema {
-        schema.check(OutputContract::RESULT, result.value()).map_err(|fault| Error::fatal(Code::ResultInvalid, fault))?;
+        schema
+            .check(OutputContract::RESULT, result.value())
+            .map_err(|fault| Error::fatal(Code::ResultInvalid, fault))?;
     }
     let scope = Scope(token);
     let names = With(OutputContract::RESULT, result.value(), &scope);

@@ -40,6 +40,7 @@ pub fn write(step: &str, hop: &str, tool: &str, state: Option<ReceiptState>) -> 
         ..Intent::default()
     };
     let mut records = vec![(key(Part::Intent), intent.into())];
-    records.extend(state.map(|state| (key(Part::Receipt), Receipt { state: state.into(), ..Receipt::default() }.into())));
+    records
+        .extend(state.map(|state| (key(Part::Receipt), Receipt { state: state.into(), ..Receipt::default() }.into())));
     records
 }

@@ -38,7 +38,9 @@ fn decided(gate: &Gate, by: &str, decision: GateDecision, reason: String) -> Pol
 pub fn judge_at_gate<'a>(gate: &'a Gate, names: &dyn Names) -> Judgement<'a> {
     let by_rule = |decision, reason| Judgement::Decided(decided(gate, "a rule", decision, reason));
     let reason = match &gate.when {
-        Some(when) if when.is_ruled_out(names) => return by_rule(GateDecision::Allow, format!("`{when}` does not hold")),
+        Some(when) if when.is_ruled_out(names) => {
+            return by_rule(GateDecision::Allow, format!("`{when}` does not hold"));
+        }
         Some(when) => format!("`{when}` holds, or cannot be ruled out"),
         None => "it always applies".to_owned(),
     };
@@ -116,7 +118,8 @@ fn can_ask(gate: &Gate) -> bool {
 fn common_approvers(gates: &[&Gate]) -> Vec<String> {
     let lists: Vec<&Vec<String>> = gates.iter().map(|gate| &gate.terms.approvers).filter(|it| !it.is_empty()).collect();
     let named: BTreeSet<&String> = lists.iter().copied().flatten().collect();
-    let is_in_all = |name: &&String| lists.iter().all(|list| list.iter().any(|it| crate::waits::is_same_name(it, name)));
+    let is_in_all =
+        |name: &&String| lists.iter().all(|list| list.iter().any(|it| crate::waits::is_same_name(it, name)));
     let common: Vec<String> = named.iter().copied().filter(is_in_all).cloned().collect();
     if common.is_empty() { named.into_iter().cloned().collect() } else { common }
 }
@@ -129,7 +132,9 @@ fn nearest_gates<'a>(plan: &'a Plan, step_id: &str) -> Vec<&'a Gate> {
         for successor in node.successors() {
             let before = predecessors.entry(successor.0).or_default();
             match &node.kind {
-                Kind::Fork(fork) if Some(successor) == node.next => before.extend(fork.branches.iter().map(|it| it.end.0)),
+                Kind::Fork(fork) if Some(successor) == node.next => {
+                    before.extend(fork.branches.iter().map(|it| it.end.0))
+                }
                 _ => before.push(place),
             }
         }
@@ -199,7 +204,8 @@ mod tests {
             (json!([gate("b", &["x"]), gate("b", &["y"]), {"before": "b"}]), "x y"),
         ];
         for (gates, wanted) in cases {
-            let plan = plan_with_writes(json!([calls("a", "ship"), calls("b", "pay"), calls("c", "ship")]), gates.clone());
+            let plan =
+                plan_with_writes(json!([calls("a", "ship"), calls("b", "pay"), calls("c", "ship")]), gates.clone());
             let terms = doubt_terms(&plan, "b", Some(&plan.tools["pay"]), Some(&of_parent));
             assert_eq!(terms.approvers.join(" "), wanted, "{gates}");
         }

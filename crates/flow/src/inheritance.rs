@@ -130,7 +130,9 @@ fn add_writes(old: EndedRun, steps: &HashMap<&str, &Step>, all: &mut Inheritance
     let mut succeeded = false;
     for (key, record) in old.records {
         match (key, record) {
-            (Key::Part(_, step, slot), Body::Receipt(it)) if step.id() == COMPENSATION && it.state() == ReceiptState::Done => {
+            (Key::Part(_, step, slot), Body::Receipt(it))
+                if step.id() == COMPENSATION && it.state() == ReceiptState::Done =>
+            {
                 undone_hops.extend(slot.hop_and_try().map(|(hop, _)| hop));
             }
             (_, Body::Response(response)) => {
@@ -180,7 +182,8 @@ pub fn job_slot(hop: &str) -> Slot {
 }
 
 fn as_write(kind: EffectKind, name: &str, arguments: Data, key: String, by: &RunId) -> Effect {
-    let intent = Intent { tool: name.to_owned(), arguments, key, inherited_from: Some(by.clone()), ..Intent::default() };
+    let intent =
+        Intent { tool: name.to_owned(), arguments, key, inherited_from: Some(by.clone()), ..Intent::default() };
     Effect { hop: crate::FIRST_HOP.to_owned(), kind: Some(kind.into()), intent, ..Effect::default() }
 }
 
@@ -254,10 +257,9 @@ pub fn inherited_result(inheritance: &Inheritance, step: &Step, token: &Token) -
 /// Whether a place in a map holds another item because items were added, dropped or moved, and not because its own was
 /// corrected.
 pub fn has_moved(old: &Opening, new: &Opening, place: u32) -> bool {
-    let items = |opening: &Opening| -> Vec<String> {
-        let list = opening.token.scope.get(ITEMS).and_then(|items| items.value().as_array());
-        list.into_iter().flatten().map(canonical).collect()
-    };
+    fn items(opening: &Opening) -> &[serde_json::Value] {
+        opening.token.scope.get(ITEMS).and_then(|items| items.value().as_array()).map_or(&[], Vec::as_slice)
+    }
     let old_items = items(old);
     let new_items = items(new);
     let Some((before, now)) = old_items.get(place as usize).zip(new_items.get(place as usize)) else { return false };
@@ -296,8 +298,10 @@ mod tests {
         };
         let admission = Admission::default();
         let ended = |records| EndedRun { plan: &plan, admission: &admission, records, undone: &[] };
-        let inherited: Vec<(Key, Body)> =
-            inheritances(ended(&paid), None).into_iter().map(|(step, it)| (Key::Inheritance(step), it.into())).collect();
+        let inherited: Vec<(Key, Body)> = inheritances(ended(&paid), None)
+            .into_iter()
+            .map(|(step, it)| (Key::Inheritance(step), it.into()))
+            .collect();
         let taken_by_b = (Key::Adoption(Slot::new("a-1")), Adoption { step: "b".into(), hop: "1".into() }.into());
         let cases = [
             (paid.clone(), None, "a: result write"),

@@ -32,12 +32,13 @@ pub use barrier::each::{next_in_lane, successor};
 pub use barrier::graph::relays;
 pub use barrier::quorum::vote;
 pub use barrier::{
-    Tally, needs_cutoff, with_uncounted, after_decision, branch, decide, first_branches, halted_decision, is_settled, mark, width, width_at,
+    Tally, after_decision, branch, decide, first_branches, halted_decision, is_settled, mark, needs_cutoff, width,
+    width_at, with_uncounted,
 };
 pub use compensation::{owned_writes, undo_arguments, writes_to_hand_over, writes_to_undo};
-pub use gates::{GateAction, Judgement, doubt_terms, guard_decision, judge_at_gate, next_for_gates, terms};
 pub use effects::{effects, undo_hop};
 pub use frontier::{Frontier, OpenBarrier, Passage, frontier, passage};
+pub use gates::{GateAction, Judgement, doubt_terms, guard_decision, judge_at_gate, next_for_gates, terms};
 pub use step::{Attempt, after_verdict, deadline_ms, fingerprint, judge, ready_event_id, refusal_to_write, source};
 
 /// The place of a step's first call among its calls.

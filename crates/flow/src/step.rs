@@ -2,8 +2,8 @@
 
 use quorate_plan::{Backoff, BackoffKind, PREVIOUS, Plan, Request, Step, digest};
 use quorate_wire::{
-    ChildOutcome, Data, Embedding, Ending, Error, Instance, Notes, Outcome, PolicyDecision, RunId, Source, Status, Token, Usage,
-    Verdict,
+    ChildOutcome, Code, Data, Embedding, Ending, Error, Instance, Notes, Outcome, PolicyDecision, RunId, Source,
+    Status, Token, Usage, Verdict,
 };
 use serde_json::Value;
 
@@ -32,11 +32,12 @@ impl Attempt {
     }
 
     pub fn timed_out() -> Self {
-        Ending::of(Status::Timeout, [Error::fatal("TIMEOUT", "the deadline passed before there was a result")]).into()
+        Ending::of(Status::Timeout, [Error::fatal(Code::Timeout, "the deadline passed before there was a result")])
+            .into()
     }
 
     pub fn cancelled(reason: &str) -> Self {
-        Ending::of(Status::Cancelled, [Error::fatal("CANCELLED", reason)]).into()
+        Ending::of(Status::Cancelled, [Error::fatal(Code::Cancelled, reason)]).into()
     }
 }
 
@@ -45,7 +46,7 @@ impl From<&Outcome> for Attempt {
     fn from(child: &Outcome) -> Self {
         let (status, workflow_id) = (child.ending.status(), child.run.workflow_id.clone());
         let cause =
-            Error::fatal("CHILD_FAILED", format!("the sub-workflow {workflow_id} ended as `{}`", status.name()));
+            Error::fatal(Code::ChildFailed, format!("the sub-workflow {workflow_id} ended as `{}`", status.name()));
         let errors = [cause].into_iter().chain(child.ending.errors.iter().cloned());
         Self {
             ending: match status {
@@ -86,7 +87,7 @@ pub fn refusal_to_write(step: &Step, token: &Token) -> Option<Error> {
     let message =
         format!("an earlier result is partial{cause}, and this step writes; `accept_partial: true` would let it");
     (step.may_write() && token.notes.partial && !step.accept_partial)
-        .then(|| Error::fatal("PARTIAL_BEFORE_WRITE", message))
+        .then(|| Error::fatal(Code::PartialBeforeWrite, message))
 }
 
 /// Equal for two steps that would be asked the very same thing.

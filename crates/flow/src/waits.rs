@@ -115,7 +115,8 @@ mod tests {
 
     #[test]
     fn only_an_approver_who_did_not_start_the_run_may_respond() {
-        let terms = Terms { approvers: vec!["Finance".into(), "sales".into()], excludes_initiator: true, timeout_ms: None };
+        let terms =
+            Terms { approvers: vec!["Finance".into(), "sales".into()], excludes_initiator: true, timeout_ms: None };
         let mut wait = Wait { terms, ..Wait::default() };
         wait.token.run.initiator = Some("sales".into());
         for (by, may) in [(" finance", true), ("SALES", false), ("ops", false), ("", false)] {

@@ -15,7 +15,7 @@ mod source;
 
 pub use arcflow::read_arcflow;
 pub use build::{as_name, workflow_id_of};
-pub use contract::{Deeds, Reading, Strictness, ToolCall, contract_schema, promote, read_contract};
+pub use contract::{Choices, ChosenCall, Reading, Strictness, contract_schema, promote, read_contract};
 pub use family::{Family, find_contracts, read_family};
 pub use fault::{Code, Fault, Severity};
 pub use project::{Project, Vendor};

@@ -109,7 +109,8 @@ impl Plan {
         for step in before_steps {
             // A gate on a role stands before each of the role's steps, and is to be copied once.
             let is_new = |gate: &&Gate| shared.iter().all(|known| known.before != gate.before);
-            let gates: Vec<&Gate> = step.gates().filter(|gate| self.tools.contains_key(&gate.before)).filter(is_new).collect();
+            let gates: Vec<&Gate> =
+                step.gates().filter(|gate| self.tools.contains_key(&gate.before)).filter(is_new).collect();
             shared.extend(gates.into_iter().map(|gate| Gate { is_shared: true, ..gate.clone() }));
         }
         if shared.is_empty() {

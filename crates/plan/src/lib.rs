@@ -51,7 +51,7 @@ pub use step::{Action, Agent, Call, JoinKind, Sampling, Step, TextFormat, Transf
 pub use template::{Template, bounded_environment, render_bounded, with_python_methods};
 pub use text::{BoundedText, decode_text};
 pub use tool::{
-    ARGUMENTS, COMPENSATION, Callback, Code, Compensation, Convention, Effect, Language, Piece, Tool, ToolUse,
+    ARGUMENTS, COMPENSATION, Callback, Compensation, Convention, Effect, Language, Piece, Script, Tool, ToolUse,
     Transport,
 };
 pub use work_plan::{Offer, Subgoal, WorkRules};

@@ -59,7 +59,7 @@ pub enum Transport {
         server: String,
         tool: String,
     },
-    Code(Code),
+    Code(Script),
     /// The name of a function that a worker has registered.
     Registered(String),
     /// A function of a project, in a process that the worker keeps running. `host` says which project.
@@ -90,7 +90,7 @@ pub enum Convention {
 
 /// A program that runs in the sandbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Code {
+pub struct Script {
     pub language: Language,
     pub source: String,
     pub memory_mb: u32,

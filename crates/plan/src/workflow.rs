@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::names;
 use crate::liveness::find_live_names;
-use crate::{Action, Budget, COMPENSATION, Call, Expr, Fork, Gate, Kind, Node, NodeId, Read, Schedule, Schema, Step, Tool};
+use crate::{
+    Action, Budget, COMPENSATION, Call, Expr, Fork, Gate, Kind, Node, NodeId, Read, Schedule, Schema, Step, Tool,
+};
 
 /// Immutable once sealed. It holds its own prompts and schemas, so a run needs nothing else.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -320,7 +322,11 @@ impl Plan {
         self.steps().any(|step| {
             matches!(
                 step.action,
-                Action::Checkpoint(_) | Action::Review(_) | Action::Question { .. } | Action::Await(_) | Action::Compensate
+                Action::Checkpoint(_)
+                    | Action::Review(_)
+                    | Action::Question { .. }
+                    | Action::Await(_)
+                    | Action::Compensate
             ) || !step.tools().is_empty()
         })
     }

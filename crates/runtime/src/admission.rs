@@ -4,8 +4,8 @@ use prost::Message as _;
 use quorate_flow::{budget, check_input, concurrency_key, start};
 use quorate_plan::{canonical, digest};
 use quorate_wire::{
-    Admission, Budget, Closure, Data, Error as Refusal, FORMAT, Key, Message, Parallelism, Parent, Record, Run, RunId,
-    Status, Trigger,
+    Admission, Budget, Closure, Code, Data, Error as Refusal, FORMAT, Key, Message, Parallelism, Parent, Record, Run,
+    RunId, Status, Trigger,
 };
 use serde_json::Value;
 
@@ -53,7 +53,7 @@ impl Deployed {
     /// Checks an input. Returns it with the id of its run, if the contract has an idempotency key.
     pub fn accept(&self, input: Value) -> std::result::Result<(Data, Option<RunId>), Refusal> {
         let input = Data::within_limits(input)
-            .map_err(|excess| Refusal::fatal("VALUE_TOO_LARGE", format!("the input {excess}")))?;
+            .map_err(|excess| Refusal::fatal(Code::ValueTooLarge, format!("the input {excess}")))?;
         let id = check_input(&self.plan, input.value())?;
         Ok((input, id))
     }
@@ -87,9 +87,10 @@ impl Runtime {
         let input_digest = digest(canonical(input.value()));
         let known = |earlier_digest: &str| match earlier_digest == input_digest {
             true => Ok(Admitted { id: id.clone(), is_new: false }),
-            false => {
-                Err(Refusal::fatal("IDEMPOTENCY_CONFLICT", format!("its key made the run {id}, which had other input")))
-            }
+            false => Err(Refusal::fatal(
+                Code::IdempotencyConflict,
+                format!("its key made the run {id}, which had other input"),
+            )),
         };
         if let Some(closure) = self.closure(&id).await? {
             return Ok(known(&closure.input_digest));

@@ -9,7 +9,9 @@ use quorate_flow::{
     successor, verdict_key,
 };
 use quorate_plan::{BarrierRule, NodeId, Plan};
-use quorate_wire::{Arrival, FORMAT, Instance, Run, Key, MESSAGE_ID, Message, Opening, Ready, Token, Verdict, Work, WorkBody};
+use quorate_wire::{
+    Arrival, FORMAT, Instance, Key, MESSAGE_ID, Message, Opening, Ready, Run, Token, Verdict, Work, WorkBody,
+};
 
 use crate::{BarrierId, Result, Runtime, all};
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use quorate_flow::{Attempt, writes_to_hand_over};
-use quorate_wire::{Announcement, Call, Data, DeadLetter, Effect, Instance, Key, Message, Outcome, Parent, Run, RunId, Verdict};
+use quorate_wire::{
+    Announcement, Call, Data, DeadLetter, Effect, Instance, Key, Message, Outcome, Parent, Run, RunId, Verdict,
+};
 use serde_json::json;
 
 use crate::{Error, History, Result, Runtime};
@@ -95,7 +97,8 @@ impl Runtime {
         let mut history = None;
         let mut writes = Vec::new();
         if may_have_writes && child.ending.status().has_result() {
-            let History { admission, records } = history.insert(self.history(&child.run.id).await?.ok_or(Error::Retired)?);
+            let History { admission, records } =
+                history.insert(self.history(&child.run.id).await?.ok_or(Error::Retired)?);
             writes = writes_to_hand_over(&plan, admission, records, child)?;
         }
         let was_too_late = match self.report_to(&parent.run, &step, child, &writes).await {

@@ -4,15 +4,15 @@
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use quorate_flow::{
-    Attempt, Next, after_decision, after_verdict, branch, fork_at, halted_decision, judge, next_in_lane, relays, start,
-    needs_cutoff, step_at, verdict_key, width, with_uncounted,
-};
 use quorate_flow::claims::usage_so_far;
+use quorate_flow::{
+    Attempt, Next, after_decision, after_verdict, branch, fork_at, halted_decision, judge, needs_cutoff, next_in_lane,
+    relays, start, step_at, verdict_key, width, with_uncounted,
+};
 use quorate_plan::{Action, BarrierRule, Gather, Plan};
 use quorate_wire::{
-    Admission, Arrival, Body, Call, ChildOutcome, Decision, Instance, Key, Message, Opening, Run, RunId, Start, Status,
-    ClaimKind, Cutoff, Stop, Token, Usage, Verdict,
+    Admission, Arrival, Body, Call, ChildOutcome, ClaimKind, Cutoff, Decision, Instance, Key, Message, Opening, Run,
+    RunId, Start, Status, Stop, Token, Usage, Verdict,
 };
 
 use crate::{Result, Runtime, Sending, all};
@@ -112,7 +112,13 @@ impl Runtime {
     }
 
     /// Adds the step's child, if it has started one, with what that has used.
-    async fn with_child(&self, mut halt: Attempt, call: &quorate_plan::Call, run: &Run, step: &Instance) -> Result<Attempt> {
+    async fn with_child(
+        &self,
+        mut halt: Attempt,
+        call: &quorate_plan::Call,
+        run: &Run,
+        step: &Instance,
+    ) -> Result<Attempt> {
         let Some(made) = self.read::<Call>(&run.id, &Key::Call(step.clone())).await? else { return Ok(halt) };
         let status = Some(Status::Cancelled.into());
         halt.child = Some(ChildOutcome { workflow_id: call.workflow_id.clone(), run: made.child.clone(), status });
@@ -142,7 +148,13 @@ impl Runtime {
     }
 
     /// Fixes a barrier's result, and halts the branches that it leaves out. Returns the decision to commit.
-    pub async fn cut_off(&self, plan: &Plan, opening: &Opening, proposal: Decision, halt: &Attempt) -> Result<Decision> {
+    pub async fn cut_off(
+        &self,
+        plan: &Plan,
+        opening: &Opening,
+        proposal: Decision,
+        halt: &Attempt,
+    ) -> Result<Decision> {
         let key = Key::Cutoff(fork_at(plan, &opening.token)?.1);
         let decision = self.commit(&opening.token.run, &key, Cutoff { decision: proposal }).await?.record.decision;
         let halted = self.follow_branches(plan, opening, &decision.uncounted, Some(halt)).await?;

@@ -1,6 +1,5 @@
 //! Reading a run's records: from the journal or, once the run has left it, from the ledger.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -8,10 +7,10 @@ use prost::Message as _;
 use quorate_bus::Error::Unavailable;
 use quorate_flow::repair::open_waits;
 use quorate_flow::{Frontier, Next, frontier};
-use quorate_plan::{COMPENSATION, Plan};
+use quorate_plan::Plan;
 use quorate_wire::{
-    About, Admission, Answer, Body, Instance, Intent, Key, Message, Outcome, Question, ReceiptState, RecordsQuestion,
-    RunId, Slot, Unreadable, Wait, WaitId,
+    About, Admission, Answer, Body, Instance, Intent, Key, Message, Outcome, Question, RecordsQuestion, RunId, Slot,
+    Unreadable, Wait, WaitId,
 };
 
 use crate::{Error, Result, Runtime, Sending, all};
@@ -39,19 +38,6 @@ impl History {
             (Key::Part(_, step, slot), Body::Intent(intent)) => Some((step, slot, intent)),
             _ => None,
         })
-    }
-
-    /// The hops of the compensation that were carried out.
-    pub(crate) fn undone(&self) -> HashSet<&str> {
-        let done = self.records.iter().filter_map(|record| match record {
-            (Key::Part(_, step, slot), Body::Receipt(it))
-                if step.id() == COMPENSATION && it.state() == ReceiptState::Done =>
-            {
-                slot.hop_and_try()
-            }
-            _ => None,
-        });
-        done.map(|(hop, _)| hop).collect()
     }
 
     /// The waits that have no response.

@@ -20,10 +20,14 @@ impl Runtime {
         let by_step = inheritances(ended, from_step);
         let by_digest = equal_writes(&by_step);
         let writes = by_step.values().flat_map(|inheritance| inheritance.effects.clone()).collect();
-        all(by_step.into_iter().map(|(step, it)| async move { self.create(replay, &Key::Inheritance(step), it).await }))
-            .await?;
-        all(by_digest.into_iter().map(|(digest, it)| async move { self.create(replay, &Key::EqualWrites(digest), it).await }))
-            .await?;
+        all(by_step
+            .into_iter()
+            .map(|(step, it)| async move { self.create(replay, &Key::Inheritance(step), it).await }))
+        .await?;
+        all(by_digest
+            .into_iter()
+            .map(|(digest, it)| async move { self.create(replay, &Key::EqualWrites(digest), it).await }))
+        .await?;
         Ok(writes)
     }
 

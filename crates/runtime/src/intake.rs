@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use quorate_bus::{Delivery, Lane};
-use quorate_wire::{DeadLetter, Error as Refusal, LetterKind, Unreadable};
+use quorate_wire::{Code, DeadLetter, Error as Refusal, LetterKind, Unreadable};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -15,7 +15,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::{Error, Result, Runtime};
 
 const LARGEST_PULL: usize = 128;
-/// A wait that is shorter than this is not worth giving up a message or a slot for.
+/// A wait that is shorter than this is not worth giving up a message or a seat for.
 const MOMENT: Duration = Duration::from_millis(20);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -26,18 +26,18 @@ pub enum Handled {
 }
 
 pub trait Handler: Send + Sync + 'static {
-    fn handle(&self, delivery: &Delivery, slot: &Slot) -> impl Future<Output = Result<Handled>> + Send;
+    fn handle(&self, delivery: &Delivery, seat: &Seat) -> impl Future<Output = Result<Handled>> + Send;
 }
 
 /// A place among the messages that a service handles at once.
-pub struct Slot {
-    slots: Arc<Semaphore>,
+pub struct Seat {
+    seats: Arc<Semaphore>,
     held: Mutex<Option<OwnedSemaphorePermit>>,
     _room: OwnedSemaphorePermit,
 }
 
-impl Slot {
-    /// Lends the slot to other queues while this message waits for something that they may not need.
+impl Seat {
+    /// Lends the seat to other queues while this message waits for something that they may not need.
     pub async fn lend_while<T>(&self, waiting: impl Future<Output = T>) -> T {
         let mut waiting = std::pin::pin!(waiting);
         if let Ok(value) = timeout(MOMENT, &mut waiting).await {
@@ -45,7 +45,7 @@ impl Slot {
         }
         self.hold(None);
         let value = waiting.await;
-        self.hold(Some(acquire(&self.slots).await));
+        self.hold(Some(acquire(&self.seats).await));
         value
     }
 
@@ -63,18 +63,18 @@ pub struct Intake {
     runtime: Arc<Runtime>,
     size: usize,
     /// It is fair, so queues that have work take turns.
-    slots: Arc<Semaphore>,
+    seats: Arc<Semaphore>,
     tasks: TaskTracker,
 }
 
 impl Intake {
     pub fn new(runtime: &Runtime, size: usize) -> Self {
-        Self { runtime: runtime.clone().into(), size, slots: Semaphore::new(size).into(), tasks: TaskTracker::new() }
+        Self { runtime: runtime.clone().into(), size, seats: Semaphore::new(size).into(), tasks: TaskTracker::new() }
     }
 
     /// Serves one queue until `stop`. Each lane is taken from only when those before it are empty.
     pub fn serve<H: Handler>(&self, lanes: Vec<Arc<dyn Lane>>, handler: Arc<H>, stop: CancellationToken) {
-        // Bounds what the queue holds here, the messages that have lent their slots included.
+        // Bounds what the queue holds here, the messages that have lent their seats included.
         let room = Arc::new(Semaphore::new(self.size));
         for last in 0..lanes.len() {
             let taker = Taker {
@@ -96,7 +96,7 @@ impl Intake {
     }
 
     pub fn busy(&self) -> usize {
-        self.size - self.slots.available_permits()
+        self.size - self.seats.available_permits()
     }
 
     /// Returns when every queue has been stopped, and every message that was taken has been handled.
@@ -116,52 +116,55 @@ struct Taker<H> {
 impl<H: Handler> Taker<H> {
     async fn take_until_empty_then_wait(&self, stop: &CancellationToken) -> Result<()> {
         loop {
-            let Some(first) = stop.run_until_cancelled(self.slot()).await else { return Ok(()) };
-            let mut slots: Vec<Slot> =
-                [first].into_iter().chain(std::iter::from_fn(|| self.free_slot())).take(LARGEST_PULL).collect();
+            let Some(first) = stop.run_until_cancelled(self.seat()).await else { return Ok(()) };
+            let mut seats: Vec<Seat> =
+                [first].into_iter().chain(std::iter::from_fn(|| self.free_seat())).take(LARGEST_PULL).collect();
             // A pull is not given up halfway, or its messages would wait out their lease.
             for lane in &self.lanes {
-                if !slots.is_empty() {
-                    let taken = lane.take(slots.len()).await?;
-                    slots.drain(..taken.len()).zip(taken).for_each(|(slot, delivery)| self.spawn(delivery, slot));
+                if !seats.is_empty() {
+                    let taken = lane.take(seats.len()).await?;
+                    seats.drain(..taken.len()).zip(taken).for_each(|(seat, delivery)| self.spawn(delivery, seat));
                 }
             }
-            if !slots.is_empty() {
+            if !seats.is_empty() {
                 break;
             }
         }
-        // No slot is kept during the wait, or idle queues would use them all up.
+        // No seat is kept during the wait, or idle queues would use them all up.
         let own = self.lanes.last().expect("a taker has a lane");
         while let Some(delivery) = stop.run_until_cancelled(own.wait()).await.transpose()? {
             let was_last = delivery.was_last;
-            match timeout(MOMENT, self.slot()).await {
-                Ok(slot) => self.spawn(delivery, slot),
+            match timeout(MOMENT, self.seat()).await {
+                Ok(seat) => self.spawn(delivery, seat),
                 Err(_) => delivery.receipt.release(Duration::ZERO).await,
             }
             // Waiting again at once spares a pull that would find nothing. It must not pass over another lane.
-            if !was_last || self.lanes.len() > 1 || self.free_slot().is_none() {
+            if !was_last || self.lanes.len() > 1 || self.free_seat().is_none() {
                 break;
             }
         }
         Ok(())
     }
 
-    async fn slot(&self) -> Slot {
-        let (room, slots) = (acquire(&self.room).await, self.intake.slots.clone());
-        Slot { held: Some(acquire(&slots).await).into(), slots, _room: room }
+    async fn seat(&self) -> Seat {
+        let (room, seats) = (acquire(&self.room).await, self.intake.seats.clone());
+        Seat { held: Some(acquire(&seats).await).into(), seats, _room: room }
     }
 
-    fn free_slot(&self) -> Option<Slot> {
-        let (room, slots) = (self.room.clone().try_acquire_owned().ok()?, self.intake.slots.clone());
-        Some(Slot { held: Some(slots.clone().try_acquire_owned().ok()?).into(), slots, _room: room })
+    fn free_seat(&self) -> Option<Seat> {
+        let (room, seats) = (self.room.clone().try_acquire_owned().ok()?, self.intake.seats.clone());
+        Some(Seat { held: Some(seats.clone().try_acquire_owned().ok()?).into(), seats, _room: room })
     }
 
-    fn spawn(&self, delivery: Delivery, slot: Slot) {
+    fn spawn(&self, delivery: Delivery, seat: Seat) {
         let (runtime, handler) = (self.intake.runtime.clone(), self.handler.clone());
         self.intake.tasks.spawn(async move {
             // A task of their own, so that a step which computes does not hold them up.
-            let heartbeats = AbortOnDropHandle::new(tokio::spawn(send_heartbeats(delivery.receipt.clone(), runtime.bus.broker.lease())));
-            let handling = AssertUnwindSafe(handler.handle(&delivery, &slot)).catch_unwind();
+            let heartbeats = AbortOnDropHandle::new(tokio::spawn(send_heartbeats(
+                delivery.receipt.clone(),
+                runtime.bus.broker.lease(),
+            )));
+            let handling = AssertUnwindSafe(handler.handle(&delivery, &seat)).catch_unwind();
             let handled = handling.await.unwrap_or_else(|_| Err(Error::malformed("handling it ended in a panic")));
             drop(heartbeats);
             match dispose(&runtime, &delivery, handled).await {
@@ -188,7 +191,7 @@ async fn dispose(runtime: &Runtime, delivery: &Delivery, handled: Result<Handled
     match handled {
         Err(Error::Retired) => Ok(Handled::Done),
         Err(Error::Unreadable(Unreadable::Malformed(reason))) => {
-            let cause = Refusal::fatal("MESSAGE_UNREADABLE", reason);
+            let cause = Refusal::fatal(Code::MessageUnreadable, reason);
             let (kind, Delivery { message, position, .. }) = (LetterKind::Unreadable, delivery);
             Box::pin(runtime.refuse(kind, DeadLetter::NO_WORKFLOW, message, position, cause)).await?;
             Ok(Handled::Done)

@@ -31,7 +31,8 @@ impl Runtime {
     /// The reply has been checked. The same one may be given again, since jobs do that when they miss the answer to it.
     pub async fn reply_to_job(&self, run: &Run, step: &Instance, reply: Data) -> Refusable<()> {
         let id = WaitId::of_callback(&run.id, step);
-        let response = Response { kind: WaitKind::Callback.into(), at_ms: self.now_ms(), ..response_of_job(reply.clone()) };
+        let response =
+            Response { kind: WaitKind::Callback.into(), at_ms: self.now_ms(), ..response_of_job(reply.clone()) };
         let Err(refusal) = self.respond(WaitKind::Callback, &id, response.clone()).await? else { return Ok(Ok(())) };
         let first_try = Part::Intent.key(step, &Slot::of_try(FIRST_HOP, 0));
         let is_submitted = self.recall(&self.bus.subjects.journal(&run.id, first_try)).await?.is_some();
@@ -50,7 +51,11 @@ impl Runtime {
             return Ok(Ok(()));
         }
         // A late job gets one answer, whether or not a worker has yet noticed that the time ran out.
-        Ok(Err(if refusal.is(Code::Expired) { Refusal::fatal(Code::NoLongerWaiting, refusal.message) } else { refusal }))
+        Ok(Err(if refusal.is(Code::Expired) {
+            Refusal::fatal(Code::NoLongerWaiting, refusal.message)
+        } else {
+            refusal
+        }))
     }
 
     async fn is_open(&self, run: &RunId) -> Result<bool> {

@@ -4,12 +4,10 @@
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
 mod admission;
-mod arcflow;
 mod backlog;
 mod barriers;
 mod blobs;
 mod dead_letters;
-mod deeds;
 mod emit;
 mod finish;
 mod halt;
@@ -31,14 +29,13 @@ use quorate_bus::Bus;
 use quorate_wire::Unreadable;
 
 pub use admission::{Admitted, Origin, Refusable};
-pub use arcflow::arcflow_code;
 pub use backlog::Queue;
 pub use barriers::BarrierId;
 pub use dead_letters::Letter;
 pub use emit::Sending;
 pub use finish::MAX_EVENT_BYTES;
 pub use history::History;
-pub use intake::{Handled, Handler, Intake, Slot};
+pub use intake::{Handled, Handler, Intake, Seat};
 pub use journal::Committed;
 pub use observer::{Callee, Observer, OutsideCall};
 pub use registry::{Catalog, Change, Deployed, Entry};

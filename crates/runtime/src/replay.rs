@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use quorate_flow::{owned_writes, writes_to_undo};
 use quorate_plan::PlanHash;
-use quorate_wire::{Code, Effect, Status, Error as Refusal, Key, LetterKind, MESSAGE_ID, Message, Run, RunId, Trigger};
+use quorate_wire::{Code, Effect, Error as Refusal, Key, LetterKind, MESSAGE_ID, Message, Run, RunId, Status, Trigger};
 use serde_json::Value;
 
 use crate::{Admitted, Change, Deployed, Entry, Error, History, Letter, Origin, Refusable, Result, Runtime};
@@ -14,7 +14,7 @@ impl Runtime {
     /// An unreadable message is only sent again, and has no run.
     pub async fn replay(&self, letter: &Letter, change: &Change) -> Refusable<Option<Admitted>> {
         let (content, id) = (&letter.content, letter.content.run_id()?);
-        let gone = || Ok(Err(Refusal::fatal("RECORDS_GONE", "its records are no longer kept")));
+        let gone = || Ok(Err(Refusal::fatal(Code::RecordsGone, "its records are no longer kept")));
         let replayed = match content.kind {
             LetterKind::Failed | LetterKind::Refused => {
                 let Some(history) = self.history(&id).await? else { return gone() };
@@ -87,7 +87,7 @@ impl Runtime {
         change: &Change,
     ) -> Refusable<Admitted> {
         let (run, refuse) = (&old.admission.run, |code, message: String| Ok(Err(Refusal::fatal(code, message))));
-        let Some(outcome) = old.outcome() else { return refuse("RUN_OPEN", "the run has not ended".to_owned()) };
+        let Some(outcome) = old.outcome() else { return refuse(Code::RunOpen, "the run has not ended".to_owned()) };
         let deployed = match self.version_for(run, change).await? {
             Ok(deployed) => deployed,
             Err(refusal) => return Ok(Err(refusal)),
@@ -96,12 +96,12 @@ impl Runtime {
         if now.major != before.workflow.version.major {
             let old = &before.workflow.version;
             return refuse(
-                "INCOMPATIBLE_VERSION",
+                Code::IncompatibleVersion,
                 format!("it ran as {old}, and {now} is another MAJOR version; name the version ^{}", old.major),
             );
         }
         if let Some(step) = from_step.filter(|step| !before.steps().any(|known| known.id == *step)) {
-            return refuse("UNKNOWN_STEP", format!("the run has no step `{step}`"));
+            return refuse(Code::UnknownStep, format!("the run has no step `{step}`"));
         }
         let input = change.input.clone().unwrap_or_else(|| old.admission.input.value().clone());
         let (input, keyed) = match deployed.accept(input) {
@@ -127,7 +127,7 @@ impl Runtime {
         let (run, outcome) = (&old.admission.run, old.outcome().ok_or(Error::Retired)?);
         let deployed = match self.resolve(&run.workflow_id, change.version.as_deref()).await? {
             Ok(_) if change.input.is_some() => {
-                return Ok(Err(Refusal::fatal("INPUT_INVALID", "a compensation takes no new input")));
+                return Ok(Err(Refusal::fatal(Code::InputInvalid, "a compensation takes no new input")));
             }
             Ok(deployed) => deployed,
             // An inline child has no other version than the one that it ran as.
@@ -202,7 +202,7 @@ fn replay_id(letter: &RunId) -> RunId {
 fn corrected(message: &Message, change: &Change) -> std::result::Result<Trigger, Refusal> {
     let trigger = match (Trigger::read(message), change.input.clone()) {
         (Err(cause), None) => {
-            return Err(Refusal::fatal("TRIGGER_MALFORMED", format!("{cause}; give a corrected input")));
+            return Err(Refusal::fatal(Code::TriggerMalformed, format!("{cause}; give a corrected input")));
         }
         (Ok(trigger), None) => trigger,
         (read, Some::<Value>(input)) => Trigger { input, ..read.unwrap_or_default() },

@@ -6,7 +6,9 @@
 use quorate_bus::Stored;
 use quorate_flow::verdict_key;
 use quorate_flow::waits::{already_decided, check_responder, check_response, expiry, wake_at_ms};
-use quorate_wire::{Code, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind, timestamp};
+use quorate_wire::{
+    Code, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind, timestamp,
+};
 use serde_json::{Value, json};
 
 use crate::{MAX_EVENT_BYTES, Refusable, Result, Runtime, Sending};

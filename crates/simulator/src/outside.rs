@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use quorate_agents::{Estimate, Saying, Sent, StandIn};
 use quorate_flow::{deadline_ms, step_at};
 use quorate_plan::{Action, Agent, Plan, Step, Tool};
-use quorate_wire::{Error, Instance, Token};
+use quorate_wire::{Code, Error, Instance, Token};
 use serde_json::Value;
 
 use crate::people;
@@ -56,8 +56,8 @@ impl StandIn for Outside {
     async fn say(&self, agent: &Agent, most: Estimate) -> (Result<Saying, Error>, Estimate) {
         let (used, world) = (self.think(most).await, &self.process.world);
         let saying = match world.within(0..100) {
-            0..5 => Err(Error::transient("MODEL_UNAVAILABLE", "a simulated failure")),
-            5 => Err(Error::fatal("MODEL_REFUSED", "a simulated refusal")),
+            0..5 => Err(Error::transient(Code::ModelUnavailable, "a simulated failure")),
+            5 => Err(Error::fatal(Code::ModelRefused, "a simulated refusal")),
             6..9 if agent.answer_schema().is_some() => Ok(Saying::Text("{ this is no JSON".to_owned())),
             9..60 if !agent.tools.is_empty() => {
                 let tool = &agent.tools[world.within(0..agent.tools.len() as u64) as usize];
@@ -77,13 +77,13 @@ impl StandIn for Outside {
 
     async fn send(&self, call: (Instance, String), tool: &Arc<Tool>, arguments: &Value, key: &str) -> Sent {
         let (world, unknown) =
-            (&self.process.world, || Sent::Unknown(Error::transient("TOOL_FAILED", "a simulated failure")));
+            (&self.process.world, || Sent::Unknown(Error::transient(Code::ToolFailed, "a simulated failure")));
         self.process.risk().await;
         let earlier = world.state().done.get(key).filter(|_| tool.is_keyed).cloned();
         let reply = earlier.clone().unwrap_or_else(|| world.value(tool.output_schema.as_ref(), &self.step().id));
         let (is_done, sent) = match world.within(0..100) {
-            0..5 => (false, Some(Error::transient("TOOL_UNAVAILABLE", "a simulated refusal").into())),
-            5..7 => (false, Some(Error::fatal("TOOL_REFUSED", "a simulated refusal").into())),
+            0..5 => (false, Some(Error::transient(Code::ToolUnavailable, "a simulated refusal").into())),
+            5..7 => (false, Some(Error::fatal(Code::ToolRefused, "a simulated refusal").into())),
             7..10 => (false, Some(unknown())),
             10..14 => (true, Some(unknown())),
             14 if tool.timeout_ms <= LONGEST_CALL_MS => (true, None),

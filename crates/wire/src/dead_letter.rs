@@ -42,7 +42,6 @@ impl DeadLetter {
     pub const FORMAT: u32 = 1;
     /// Stands for the workflow of a message that names none, or one that cannot be in a subject.
     pub const NO_WORKFLOW: &str = "_unknown";
-    pub const NOT_UNDONE: &str = "COMPENSATION_FAILED";
     /// Codes that mean a decision. A parent lists its child's errors after its own, so they show there too.
     const REFUSALS: [Code; 4] = [Code::QuorumNotAchieved, Code::VoteConflict, Code::Blocked, Code::ReviewRequired];
 

@@ -1,6 +1,9 @@
 //! Small operations on the generated types.
 
-use crate::{ClaimKind, Start, Code, Data, Decided, Ending, Error, Notes, PolicyDecision, Response, Status, Usage, Wait, WaitId, WaitKind};
+use crate::{
+    ClaimKind, Code, Data, Decided, Ending, Error, Notes, PolicyDecision, Response, Start, Status, Usage, Wait, WaitId,
+    WaitKind,
+};
 
 /// With this, the longest list of errors still leaves an outcome event within the broker's limit.
 const MAX_MESSAGE_BYTES: usize = 2_000;
@@ -46,19 +49,24 @@ impl Status {
 }
 
 impl Error {
-    pub fn fatal(code: impl AsRef<str>, message: impl AsRef<str>) -> Self {
-        let message = &message.as_ref()[..message.as_ref().floor_char_boundary(MAX_MESSAGE_BYTES)];
-        let message = message.replace(|it: char| it.is_control() && it != '\n', " ");
-        Self { code: code.as_ref().to_owned(), message, recoverable: false, step_id: None, is_custom: None }
+    pub fn fatal(code: Code, message: impl AsRef<str>) -> Self {
+        Self::named(code.as_ref(), message)
     }
 
-    pub fn transient(code: impl AsRef<str>, message: impl AsRef<str>) -> Self {
+    pub fn transient(code: Code, message: impl AsRef<str>) -> Self {
         Self { recoverable: true, ..Self::fatal(code, message) }
     }
 
-    /// With a code that a function or a stub chose.
+    /// With a code that a function chose.
     pub fn custom(code: &str, message: impl AsRef<str>) -> Self {
-        Self { is_custom: Some(true), ..Self::fatal(code, message) }
+        Self { is_custom: Some(true), ..Self::named(code, message) }
+    }
+
+    /// With a code that a plan or a stub holds as text.
+    pub fn named(code: &str, message: impl AsRef<str>) -> Self {
+        let message = &message.as_ref()[..message.as_ref().floor_char_boundary(MAX_MESSAGE_BYTES)];
+        let message = message.replace(|it: char| it.is_control() && it != '\n', " ");
+        Self { code: code.to_owned(), message, recoverable: false, step_id: None, is_custom: None }
     }
 
     /// `None` unless the engine itself raised it.

@@ -100,12 +100,19 @@ impl HoldsData for Body {
             }
             Self::Turn(Turn { reply: data, .. }) | Self::Intent(Intent { arguments: data, .. }) => vec![data],
             Self::Call(Call { token, .. }) | Self::Opening(Opening { token, .. }) => token.data(),
-            Self::Decision(decision) | Self::Cutoff(Cutoff { decision }) => decision.exports.values().chain(&decision.ending.output).collect(),
+            Self::Decision(decision) | Self::Cutoff(Cutoff { decision }) => {
+                decision.exports.values().chain(&decision.ending.output).collect()
+            }
             Self::Outcome(outcome) => {
                 outcome.emissions.iter().map(|it| &it.data).chain(&outcome.ending.output).collect()
             }
             Self::Batch(batch) => vec![&batch.runs],
-            Self::Start(_) | Self::Stop(_) | Self::Announcement(_) | Self::Closure(_) | Self::Ruling(_) | Self::Adoption(_) => vec![],
+            Self::Start(_)
+            | Self::Stop(_)
+            | Self::Announcement(_)
+            | Self::Closure(_)
+            | Self::Ruling(_)
+            | Self::Adoption(_) => vec![],
         }
     }
 }

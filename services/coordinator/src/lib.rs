@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_bus::{BarrierState, Delivery};
-use quorate_flow::{Attempt, after_decision, decide, fork_at, is_settled, needs_cutoff, width, width_at, with_uncounted};
+use quorate_flow::{
+    Attempt, after_decision, decide, fork_at, is_settled, needs_cutoff, width, width_at, with_uncounted,
+};
 use quorate_plan::{Fork, NodeId, Plan};
-use quorate_runtime::{BarrierId, Error, Handled, Handler, Intake, Result, Runtime, Slot, all, persist};
+use quorate_runtime::{BarrierId, Error, Handled, Handler, Intake, Result, Runtime, Seat, all, persist};
 use quorate_wire::{Arrival, Decision, Key, Opening, WorkBody};
 use tokio_util::sync::CancellationToken;
 
@@ -36,7 +38,7 @@ pub async fn serve(runtime: Runtime, stop: CancellationToken) {
 }
 
 impl Handler for Coordinator {
-    async fn handle(&self, delivery: &Delivery, _: &Slot) -> Result<Handled> {
+    async fn handle(&self, delivery: &Delivery, _: &Seat) -> Result<Handled> {
         let (runtime, work) = (&self.0, self.0.receive(&delivery.message).await?);
         let plan = runtime.plan_of(work.run()).await?;
         match work {

@@ -4,7 +4,9 @@
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
 mod api;
+pub mod arcflow;
 pub mod keys;
+mod promotion;
 mod schedule;
 mod triggers;
 pub mod views;
@@ -18,6 +20,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use triggers::Triggers;
 
 pub use api::{Door, Webhook, job_routes, routes};
+pub use promotion::promote;
 
 const TRIGGERS_AT_ONCE: usize = 128;
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use quorate_bus::Delivery;
-use quorate_runtime::{Handled, Handler, Result, Runtime, Slot, persist};
-use quorate_wire::{Error, LetterKind, Message, RunId, Trigger};
+use quorate_runtime::{Handled, Handler, Result, Runtime, Seat, persist};
+use quorate_wire::{Code, Error, LetterKind, Message, RunId, Trigger};
 
 const LOOK_FOR_STRAYS_EVERY: Duration = Duration::from_millis(500);
 
@@ -21,7 +21,7 @@ impl Triggers {
                     .admit_trigger(&self.workflow_id, trigger, RunId::derive("place", &self.workflow_id, place))
                     .await?
             }
-            Err(cause) => Err(Error::fatal("TRIGGER_MALFORMED", cause)),
+            Err(cause) => Err(Error::fatal(Code::TriggerMalformed, cause)),
         };
         match admitted {
             Ok(_) => Ok(()),
@@ -31,7 +31,7 @@ impl Triggers {
 }
 
 impl Handler for Triggers {
-    async fn handle(&self, delivery: &Delivery, _: &Slot) -> Result<Handled> {
+    async fn handle(&self, delivery: &Delivery, _: &Seat) -> Result<Handled> {
         self.admit(&delivery.message, &delivery.position).await.map(|()| Handled::Done)
     }
 }

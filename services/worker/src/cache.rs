@@ -49,7 +49,9 @@ impl<'a> Cache<'a> {
 
     pub async fn store(&self, verdict: &Verdict) {
         let is_new = verdict.ending.status() == Status::Success && verdict.inherited_from.is_none() && !verdict.stubbed;
-        let Some(output) = verdict.ending.output.as_ref().filter(|_| is_new && self.lasts_ms().is_some()) else { return };
+        let Some(output) = verdict.ending.output.as_ref().filter(|_| is_new && self.lasts_ms().is_some()) else {
+            return;
+        };
         if output.json().len() > MAX_EVENT_BYTES {
             return;
         }
@@ -60,7 +62,8 @@ impl<'a> Cache<'a> {
             output: output.value().clone(),
         };
         // The run is not held up for the cache's sake.
-        if let Err(error) = self.context.runtime.bus.broker.append(&Message::bare(self.subject(), stamp(result))).await {
+        if let Err(error) = self.context.runtime.bus.broker.append(&Message::bare(self.subject(), stamp(result))).await
+        {
             tracing::warn!("a result is not cached: {error}");
         }
     }

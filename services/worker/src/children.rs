@@ -67,7 +67,9 @@ impl Children<'_> {
 
     async fn stop_if_settled(&self) -> Result<(), Stop> {
         let Context { runtime, plan, token, ref instance, .. } = *self.context;
-        let Some(verdict) = runtime.read::<Verdict>(&token.run.id, &verdict_key(plan, token)?).await? else { return Ok(()) };
+        let Some(verdict) = runtime.read::<Verdict>(&token.run.id, &verdict_key(plan, token)?).await? else {
+            return Ok(());
+        };
         if verdict.ending.status().is_halt() {
             runtime.cancel_child_of(&token.run, instance.clone()).await?;
         }
@@ -133,7 +135,11 @@ impl Children<'_> {
         let earlier = self.earlier_child(call).await?;
         if let Some(open) = earlier.as_ref().filter(|it| it.history.get(&Key::Announcement).is_none()) {
             // Until it has ended, nobody knows which of its writes stand.
-            return if call.awaited { Err(Stop::Later(Duration::from_millis(POLL_MS))) } else { Ok(open.history.admission.run.id.clone()) };
+            return if call.awaited {
+                Err(Stop::Later(Duration::from_millis(POLL_MS)))
+            } else {
+                Ok(open.history.admission.run.id.clone())
+            };
         }
         // In a replay, the child's key belongs to the earlier child.
         let child = keyed.filter(|_| earlier.is_none());

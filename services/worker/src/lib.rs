@@ -3,23 +3,17 @@
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
-mod ask;
-mod breaker;
-mod budget;
+mod budgets;
 mod cache;
-mod call;
-mod claim;
-mod compensate;
-mod effect;
-mod execute;
+mod children;
 mod gates;
-mod halts;
-mod job;
 mod limits;
-mod lock;
-mod memory;
+mod models;
 mod presence;
+mod replay;
 mod step;
+mod tools;
+mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -61,9 +55,9 @@ struct Worker {
     runtime: Runtime,
     options: Options,
     catalog: Catalog,
-    halts: halts::Halts,
+    halts: step::Halts,
     limits: limits::Limits,
-    breakers: breaker::Breakers,
+    breakers: models::Breakers,
     stop: CancellationToken,
     drain_over: CancellationToken,
     /// Calls to tools that write. They outlive their steps.
@@ -74,12 +68,12 @@ struct Worker {
 pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) {
     options.tools.load_functions();
     let start =
-        async { (runtime.catalog().await, persist("listening for halts", || halts::Halts::listen(&runtime)).await) };
+        async { (runtime.catalog().await, persist("listening for halts", || step::Halts::listen(&runtime)).await) };
     let Some((catalog, halts)) = stop.run_until_cancelled(start).await else { return };
     let (steps, timers) = (Intake::new(&runtime, options.concurrency), Intake::new(&runtime, TIMERS_AT_ONCE));
     let worker = Arc::new(Worker {
         limits: limits::Limits::new(&runtime),
-        breakers: breaker::Breakers::default(),
+        breakers: models::Breakers::default(),
         drain_over: CancellationToken::new(),
         writes: Default::default(),
         runtime,

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 const ASK_EVERY: Duration = Duration::from_millis(25);
-/// So many may wait for one key, beyond those who hold its places. More would crowd other keys out of the worker.
+/// So many may wait for one key, beyond those who hold its permits. More would crowd other keys out of the worker.
 const SHORT_LINE: usize = 8;
 
 pub(crate) struct Limits {
@@ -28,12 +28,12 @@ struct Shared {
 pub(crate) struct Line {
     bus: Bus,
     name: String,
-    places: u32,
+    permits: u32,
     shared: Arc<Shared>,
 }
 
-/// Dropping it frees the place, however the step ends. If the worker dies, its lease runs out.
-pub(crate) struct Place {
+/// Dropping it frees the permit, however the step ends. If the worker dies, its lease runs out.
+pub(crate) struct Permit {
     _frees: DropGuard,
 }
 
@@ -42,7 +42,7 @@ impl Limits {
         Self { bus: runtime.bus.clone(), lines: Mutex::default() }
     }
 
-    pub fn join_line(&self, name: &str, places: u32) -> Line {
+    pub fn join_line(&self, name: &str, permits: u32) -> Line {
         let mut lines = self.lines.lock().expect("nothing panics while it holds the lock");
         let shared = lines.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
             if lines.len() == lines.capacity() {
@@ -52,12 +52,12 @@ impl Limits {
             lines.insert(name.to_owned(), Arc::downgrade(&shared));
             shared
         });
-        Line { bus: self.bus.clone(), name: name.to_owned(), places, shared }
+        Line { bus: self.bus.clone(), name: name.to_owned(), permits, shared }
     }
 
-    pub fn join_short_line(&self, name: &str, places: u32) -> Option<Line> {
-        Some(self.join_line(name, places))
-            .filter(|line| Arc::strong_count(&line.shared) <= 2 * places as usize + SHORT_LINE)
+    pub fn join_short_line(&self, name: &str, permits: u32) -> Option<Line> {
+        Some(self.join_line(name, permits))
+            .filter(|line| Arc::strong_count(&line.shared) <= 2 * permits as usize + SHORT_LINE)
     }
 
     pub async fn take_turn(&self, name: &str, interval: Duration) {
@@ -75,23 +75,23 @@ impl Line {
         self.shared.head.lock().await
     }
 
-    pub async fn place(self) -> Place {
+    pub async fn permit(self) -> Permit {
         let (shared, line) = (self.shared.clone(), Arc::new(self));
         let _head = shared.head.lock().await;
         let (holder, done) = (uuid::Uuid::new_v4().to_string(), CancellationToken::new());
         let (held, is_held) = tokio::sync::oneshot::channel();
-        // A task of its own, so that a place is freed even if the waiter is dropped in the middle of asking.
+        // A task of its own, so that a permit is freed even if the waiter is dropped in the middle of asking.
         tokio::spawn(line.keep(holder, held, done.clone()));
-        let place = Place { _frees: done.drop_guard() };
+        let permit = Permit { _frees: done.drop_guard() };
         let _ = is_held.await;
-        place
+        permit
     }
 
     async fn keep(self: Arc<Self>, holder: String, held: tokio::sync::oneshot::Sender<()>, done: CancellationToken) {
         let (limits, lease) = (&self.bus.limits, self.bus.broker.lease());
-        let hold = || limits.hold(&self.name, &holder, self.places, lease);
+        let hold = || limits.hold(&self.name, &holder, self.permits, lease);
         let asking_then_renewing = async {
-            while !persist("asking for a place", hold).await {
+            while !persist("asking for a permit", hold).await {
                 let _ = timeout(ASK_EVERY, self.shared.freed.notified()).await;
             }
             let _ = held.send(());

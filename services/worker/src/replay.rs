@@ -63,7 +63,8 @@ impl<'a> EarlierRun<'a> {
         let digest = write_digest(kind, name, arguments);
         let mut own = Vec::new();
         if let Some(Inheritance { from, effects, .. }) = self.own.as_deref() {
-            let alike = effects.iter().filter(|it| it.kind() == kind && it.intent.tool == name && counts_for(it, token));
+            let alike =
+                effects.iter().filter(|it| it.kind() == kind && it.intent.tool == name && counts_for(it, token));
             own.extend(alike.map(|effect| EarlierWrite { from: from.clone(), effect: effect.clone() }));
         }
         // Its own come first, so that many equal writes do not all compete for the same one.

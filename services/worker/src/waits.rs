@@ -64,7 +64,13 @@ impl Waits<'_> {
     }
 
     /// Returns the person's response and, unless it approves, how the step is to end.
-    async fn ask(&self, slot: &str, reason: &str, subject: Data, terms: Terms) -> Result<(Response, Option<Ending>), Stop> {
+    async fn ask(
+        &self,
+        slot: &str,
+        reason: &str,
+        subject: Data,
+        terms: Terms,
+    ) -> Result<(Response, Option<Ending>), Stop> {
         let wait = self.question(WaitKind::Approval, reason, subject, terms);
         let digest = wait.digest.clone();
         let response = self.response(self.id(slot), wait, None).await?;
@@ -112,7 +118,9 @@ impl Waits<'_> {
         let id = WaitId::of_callback(&self.context.run().id, &self.context.instance);
         let response = self.response(id, wait, None).await?;
         if response.decision() == Decided::Expired {
-            return Err(Ending::of(Status::Timeout, [Error::fatal(Code::CallbackTimeout, "no reply came in time")]).into());
+            return Err(
+                Ending::of(Status::Timeout, [Error::fatal(Code::CallbackTimeout, "no reply came in time")]).into()
+            );
         }
         Ok(checked_reply(callback, response.data))
     }

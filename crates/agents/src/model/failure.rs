@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use genai::webc;
-use quorate_wire::Error;
+use quorate_wire::{Code, Error};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
@@ -27,24 +27,21 @@ impl From<Error> for Failure {
 }
 
 impl Failure {
-    pub const REFUSED: &str = "MODEL_REFUSED";
-    pub const TRUNCATED: &str = "OUTPUT_TRUNCATED";
-    pub const REJECTED: &str = "MODEL_REQUEST_REJECTED";
-
-    pub fn outage(code: &str, message: impl AsRef<str>) -> Self {
+    pub fn outage(code: Code, message: impl AsRef<str>) -> Self {
         Self { health: Health::Failing, ..Error::transient(code, message).into() }
     }
 
     pub fn truncated() -> Self {
-        Error::fatal(Self::TRUNCATED, "the answer was cut off; raise `max_output_tokens` or shorten the input").into()
+        Error::fatal(Code::OutputTruncated, "the answer was cut off; raise `max_output_tokens` or shorten the input")
+            .into()
     }
 
     pub fn refused(reason: &str) -> Self {
-        Error::fatal(Self::REFUSED, format!("the model declined to answer ({reason})")).into()
+        Error::fatal(Code::ModelRefused, format!("the model declined to answer ({reason})")).into()
     }
 
     pub fn empty() -> Self {
-        Error::transient("OUTPUT_EMPTY", "the provider's reply holds no answer").into()
+        Error::transient(Code::OutputEmpty, "the provider's reply holds no answer").into()
     }
 
     /// The library's own messages quote the request, so none of them is passed on.
@@ -64,15 +61,17 @@ impl Failure {
                         let (is_free, message) =
                             (error.is_connect(), format!("the provider cannot be reached: {}", root_cause(error)));
                         let health = if is_free { Health::Down } else { Health::Failing };
-                        Self { health, is_free, ..Self::outage("MODEL_UNAVAILABLE", message) }
+                        Self { health, is_free, ..Self::outage(Code::ModelUnavailable, message) }
                     }
-                    _ => Self::outage("MODEL_UNAVAILABLE", "the reply is not JSON; is the base URL right?"),
+                    _ => Self::outage(Code::ModelUnavailable, "the reply is not JSON; is the base URL right?"),
                 }
             }
             genai::Error::ChatResponseGeneration { response_body, .. } => {
                 Self::in_body(&response_body).unwrap_or_else(Self::empty)
             }
-            _ => Error::fatal(Self::REJECTED, "the request cannot be put in the provider's protocol").into(),
+            _ => {
+                Error::fatal(Code::ModelRequestRejected, "the request cannot be put in the provider's protocol").into()
+            }
         }
     }
 
@@ -112,13 +111,13 @@ impl Failure {
         };
         let mut failure = match status {
             _ if status == 402 || is_out_of_quota(error) => {
-                return Error::fatal("MODEL_QUOTA_EXHAUSTED", message).into();
+                return Error::fatal(Code::ModelQuotaExhausted, message).into();
             }
-            401 | 403 => Error::fatal("MODEL_UNAUTHORISED", message).into(),
-            400 | 422 => Error::fatal(Self::REJECTED, message).into(),
-            429 => Self::outage("MODEL_RATE_LIMITED", message),
-            408 | 409 | 500.. => Self::outage("MODEL_UNAVAILABLE", message),
-            _ => Self::from(Error::fatal("MODEL_ERROR", message)),
+            401 | 403 => Error::fatal(Code::ModelUnauthorised, message).into(),
+            400 | 422 => Error::fatal(Code::ModelRequestRejected, message).into(),
+            429 => Self::outage(Code::ModelRateLimited, message),
+            408 | 409 | 500.. => Self::outage(Code::ModelUnavailable, message),
+            _ => Self::from(Error::fatal(Code::ModelError, message)),
         };
         failure.error.recoverable = is_transient;
         failure.health = match status {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use genai::ServiceTarget;
 use genai::adapter::AdapterKind;
 use genai::chat::{ChatMessage, ChatOptions, ChatRequest, ChatResponse, JsonSpec, StopReason, Tool, ToolCall};
-use quorate_wire::{Error, Usage};
+use quorate_wire::{Code, Error, Usage};
 use serde_json::{Value, json};
 
 pub(crate) use failure::{Failure, root_cause, wait_ms};
@@ -92,7 +92,7 @@ impl Request<'_> {
 impl Model {
     fn target(&self) -> Result<&ServiceTarget, Error> {
         let message = |variable| format!("the model `{}` needs a key in {variable}", self.name);
-        self.target.as_ref().map_err(|variable| Error::fatal("MODEL_NOT_CONFIGURED", message(variable)))
+        self.target.as_ref().map_err(|variable| Error::fatal(Code::ModelNotConfigured, message(variable)))
     }
 
     /// Anthropic holds an answer to its schema, but other servers of its protocol may not. There, a small model keeps
@@ -143,14 +143,15 @@ impl Model {
 
     fn connection(&self) -> Result<(&genai::Client, &ServiceTarget), Error> {
         Ok((
-            self.client.as_ref().as_ref().map_err(|fault| Error::fatal("MODEL_NOT_CONFIGURED", fault))?,
+            self.client.as_ref().as_ref().map_err(|fault| Error::fatal(Code::ModelNotConfigured, fault))?,
             self.target()?,
         ))
     }
 
     /// A future that is passed by value is held twice, for every call in flight.
     async fn exchange<T>(&self, call: Pin<&mut impl Future<Output = genai::Result<T>>>) -> Result<T, Failure> {
-        let late = |_| Failure::outage("MODEL_TIMEOUT", "the provider did not answer within the model's `timeout_ms`");
+        let late =
+            |_| Failure::outage(Code::ModelTimeout, "the provider did not answer within the model's `timeout_ms`");
         tokio::time::timeout(self.timeout(), call).await.map_err(late)?.map_err(|error| {
             let mut failure = Failure::of(error);
             // Some providers quote a key that they do not accept.

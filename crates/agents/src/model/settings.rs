@@ -8,7 +8,7 @@ use genai::adapter::AdapterKind;
 use genai::resolver::{AuthData, Endpoint};
 use genai::{ModelIden, ServiceTarget};
 use quorate_plan::Agent;
-use quorate_wire::Error;
+use quorate_wire::{Code, Error};
 use reqwest::Url;
 use serde::Deserialize;
 
@@ -113,7 +113,7 @@ impl Models {
             _ => format!("add [models.{name}] to quorate.toml"),
         };
         let message = format!("{user} needs the model `{name}`; {remedy}, or stub the role in a draft");
-        let model = self.get(name).ok_or_else(|| Error::fatal("MODEL_NOT_CONFIGURED", message))?;
+        let model = self.get(name).ok_or_else(|| Error::fatal(Code::ModelNotConfigured, message))?;
         model.target().map(|_| model)
     }
 }

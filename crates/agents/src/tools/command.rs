@@ -4,7 +4,7 @@ use std::io;
 use std::process::Stdio;
 use std::sync::Arc;
 
-use quorate_wire::{Error, MAX_VALUE_BYTES};
+use quorate_wire::{Code, Error, MAX_VALUE_BYTES};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
@@ -42,7 +42,7 @@ pub(super) async fn exchange(
     };
     let ((), output, complaints, status) = match tokio::try_join!(writing, read(stdout), read(stderr), group.wait()) {
         Ok(ended) => ended,
-        Err(error) => return Ok(Sent::Unknown(Error::transient("TOOL_FAILED", error.to_string()))),
+        Err(error) => return Ok(Sent::Unknown(Error::transient(Code::ToolFailed, error.to_string()))),
     };
     if output.len() > MAX_VALUE_BYTES {
         return Ok(too_large());
@@ -62,9 +62,9 @@ pub(super) async fn exchange(
 fn failure(status: Option<i32>, how: String) -> Sent {
     let message = format!("the command {how}");
     match status {
-        Some(REFUSED) => Error::fatal("TOOL_REFUSED", message).into(),
-        Some(TRY_AGAIN) => Error::transient("TOOL_UNAVAILABLE", message).into(),
-        _ => Sent::Unknown(Error::transient("TOOL_FAILED", message)),
+        Some(REFUSED) => Error::fatal(Code::ToolRefused, message).into(),
+        Some(TRY_AGAIN) => Error::transient(Code::ToolUnavailable, message).into(),
+        _ => Sent::Unknown(Error::transient(Code::ToolFailed, message)),
     }
 }
 

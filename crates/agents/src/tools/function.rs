@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use quorate_plan::Convention;
-use quorate_wire::{Error, MAX_VALUE_BYTES};
+use quorate_wire::{Code, Error, MAX_VALUE_BYTES};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -80,8 +80,13 @@ pub(super) async fn answered(answer: Result<Value, FunctionFailure>, redactor: &
         Err(failure) => failure,
     };
     let code = redactor.text(&failure.code);
-    let code = if quorate_plan::is_name(&code) { &code } else { "TOOL_FAILED" };
-    let error = Error { recoverable: failure.retry, ..Error::fatal(code, redactor.text(&failure.message)) };
+    let message = redactor.text(&failure.message);
+    let mut error = if quorate_plan::is_name(&code) {
+        Error::custom(&code, message)
+    } else {
+        Error::fatal(Code::ToolFailed, message)
+    };
+    error.recoverable = failure.retry;
     if failure.refused { error.into() } else { Sent::Unknown(error) }
 }
 
@@ -208,7 +213,10 @@ impl FunctionCall {
         let name = &self.name;
         let mut process = self.process.take().expect("a call is sent only once");
         if !process.group.is_running() {
-            return Err(Error::transient("TOOL_UNAVAILABLE", format!("the process of `{name}` ended before the call")));
+            return Err(Error::transient(
+                Code::ToolUnavailable,
+                format!("the process of `{name}` ended before the call"),
+            ));
         }
         let request = Request { function: name, convention: self.convention, input, key };
         let mut request = serde_json::to_vec(&request).expect("a JSON value can be written");
@@ -223,7 +231,7 @@ impl FunctionCall {
         let Ok(text) = str::from_utf8(&line) else { return Ok(not_text()) };
         let Ok(Response { output, error }) = serde_json::from_str(&quorate_data::with_long_ids_quoted(text)) else {
             let message = format!("the process of `{name}` ended, or did not answer in JSON");
-            return Ok(Sent::Unknown(Error::transient("TOOL_FAILED", message)));
+            return Ok(Sent::Unknown(Error::transient(Code::ToolFailed, message)));
         };
         self.process = Some(process);
         Ok(answered(error.map_or(Ok(output), Err), &self.pool.program.redactor).await)

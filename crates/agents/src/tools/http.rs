@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use quorate_plan::{ARGUMENTS, Expr, Piece, Tool, Transport, With};
-use quorate_wire::{Error, MAX_VALUE_BYTES};
+use quorate_wire::{Code, Error, MAX_VALUE_BYTES};
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Client, RequestBuilder, Response, Url};
 use serde_json::Value;
@@ -20,7 +20,7 @@ pub(super) fn encoded(text: &str) -> String {
 }
 
 fn invalid(message: impl AsRef<str>) -> Error {
-    Error::fatal("ARGUMENTS_INVALID", message)
+    Error::fatal(Code::ArgumentsInvalid, message)
 }
 
 fn text_of(value: &Value) -> String {
@@ -31,7 +31,7 @@ fn evaluate(expr: &Expr, arguments: &Value) -> Result<String, Error> {
     match expr.evaluate(&With(ARGUMENTS, arguments, &Value::Null)) {
         Ok(Value::Null) => Err(invalid(format!("`{expr}` is missing"))),
         Ok(value) => Ok(text_of(&value)),
-        Err(error) => Err(Error::fatal("EXPRESSION_FAILED", error.to_string())),
+        Err(error) => Err(Error::fatal(Code::ExpressionFailed, error.to_string())),
     }
 }
 
@@ -151,7 +151,7 @@ impl HttpCall {
     fn broken(&self, error: reqwest::Error) -> Sent {
         let was_never_sent = error.is_connect() || error.is_builder();
         let cause = self.secrets.redactor.quote(&root_cause(error));
-        let error = Error::transient("TOOL_UNAVAILABLE", format!("the request failed: {cause}"));
+        let error = Error::transient(Code::ToolUnavailable, format!("the request failed: {cause}"));
         if was_never_sent { error.into() } else { Sent::Unknown(error) }
     }
 
@@ -161,15 +161,15 @@ impl HttpCall {
         let message = format!("the tool answered {status}: {quote}");
         match status {
             408 | 429 => Sent::Refused {
-                error: Error::transient("TOOL_UNAVAILABLE", message),
+                error: Error::transient(Code::ToolUnavailable, message),
                 retry_after_ms: wait_ms(response.headers(), &Value::Null),
             },
             // With a key, this is how a server says that an earlier try is still under way.
-            409 if self.tool.is_keyed => Sent::Unknown(Error::transient("TOOL_UNAVAILABLE", message)),
-            400..500 => Error::fatal("TOOL_REFUSED", message).into(),
+            409 if self.tool.is_keyed => Sent::Unknown(Error::transient(Code::ToolUnavailable, message)),
+            400..500 => Error::fatal(Code::ToolRefused, message).into(),
             // A redirect is not followed, and may come after the work was done.
-            300..400 => Sent::Unknown(Error::fatal("TOOL_FAILED", message)),
-            _ => Sent::Unknown(Error::transient("TOOL_FAILED", message)),
+            300..400 => Sent::Unknown(Error::fatal(Code::ToolFailed, message)),
+            _ => Sent::Unknown(Error::transient(Code::ToolFailed, message)),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use quorate_plan::Effect;
-use quorate_wire::Error;
+use quorate_wire::{Code, Error};
 use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode, MetaObject, RequestMetaObject};
 use rmcp::service::{RunningService, ServiceError};
 use rmcp::transport::StreamableHttpClientTransport;
@@ -81,7 +81,7 @@ impl Sessions {
 }
 
 fn unavailable(server: &str, cause: &str) -> Error {
-    Error::transient("TOOL_UNAVAILABLE", format!("the MCP server `{server}` {cause}"))
+    Error::transient(Code::ToolUnavailable, format!("the MCP server `{server}` {cause}"))
 }
 
 /// The library's own message would quote the URL.
@@ -119,7 +119,7 @@ impl Drop for McpCall {
 impl McpCall {
     pub async fn send(mut self, arguments: &Value, key: Option<&str>) -> Result<Sent, Error> {
         let fields =
-            arguments.as_object().ok_or_else(|| Error::fatal("ARGUMENTS_INVALID", "an MCP tool takes an object"))?;
+            arguments.as_object().ok_or_else(|| Error::fatal(Code::ArgumentsInvalid, "an MCP tool takes an object"))?;
         let mut request = CallToolRequestParams::new(self.tool.clone()).with_arguments(fields.clone());
         if let Some(key) = key {
             let meta = [("idempotency_key".to_owned(), key.into())];
@@ -134,7 +134,7 @@ impl McpCall {
         match answer {
             Ok(result) => Ok(self.read_result(result).await),
             Err(ServiceError::McpError(error)) if REFUSALS.contains(&error.code) => {
-                Err(Error::fatal("TOOL_REFUSED", self.quote(&error.message)))
+                Err(Error::fatal(Code::ToolRefused, self.quote(&error.message)))
             }
             Err(_) => {
                 self.session.retire();
@@ -152,7 +152,7 @@ impl McpCall {
         let text = texts.join("\n");
         // Servers report an exception in the middle of the work like this too.
         if result.is_error == Some(true) {
-            return Sent::Unknown(Error::fatal("TOOL_FAILED", self.quote(&text)));
+            return Sent::Unknown(Error::fatal(Code::ToolFailed, self.quote(&text)));
         }
         match result.structured_content {
             Some(output) => Sent::Done(self.session.redactor.output(output).await),

@@ -14,8 +14,8 @@ mod secrets;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use quorate_plan::{Code, Schema, Tool, Transport};
-use quorate_wire::Error;
+use quorate_plan::{Schema, Script, Tool, Transport};
+use quorate_wire::{Code, Error};
 use serde_json::Value;
 
 pub use function::{FunctionFailure, FunctionHost};
@@ -83,7 +83,7 @@ enum Channel {
     Function(Box<function::FunctionCall>),
     Native(registered::NativeCall),
     Mcp(mcp::McpCall),
-    Sandbox(Code),
+    Sandbox(Script),
 }
 
 impl PreparedCall {
@@ -103,16 +103,16 @@ impl PreparedCall {
 }
 
 fn not_configured(message: impl AsRef<str>) -> Error {
-    Error::fatal("TOOL_NOT_CONFIGURED", message)
+    Error::fatal(Code::ToolNotConfigured, message)
 }
 
 fn too_large() -> Sent {
-    Sent::Unknown(Error::fatal("VALUE_TOO_LARGE", "the tool's reply is larger than 32 MiB"))
+    Sent::Unknown(Error::fatal(Code::ValueTooLarge, "the tool's reply is larger than 32 MiB"))
 }
 
 /// The tool has run, so it is not certain that a write was not made.
 fn not_text() -> Sent {
-    Sent::Unknown(Error::fatal("OUTPUT_INVALID", "the tool's reply is not text in UTF-8"))
+    Sent::Unknown(Error::fatal(Code::OutputInvalid, "the tool's reply is not text in UTF-8"))
 }
 
 /// A reply is JSON if it is that, and otherwise text.
@@ -162,13 +162,6 @@ impl Tools {
             }
         };
         Ok(PreparedCall { channel, is_keyed: tool.is_keyed })
-    }
-
-    pub async fn send(self: &Arc<Self>, tool: &Arc<Tool>, arguments: &Value, key: &str) -> Sent {
-        match self.prepare(tool).await {
-            Ok(call) => call.send(arguments, key).await,
-            Err(error) => error.into(),
-        }
     }
 
     /// The description and the schema that a model is shown. An MCP server supplies what the contract leaves out.

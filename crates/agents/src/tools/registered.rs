@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use quorate_plan::{Agent, Names, PREVIOUS};
-use quorate_wire::Error;
+use quorate_wire::{Code, Error};
 use serde_json::Value;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -38,7 +38,7 @@ impl NativeCall {
         // A task of its own, so that a panic is the call's failure and not the delivery's.
         match AbortOnDropHandle::new(tokio::spawn(answering)).await {
             Ok(answer) => answered(answer, &self.redactor).await,
-            Err(_) => Sent::Unknown(Error::fatal("TOOL_FAILED", format!("`{}` panicked", self.name))),
+            Err(_) => Sent::Unknown(Error::fatal(Code::ToolFailed, format!("`{}` panicked", self.name))),
         }
     }
 }

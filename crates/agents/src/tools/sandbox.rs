@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_plan::{Code, Language};
-use quorate_wire::Error;
+use quorate_plan::{Language, Script};
+use quorate_wire::{Code, Error};
 use serde_json::Value;
 
 use super::command::exchange;
@@ -18,7 +18,7 @@ const WALLS: &str = "bwrap --unshare-all --unshare-user --disable-userns --cap-d
     --ro-bind-try /etc/alternatives /etc/alternatives --ro-bind-try /etc/ld.so.cache /etc/ld.so.cache \
     --dev /dev --remount-ro /dev";
 
-fn command_line(Code { language, source, memory_mb }: &Code) -> Vec<String> {
+fn command_line(Script { language, source, memory_mb }: &Script) -> Vec<String> {
     let interpreter = match language {
         Language::Python => "python3 -I -c",
         Language::Shell => "sh -c",
@@ -34,12 +34,12 @@ fn command_line(Code { language, source, memory_mb }: &Code) -> Vec<String> {
 
 fn unavailable(cause: impl std::fmt::Display) -> Error {
     Error::fatal(
-        "SANDBOX_UNAVAILABLE",
+        Code::SandboxUnavailable,
         format!("code needs bubblewrap 0.8 or later, and user namespaces; bwrap {cause}"),
     )
 }
 
-async fn confine(code: &Code, arguments: &Value, failed: fn(String) -> Error) -> Result<Sent, Error> {
+async fn confine(code: &Script, arguments: &Value, failed: fn(String) -> Error) -> Result<Sent, Error> {
     let command = process::command(&command_line(code))?;
     let sent = exchange(command, arguments, &Arc::default(), |_, how| failed(how).into()).await;
     sent.map_err(|error| unavailable(format_args!("cannot be started: {error}")))
@@ -47,15 +47,15 @@ async fn confine(code: &Code, arguments: &Value, failed: fn(String) -> Error) ->
 
 /// A program that does nothing tells a broken sandbox from broken code.
 async fn probe() -> Result<(), Error> {
-    let nothing = Code { language: Language::Shell, source: String::new(), memory_mb: 64 };
+    let nothing = Script { language: Language::Shell, source: String::new(), memory_mb: 64 };
     match confine(&nothing, &Value::Null, unavailable).await? {
         Sent::Done(_) => Ok(()),
         Sent::Refused { error, .. } | Sent::Unknown(error) => Err(error),
     }
 }
 
-pub(super) async fn run(code: &Code, arguments: &Value) -> Result<Sent, Error> {
-    confine(code, arguments, |how| Error::fatal("CODE_FAILED", format!("the code {how}"))).await
+pub(super) async fn run(code: &Script, arguments: &Value) -> Result<Sent, Error> {
+    confine(code, arguments, |how| Error::fatal(Code::CodeFailed, format!("the code {how}"))).await
 }
 
 impl Tools {

@@ -1,7 +1,7 @@
 //! Maps. The items run in lanes: the end of one starts the next of its lane, so the cap needs no shared counter.
 
 use quorate_plan::{BarrierRule, Each, Fork, Join, OnItemFailure, Plan, WaitFor};
-use quorate_wire::{Arrival, Data, Ending, Error, Opening, Status, Token};
+use quorate_wire::{Arrival, Code, Data, Ending, Error, Opening, Status, Token};
 
 use super::{Count, Ruling, join, start_of};
 use crate::advance::{advance, value_of};
@@ -19,11 +19,11 @@ pub(crate) fn items(rule: &Each, token: &Token) -> Result<Data, Ending> {
     let refuse = |code, message: String| Err(Ending::of(Status::Failure, [Error::fatal(code, message)]));
     match count(&items) {
         _ if !items.value().is_array() && rule.over.as_name() == Some(quorate_plan::PREVIOUS) => {
-            refuse("NOT_A_LIST", "the map's input is not a list; name one with `for_each`".to_owned())
+            refuse(Code::NotAList, "the map's input is not a list; name one with `for_each`".to_owned())
         }
-        _ if !items.value().is_array() => refuse("NOT_A_LIST", format!("`{}` is not a list", rule.over)),
+        _ if !items.value().is_array() => refuse(Code::NotAList, format!("`{}` is not a list", rule.over)),
         count if count > rule.max_items => {
-            refuse("TOO_MANY_ITEMS", format!("the list has {count} items, and `max_items` is {}", rule.max_items))
+            refuse(Code::TooManyItems, format!("the list has {count} items, and `max_items` is {}", rule.max_items))
         }
         _ => Ok(items),
     }

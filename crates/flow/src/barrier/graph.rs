@@ -2,7 +2,7 @@
 //! are relayed. Failures and skips travel along the edges too, so every gather is decided.
 
 use quorate_plan::{BarrierRule, Fork, Gather, Needs, NodeId, Plan};
-use quorate_wire::{Arrival, Ending, Error, Instance, Notes, Status};
+use quorate_wire::{Arrival, Code, Ending, Error, Instance, Notes, Status};
 
 use super::join::{FAILED, STOPPED, SUCCEEDED, errors_of, failure_of, output_of, success_with};
 use super::{Count, Ruling, SKIPPED, Tally, join};
@@ -30,7 +30,7 @@ pub fn relays(plan: &Plan, arrival: &Arrival) -> Result<Vec<Arrival>, Mismatch> 
 
 pub(super) fn mark_at_gather(arrival: &Arrival) -> &'static str {
     let is_skipped = arrival.ending.status() == Status::Cancelled
-        && arrival.ending.errors.first().is_some_and(|error| error.code == SKIPPED);
+        && arrival.ending.errors.first().is_some_and(|error| error.is(Code::Skipped));
     if is_skipped { SKIPPED } else { join::mark(arrival) }
 }
 
@@ -81,7 +81,7 @@ pub(super) fn rule_gather(fork: &Fork, gather: &Gather, Count { arrivals, last, 
         _ if has_failure && results < needed => failure_of(marked(FAILED)),
         Some(expected) => {
             let message = format!("{results} predecessors gave a result, and `expected_predecessors` is {expected}");
-            let unexpected = Error::fatal("UNEXPECTED_PREDECESSORS", message);
+            let unexpected = Error::fatal(Code::UnexpectedPredecessors, message);
             Ending::of(Status::Failure, [unexpected].into_iter().chain(errors_of(marked(FAILED))))
         }
         None if results < needed => skipped(),

@@ -17,7 +17,8 @@ use crate::advance::{advance, end, escalate, go_on, wake};
 use crate::{Mismatch, Next, fork_at};
 
 /// The code, and the mark, of a graph's step that was left out.
-pub(crate) const SKIPPED: &str = "SKIPPED";
+/// The mark of a branch whose condition did not hold.
+const SKIPPED: &str = "SKIPPED";
 
 /// How many arrivals bear each mark.
 pub type Tally = BTreeMap<String, u32>;
@@ -177,7 +178,8 @@ pub(crate) fn losing_branches<'a>(
     uncounted: &[u32],
     arrivals: impl IntoIterator<Item = &'a Arrival>,
 ) -> Vec<u32> {
-    let failed = arrivals.into_iter().filter(|arrival| join::mark(arrival) == join::FAILED).map(|arrival| arrival.branch);
+    let failed =
+        arrivals.into_iter().filter(|arrival| join::mark(arrival) == join::FAILED).map(|arrival| arrival.branch);
     match &fork.rule {
         BarrierRule::Join(rule) if rule.wait_for == WaitFor::All => Vec::new(),
         BarrierRule::Join(_) | BarrierRule::Gather(Gather { needs: Needs::AtLeast(_), .. }) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use quorate_plan::{ConflictResolution, Fallback, Fork, Quorum, VotingFunction, canonical};
-use quorate_wire::{Arrival, Data, Ending, Error, Notes, Status};
+use quorate_wire::{Arrival, Code, Data, Ending, Error, Notes, Status};
 use serde_json::{Value, json};
 
 use super::{Ruling, Tally};
@@ -203,7 +203,7 @@ pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival
     let cast: u32 = ballots.values().flat_map(BTreeMap::values).sum();
     let (silent, out) = (counted.len() as u32 - cast, fork.branches.len() - counted.len());
     let missed = Error::fatal(
-        "QUORUM_NOT_ACHIEVED",
+        Code::QuorumNotAchieved,
         format!(
             "no decision in `proceed_on` won: {in_favour} for, {} against, {silent} without a vote, {out} not waited for",
             cast - in_favour
@@ -219,7 +219,7 @@ pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival
             Ending::of(Status::Success, [])
         }
         Count::Conflict => {
-            Ending::of(Status::Escalated, [Error::fatal("VOTE_CONFLICT", "more than one decision has a quorum")])
+            Ending::of(Status::Escalated, [Error::fatal(Code::VoteConflict, "more than one decision has a quorum")])
         }
         Count::Missed if quorum.on_failure == Fallback::GoOn => {
             let failed = counted.values().filter(|arrival| !arrival.ending.status().has_result()).count();

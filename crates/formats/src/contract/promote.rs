@@ -12,13 +12,13 @@ const SHORTEST_TRACED: usize = 3;
 const DROPPED: [&str; 6] = ["name", "purpose", "trigger_type", "trigger_source", "workflow_class", "migration_notes"];
 
 /// What a run did.
-pub enum Deeds {
+pub enum Choices {
     /// The subgoals of each WorkPlan.
     Plans(Vec<Vec<Subgoal>>),
-    Calls(Vec<ToolCall>),
+    Calls(Vec<ChosenCall>),
 }
 
-pub struct ToolCall {
+pub struct ChosenCall {
     pub tool: String,
     pub arguments: Value,
     pub result: Value,
@@ -87,20 +87,20 @@ fn graph(subgoals: &[Subgoal], origins: &Origins) -> Value {
 
 /// A draft with the `declarations` of the run's own contract. A value that the run's input held, or an earlier call gave,
 /// is read from there. Returns it with what its author should know.
-pub fn promote(declarations: &Value, workflow_id: &str, input: &Value, deeds: &Deeds) -> (Value, Vec<String>) {
+pub fn promote(declarations: &Value, workflow_id: &str, input: &Value, choices: &Choices) -> (Value, Vec<String>) {
     let mut notes = Vec::new();
     let (mut contract, mut origins) = (declarations.clone(), Origins::default());
     origins.learn(INPUT, input);
     let (mut steps, mut roles): (Vec<Value>, BTreeSet<&String>) = Default::default();
-    match deeds {
-        Deeds::Calls(calls) => {
+    match choices {
+        Choices::Calls(calls) => {
             for (call, number) in calls.iter().zip(1..) {
                 let id = format!("{}-{number}", call.tool);
                 steps.push(tool_step(&id, &call.tool, origins.mapping(&call.arguments)));
                 origins.learn(&id, &call.result);
             }
         }
-        Deeds::Plans(plans) => {
+        Choices::Plans(plans) => {
             roles.extend(plans.iter().flatten().flat_map(|subgoal| &subgoal.role));
             let wave = |(plan, number): (&Vec<Subgoal>, u32)| json!({"step_id": format!("wave-{number}"), "execution_pattern": graph(plan, &origins)});
             steps.extend(plans.iter().zip(1..).map(wave));

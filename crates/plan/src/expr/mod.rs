@@ -167,16 +167,6 @@ impl Expr {
         Ok(truth == Some(true))
     }
 
-    /// The value, with null for a missing one and for an error.
-    pub fn value(&self, names: &dyn Names) -> Value {
-        self.evaluate(names).unwrap_or_default()
-    }
-
-    /// False for an error.
-    pub fn holds(&self, names: &dyn Names) -> bool {
-        self.test(names).unwrap_or_default()
-    }
-
     /// Whether it is certainly false. It is not if its value rests on something missing, null or of the wrong type, or
     /// if it cannot be evaluated.
     pub fn is_ruled_out(&self, names: &dyn Names) -> bool {

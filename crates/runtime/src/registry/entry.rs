@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use quorate_plan::{Plan, PlanHash, Trigger, breaking_changes, is_name};
-use quorate_wire::Error as Refusal;
+use quorate_wire::{Code, Error as Refusal};
 use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ impl Entry {
             let known = self.versions.keys().rev().take(10).map(Version::to_string).chain(self.aliases.keys().cloned());
             let (wanted, known) = (wanted.unwrap_or_default(), known.collect::<Vec<_>>().join(", "));
             Refusal::fatal(
-                "UNKNOWN_VERSION",
+                Code::UnknownVersion,
                 format!("no version of {} matches `{wanted}`; it has {known}", self.workflow_id),
             )
         })
@@ -78,7 +78,7 @@ impl Entry {
             Some(known) if known.released && known.source_digest == deployment.source_digest => return Ok(()),
             Some(known) if known.released => {
                 let message = format!("{id} {version} is released, and this file differs from it; raise `version`");
-                return Err(Refusal::fatal("VERSION_IMMUTABLE", message));
+                return Err(Refusal::fatal(Code::VersionImmutable, message));
             }
             _ => {}
         }
@@ -88,7 +88,7 @@ impl Entry {
             if !changes.is_empty() && (version.major == old.major || !has_notes) {
                 let remedy = "that needs a new MAJOR version and `migration_notes`";
                 let message = format!("{id} {version} is incompatible with {old}: {}; {remedy}", changes.join("; "));
-                return Err(Refusal::fatal("INCOMPATIBLE_CHANGE", message));
+                return Err(Refusal::fatal(Code::IncompatibleChange, message));
             }
         }
         // Neither a draft nor a fix to an older line takes new runs from a release.
@@ -108,7 +108,7 @@ impl Entry {
     pub fn set_alias(&mut self, alias: &str, version: &Version) -> Result<(), Refusal> {
         if !is_name(alias) || alias == "latest" || VersionReq::parse(alias).is_ok() {
             let rule = "an alias is letters, digits, `-` and `_`, and is neither a range nor `latest`";
-            return Err(Refusal::fatal("INVALID_ALIAS", format!("`{alias}` cannot be an alias: {rule}")));
+            return Err(Refusal::fatal(Code::InvalidAlias, format!("`{alias}` cannot be an alias: {rule}")));
         }
         self.aliases.insert(alias.to_owned(), version.clone());
         Ok(())
@@ -119,14 +119,16 @@ impl Entry {
         let current = self.resolve(None)?.0.clone();
         let target = match to {
             Some(_) => self.resolve(to)?.0,
-            None => self
-                .versions
-                .range(..&current)
-                .rfind(|(_, it)| !it.withdrawn)
-                .map(|(version, _)| version)
-                .ok_or_else(|| {
-                    Refusal::fatal("UNKNOWN_VERSION", format!("{} has no version before {current}", self.workflow_id))
-                })?,
+            None => {
+                self.versions.range(..&current).rfind(|(_, it)| !it.withdrawn).map(|(version, _)| version).ok_or_else(
+                    || {
+                        Refusal::fatal(
+                            Code::UnknownVersion,
+                            format!("{} has no version before {current}", self.workflow_id),
+                        )
+                    },
+                )?
+            }
         }
         .clone();
         for (version, deployment) in self.versions.range_mut(&target..) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use quorate_bus::Since;
 use quorate_plan::{Kind, Plan, PlanError, PlanHash, Trigger, is_name};
-use quorate_wire::{Error as Refusal, Message, Run, Unreadable};
+use quorate_wire::{Code, Error as Refusal, Message, Run, Unreadable};
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -49,12 +49,16 @@ fn read_entry(message: &Message) -> Result<Entry> {
 
 fn unknown(workflow_id: &str) -> Refusal {
     let name: String = workflow_id.chars().take(200).collect();
-    Refusal::fatal("UNKNOWN_WORKFLOW", format!("no workflow `{name}` is deployed"))
+    Refusal::fatal(Code::UnknownWorkflow, format!("no workflow `{name}` is deployed"))
 }
 
 impl Runtime {
     pub async fn plan_of(&self, run: &Run) -> Result<Arc<Plan>> {
-        self.plan(&PlanHash::parse(&run.plan_hash).ok_or_else(|| Error::malformed("it names no plan"))?).await
+        self.plan_by_hash(&run.plan_hash).await
+    }
+
+    pub async fn plan_by_hash(&self, hash: &str) -> Result<Arc<Plan>> {
+        self.plan(&PlanHash::parse(hash).ok_or_else(|| Error::malformed("it names no plan"))?).await
     }
 
     async fn plan(&self, hash: &PlanHash) -> Result<Arc<Plan>> {
@@ -128,12 +132,12 @@ impl Runtime {
         let written = plan.side_effects.iter().chain(plan.output.events.iter().map(|event| &event.subject));
         if let Some(own) = written.map(String::as_str).chain(source).find(|it| self.bus.subjects.strip(it).is_some()) {
             return Ok(Err(Refusal::fatal(
-                "INVALID_NAME",
+                Code::InvalidName,
                 format!("the subject `{own}` is under this fleet's own prefix"),
             )));
         }
         if workflow.id == Entry::INLINE {
-            return Ok(Err(Refusal::fatal("INVALID_NAME", format!("the id `{}` is Quorate's own", workflow.id))));
+            return Ok(Err(Refusal::fatal(Code::InvalidName, format!("the id `{}` is Quorate's own", workflow.id))));
         }
         let hash = PlanHash::of(&bytes);
         self.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;

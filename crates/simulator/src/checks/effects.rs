@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use quorate_plan::{ARGUMENTS, Action, COMPENSATION, With, canonical};
-use quorate_wire::{Body, DeadLetter, Decided, Instance, Key, Part, RunId, Slot, WaitId};
+use quorate_wire::{Body, Code, Decided, Instance, Key, Part, RunId, Slot, WaitId};
 use serde_json::{Value, json};
 
 use super::{Checks, Promise};
@@ -91,7 +91,7 @@ impl Checks<'_> {
         }
         let is_excused = ending.status().has_result()
             || write.tool.compensation.is_none()
-            || ending.errors.iter().any(|error| error.code == DeadLetter::NOT_UNDONE);
+            || ending.errors.iter().any(|error| error.is(Code::CompensationFailed));
         let undoes = |(at, it): (usize, &Request)| {
             let is_done = !it.tool.is_write() || it.changed_something;
             at > place && it.site.run == *run && it.call.1 == format!("{step}-{hop}") && is_done

@@ -172,7 +172,7 @@ async fn finish(session: &Session, arguments: &Arguments, index: usize, input: I
     let outcome = runtime.wait_for(&id).await?;
     let mut as_arcflow = None;
     if arguments.arcflow {
-        as_arcflow = runtime.history(&id).await?.map(|history| history.as_arcflow());
+        as_arcflow = runtime.history(&id).await?.as_ref().map(quorate_gateway::arcflow::describe_run);
     }
     let is_kept = session.keep(index, &outcome).await?;
     // A later record with the same key would need the run. Any other only takes up memory.

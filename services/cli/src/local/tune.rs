@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use quorate_agents::Stubs;
 use quorate_formats::{Family, Severity, Source, Strictness, read_contract};
 use quorate_plan::{Plan, Step};
+use quorate_wire::Code;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -185,8 +186,21 @@ impl Trial<'_> {
 
 /// Such an error says nothing of the prompt.
 fn is_of_setup(error: &Value) -> bool {
-    const PARTS: [&str; 6] =
-        ["_NOT_CONFIGURED", "_UNAVAILABLE", "MODEL_UNAUTHORISED", "MODEL_QUOTA", "MODEL_RATE", "EFFECT_UNKNOWN"];
-    let text = error.to_string();
-    PARTS.iter().any(|part| text.contains(part))
+    use Code::*;
+    let code = error["code"].as_str().and_then(|code| code.parse().ok());
+    matches!(
+        code,
+        Some(
+            ModelNotConfigured
+                | ModelQuotaExhausted
+                | ModelRateLimited
+                | ModelUnauthorised
+                | ModelUnavailable
+                | ToolNotConfigured
+                | ToolUnavailable
+                | TransformNotConfigured
+                | SandboxUnavailable
+                | EffectUnknown
+        )
+    )
 }

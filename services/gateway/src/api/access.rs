@@ -14,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use quorate_runtime::Runtime;
+use quorate_wire::Code;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -36,7 +37,7 @@ impl Rates {
     fn admit(&self, caller: &str, quota: Quota) -> Result<()> {
         let limiter = self.0.get_or_insert_with(caller, || Ok::<_, ApiError>(RateLimiter::direct(quota).into()))?;
         limiter.check().map_err(|until| {
-            ApiError::again("RATE_LIMITED", "there are too many requests")
+            ApiError::again(Code::RateLimited, "there are too many requests")
                 .after(until.wait_time_from(limiter.clock().now()))
         })
     }
@@ -62,7 +63,7 @@ pub async fn around(
         // A task of its own, so that a client who hangs up cannot leave a change half made.
         Ok(()) => match tokio::spawn(next.run(request)).await {
             Ok(response) => error::typed(response).await,
-            Err(_) => ApiError::of("INTERNAL", "the gateway failed; its log says where").into_response(),
+            Err(_) => ApiError::of(Code::Internal, "the gateway failed; its log says where").into_response(),
         },
         Err(refusal) => refusal.into_response(),
     };
@@ -93,17 +94,17 @@ pub async fn preflight(State(api): State<Arc<Api>>) -> Result<impl IntoResponse>
 }
 
 fn unauthenticated() -> ApiError {
-    ApiError::of("UNAUTHENTICATED", "send a valid key, as `Authorization: Bearer KEY`")
+    ApiError::of(Code::Unauthenticated, "send a valid key, as `Authorization: Bearer KEY`")
 }
 
 fn no_key_yet() -> ApiError {
     let message = "the API needs a key, and none has been made; run `quorate keys create NAME --scope admin`, and send \
         what it prints as `Authorization: Bearer KEY`";
-    ApiError::of("UNAUTHENTICATED", message)
+    ApiError::of(Code::Unauthenticated, message)
 }
 
 fn cross_site() -> ApiError {
-    ApiError::of("FORBIDDEN", "a page of another site needs a token that names its origin")
+    ApiError::of(Code::Forbidden, "a page of another site needs a token that names its origin")
 }
 
 fn secret(headers: &HeaderMap) -> Option<&str> {
@@ -150,7 +151,7 @@ async fn admit_without_key(api: &Api, request: &Parts) -> Result<()> {
     }
     if !is_from_this_machine(request) {
         let message = "with no keys, the API answers only on loopback; make one with `quorate keys create`";
-        return Err(ApiError::of("FORBIDDEN", message));
+        return Err(ApiError::of(Code::Forbidden, message));
     }
     Ok(())
 }
@@ -213,7 +214,7 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
             return Ok(());
         }
         let names: Vec<String> = any_of.iter().map(|scope| format!("`{}`", scope.name())).collect();
-        Err(ApiError::of("FORBIDDEN", format!("this needs a key with the scope {}", names.join(" or "))))
+        Err(ApiError::of(Code::Forbidden, format!("this needs a key with the scope {}", names.join(" or "))))
     }
 
     pub fn token(&self) -> Option<&ApiKey> {

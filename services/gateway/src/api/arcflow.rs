@@ -9,8 +9,8 @@ use axum::http::HeaderMap;
 use futures::StreamExt;
 use quorate_formats::{Fault, Strictness, read_arcflow, workflow_id_of};
 use quorate_plan::Plan;
-use quorate_runtime::{History, Runtime, arcflow_code};
-use quorate_wire::{Body as Record, Decided, Key, Part, RunId, Usage, WaitId, WaitKind, timestamp};
+use quorate_runtime::{History, Runtime};
+use quorate_wire::{Body as Record, Code, Decided, Key, Part, RunId, Usage, WaitId, WaitKind, timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -19,6 +19,7 @@ use super::access::{Admin, Allowed, Approver, Reader, Starter};
 use super::request::{Given, history, patience, run_id};
 use super::waits::Reply;
 use super::{Answer, ApiError, Result, workflows};
+use crate::arcflow::describe_run;
 use crate::keys::Scope;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -52,7 +53,7 @@ async fn come_to_rest(runtime: &Runtime, id: &RunId) -> quorate_runtime::Result<
 impl<const ANY_OF: u8> Allowed<ANY_OF> {
     async fn at_rest(&self, id: &RunId, patience: Duration) -> Result<Value> {
         self.waiting(patience, come_to_rest(&self.runtime, id)).await?;
-        let mut run = history(&self.runtime, id).await?.as_arcflow();
+        let mut run = describe_run(&history(&self.runtime, id).await?);
         if self.token().is_some() {
             let error = run["error"].get("code").map(|code| json!({"code": code, "message": "the run failed"}));
             run["error"] = json!(error);
@@ -95,9 +96,9 @@ pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderM
                 None => deployed,
                 Some(config) => {
                     // It can script the answers and lift the limits of a release.
-                    caller
-                        .needs(&[Scope::Admin])
-                        .map_err(|_| ApiError::of("FORBIDDEN", "`exec_config` needs a key with the scope `admin`"))?;
+                    caller.needs(&[Scope::Admin]).map_err(|_| {
+                        ApiError::of(Code::Forbidden, "`exec_config` needs a key with the scope `admin`")
+                    })?;
                     let kept = caller.runtime.source(&deployed.hash).await?;
                     let (mut definition, _) = kept.ok_or_else(|| {
                         ApiError::invalid("`exec_config` needs a version that was published over HTTP")
@@ -147,7 +148,7 @@ pub async fn approve(
     });
     let wait = open
         .or(latest)
-        .ok_or_else(|| ApiError::of("UNKNOWN_ID", "the run has asked for no approval under this key"))?;
+        .ok_or_else(|| ApiError::of(Code::UnknownId, "the run has asked for no approval under this key"))?;
     // ArcFlow has no place for a name, and its gates name no approvers.
     let by = caller.owner.is_none().then(|| "an ArcFlow client".to_owned());
     let (decision, reply) =
@@ -208,8 +209,8 @@ async fn published(runtime: &Runtime, name: &str, wanted: &str) -> Answer {
 }
 
 pub async fn version(caller: Reader, Path((name, version)): Path<(String, String)>) -> Answer {
-    let exact =
-        semver::Version::parse(&version).map_err(|_| ApiError::of("UNKNOWN_VERSION", "a version is three numbers"))?;
+    let exact = semver::Version::parse(&version)
+        .map_err(|_| ApiError::of(Code::UnknownVersion, "a version is three numbers"))?;
     published(&caller.runtime, &name, &exact.to_string()).await
 }
 
@@ -225,7 +226,7 @@ pub async fn resolve(caller: Reader, Path(name): Path<String>, Query(Range { ran
 
 /// Metadata only, as there.
 pub fn trace(history: &History) -> Value {
-    let (run, outcome, summary) = (&history.admission.run, history.outcome(), history.as_arcflow());
+    let (run, outcome, summary) = (&history.admission.run, history.outcome(), describe_run(&history));
     let tokens = |it: Usage| json!({"prompt_tokens": it.input_tokens, "completion_tokens": it.output_tokens, "total_tokens": it.input_tokens + it.output_tokens});
     let (mut steps, mut events, mut total) = (Vec::<Value>::new(), Vec::new(), Usage::default());
     for (key, record) in &history.records {

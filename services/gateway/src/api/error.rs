@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use quorate_formats::{Fault, Severity};
-use quorate_wire::Error;
+use quorate_wire::{Code, Error};
 use serde::Serialize;
 
 pub type Result<T> = std::result::Result<T, ApiError>;
@@ -24,16 +24,16 @@ struct Refusal {
 }
 
 impl ApiError {
-    pub fn of(code: &str, message: impl AsRef<str>) -> Self {
+    pub fn of(code: Code, message: impl AsRef<str>) -> Self {
         Error::fatal(code, message).into()
     }
 
-    pub fn again(code: &str, message: impl AsRef<str>) -> Self {
+    pub fn again(code: Code, message: impl AsRef<str>) -> Self {
         Error::transient(code, message).into()
     }
 
     pub fn invalid(message: impl ToString) -> Self {
-        Self::of("REQUEST_INVALID", message.to_string())
+        Self::of(Code::RequestInvalid, message.to_string())
     }
 
     pub fn after(mut self, wait: std::time::Duration) -> Self {
@@ -44,27 +44,29 @@ impl ApiError {
     pub fn of_faults(faults: Vec<Fault>) -> Self {
         let first = faults.iter().find(|fault| fault.severity == Severity::Error);
         let message = first.map_or("it holds no workflow".to_owned(), |it| format!("{}; {}", it.message, it.remedy));
-        let mut refusal = Self::of("INVALID_DEFINITION", message);
+        let mut refusal = Self::of(Code::InvalidDefinition, message);
         refusal.0.faults = faults;
         refusal
     }
 
     fn status(&self) -> StatusCode {
-        match &*self.0.error.code {
-            "REQUEST_INVALID" => StatusCode::BAD_REQUEST,
-            "UNAUTHENTICATED" | "SIGNATURE_INVALID" => StatusCode::UNAUTHORIZED,
-            "FORBIDDEN" | "NOT_AN_APPROVER" => StatusCode::FORBIDDEN,
-            code if code.starts_with("UNKNOWN_") => StatusCode::NOT_FOUND,
-            "METHOD_NOT_ALLOWED" => StatusCode::METHOD_NOT_ALLOWED,
-            "IDEMPOTENCY_CONFLICT" | "ALREADY_DECIDED" | "NO_LONGER_WAITING" | "DIGEST_MISMATCH" | "RUN_OPEN" => {
-                StatusCode::CONFLICT
+        use Code::*;
+        let Some(code) = self.0.error.code() else { return StatusCode::UNPROCESSABLE_ENTITY };
+        match code {
+            RequestInvalid => StatusCode::BAD_REQUEST,
+            Unauthenticated | SignatureInvalid => StatusCode::UNAUTHORIZED,
+            Forbidden | NotAnApprover => StatusCode::FORBIDDEN,
+            UnknownId | UnknownLetter | UnknownRoute | UnknownRun | UnknownStep | UnknownVersion | UnknownWorkflow => {
+                StatusCode::NOT_FOUND
             }
-            "VERSION_IMMUTABLE" | "INCOMPATIBLE_CHANGE" | "INCOMPATIBLE_VERSION" => StatusCode::CONFLICT,
-            "EXPIRED" | "RECORDS_GONE" => StatusCode::GONE,
-            "VALUE_TOO_LARGE" => StatusCode::PAYLOAD_TOO_LARGE,
-            "RATE_LIMITED" => StatusCode::TOO_MANY_REQUESTS,
-            "INTERNAL" => StatusCode::INTERNAL_SERVER_ERROR,
-            "UNAVAILABLE" => StatusCode::SERVICE_UNAVAILABLE,
+            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            IdempotencyConflict | AlreadyDecided | NoLongerWaiting | DigestMismatch | RunOpen => StatusCode::CONFLICT,
+            VersionImmutable | IncompatibleChange | IncompatibleVersion => StatusCode::CONFLICT,
+            Expired | RecordsGone => StatusCode::GONE,
+            ValueTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            RateLimited => StatusCode::TOO_MANY_REQUESTS,
+            Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::UNPROCESSABLE_ENTITY,
         }
     }
@@ -79,11 +81,11 @@ impl From<Error> for ApiError {
 impl From<quorate_runtime::Error> for ApiError {
     fn from(error: quorate_runtime::Error) -> Self {
         match error {
-            quorate_runtime::Error::Retired => Self::of("RECORDS_GONE", error.to_string()),
-            quorate_runtime::Error::Bus(_) => Self::again("UNAVAILABLE", error.to_string()),
+            quorate_runtime::Error::Retired => Self::of(Code::RecordsGone, error.to_string()),
+            quorate_runtime::Error::Bus(_) => Self::again(Code::Unavailable, error.to_string()),
             quorate_runtime::Error::Unreadable(_) => {
                 tracing::warn!("a request met a record that cannot be read");
-                Self::of("INTERNAL", error.to_string())
+                Self::of(Code::Internal, error.to_string())
             }
         }
     }
@@ -101,7 +103,7 @@ impl IntoResponse for ApiError {
         if self.0.error.recoverable {
             response.headers_mut().insert(header::RETRY_AFTER, self.0.retry_after_s.into());
         }
-        if self.0.error.code == "UNAUTHENTICATED" {
+        if self.0.error.is(Code::Unauthenticated) {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response.extensions_mut().insert(self);
@@ -111,9 +113,7 @@ impl IntoResponse for ApiError {
 
 pub async fn for_arcflow(mut response: Response) -> Response {
     let Some(mut refusal) = response.extensions_mut().remove::<ApiError>() else { return response };
-    let is_of_a_run = !["REQUEST_INVALID", "UNAUTHENTICATED", "FORBIDDEN"].contains(&&*refusal.0.error.code);
-    refusal.0.arcflow_code = Some(quorate_runtime::arcflow_code(&refusal.0.error))
-        .filter(|code| is_of_a_run && *code != "StepExecutionFailed");
+    refusal.0.arcflow_code = crate::arcflow::code_of(&refusal.0.error);
     refusal.into_response()
 }
 
@@ -124,7 +124,7 @@ pub async fn typed(response: Response) -> Response {
     }
     let (parts, body) = response.into_parts();
     let refusal = match parts.status {
-        StatusCode::METHOD_NOT_ALLOWED => ApiError::of("METHOD_NOT_ALLOWED", "the route takes other methods"),
+        StatusCode::METHOD_NOT_ALLOWED => ApiError::of(Code::MethodNotAllowed, "the route takes other methods"),
         _ => ApiError::invalid(String::from_utf8_lossy(&axum::body::to_bytes(body, 4096).await.unwrap_or_default())),
     };
     let mut response = refusal.into_response();

@@ -26,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tower_http::set_header::SetResponseHeaderLayer;
 
 use error::{ApiError, Result};
+use quorate_wire::Code;
 pub use signed::Webhook;
 
 const CONTENT_POLICY: &str = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
@@ -58,7 +59,7 @@ impl Api {
     fn runtime(&self) -> Result<&Runtime> {
         // A service's calls wait out an outage. A client should not have to, and requests must not pile up.
         let runtime = self.door.runtime.get().filter(|runtime| runtime.bus.broker.is_connected());
-        runtime.ok_or_else(|| ApiError::again("UNAVAILABLE", "the gateway cannot reach the broker"))
+        runtime.ok_or_else(|| ApiError::again(Code::Unavailable, "the gateway cannot reach the broker"))
     }
 }
 
@@ -76,7 +77,7 @@ fn always(name: HeaderName, value: &'static str) -> SetResponseHeaderLayer<Heade
 fn finish(routes: Router<Arc<Api>>, door: Door) -> Router {
     let api = Arc::new(Api { door, rates: Default::default() });
     routes
-        .fallback(async || ApiError::of("UNKNOWN_ROUTE", "there is no such route; /openapi.json lists them"))
+        .fallback(async || ApiError::of(Code::UnknownRoute, "there is no such route; /openapi.json lists them"))
         .layer(from_fn_with_state(api.clone(), access::around))
         .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_POLICY))
         .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))

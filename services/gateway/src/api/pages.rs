@@ -8,6 +8,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use include_dir::{Dir, include_dir};
 use quorate_formats::Source;
+use quorate_wire::Code;
 use serde_json::Value;
 
 use super::{ApiError, Result};
@@ -22,7 +23,8 @@ pub async fn index() -> Result<impl IntoResponse> {
 }
 
 pub async fn file(Path(path): Path<String>) -> Result<impl IntoResponse> {
-    let file = CONSOLE.get_file(&path).ok_or_else(|| ApiError::of("UNKNOWN_ROUTE", "the console has no such file"))?;
+    let file =
+        CONSOLE.get_file(&path).ok_or_else(|| ApiError::of(Code::UnknownRoute, "the console has no such file"))?;
     let kind = mime_guess::from_path(&path).first_or_text_plain();
     Ok(([(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"))], file.contents()))
 }

@@ -8,7 +8,7 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use quorate_bus::{Since, Stored};
 use quorate_runtime::{History, Runtime};
-use quorate_wire::{MAX_VALUE_BYTES, RunId};
+use quorate_wire::{Code, MAX_VALUE_BYTES, RunId};
 use serde::de::DeserializeOwned;
 
 use super::access::Starter;
@@ -51,7 +51,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Given<T> {
 
 pub async fn read(body: Body, most_bytes: usize) -> Result<Bytes> {
     let too_large =
-        |_| ApiError::of("VALUE_TOO_LARGE", format!("the body broke off, or has more than {} MiB", most_bytes >> 20));
+        |_| ApiError::of(Code::ValueTooLarge, format!("the body broke off, or has more than {} MiB", most_bytes >> 20));
     let reading = tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(body, most_bytes));
     reading.await.map_err(|_| ApiError::invalid("the body took too long to arrive"))?.map_err(too_large)
 }
@@ -64,7 +64,7 @@ impl Starter {
 }
 
 pub fn run_id(text: &str) -> Result<RunId> {
-    RunId::parse(text).ok_or_else(|| ApiError::of("UNKNOWN_RUN", "a run's id is a UUID"))
+    RunId::parse(text).ok_or_else(|| ApiError::of(Code::UnknownRun, "a run's id is a UUID"))
 }
 
 /// The one id in a path.

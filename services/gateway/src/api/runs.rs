@@ -8,7 +8,7 @@ use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use quorate_runtime::{Admitted, Deployed, History, Origin, Runtime};
-use quorate_wire::{About, Instance, RunId, RunSummary, RunsQuestion, Status, is_traceparent, timestamp};
+use quorate_wire::{About, Code, Instance, RunId, RunSummary, RunsQuestion, Status, is_traceparent, timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ const MAX_REASON_CHARACTERS: usize = 1000;
 impl Starter {
     pub async fn find(&self, workflow_id: &str, version: Option<&str>) -> Result<Deployed> {
         if self.token().is_some_and(|token| !token.workflows.contains(workflow_id)) {
-            return Err(ApiError::of("FORBIDDEN", "the token does not name this workflow"));
+            return Err(ApiError::of(Code::Forbidden, "the token does not name this workflow"));
         }
         // The refusal lists the versions that there are.
         let unlisted = |refusal: quorate_wire::Error| match self.token() {
@@ -201,7 +201,7 @@ impl Shown {
 pub async fn show(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Query<Shown>) -> Answer {
     let history = history(&runtime, &id).await?;
     Ok(Json(match shown.is_for_arcflow(&runtime, &history).await? {
-        true => history.as_arcflow(),
+        true => crate::arcflow::describe_run(&history),
         false => views::run(&runtime, &history).await?,
     }))
 }
@@ -219,7 +219,7 @@ pub async fn steps(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
 
 pub async fn step(Reader { runtime, .. }: Reader, Path((id, step)): Path<(String, String)>) -> Answer {
     let (history, unknown) = (history(&runtime, &request::run_id(&id)?).await?, || {
-        ApiError::of("UNKNOWN_STEP", "the run has reached no such step")
+        ApiError::of(Code::UnknownStep, "the run has reached no such step")
     });
     let step = Instance::parse(&step).ok_or_else(unknown)?;
     Steps::of(&runtime, &history).await?.detail(&step)?.map(Json).ok_or_else(unknown)
@@ -285,6 +285,7 @@ pub struct Promote {
 }
 
 pub async fn promote(Reader { runtime, .. }: Reader, Id(id): Id, Given(given): Given<Promote>) -> Answer {
-    let (contract, notes) = runtime.promote(&history(&runtime, &id).await?, given.workflow_id.as_deref()).await??;
+    let (contract, notes) =
+        crate::promote(&runtime, &history(&runtime, &id).await?, given.workflow_id.as_deref()).await??;
     Ok(Json(json!({"contract": contract, "notes": notes})))
 }

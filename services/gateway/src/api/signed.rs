@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use hmac::{Hmac, Mac};
 use quorate_plan::{Action, Callback, Step};
 use quorate_runtime::{Origin, Runtime};
-use quorate_wire::{Admission, Data, Key, MAX_VALUE_BYTES, Run, RunId, Slot, WaitId, WaitKind};
+use quorate_wire::{Admission, Code, Data, Key, MAX_VALUE_BYTES, Run, RunId, Slot, WaitId, WaitKind};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -34,12 +34,13 @@ pub struct Webhook {
 fn verify(secret_env: &str, headers: &HeaderMap, header: &str, signed: &[&[u8]], what: &str) -> Result<()> {
     let Some(secret) = std::env::var(secret_env).ok().filter(|secret| !secret.is_empty()) else {
         tracing::warn!("a signature cannot be checked, since {secret_env} is not set");
-        return Err(ApiError::again("UNAVAILABLE", "the gateway lacks the key"));
+        return Err(ApiError::again(Code::Unavailable, "the gateway lacks the key"));
     };
     let signature = text_of(headers, header).and_then(|it| hex::decode(it.trim_start_matches("sha256=")).ok());
     let hash = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).expect("a key may have any length");
     let verified = signed.iter().fold(hash, Mac::chain_update).verify_slice(&signature.unwrap_or_default());
-    verified.map_err(|_| ApiError::of("SIGNATURE_INVALID", format!("{header} is not sha256= and the HMAC of {what}")))
+    verified
+        .map_err(|_| ApiError::of(Code::SignatureInvalid, format!("{header} is not sha256= and the HMAC of {what}")))
 }
 
 /// A contract names the variable, and must not be able to have just any of the gateway's tried against its guesses.
@@ -51,18 +52,18 @@ fn check_key_is_listed(api: &Api, step: &Step, callback: &Callback) -> Result<()
         return Ok(());
     }
     tracing::warn!("a signature cannot be checked, since the setting `secrets` does not list {variable}");
-    Err(ApiError::again("UNAVAILABLE", "the gateway's setting `secrets` does not list the key"))
+    Err(ApiError::again(Code::Unavailable, "the gateway's setting `secrets` does not list the key"))
 }
 
 fn reply_in(body: &[u8], callback: &Callback) -> Result<Data> {
-    let invalid = |fault: String| ApiError::of("REPLY_INVALID", fault);
+    let invalid = |fault: String| ApiError::of(Code::ReplyInvalid, fault);
     let reply = serde_json::from_slice(body).map_err(|error| invalid(format!("it is not JSON: {error}")))?;
     callback.schema.as_ref().map_or(Ok(()), |schema| schema.check("reply", &reply)).map_err(invalid)?;
     Data::within_limits(reply).map_err(|excess| invalid(format!("it {excess}")))
 }
 
 fn unknown_job() -> ApiError {
-    ApiError::of("UNKNOWN_ID", "no job was submitted under this id")
+    ApiError::of(Code::UnknownId, "no job was submitted under this id")
 }
 
 async fn step_of(runtime: &Runtime, id: &RunId, step_id: &str) -> Result<(Run, Step)> {
@@ -99,10 +100,11 @@ pub async fn external(
     let data = reply_in(&body, callback)?;
     let history = history(runtime, &id).await?;
     if data.value().get("binding_id").is_some_and(|named| *named != *binding) {
-        return Err(ApiError::of("REPLY_INVALID", "its `binding_id` is not that of the path"));
+        return Err(ApiError::of(Code::ReplyInvalid, "its `binding_id` is not that of the path"));
     }
     let open = history.open_waits().find(|(id, wait)| wait.kind() == WaitKind::Callback && id.step.id() == step.id);
-    let (wait, _) = open.ok_or_else(|| ApiError::of("NO_LONGER_WAITING", "the run is not waiting for this binding"))?;
+    let (wait, _) =
+        open.ok_or_else(|| ApiError::of(Code::NoLongerWaiting, "the run is not waiting for this binding"))?;
     runtime.reply_to_job(&run, &wait.step, data).await??;
     Ok((StatusCode::ACCEPTED, Json(json!({"accepted": true}))))
 }
@@ -114,8 +116,9 @@ pub async fn webhook(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    let unknown =
-        || ApiError::of("UNKNOWN_WORKFLOW", "no workflow of this id is under `[webhooks]` in the gateway's settings");
+    let unknown = || {
+        ApiError::of(Code::UnknownWorkflow, "no workflow of this id is under `[webhooks]` in the gateway's settings")
+    };
     let runtime = api.runtime()?;
     let hook = api.door.webhooks.get(&workflow_id).ok_or_else(unknown)?;
     let body = read(body, MAX_WEBHOOK_BYTES).await?;

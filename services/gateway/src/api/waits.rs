@@ -7,7 +7,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use quorate_flow::waits::{reply_schema, takes_data};
 use quorate_runtime::describe_wait;
-use quorate_wire::{Data, Decided, Response, RunId, Wait, WaitId, WaitKind};
+use quorate_wire::{Code, Data, Decided, Response, RunId, Wait, WaitId, WaitKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -70,7 +70,7 @@ pub struct Reply {
 impl Approver {
     pub async fn respond(&self, kind: WaitKind, id: &WaitId, decision: Decided, reply: Reply) -> Result<Response> {
         if self.key.is_some() && reply.by.is_some() && reply.by != self.owner {
-            return Err(ApiError::of("FORBIDDEN", "a key decides only in its owner's name"));
+            return Err(ApiError::of(Code::Forbidden, "a key decides only in its owner's name"));
         }
         let by = reply
             .by
@@ -79,7 +79,7 @@ impl Approver {
         let by = by
             .ok_or_else(|| ApiError::invalid(format!("say who decides, in `by`, in at most {MAX_NAME_BYTES} bytes")))?;
         let data = reply.data.map(Data::within_limits).transpose();
-        let data = data.map_err(|excess| ApiError::of("VALUE_TOO_LARGE", format!("`data` {excess}")))?;
+        let data = data.map_err(|excess| ApiError::of(Code::ValueTooLarge, format!("`data` {excess}")))?;
         let response = Response {
             decision: decision.into(),
             by,
@@ -99,7 +99,7 @@ async fn decide(
     Path(id): Path<String>,
     Given(reply): Given<Reply>,
 ) -> Answer {
-    let id =
-        WaitId::parse(&id).ok_or_else(|| ApiError::of("UNKNOWN_ID", format!("that is no id of an {}", kind.name())))?;
+    let id = WaitId::parse(&id)
+        .ok_or_else(|| ApiError::of(Code::UnknownId, format!("that is no id of an {}", kind.name())))?;
     Ok(Json(crate::views::decision(&id, &caller.respond(kind, &id, decision, reply).await?)))
 }

@@ -5,6 +5,7 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use quorate_formats::{Source, Strictness, read_contract};
 use quorate_runtime::Entry;
+use quorate_wire::Code;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -19,10 +20,10 @@ const MAX_DEFINITION_BYTES: usize = 4 << 20;
 /// Reading a definition can take a while, so it is kept off the threads that answer.
 pub async fn read<T: Send + 'static>(text: String, reader: impl FnOnce(&Source) -> T + Send + 'static) -> Result<T> {
     if text.len() > MAX_DEFINITION_BYTES {
-        return Err(ApiError::of("VALUE_TOO_LARGE", "a definition has at most 4 MiB"));
+        return Err(ApiError::of(Code::ValueTooLarge, "a definition has at most 4 MiB"));
     }
     let reading = tokio::task::spawn_blocking(move || reader(&Source::new("the body", text)));
-    reading.await.map_err(|_| ApiError::of("INTERNAL", "reading the definition failed"))
+    reading.await.map_err(|_| ApiError::of(Code::Internal, "reading the definition failed"))
 }
 
 pub async fn list(caller: Reader) -> Answer {

@@ -5,7 +5,7 @@ mod timeline;
 
 use chrono::{DateTime, NaiveDate, Utc};
 use quorate_runtime::{Entry, Result, Runtime};
-use quorate_wire::{DeadLetter, Error, Response, RunId, RunSummary, WaitId, timestamp};
+use quorate_wire::{Code, DeadLetter, Error, Response, RunId, RunSummary, WaitId, timestamp};
 use serde_json::{Value, json};
 
 pub(crate) use steps::Steps;
@@ -18,11 +18,14 @@ pub fn describe(error: &Error) -> String {
 }
 
 pub fn unknown_run(id: &RunId) -> Error {
-    Error::fatal("UNKNOWN_RUN", format!("there is no run {id}, or it is no longer kept"))
+    Error::fatal(Code::UnknownRun, format!("there is no run {id}, or it is no longer kept"))
 }
 
 pub fn unknown_letter(id: &RunId) -> Error {
-    Error::fatal("UNKNOWN_LETTER", format!("no open dead letter has the id {id}; it may have been replayed or dropped"))
+    Error::fatal(
+        Code::UnknownLetter,
+        format!("no open dead letter has the id {id}; it may have been replayed or dropped"),
+    )
 }
 
 /// A time as people give it in a filter, in milliseconds since 1970.

@@ -54,6 +54,11 @@ pub(crate) struct Ticket {
 }
 
 impl Breakers {
+    pub fn is_open(&self, model: &str) -> bool {
+        let breakers = self.0.lock().expect("nothing panics while it holds the lock");
+        breakers.get(model).is_some_and(|breaker| breaker.state.borrow().outage.is_some())
+    }
+
     /// Leave to call the model. Without `waits`, it is `None` during an outage, unless a probe is due.
     pub async fn ticket(&self, model: &str, run: &RunId, waits: bool) -> Option<Ticket> {
         let breaker =

@@ -70,8 +70,9 @@ impl ModelCalls<'_> {
         let Context { step, token, .. } = *self.context;
         let Some(agent) = step.agent() else { return false };
         let Some(model) = self.models.get(&agent.model) else { return false };
-        let has_other_answer =
-            agent.function.is_some() || step.cache_ms.is_some() || self.context.find_stub(Stubs::keys_of(step)).is_some();
+        let has_other_answer = agent.function.is_some()
+            || step.cache_ms.is_some()
+            || self.context.find_stub(Stubs::keys_of(step)).is_some();
         let has_more_to_read = agent.memory.is_some() || !agent.tools.is_empty();
         let may_wait = !token.run.budgets.is_empty()
             || model.settings.max_concurrency.is_some()

@@ -106,7 +106,8 @@ impl<'a> AgentMemory<'a> {
         let mut related = Vec::new();
         if let Some((most, model)) = &memory.recall {
             let prompt = prompt(agent, &Scope(self.context.token)).map_err(Stop::failed)?;
-            let embedding = calls.models.embed(model, cut(&prompt, EMBEDDED_BYTES), calls).await?.map_err(Stop::failed)?;
+            let embedding =
+                calls.models.embed(model, cut(&prompt, EMBEDDED_BYTES), calls).await?.map_err(Stop::failed)?;
             related = nearest(older, &embedding, *most as usize);
             self.context.progress().embedding = Some(embedding);
         }

@@ -42,7 +42,9 @@ impl Toolbox<Stop> for AgentTools<'_> {
     async fn call(&self, tool: &Arc<Tool>, hop: u32, arguments: Value) -> Result<ToolReply, Stop> {
         match Data::within_limits(arguments) {
             Ok(arguments) => Box::pin(self.0.call(tool, &hop.to_string(), arguments)).await,
-            Err(excess) => Ok(ToolReply::not_made(Error::fatal(Code::ArgumentsInvalid, format!("their value {excess}")))),
+            Err(excess) => {
+                Ok(ToolReply::not_made(Error::fatal(Code::ArgumentsInvalid, format!("their value {excess}"))))
+            }
         }
     }
 }

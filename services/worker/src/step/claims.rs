@@ -85,7 +85,9 @@ impl<'a> Claims<'a> {
             self.context.progress().usage = latest.usage.unwrap_or_default();
             let claimant = Claimant { position: self.position, resumes, holder_is_queued };
             match next_for_claim(&latest, claimant, runtime.now_ms()) {
-                ClaimAction::TakeOver { lost } => held = HeldClaim { number: held.number + 1, lost, covers_next_call: false },
+                ClaimAction::TakeOver { lost } => {
+                    held = HeldClaim { number: held.number + 1, lost, covers_next_call: false }
+                }
                 ClaimAction::Leave => return Err(Stop::Superfluous),
                 ClaimAction::AwaitHalt => return Err(Stop::Later(AFTER_A_FENCE)),
                 ClaimAction::GiveUp(error) => return Err(Stop::failed(error)),

@@ -10,8 +10,10 @@ use quorate_wire::{Key, RunId, Verdict};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-/// A signal is lost while a worker reconnects, so it also looks this often.
-const LOOK_EVERY: Duration = Duration::from_secs(15);
+use super::Stop;
+
+/// A signal is lost while a worker reconnects, so it also polls this often.
+const POLL_EVERY: Duration = Duration::from_secs(15);
 
 /// By the subject of the verdict.
 #[derive(Clone, Default)]
@@ -60,14 +62,16 @@ impl Halts {
 
 impl Watch<'_> {
     /// Waits until someone else has stored the verdict.
-    pub async fn verdict(&self) -> Result<Verdict> {
+    pub async fn until_ended(&self) -> Stop {
         loop {
-            let _ = tokio::time::timeout(LOOK_EVERY, self.signal.notified()).await;
-            match Box::pin(self.halts.runtime.read(self.run, self.key)).await {
-                Ok(Some(verdict)) => return Ok(verdict),
+            let is_signalled = tokio::time::timeout(POLL_EVERY, self.signal.notified()).await.is_ok();
+            match Box::pin(self.halts.runtime.read::<Verdict>(self.run, self.key)).await {
+                // Whoever halts a step signals only after it has sent the step's event.
+                Ok(Some(verdict)) if is_signalled => return Stop::Halted(verdict.into()),
+                Ok(Some(verdict)) => return Stop::Settled(verdict.into()),
                 // A broker that is away is no reason to drop a call that is being paid for.
                 Ok(None) | Err(quorate_runtime::Error::Bus(_)) => {}
-                Err(error) => return Err(error),
+                Err(error) => return error.into(),
             }
         }
     }

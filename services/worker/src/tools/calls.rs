@@ -65,7 +65,8 @@ impl ToolCalls<'_> {
     /// A call that a step or an agent asks for: checked, matched with what an earlier run wrote, gated, and made.
     pub async fn call(&self, tool: &Arc<Tool>, hop: &str, arguments: Data) -> Result<ToolReply, Stop> {
         let context = self.context;
-        if let Some(Err(fault)) = tool.input_schema.as_ref().map(|schema| schema.check("arguments", arguments.value())) {
+        if let Some(Err(fault)) = tool.input_schema.as_ref().map(|schema| schema.check("arguments", arguments.value()))
+        {
             return Ok(ToolReply::not_made(Error::fatal(Code::ArgumentsInvalid, fault)));
         }
         let is_made = tool.is_write() && self.adopt_earlier_write(tool, hop, &arguments).await?;
@@ -151,7 +152,11 @@ impl ToolCalls<'_> {
         }
         let error = receipt.error.clone().unwrap_or_default();
         let retry_after_ms = receipt.retry_after_ms;
-        if may_be_made { ToolReply::MaybeMade { error, retry_after_ms } } else { ToolReply::NotMade { error, retry_after_ms } }
+        if may_be_made {
+            ToolReply::MaybeMade { error, retry_after_ms }
+        } else {
+            ToolReply::NotMade { error, retry_after_ms }
+        }
     }
 
     async fn read_tries(&self, call: &ToolCall<'_>) -> Result<Vec<Try>, Stop> {
@@ -179,7 +184,8 @@ impl ToolCalls<'_> {
         let question = Part::Wait.key(call.step, &self.question_id(call, number).slot);
         let polling = async {
             loop {
-                last.is_over = runtime.now_ms() >= last.intent.sent_until_ms || runtime.holds(&token.run.id, &question).await?;
+                last.is_over =
+                    runtime.now_ms() >= last.intent.sent_until_ms || runtime.holds(&token.run.id, &question).await?;
                 last.receipt = runtime.read(&token.run.id, &call.key(Part::Receipt, number)).await?;
                 if last.is_over || last.receipt.is_some() {
                     return Ok(());

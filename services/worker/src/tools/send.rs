@@ -48,7 +48,9 @@ pub(super) fn receipt_of(sent: Sent, at_ms: u64) -> Receipt {
         |state: ReceiptState, error| Receipt { state: state.into(), error: Some(error), at_ms, ..Receipt::default() };
     match sent {
         Sent::Done(output) => match Data::within_limits(output) {
-            Ok(output) => Receipt { state: ReceiptState::Done.into(), output: Some(output), at_ms, ..Receipt::default() },
+            Ok(output) => {
+                Receipt { state: ReceiptState::Done.into(), output: Some(output), at_ms, ..Receipt::default() }
+            }
             Err(excess) => {
                 failed(ReceiptState::Unknown, Error::fatal(Code::ValueTooLarge, format!("the tool's reply {excess}")))
             }
@@ -60,7 +62,12 @@ pub(super) fn receipt_of(sent: Sent, at_ms: u64) -> Receipt {
 
 impl ToolCalls<'_> {
     /// Returns the try as it is stored and, if its result is unknown and so has no receipt, why.
-    pub(super) async fn send(&self, call: &ToolCall<'_>, tries: &[Try], sender: &str) -> Result<(Try, Option<Error>), Stop> {
+    pub(super) async fn send(
+        &self,
+        call: &ToolCall<'_>,
+        tries: &[Try],
+        sender: &str,
+    ) -> Result<(Try, Option<Error>), Stop> {
         let context = self.context;
         let Context { runtime, plan, token, step, .. } = *context;
         let tool = call.tool;
@@ -87,7 +94,8 @@ impl ToolCalls<'_> {
         let lock = Locks { context, limits: self.limits }.take(tool, &call.arguments, &key).await?;
         let at_ms = lock.as_ref().map_or_else(|| runtime.now_ms(), |lock| lock.taken_at_ms);
         // Stopping writes its record and then reads intents. This is the other half, so one of the two sees the other.
-        let barred_by = if tool.is_write() && !is_undoing { vec![Key::Stop, verdict_key(plan, token)?] } else { vec![] };
+        let barred_by =
+            if tool.is_write() && !is_undoing { vec![Key::Stop, verdict_key(plan, token)?] } else { vec![] };
         let mut intent = Intent {
             tool: tool.name.clone(),
             arguments: call.arguments.clone(),
@@ -205,10 +213,13 @@ impl ReadyTry {
                     let output = stub.give(self.attempt, &With(PREVIOUS, &self.arguments, &Value::Null)).await;
                     output.map_or_else(Sent::from, Sent::Done)
                 }
-                Receiver::StandIn(stand_in, call) => stand_in.send(call, &self.tool, &self.arguments, &self.intent.key).await,
+                Receiver::StandIn(stand_in, call) => {
+                    stand_in.send(call, &self.tool, &self.arguments, &self.intent.key).await
+                }
             }
         };
-        let late = |_| Sent::Unknown(Error::transient(Code::ToolTimeout, "the tool did not answer within its `timeout_ms`"));
+        let late =
+            |_| Sent::Unknown(Error::transient(Code::ToolTimeout, "the tool did not answer within its `timeout_ms`"));
         Ok(tokio::time::timeout(Duration::from_millis(left_ms), calling).await.unwrap_or_else(late))
     }
 }

@@ -159,7 +159,7 @@ impl<'a> Compiler<'a, '_> {
         self.at_most(Some(timeout_ms), MAX_TIMEOUT_MS, &code_at, "timeout_ms");
         self.at_most(Some(memory_mb.into()), MAX_MEMORY_MB, &code_at, "memory_mb");
         self.at_most(Some(written.source.len() as u64), MAX_SOURCE_BYTES, &code_at, "source");
-        let code = quorate_plan::Code { language: written.language, source: written.source.clone(), memory_mb };
+        let code = quorate_plan::Script { language: written.language, source: written.source.clone(), memory_mb };
         let tool = Tool {
             systems: vec![SANDBOX.to_owned()],
             ..Tool::plain(id, Transport::Code(code), Effect::Pure, timeout_ms)

@@ -229,7 +229,7 @@ async fn prepare_replay(runtime: &Runtime, plan: &Plan, earlier: &History, id: &
     let run = &earlier.admission.run;
     let outcome = earlier.outcome().ok_or(Retired)?;
     let mut origin = Origin { replay_of: Some(run.id.clone()), ..Origin::caused_by(run, outcome.id()) };
-    runtime.bequeath(earlier, id, None).await?;
+    runtime.copy_inheritance(earlier, id, None, &[]).await?;
     // To go forward, it would have to know whether the write still stands. So this run only finishes the undoing.
     let writes = effects(&earlier.records);
     if has_undo_in_doubt(&writes) && plan.compensation.is_some() {

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use quorate_flow::effects;
 use quorate_runtime::{History, Runtime};
-use quorate_wire::{Announcement, Body, Effect, Ending, Error, Instance, Key, Message, Outcome, Part, RunId, Status};
+use quorate_wire::{
+    Announcement, Body, Code, Effect, Ending, Error, Instance, Key, Message, Outcome, Part, RunId, Status,
+};
 
 use super::repeat::Progress;
 use crate::failure::Result;
@@ -142,7 +144,7 @@ impl RunTree {
     pub async fn end_open_runs(&self, runtime: &Runtime) -> Result<()> {
         for (id, history) in &self.runs {
             let at_ms = runtime.now_ms();
-            let ending = Ending::of(Status::Cancelled, [Error::fatal("CANCELLED", "its command was interrupted")]);
+            let ending = Ending::of(Status::Cancelled, [Error::fatal(Code::Cancelled, "its command was interrupted")]);
             let outcome = Outcome { run: history.admission.run.clone(), ending, at_ms, ..Outcome::default() };
             runtime.create(id, &Key::Outcome, outcome).await?;
             runtime.create(id, &Key::Announcement, Announcement { at_ms }).await?;

@@ -1,0 +1,86 @@
+//! Runs and errors as ArcFlow's clients expect to read them.
+
+use quorate_runtime::History;
+use quorate_wire::{Body, Code, Error, Status, Verdict, WaitKind, timestamp};
+use serde_json::{Value, json};
+
+/// ArcFlow's code for one of ours, if it has one.
+pub(crate) fn code_of(error: &Error) -> Option<&'static str> {
+    use Code::*;
+    Some(match error.code()? {
+        UnknownWorkflow | UnknownVersion => "WorkflowNotFound",
+        MaxIterationsExceeded | InvalidDefinition => "InvalidWorkflowDefinition",
+        ApprovalRejected => "HumanRejected",
+        ApprovalTimeout | Expired => "HumanTimeout",
+        AlreadyDecided => "AlreadyApproved",
+        UnknownId | NoLongerWaiting => "ApprovalNotFound",
+        Timeout | CallbackTimeout | ModelTimeout => "Timeout",
+        ModelRateLimited => "RateLimited",
+        NamespaceMissing => "MemoryError",
+        Unavailable => "InternalError",
+        ModelError | ModelNotConfigured | ModelQuotaExhausted | ModelRefused | ModelRequestRejected
+        | ModelUnauthorised | ModelUnavailable => "ProviderError",
+        ToolFailed | ToolLimitExceeded | ToolNotConfigured | ToolRefused | ToolTimeout | ToolUnavailable => {
+            "ToolExecutionFailed"
+        }
+        _ => return None,
+    })
+}
+
+fn verdicts(history: &History) -> impl DoubleEndedIterator<Item = &Verdict> {
+    history.records.iter().filter_map(|(_, body)| match body {
+        Body::Verdict(verdict) => Some(verdict),
+        _ => None,
+    })
+}
+
+fn status_of(history: &History) -> &'static str {
+    match history.outcome().map(|outcome| outcome.ending.status()) {
+        Some(Status::Success | Status::Partial) => "Completed",
+        Some(Status::Cancelled) => "Cancelled",
+        Some(_) => "Failed",
+        None if history.open_waits().next().is_some() => "Interrupted",
+        None if verdicts(history).next_back().is_some_and(|last| last.retry_at_ms.is_some()) => "Retrying",
+        None if history.records.iter().any(|(_, body)| matches!(body, Body::Start(_))) => "Running",
+        None => "Pending",
+    }
+}
+
+fn describe_error(error: &Error) -> Value {
+    json!({
+        "code": code_of(error).unwrap_or("StepExecutionFailed"),
+        "message": error.message,
+        "step_id": error.step_id,
+        "recoverable": error.recoverable,
+    })
+}
+
+pub fn describe_run(history: &History) -> Value {
+    let run = &history.admission.run;
+    let outcome = history.outcome();
+    let step_count = verdicts(history).filter(|verdict| verdict.ending.status().has_result()).count();
+    let (output, error) = match outcome.map(|outcome| &outcome.ending) {
+        Some(ending) if ending.status().has_result() => (ending.output.as_ref(), None),
+        Some(ending) => (None, ending.errors.first()),
+        None => (None, None),
+    };
+    let wait = history.open_waits().next().filter(|_| outcome.is_none());
+    let interrupt = wait.map(|(id, wait)| {
+        let key = wait.subject.value()["approval_key"].as_str().filter(|_| wait.kind() == WaitKind::Approval);
+        json!({
+            "approval_key": key.unwrap_or(id.step.id()),
+            "expires_at": wait.deadline_ms().map(timestamp),
+            "step_index": step_count,
+        })
+    });
+    json!({
+        "run_id": run.id.value,
+        "trace_id": run.id.value,
+        "status": status_of(history),
+        "result": output.map(|output| json!({"output": output.value(), "step_count": step_count})),
+        "error": error.map(describe_error),
+        "interrupt": interrupt,
+        "created_at": timestamp(run.started_at_ms),
+        "completed_at": outcome.map(|outcome| timestamp(outcome.at_ms)),
+    })
+}
