@@ -21,7 +21,7 @@ declare global {
     type Scope = 'trigger' | 'read' | 'approve' | 'admin';
     type Caller = {owner: string | null; scopes: Scope[]; has_key: boolean};
     type Error = {code: string; message: string; step_id?: string | null};
-    type Usage = {input_tokens: number; output_tokens: number; cost?: number};
+    type Usage = {input_tokens: number; output_tokens: number; cost?: number; calls_with_unknown_tokens?: number};
 
     interface RunSummary {
       run_id: string;
@@ -82,6 +82,7 @@ declare global {
       approvers: string[];
       excluded: string | null;
       takes_data: boolean;
+      reply_schema?: object;
       requested_at: string;
       deadline: string | null;
     }

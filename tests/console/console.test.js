@@ -169,6 +169,58 @@ test('a write in doubt is settled in the inbox', async (t) => {
   assert.match(await valueOf(page, 'Arguments'), /"amount": 70/);
 });
 
+test('a write in doubt stays open until its approver gives a reply that fits the schema', async (t) => {
+  const id = await fleet.start('refund', {amount: 70});
+  const page = await open(t, '/approvals?workflow_id=refund');
+  const schema = JSON.parse(await valueOf(page, 'Schema of the reply'));
+  assert.deepEqual(schema.required, ['receipt']);
+  assert.equal(schema.properties.receipt.description, '<img src=x onerror=alert(1)><b>From the bank</b>');
+  assert.equal(await page.locator('main').locator('img, b').count(), 0);
+  assert.equal(await fact(page, 'Who may decide'), 'finance-team');
+
+  const refusal = page.getByRole('alert');
+  await button(page, 'It was made').click();
+  await shows(refusal, /^NOT_AN_APPROVER .+/);
+  await page.getByLabel('Your name').fill('finance-team');
+  await button(page, 'It was made').click();
+  await shows(refusal, /^REPLY_INVALID .+/);
+
+  const editor = page.getByLabel('What the tool would have answered');
+  await editor.fill('{"receipt": ');
+  await button(page, 'It was made').click();
+  await shows(refusal, /^NOT_JSON .+/);
+  await editor.fill('{"receipt": 7}');
+  await button(page, 'It was made').click();
+  await shows(refusal, /^REPLY_INVALID .*reply\.receipt/);
+  assert.equal(await editor.inputValue(), '{"receipt": 7}');
+  const {effects} = await fleet.call('GET', `v1/effects?run_id=${id}`);
+  assert.equal(effects.length, 1);
+
+  await editor.fill('{"receipt": "r-7"}');
+  await button(page, 'It was made').click();
+  await shows(page.getByRole('status'), 'Marked as made by finance-team.');
+  assert.deepEqual((await fleet.outcome(id)).result, {receipt: 'r-7'});
+});
+
+test('a call whose tokens are unknown is named wherever tokens are shown', async (t) => {
+  const expected = '0 in, 0 out (unknown for 1 call)';
+  const id = await fleet.start('unmetered', {});
+  const page = await open(t, `/runs/${id}`);
+  await node(page, 'ask: success').waitFor();
+  assert.equal(await fact(page, 'Tokens'), expected);
+  await shows(rows(region(page, 'Steps')), '0 (unknown for 1 call)');
+
+  // Once the run has ended, its figures come from the outcome and no longer from its steps.
+  await button(page, 'Approve').click();
+  await hasStatus(page, 'success');
+  assert.equal(await fact(page, 'Tokens'), expected);
+
+  await node(page, 'ask: success').click();
+  const details = region(page, 'Step details');
+  assert.equal(await fact(details, 'Tokens'), expected);
+  await shows(rows(details), expected);
+});
+
 test('a broken step is replayed from its run, and then mended from the dead letters', async (t) => {
   const id = await fleet.finish('ship', '{"country": "ED", "parcel": 9007199254740993}');
   const page = await open(t, `/runs/${id}`);

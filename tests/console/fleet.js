@@ -12,6 +12,9 @@ import {promisify} from 'node:util';
 
 const BINARY = process.env.QUORATE_BINARY;
 
+/** The task for which the model reports no tokens. */
+const UNMETERED = 'Answer without usage';
+
 /** The model's answers, by a word of the role's instructions. */
 const ANSWERS = {
   'Assess the risk': {risk: 'low', summary: 'One index is added. No table is locked.'},
@@ -19,6 +22,7 @@ const ANSWERS = {
   'Vote on reliability': {vote: 'approve'},
   'Vote on testing': {vote: 'reject'},
   'Write the release note': {note: 'Order search is faster.'},
+  [UNMETERED]: {said: 'Done.'},
 };
 
 async function listen(server) {
@@ -43,7 +47,7 @@ function outsideWorld() {
     await held.get(task);
     return response.setHeader('Content-Type', 'application/json').end(JSON.stringify({
       choices: [{message: {role: 'assistant', content: JSON.stringify(ANSWERS[task])}, finish_reason: 'stop'}],
-      usage: {prompt_tokens: 1200, completion_tokens: 80},
+      usage: task === UNMETERED ? undefined : {prompt_tokens: 1200, completion_tokens: 80},
     }));
   });
   const hold = (task) => {

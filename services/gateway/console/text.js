@@ -57,8 +57,21 @@ export function Value({label, value, isText = false, isWhole = false}) {
 /** @param {number} number */
 export const count = (number) => Number(number).toLocaleString('en');
 
+/**
+ * What follows a figure of tokens that leaves some calls out.
+ * @param {Api.Usage} usage
+ */
+function unknownCalls({calls_with_unknown_tokens: calls}) {
+  if (!calls) return '';
+  return ` (unknown for ${count(calls)} ${calls === 1 ? 'call' : 'calls'})`;
+}
+
 /** @param {Api.Usage} usage */
-export const tokens = (usage) => `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`;
+export const tokens = (usage) =>
+  `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out${unknownCalls(usage)}`;
+
+/** @param {Api.Usage} usage */
+export const totalTokens = (usage) => count(usage.input_tokens + usage.output_tokens) + unknownCalls(usage);
 
 /** @param {Api.Usage} usage */
 export const cost = ({cost: amount}) =>

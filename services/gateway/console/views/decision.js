@@ -31,6 +31,19 @@ const KINDS = {
 /** @typedef {{kind: keyof typeof KINDS, wait: Api.Wait}} Pending */
 
 /**
+ * The JSON that goes with a yes. It is folded away unless there is a schema that it must fit.
+ * @param {{label: string, schema?: object}} props
+ */
+function DataField({label, schema}) {
+  const editor = h('textarea', {name: 'data', rows: 4, spellcheck: false, placeholder: 'JSON', 'aria-label': label});
+  if (!schema) return h('details', null, h('summary', null, label), editor);
+  return h('div', {class: 'stack'},
+    h('p', null, 'If the write was made, the run goes on with its reply. Give one that fits this schema.'),
+    h(Value, {label: 'Schema of the reply', value: schema}),
+    field(label, editor));
+}
+
+/**
  * Its parent keys it by the wait's id and digest, and keeps it in place once the wait is over. So what is under the
  * pointer never turns into another request.
  * @param {Pending & {isOpen: boolean, showsRun?: boolean, onDecided: () => void}} props
@@ -68,9 +81,7 @@ export function Decision({kind, wait, isOpen, showsRun = false, onDecided}) {
     h('div', {class: 'fields'},
       !caller.has_key && field('Your name', h('input', {name: 'by', maxLength: 256, defaultValue: name})),
       field('Reason (optional)', h('input', {name: 'reason', maxLength: 1000, autocomplete: 'off'}))),
-    wait.takes_data && h('details', null,
-      h('summary', null, data),
-      h('textarea', {name: 'data', rows: 4, spellcheck: false, placeholder: 'JSON', 'aria-label': data})),
+    wait.takes_data && h(DataField, {label: data, schema: wait.reply_schema}),
     alert(error),
     h('div', {class: 'actions'},
       button(yes.label, () => decide(yes), {isOff, kind: 'primary'}),

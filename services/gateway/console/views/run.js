@@ -93,6 +93,7 @@ function Heading({run, steps, onChange}) {
     input_tokens: total('input_tokens'),
     output_tokens: total('output_tokens'),
     cost: total('cost') || undefined,
+    calls_with_unknown_tokens: total('calls_with_unknown_tokens'),
   };
   const errors = outcome?.errors ?? [];
   const cancel = async (/** @type {Record<string, string>} */ {reason}) => {

@@ -22,5 +22,6 @@ export function SignIn({refusal, onKey}) {
     alert(refusal),
     h('button', {class: 'primary'}, 'Sign in'),
     h('p', {class: 'muted'},
-      h('code', null, 'quorate keys create NAME --scope admin'), ' makes a key. This tab keeps it until it is closed.')));
+      h('code', null, 'quorate keys create NAME --scope admin'),
+      ' makes a key. This tab keeps it until it is closed.')));
 }

@@ -2,7 +2,7 @@
 
 import {chooser, panel, table, useSlice} from '../parts.js';
 import {badge, look} from '../state.js';
-import {cost, count, time, took, visible} from '../text.js';
+import {cost, time, took, totalTokens, visible} from '../text.js';
 
 const {h} = preact;
 const {useState} = preactHooks;
@@ -65,7 +65,7 @@ export function Steps({run, steps, chosen, onChoose}) {
     ['When', bar, 'wide'],
     ['Took', (it) => (it.ended_at ? took(it.reached_at, it.ended_at) : '–'), 'number'],
     ['Attempts', (it) => it.attempts.length, 'number'],
-    ['Tokens', ({usage}) => count(usage.input_tokens + usage.output_tokens), 'number'],
+    ['Tokens', (it) => totalTokens(it.usage), 'number'],
     ['Cost', (it) => cost(it.usage), 'number'],
   ], {key: ({step}) => step, current: chosen, empty}), pager);
 }
