@@ -40,7 +40,7 @@ channels:
     messages: *triggers
   outcomes:
     address: os.outcome.{ending}
-    description: The end of a run, or of an agent's step. `OS_OUTCOMES` keeps them.
+    description: The end of a run, or of an agent's step, also one that was cancelled. `OS_OUTCOMES` keeps them.
     parameters: {ending: {enum: [succeeded, partial, failed, timed_out, blocked, escalated, cancelled]}}
     messages: {outcome: {$ref: "#/components/messages/Outcome"}}
   approvalRequested:
@@ -52,10 +52,13 @@ channels:
     messages: {closed: {$ref: "#/components/messages/WaitClosed"}}
   effectUnknown:
     address: os.effect.unknown
-    description: A write may or may not have been made, and waits until a person has looked.
+    description: |
+      A write may or may not have been made, and waits until one of its `approvers` has looked. The event has no
+      `reply_schema`; the gateway's `GET /v1/effects` gives that.
     messages: {opened: {$ref: "#/components/messages/WaitOpened"}}
   effectResolved:
     address: os.effect.resolved
+    description: A person has settled it or, where a replay asked about a job, that job's late reply has.
     messages: {closed: {$ref: "#/components/messages/WaitClosed"}}
   batches:
     address: os.batch.completed
@@ -72,7 +75,9 @@ channels:
     messages: {sample: {$ref: "#/components/messages/SampledResponse"}}
   emitted:
     address: null
-    description: A subject that a contract names in `emitted_events` or in a `publish-event` step. No stream need hold it.
+    description: |
+      A subject that a contract names in `emitted_events` or in a `publish-event` step. No stream need hold it.
+      A `partial` run sends only those of its `emitted_events` that have `accept_partial`.
     messages: {event: {$ref: "#/components/messages/Emitted"}}
   emittedCopies:
     address: os.event.{subject}
@@ -105,6 +110,10 @@ channels:
   ledger:
     address: os.ledger.question
     description: A request with `quorate.v1.Question`, whose reply is `quorate.v1.Answer`.
+    tags: *internal
+  ledgerBinding:
+    address: os.ledger.binding
+    description: Which database holds the fleet's history. `OS_LEDGER` keeps the latest.
     tags: *internal
   signals:
     address: os.signal.{signal}
@@ -237,7 +246,7 @@ components:
         type: object
         required: [code, message, recoverable]
         properties:
-          code: {type: string}
+          code: {type: string, description: "One of the engine's, such as `EXPRESSION_FAILED`, or one that a function chose"}
           message: {type: string}
           recoverable: {type: boolean}
           step_id: {type: [string, "null"]}
@@ -272,6 +281,10 @@ components:
             output_tokens: {$ref: "#/components/schemas/Count"}
             model_calls: {$ref: "#/components/schemas/Count"}
             cost: {type: number, description: "Of the calls to models that have prices, in the unit of those"}
+            calls_with_unknown_tokens:
+              type: integer
+              minimum: 0
+              description: Those among `model_calls` that may have been billed, and whose tokens and cost are not counted
         stubbed: {type: boolean}
         step_id: {type: string}
         outcome_version: {const: "1.0"}

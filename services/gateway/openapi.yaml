@@ -473,6 +473,7 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}}
       responses:
         "200": {$ref: "#/components/responses/Decided"}
+        "403": {$ref: "#/components/responses/MayNotDecide"}
         default: {$ref: "#/components/responses/Error"}
   /v1/approvals/{id}/reject:
     parameters: [{$ref: "#/components/parameters/WaitId"}]
@@ -483,12 +484,14 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}}
       responses:
         "200": {$ref: "#/components/responses/Decided"}
+        "403": {$ref: "#/components/responses/MayNotDecide"}
         default: {$ref: "#/components/responses/Error"}
   /v1/effects:
     get:
       operationId: listEffects
       x-scope: read or approve
       summary: List the writes whose result is unknown, oldest first
+      description: A write's `approvers` are those that its tool names, or else those of the gates before it.
       parameters:
         - {$ref: "#/components/parameters/Workflow"}
         - {$ref: "#/components/parameters/OfRun"}
@@ -512,9 +515,12 @@ paths:
       operationId: effectDone
       x-scope: approve
       summary: The write was made. `data` is what the tool would have answered
+      description: Where the write has a `reply_schema`, `data` must fit it. Absent `data` counts as null.
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}}
       responses:
         "200": {$ref: "#/components/responses/Decided"}
+        "403": {$ref: "#/components/responses/MayNotDecide"}
+        "422": {$ref: "#/components/responses/ReplyInvalid"}
         default: {$ref: "#/components/responses/Error"}
   /v1/effects/{id}/not-done:
     parameters: [{$ref: "#/components/parameters/WaitId"}]
@@ -525,6 +531,7 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}}
       responses:
         "200": {$ref: "#/components/responses/Decided"}
+        "403": {$ref: "#/components/responses/MayNotDecide"}
         default: {$ref: "#/components/responses/Error"}
   /v1/callbacks/{id}:
     parameters: [{$ref: "#/components/parameters/WaitId"}]
@@ -532,10 +539,16 @@ paths:
       operationId: callback
       security: [{}]
       summary: A job's reply, signed over the id, a dot and the body
+      description: |
+        The gateway's setting `secrets` must list the callback's `secret_env`, or else the answer is 503.
+        A replay does not submit again a job whose step stopped waiting; it asks about it as a write in doubt. The job's
+        late reply settles that question, and is answered with 200. If no replay is asking, the answer is 409, and a
+        reply of up to 256 KiB is kept for one that asks later.
       parameters: [{$ref: "#/components/parameters/Signature"}]
       requestBody: {required: true, content: {application/json: {schema: {}}}}
       responses:
         "200": {$ref: "#/components/responses/Accepted"}
+        "422": {$ref: "#/components/responses/ReplyInvalid"}
         default: {$ref: "#/components/responses/Error"}
   /v1/dead-letters:
     get:
@@ -633,15 +646,13 @@ components:
   responses:
     Error:
       description: A refusal. 429 and 503 may be sent again, after `Retry-After`
-      content:
-        application/json:
-          schema:
-            type: object
-            required: [error]
-            properties:
-              error: {$ref: "#/components/schemas/Error"}
-              faults: {type: array, items: {$ref: "#/components/schemas/Fault"}}
-              arcflow_code: {type: string, description: "On the routes of ArcFlow, its name for the error"}
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+    MayNotDecide:
+      description: "`NOT_AN_APPROVER` if the name is not among `approvers`, or is `excluded`. `FORBIDDEN` if the key does not allow it"
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+    ReplyInvalid:
+      description: "`REPLY_INVALID`: the reply does not fit its schema. Nothing is stored, and another may be sent"
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
     Outcome: {description: "The run has ended, however it did", content: {application/json: {schema: {anyOf: [{$ref: "#/components/schemas/Outcome"}, {$ref: "#/components/schemas/PublicOutcome"}]}}}}
     Started:
       description: The run exists, and its outcome was not awaited or has not come
@@ -683,10 +694,17 @@ components:
       type: object
       required: [code, message, recoverable]
       properties:
-        code: {type: string}
+        code: {type: string, description: "One of the engine's, such as `EXPRESSION_FAILED`, or one that a function chose. Later releases may add more"}
         message: {type: string}
         recoverable: {type: boolean}
         step_id: {type: [string, "null"]}
+    Refusal:
+      type: object
+      required: [error]
+      properties:
+        error: {$ref: "#/components/schemas/Error"}
+        faults: {type: array, items: {$ref: "#/components/schemas/Fault"}}
+        arcflow_code: {type: string, description: "On the routes of ArcFlow, its name for the error"}
     Fault:
       type: object
       required: [severity, code, line, column, text, message, remedy]
@@ -728,6 +746,7 @@ components:
         output_tokens: {type: integer}
         model_calls: {type: integer}
         cost: {type: number, description: "Of the calls to models that have prices, in the unit of those. Absent if none has"}
+        calls_with_unknown_tokens: {type: integer, description: "Those among `model_calls` that may have been billed, and whose tokens and cost are not counted. Absent if there are none"}
     Outcome:
       type: object
       description: The outcome envelope
@@ -897,6 +916,7 @@ components:
         approvers: {type: array, items: {type: string}, description: Empty means anyone}
         excluded: {type: [string, "null"], description: "Who started the run, if they may not decide"}
         takes_data: {type: boolean, description: An answer may have `data`}
+        reply_schema: {type: object, description: "For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits"}
         requested_at: {type: string}
         deadline: {type: [string, "null"]}
     Answer:

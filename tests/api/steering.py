@@ -17,7 +17,7 @@ dice, patches = random.Random(os.environ["API_SEED"]), count(1)
 statuses = defaultdict(Counter)
 atexit.register(lambda: Path(os.environ["API_STATUSES"]).write_text(json.dumps(statuses)))
 
-NEEDED = {"refund", "payout", "transcribe", "greet", "gated", "bound"}
+NEEDED = {"refund", "payout", "transfer", "transcribe", "greet", "gated", "bound"}
 DISRUPTIVE = {"pause", "rollBack", "setAlias", "arcflowPublish"}
 WAITING = {"startRun", "getOutcome", "arcflowRun", "arcflowApprove"}
 

@@ -541,6 +541,14 @@ export interface Tool {
   lock?: unknown;
   compensation?: Undo;
   /**
+   * Who may settle a write that is in doubt. By default, the approvers of the gates before it.
+   */
+  approvers?: string[];
+  /**
+   * Whoever started the run may not settle a write that is in doubt.
+   */
+  exclude_initiator?: boolean;
+  /**
    * A queue for the steps that call it, in place of the workflow's.
    */
   queue?: string;
@@ -648,6 +656,10 @@ export interface EmittedDetails {
    * An expression, or a map of them. By default it is the run's result.
    */
   data?: unknown;
+  /**
+   * It is also emitted when the run ends in `partial`.
+   */
+  accept_partial?: boolean;
 }
 export interface Idempotency {
   /**
@@ -710,6 +722,9 @@ export interface DeadLetter {
   body?: string;
 }
 export interface Cause {
+  /**
+   * One of the engine's, such as `EXPRESSION_FAILED`, or one that a function chose. Later releases may add more
+   */
   code: string;
   message: string;
   recoverable: boolean;
@@ -781,6 +796,10 @@ export interface Usage {
    * Of the calls to models that have prices, in the unit of those. Absent if none has
    */
   cost?: number;
+  /**
+   * Those among `model_calls` that may have been billed, and whose tokens and cost are not counted. Absent if there are none
+   */
+  calls_with_unknown_tokens?: number;
 }
 export interface Run {
   run_id: string;
@@ -842,6 +861,12 @@ export interface Approval {
    * An answer may have `data`
    */
   takes_data: boolean;
+  /**
+   * For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits
+   */
+  reply_schema?: {
+    [k: string]: unknown;
+  };
   requested_at: string;
   deadline: string | null;
 }

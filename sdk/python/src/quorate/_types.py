@@ -176,6 +176,8 @@ class EmittedDetails(TypedDict):
     when: NotRequired[str]
     data: NotRequired[Any]
     """An expression, or a map of them. By default it is the run's result."""
+    accept_partial: NotRequired[bool]
+    """It is also emitted when the run ends in `partial`."""
 
 
 SuccessStatus: TypeAlias = Literal["success", "partial"]
@@ -211,6 +213,7 @@ WorkflowClass: TypeAlias = Literal[
 
 class Cause(TypedDict):
     code: str
+    """One of the engine's, such as `EXPRESSION_FAILED`, or one that a function chose. Later releases may add more"""
     message: str
     recoverable: bool
     step_id: NotRequired[str | None]
@@ -290,6 +293,8 @@ class Usage(TypedDict):
     model_calls: int
     cost: NotRequired[float]
     """Of the calls to models that have prices, in the unit of those. Absent if none has"""
+    calls_with_unknown_tokens: NotRequired[int]
+    """Those among `model_calls` that may have been billed, and whose tokens and cost are not counted. Absent if there are none"""
 
 
 class Approval(TypedDict):
@@ -309,6 +314,8 @@ class Approval(TypedDict):
     """Who started the run, if they may not decide"""
     takes_data: bool
     """An answer may have `data`"""
+    reply_schema: NotRequired[dict[str, Any]]
+    """For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits"""
     requested_at: str
     deadline: str | None
 
@@ -476,6 +483,10 @@ class Tool(TypedDict):
     lock: NotRequired[Any]
     """An expression over `arguments`, or a list of them. Writes for which it is equal take turns."""
     compensation: NotRequired[Undo]
+    approvers: NotRequired[list[str]]
+    """Who may settle a write that is in doubt. By default, the approvers of the gates before it."""
+    exclude_initiator: NotRequired[bool]
+    """Whoever started the run may not settle a write that is in doubt."""
     queue: NotRequired[str]
     """A queue for the steps that call it, in place of the workflow's."""
 
