@@ -59,7 +59,7 @@ def embedded(quorate: str, workload: Workload) -> Figures:
     seeds = range(EMBEDDED_STEPS // workload.steps)
     files = {
         "contract.json": json.dumps(workload.contract()),
-        "stubs.json": json.dumps(STUBS),
+        "stubs.json": json.dumps(workload.stubs()),
         "in.jsonl": "".join(json.dumps(document(seed)) + "\n" for seed in seeds),
     }
     took, outcomes = timed_run(quorate, files, "contract.json", "--stubs", "stubs.json", "--input", "in.jsonl")

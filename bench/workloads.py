@@ -36,6 +36,10 @@ class Workload:
     def contract(self) -> dict[str, object]:
         return {"workflow_id": self.name, "agent_roles": self.roles, "execution_pattern": self.pattern}
 
+    def stubs(self) -> dict[str, object]:
+        """Only its own, since `quorate run` refuses a stub that answers nothing."""
+        return {role: STUBS[role] for role in self.roles}
+
     def check(self, seed: int, outcome: dict[str, object]) -> None:
         if outcome.get("status") != "success" or outcome["result"] != document(self.result(seed)):
             raise SystemExit(f"{self.name} gave a wrong answer for {seed}: {outcome}")

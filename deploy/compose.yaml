@@ -31,6 +31,10 @@ services:
     # The API answers only once there is a key:
     #   docker compose -f deploy/compose.yaml exec gateway quorate keys create "$USER" --scope admin
     ports: ["127.0.0.1:8080:8080"]
+    environment:
+      <<: *settings
+      # A job's reply is taken only if this lists its callback's `secret_env`. Add that variable here too.
+      QUORATE_SECRETS:
 
   worker:
     <<: *service

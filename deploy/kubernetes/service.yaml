@@ -1,4 +1,4 @@
-# The API, the console and jobs' callbacks. The API answers other pods only once there is a key:
+# The API, the console and jobs' callbacks. The API answers only once there is a key:
 #
 #   kubectl -n quorate exec deploy/quorate-gateway -- quorate keys create "$USER" --scope admin
 apiVersion: v1

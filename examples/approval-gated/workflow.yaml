@@ -21,6 +21,7 @@ agent_roles:
     max_output_tokens: 200
 
 tool_dependencies:
+  # A fleet's worker needs `secrets = ["PAYMENTS_TOKEN@payments.example.com"]` in quorate.toml.
   pay-refund:
     http:
       url: https://payments.example.com/v1/refunds

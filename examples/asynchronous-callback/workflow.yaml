@@ -18,6 +18,8 @@ agent_roles:
     output_schema: {summary: string}
 
 tool_dependencies:
+  # A fleet's workers and gateways need this in quorate.toml:
+  #   secrets = ["SPEECH_TOKEN@speech.example.com", "SPEECH_CALLBACK_KEY@speech.example.com"]
   submit-transcription:
     http:
       url: https://speech.example.com/v1/jobs

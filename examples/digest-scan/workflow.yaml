@@ -71,7 +71,8 @@ execution_pattern:
 
 output_contract:
   result_schema: {stack: string, notes: "string[]"}
-  emitted_events: [{subject: engineering.digest.ready, when: result.notes}]
+  # The digest of one feed is still worth sending.
+  emitted_events: [{subject: engineering.digest.ready, when: result.notes, accept_partial: true}]
 
 idempotency_strategy: {}
 retry_policy: {max_attempts: 3, backoff: {kind: exponential, base_ms: 200}}

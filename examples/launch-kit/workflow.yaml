@@ -27,6 +27,7 @@ agent_roles:
     output_schema: {unsupported: "string[]"}
 
 tool_dependencies:
+  # A fleet's worker needs `secrets = ["CMS_TOKEN@cms.example.com"]` in quorate.toml.
   publish-kit:
     http:
       url: https://cms.example.com/v1/launches
