@@ -19,6 +19,7 @@ mod embedded {
     mod reuse;
     mod sandbox;
     mod secrets;
+    mod spending;
     mod stubs;
     mod tools;
     mod transforms;

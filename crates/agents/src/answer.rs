@@ -1,6 +1,6 @@
 //! Finding the value in what a model wrote.
 
-use quorate_plan::{Agent, Names, Schema, WorkRules};
+use quorate_plan::{Agent, Names, Schema};
 use quorate_wire::{Code, Error};
 use serde_json::Value;
 

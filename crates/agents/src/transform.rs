@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use quorate_data::Layout;
 use quorate_plan::{
-    BoundedText, EvalError, Expr, Fuel, JoinKind, Names, OutOfFuel, PREVIOUS, TextFormat, Transform, With, WorkRules,
-    canonical, decode_text,
+    BoundedText, EvalError, Expr, Fuel, JoinKind, Names, OutOfFuel, PREVIOUS, TextFormat, Transform, With, canonical,
+    decode_text,
 };
 use quorate_wire::{Code, Error, MAX_VALUE_BYTES};
 use serde_json::{Map, Value};

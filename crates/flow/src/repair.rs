@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use quorate_plan::{COMPENSATION, Plan};
-use quorate_wire::{Admission, Body, Instance, Key, Outcome, Part, RunId, Slot, Status, Token, Verdict, Wait};
+use quorate_wire::{Admission, Body, Instance, Key, Outcome, Part, RunId, Slot, Token, Verdict, Wait};
 
 use crate::{Mismatch, OpenBarrier, Tally, deadline_ms, fork_at, frontier, is_settled, step_at};
 
@@ -233,15 +233,14 @@ fn waiting_steps(records: &[(Key, Body)], now_ms: u64) -> HashSet<&Instance> {
     unexpired.map(|(step, ..)| step).filter(|step| !to_wake.contains(step)).collect()
 }
 
-/// A worker that has lost its lease can still commit a result, after another has made the step wait and has given up its
-/// message. If it then dies, nobody else would send the step's event.
+/// A step that waits has no message. So if whoever then commits its verdict dies, be that a halter or a worker that had
+/// lost its lease, nobody else would send the step's event.
 fn events_of_overtaken_waits(records: &[(Key, Body)]) -> Vec<Repair> {
     let waiting: HashSet<&Instance> = open_waits(records).map(|(step, ..)| step).collect();
     let mut events = Vec::new();
     for record in records {
         if let (Key::Verdict { step, .. }, Body::Verdict(verdict)) = record
             && waiting.contains(step)
-            && !matches!(verdict.ending.status(), Status::Cancelled | Status::Timeout)
         {
             events.push(Repair::SendEvent(step.clone(), verdict.clone().into()));
         }

@@ -29,8 +29,22 @@ pub fn already_decided(first: &Response) -> Error {
     let at = timestamp(first.at_ms);
     match first.decision() {
         Decided::Expired => Error::fatal(Code::Expired, format!("its deadline passed at {at}")),
-        _ => Error::fatal(Code::AlreadyDecided, format!("it was {} by {} at {at}", first.word(), first.by)),
+        Decided::Withdrawn => no_longer_waiting(),
+        Decided::Yes | Decided::No => {
+            Error::fatal(Code::AlreadyDecided, format!("it was {} by {} at {at}", first.word(), first.by))
+        }
     }
+}
+
+pub fn no_longer_waiting() -> Error {
+    Error::fatal(Code::NoLongerWaiting, "its step was cancelled or ran out of time")
+}
+
+/// The response that closes a question to a person when its run ends. A job may still reply, for a replay to find.
+pub fn withdrawal(wait: &Wait, now_ms: u64) -> Option<Response> {
+    let by = "the end of its run".to_owned();
+    let response = Response { decision: Decided::Withdrawn.into(), by, at_ms: now_ms, ..Response::default() };
+    (wait.kind() != WaitKind::Callback).then_some(response)
 }
 
 pub fn takes_data(plan: &Plan, wait: &Wait) -> bool {
@@ -99,6 +113,7 @@ pub fn check_approval(response: &Response, digest: &str) -> Result<(), Ending> {
             (Status::Escalated, Error::fatal(Code::ApprovalRejected, message))
         }
         Decided::Expired => (Status::Timeout, Error::fatal(Code::ApprovalTimeout, "nobody decided in time")),
+        Decided::Withdrawn => (Status::Cancelled, no_longer_waiting()),
     };
     Err(Ending::of(status, [error]))
 }
@@ -155,6 +170,7 @@ mod tests {
             (Decided::Yes, "other", Some(Status::Failure)),
             (Decided::No, "d", Some(Status::Escalated)),
             (Decided::Expired, "d", Some(Status::Timeout)),
+            (Decided::Withdrawn, "d", Some(Status::Cancelled)),
         ];
         for (decision, digest, wanted) in cases {
             let response = Response { decision: decision.into(), digest: digest.into(), ..Response::default() };

@@ -58,7 +58,7 @@ impl Runtime {
         }))
     }
 
-    async fn is_open(&self, run: &RunId) -> Result<bool> {
+    pub(crate) async fn is_open(&self, run: &RunId) -> Result<bool> {
         Ok(self.holds(run, &Key::Admission).await? && !self.holds(run, &Key::Outcome).await?)
     }
 

@@ -5,13 +5,15 @@
 
 use quorate_bus::Stored;
 use quorate_flow::verdict_key;
-use quorate_flow::waits::{already_decided, check_responder, check_response, expiry, wake_at_ms};
+use quorate_flow::waits::{
+    already_decided, check_responder, check_response, expiry, no_longer_waiting, wake_at_ms, withdrawal,
+};
 use quorate_wire::{
-    Code, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind, timestamp,
+    Code, Decided, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind, timestamp,
 };
 use serde_json::{Value, json};
 
-use crate::{MAX_EVENT_BYTES, Refusable, Result, Runtime, Sending};
+use crate::{Error, MAX_EVENT_BYTES, Refusable, Result, Runtime, Sending};
 
 /// What a person, or their notifier, is told of a wait.
 pub fn describe_wait(id: &WaitId, wait: &Wait) -> Value {
@@ -32,18 +34,30 @@ pub fn describe_wait(id: &WaitId, wait: &Wait) -> Value {
     })
 }
 
+fn listed_id(listing: &Stored) -> Option<WaitId> {
+    WaitId::parse(str::from_utf8(&listing.message.body).ok()?)
+}
+
 impl Runtime {
     /// Lists a wait while it is open, so that finding them takes no scan of the journal.
     fn listing(&self, kind: WaitKind, id: &WaitId) -> String {
         self.bus.subjects.of(format_args!("state.wait.{}.{}.{}:{}", id.run, kind.name(), id.step, id.slot))
     }
 
+    async fn list_wait(&self, kind: WaitKind, id: &WaitId) -> Result<()> {
+        Ok(self.bus.broker.append(&Message::bare(self.listing(kind, id), id.to_string())).await?)
+    }
+
     /// For a run that has ended. A response whose step was halted is told of here, if its writer did not get to that.
     pub(crate) async fn unlist_waits(&self, run: &RunId) -> Result<()> {
-        let (filter, mut sequence) = (self.bus.subjects.of(format!("state.wait.{run}.>")), 1);
+        let filter = self.bus.subjects.of(format!("state.wait.{run}.>"));
+        let mut sequence = 1;
         while let Some(listed) = self.bus.broker.next(&filter, sequence).await? {
-            if let Some(id) = WaitId::parse(&String::from_utf8_lossy(&listed.message.body)) {
-                self.tell_of_response(&id).await?;
+            if let Some(id) = listed_id(&listed)
+                && let Some(wait) = self.read(&id.run, &id.key(Part::Wait)).await?
+                && let Some(response) = withdrawal(&wait, self.now_ms())
+            {
+                self.close_wait(&id, &wait, response).await?;
             }
             self.bus.broker.delete(&listed).await?;
             sequence = listed.sequence + 1;
@@ -51,33 +65,22 @@ impl Runtime {
         Ok(())
     }
 
-    async fn tell_of_response(&self, id: &WaitId) -> Result<()> {
-        if let Some(response) = self.read(&id.run, &id.key(Part::Response)).await?
-            && let Some(wait) = self.read(&id.run, &id.key(Part::Wait)).await?
-        {
-            self.close_wait(id, &wait, response).await?;
-        }
-        Ok(())
-    }
-
     /// Returns the response, or `None` if the step is to stop until there is one. `given` is one that need not be waited for.
     pub async fn open_wait(&self, id: &WaitId, proposal: Wait, given: Option<Response>) -> Result<Option<Response>> {
-        if let Some(response) = self.read::<Response>(&id.run, &id.key(Part::Response)).await? {
-            // If it is still listed, whoever responded may have died before telling of it.
-            if self.bus.broker.last(&self.listing(proposal.kind(), id)).await?.is_some() {
-                self.tell_of_response(id).await?;
-            }
-            return Ok(Some(response));
+        let stored = self.read::<Response>(&id.run, &id.key(Part::Response)).await?;
+        // If it is still listed, whoever responded may not have told of it.
+        if stored.is_some() && self.bus.broker.last(&self.listing(proposal.kind(), id)).await?.is_none() {
+            return Ok(stored);
         }
         let wait = self.commit(&proposal.token.run.clone(), &id.key(Part::Wait), proposal).await?.record;
-        if let Some(response) = expiry(&wait, self.now_ms()).or(given) {
+        if let Some(response) = stored.or(expiry(&wait, self.now_ms())).or(given) {
             return Ok(Some(self.close_wait(id, &wait, response).await?.0));
         }
         let plan = self.plan_of(&wait.token.run).await?;
         if let Some(due_at_ms) = wake_at_ms(&plan, &wait)? {
             self.send_timer(&plan, Token { is_first: false, ..wait.token.clone() }, due_at_ms, Sending::Usual).await?;
         }
-        self.bus.broker.append(&Message::bare(self.listing(wait.kind(), id), id.to_string())).await?;
+        self.list_wait(wait.kind(), id).await?;
         let word = if wait.kind() == WaitKind::Approval { "requested" } else { "unknown" };
         self.tell_of_wait(id, &wait, word, describe_wait(id, &wait)).await.map(|()| None)
     }
@@ -85,10 +88,18 @@ impl Runtime {
     async fn close_wait(&self, id: &WaitId, wait: &Wait, response: Response) -> Result<(Response, bool)> {
         let proposal = Response { kind: wait.kind, digest: wait.digest.clone(), ..response };
         let committed = self.commit(&wait.token.run, &id.key(Part::Response), proposal).await?;
-        let (mut data, response) = (describe_wait(id, wait), committed.record);
-        data["decision"] = json!({"decision": response.word(), "by": response.by, "reason": response.reason, "at": timestamp(response.at_ms)});
-        self.tell_of_wait(id, wait, if wait.kind() == WaitKind::Approval { "decided" } else { "resolved" }, data)
-            .await?;
+        let response = committed.record;
+        if response.decision() != Decided::Withdrawn {
+            let mut data = describe_wait(id, wait);
+            data["decision"] = json!({
+                "decision": response.word(),
+                "by": response.by,
+                "reason": response.reason,
+                "at": timestamp(response.at_ms),
+            });
+            let word = if wait.kind() == WaitKind::Approval { "decided" } else { "resolved" };
+            self.tell_of_wait(id, wait, word, data).await?;
+        }
         self.bus.broker.purge(&self.listing(wait.kind(), id)).await?;
         Ok((response, committed.won))
     }
@@ -121,7 +132,7 @@ impl Runtime {
         };
         let verdict = verdict_key(&*self.plan_of(&wait.token.run).await?, &wait.token)?;
         if self.holds(&id.run, &verdict).await? || !self.holds(&id.run, &Key::Admission).await? {
-            return Ok(Err(Refusal::fatal(Code::NoLongerWaiting, "its step was cancelled or ran out of time")));
+            return Ok(Err(no_longer_waiting()));
         }
         Ok(expiry(&wait, self.now_ms()).map_or(Ok(wait), |expiry| Err(already_decided(&expiry))))
     }
@@ -148,21 +159,42 @@ impl Runtime {
         Ok(if won { Ok(response) } else { Err(already_decided(&response)) })
     }
 
+    /// Gives a step the answer that another has had, whether or not it has got as far as asking.
+    pub async fn pass_on_approval(&self, id: &WaitId, response: Response) -> Result<()> {
+        if !self.is_open(&id.run).await? {
+            return Ok(());
+        }
+        // Listed first, so that the step or the end of its run tells of it if this process does not.
+        self.list_wait(WaitKind::Approval, id).await?;
+        self.create(&id.run, &id.key(Part::Response), response.clone()).await?;
+        let Some(wait) = self.read::<Wait>(&id.run, &id.key(Part::Wait)).await? else { return Ok(()) };
+        match self.close_wait(id, &wait, response).await {
+            Ok(_) => self.wake(wait.token).await,
+            // That is the other step's run, and not the caller's.
+            Err(Error::Retired) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
     pub async fn wake(&self, token: Token) -> Result<()> {
         self.enqueue(&*self.plan_of(&token.run).await?, Token { is_first: false, ..token }, Sending::Repair).await
     }
 
     /// Oldest first.
     pub async fn open_waits(&self, kind: WaitKind) -> Result<Vec<(WaitId, Wait)>> {
-        let look = |stored: Stored| async move {
-            let wait = self.listed_wait(kind, &stored).await?;
-            if wait.is_none() {
-                self.bus.broker.delete(&stored).await?;
+        let read = |listing: Stored| async move {
+            let wait = self.listed_wait(kind, &listing).await?;
+            // While its run is open, the listing is what gets a response told of.
+            if wait.is_none()
+                && let Some(id) = listed_id(&listing)
+                && !self.holds(&id.run, &Key::Admission).await?
+            {
+                self.bus.broker.delete(&listing).await?;
             }
             Ok(wait)
         };
         let listed = self.bus.broker.scan(&self.listings(kind, None)).await?;
-        Ok(crate::all(listed.into_iter().map(look)).await?.into_iter().flatten().collect())
+        Ok(crate::all(listed.into_iter().map(read)).await?.into_iter().flatten().collect())
     }
 
     /// The filter for the listings of a run, or of all.
@@ -172,7 +204,7 @@ impl Runtime {
 
     /// The wait that a listing names, if it is still open.
     pub async fn listed_wait(&self, kind: WaitKind, listing: &Stored) -> Result<Option<(WaitId, Wait)>> {
-        let Some(id) = WaitId::parse(&String::from_utf8_lossy(&listing.message.body)) else { return Ok(None) };
+        let Some(id) = listed_id(listing) else { return Ok(None) };
         let is_kept = self.holds(&id.run, &Key::Admission).await?;
         Ok(if is_kept { self.open_wait_of(kind, &id).await?.ok().map(|wait| (id, wait)) } else { None })
     }

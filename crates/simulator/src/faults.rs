@@ -110,4 +110,6 @@ pub enum Sabotage {
     /// The broker confirms every message that the ledger asks about, removes whatever it is told to, and keeps the
     /// binding through a rewind. So the ledger goes by its position alone.
     LedgerProof,
+    /// A step that is halted does not give back what it has reserved of a budget, and keeps it for ten minutes.
+    ReleaseOfReservation,
 }

@@ -34,11 +34,17 @@ impl Outside {
         step_at(&self.plan, &self.token).expect("the worker has found it").0
     }
 
-    async fn think(&self, most: Estimate) -> Estimate {
+    async fn think(&self, most: Estimate, models: Vec<&String>) -> Estimate {
         let world = &self.process.world;
         self.process.risk().await;
         let used = Estimate { input: most.input / 4 + 1, output: world.within(0..most.output + 1) };
-        world.note(&self.process.name, Event::Asked { site: self.site.clone(), tokens: used.input + used.output });
+        let cost_at = |model: &String| {
+            let (input, output) = world.simulation.prices.get(model).copied().unwrap_or_default();
+            (used.input as f64 * input + used.output as f64 * output) as u64
+        };
+        let cost = models.into_iter().map(cost_at).min().unwrap_or_default();
+        world
+            .note(&self.process.name, Event::Asked { site: self.site.clone(), tokens: used.input + used.output, cost });
         // Now and then it ends close to its deadline, on either side.
         let left_ms = deadline_ms(self.step(), &self.token).map(|deadline| deadline.saturating_sub(world.now_ms()));
         match left_ms.filter(|left| *left + 20 < LONGEST_CALL_MS && world.chance(0.03)) {
@@ -54,7 +60,8 @@ impl Outside {
 #[async_trait]
 impl StandIn for Outside {
     async fn say(&self, agent: &Agent, most: Estimate) -> (Result<Saying, Error>, Estimate) {
-        let (used, world) = (self.think(most).await, &self.process.world);
+        let world = &self.process.world;
+        let used = self.think(most, agent.models().collect()).await;
         let saying = match world.within(0..100) {
             0..5 => Err(Error::transient(Code::ModelUnavailable, "a simulated failure")),
             5 => Err(Error::fatal(Code::ModelRefused, "a simulated refusal")),
@@ -71,7 +78,7 @@ impl StandIn for Outside {
     }
 
     async fn embed(&self, most: Estimate) -> (Vec<f32>, Estimate) {
-        let used = self.think(most).await;
+        let used = self.think(most, Vec::new()).await;
         (vec![1.0, self.process.world.within(0..100) as f32], used)
     }
 

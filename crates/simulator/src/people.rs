@@ -133,6 +133,7 @@ fn answer(world: &Arc<World>, id: WaitId) {
             let (kind, decision) =
                 match runtime.read::<quorate_wire::Wait>(&id.run, &id.key(quorate_wire::Part::Wait)).await? {
                     Some(wait) if wait.kind() == WaitKind::Reconciliation => {
+                        response.by = wait.terms.approvers.first().cloned().unwrap_or_default();
                         let key = wait.subject.value()["key"].as_str().unwrap_or_default();
                         response.data = world.state().done.get(key).cloned().map(Data::new);
                         (wait.kind(), Some(if response.data.is_some() { Decided::Yes } else { Decided::No }))

@@ -10,7 +10,9 @@ use quorate_bus::{
     BarrierState, Barriers, Broker, Cursor, Delivery, Lane, Limits, Queues, Receipt, Result, Signal, Signals, Since,
     Store, Stored,
 };
-use quorate_wire::{MESSAGE_ID, Message};
+use quorate_runtime::{stamp, unstamp};
+use quorate_wire::{Instance, Key, MESSAGE_ID, Message, RunId, Verdict};
+use serde_json::Value;
 
 use crate::faults::{Fault, Sabotage};
 use crate::process::{LONG_MS, Process, away};
@@ -29,6 +31,24 @@ impl Process {
 
     async fn confirms(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool> {
         Ok(self.is_sabotaged(Sabotage::LedgerProof) || self.broker().holds(filter, sequence, at_ms).await?)
+    }
+
+    /// What a budget's account becomes instead, if the change would end the reservation of a step that is halted.
+    async fn keeping_halted_reservation(&self, change: &Message) -> Option<Message> {
+        let truth = &self.world.truth;
+        let mut account: Value = unstamp(&self.broker().last(&change.subject).await.ok()??.message.body).ok()?;
+        let changed: Value = unstamp(&change.body).ok()?;
+        let reservations = account.get_mut("reserved")?.as_object_mut()?;
+        let (holder, reservation) = reservations.iter_mut().find(|(by, _)| changed["reserved"].get(by).is_none())?;
+        let (run, step) = holder.split_once(':')?;
+        let key = Key::Verdict { step: Instance::parse(step)?, attempt: 1 };
+        let verdict: Verdict = truth.read(&RunId::parse(run)?, &key).await.ok()??;
+        let until_ms = verdict.at_ms + 600_000;
+        if !verdict.ending.status().is_halt() || until_ms <= truth.now_ms() {
+            return None;
+        }
+        reservation["until_ms"] = until_ms.into();
+        Some(Message::bare(change.subject.clone(), stamp(account)))
     }
 
     /// What the broker does with a write that reaches it.
@@ -83,6 +103,11 @@ impl Store for Process {
     }
 
     async fn replace(&self, message: &Message, sequence: u64) -> Result<bool> {
+        if self.is_sabotaged(Sabotage::ReleaseOfReservation)
+            && let Some(kept) = self.keeping_halted_reservation(message).await
+        {
+            return self.store(&kept, Some(sequence)).await;
+        }
         self.store(message, Some(sequence)).await
     }
 

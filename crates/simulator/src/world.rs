@@ -73,6 +73,8 @@ pub(crate) enum Event {
     Asked {
         site: Site,
         tokens: u64,
+        /// In millionths, at the prices of the cheapest model that may have answered.
+        cost: u64,
     },
     Sent(Request),
     Answered(WaitId, Decided),

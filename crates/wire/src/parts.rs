@@ -198,9 +198,15 @@ impl Wait {
 }
 
 impl Response {
+    /// Whether someone gave it, and it did not merely close the wait.
+    pub fn is_answer(&self) -> bool {
+        matches!(self.decision(), Decided::Yes | Decided::No)
+    }
+
     pub fn word(&self) -> &'static str {
         match (self.kind(), self.decision()) {
             (_, Decided::Expired) => "expired",
+            (_, Decided::Withdrawn) => "withdrawn",
             (WaitKind::Approval, Decided::Yes) => "approved",
             (WaitKind::Approval, Decided::No) => "rejected",
             (WaitKind::Callback, _) => "answered",

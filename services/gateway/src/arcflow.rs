@@ -27,6 +27,11 @@ pub(crate) fn code_of(error: &Error) -> Option<&'static str> {
     })
 }
 
+/// For the error of a step or a run, which always has a code.
+pub(crate) fn code_in_run(error: &Error) -> &'static str {
+    code_of(error).unwrap_or("StepExecutionFailed")
+}
+
 fn verdicts(history: &History) -> impl DoubleEndedIterator<Item = &Verdict> {
     history.records.iter().filter_map(|(_, body)| match body {
         Body::Verdict(verdict) => Some(verdict),
@@ -48,7 +53,7 @@ fn status_of(history: &History) -> &'static str {
 
 fn describe_error(error: &Error) -> Value {
     json!({
-        "code": code_of(error).unwrap_or("StepExecutionFailed"),
+        "code": code_in_run(error),
         "message": error.message,
         "step_id": error.step_id,
         "recoverable": error.recoverable,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use quorate_runtime::Runtime;
-use quorate_wire::{Admission, Body, Instance, Key, Message, Record, Run, RunId, Source, WaitKind};
+use quorate_wire::{Admission, Body, Decided, Instance, Key, Message, Record, Run, RunId, Source, WaitKind};
 use serde_json::Value;
 
 use crate::sql::Cell;
@@ -81,7 +81,9 @@ impl Audit {
             }
             Body::Start(start) => start.agent.is_some(),
             Body::Verdict(verdict) => verdict.agent.is_some() && verdict.retry_at_ms.is_none(),
-            Body::Response(response) => response.kind() != WaitKind::Callback,
+            Body::Response(response) => {
+                response.kind() != WaitKind::Callback && response.decision() != Decided::Withdrawn
+            }
             other => matches!(other, Body::Intent(_) | Body::Receipt(_) | Body::Ruling(_) | Body::Outcome(_)),
         };
         if !is_audited {

@@ -68,6 +68,12 @@ impl Ledger {
     async fn free_keys(&self, ids: &[RunId], decided_at_ms: u64) -> Result<()> {
         let bus = &self.runtime.bus;
         let free = |id: RunId| async move {
+            let late_replies = bus.subjects.of(format_args!("state.job.{id}.*"));
+            while let Some(stored) = bus.broker.next(&late_replies, 1).await?
+                && stored.at_ms <= decided_at_ms
+            {
+                bus.broker.delete(&stored).await?;
+            }
             // The closure goes last, since it keeps a new run from opening a budget.
             for subject in [bus.subjects.of(format!("state.budget.{id}")), bus.subjects.closure(&id)] {
                 if let Some(stored) = bus.broker.last(&subject).await?

@@ -36,11 +36,7 @@ impl Ledger {
                 Repair::Cancel { reason } => {
                     runtime.cancel(&run.id, &reason).await?;
                 }
-                Repair::SendEvent(step, verdict) => {
-                    if let Some(event) = verdict.event(&runtime.bus.subjects, run, &step) {
-                        runtime.bus.broker.append(&event).await?;
-                    }
-                }
+                Repair::SendEvent(step, verdict) => runtime.send_event(run, &step, &verdict).await?,
                 Repair::Finish(outcome) => runtime.perform(plan, Next::Finish(*outcome)).await?,
                 Repair::CheckBarrier(barrier) => {
                     // A chain beside the barrier must not go unrepaired while Redis is away.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use quorate_flow::budget::{Account, Amount, Grant, Limit, Reservation};
 use quorate_runtime::Runtime;
-use quorate_wire::{Budget, Code, Data, Decided, Ending, Error, Part, Response, Status, WaitId, WaitKind};
+use quorate_wire::{Budget, Code, Data, Ending, Error, Part, Response, Status, WaitId};
 use serde_json::json;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -228,32 +228,14 @@ impl Budgets<'_> {
             let same_raise = asking.iter().filter_map(|id| WaitId::parse(id)).filter(|id| id.slot == own.slot);
             let mut answered = BTreeSet::new();
             for id in same_raise {
-                if id != own && response.decision() != Decided::Expired {
-                    self.pass_on(&id, &response).await?;
+                // One answer goes for all the steps that ask for the same raise.
+                if id != own && response.is_answer() {
+                    runtime.pass_on_approval(&id, response.clone()).await?;
                 }
                 answered.insert(id.to_string());
             }
             runtime.update(&name, |account: &mut Account| account.forget_approvals(&answered)).await?;
         }
         refusal.map_or(Ok(()), |ending| Err(ending.into()))
-    }
-
-    /// One answer goes for all the steps that ask for the same raise.
-    async fn pass_on(&self, id: &WaitId, response: &Response) -> quorate_runtime::Result<()> {
-        let runtime = self.context.runtime;
-        let wait = match runtime.open_wait_of(WaitKind::Approval, id).await? {
-            Ok(wait) => Some(wait),
-            // It has not got as far as asking, and will find the answer when it does, unless it asks this very moment.
-            Err(refusal) if refusal.is(Code::UnknownId) => {
-                runtime.create(&id.run, &id.key(Part::Response), response.clone()).await?;
-                runtime.read(&id.run, &id.key(Part::Wait)).await?
-            }
-            Err(_) => None,
-        };
-        if let Some(wait) = wait {
-            // If it is refused, the step has an answer of its own.
-            let _ = runtime.settle_wait(id, wait, response.clone()).await?;
-        }
-        Ok(())
     }
 }

@@ -131,7 +131,7 @@ impl Waits<'_> {
         let subject = Data::new(json!({"tool": intent.tool, "arguments": intent.arguments.value(), "key": intent.key}));
         let wait = self.question(WaitKind::Reconciliation, doubt.reason, subject, doubt.terms);
         let response = self.response(id, Wait { reply: Some(doubt.reply.into()), ..wait }, given).await?;
-        if response.decision() == Decided::Expired {
+        if !response.is_answer() {
             let error = Error::fatal(Code::EffectUnknown, format!("{}; nobody could be asked", doubt.reason));
             return Err(Ending::of(Status::Escalated, [error]).into());
         }

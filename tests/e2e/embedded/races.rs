@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_agents::Stubs;
+use async_trait::async_trait;
+use quorate_agents::{Estimate, Saying, Sent, StandIn, Stubs};
 use quorate_bus::{BarrierState, Bus, Clock, Delivery, Embedded, EmbeddedOptions, EmbeddedState};
 use quorate_flow::{Attempt, judge, verdict_key};
 use quorate_formats::{Source, Strictness, read_contract};
-use quorate_plan::Plan;
+use quorate_plan::{Agent, Plan, Tool};
 use quorate_runtime::{Error, Origin, Runtime, Sending};
 use quorate_wire::{Data, Ending, Instance, Key, RunId, Start, Stop, Token, WorkBody};
+use quorate_worker::MakeStandIn;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -51,18 +53,21 @@ impl Stage {
     }
 
     fn start_worker(&self, stubs: Value) {
-        let (queues, models, stubs) = (Default::default(), Default::default(), Stubs::read(stubs).unwrap());
+        self.start_worker_with(Stubs::read(stubs).unwrap(), None);
+    }
+
+    fn start_worker_with(&self, stubs: Stubs, stand_in: Option<Box<MakeStandIn>>) {
         let options = quorate_worker::Options {
             host: None,
             concurrency: 64,
-            queues,
-            models,
+            queues: Default::default(),
+            models: Default::default(),
             stubs,
             tools: Default::default(),
             callback_url: None,
             drain: Duration::ZERO,
             holds_outages: true,
-            stand_in: None,
+            stand_in,
         };
         tokio::spawn(quorate_worker::serve(self.runtime.clone(), options, CancellationToken::new()));
     }
@@ -146,7 +151,7 @@ async fn of_two_writers_of_equal_records_only_one_is_told_that_it_won() {
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_and_a_success_of_one_attempt_cannot_both_count() {
-    let failure = || Attempt::failed(quorate_wire::Error::transient("FLAKY", ""));
+    let failure = || Attempt::failed(quorate_wire::Error::transient(quorate_wire::Code::ToolFailed, ""));
     for (attempts, result) in
         [([success(json!("first")), failure()], "first"), ([failure(), success(json!("lost"))], "retried")]
     {
@@ -335,5 +340,45 @@ async fn a_response_whose_writer_died_is_told_of_even_if_its_step_is_cancelled()
         }
         stage.outcome().await;
         assert_eq!(stage.count("os.approval.decided").await, 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_comes_after_its_run_has_ended_is_refused() {
+    let stage = Stage::new(merged(chain("w", &["a"]), json!({"approval_requirements": [{"before": "a"}]}))).await;
+    stage.start_worker(json!({"a": says(json!(1))}));
+    let_pass(1).await;
+    let (id, wait) = stage.runtime.open_waits(quorate_wire::WaitKind::Approval).await.unwrap().remove(0);
+    assert!(stage.runtime.cancel(&id.run, "enough").await.unwrap());
+    let refusal = stage.runtime.settle_wait(&id, wait, Default::default()).await.unwrap().unwrap_err();
+    assert_eq!(refusal.code, "NO_LONGER_WAITING");
+    assert_eq!(stage.count("os.approval.decided").await, 0);
+}
+
+struct Panics;
+
+#[async_trait]
+impl StandIn for Panics {
+    async fn say(&self, _: &Agent, _: Estimate) -> (Result<Saying, quorate_wire::Error>, Estimate) {
+        panic!("on purpose")
+    }
+
+    async fn embed(&self, _: Estimate) -> (Vec<f32>, Estimate) {
+        panic!("on purpose")
+    }
+
+    async fn send(&self, _: (Instance, String), _: &Arc<Tool>, _: &Value, _: &str) -> Sent {
+        panic!("on purpose")
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_panics_fails_its_run_and_is_not_sent_round_again() {
+    for effect in ["read", "write"] {
+        let tool = json!({"http": {"url": "http://127.0.0.1:1/"}, "effect": effect});
+        let stage = Stage::new(with_tools(json!([calls("t")]), json!({"t": tool}))).await;
+        stage.start_worker_with(Stubs::default(), Some(Box::new(|_, _| Arc::new(Panics))));
+        expect(&stage.outcome().await, json!({"status": "failure", "errors.0.code": "INTERNAL"}));
+        assert_eq!(stage.count("os.dlq.>").await, 1);
     }
 }

@@ -110,7 +110,10 @@ async fn an_agent_that_is_killed_in_mid_loop_goes_on_from_its_recorded_turns() {
     let resumed = fleet.provider.next().await;
     assert_eq!(resumed.request.body, interrupted.request.body);
     resumed.say(json!(1));
-    expect(&fleet.outcome(&run).await, json!({"result": 1, "usage.model_calls": 2}));
+    expect(
+        &fleet.outcome(&run).await,
+        json!({"result": 1, "usage.model_calls": 3, "usage.calls_with_unknown_tokens": 1}),
+    );
     assert_eq!(shop.requests().len(), 2);
 }
 
@@ -392,5 +395,41 @@ async fn audits(mut fleet: Fleet, url: &str) {
             "SELECT {column} FROM {table} WHERE tenant_id = 'os' ORDER BY 1"
         )));
         assert_eq!(rows.fetch_all(&database).await.unwrap(), wanted);
+    }
+}
+
+#[tokio::test]
+async fn a_partial_run_emits_only_the_events_that_accept_that() {
+    let fleet = Fleet::with(&["worker", "coordinator"]).await;
+    let events = json!(["refund.approved", {"subject": "refund.reviewed", "accept_partial": true}]);
+    let checks = draft("w", json!({"primary": "parallel", "tasks": [agent("policy"), agent("fraud")]}));
+    fleet.deploy(&merged(checks, json!({"output_contract": {"emitted_events": events}}))).await;
+    for (fraud, status, sent) in [(Reply::error(400), "partial", [0, 1]), (Reply::text(1), "success", [1, 2])] {
+        fleet
+            .provider
+            .rule(move |request| Some(if request.role() == "fraud" { fraud.clone() } else { Reply::text(1) }));
+        expect(&fleet.outcome(&fleet.trigger("w", json!({})).await).await, json!({"status": status}));
+        for (subject, count) in ["os.event.refund.approved", "os.event.refund.reviewed"].into_iter().zip(sent) {
+            assert_eq!(fleet.runtime.bus.broker.scan(subject).await.unwrap().len(), count, "{subject}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_agent_that_is_halted_with_no_worker_still_has_its_outcome_event() {
+    let mut fleet = Fleet::new().await;
+    fleet.shorten_lease();
+    fleet.add(&["ledger"]).await;
+    fleet.deploy(&chain("cancelled", &["a"])).await;
+    fleet.deploy(&draft("late", pattern("sequential", json!([agent_with("a", json!({"timeout_ms": 50}))])))).await;
+    let mut events = fleet.events("OS_OUTCOMES").await;
+    for (workflow, status) in [("cancelled", "cancelled"), ("late", "timeout")] {
+        let run = fleet.trigger(workflow, json!({})).await;
+        if status == "cancelled" {
+            fleet.quorate(&format!("runs cancel {run}")).await.exits(0);
+        }
+        for source in ["agent", "workflow"] {
+            expect(&events.next().await["data"], json!({"run_id": run, "source.type": source, "status": status}));
+        }
     }
 }

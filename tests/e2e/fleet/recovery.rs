@@ -178,3 +178,29 @@ async fn a_cluster_with_three_replicas_loses_no_delivery() {
     place.quorate("deploy --draft vote.yaml").await.exits(0);
     place.write("many.jsonl", numbered(100)).quorate("trigger vote --input many.jsonl --wait").await.exits(0);
 }
+
+#[tokio::test]
+async fn an_answer_that_lost_to_another_workers_reaches_neither_memory_nor_the_cache() {
+    let memory = json!({"agent_roles": {"a": {"instructions": "a", "memory": {"namespace": "'all'", "window": 5}}}});
+    let remembering = merged(chain("w", &["a"]), memory);
+    let cached = draft("w", pattern("sequential", json!([agent_with("a", json!({"cache_ms": 600_000}))])));
+    for contract in [remembering, cached] {
+        let mut fleet = Fleet::new().await;
+        fleet.shorten_lease();
+        fleet.deploy(&contract).await;
+        let mut paused = fleet.serve("worker").await;
+        let run = fleet.trigger("w", json!({})).await;
+        let losing = fleet.provider.next().await;
+        paused.freeze().await;
+        fleet.add(&["worker"]).await;
+        fleet.provider.next().await.say(json!("winner"));
+        fleet.outcome(&run).await;
+        losing.say(json!("loser"));
+        paused.signal(Signal::CONT);
+        paused.end_with(Signal::TERM).await;
+
+        fleet.provider.rule(|request| Some(Reply::text(&request.body["messages"])));
+        let later = fleet.outcome(&fleet.trigger("w", json!({})).await).await["result"].to_string();
+        assert!(later.contains("winner") && !later.contains("loser"), "{later}");
+    }
+}

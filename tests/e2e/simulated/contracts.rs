@@ -141,8 +141,10 @@ impl Maker {
             "execution_pattern": root.written(),
         });
         if self.dice.random_bool(0.15) {
-            contract["budget"] =
-                json!({"invocations": 8, "on_exhausted": *["fail", "escalate"].choose(&mut self.dice).unwrap()});
+            let limits = [json!({"invocations": 8}), json!({"tokens": 2000}), json!({"cost": 0.004})];
+            let on_exhausted = *["fail", "escalate"].choose(&mut self.dice).unwrap();
+            let limit = limits.choose(&mut self.dice).unwrap().clone();
+            contract["budget"] = merged(limit, json!({"on_exhausted": on_exhausted}));
         }
         (self.roles, self.gates, self.earlier, self.has_review) = outer;
         self.workflows.push(Workflow { id: id.clone(), root, contract });

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::contracts::{Workflow, family};
 use super::reference::{End, possible_ends, without_votes};
-use crate::support::{Place, agent, calls, chain, draft, expect, merged, repository, vote, with_tools};
+use crate::support::*;
 
 fn plan(contract: &Value) -> Plan {
     let reading = read_contract(&Source::new("w.json", format!("{contract:#}")), Strictness::Draft);
@@ -65,7 +65,9 @@ fn generated_contracts_keep_every_promise_and_match_the_reference() {
     let counts = std::sync::Mutex::new(BTreeMap::<&str, u64>::new());
     let play = |seed| {
         let workflows = family(seed);
-        let played = Simulation::of(workflows.iter().map(|it| plan(&it.contract)).collect()).play(seed);
+        let mut simulation = Simulation::of(workflows.iter().map(|it| plan(&it.contract)).collect());
+        simulation.prices.insert("default".to_owned(), (1.0, 5.0));
+        let played = simulation.play(seed);
         assert_kept(&played, &workflows.last().unwrap().contract.to_string());
         let mut counts = counts.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         for history in &played.runs {
@@ -124,6 +126,7 @@ fn the_checks_catch_the_loss_of_each_safeguard() {
         ),
         (Sabotage::IntentRecord, with_tools(json!([calls("pay")]), pay), Promise::SafeWrites),
         (Sabotage::LedgerProof, chain("w", &["a", "b"]), Promise::History),
+        (Sabotage::ReleaseOfReservation, votes_under_a_budget(3000), Promise::Progress),
     ] {
         let mut simulation = Simulation::of(vec![plan(&contract)]);
         simulation.sabotage = Some(sabotage);

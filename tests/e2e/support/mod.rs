@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use fleet::Fleet;
 pub use http::{Http, sign};
-pub use provider::{Provider, Reply};
+pub use provider::{Call, Provider, Reply};
 use quorate_formats::{Severity, Source, Strictness, read_contract};
 use serde_json::{Value, json};
 pub use servers::{Postgres, Process, Server, free_port};
@@ -248,4 +248,19 @@ pub fn pattern(primary: &str, steps: Value) -> Value {
 
 pub fn computes(expression: &str) -> Value {
     json!({"output_from": expression})
+}
+
+/// A map of 20 votes, in each of which two of `a`, `b` and `slow` decide.
+pub fn twenty_votes() -> Value {
+    let one = json!({"execution_pattern": vote("w", &["a", "b", "slow"], 2)["execution_pattern"]});
+    let items = json!((0..20).collect::<Vec<_>>()).to_string();
+    draft("w", json!({"primary": "map", "for_each": items, "steps": [one]}))
+}
+
+pub fn votes_under_a_budget(tokens: u64) -> Value {
+    let mut contract = merged(twenty_votes(), json!({"budget": {"tokens": tokens}}));
+    for role in contract["agent_roles"].as_object_mut().unwrap().values_mut() {
+        role["max_output_tokens"] = 200.into();
+    }
+    contract
 }

@@ -1,5 +1,5 @@
 use quorate_formats::{Source, Strictness, read_contract};
-use quorate_wire::{Call, Data, Ending, Response, Run, Start, Stop, Terms};
+use quorate_wire::{Call, Data, Ending, Response, Run, Start, Status, Stop, Terms};
 use serde_json::{Value, json};
 
 use super::*;

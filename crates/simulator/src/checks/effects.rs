@@ -2,15 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use quorate_plan::{ARGUMENTS, Action, COMPENSATION, With, canonical};
-use quorate_wire::{Body, Code, Decided, Instance, Key, Part, RunId, Slot, WaitId};
+use quorate_plan::{ARGUMENTS, Action, COMPENSATION, canonical};
+use quorate_wire::{Body, Decided, Instance, Key, Part, RunId, Slot, WaitId};
 use serde_json::{Value, json};
 
 use super::{Checks, Promise};
 use crate::world::{Event, Request};
 
 impl Checks<'_> {
-    fn writes(&self) -> impl Iterator<Item = (usize, &Request)> {
+    pub(super) fn writes(&self) -> impl Iterator<Item = (usize, &Request)> {
         self.log.iter().enumerate().filter_map(|(place, entry)| match &entry.event {
             Event::Sent(request) if request.tool.is_write() => Some((place, request)),
             _ => None,
@@ -38,13 +38,8 @@ impl Checks<'_> {
             if seen.insert(&request.key) && step.id() != COMPENSATION && !(1..=tool.gates.len()).all(is_passed) {
                 fail("was sent ahead of its gate");
             }
-            if request.changed_something && self.is_left_standing(place, request) {
-                fail("stands although its run failed, or was undone although it did not");
-            }
         }
         self.checkpoints();
-        self.locks();
-        self.budgets();
     }
 
     /// Whether the gate had allowed it by then, or a person had approved of exactly this.
@@ -78,65 +73,6 @@ impl Checks<'_> {
                     && !(1..=it.gates.len()).all(|gate| self.is_passed(run, step, gate.to_string(), None, place))
                 {
                     self.fail(Promise::SafeWrites, run, format_args!("{step} was passed without leave"));
-                }
-            }
-        }
-    }
-
-    fn is_left_standing(&self, place: usize, write: &Request) -> bool {
-        let (run, (step, hop)) = (&write.site.run, &write.call);
-        let Some(ending) = self.run(run).1.outcome().map(|outcome| &outcome.ending) else { return false };
-        if step.id() == COMPENSATION {
-            return ending.status().has_result();
-        }
-        let is_excused = ending.status().has_result()
-            || write.tool.compensation.is_none()
-            || ending.errors.iter().any(|error| error.is(Code::CompensationFailed));
-        let undoes = |(at, it): (usize, &Request)| {
-            let is_done = !it.tool.is_write() || it.changed_something;
-            at > place && it.site.run == *run && it.call.1 == format!("{step}-{hop}") && is_done
-        };
-        !is_excused && !self.writes().any(undoes)
-    }
-
-    fn locks(&self) {
-        let mut holders = HashMap::<String, &Request>::new();
-        for (place, request) in self.writes() {
-            let Some(lock) = &request.tool.lock else { continue };
-            let Ok(name) = lock.evaluate(&With(ARGUMENTS, &request.arguments, &Value::Null)) else {
-                self.fail(Promise::Limits, &request.site.run, "a write was sent although its lock has no name");
-                continue;
-            };
-            if holders
-                .insert(canonical(&name), request)
-                .is_some_and(|it| it.key != request.key && it.ends_at_ms > self.log[place].at_ms)
-            {
-                self.fail(Promise::Limits, &request.site.run, "two writes held one lock at once");
-            }
-        }
-    }
-
-    fn budgets(&self) {
-        let (mut spent, mut raises) = (HashMap::<&RunId, (u64, u64)>::new(), HashSet::new());
-        for entry in self.log {
-            let (site, tokens) = match &entry.event {
-                Event::Asked { site, tokens } => (site, *tokens),
-                Event::Sent(request) if request.site.step.id() != COMPENSATION => (&request.site, 0),
-                Event::Answered(id, Decided::Yes) => {
-                    raises.insert(id.slot.to_string());
-                    continue;
-                }
-                _ => continue,
-            };
-            for budget in &self.run(&site.run).1.admission.run.budgets {
-                let grants =
-                    (0..).take_while(|it| raises.contains(&format!("budget-{}-{it}", budget.owner))).count() as u64 + 1;
-                let spent = spent.entry(&budget.owner).or_default();
-                *spent = (spent.0 + 1, spent.1 + tokens);
-                let is_over =
-                    |amount: u64, limit: Option<u64>| limit.is_some_and(|it| amount > it.saturating_mul(grants));
-                if is_over(spent.0, budget.invocations) || is_over(spent.1, budget.tokens) {
-                    self.fail(Promise::Limits, &site.run, "it spent more than its budget");
                 }
             }
         }

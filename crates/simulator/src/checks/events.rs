@@ -3,10 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use quorate_plan::canonical;
-use quorate_wire::{Body, DeadLetter, Key, LetterKind, Part, RunId, WaitId, WaitKind};
+use quorate_wire::{Body, DeadLetter, Decided, Key, LetterKind, Part, RunId, WaitId, WaitKind};
 use serde_json::Value;
 
-use super::steps::is_halt;
 use super::{Checks, Promise, stored};
 use crate::world::Event;
 
@@ -74,9 +73,7 @@ impl Checks<'_> {
             };
             for (key, body) in &history.records {
                 match (key, body) {
-                    (_, Body::Verdict(it))
-                        if it.agent.is_some() && it.retry_at_ms.is_none() && !is_halt(it.ending.status()) =>
-                    {
+                    (_, Body::Verdict(it)) if it.agent.is_some() && it.retry_at_ms.is_none() => {
                         expect(key, run.id.event_id(format_args!("outcome:{key}")))
                     }
                     (_, Body::Outcome(outcome)) => {
@@ -89,18 +86,17 @@ impl Checks<'_> {
                             self.fail(Promise::Delivery, &run.id, "its dead letter is missing, or is one too many");
                         }
                     }
-                    (Key::Part(Part::Response, step, slot), Body::Response(response))
-                        if response.kind() == WaitKind::Approval
-                            && self
-                                .place_of(&run.id, &Part::Wait.key(step, slot))
-                                .is_some_and(|asked| Some(asked) < self.place_of(&run.id, key))
-                            && self.place_of(&run.id, key) < self.place_of(&run.id, &Key::Outcome) =>
-                    {
+                    (Key::Part(Part::Wait, step, slot), Body::Wait(wait)) => {
                         let id = WaitId { run: run.id.clone(), step: step.clone(), slot: slot.clone() };
-                        // A step can be given another's answer about their budget before anyone is told of its question.
-                        let is_asked = sent.contains_key(&run.id.event_id(format_args!("{id}:requested")));
-                        if is_asked || !slot.to_string().starts_with("budget-") {
-                            expect(key, run.id.event_id(format_args!("{id}:decided")))
+                        let word = match wait.kind() {
+                            WaitKind::Approval => "decided",
+                            WaitKind::Reconciliation => "resolved",
+                            WaitKind::Callback => continue,
+                        };
+                        if let Some(Body::Response(response)) = history.get(&id.key(Part::Response))
+                            && response.decision() != Decided::Withdrawn
+                        {
+                            expect(&id.key(Part::Response), run.id.event_id(format_args!("{id}:{word}")))
                         }
                     }
                     _ => {}

@@ -2,8 +2,10 @@
 
 mod effects;
 mod events;
+mod limits;
 mod steps;
 mod story;
+mod undoing;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -26,7 +28,7 @@ pub enum Promise {
     OneDecision,
     /// No write is undeclared, ahead of its gate, made twice or left standing after a failure.
     SafeWrites,
-    /// Budgets and locks hold.
+    /// Budgets and locks hold, and every call to a model is counted.
     Limits,
     /// Every run ends once the faults stop.
     Progress,
@@ -87,21 +89,25 @@ struct Checks<'a> {
 /// Holds the log until now to every promise, and empties it.
 pub(crate) async fn check(world: &World, stalled: &BTreeSet<RunId>) -> Played {
     let log = std::mem::take(&mut world.state().log);
-    let checking = async {
-        let checks = Checks::of(world, &log).await?;
-        checks.effects();
-        let branches_taken = checks.steps().await?;
-        checks.triggers();
-        checks.events();
-        Result::Ok((checks, branches_taken))
-    };
-    let (checks, branches_taken) = checking.await.expect("what the services wrote can be read");
     let mut model_calls = HashMap::new();
     for entry in &log {
         if let Event::Asked { site, .. } = &entry.event {
             *model_calls.entry(site.run.clone()).or_default() += 1;
         }
     }
+    let checking = async {
+        let checks = Checks::of(world, &log).await?;
+        checks.effects();
+        checks.undoing();
+        checks.locks();
+        checks.budgets();
+        checks.usage(&model_calls);
+        let branches_taken = checks.steps().await?;
+        checks.triggers();
+        checks.events();
+        Result::Ok((checks, branches_taken))
+    };
+    let (checks, branches_taken) = checking.await.expect("what the services wrote can be read");
     let mut played = Played {
         seed: world.seed,
         runs: checks.runs.into_iter().map(|(_, history)| history).collect(),

@@ -8,7 +8,7 @@ use quorate_flow::{
 };
 use quorate_plan::Plan;
 use quorate_runtime::{History, Result};
-use quorate_wire::{Arrival, Body, Key, Notes, Opening, Ready, RunId, Status, Token, WorkBody};
+use quorate_wire::{Arrival, Body, Key, Notes, Opening, Ready, RunId, Token, WorkBody};
 
 use super::{Checks, Promise, stored};
 use crate::world::Event;
@@ -113,7 +113,7 @@ impl Checks<'_> {
                         Some(fair) => (&fair.ending, &fair.exports) == (&decision.ending, &decision.exports),
                         None => {
                             decision.uncounted.len() == width(fork, opening) as usize
-                                && is_halt(decision.ending.status())
+                                && decision.ending.status().is_halt()
                         }
                     };
                     if !is_sound {
@@ -136,17 +136,9 @@ impl Checks<'_> {
                 _ => continue,
             };
             let key = Key::Verdict { step: site.step.clone(), attempt: site.attempt };
-            if let Some(Body::Verdict(verdict)) = self.run(&site.run).1.get(&key)
-                && !is_halt(verdict.ending.status())
-                && self.place_of(&site.run, &key).is_some_and(|place| place < site.taken_at)
-            {
+            if self.place_of(&site.run, &key).is_some_and(|place| place < site.taken_at) {
                 self.fail(Promise::OneResult, &site.run, format_args!("{} ran again after its commit", site.step));
             }
         }
     }
-}
-
-/// Such an ending comes from outside, and may reach a step's worker only after it has begun.
-pub(super) fn is_halt(status: Status) -> bool {
-    matches!(status, Status::Cancelled | Status::Timeout)
 }

@@ -19,7 +19,7 @@ use super::access::{Admin, Allowed, Approver, Reader, Starter};
 use super::request::{Given, history, patience, run_id};
 use super::waits::Reply;
 use super::{Answer, ApiError, Result, workflows};
-use crate::arcflow::describe_run;
+use crate::arcflow::{code_in_run, describe_run};
 use crate::keys::Scope;
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -226,7 +226,7 @@ pub async fn resolve(caller: Reader, Path(name): Path<String>, Query(Range { ran
 
 /// Metadata only, as there.
 pub fn trace(history: &History) -> Value {
-    let (run, outcome, summary) = (&history.admission.run, history.outcome(), describe_run(&history));
+    let (run, outcome, summary) = (&history.admission.run, history.outcome(), describe_run(history));
     let tokens = |it: Usage| json!({"prompt_tokens": it.input_tokens, "completion_tokens": it.output_tokens, "total_tokens": it.input_tokens + it.output_tokens});
     let (mut steps, mut events, mut total) = (Vec::<Value>::new(), Vec::new(), Usage::default());
     for (key, record) in &history.records {
@@ -254,7 +254,7 @@ pub fn trace(history: &History) -> Value {
                     "duration_ms": it.at_ms.saturating_sub(it.reached_at_ms),
                     "tokens": tokens(it.usage),
                     "output_size_bytes": it.ending.output.as_ref().map(|it| it.value().as_str().map_or(it.json().len(), str::len)),
-                    "error_code": it.ending.errors.first().map(arcflow_code),
+                    "error_code": it.ending.errors.first().map(code_in_run),
                 });
                 steps.extend(it.retry_at_ms.is_none().then(|| step.clone()));
                 (kind, it.at_ms, step)

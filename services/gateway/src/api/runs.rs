@@ -27,8 +27,8 @@ impl Starter {
         }
         // The refusal lists the versions that there are.
         let unlisted = |refusal: quorate_wire::Error| match self.token() {
-            Some(_) => ApiError::of(&refusal.code, "no such version is deployed"),
-            None => refusal.into(),
+            Some(_) => quorate_wire::Error { message: "no such version is deployed".to_owned(), ..refusal },
+            None => refusal,
         };
         let deployed = self.runtime.resolve(workflow_id, version).await?.map_err(unlisted)?;
         if self.token().is_some() {
