@@ -19,7 +19,7 @@ agent_roles:
 
 tool_dependencies:
   # A fleet's workers and gateways need this in quorate.toml:
-  #   secrets = ["SPEECH_TOKEN@speech.example.com", "SPEECH_CALLBACK_KEY@speech.example.com"]
+  #   secrets = ["SPEECH_TOKEN@speech.example.com", "SPEECH_CALLBACK_KEY@callbacks"]
   submit-transcription:
     http:
       url: https://speech.example.com/v1/jobs
