@@ -41,14 +41,14 @@ impl Runtime {
 
     /// Commits what came of an attempt, and goes on from whichever verdict is stored. Returns that verdict.
     pub async fn conclude(&self, plan: &Plan, token: Token, attempt: Attempt) -> Result<Verdict> {
-        let verdict = self.commit_verdict(plan, &token, attempt).await?;
+        let verdict = self.commit_verdict(plan, &token, attempt, self.now_ms()).await?;
         self.go_on(plan, token, &verdict).await?;
         Ok(verdict)
     }
 
     /// Returns the verdict that is stored, which may be another's.
-    pub async fn commit_verdict(&self, plan: &Plan, token: &Token, attempt: Attempt) -> Result<Verdict> {
-        let proposal = judge(plan, token, attempt, self.now_ms())?;
+    pub async fn commit_verdict(&self, plan: &Plan, token: &Token, attempt: Attempt, at_ms: u64) -> Result<Verdict> {
+        let proposal = judge(plan, token, attempt, at_ms)?;
         Ok(self.commit(&token.run, &verdict_key(plan, token)?, proposal).await?.record)
     }
 

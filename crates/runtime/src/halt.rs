@@ -67,11 +67,12 @@ impl Runtime {
                 verdict
             }
             None => {
+                let now_ms = self.now_ms();
                 let attempt = match &step.action {
                     Action::Call(call) => self.with_child(halt.clone(), call, run, &instance).await?,
                     _ => Attempt { usage: self.fence(token, &instance).await?, ..halt.clone() },
                 };
-                self.commit(run, &key, judge(plan, token, attempt, self.now_ms())?).await?.record
+                self.commit(run, &key, judge(plan, token, attempt, now_ms)?).await?.record
             }
         };
         if !verdict.ending.status().is_halt() {
@@ -90,7 +91,7 @@ impl Runtime {
 
     /// Takes the attempt's next claim. A worker needs that one to begin the step or to call a model again, so what the
     /// claim before it says of the attempt's usage is final. Returns that usage.
-    async fn fence(&self, token: &Token, step: &Instance) -> Result<Usage> {
+    pub async fn fence(&self, token: &Token, step: &Instance) -> Result<Usage> {
         let now_ms = self.now_ms();
         let mut fence = Start {
             kind: Some(ClaimKind::Fence.into()),

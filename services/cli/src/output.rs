@@ -77,6 +77,9 @@ pub fn outcome(outcome: &Outcome, json: bool, place: Option<&str>) {
                 let calls = notes.usage.model_calls as usize;
                 let tokens = notes.usage.input_tokens + notes.usage.output_tokens;
                 summary += &format!(", {}, {tokens} tokens", counted(calls, "model call"));
+                if let unknown @ 1.. = notes.usage.calls_with_unknown_tokens() {
+                    summary += &format!(" (unknown for {})", counted(unknown as usize, "call"));
+                }
             }
             note(if notes.stubbed { summary + " (stubbed)" } else { summary });
             errors.for_each(|error| note(format_args!("  {error}")));

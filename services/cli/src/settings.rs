@@ -47,7 +47,7 @@ pub struct Settings {
     /// Programs that serve functions as steps, such as steps.py, with commas between
     #[arg(long, value_delimiter = ',', value_name = "FILE")]
     functions: Vec<PathBuf>,
-    /// The variables that a fleet's tools and callbacks may use, with commas between: NAME, NAME@HOST or NAME@programs
+    /// The variables that a fleet's tools and callbacks may use, with commas between: NAME, NAME@HOST, NAME@programs or NAME@callbacks
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     secrets: Vec<String>,
     /// The interpreter for Python tools and functions

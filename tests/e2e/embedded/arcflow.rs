@@ -115,7 +115,7 @@ async fn a_join_follows_exclusive_branches_and_a_cycle_goes_round_up_to_its_limi
 #[tokio::test]
 async fn test_mode_retries_fallbacks_and_timeouts() {
     let (place, mut request) = (Place::new(), request(&["a", "b"], json!({})));
-    let stubs = json!({"a": never(), "b": computes("'b after ' + text(len(previous.prior_steps))")});
+    let stubs = json!({"*": never(), "b": computes("'b after ' + text(len(previous.prior_steps))")});
     let mut tested = |config: Value| {
         request["exec_config"] = config;
         request.clone()
@@ -146,7 +146,7 @@ async fn test_mode_retries_fallbacks_and_timeouts() {
 async fn a_gate_takes_the_place_of_its_agent_and_a_job_can_send_its_step_back() {
     let (place, mut gated) = (Place::new(), request(&["a"], json!({})));
     gated["workflow"]["steps"][0]["hitl"] = json!({"approval_key": "k", "timeout_seconds": 60});
-    let decided = async |word: &str| run(&place, &gated, json!({"approval:a": says(json!(word)), "a": broken()})).await;
+    let decided = async |word: &str| run(&place, &gated, json!({"approval:a": says(json!(word)), "*": broken()})).await;
     expect(&decided("approve").await, json!({"result.output": r#"{"approved":true,"data":null}"#}));
     expect(&decided("reject").await, json!({"error.code": "HumanRejected"}));
 

@@ -14,9 +14,11 @@ fn vee(a: Value, z: Value) -> Value {
 }
 
 async fn run(contract: Value, a: Value) -> Value {
-    Place::new()
-        .run(contract, json!({"go": false}), json!({"a": a, "b": says(json!(2)), "*": computes("previous")}))
-        .await
+    let mut stubs = json!({"a": a, "*": computes("previous")});
+    if contract["agent_roles"].get("b").is_some() {
+        stubs["b"] = says(json!(2));
+    }
+    Place::new().run(contract, json!({"go": false}), stubs).await
 }
 
 #[tokio::test]

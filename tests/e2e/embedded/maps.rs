@@ -95,7 +95,7 @@ async fn verifiers_see_only_the_finding_and_a_failed_one_is_no_rejection() {
     expect(&votes(broken()).await, json!({"status": "partial", "result.verified": false}));
     let with_role = |role| errors_in(merged(contract.clone(), json!({"agent_roles": {"a": role, "b": {}, "c": {}}})));
     assert_eq!(with_role(json!({"prompt": "{{ finding }}"})), [""; 0]);
-    assert_eq!(with_role(json!({"prompt": "{{ input }}"})), ["UNKNOWN_NAME"]);
+    assert_eq!(with_role(json!({"prompt": "{{ finding }} {{ input }}"})), ["UNKNOWN_NAME"]);
     assert_eq!(with_role(json!({"memory": {}})), ["INVALID_VALUE"]);
 }
 

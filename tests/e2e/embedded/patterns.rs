@@ -168,7 +168,7 @@ async fn conditional() {
         let pattern = json!({"primary": "conditional", "condition_source": source, "branches": branches});
         merged(draft("w", pattern), json!({"agent_roles": ["a", "b", "guard"]}))
     };
-    let stubs = json!({"a": says(json!("a")), "b": echo(), "guard": says(json!({"decision": "odd"}))});
+    let stubs = json!({"a": says(json!("a")), "b": echo(), "*": says(json!({"decision": "odd"}))});
     check_contract(
         routed("input.n", json!("default")),
         stubs.clone(),

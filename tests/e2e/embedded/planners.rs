@@ -98,8 +98,10 @@ async fn a_promoted_plan_runs_without_its_planner_and_on_other_input() {
     place.quorate("run w.yaml --input input.json --stubs stubs.json --promote new.yaml").await.exits(0);
     let promoted = std::fs::read_to_string(place.path("new.yaml")).unwrap();
     assert!(!promoted.contains("planner"), "{promoted}");
+    let mut stubs = two_rounds();
+    stubs.as_object_mut().unwrap().shift_remove("planner");
     expect(
-        &place.run(promoted, json!({"topic": "winds"}), two_rounds()).await,
+        &place.run(promoted, json!({"topic": "winds"}), stubs).await,
         json!({"result": [["winds"]], "source.id": "w-promoted"}),
     );
     place.quorate("run w.yaml --stubs stubs.json --promote new.yaml").await.exits(2).says("does not exist yet");

@@ -267,7 +267,7 @@ async fn a_child_that_was_not_awaited_goes_on_too() {
     let (place, shop) = setting().await;
     place
         .write("w.yaml", keyless(&shop))
-        .write("top.yaml", parent("top", json!([{"workflow_id": "w", "await": false}])));
+        .write("top.yaml", parent("top", json!([{"workflow_id": "w", "wait_for": "none"}])));
     answer(&shop, "/ship", 400);
     place.quorate("run top.yaml --input in.jsonl").await.exits(0).says("was not awaited");
     answer(&shop, "/ship", 200);

@@ -37,7 +37,7 @@ async fn a_case_that_reaches_a_write_without_a_stub_fails_whatever_it_expects() 
             &json!({"book": says(json!({})), "clerk": broken()}),
         ),
         (parent("w", json!([{"workflow_id": "child"}])), &clerk),
-        (parent("w", json!([{"workflow_id": "child", "await": false}])), &clerk),
+        (parent("w", json!([{"workflow_id": "child", "wait_for": "none"}])), &clerk),
     ] {
         for status in ["success", "failure"] {
             model.script([Reply::calling("pay", json!({})), Reply::text(1)]);
@@ -73,7 +73,7 @@ async fn a_live_tool_is_called_by_each_test_and_needs_a_journal() {
         .write("file", "")
         .quorate("test w.yaml --live pay --data-dir file/x")
         .await
-        .exits(1)
+        .exits(2)
         .says("without a journal");
     assert!(shop.requests().is_empty());
     for count in [1, 2] {
@@ -117,7 +117,12 @@ async fn a_stub_that_answers_nothing_is_refused_by_every_command() {
     for (key, output) in [("pya", "x"), ("Pay", "x"), ("callback:pay", "x"), ("approval:pya", "approve")] {
         let stubs = json!({key: {"output": output}});
         place.write("stubs.json", &stubs).write("w.cases.yaml", case(stubs, "success"));
-        for command in ["run w.yaml --stubs stubs.json", "test w.yaml", "tune w.yaml --variants v.yaml"] {
+        for command in [
+            "run w.yaml --stubs stubs.json",
+            "test w.yaml",
+            "tune w.yaml --variants v.yaml",
+            "dev w.yaml --stubs stubs.json",
+        ] {
             place.quorate(command).await.exits(2).says(&format!("the stub `{key}`"));
         }
     }

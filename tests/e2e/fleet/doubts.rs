@@ -71,7 +71,7 @@ async fn a_replay_finds_its_writes_wherever_they_have_moved_and_as_often_as_they
     fleet.add(&["worker", "coordinator"]).await;
     let contract = |step_id: &str| {
         let step = merged(calls("pay"), json!({"step_id": step_id}));
-        let map = json!({"primary": "map", "max_concurrency": 3, "on_partial_failure": "abort", "steps": [step]});
+        let map = json!({"primary": "map", "for_each": "input.to", "max_concurrency": 3, "on_partial_failure": "abort", "steps": [step]});
         with_tools(json!([{"execution_pattern": map}]), json!({"pay": shop.write_tool("pay", false)}))
     };
     for (step_id, input, wanted) in [
@@ -82,11 +82,11 @@ async fn a_replay_finds_its_writes_wherever_they_have_moved_and_as_often_as_they
         fleet.deploy(&contract("send")).await;
         shop.script([]);
         shop.rule(|request| (request.body != "B").then(paid));
-        let run = fleet.trigger("w", json!(["A", "B", "C"])).await;
+        let run = fleet.trigger("w", json!({"to": ["A", "B", "C"]})).await;
         let refused = shop.next().await;
-        let receipts = format!("os.journal.{run}.*");
+        let records = format!("os.journal.{run}.*");
         until("A and C to be paid", async || {
-            let subjects = fleet.runtime.bus.broker.subjects(&receipts).await.unwrap();
+            let subjects = fleet.runtime.bus.broker.subjects(&records).await.unwrap();
             subjects.iter().filter(|subject| subject.contains(".verdict:")).count() == 2
         })
         .await;
@@ -96,7 +96,7 @@ async fn a_replay_finds_its_writes_wherever_they_have_moved_and_as_often_as_they
         fleet.deploy(&contract(step_id)).await;
         shop.script([paid()]);
         fleet
-            .write("fixed.json", &input)
+            .write("fixed.json", json!({"to": input}))
             .quorate(&format!("dlq replay {run} --input fixed.json --wait"))
             .await
             .exits(0);

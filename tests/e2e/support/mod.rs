@@ -91,10 +91,10 @@ impl Place {
         Ran::of(&mut self.command(arguments)).await
     }
 
-    /// Runs a contract embedded, and returns its envelope.
+    /// Runs a contract embedded and afresh, and returns its envelope.
     pub async fn run(&self, contract: impl ToString, input: Value, stubs: Value) -> Value {
         self.write("workflow.yaml", contract).write("input.json", input).write("stubs.json", stubs);
-        let ran = self.quorate("run workflow.yaml --input input.json --stubs stubs.json --json").await;
+        let ran = self.quorate("run workflow.yaml --input input.json --stubs stubs.json --fresh --json").await;
         let envelope = ran.value();
         assert_eq!(
             ran.code,

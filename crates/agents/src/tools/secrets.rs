@@ -13,6 +13,8 @@ use super::redact::Redactor;
 const OWN_PREFIX: &str = "QUORATE_";
 /// In place of a host, it stands for commands, functions and the MCP servers that the worker starts.
 const PROGRAMS: &str = "programs";
+/// In place of a host, it says that the variable only checks the signatures of jobs' replies.
+const CALLBACKS: &str = "callbacks";
 /// What an interpreter needs to find its files and its locale. Functions get these, and `LC_*`, without their being listed.
 const RUNTIME_VARIABLES: &str = "PATH HOME USER LOGNAME LANG LANGUAGE TZ TMPDIR LD_LIBRARY_PATH PYTHONPATH PYTHONHOME \
     VIRTUAL_ENV NODE_PATH SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS";
@@ -33,13 +35,20 @@ pub(super) enum Recipient<'a> {
 enum Destination {
     Anywhere,
     Programs,
-    Host { name: String, port: Option<u16> },
+    /// It stays in the gateway.
+    Callbacks,
+    Host {
+        name: String,
+        port: Option<u16>,
+    },
 }
 
 impl Destination {
     fn parse(text: &str) -> Option<Self> {
-        if text == PROGRAMS {
-            return Some(Self::Programs);
+        match text {
+            PROGRAMS => return Some(Self::Programs),
+            CALLBACKS => return Some(Self::Callbacks),
+            _ => {}
         }
         if text.contains(['/', '\\', '?', '#', '@', '*']) {
             return None;
@@ -79,7 +88,9 @@ impl SecretPolicy {
             None => (entry.trim(), None),
         };
         if name.is_empty() || !name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_') {
-            return Err(format!("an entry is the name of a variable: NAME, NAME@HOST or NAME@{PROGRAMS}"));
+            return Err(format!(
+                "an entry is the name of a variable: NAME, NAME@HOST, NAME@{PROGRAMS} or NAME@{CALLBACKS}"
+            ));
         }
         if name.starts_with(OWN_PREFIX) {
             return Err(format!("{name} is Quorate's own, and is given to no tool"));
@@ -212,7 +223,8 @@ mod tests {
 
     #[test]
     fn a_secret_goes_only_where_it_is_bound_to() {
-        let policy = policy("FREE, PAY@Pay.example.com,PAY@[::1]:80,TLS@pay.example.com:443,DB@programs").unwrap();
+        let policy =
+            policy("FREE, PAY@Pay.example.com,PAY@[::1]:80,TLS@pay.example.com:443,DB@programs,JOB@callbacks").unwrap();
         for (url, wanted) in [
             (Some("https://pay.example.com/a"), vec!["FREE", "PAY", "TLS"]),
             (Some("http://PAY.example.com/a"), vec!["FREE", "PAY"]),
@@ -222,11 +234,12 @@ mod tests {
             (Some("https://pay.example.com@example.org/"), vec!["FREE"]),
             (Some("https://a.pay.example.com/"), vec!["FREE"]),
             (Some("http://programs/"), vec!["FREE"]),
+            (Some("http://callbacks/"), vec!["FREE"]),
             (None, vec!["FREE", "DB"]),
         ] {
             let url = url.map(|url| Url::parse(url).unwrap());
             let recipient = url.as_ref().map_or(Recipient::Program, Recipient::Url);
-            let mut given = vec!["FREE", "PAY", "TLS", "DB", "UNLISTED"];
+            let mut given = vec!["FREE", "PAY", "TLS", "DB", "JOB", "UNLISTED"];
             given.retain(|name| policy.check(name, recipient).is_ok());
             assert_eq!(given, wanted, "{url:?}");
         }

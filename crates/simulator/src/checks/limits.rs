@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use quorate_plan::{ARGUMENTS, COMPENSATION, With, canonical};
-use quorate_wire::{Decided, RunId};
+use quorate_wire::{Body, Decided, Key, RunId};
 use serde_json::Value;
 
 use super::{Checks, Promise};
@@ -66,8 +66,18 @@ impl Checks<'_> {
         }
     }
 
-    /// A run may count a call that a lost worker never got to send, but none that was sent may be missing.
-    pub(super) fn usage(&self, model_calls: &HashMap<RunId, u64>) {
+    /// A run may count a call that a lost worker never got to send, but none that was sent may be missing. A verdict
+    /// cannot know of a call that was made while it was itself on its way to the journal.
+    pub(super) fn usage(&self) {
+        let mut model_calls = HashMap::<&RunId, u64>::new();
+        for entry in self.log {
+            let Event::Asked { site, .. } = &entry.event else { continue };
+            let key = Key::Verdict { step: site.step.clone(), attempt: site.attempt };
+            let verdict = self.run(&site.run).1.get(&key);
+            if !matches!(verdict, Some(Body::Verdict(verdict)) if verdict.at_ms <= entry.at_ms) {
+                *model_calls.entry(&site.run).or_default() += 1;
+            }
+        }
         for (_, history) in &self.runs {
             let Some(outcome) = history.outcome() else { continue };
             let sent = model_calls.get(&outcome.run.id).copied().unwrap_or_default();

@@ -101,7 +101,7 @@ pub(crate) async fn check(world: &World, stalled: &BTreeSet<RunId>) -> Played {
         checks.undoing();
         checks.locks();
         checks.budgets();
-        checks.usage(&model_calls);
+        checks.usage();
         let branches_taken = checks.steps().await?;
         checks.triggers();
         checks.events();

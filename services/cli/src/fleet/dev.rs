@@ -40,6 +40,13 @@ pub async fn dev(context: &Context, Arguments { paths, stubs, nats_server }: Arg
     if let Some(missing) = paths.iter().find(|path| !path.exists()) {
         return Err(Failure::of_file(missing, "there is no such file or folder"));
     }
+    // Contracts that have faults are reported as they are deployed, and may be what the stubs are for.
+    if let Ok(family) = files::families(&paths, Strictness::Draft, Severity::Warning)
+        && !family.plans.is_empty()
+        && family.faults.iter().all(|fault| fault.severity != Severity::Error)
+    {
+        files::check_stubs(&stubs, &family.plans)?;
+    }
     let log = settings.data_dir.join("nats.log");
     let mut broker = start_broker(settings, nats_server, &log).await?;
     let serving = async {

@@ -34,7 +34,7 @@ pub enum Effects {
         /// The write was not made. It is sent again, unless the run is being undone
         #[arg(long, group = "finding")]
         not_done: bool,
-        /// What the tool would have answered. By default, null
+        /// What the tool would have answered, which must fit its `output_schema`. By default, null
         #[arg(long, value_name = "FILE", conflicts_with = "not_done")]
         output: Option<PathBuf>,
     },

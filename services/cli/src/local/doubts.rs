@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use quorate_flow::waits::reply_schema;
 use quorate_plan::{Schema, digest};
 use quorate_runtime::Runtime;
 use quorate_wire::{Data, Wait};
@@ -40,7 +41,7 @@ pub struct Findings(Arc<Mutex<BTreeMap<String, Finding>>>);
 pub struct Doubt {
     /// It names one try, so that an old answer never settles a later one.
     pub id: String,
-    output_schema: Option<Schema>,
+    reply_schema: Option<Schema>,
 }
 
 impl Settling {
@@ -84,16 +85,15 @@ impl Doubt {
         let key = wait.subject.value()["key"].as_str().unwrap_or_default();
         let last_try = history.intents().map(|(.., intent)| intent).filter(|intent| intent.key == key).last();
         let plan = runtime.plan_of(run).await?;
-        let tool = last_try.and_then(|intent| plan.tools.get(&intent.tool));
         let sent_at_ms = last_try.map_or(0, |intent| intent.at_ms);
         Ok(Self {
             id: digest(format!("{key} {sent_at_ms}"))[..ID_LENGTH].to_owned(),
-            output_schema: tool.and_then(|tool| tool.output_schema.clone()),
+            reply_schema: reply_schema(&plan, wait).cloned(),
         })
     }
 
-    /// A reply that breaks the tool's schema would fail a run that has paid.
+    /// A reply that breaks its schema would fail a run that has paid.
     pub fn check_reply(&self, reply: &Value) -> std::result::Result<(), String> {
-        self.output_schema.as_ref().map_or(Ok(()), |schema| schema.check("output", reply))
+        self.reply_schema.as_ref().map_or(Ok(()), |schema| schema.check("reply", reply))
     }
 }

@@ -158,7 +158,7 @@ impl Terminal {
         }
         let mut reply = Value::Null;
         while let Err(fault) = doubt.check_reply(&reply) {
-            note(format_args!("The run needs a reply that fits the tool's `output_schema`: {fault}"));
+            note(format_args!("The run needs a reply that fits its schema: {fault}"));
             let line = self.ask("The tool's reply, as JSON:")?;
             reply = serde_json::from_str(&line).unwrap_or(Value::String(line));
         }

@@ -111,6 +111,26 @@ impl<'a> Claims<'a> {
         Ok(())
     }
 
+    /// A worker that stood still for longer than its lease may yet be first with the verdict. That must then count the
+    /// calls of those who took the attempt over.
+    pub async fn count_calls_of_successors(&self) -> quorate_runtime::Result<()> {
+        let Context { runtime, token, step, ref instance, .. } = *self.context;
+        let Some(held) = *self.held() else { return Ok(()) };
+        let may_call_models = step.agent().is_some() || step.gates().any(|gate| gate.guard().is_some());
+        let used = self.context.progress().usage_by_now();
+        let is_stubbed = self.context.progress().stubbed && used.model_calls == 0;
+        if !may_call_models || is_stubbed || !runtime.holds(&token.run.id, &self.key(held.number + 1)).await? {
+            return Ok(());
+        }
+        let total = Box::pin(runtime.fence(token, instance)).await?;
+        if total.model_calls > used.model_calls {
+            let mut progress = self.context.progress();
+            progress.usage = total;
+            progress.is_calling_model = false;
+        }
+        Ok(())
+    }
+
     /// Lets any message for the attempt take it. Returns `false` if someone else already has.
     pub async fn release(&self) -> quorate_runtime::Result<bool> {
         let Some(held) = *self.held() else { return Ok(true) };

@@ -102,6 +102,11 @@ impl Context<'_> {
         self.stubs.answering(self.step, keys, round).filter(|_| !self.run().released)
     }
 
+    /// Whether the run is a trial, by a worker with stubs or in a simulation.
+    pub fn is_under_stubs(&self) -> bool {
+        self.stand_in.is_some() || (!self.stubs.is_empty() && !self.run().released)
+    }
+
     /// Whoever gave the worker a stub for a write believes that it will not be made.
     pub fn refuse_stubbed_write(&self, name: &str) -> Result<(), Stop> {
         let keys = Stubs::keys_of(self.step).chain([name]);

@@ -3,7 +3,7 @@
 use quorate_agents::{Reply, Stubs, transform};
 use quorate_flow::inheritance::{published_event_id, would_alter};
 use quorate_flow::{Attempt, FIRST_HOP, Scope, deadline_ms, ready_event_id, refusal_to_write, verdict_key};
-use quorate_plan::{Action, ToolUse};
+use quorate_plan::{Action, ToolUse, Transform};
 use quorate_runtime::MAX_EVENT_BYTES;
 use quorate_wire::{Code, Data, EffectKind, Ending, Error};
 
@@ -161,6 +161,10 @@ impl<'a> Execution<'a> {
             }
             Action::Transform(kind) => match context.stub(Stubs::keys_of(step)) {
                 Some(stub) => stub.answer(step, token.attempt, &scope).await.into(),
+                None if matches!(**kind, Transform::PassOn) && context.is_under_stubs() => {
+                    context.progress().stubbed = true;
+                    Ok(context.input().value().clone()).into()
+                }
                 None => transform(kind, &scope).into(),
             },
             Action::Call(_) => unreachable!("a step that starts a child is not claimed"),

@@ -121,12 +121,14 @@ impl Worker {
         let Context { runtime, plan, token, .. } = *context;
         match stop {
             Stop::Ended(mut attempt) => {
+                let ended_at_ms = runtime.now_ms();
+                claims.count_calls_of_successors().await?;
                 let progress = std::mem::take(&mut *context.progress());
                 attempt.usage += progress.usage_by_now();
                 attempt.stubbed |= progress.stubbed;
                 attempt.policy.extend(progress.policy);
                 attempt.embedding = progress.embedding;
-                let verdict = runtime.commit_verdict(plan, token, *attempt).await?;
+                let verdict = runtime.commit_verdict(plan, token, *attempt, ended_at_ms).await?;
                 // Later runs must see only the answer that was stored, which may be another worker's.
                 AgentMemory::new(context).remember(&verdict).await?;
                 Cache::new(context, &self.options.models).store(&verdict).await;
