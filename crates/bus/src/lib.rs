@@ -39,6 +39,15 @@ impl Bus {
         let state = Arc::new(EmbeddedState::default());
         Self { subjects, broker, barriers: state.clone(), limits: state, clock }
     }
+
+    pub fn now_ms(&self) -> u64 {
+        self.clock.now_ms()
+    }
+
+    /// How long a service may be silent before its work goes to another.
+    pub fn lease(&self) -> std::time::Duration {
+        self.broker.lease()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

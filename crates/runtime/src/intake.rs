@@ -60,7 +60,7 @@ async fn acquire(semaphore: &Arc<Semaphore>) -> OwnedSemaphorePermit {
 
 #[derive(Clone)]
 pub struct Intake {
-    runtime: Arc<Runtime>,
+    runtime: Runtime,
     size: usize,
     /// It is fair, so queues that have work take turns.
     seats: Arc<Semaphore>,
@@ -69,7 +69,7 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(runtime: &Runtime, size: usize) -> Self {
-        Self { runtime: runtime.clone().into(), size, seats: Semaphore::new(size).into(), tasks: TaskTracker::new() }
+        Self { runtime: runtime.clone(), size, seats: Semaphore::new(size).into(), tasks: TaskTracker::new() }
     }
 
     /// Serves one queue until `stop`. Each lane is taken from only when those before it are empty.
@@ -160,10 +160,8 @@ impl<H: Handler> Taker<H> {
         let (runtime, handler) = (self.intake.runtime.clone(), self.handler.clone());
         self.intake.tasks.spawn(async move {
             // A task of their own, so that a step which computes does not hold them up.
-            let heartbeats = AbortOnDropHandle::new(tokio::spawn(send_heartbeats(
-                delivery.receipt.clone(),
-                runtime.bus.broker.lease(),
-            )));
+            let heartbeats =
+                AbortOnDropHandle::new(tokio::spawn(send_heartbeats(delivery.receipt.clone(), runtime.bus.lease())));
             let handling = AssertUnwindSafe(handler.handle(&delivery, &seat)).catch_unwind();
             let handled = handling.await.unwrap_or_else(|_| Err(Error::malformed("handling it ended in a panic")));
             drop(heartbeats);
@@ -193,7 +191,7 @@ async fn dispose(runtime: &Runtime, delivery: &Delivery, handled: Result<Handled
         Err(Error::Unreadable(Unreadable::Malformed(reason))) => {
             let cause = Refusal::fatal(Code::MessageUnreadable, reason);
             let (kind, Delivery { message, position, .. }) = (LetterKind::Unreadable, delivery);
-            Box::pin(runtime.refuse(kind, DeadLetter::NO_WORKFLOW, message, position, cause)).await?;
+            Box::pin(runtime.dead_letters.refuse(kind, DeadLetter::NO_WORKFLOW, message, position, cause)).await?;
             Ok(Handled::Done)
         }
         other => other,

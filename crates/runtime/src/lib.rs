@@ -3,44 +3,30 @@
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
-mod admission;
-mod backlog;
-mod barriers;
-mod blobs;
-mod dead_letters;
-mod emit;
-mod finish;
-mod halt;
-mod history;
-mod inheritance;
 mod intake;
-mod jobs;
-mod journal;
 mod observer;
+mod parts;
+mod records;
 mod registry;
-mod replay;
-mod state;
+mod runs;
+mod sending;
 mod waits;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_bus::Bus;
 use quorate_wire::Unreadable;
 
-pub use admission::{Admitted, Origin, Refusable};
-pub use backlog::Queue;
-pub use barriers::BarrierId;
-pub use dead_letters::Letter;
-pub use emit::Sending;
-pub use finish::MAX_EVENT_BYTES;
-pub use history::History;
 pub use intake::{Handled, Handler, Intake, Seat};
-pub use journal::Committed;
 pub use observer::{Callee, Observer, OutsideCall};
-pub use registry::{Catalog, Change, Deployed, Entry};
-pub use state::{stamp, unstamp};
-pub use waits::describe_wait;
+pub use parts::{Parts, Runtime};
+pub use records::{
+    Archive, Blobs, Committed, DeadLetters, History, Journal, Letter, MemoryStore, ResultCache, SharedState, stamp,
+    unstamp,
+};
+pub use registry::{Catalog, Change, Deployed, Entry, Registry};
+pub use runs::{Admissions, Admitted, Dispatcher, Halts, Inheritances, Origin, Refusable, Replays};
+pub use sending::{Backlog, BarrierId, BarrierStore, Events, MAX_EVENT_BYTES, Messages, Queue, Sending};
+pub use waits::{Jobs, Waits, describe_wait};
 
 /// How many broker calls one routine has in flight when it has many to make.
 pub const FAN: usize = 64;
@@ -84,37 +70,6 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self { metadata_only: false, journal_retention: Duration::from_secs(60) }
-    }
-}
-
-#[derive(Clone)]
-pub struct Runtime {
-    pub bus: Bus,
-    pub options: Options,
-    pub observer: Option<Arc<dyn Observer>>,
-    blobs: Arc<blobs::Cache>,
-    plans: Arc<registry::Plans>,
-    turns: Arc<state::Turns>,
-}
-
-impl Runtime {
-    pub fn new(bus: Bus, options: Options) -> Self {
-        Self {
-            bus,
-            options,
-            observer: None,
-            blobs: blobs::cache().into(),
-            plans: registry::Plans::new(512).into(),
-            turns: Arc::default(),
-        }
-    }
-
-    pub fn memory_subject(&self, namespace: &serde_json::Value) -> String {
-        self.bus.subjects.of(format_args!("memory.{}", quorate_plan::digest(quorate_plan::canonical(namespace))))
-    }
-
-    pub fn now_ms(&self) -> u64 {
-        self.bus.clock.now_ms()
     }
 }
 

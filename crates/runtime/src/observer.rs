@@ -2,8 +2,6 @@
 
 use quorate_wire::{Body, Instance, Key, Run, Usage};
 
-use crate::Runtime;
-
 pub trait Observer: Send + Sync {
     fn committed(&self, run: &Run, key: &Key, record: &Body);
     fn called(&self, call: OutsideCall);
@@ -27,10 +25,4 @@ pub enum Callee<'a> {
         usage: Usage,
     },
     Tool(&'a str),
-}
-
-impl Runtime {
-    pub fn observe(&self, tell: impl FnOnce(&dyn Observer)) {
-        self.observer.as_deref().map(tell);
-    }
 }

@@ -37,7 +37,14 @@ pub(crate) fn stall_limit_ms(world: &World) -> u64 {
 /// A rewound broker has not kept what it acknowledged, which most promises rest on. So they are all checked first, and a
 /// rewind comes after that. From then on, runs must still end, and the ledger must keep its promise.
 pub(crate) async fn play(world: &Arc<World>) -> Played {
-    world.truth.deploy_together(&world.simulation.plans).await.ok().and_then(|it| it.ok()).expect("drafts deploy");
+    world
+        .truth
+        .registry
+        .deploy_together(&world.simulation.plans)
+        .await
+        .ok()
+        .and_then(|it| it.ok())
+        .expect("drafts deploy");
     start_services(world);
     people::start(world, STORM_MS / 2).await;
     let mut copying = None;
@@ -180,7 +187,7 @@ async fn open_in_journal(world: &World) -> BTreeSet<RunId> {
     let announced = history::runs_with(world, Key::Announcement).await;
     let mut open = BTreeSet::new();
     for run in history::runs_with(world, Key::Admission).await {
-        if !announced.contains(&run) && world.truth.closure(&run).await.expect(INFALLIBLE).is_none() {
+        if !announced.contains(&run) && world.truth.archive.closure(&run).await.expect(INFALLIBLE).is_none() {
             open.insert(run);
         }
     }
@@ -261,8 +268,8 @@ async fn has_work(truth: &Runtime) -> Result<bool> {
 async fn first_awakening(truth: &Runtime, open: &BTreeSet<RunId>) -> Result<Option<u64>> {
     let mut first_ms = u64::MAX;
     for id in open {
-        let Some(history) = truth.history(id).await? else { return Ok(None) };
-        let plan = truth.plan_of(&history.admission.run).await?;
+        let Some(history) = truth.journal.history(id).await? else { return Ok(None) };
+        let plan = truth.registry.plan_of(&history.admission.run).await?;
         let frontier = history.frontier(&plan)?;
         let has_branch_out = |barrier: &quorate_flow::OpenBarrier| barrier.arrivals.len() < barrier.width as usize;
         if frontier.steps.is_empty() || !frontier.barriers.iter().all(has_branch_out) {

@@ -63,7 +63,7 @@ pub(crate) async fn await_empty_journal(world: &World, kept: &[RunId]) {
 
 /// Every ended run must leave the database and free its key, unless a dead letter or a parent keeps it.
 pub(crate) async fn await_expiry(world: &World) {
-    let letters = world.truth.dead_letters().await.expect("the services wrote them");
+    let letters = world.truth.dead_letters.list().await.expect("the services wrote them");
     let letters: BTreeSet<RunId> = letters.into_iter().map(|letter| RunId { value: letter.content.id }).collect();
     let before = world.database.ended_runs();
     let overdue = async || {

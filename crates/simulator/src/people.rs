@@ -107,7 +107,7 @@ fn trigger(world: &Arc<World>, number: usize, within_ms: u64) {
 fn cancel(world: &Arc<World>, id: RunId) {
     act(world, "operator", if world.chance(0.7) { 1000 } else { LONG_MS.end }, move |_, runtime| {
         let id = id.clone();
-        async move { runtime.cancel(&id, "a simulated operator cancelled it").await }
+        async move { runtime.halts.cancel(&id, "a simulated operator cancelled it").await }
     });
 }
 
@@ -115,10 +115,10 @@ fn replay(world: &Arc<World>, id: String) {
     act(world, "operator", LONG_MS.end / 2, move |_, runtime| {
         let id = id.clone();
         async move {
-            let Some(letter) = runtime.dead_letters().await?.into_iter().find(|it| it.content.id == id) else {
+            let Some(letter) = runtime.dead_letters.list().await?.into_iter().find(|it| it.content.id == id) else {
                 return Ok(());
             };
-            runtime.replay(&letter, &Change::default()).await.map(drop)
+            runtime.replays.replay(&letter, &Change::default()).await.map(drop)
         }
     });
 }
@@ -131,7 +131,7 @@ fn answer(world: &Arc<World>, id: WaitId) {
         async move {
             let (world, mut response) = (&process.world, Response::default());
             let (kind, decision) =
-                match runtime.read::<quorate_wire::Wait>(&id.run, &id.key(quorate_wire::Part::Wait)).await? {
+                match runtime.journal.read::<quorate_wire::Wait>(&id.run, &id.key(quorate_wire::Part::Wait)).await? {
                     Some(wait) if wait.kind() == WaitKind::Reconciliation => {
                         response.by = wait.terms.approvers.first().cloned().unwrap_or_default();
                         let key = wait.subject.value()["key"].as_str().unwrap_or_default();
@@ -146,7 +146,7 @@ fn answer(world: &Arc<World>, id: WaitId) {
                 };
             let Some(decision) = decision else { return Ok(()) };
             world.note(&process.name, Event::Answered(id.clone(), decision));
-            runtime.respond(kind, &id, Response { decision: decision.into(), ..response }).await.map(drop)
+            runtime.waits.respond(kind, &id, Response { decision: decision.into(), ..response }).await.map(drop)
         }
     });
 }
@@ -157,7 +157,7 @@ pub(crate) fn do_job(world: &Arc<World>, run: &Run, step: &Instance, callback: &
     if world.chance(0.9) {
         act(world, "job", if world.chance(0.5) { 100 } else { 5000 }, move |_, runtime| {
             let (run, step, reply) = (run.clone(), step.clone(), reply.clone());
-            async move { runtime.reply_to_job(&run, &step, reply).await }
+            async move { runtime.jobs.reply(&run, &step, reply).await }
         });
     }
 }

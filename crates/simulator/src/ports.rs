@@ -42,7 +42,7 @@ impl Process {
         let (holder, reservation) = reservations.iter_mut().find(|(by, _)| changed["reserved"].get(by).is_none())?;
         let (run, step) = holder.split_once(':')?;
         let key = Key::Verdict { step: Instance::parse(step)?, attempt: 1 };
-        let verdict: Verdict = truth.read(&RunId::parse(run)?, &key).await.ok()??;
+        let verdict: Verdict = truth.journal.read(&RunId::parse(run)?, &key).await.ok()??;
         let until_ms = verdict.at_ms + 600_000;
         if !verdict.ending.status().is_halt() || until_ms <= truth.now_ms() {
             return None;

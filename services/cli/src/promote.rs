@@ -28,7 +28,7 @@ pub async fn promote(context: &Context, Arguments { id, workflow_id }: Arguments
 
 /// It is given even with faults, such as a prompt that reads a step which is gone. Those are shown.
 pub async fn contract(runtime: &Runtime, id: &RunId, workflow_id: Option<&str>, as_json: bool) -> Result<String> {
-    let history = runtime.history(id).await?.ok_or_else(|| quorate_gateway::views::unknown_run(id))?;
+    let history = runtime.journal.history(id).await?.ok_or_else(|| quorate_gateway::views::unknown_run(id))?;
     let (contract, notes) = quorate_gateway::promote(runtime, &history, workflow_id).await??;
     notes.iter().for_each(|it| note(format_args!("note: {it}")));
     let yaml = serde_saphyr::to_string(&contract).map_err(|error| Failure::Failed(error.to_string()))?;

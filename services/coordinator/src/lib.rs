@@ -18,11 +18,14 @@ const MESSAGES_AT_ONCE: usize = 128;
 const DUE_AT_ONCE: usize = 256;
 const LOOK_FOR_DUE_EVERY: Duration = Duration::from_millis(50);
 
-struct Coordinator(Runtime);
+struct Coordinator {
+    runtime: Runtime,
+}
 
 /// Returns after `stop`, once the messages that it took are handled.
 pub async fn serve(runtime: Runtime, stop: CancellationToken) {
-    let (intake, coordinator) = (Intake::new(&runtime, MESSAGES_AT_ONCE), Arc::new(Coordinator(runtime.clone())));
+    let (intake, coordinator) =
+        (Intake::new(&runtime, MESSAGES_AT_ONCE), Arc::new(Coordinator { runtime: runtime.clone() }));
     let working = async {
         let subject = runtime.bus.subjects.of("barrier.opened");
         let lane = persist("opening the coordinators' queue", || runtime.bus.broker.lane(&subject)).await;
@@ -39,8 +42,8 @@ pub async fn serve(runtime: Runtime, stop: CancellationToken) {
 
 impl Handler for Coordinator {
     async fn handle(&self, delivery: &Delivery, _: &Seat) -> Result<Handled> {
-        let (runtime, work) = (&self.0, self.0.receive(&delivery.message).await?);
-        let plan = runtime.plan_of(work.run()).await?;
+        let (runtime, work) = (&self.runtime, self.runtime.messages.receive(&delivery.message).await?);
+        let plan = runtime.registry.plan_of(work.run()).await?;
         match work {
             WorkBody::Opening(opening) => {
                 self.unless_retired(
@@ -55,8 +58,8 @@ impl Handler for Coordinator {
                 // Every arrival after the settling one finds it settled too. One decides, and if it dies its message
                 // comes back under the same position.
                 let (limits, turn) = (&runtime.bus.limits, format!("deciding:{id}"));
-                if settles(fork, width_at(fork, &arrival), &runtime.keep_arrival(fork, arrival).await?)
-                    && limits.hold(&turn, &delivery.position, 1, runtime.bus.broker.lease()).await?
+                if settles(fork, width_at(fork, &arrival), &runtime.barriers.keep_arrival(fork, arrival).await?)
+                    && limits.hold(&turn, &delivery.position, 1, runtime.bus.lease()).await?
                 {
                     self.decide(&id).await?;
                     limits.let_go(&turn, &delivery.position).await?;
@@ -78,13 +81,14 @@ fn settles(fork: &Fork, width: u32, state: &BarrierState) -> bool {
 
 impl Coordinator {
     async fn open(&self, plan: &Plan, opening: &Opening, arrivals: Vec<Arrival>) -> Result<()> {
-        let (id, state) = (BarrierId::of(plan, opening)?, self.0.keep_barrier(plan, opening, arrivals).await?);
+        let (id, state) =
+            (BarrierId::of(plan, opening)?, self.runtime.barriers.keep_barrier(plan, opening, arrivals).await?);
         if state == BarrierState::Closed {
             return Ok(());
         }
         // It may have been halted from outside, or decided so long ago that the store has forgotten it.
-        let decision = self.0.read(&id.run, &Key::Decision(id.instance.clone())).await?;
-        self.0.confirm_kept(&opening.token.run).await?;
+        let decision = self.runtime.journal.read(&id.run, &Key::Decision(id.instance.clone())).await?;
+        self.runtime.journal.confirm_kept(&opening.token.run).await?;
         if let Some(decision) = decision {
             return self.close(plan, opening, &id, &decision).await;
         }
@@ -100,25 +104,25 @@ impl Coordinator {
     /// The barrier of a run that has left the journal is only to be removed.
     async fn unless_retired(&self, id: &BarrierId, handled: Result<()>) -> Result<()> {
         match handled {
-            Err(Error::Retired) => Ok(self.0.bus.barriers.close(&id.to_string()).await?),
+            Err(Error::Retired) => Ok(self.runtime.bus.barriers.close(&id.to_string()).await?),
             other => other,
         }
     }
 
     async fn try_to_decide(&self, id: &BarrierId) -> Result<()> {
-        let runtime = &self.0;
+        let runtime = &self.runtime;
         let (Some(opening), kept) = runtime.bus.barriers.contents(&id.to_string()).await? else {
             return match runtime.bus.barriers.state(&id.to_string()).await? {
                 BarrierState::Closed => Ok(()),
                 _ => Box::pin(self.restore(id)).await,
             };
         };
-        let WorkBody::Opening(opening) = runtime.open_work(opening).await? else {
+        let WorkBody::Opening(opening) = runtime.messages.open_work(opening).await? else {
             return Err(Error::malformed("it is no opening"));
         };
-        let plan = runtime.plan_of(&opening.token.run).await?;
+        let plan = runtime.registry.plan_of(&opening.token.run).await?;
         let fork = fork_at(&plan, &opening.token)?.0;
-        let kept = all(kept.into_iter().map(|bytes| runtime.open_work(bytes))).await?.into_iter();
+        let kept = all(kept.into_iter().map(|bytes| runtime.messages.open_work(bytes))).await?.into_iter();
         let mut arrivals: Vec<Arrival> =
             kept.filter_map(|it| if let WorkBody::Arrival(it) = it { Some(it) } else { None }).collect();
         let mut proposal = decide(fork, arrivals.clone(), runtime.now_ms());
@@ -128,18 +132,18 @@ impl Coordinator {
             let missing: Vec<u32> = (0..width(fork, &opening)).filter(|branch| !present.contains(branch)).collect();
             let is_overdue = opening.deadline_ms.is_some_and(|deadline| deadline <= runtime.now_ms());
             let halt = is_overdue.then(Attempt::timed_out);
-            arrivals.extend(runtime.follow_branches(&plan, &opening, &missing, halt.as_ref()).await?);
+            arrivals.extend(runtime.halts.follow_branches(&plan, &opening, &missing, halt.as_ref()).await?);
             proposal = decide(fork, arrivals.clone(), runtime.now_ms());
         }
         let Some(proposal) = proposal else { return Ok(()) };
         let key = Key::Decision(id.instance.clone());
         let run = &opening.token.run;
         if needs_cutoff(fork, width(fork, &opening), &arrivals) {
-            let proposal = runtime.cut_off(&plan, &opening, proposal, &left_out()).await?;
-            let decision = runtime.commit(run, &key, proposal).await?.record;
+            let proposal = runtime.halts.cut_off(&plan, &opening, proposal, &left_out()).await?;
+            let decision = runtime.journal.commit(run, &key, proposal).await?.record;
             self.go_on(&plan, &opening, id, &decision).await
         } else {
-            let decision = runtime.commit(run, &key, with_uncounted(proposal, arrivals)).await?.record;
+            let decision = runtime.journal.commit(run, &key, with_uncounted(proposal, arrivals)).await?.record;
             self.close(&plan, &opening, id, &decision).await
         }
     }
@@ -147,34 +151,34 @@ impl Coordinator {
     /// For a decision that may have had no cutoff.
     async fn close(&self, plan: &Plan, opening: &Opening, id: &BarrierId, decision: &Decision) -> Result<()> {
         // Before the run goes on, so that the losers' records are written while it is still open.
-        self.0.follow_branches(plan, opening, &decision.uncounted, Some(&left_out())).await?;
+        self.runtime.halts.follow_branches(plan, opening, &decision.uncounted, Some(&left_out())).await?;
         self.go_on(plan, opening, id, decision).await
     }
 
     /// The barrier is removed last, so that whatever is cut short here is done again.
     async fn go_on(&self, plan: &Plan, opening: &Opening, id: &BarrierId, decision: &Decision) -> Result<()> {
-        self.0.perform(plan, after_decision(plan, opening, decision)?).await?;
-        Ok(self.0.bus.barriers.close(&id.to_string()).await?)
+        self.runtime.dispatcher.perform(plan, after_decision(plan, opening, decision)?).await?;
+        Ok(self.runtime.bus.barriers.close(&id.to_string()).await?)
     }
 
     /// Rebuilds a barrier that the store has lost, from the journal.
     async fn restore(&self, id: &BarrierId) -> Result<()> {
-        let Some(opening) = self.0.read::<Opening>(&id.run, &Key::Opening(id.instance.clone())).await? else {
+        let Some(opening) = self.runtime.journal.read::<Opening>(&id.run, &Key::Opening(id.instance.clone())).await?
+        else {
             // A graph's step can end before its dependant's barrier has been opened, so the opening may yet come.
-            let is_open =
-                self.0.holds(&id.run, &Key::Admission).await? && !self.0.holds(&id.run, &Key::Outcome).await?;
+            let is_open = self.runtime.journal.is_open(&id.run).await?;
             return if is_open { Ok(()) } else { Err(Error::Retired) };
         };
-        let plan = self.0.plan_of(&opening.token.run).await?;
+        let plan = self.runtime.registry.plan_of(&opening.token.run).await?;
         let every: Vec<u32> = (0..width(fork_at(&plan, &opening.token)?.0, &opening)).collect();
-        let arrivals = self.0.follow_branches(&plan, &opening, &every, None).await?;
+        let arrivals = self.runtime.halts.follow_branches(&plan, &opening, &every, None).await?;
         self.open(&plan, &opening, arrivals).await
     }
 
     /// Returns how many were due. One that fails falls due again when its lease ends.
     async fn attend_to_due(&self) -> Result<usize> {
-        let (bus, now_ms) = (&self.0.bus, self.0.now_ms());
-        let due = bus.barriers.lease_due(now_ms, now_ms + bus.broker.lease().as_millis() as u64, DUE_AT_ONCE).await?;
+        let (bus, now_ms) = (&self.runtime.bus, self.runtime.now_ms());
+        let due = bus.barriers.lease_due(now_ms, now_ms + bus.lease().as_millis() as u64, DUE_AT_ONCE).await?;
         let attend = |id: String| async move {
             if let Err(error) = async { self.decide(&BarrierId::parse(&id)?).await }.await {
                 tracing::warn!(barrier = id, "a barrier that is due must wait: {error}");

@@ -35,7 +35,7 @@ pub async fn serve(runtime: Runtime, stop: CancellationToken) {
 }
 
 async fn follow_registry(runtime: &Runtime, intake: &Intake) {
-    let (mut catalog, mut served) = (runtime.catalog().await, HashMap::<String, (Entry, DropGuard)>::new());
+    let (mut catalog, mut served) = (runtime.registry.catalog().await, HashMap::<String, (Entry, DropGuard)>::new());
     while catalog.changed().await.is_ok() {
         let entries = catalog.borrow_and_update().clone();
         served
@@ -60,7 +60,7 @@ async fn serve_workflow(runtime: &Runtime, intake: &Intake, entry: &Entry, stop:
         (Arc::new(Triggers { runtime: runtime.clone(), workflow_id: id.clone() }), format!("serving {id}"));
     let subject = runtime.bus.subjects.trigger(id);
     intake.serve(vec![persist(&doing, || broker.lane(&subject)).await], triggers.clone(), stop.clone());
-    let Ok(current) = persist(&doing, || runtime.resolve(id, None)).await else { return };
+    let Ok(current) = persist(&doing, || runtime.registry.resolve(id, None)).await else { return };
     let source = if let Trigger::Subject(subject) = &current.plan.trigger { Some(subject) } else { None };
     let formers = entry.sources.iter().filter(|subject| Some(*subject) != source);
     let emptying =

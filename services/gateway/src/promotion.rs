@@ -55,7 +55,7 @@ pub async fn promote(
     if history.outcome().is_none_or(|outcome| outcome.ending.status() != Status::Success) {
         return Ok(Err(Error::fatal(Code::NotSuccessful, "only a run that ended as `success` can be promoted")));
     }
-    let plan = runtime.plan_of(&history.admission.run).await?;
+    let plan = runtime.registry.plan_of(&history.admission.run).await?;
     let work_plans = work_plans(&plan, history);
     let calls = tool_calls(&plan, history);
     let has_chosen = !work_plans.is_empty() || !calls.is_empty();

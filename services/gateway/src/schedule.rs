@@ -63,10 +63,10 @@ pub(crate) async fn keep(runtime: &Runtime, deployed: &Deployed, schedule: &Sche
         runtime.bus.clock.sleep_until(next_ms).await;
         let (mut started_ms, mut overlaps) = (last.and_then(|slot| slot.started_ms), false);
         if let Some(earlier) = started_ms.map(run_of).filter(|_| schedule.overlap != Overlap::Allow) {
-            overlaps =
-                runtime.holds(&earlier, &Key::Admission).await? && !runtime.holds(&earlier, &Key::Outcome).await?;
+            overlaps = runtime.journal.holds(&earlier, &Key::Admission).await?
+                && !runtime.journal.holds(&earlier, &Key::Outcome).await?;
             if overlaps && schedule.overlap == Overlap::Wait {
-                overlaps = runtime.wait_for(&earlier).await.map(|_| false)?;
+                overlaps = runtime.journal.wait_for(&earlier).await.map(|_| false)?;
             }
         }
         let (at_ms, is_wanted) = choose(schedule, next_ms, runtime.now_ms());
@@ -92,11 +92,11 @@ fn read(message: &Message) -> Result<Slot> {
 async fn start(runtime: &Runtime, deployed: &Deployed, schedule: &Schedule, id: RunId) -> Result<()> {
     match deployed.accept(schedule.input.clone()) {
         // A conflict means that an earlier version, with another input, has had the slot.
-        Ok((input, _)) => runtime.admit(deployed, id, input, Origin::default()).await.map(drop),
+        Ok((input, _)) => runtime.dispatcher.admit(deployed, id, input, Origin::default()).await.map(drop),
         Err(cause) => {
             let workflow_id = &deployed.plan.workflow.id;
             let trigger = Message::bare(runtime.bus.subjects.trigger(workflow_id), schedule.input.to_string());
-            runtime.refuse(LetterKind::Trigger, workflow_id, &trigger, &id.value, cause).await
+            runtime.dead_letters.refuse(LetterKind::Trigger, workflow_id, &trigger, &id.value, cause).await
         }
     }
 }

@@ -18,6 +18,7 @@ impl Triggers {
         let admitted = match Trigger::read(message) {
             Ok(trigger) => {
                 self.runtime
+                    .dispatcher
                     .admit_trigger(&self.workflow_id, trigger, RunId::derive("place", &self.workflow_id, place))
                     .await?
             }
@@ -25,7 +26,9 @@ impl Triggers {
         };
         match admitted {
             Ok(_) => Ok(()),
-            Err(cause) => self.runtime.refuse(LetterKind::Trigger, &self.workflow_id, message, place, cause).await,
+            Err(cause) => {
+                self.runtime.dead_letters.refuse(LetterKind::Trigger, &self.workflow_id, message, place, cause).await
+            }
         }
     }
 }
@@ -48,13 +51,13 @@ async fn refuse_strays_once(runtime: &Runtime) -> Result<()> {
     let (broker, subjects) = (&runtime.bus.broker, &runtime.bus.subjects);
     for subject in broker.subjects(&subjects.trigger(">")).await? {
         let (name, mut sequence) = (subject.strip_prefix(&subjects.trigger("")).unwrap_or_default(), 1);
-        while let Err(cause) = runtime.entry(name).await? {
+        while let Err(cause) = runtime.registry.entry(name).await? {
             let Some(stray) = broker.next(&subject, sequence).await? else { break };
             sequence = stray.sequence + 1;
             // A subject may hold a literal `*`, which as a filter matches other workflows' triggers.
             if stray.message.subject == subject {
                 let place = format!("{}:{}", stray.sequence, stray.at_ms);
-                runtime.refuse(LetterKind::Trigger, name, &stray.message, &place, cause).await?;
+                runtime.dead_letters.refuse(LetterKind::Trigger, name, &stray.message, &place, cause).await?;
                 broker.delete(&stray).await?;
             }
         }

@@ -69,7 +69,7 @@ impl Audit {
         key: &Key,
         message: &Message,
     ) -> quorate_runtime::Result<()> {
-        let body = Record::read(runtime.whole_body(message).await?)?.1;
+        let body = Record::read(runtime.blobs.whole_body(message).await?)?.1;
         let is_audited = match &body {
             Body::Admission(admission) => {
                 self.open.insert(id.clone(), admission.run.clone().into());
@@ -96,7 +96,7 @@ impl Audit {
             self.looked_up.insert(id.clone(), admission.map(|admission| admission.run.into()));
         }
         if let Some(run) = self.open.get(id).cloned().or_else(|| self.looked_up[id].clone()) {
-            runtime.fill_blobs(id, &body).await?;
+            runtime.blobs.fill_blobs(id, &body).await?;
             self.add(runtime.bus.subjects.prefix(), &run, key, &body);
         }
         Ok(())

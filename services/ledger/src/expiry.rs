@@ -30,7 +30,8 @@ impl Ledger {
         if page.is_empty() {
             return Ok(());
         }
-        let letters: HashSet<String> = self.runtime.dead_letters().await?.into_iter().map(|it| it.content.id).collect();
+        let letters: HashSet<String> =
+            self.runtime.dead_letters.list().await?.into_iter().map(|it| it.content.id).collect();
         while let Some(last) = page.last().cloned() {
             page.retain(|run| expires(run, letters.contains(&run.id.value), retention_ms, now_ms));
             let ids: Vec<RunId> = page.into_iter().map(|run| run.id).collect();

@@ -122,7 +122,7 @@ impl Ledger {
     }
 
     fn lease_ms(&self) -> u64 {
-        self.runtime.bus.broker.lease().as_millis() as u64
+        self.runtime.bus.lease().as_millis() as u64
     }
 
     fn journal(&self) -> String {

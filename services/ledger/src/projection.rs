@@ -103,9 +103,9 @@ impl Ledger {
         if !matches!(key, Key::Admission | Key::Outcome | Key::Announcement | Key::Batch) {
             return Ok(());
         }
-        let body = Record::read(self.runtime.whole_body(message).await?)?.1;
+        let body = Record::read(self.runtime.blobs.whole_body(message).await?)?.1;
         if matches!(body, Body::Batch(_)) {
-            self.runtime.fill_blobs(id, &body).await?;
+            self.runtime.blobs.fill_blobs(id, &body).await?;
         }
         match body {
             Body::Admission(admission) => changes.admissions.push(admission),
@@ -128,7 +128,7 @@ impl Ledger {
         for admission in std::mem::take(&mut changes.admissions) {
             let run = &admission.run;
             if let Some(held) = held.get(&run.id) {
-                let has_closure = self.runtime.closure(&run.id).await?.is_some();
+                let has_closure = self.runtime.archive.closure(&run.id).await?.is_some();
                 if !replaces(held, run.started_at_ms, has_closure) {
                     changes.repeated.push(run.id.clone());
                     continue;

@@ -34,10 +34,10 @@ impl Ledger {
         for repair in repairs {
             match repair {
                 Repair::Cancel { reason } => {
-                    runtime.cancel(&run.id, &reason).await?;
+                    runtime.halts.cancel(&run.id, &reason).await?;
                 }
-                Repair::SendEvent(step, verdict) => runtime.send_event(run, &step, &verdict).await?,
-                Repair::Finish(outcome) => runtime.perform(plan, Next::Finish(*outcome)).await?,
+                Repair::SendEvent(step, verdict) => runtime.events.send_event(run, &step, &verdict).await?,
+                Repair::Finish(outcome) => runtime.dispatcher.perform(plan, Next::Finish(*outcome)).await?,
                 Repair::CheckBarrier(barrier) => {
                     // A chain beside the barrier must not go unrepaired while Redis is away.
                     if let Err(error) = self.repair_barrier(plan, *barrier).await {
@@ -45,14 +45,14 @@ impl Ledger {
                     }
                 }
                 Repair::TimeOut(token) => {
-                    let verdict = runtime.halt_step(plan, &token, &Attempt::timed_out()).await?;
-                    runtime.perform(plan, after_verdict(plan, *token, &verdict)?).await?;
+                    let verdict = runtime.halts.halt_step(plan, &token, &Attempt::timed_out()).await?;
+                    runtime.dispatcher.perform(plan, after_verdict(plan, *token, &verdict)?).await?;
                 }
                 Repair::CheckQueue(step) => {
                     if self.has_lost_its_message(&step, &mut oldest).await? {
                         // Only the journal itself can say that the step has not just been finished.
-                        if !runtime.holds(&run.id, &verdict_key(plan, &step.token)?).await? {
-                            runtime.enqueue(plan, step.token, Sending::Repair).await?;
+                        if !runtime.journal.holds(&run.id, &verdict_key(plan, &step.token)?).await? {
+                            runtime.messages.enqueue(plan, step.token, Sending::Repair).await?;
                         }
                         *repaired_at_ms = runtime.now_ms();
                     }
@@ -73,8 +73,8 @@ impl Ledger {
             return Ok(false);
         }
         let Some(child) = &step.child else { return Ok(true) };
-        let is_child_open =
-            runtime.holds(child, &Key::Admission).await? && !runtime.holds(child, &Key::Announcement).await?;
+        let is_child_open = runtime.journal.holds(child, &Key::Admission).await?
+            && !runtime.journal.holds(child, &Key::Announcement).await?;
         Ok(!is_child_open)
     }
 
@@ -87,12 +87,15 @@ impl Ledger {
             return Ok(());
         }
         if needs_restoring(&barrier, tally_of(&state)) {
-            runtime.commit(&opening.token.run, &Key::Opening(barrier.instance.clone()), opening.clone()).await?;
-            state = runtime.keep_barrier(plan, opening, barrier.arrivals.clone()).await?;
+            runtime
+                .journal
+                .commit(&opening.token.run, &Key::Opening(barrier.instance.clone()), opening.clone())
+                .await?;
+            state = runtime.barriers.keep_barrier(plan, opening, barrier.arrivals.clone()).await?;
         }
-        let is_decided = runtime.holds(&id.run, &Key::Decision(barrier.instance.clone())).await?;
+        let is_decided = runtime.journal.holds(&id.run, &Key::Decision(barrier.instance.clone())).await?;
         if needs_coordinator(plan, &barrier, tally_of(&state), is_decided)? {
-            runtime.send_opening(plan, barrier.opening, Sending::Repair).await?;
+            runtime.messages.send_opening(plan, barrier.opening, Sending::Repair).await?;
         }
         Ok(())
     }

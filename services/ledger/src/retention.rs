@@ -45,7 +45,7 @@ impl Ledger {
     async fn close(&self, entry: JournalEntry, now_ms: u64) -> Result<(JournalEntry, Closing)> {
         let mut decision = closing(&entry, self.awaits_copying(&entry).await?, now_ms);
         if let Closing::Close { input_digest } = &decision {
-            self.runtime.close(&entry.id, input_digest.clone()).await?;
+            self.runtime.archive.close(&entry.id, input_digest.clone()).await?;
             // After a rewind the id was free until now, and a trigger may have taken it.
             if self.awaits_copying(&entry).await? {
                 self.remove_closure(&entry.id).await?;
@@ -56,7 +56,7 @@ impl Ledger {
     }
 
     async fn awaits_copying(&self, entry: &JournalEntry) -> Result<bool> {
-        Ok(entry.is_unconfirmed && self.runtime.holds(&entry.id, &Key::Admission).await?)
+        Ok(entry.is_unconfirmed && self.runtime.journal.holds(&entry.id, &Key::Admission).await?)
     }
 
     pub(crate) async fn remove_closure(&self, id: &RunId) -> Result<()> {

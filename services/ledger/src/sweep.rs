@@ -65,8 +65,8 @@ impl Ledger {
             Triage::RemoveClosure => self.remove_closure(&run.id).await?,
         }
         let messages: Vec<Message> = records.into_iter().map(|(_, message)| message).collect();
-        let history = self.runtime.history_of(&run.id, &messages).await?.ok_or(Error::Retired)?;
-        let plan = self.runtime.plan_of(&history.admission.run).await?;
+        let history = self.runtime.journal.history_of(&run.id, &messages).await?.ok_or(Error::Retired)?;
+        let plan = self.runtime.registry.plan_of(&history.admission.run).await?;
         let (repairs, next) = repairs(&plan, &history.admission, &history.records, self.timing(run))?;
         schedule.not_before_ms = next.not_before_ms;
         self.make_repairs(&plan, &history.admission.run, repairs, &mut run.repaired_at_ms).await?;
@@ -77,9 +77,9 @@ impl Ledger {
     /// A run is closed, and then loses its admission first. Read in this order, one that leaves meanwhile does not look open.
     async fn presence(&self, run: &DueRun) -> Result<Presence> {
         let runtime = &self.runtime;
-        let closed_at_ms = runtime.closure(&run.id).await?.map(|closure| closure.at_ms);
-        let is_announced = closed_at_ms.is_some() && runtime.holds(&run.id, &Key::Announcement).await?;
-        let is_admitted = runtime.holds(&run.id, &Key::Admission).await?;
+        let closed_at_ms = runtime.archive.closure(&run.id).await?.map(|closure| closure.at_ms);
+        let is_announced = closed_at_ms.is_some() && runtime.journal.holds(&run.id, &Key::Announcement).await?;
+        let is_admitted = runtime.journal.holds(&run.id, &Key::Admission).await?;
         let matches_copy =
             !run.is_unconfirmed && runtime.bus.broker.holds(&self.journal(), run.last.sequence, run.last.at_ms).await?;
         Ok(Presence { is_admitted, is_announced, matches_copy, closed_at_ms })

@@ -68,14 +68,14 @@ impl Keeper {
     }
 
     fn until_ms(&self) -> u64 {
-        self.runtime.now_ms() + 2 * self.runtime.bus.broker.lease().as_millis() as u64
+        self.runtime.now_ms() + 2 * self.runtime.bus.lease().as_millis() as u64
     }
 
     async fn reserve(&self, nonce: &str) -> quorate_runtime::Result<Option<Denial>> {
         let wanted = Reservation { nonce: nonce.to_owned(), amount: self.amount, until_ms: self.until_ms() };
         for (place, budget) in self.budgets.iter().enumerate() {
             let reserve = |account: &mut Account| account.reserve(budget, &self.holder, &wanted, self.runtime.now_ms());
-            match self.runtime.update(&account_of(budget), reserve).await? {
+            match self.runtime.state.update(&account_of(budget), reserve).await? {
                 Grant::Granted => {}
                 denial => return Ok(Some((place, denial))),
             }
@@ -85,12 +85,12 @@ impl Keeper {
 
     async fn renew(&self, nonce: &str) {
         loop {
-            tokio::time::sleep(self.runtime.bus.broker.lease() / 2).await;
+            tokio::time::sleep(self.runtime.bus.lease() / 2).await;
             let until_ms = self.until_ms();
             for budget in &self.budgets {
                 let renew = |account: &mut Account| account.renew(&self.holder, nonce, until_ms);
                 // If it runs out, all of it counts as spent, which is safe.
-                let _ = self.runtime.update(&account_of(budget), renew).await;
+                let _ = self.runtime.state.update(&account_of(budget), renew).await;
             }
         }
     }
@@ -99,7 +99,7 @@ impl Keeper {
         let owed = *self.owed.lock().expect("nothing panics while it holds the lock");
         for budget in &self.budgets {
             let settle = |account: &mut Account| account.settle(&self.holder, nonce, owed);
-            self.runtime.update(&account_of(budget), settle).await?;
+            self.runtime.state.update(&account_of(budget), settle).await?;
         }
         Ok(())
     }
@@ -218,23 +218,23 @@ impl Budgets<'_> {
         let slot = format!("budget-{}-{raises}", budget.owner);
         let own = Waits { context: self.context }.id(&slot);
         let join = |account: &mut Account| account.ask_for_raise(raises, &own.to_string());
-        if budget.approval.is_some() && !runtime.update(&name, join).await? {
+        if budget.approval.is_some() && !runtime.state.update(&name, join).await? {
             return Ok(());
         }
         let refusal = self.refusal(budget, limit, &slot).await?;
-        if let Some(response) = runtime.read::<Response>(&own.run, &own.key(Part::Response)).await? {
+        if let Some(response) = runtime.journal.read::<Response>(&own.run, &own.key(Part::Response)).await? {
             let answer = |account: &mut Account| account.answer_raise(raises, refusal.is_none());
-            let asking = runtime.update(&name, answer).await?;
+            let asking = runtime.state.update(&name, answer).await?;
             let same_raise = asking.iter().filter_map(|id| WaitId::parse(id)).filter(|id| id.slot == own.slot);
             let mut answered = BTreeSet::new();
             for id in same_raise {
                 // One answer goes for all the steps that ask for the same raise.
                 if id != own && response.is_answer() {
-                    runtime.pass_on_approval(&id, response.clone()).await?;
+                    runtime.waits.pass_on_approval(&id, response.clone()).await?;
                 }
                 answered.insert(id.to_string());
             }
-            runtime.update(&name, |account: &mut Account| account.forget_approvals(&answered)).await?;
+            runtime.state.update(&name, |account: &mut Account| account.forget_approvals(&answered)).await?;
         }
         refusal.map_or(Ok(()), |ending| Err(ending.into()))
     }

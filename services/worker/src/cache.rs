@@ -2,8 +2,8 @@
 
 use quorate_agents::{Models, Stubs};
 use quorate_flow::{Attempt, fingerprint};
-use quorate_runtime::{MAX_EVENT_BYTES, Result, stamp, unstamp};
-use quorate_wire::{Data, Ending, Message, RunId, Status, Verdict};
+use quorate_runtime::{MAX_EVENT_BYTES, Result};
+use quorate_wire::{Data, Ending, RunId, Status, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -38,8 +38,9 @@ impl<'a> Cache<'a> {
     pub async fn find(&self) -> Result<Option<Attempt>> {
         let runtime = self.context.runtime;
         let Some(lasts_ms) = self.lasts_ms() else { return Ok(None) };
-        let Some(stored) = runtime.bus.broker.last(&self.subject()).await? else { return Ok(None) };
-        let Ok(CachedResult { run, at_ms, model, output }) = unstamp(&stored.message.body) else { return Ok(None) };
+        let Some(CachedResult { run, at_ms, model, output }) = runtime.cache.get(&self.key()).await? else {
+            return Ok(None);
+        };
         if at_ms.saturating_add(lasts_ms) <= runtime.now_ms() {
             return Ok(None);
         }
@@ -62,19 +63,17 @@ impl<'a> Cache<'a> {
             output: output.value().clone(),
         };
         // The run is not held up for the cache's sake.
-        if let Err(error) = self.context.runtime.bus.broker.append(&Message::bare(self.subject(), stamp(result))).await
-        {
+        if let Err(error) = self.context.runtime.cache.put(&self.key(), result).await {
             tracing::warn!("a result is not cached: {error}");
         }
     }
 
     /// A draft's results never reach a release, and one step's never reach another: voters who are asked the same
     /// thing must each answer.
-    fn subject(&self) -> String {
-        let Context { runtime, token, step, .. } = *self.context;
+    fn key(&self) -> Value {
+        let Context { token, step, .. } = *self.context;
         let models = step.agent().into_iter().flat_map(|agent| agent.models()).filter_map(|name| self.models.get(name));
         let served: Vec<_> = models.map(|model| (&model.settings.model, &model.settings.base_url)).collect();
-        let key = json!([token.run.workflow_id, step.id, token.run.released, served, fingerprint(step, token)]);
-        runtime.bus.subjects.of(format_args!("cache.{}", quorate_plan::digest(key.to_string())))
+        json!([token.run.workflow_id, step.id, token.run.released, served, fingerprint(step, token)])
     }
 }

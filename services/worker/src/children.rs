@@ -34,10 +34,11 @@ impl Children<'_> {
         let Context { runtime, plan, token, step, ref instance, .. } = *self.context;
         let run = &token.run;
         self.stop_if_settled().await?;
-        let made = if resumes { runtime.read::<Call>(&run.id, &Key::Call(instance.clone())).await? } else { None };
+        let made =
+            if resumes { runtime.journal.read::<Call>(&run.id, &Key::Call(instance.clone())).await? } else { None };
         let child = match made {
             // The child's contract may have changed since, and must not fail a parent that is only checking on it.
-            Some(made) if runtime.was_admitted(&made.child).await? => made.child,
+            Some(made) if runtime.journal.was_admitted(&made.child).await? => made.child,
             _ => self.start(call).await?,
         };
         // A halt that came before the child's admission found nothing to cancel.
@@ -46,7 +47,7 @@ impl Children<'_> {
             let child = Some(ChildOutcome { workflow_id: call.workflow_id.clone(), run: child, status: None });
             return Ok(Attempt { child, ..Ending::success(Data::new(Default::default())).into() });
         }
-        match runtime.outcome(&child).await {
+        match runtime.journal.outcome(&child).await {
             Ok(None) => {}
             Ok(Some(outcome)) => return Ok(Attempt::from(&outcome)),
             Err(quorate_runtime::Error::Retired) => {
@@ -56,22 +57,22 @@ impl Children<'_> {
             Err(error) => return Err(error.into()),
         }
         // A child that its key had made before reports to another parent, or to none.
-        let parent = runtime.read::<Admission>(&child, &Key::Admission).await?.and_then(|it| it.run.parent);
+        let parent = runtime.journal.read::<Admission>(&child, &Key::Admission).await?.and_then(|it| it.run.parent);
         let will_report = parent.is_some_and(|it| it.run == run.id && it.step == instance.to_string());
         let poll_at_ms = (!will_report).then(|| runtime.now_ms() + POLL_MS);
         if let Some(due_at_ms) = poll_at_ms.into_iter().chain(deadline_ms(step, token)).min() {
-            runtime.send_timer(plan, token.clone(), due_at_ms, Sending::Resume).await?;
+            runtime.messages.send_timer(plan, token.clone(), due_at_ms, Sending::Resume).await?;
         }
         Err(Stop::Superfluous)
     }
 
     async fn stop_if_settled(&self) -> Result<(), Stop> {
         let Context { runtime, plan, token, ref instance, .. } = *self.context;
-        let Some(verdict) = runtime.read::<Verdict>(&token.run.id, &verdict_key(plan, token)?).await? else {
+        let Some(verdict) = runtime.journal.read::<Verdict>(&token.run.id, &verdict_key(plan, token)?).await? else {
             return Ok(());
         };
         if verdict.ending.status().is_halt() {
-            runtime.cancel_child_of(&token.run, instance.clone()).await?;
+            runtime.halts.cancel_child_of(&token.run, instance.clone()).await?;
         }
         Err(Stop::Settled(verdict.into()))
     }
@@ -84,7 +85,8 @@ impl Children<'_> {
                 return Ok(true);
             }
             let Some(parent) = run.parent.filter(|parent| parent.awaited) else { return Ok(false) };
-            let Some(admission) = self.context.runtime.read::<Admission>(&parent.run, &Key::Admission).await? else {
+            let Some(admission) = self.context.runtime.journal.read::<Admission>(&parent.run, &Key::Admission).await?
+            else {
                 return Ok(false);
             };
             run = admission.run;
@@ -100,13 +102,15 @@ impl Children<'_> {
             Match::Altered(write) if self.earlier.take(&write.effect, FIRST_HOP).await? => write.effect,
             Match::Altered(_) | Match::New => return Ok(None),
         };
-        let Some(mut history) = runtime.history(&RunId { value: started.intent.key }).await? else { return Ok(None) };
+        let Some(mut history) = runtime.journal.history(&RunId { value: started.intent.key }).await? else {
+            return Ok(None);
+        };
         // Anyone else's run under the child's key still stands.
         if history.admission.run.parent.as_ref().map(|parent| &parent.run) != started.intent.inherited_from.as_ref() {
             return Ok(None);
         }
-        while let Some(later) = runtime.replay_of(&history.admission.run.id).await?
-            && let Some(later) = runtime.history(&later).await?
+        while let Some(later) = runtime.replays.replay_of(&history.admission.run.id).await?
+            && let Some(later) = runtime.journal.history(&later).await?
         {
             history = later;
         }
@@ -123,8 +127,10 @@ impl Children<'_> {
         }
         self.budgets.check_depth(depth).await?;
         let deployed = match &call.inline {
-            Some(plan) => runtime.enlist(plan, run.released).await?,
-            None => runtime.resolve(&call.workflow_id, call.version.as_deref()).await?.map_err(Stop::failed)?,
+            Some(plan) => runtime.registry.store_unnamed(plan, run.released).await?,
+            None => {
+                runtime.registry.resolve(&call.workflow_id, call.version.as_deref()).await?.map_err(Stop::failed)?
+            }
         };
         let (input, keyed) = deployed.accept(self.context.input().value().clone()).map_err(Stop::failed)?;
         if let Some(keyed) = &keyed
@@ -145,9 +151,9 @@ impl Children<'_> {
         let child = keyed.filter(|_| earlier.is_none());
         let child = child.unwrap_or_else(|| RunId::derive("child", &run.id.value, &instance.to_string()));
         let proposal = Call { token: token.clone(), child };
-        let child = runtime.commit(run, &Key::Call(instance.clone()), proposal).await?.record.child;
+        let child = runtime.journal.commit(run, &Key::Call(instance.clone()), proposal).await?.record.child;
         if let Some(EarlierChild { history, undone }) = &earlier {
-            runtime.copy_inheritance(history, &child, None, undone).await?;
+            runtime.inheritances.copy_inheritance(history, &child, None, undone).await?;
         }
         let of_parent = run.parent.as_ref().and_then(|parent| parent.doubt_terms.as_ref());
         let parent = Parent {
@@ -165,6 +171,6 @@ impl Children<'_> {
             replay_of: earlier.map(|it| it.history.admission.run.id),
             ..Origin::caused_by(run, ready_event_id(token, instance))
         };
-        Ok(runtime.admit(&deployed, child, input, origin).await?.map_err(Stop::failed)?.id)
+        Ok(runtime.dispatcher.admit(&deployed, child, input, origin).await?.map_err(Stop::failed)?.id)
     }
 }

@@ -81,7 +81,7 @@ impl Gates<'_> {
     async fn ruling(&self, gate: &Gate, slot: &str, names: &dyn Names) -> Result<PolicyDecision, Stop> {
         let Context { runtime, token, .. } = *self.context;
         let key = self.context.key(Part::Ruling, slot);
-        if let Some(ruling) = runtime.read::<Ruling>(&token.run.id, &key).await? {
+        if let Some(ruling) = runtime.journal.read::<Ruling>(&token.run.id, &key).await? {
             self.context.learn_usage(ruling.attempt, ruling.usage, ruling.is_total());
             self.context.progress().stubbed |= ruling.stubbed;
             return Ok(ruling.decision);
@@ -99,7 +99,7 @@ impl Gates<'_> {
         let stubbed = self.context.progress().stubbed;
         let at_ms = runtime.now_ms();
         let proposal = Ruling { decision, usage, is_total: Some(true), attempt: token.attempt, stubbed, at_ms };
-        let ruling = runtime.commit(&token.run, &key, proposal).await?.record;
+        let ruling = runtime.journal.commit(&token.run, &key, proposal).await?.record;
         self.context.progress().stubbed |= ruling.stubbed;
         Ok(ruling.decision)
     }

@@ -55,7 +55,7 @@ struct Worker {
     runtime: Runtime,
     options: Options,
     catalog: Catalog,
-    halts: step::Halts,
+    halts: step::HaltListener,
     limits: limits::Limits,
     breakers: models::Breakers,
     stop: CancellationToken,
@@ -67,8 +67,12 @@ struct Worker {
 /// Returns after `stop`, once every step that it took is finished or handed over.
 pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) {
     options.tools.load_functions();
-    let start =
-        async { (runtime.catalog().await, persist("listening for halts", || step::Halts::listen(&runtime)).await) };
+    let start = async {
+        (
+            runtime.registry.catalog().await,
+            persist("listening for halts", || step::HaltListener::listen(&runtime)).await,
+        )
+    };
     let Some((catalog, halts)) = stop.run_until_cancelled(start).await else { return };
     let (steps, timers) = (Intake::new(&runtime, options.concurrency), Intake::new(&runtime, TIMERS_AT_ONCE));
     let worker = Arc::new(Worker {

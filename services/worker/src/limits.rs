@@ -88,7 +88,7 @@ impl Line {
     }
 
     async fn keep(self: Arc<Self>, holder: String, held: tokio::sync::oneshot::Sender<()>, done: CancellationToken) {
-        let (limits, lease) = (&self.bus.limits, self.bus.broker.lease());
+        let (limits, lease) = (&self.bus.limits, self.bus.lease());
         let hold = || limits.hold(&self.name, &holder, self.permits, lease);
         let asking_then_renewing = async {
             while !persist("asking for a permit", hold).await {

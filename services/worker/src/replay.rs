@@ -30,7 +30,7 @@ impl<'a> EarlierRun<'a> {
         let mut own = None;
         if context.run().replay_of.is_some() {
             let key = Key::Inheritance(context.instance.clone());
-            own = Box::pin(context.runtime.read(&context.run().id, &key)).await?.map(Box::new);
+            own = Box::pin(context.runtime.journal.read(&context.run().id, &key)).await?.map(Box::new);
         }
         if let Some(own) = &mut own {
             add_implied_writes(context.step, &context.instance, own);
@@ -49,7 +49,8 @@ impl<'a> EarlierRun<'a> {
             }
         }
         for effect in own.effects.iter().filter(|effect| effect.kind() == EffectKind::Tool) {
-            Box::pin(runtime.adopt_effect(&token.run.id, instance, &effect.hop, &own.from, effect)).await?;
+            Box::pin(runtime.inheritances.adopt_effect(&token.run.id, instance, &effect.hop, &own.from, effect))
+                .await?;
         }
         Ok(Some(attempt))
     }
@@ -73,7 +74,7 @@ impl<'a> EarlierRun<'a> {
                 return Ok(Match::Made(write.clone().into()));
             }
         }
-        let equal = runtime.read::<EqualWrites>(&token.run.id, &Key::EqualWrites(digest)).await?;
+        let equal = runtime.journal.read::<EqualWrites>(&token.run.id, &Key::EqualWrites(digest)).await?;
         for write in equal.unwrap_or_default().writes {
             if counts_for(&write.effect, token) && self.take(&write.effect, hop).await? {
                 return Ok(Match::Made(write.into()));
@@ -81,7 +82,7 @@ impl<'a> EarlierRun<'a> {
         }
         // An agent may go on to new writes once it has asked again for those that it made.
         for write in own {
-            let adoption = runtime.read::<Adoption>(&token.run.id, &adoption_key(&write.effect)).await?;
+            let adoption = runtime.journal.read::<Adoption>(&token.run.id, &adoption_key(&write.effect)).await?;
             let is_free = match adoption {
                 Some(adoption) => self.is_for(&adoption, &write.effect, hop).await?,
                 None => true,
@@ -96,7 +97,8 @@ impl<'a> EarlierRun<'a> {
     /// Returns whether the write is this call's. Each goes to the first call that asks for it.
     pub async fn take(&self, write: &Effect, hop: &str) -> Result<bool> {
         let proposal = Adoption { step: self.context.instance.to_string(), hop: hop.to_owned() };
-        let adoption = self.context.runtime.commit(self.context.run(), &adoption_key(write), proposal).await?.record;
+        let adoption =
+            self.context.runtime.journal.commit(self.context.run(), &adoption_key(write), proposal).await?.record;
         self.is_for(&adoption, write, hop).await
     }
 
@@ -111,7 +113,7 @@ impl<'a> EarlierRun<'a> {
         let Ok(own_hop) = hop.parse::<u32>() else { return Ok(false) };
         for earlier_hop in 1..own_hop {
             let key = self.context.key(Part::Intent, Slot::of_try(&earlier_hop.to_string(), 0));
-            let intent = self.context.runtime.read::<Intent>(&self.context.run().id, &key).await?;
+            let intent = self.context.runtime.journal.read::<Intent>(&self.context.run().id, &key).await?;
             if intent.is_some_and(|intent| intent.key == write.intent.key) {
                 return Ok(false);
             }
@@ -125,8 +127,8 @@ impl<'a> EarlierRun<'a> {
         for (depth, frame) in token.frames.iter().enumerate() {
             let Some(map) = plan.fork(NodeId(frame.node)).filter(|_| frame.width.is_some()) else { continue };
             let key = Key::Opening(Instance::new(&map.id, &token.frames[..depth]));
-            let old = runtime.recollect::<Opening>(earlier, &key).await?;
-            let new = runtime.read::<Opening>(&token.run.id, &key).await?;
+            let old = runtime.journal.read_archived::<Opening>(earlier, &key).await?;
+            let new = runtime.journal.read::<Opening>(&token.run.id, &key).await?;
             if old.zip(new).is_some_and(|(old, new)| has_moved(&old, &new, frame.index)) {
                 return Ok(true);
             }

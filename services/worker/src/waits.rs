@@ -40,7 +40,7 @@ impl Waits<'_> {
     /// `given` is a response that need not be waited for.
     async fn response(&self, id: WaitId, wait: Wait, given: Option<Response>) -> Result<Response, Stop> {
         let given = given.or(self.stubbed_response(&wait).await?);
-        self.context.runtime.open_wait(&id, wait, given).await?.ok_or(Stop::Waiting(id))
+        self.context.runtime.waits.open(&id, wait, given).await?.ok_or(Stop::Waiting(id))
     }
 
     async fn stubbed_response(&self, wait: &Wait) -> Result<Option<Response>, Stop> {

@@ -37,14 +37,15 @@ impl Stage {
         let plan = read_contract(&Source::new("w", contract.to_string()), Strictness::Draft).plan.unwrap();
         let stage =
             Self { runtime: Runtime::new(bus, Default::default()), barriers, plan, run: RunId::derive("test", "", "") };
-        stage.runtime.deploy(&stage.plan, false, &[]).await.unwrap().unwrap();
+        stage.runtime.registry.deploy(&stage.plan, false, &[]).await.unwrap().unwrap();
         assert!(stage.admit().await);
         stage
     }
 
     async fn admit(&self) -> bool {
-        let deployed = self.runtime.resolve("w", None).await.unwrap().unwrap();
+        let deployed = self.runtime.registry.resolve("w", None).await.unwrap().unwrap();
         self.runtime
+            .dispatcher
             .admit(&deployed, self.run.clone(), Data::new(json!({})), Origin::default())
             .await
             .unwrap()
@@ -79,7 +80,9 @@ impl Stage {
     /// Plays a worker that takes a first step.
     async fn take(&self) -> (Delivery, Token) {
         let delivery = self.runtime.bus.broker.lane("os.step.ready.w.first").await.unwrap().wait().await.unwrap();
-        let Ok(WorkBody::Ready(ready)) = self.runtime.receive(&delivery.message).await else { panic!("no step") };
+        let Ok(WorkBody::Ready(ready)) = self.runtime.messages.receive(&delivery.message).await else {
+            panic!("no step")
+        };
         (delivery, ready.token)
     }
 
@@ -106,7 +109,7 @@ impl Stage {
     }
 
     async fn outcome(&self) -> Value {
-        soon("the outcome", self.runtime.wait_for(&self.run)).await.unwrap().envelope()
+        soon("the outcome", self.runtime.journal.wait_for(&self.run)).await.unwrap().envelope()
     }
 }
 
@@ -123,14 +126,17 @@ fn success(output: Value) -> Attempt {
 async fn a_worker_that_wakes_after_its_run_was_removed_does_nothing() {
     let stage = Stage::new(chain("w", &["a", "b"])).await;
     let (runtime, stale) = (&stage.runtime, stage.take_for_good().await);
-    let admission = runtime.history(&stage.run).await.unwrap().unwrap().admission;
+    let admission = runtime.journal.history(&stage.run).await.unwrap().unwrap().admission;
     let_pass(61).await;
-    runtime.close(&stage.run, admission.input_digest).await.unwrap();
+    runtime.archive.close(&stage.run, admission.input_digest).await.unwrap();
     runtime.bus.broker.purge("os.journal.>").await.unwrap();
 
-    assert!(matches!(runtime.conclude(&stage.plan, stale.clone(), success(json!(1))).await, Err(Error::Retired)));
+    assert!(matches!(
+        runtime.dispatcher.conclude(&stage.plan, stale.clone(), success(json!(1))).await,
+        Err(Error::Retired)
+    ));
     runtime.bus.broker.purge("os.journal.>").await.unwrap();
-    runtime.enqueue(&stage.plan, stale, Sending::Repair).await.unwrap();
+    runtime.messages.enqueue(&stage.plan, stale, Sending::Repair).await.unwrap();
     stage.start_worker(json!({"*": says(json!(1))}));
     assert!(!stage.admit().await);
     let_pass(60).await;
@@ -140,7 +146,7 @@ async fn a_worker_that_wakes_after_its_run_was_removed_does_nothing() {
 #[tokio::test(start_paused = true)]
 async fn of_two_writers_of_equal_records_only_one_is_told_that_it_won() {
     let stage = Stage::new(chain("w", &["a"])).await;
-    let write = || stage.runtime.create(&stage.run, &Key::Stop, Stop::default());
+    let write = || stage.runtime.journal.create(&stage.run, &Key::Stop, Stop::default());
     let (one, other) = tokio::join!(write(), write());
     assert_ne!(one.unwrap().won, other.unwrap().won);
     assert_eq!(
@@ -158,7 +164,7 @@ async fn a_retry_and_a_success_of_one_attempt_cannot_both_count() {
         let stage = Stage::new(chain("w", &["a"])).await;
         let token = stage.take_for_good().await;
         for attempt in attempts {
-            stage.runtime.conclude(&stage.plan, token.clone(), attempt).await.unwrap();
+            stage.runtime.dispatcher.conclude(&stage.plan, token.clone(), attempt).await.unwrap();
         }
         stage.start_worker(json!({"a": says(json!("retried"))}));
         let_pass(60).await;
@@ -170,7 +176,7 @@ async fn a_retry_and_a_success_of_one_attempt_cannot_both_count() {
 #[tokio::test(start_paused = true)]
 async fn a_step_that_was_cancelled_in_its_queue_is_never_executed() {
     let stage = Stage::new(chain("w", &["a", "b"])).await;
-    assert!(stage.runtime.cancel(&stage.run, "no").await.unwrap());
+    assert!(stage.runtime.halts.cancel(&stage.run, "no").await.unwrap());
     stage.start_worker(json!({"*": says(json!(1))}));
     let_pass(60).await;
     expect(&stage.outcome().await, json!({"status": "cancelled"}));
@@ -185,7 +191,7 @@ async fn votes_that_were_committed_in_time_count_at_the_deadline_though_their_ar
     for _ in 0..2 {
         let token = stage.take_for_good().await;
         let verdict = judge(&stage.plan, &token, success(json!({"vote": "approve"})), stage.runtime.now_ms()).unwrap();
-        stage.runtime.commit(&token.run, &verdict_key(&stage.plan, &token).unwrap(), verdict).await.unwrap();
+        stage.runtime.journal.commit(&token.run, &verdict_key(&stage.plan, &token).unwrap(), verdict).await.unwrap();
     }
     stage.start_coordinator();
     expect(
@@ -199,7 +205,12 @@ async fn a_late_arrival_neither_reopens_nor_redecides_a_barrier() {
     let stage = Stage::new(vote("w", &["a", "b", "c"], 2)).await;
     let tokens = [stage.take_for_good().await, stage.take_for_good().await, stage.take_for_good().await];
     let cast = async |voter: usize, vote| {
-        stage.runtime.conclude(&stage.plan, tokens[voter].clone(), success(json!({"vote": vote}))).await.unwrap()
+        stage
+            .runtime
+            .dispatcher
+            .conclude(&stage.plan, tokens[voter].clone(), success(json!({"vote": vote})))
+            .await
+            .unwrap()
     };
     stage.start_coordinator();
     cast(0, "approve").await;
@@ -234,20 +245,20 @@ async fn a_barrier_whose_opening_comes_long_after_its_arrivals_still_decides() {
     let_pass(2).await;
     assert_eq!(stage.count("os.outcome.*").await, 1);
 
-    stage.runtime.resume(&stage.runtime.history(&stage.run).await.unwrap().unwrap()).await.unwrap();
+    stage.runtime.dispatcher.resume(&stage.runtime.journal.history(&stage.run).await.unwrap().unwrap()).await.unwrap();
     expect(&stage.outcome().await, json!({"status": "success"}));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cancellation_that_was_cut_short_halts_every_branch_when_it_is_repeated() {
     let stage = Stage::new(vote("w", &["a", "b", "c"], 2)).await;
-    let (runtime, history) = (&stage.runtime, stage.runtime.history(&stage.run).await.unwrap().unwrap());
+    let (runtime, history) = (&stage.runtime, stage.runtime.journal.history(&stage.run).await.unwrap().unwrap());
     let barrier = history.frontier(&stage.plan).unwrap().barriers.remove(0);
     let fork = quorate_flow::fork_at(&stage.plan, &barrier.opening.token).unwrap().0;
     let decision = quorate_flow::halted_decision(fork, &barrier.opening, Attempt::cancelled("first").ending, 0);
-    runtime.commit(&history.admission.run, &Key::Decision(barrier.instance), decision).await.unwrap();
+    runtime.journal.commit(&history.admission.run, &Key::Decision(barrier.instance), decision).await.unwrap();
 
-    assert!(runtime.cancel(&stage.run, "again").await.unwrap());
+    assert!(runtime.halts.cancel(&stage.run, "again").await.unwrap());
     stage.start_worker(json!({"*": says(json!({"vote": "approve"}))}));
     let_pass(30).await;
     assert_eq!(stage.count("os.outcome.succeeded").await, 0);
@@ -260,7 +271,7 @@ async fn a_duplicate_is_dropped_a_resume_takes_over_and_a_repair_gets_past_the_b
     let token = stage.take_for_good().await;
     stage.start_worker(json!({"a": never()}));
     for (sending, claims) in [(Sending::Usual, 0), (Sending::Repair, 1), (Sending::Repair, 1), (Sending::Resume, 2)] {
-        stage.runtime.enqueue(&stage.plan, token.clone(), sending).await.unwrap();
+        stage.runtime.messages.enqueue(&stage.plan, token.clone(), sending).await.unwrap();
         let_pass(30).await;
         assert_eq!(stage.claims().await, claims, "{sending:?}");
     }
@@ -274,6 +285,7 @@ async fn a_redelivery_takes_over_a_bounded_number_of_times() {
         let claim = Start { message: delivery.position, held_until_ms: u64::MAX, lost, ..Start::default() };
         stage
             .runtime
+            .journal
             .commit(&token.run, &Key::Start { step: Instance::new("a", &[]), attempt: 1, claim: 0 }, claim)
             .await
             .unwrap();
@@ -289,7 +301,12 @@ async fn branches_carry_only_what_they_read_and_a_wide_decision_fits_its_message
     let reads_all: Vec<String> = (0..100).map(|n| format!("t{n}")).chain(["before".to_owned()]).collect();
     let steps = json!([agent("before"), {"execution_pattern": {"primary": "parallel", "tasks": tasks}}, merged(agent("after"), json!({"with": reads_all}))]);
     let stage = Stage::new(draft("w", json!({"primary": "sequential", "steps": steps}))).await;
-    stage.runtime.conclude(&stage.plan, stage.take_for_good().await, success(json!("b".repeat(15_000)))).await.unwrap();
+    stage
+        .runtime
+        .dispatcher
+        .conclude(&stage.plan, stage.take_for_good().await, success(json!("b".repeat(15_000))))
+        .await
+        .unwrap();
     let sizes = async |filter| {
         stage.runtime.bus.broker.scan(filter).await.unwrap().iter().map(|it| it.message.body.len()).collect::<Vec<_>>()
     };
@@ -309,10 +326,10 @@ async fn a_claim_whose_message_is_gone_holds_nothing_up() {
     let (delivery, token) = stage.take().await;
     let claim = Start { message: delivery.position.clone(), held_until_ms: u64::MAX, ..Start::default() };
     let key = Key::Start { step: Instance::new("a", &[]), attempt: 1, claim: 0 };
-    stage.runtime.create(&stage.run, &key, claim).await.unwrap();
+    stage.runtime.journal.create(&stage.run, &key, claim).await.unwrap();
     delivery.receipt.acknowledge().await;
 
-    stage.runtime.enqueue(&stage.plan, token, Sending::Repair).await.unwrap();
+    stage.runtime.messages.enqueue(&stage.plan, token, Sending::Repair).await.unwrap();
     stage.start_worker(json!({"a": says(json!(1))}));
     expect(&stage.outcome().await, json!({"result": 1}));
 }
@@ -320,8 +337,8 @@ async fn a_claim_whose_message_is_gone_holds_nothing_up() {
 #[tokio::test(start_paused = true)]
 async fn an_admission_that_a_repeated_trigger_left_cannot_be_cancelled_into_a_second_outcome() {
     let stage = Stage::new(chain("w", &["a"])).await;
-    stage.runtime.close(&stage.run, String::new()).await.unwrap();
-    assert!(!stage.runtime.cancel(&stage.run, "too late").await.unwrap());
+    stage.runtime.archive.close(&stage.run, String::new()).await.unwrap();
+    assert!(!stage.runtime.halts.cancel(&stage.run, "too late").await.unwrap());
     assert_eq!(stage.count("os.outcome.*").await, 0);
 }
 
@@ -331,12 +348,12 @@ async fn a_response_whose_writer_died_is_told_of_even_if_its_step_is_cancelled()
         let stage = Stage::new(merged(chain("w", &["a"]), json!({"approval_requirements": [{"before": "a"}]}))).await;
         stage.start_worker(json!({"a": says(json!(1))}));
         let_pass(1).await;
-        let (id, wait) = stage.runtime.open_waits(quorate_wire::WaitKind::Approval).await.unwrap().remove(0);
+        let (id, wait) = stage.runtime.waits.list(quorate_wire::WaitKind::Approval).await.unwrap().remove(0);
         let response = quorate_wire::Response { digest: wait.digest, ..Default::default() };
-        stage.runtime.create(&id.run, &id.key(quorate_wire::Part::Response), response).await.unwrap();
+        stage.runtime.journal.create(&id.run, &id.key(quorate_wire::Part::Response), response).await.unwrap();
         match is_cancelled {
-            true => assert!(stage.runtime.cancel(&id.run, "enough").await.unwrap()),
-            false => stage.runtime.wake(wait.token).await.unwrap(),
+            true => assert!(stage.runtime.halts.cancel(&id.run, "enough").await.unwrap()),
+            false => stage.runtime.waits.wake(wait.token).await.unwrap(),
         }
         stage.outcome().await;
         assert_eq!(stage.count("os.approval.decided").await, 1);
@@ -348,9 +365,9 @@ async fn an_answer_that_comes_after_its_run_has_ended_is_refused() {
     let stage = Stage::new(merged(chain("w", &["a"]), json!({"approval_requirements": [{"before": "a"}]}))).await;
     stage.start_worker(json!({"a": says(json!(1))}));
     let_pass(1).await;
-    let (id, wait) = stage.runtime.open_waits(quorate_wire::WaitKind::Approval).await.unwrap().remove(0);
-    assert!(stage.runtime.cancel(&id.run, "enough").await.unwrap());
-    let refusal = stage.runtime.settle_wait(&id, wait, Default::default()).await.unwrap().unwrap_err();
+    let (id, wait) = stage.runtime.waits.list(quorate_wire::WaitKind::Approval).await.unwrap().remove(0);
+    assert!(stage.runtime.halts.cancel(&id.run, "enough").await.unwrap());
+    let refusal = stage.runtime.waits.settle(&id, wait, Default::default()).await.unwrap().unwrap_err();
     assert_eq!(refusal.code, "NO_LONGER_WAITING");
     assert_eq!(stage.count("os.approval.decided").await, 0);
 }

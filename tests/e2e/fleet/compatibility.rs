@@ -67,7 +67,8 @@ async fn write_fixture() {
     for workflow in ["ended", "failed"] {
         let run = fleet.trigger(workflow, json!({"n": 1})).await;
         let id = RunId::parse(&run).unwrap();
-        until("the run to leave the journal", async || fleet.runtime.closure(&id).await.unwrap().is_some()).await;
+        until("the run to leave the journal", async || fleet.runtime.archive.closure(&id).await.unwrap().is_some())
+            .await;
         runs[workflow] = run.into();
     }
     for workflow in ["open", "voting", "gated", "parent"] {

@@ -128,7 +128,8 @@ async fn a_job_that_timed_out_is_in_doubt_for_a_replay_and_its_late_reply_settle
             assert_eq!(reply().await, 409);
         }
         fleet.quorate(&format!("dlq replay {run}")).await.exits(0);
-        let replay = fleet.runtime.replay_of(&quorate_wire::RunId::parse(&run).unwrap()).await.unwrap().unwrap().value;
+        let replay =
+            fleet.runtime.replays.replay_of(&quorate_wire::RunId::parse(&run).unwrap()).await.unwrap().unwrap().value;
         if moment != "before the replay" {
             expect(&the_one(&fleet, "effects").await, json!({"run_id": replay, "input.tool": "render"}));
         }
@@ -155,7 +156,7 @@ async fn a_worker_with_a_stub_for_a_write_does_not_make_it_for_a_release() {
     let contract = with_tools(json!([calls("pay")]), json!({"pay": shop.write_tool("pay", true)}));
     let source = quorate_formats::Source::new("w.yaml", contract.to_string());
     let plan = quorate_formats::read_contract(&source, quorate_formats::Strictness::Draft).plan.unwrap();
-    fleet.runtime.deploy(&plan, true, &[]).await.unwrap().unwrap();
+    fleet.runtime.registry.deploy(&plan, true, &[]).await.unwrap().unwrap();
     let run = fleet.trigger("w", json!({})).await;
     expect(&fleet.outcome(&run).await, json!({"errors.0.code": "STUB_ON_RELEASE"}));
     assert!(shop.requests().is_empty());

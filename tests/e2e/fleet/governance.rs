@@ -41,7 +41,12 @@ async fn pay_with_a_worker_killed(when: Killed, is_keyed: bool) -> Provider {
     // With the lock held by another, a worker has claimed the step but not yet made the call.
     let lock = format!("lock.{}", quorate_plan::digest("\"account\""));
     let hold = async |until_ms: u64| {
-        fleet.runtime.update(&lock, |held: &mut Value| *held = json!({"by": "", "until_ms": until_ms})).await.unwrap()
+        fleet
+            .runtime
+            .state
+            .update(&lock, |held: &mut Value| *held = json!({"by": "", "until_ms": until_ms}))
+            .await
+            .unwrap()
     };
     hold(if when == Killed::BeforeTheCall { u64::MAX } else { 0 }).await;
     let (mut doomed, run) = (fleet.serve("worker").await, fleet.trigger("w", json!({"sum": 5})).await);

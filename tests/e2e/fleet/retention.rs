@@ -110,7 +110,7 @@ async fn survives_a_rewind(mut fleet: Fleet, during: Ledger) {
 
     // Runs that had ended keep their keys, and the lost run gives its key up.
     let first = RunId::parse(before[0]["run_id"].as_str().unwrap()).unwrap();
-    until("a closure to be restored", async || fleet.runtime.closure(&first).await.unwrap().is_some()).await;
+    until("a closure to be restored", async || fleet.runtime.archive.closure(&first).await.unwrap().is_some()).await;
     assert_eq!(run_quick(&fleet, 0..1).await, before[..1]);
     assert_eq!(start_gated(&fleet, 0).await, forgotten);
     expect(&approve(&fleet, &forgotten).await, json!({"result": "after"}));
@@ -233,7 +233,7 @@ async fn a_ledger_on_another_database_refuses() {
     fleet.quorate("serve ledger --data-dir elsewhere").await.exits(1).says(OTHER_DATABASE);
 
     // A fleet from before bindings has none, but its closures show that it has a history.
-    fleet.runtime.close(&RunId::derive("key", "quick", "1"), String::new()).await.unwrap();
+    fleet.runtime.archive.close(&RunId::derive("key", "quick", "1"), String::new()).await.unwrap();
     fleet.runtime.bus.broker.purge("os.ledger.binding").await.unwrap();
     fleet.quorate("serve ledger --data-dir elsewhere").await.exits(1).says(OTHER_DATABASE);
     fleet.add(&["ledger"]).await;

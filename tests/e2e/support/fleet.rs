@@ -108,7 +108,10 @@ impl Fleet {
     }
 
     pub async fn outcome(&self, run: &str) -> Value {
-        soon("an outcome", self.runtime.wait_for(&quorate_wire::RunId::parse(run).unwrap())).await.unwrap().envelope()
+        soon("an outcome", self.runtime.journal.wait_for(&quorate_wire::RunId::parse(run).unwrap()))
+            .await
+            .unwrap()
+            .envelope()
     }
 
     pub async fn show(&self, run: &str) -> Value {

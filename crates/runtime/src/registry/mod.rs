@@ -7,13 +7,14 @@ mod entry;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use quorate_bus::Since;
+use quorate_bus::{Bus, Since};
 use quorate_plan::{Kind, Plan, PlanError, PlanHash, Trigger, is_name};
 use quorate_wire::{Code, Error as Refusal, Message, Run, Unreadable};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::{Error, Refusable, Result, Runtime, persist};
+use crate::{Blobs, Error, Refusable, Result, persist};
+
 use entry::Deployment;
 pub use entry::Entry;
 
@@ -52,7 +53,13 @@ fn unknown(workflow_id: &str) -> Refusal {
     Refusal::fatal(Code::UnknownWorkflow, format!("no workflow `{name}` is deployed"))
 }
 
-impl Runtime {
+pub struct Registry {
+    pub(crate) bus: Bus,
+    pub(crate) blobs: Arc<Blobs>,
+    pub(crate) plans: Plans,
+}
+
+impl Registry {
     pub async fn plan_of(&self, run: &Run) -> Result<Arc<Plan>> {
         self.plan_by_hash(&run.plan_hash).await
     }
@@ -63,7 +70,7 @@ impl Runtime {
 
     async fn plan(&self, hash: &PlanHash) -> Result<Arc<Plan>> {
         let load = async {
-            let bytes = Box::pin(self.load_chunks(&self.plan_subject(hash))).await?;
+            let bytes = Box::pin(self.blobs.load_chunks(&self.plan_subject(hash))).await?;
             match Plan::from_bytes(&bytes.ok_or_else(|| Error::malformed("its plan is not in the registry"))?) {
                 Ok(plan) => Ok(Arc::new(plan)),
                 Err(PlanError::Newer(format)) => Err(Unreadable::Newer(format).into()),
@@ -99,15 +106,15 @@ impl Runtime {
     }
 
     /// Stores a plan under no name, so that only whoever holds it can start a run of it.
-    pub async fn enlist(&self, plan: &Plan, released: bool) -> Result<Deployed> {
+    pub async fn store_unnamed(&self, plan: &Plan, released: bool) -> Result<Deployed> {
         let bytes = plan.to_bytes();
         let hash = PlanHash::of(&bytes);
-        self.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;
+        self.blobs.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;
         Ok(Deployed { plan: self.plan(&hash).await?, hash, released })
     }
 
-    /// Like [`Self::enlist`], for a draft whose queues no deployed workflow has. Its steps go to a queue for all such.
-    pub async fn enlist_alone(&self, mut plan: Plan) -> Result<Deployed> {
+    /// Like [`Self::store_unnamed`], for a draft whose queues no deployed workflow has. Its steps go to a queue for all such.
+    pub async fn store_inline(&self, mut plan: Plan) -> Result<Deployed> {
         for node in &mut plan.nodes {
             if let Kind::Step(step) = &mut node.kind {
                 step.queue = Entry::INLINE.to_owned();
@@ -122,7 +129,7 @@ impl Runtime {
             )
             .await?;
         }
-        self.enlist(&plan, false).await
+        self.store_unnamed(&plan, false).await
     }
 
     /// Returns the entry as it then stands, and whether it changed.
@@ -140,7 +147,7 @@ impl Runtime {
             return Ok(Err(Refusal::fatal(Code::InvalidName, format!("the id `{}` is Quorate's own", workflow.id))));
         }
         let hash = PlanHash::of(&bytes);
-        self.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;
+        self.blobs.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;
         let deployment =
             Deployment { plan: hash, source_digest: workflow.source_digest.clone(), released, withdrawn: false };
         loop {
@@ -151,7 +158,7 @@ impl Runtime {
                 None => None,
             };
             let mut entry = old.clone();
-            let deployed = entry.deploy(plan, deployment.clone(), before.as_deref(), self.now_ms());
+            let deployed = entry.deploy(plan, deployment.clone(), before.as_deref(), self.bus.now_ms());
             if let Err(refusal) =
                 deployed.and_then(|()| aliases.iter().try_for_each(|it| entry.set_alias(it, &workflow.version)))
             {
@@ -168,13 +175,13 @@ impl Runtime {
         // Every writer must write the same bytes.
         let mut source = source.clone();
         source.sort_all_objects();
-        self.store_chunks(&self.source_subject(plan), &crate::stamp(source).into()).await
+        self.blobs.store_chunks(&self.source_subject(plan), &crate::stamp(source).into()).await
     }
 
     /// With the time at which it was first kept.
     pub async fn source(&self, plan: &PlanHash) -> Result<Option<(Value, u64)>> {
         let subject = self.source_subject(plan);
-        let found = self.load_chunks(&subject).await?.zip(self.bus.broker.last(&format!("{subject}.*")).await?);
+        let found = self.blobs.load_chunks(&subject).await?.zip(self.bus.broker.last(&format!("{subject}.*")).await?);
         found.map(|(bytes, stored)| Ok((crate::unstamp(&bytes)?, stored.at_ms))).transpose()
     }
 
@@ -244,13 +251,13 @@ impl Runtime {
     }
 
     /// Returns once it holds all that is deployed. It follows the registry for as long as anyone keeps it.
-    pub async fn catalog(&self) -> Catalog {
+    pub async fn catalog(self: &Arc<Self>) -> Catalog {
         let (sender, mut catalog) = watch::channel(BTreeMap::new());
-        let runtime = self.clone();
+        let registry = self.clone();
         tokio::spawn(async move {
             tokio::select! {
                 biased;
-                () = persist("reading the registry", || runtime.follow_registry(&sender)) => {}
+                () = persist("reading the registry", || registry.follow_registry(&sender)) => {}
                 () = sender.closed() => {}
             }
         });

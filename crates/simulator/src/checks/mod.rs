@@ -191,8 +191,8 @@ impl<'a> Checks<'a> {
         }
         let mut runs = Vec::new();
         for id in &admitted {
-            let history = archive.history(id).await?.expect("its admission is there");
-            runs.push((truth.plan_of(&history.admission.run).await?, history));
+            let history = archive.journal.history(id).await?.expect("its admission is there");
+            runs.push((truth.registry.plan_of(&history.admission.run).await?, history));
         }
         let by_id = admitted.into_iter().zip(0..).collect();
         Ok(Self { world, log, archive, places, runs, by_id, found: Default::default() })

@@ -59,7 +59,7 @@ impl Checks<'_> {
         let is_work =
             |subject: &str| ["step.", "vote.", "branch.", "barrier."].iter().any(|it| subject.starts_with(it));
         for (_, message) in stored(self.log).filter(|(_, it)| subjects.strip(&it.subject).is_some_and(is_work)) {
-            let work = self.archive.receive(message).await?;
+            let work = self.archive.messages.receive(message).await?;
             let id = work.run().id.clone();
             let sent = match work {
                 WorkBody::Ready(Ready { token, .. }) => in_any_lane(Next::Step(token)),

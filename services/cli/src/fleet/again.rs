@@ -81,7 +81,7 @@ impl Again {
             }
         }
         for (old, new) in started.iter().filter(|_| self.wait) {
-            let ended = runtime.wait_for(new).await?;
+            let ended = runtime.journal.wait_for(new).await?;
             went_well &= ended.ending.status().has_result();
             outcome(&ended, context.json, Some(old.as_str()).filter(|_| ids.len() > 1));
         }

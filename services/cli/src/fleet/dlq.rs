@@ -89,7 +89,7 @@ impl Choice {
     }
 
     async fn letters(&self, runtime: &Runtime) -> Result<Vec<Letter>> {
-        Ok(runtime.dead_letters().await?.into_iter().filter(|letter| self.takes(&letter.content)).collect())
+        Ok(runtime.dead_letters.list().await?.into_iter().filter(|letter| self.takes(&letter.content)).collect())
     }
 
     /// For commands that change something. A letter that was replayed before is passed over, so they can be repeated.
@@ -107,7 +107,7 @@ impl Choice {
             note(NONE);
         }
         for id in self.ids.iter().filter(|id| letters.iter().all(|letter| letter.content.id != id.value)) {
-            let run = runtime.replay_of(id).await?.ok_or_else(|| views::unknown_letter(id))?;
+            let run = runtime.replays.replay_of(id).await?.ok_or_else(|| views::unknown_letter(id))?;
             note(format_args!("{id}: it was already replayed as {run}"));
         }
         Ok(letters)
@@ -132,14 +132,14 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
             let ids: Vec<String> = letters.iter().map(|letter| letter.content.id.clone()).collect();
             return again
                 .each(context, runtime, &ids, async |index, change: &Change| {
-                    runtime.replay(&letters[index], change).await
+                    runtime.replays.replay(&letters[index], change).await
                 })
                 .await;
         }
         Command::Drop { choice, dry_run } => {
             for letter in choice.explicit_letters(runtime).await? {
                 if !dry_run {
-                    runtime.drop_letter(&letter).await?;
+                    runtime.dead_letters.remove(&letter).await?;
                 }
                 let (id, done) = (&letter.content.id, if dry_run { "would be dropped" } else { "dropped" });
                 if context.json {
@@ -184,7 +184,7 @@ fn list(context: &Context, letters: &[Letter], by_cause: bool) {
 }
 
 async fn show(context: &Context, runtime: &Runtime, id: &RunId) -> Result<()> {
-    let letter = runtime.dead_letters().await?.into_iter().find(|letter| letter.content.id == id.value);
+    let letter = runtime.dead_letters.list().await?.into_iter().find(|letter| letter.content.id == id.value);
     let letter = letter.ok_or_else(|| views::unknown_letter(id))?.content;
     let shown = views::letter(runtime, &letter).await?;
     if context.json {

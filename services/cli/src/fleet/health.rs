@@ -56,10 +56,13 @@ impl Health {
     async fn metrics(&self) -> String {
         let backlog = async {
             let runtime = self.started.get().filter(|_| self.is_gateway)?;
-            timeout(SCRAPE_TIMEOUT, futures::future::try_join(runtime.queues(), runtime.count_letters()))
-                .await
-                .ok()?
-                .ok()
+            timeout(
+                SCRAPE_TIMEOUT,
+                futures::future::try_join(runtime.backlog.queues(), runtime.backlog.count_letters()),
+            )
+            .await
+            .ok()?
+            .ok()
         };
         let barriers = async {
             let runtime = self.started.get().filter(|_| self.needs_barriers)?;

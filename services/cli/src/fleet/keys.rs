@@ -79,8 +79,8 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
             }
             for workflow_id in &workflow {
                 keys::check_is_for_the_public(
-                    &runtime.entry(workflow_id).await??,
-                    &runtime.resolve(workflow_id, None).await??.plan,
+                    &runtime.registry.entry(workflow_id).await??,
+                    &runtime.registry.resolve(workflow_id, None).await??.plan,
                 )?;
             }
             let wanted = ApiKey {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_bus::{Bus, Clock, Nats, NatsOptions, Redis, RedisOptions};
-use quorate_runtime::Runtime;
+use quorate_runtime::{Observer, Runtime};
 
 use crate::failure::{Failure, Result};
 use crate::settings::Settings;
@@ -58,7 +58,7 @@ fn redis(settings: &Settings) -> Result<Arc<Redis>> {
 }
 
 /// Without Redis, barriers and limits are this process's own.
-fn runtime(settings: &Settings, nats: Nats, redis: Option<Arc<Redis>>) -> Runtime {
+fn runtime(settings: &Settings, nats: Nats, redis: Option<Arc<Redis>>, observer: Option<Arc<dyn Observer>>) -> Runtime {
     let mut bus = Bus::in_one_process(settings.prefix.clone(), Arc::new(nats), Clock::System);
     if let Some(redis) = redis {
         bus.barriers = redis.clone();
@@ -66,7 +66,7 @@ fn runtime(settings: &Settings, nats: Nats, redis: Option<Arc<Redis>>) -> Runtim
     }
     let metadata_only = settings.outcome_metadata_only;
     let journal_retention = settings.journal_retention;
-    Runtime::new(bus, quorate_runtime::Options { metadata_only, journal_retention })
+    Runtime::observed(bus, quorate_runtime::Options { metadata_only, journal_retention }, observer)
 }
 
 /// For commands. None of them touches a barrier or a limit.
@@ -82,5 +82,5 @@ pub async fn connect(settings: &Settings) -> Result<Runtime> {
         }
         refusal => refusal.into(),
     };
-    Ok(runtime(settings, nats.map_err(hint)?, None))
+    Ok(runtime(settings, nats.map_err(hint)?, None, None))
 }

@@ -54,11 +54,11 @@ pub async fn deploy_plans(
     for call in
         plans.iter().flat_map(Plan::calls).filter(|call| plans.iter().all(|it| it.workflow.id != call.workflow_id))
     {
-        runtime.resolve(&call.workflow_id, call.version.as_deref()).await??;
+        runtime.registry.resolve(&call.workflow_id, call.version.as_deref()).await??;
     }
     for plan in plans {
         let (id, version) = (&plan.workflow.id, &plan.workflow.version);
-        let (entry, changed) = runtime.deploy(plan, released, aliases).await??;
+        let (entry, changed) = runtime.registry.deploy(plan, released, aliases).await??;
         let (current, released) = (entry.resolve(None)?.0, entry.versions[version].released);
         if context.json {
             print(
@@ -103,7 +103,7 @@ fn show<'a>(context: &Context, entries: impl Iterator<Item = &'a Entry>) -> Resu
 }
 
 pub async fn list(context: &Context) -> Result<ExitCode> {
-    show(context, connect(&context.settings).await?.workflows().await?.iter())
+    show(context, connect(&context.settings).await?.registry.workflows().await?.iter())
 }
 
 pub async fn set_paused(context: &Context, workflow_id: &str, paused: bool) -> Result<ExitCode> {
@@ -111,13 +111,14 @@ pub async fn set_paused(context: &Context, workflow_id: &str, paused: bool) -> R
         entry.paused = paused;
         Ok(())
     };
-    show(context, [&connect(&context.settings).await?.amend(workflow_id, set).await??].into_iter())
+    show(context, [&connect(&context.settings).await?.registry.amend(workflow_id, set).await??].into_iter())
 }
 
 pub async fn roll_back(context: &Context, Rollback { workflow_id, to }: Rollback) -> Result<ExitCode> {
     let runtime = connect(&context.settings).await?;
     show(
         context,
-        [&runtime.amend(&workflow_id, |entry| entry.roll_back(to.as_deref(), runtime.now_ms())).await??].into_iter(),
+        [&runtime.registry.amend(&workflow_id, |entry| entry.roll_back(to.as_deref(), runtime.now_ms())).await??]
+            .into_iter(),
     )
 }

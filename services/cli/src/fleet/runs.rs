@@ -57,7 +57,7 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
     match command {
         Command::List { filter, status, limit } => list(context, &find(runtime, &filter, status, limit).await?),
         Command::Show { id } => {
-            let history = runtime.history(&id).await?.ok_or_else(|| unknown(&id))?;
+            let history = runtime.journal.history(&id).await?.ok_or_else(|| unknown(&id))?;
             super::timeline::show(context, runtime, &history).await
         }
         Command::Cancel { ids, reason } => cancel(context, runtime, &ids, &reason).await,
@@ -80,7 +80,7 @@ async fn find(runtime: &Runtime, filter: &Filter, state: Option<String>, most: u
     };
     loop {
         question.limit = PAGE.min(most - runs.len()) as u32;
-        let page = runtime.ask_ledger(About::Runs(question.clone())).await?.runs;
+        let page = runtime.archive.ask_ledger(About::Runs(question.clone())).await?.runs;
         question.after = page.last().cloned().filter(|_| page.len() == PAGE);
         runs.extend(page);
         if question.after.is_none() {
@@ -112,7 +112,7 @@ fn list(context: &Context, runs: &[RunSummary]) -> Result<ExitCode> {
 async fn cancel(context: &Context, runtime: &Runtime, ids: &[RunId], reason: &str) -> Result<ExitCode> {
     let mut all_cancelled = true;
     for id in ids {
-        if runtime.cancel(id, reason).await? && runtime.outcome(id).await?.is_none() {
+        if runtime.halts.cancel(id, reason).await? && runtime.journal.outcome(id).await?.is_none() {
             if context.json {
                 print(json!({"run_id": id.value, "status": "open"}))
             } else {
@@ -120,7 +120,7 @@ async fn cancel(context: &Context, runtime: &Runtime, ids: &[RunId], reason: &st
             }
             continue;
         }
-        let status = runtime.outcome(id).await?.ok_or_else(|| Failure::from(unknown(id)))?.ending.status();
+        let status = runtime.journal.outcome(id).await?.ok_or_else(|| Failure::from(unknown(id)))?.ending.status();
         all_cancelled &= status == Status::Cancelled;
         match status {
             _ if context.json => print(json!({"run_id": id.value, "status": status.name()})),
@@ -140,8 +140,14 @@ async fn rerun(
     again: &Again,
 ) -> Result<ExitCode> {
     if let Some(workflow_id) = &filter.workflow {
-        let target =
-            runtime.resolve(workflow_id, again.to_version.as_deref()).await??.plan.workflow.version.to_string();
+        let target = runtime
+            .registry
+            .resolve(workflow_id, again.to_version.as_deref())
+            .await??
+            .plan
+            .workflow
+            .version
+            .to_string();
         let has_result =
             |run: &RunSummary| [Status::Success, Status::Partial].iter().any(|status| status.name() == run.state);
         // Otherwise a second go would rerun what the first one started.
@@ -160,8 +166,8 @@ async fn rerun(
     if ids.is_empty() {
         note("no run matches");
     }
-    let start = async |index: usize, change: &Change| match runtime.history(&ids[index]).await? {
-        Some(history) => Ok(runtime.rerun(&history, from, change).await?.map(Some)),
+    let start = async |index: usize, change: &Change| match runtime.journal.history(&ids[index]).await? {
+        Some(history) => Ok(runtime.replays.rerun(&history, from, change).await?.map(Some)),
         None => Ok(Err(unknown(&ids[index]))),
     };
     again.each(context, runtime, &ids.iter().map(RunId::to_string).collect::<Vec<_>>(), start).await

@@ -129,8 +129,8 @@ pub async fn start(
         Err(error @ quorate_bus::Error::Unavailable(_)) => Err(error),
         settled => Ok(settled),
     };
-    let mut runtime = super::runtime(settings, persist("connecting", &connect).await?, redis.clone());
-    runtime.observer = Some(telemetry.clone());
+    let broker = persist("connecting", &connect).await?;
+    let runtime = super::runtime(settings, broker, redis.clone(), Some(telemetry.clone()));
     let mut tasks = JoinSet::new();
     // First, so that a process whose ledger is refused has taken no work.
     let ledger = if role.includes(Role::Ledger) { Some(start_ledger(settings, &runtime, stop).await?) } else { None };

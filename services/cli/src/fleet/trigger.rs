@@ -49,7 +49,7 @@ struct Started {
 
 pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (runtime, workflow_id) = (&super::connect(&context.settings).await?, &arguments.workflow_id);
-    let deployed = &runtime.resolve(workflow_id, arguments.version.as_deref()).await??;
+    let deployed = &runtime.registry.resolve(workflow_id, arguments.version.as_deref()).await??;
     let inputs = arguments.file.read(deployed, &Default::default())?;
     let results = Results::new(&deployed.plan, arguments.export.as_deref(), arguments.file.input.as_slice())?;
     let key = arguments.key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
@@ -60,7 +60,7 @@ pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode
     if total > 1 {
         let runs = Data::new(ids.iter().map(RunId::to_string).collect());
         let record = Batch { name: key.clone(), workflow_id: workflow_id.clone(), runs, at_ms: runtime.now_ms() };
-        runtime.create(&batch, &Key::Batch, record).await?;
+        runtime.journal.create(&batch, &Key::Batch, record).await?;
         origin.batch = Some(batch.clone());
         origin.correlation_id.get_or_insert(batch.to_string());
         note(format_args!("batch {batch} has {total} records; if this is interrupted, repeat it with --key {key}"));
@@ -69,7 +69,7 @@ pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode
     let (bar, origin) = (&progress_bar(total, "starting"), &origin);
     let start = |(input, id): (Result<Input>, RunId)| async move {
         let Input { place, data, .. } = input?;
-        let run = runtime.admit(deployed, id, data, origin.clone()).await?;
+        let run = runtime.dispatcher.admit(deployed, id, data, origin.clone()).await?;
         bar.inc(1);
         Ok::<_, Failure>(Started { place, run })
     };
@@ -126,7 +126,7 @@ async fn wait(
     mut results: Results,
 ) -> Result<ExitCode> {
     let ending = async |started: &Started| match &started.run {
-        Ok(run) => runtime.wait_for(&run.id).await.map(Ok),
+        Ok(run) => runtime.journal.wait_for(&run.id).await.map(Ok),
         Err(refusal) => Ok(Err(refusal.clone())),
     };
     let mut outcomes =

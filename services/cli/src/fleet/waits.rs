@@ -89,8 +89,7 @@ pub async fn effects(context: &Context, command: Effects) -> Result<ExitCode> {
 pub async fn memory(context: &Context, Memory::Forget { namespace }: Memory) -> Result<ExitCode> {
     let (runtime, mut forgotten) = (super::connect(&context.settings).await?, 0);
     for value in serde_json::from_str(&namespace).into_iter().chain([Value::from(namespace)]) {
-        forgotten += runtime.bus.broker.scan(&runtime.memory_subject(&value)).await?.len();
-        runtime.bus.broker.purge(&runtime.memory_subject(&value)).await?;
+        forgotten += runtime.memories.forget(&value).await?;
     }
     if context.json {
         print(json!({"forgotten": forgotten}))
@@ -117,7 +116,7 @@ pub fn in_words(wait: &Value) -> String {
 }
 
 async fn list(context: &Context, kind: WaitKind, Listing { workflow }: Listing) -> Result<ExitCode> {
-    let mut waits = super::connect(&context.settings).await?.open_waits(kind).await?;
+    let mut waits = super::connect(&context.settings).await?.waits.list(kind).await?;
     waits.retain(|(_, wait)| workflow.as_ref().is_none_or(|wanted| *wanted == wait.token.run.workflow_id));
     if waits.is_empty() {
         note(format_args!("no {} is waiting", kind.name()));
@@ -133,7 +132,7 @@ async fn find(runtime: &Runtime, kind: WaitKind, text: &str) -> Result<WaitId> {
         return Ok(id);
     }
     let history = match RunId::parse(text) {
-        Some(run) => runtime.history(&run).await?,
+        Some(run) => runtime.journal.history(&run).await?,
         None => None,
     };
     let history =
@@ -159,7 +158,7 @@ async fn respond(
     let response =
         Response { decision: decision.into(), by, reason: answer.reason, data, digest, ..Response::default() };
     let response =
-        runtime.respond(kind, &id, response).await?.map_err(|refusal| Failure::Failed(describe(&refusal)))?;
+        runtime.waits.respond(kind, &id, response).await?.map_err(|refusal| Failure::Failed(describe(&refusal)))?;
     match context.json {
         true => print(quorate_gateway::views::decision(&id, &response)),
         false => say(format_args!("{id}: {} by {}", response.word(), response.by)),

@@ -48,7 +48,7 @@ impl Arguments {
 }
 
 pub async fn watch(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let bus = super::connect(&context.settings).await?.bus;
+    let bus = super::connect(&context.settings).await?.bus.clone();
     let mut cursor =
         bus.broker.cursor(&bus.subjects.of("outcome.*"), arguments.since.map_or(Since::Now, Since::TimeMs)).await?;
     note("watching");

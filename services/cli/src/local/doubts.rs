@@ -81,10 +81,10 @@ impl Findings {
 impl Doubt {
     pub async fn of(runtime: &Runtime, wait: &Wait) -> quorate_runtime::Result<Self> {
         let run = &wait.token.run;
-        let history = runtime.history(&run.id).await?.ok_or(quorate_runtime::Error::Retired)?;
+        let history = runtime.journal.history(&run.id).await?.ok_or(quorate_runtime::Error::Retired)?;
         let key = wait.subject.value()["key"].as_str().unwrap_or_default();
         let last_try = history.intents().map(|(.., intent)| intent).filter(|intent| intent.key == key).last();
-        let plan = runtime.plan_of(run).await?;
+        let plan = runtime.registry.plan_of(run).await?;
         let sent_at_ms = last_try.map_or(0, |intent| intent.at_ms);
         Ok(Self {
             id: digest(format!("{key} {sent_at_ms}"))[..ID_LENGTH].to_owned(),

@@ -88,7 +88,7 @@ impl Engine {
         mut worker: quorate_worker::Options,
     ) -> Result<Self> {
         let runtime = runtime_over(broker.clone());
-        runtime.deploy_together(plans).await??;
+        runtime.registry.deploy_together(plans).await??;
         let stop = CancellationToken::new();
         if plans.iter().flat_map(Plan::steps).any(|step| step.callback().is_some()) {
             let routes = quorate_gateway::job_routes(settings.door(Arc::new(runtime.clone().into()), stop.clone()));
@@ -120,13 +120,13 @@ impl Engine {
     pub async fn resume(&self) -> Result<usize> {
         let mut open = Vec::new();
         for id in runs_in(&self.runtime).await? {
-            if !self.runtime.holds(&id, &Key::Announcement).await? {
+            if !self.runtime.journal.holds(&id, &Key::Announcement).await? {
                 open.push(id);
             }
         }
         for id in &open {
-            let history = self.runtime.history(id).await?.ok_or(quorate_runtime::Error::Retired)?;
-            self.runtime.resume(&history).await?;
+            let history = self.runtime.journal.history(id).await?.ok_or(quorate_runtime::Error::Retired)?;
+            self.runtime.dispatcher.resume(&history).await?;
         }
         Ok(open.len())
     }
@@ -157,7 +157,7 @@ impl Engine {
                 return Ok(outcomes);
             }
             for id in unseen {
-                let outcome = self.runtime.wait_for(&id).await?;
+                let outcome = self.runtime.journal.wait_for(&id).await?;
                 if outcome.run.parent.as_ref().is_some_and(|parent| !parent.awaited) {
                     outcomes.push(outcome);
                 }

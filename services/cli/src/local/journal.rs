@@ -109,7 +109,7 @@ impl Command {
             at_ms: runtime.now_ms(),
             ..Batch::default()
         };
-        let stored = runtime.create(&RunId::derive("batch", "", ""), &Key::Batch, proposal).await?;
+        let stored = runtime.journal.create(&RunId::derive("batch", "", ""), &Key::Batch, proposal).await?;
         Ok(Self { name: stored.record.name, started_at_ms: stored.record.at_ms, is_resumed: !stored.won })
     }
 

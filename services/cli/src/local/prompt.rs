@@ -56,18 +56,18 @@ fn unanswered(decision: Decided) -> Response {
 
 impl Attendant {
     async fn answer(&self, runtime: &Runtime, kind: WaitKind, id: &WaitId) -> Result<()> {
-        let Ok(wait) = runtime.open_wait_of(kind, id).await? else { return Ok(()) };
+        let Ok(wait) = runtime.waits.find_open(kind, id).await? else { return Ok(()) };
         let shown = in_words(&describe_wait(id, &wait));
         let response = match kind {
             WaitKind::Approval => self.approve(runtime, &wait, shown).await?,
             _ => self.settle(Doubt::of(runtime, &wait).await?, &wait, shown).await,
         };
         // Whoever runs a contract on their own machine could as well edit its approvers.
-        runtime.settle_wait(id, wait, response).await.map(drop)
+        runtime.waits.settle(id, wait, response).await.map(drop)
     }
 
     async fn approve(&self, runtime: &Runtime, wait: &Wait, shown: String) -> Result<Response> {
-        let plan = runtime.plan_of(&wait.token.run).await?;
+        let plan = runtime.registry.plan_of(&wait.token.run).await?;
         let (step, _) = quorate_flow::step_at(&plan, &wait.token)?;
         Ok(match self.at_terminal(shown, |terminal| terminal.confirm("Approve?")).await {
             Some(true) => self.response(Decided::Yes, "at the terminal"),

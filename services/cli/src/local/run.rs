@@ -169,10 +169,10 @@ async fn run_all(
 
 async fn finish(session: &Session, arguments: &Arguments, index: usize, input: Input, id: RunId) -> Result<Ended> {
     let runtime = &session.engine.runtime;
-    let outcome = runtime.wait_for(&id).await?;
+    let outcome = runtime.journal.wait_for(&id).await?;
     let mut as_arcflow = None;
     if arguments.arcflow {
-        as_arcflow = runtime.history(&id).await?.as_ref().map(quorate_gateway::arcflow::describe_run);
+        as_arcflow = runtime.journal.history(&id).await?.as_ref().map(quorate_gateway::arcflow::describe_run);
     }
     let is_kept = session.keep(index, &outcome).await?;
     // A later record with the same key would need the run. Any other only takes up memory.

@@ -123,9 +123,9 @@ impl Session {
             Some(keeper) => keeper.prepare(runtime, &self.root.plan, index, origin).await?,
             None => (id, origin),
         };
-        if !runtime.holds(&id, &Key::Admission).await? {
+        if !runtime.journal.holds(&id, &Key::Admission).await? {
             self.engine.broker.uncongested().await;
-            runtime.admit(&self.root, id.clone(), input.data.clone(), origin).await??;
+            runtime.dispatcher.admit(&self.root, id.clone(), input.data.clone(), origin).await??;
         }
         Ok(id)
     }

@@ -42,7 +42,12 @@ async fn come_to_rest(runtime: &Runtime, id: &RunId) -> quorate_runtime::Result<
         let key = runtime.bus.subjects.in_journal(&record.message.subject).and_then(|(_, key)| Key::parse(key));
         std::future::ready(matches!(key, Some(Key::Outcome | Key::Part(Part::Wait, ..))))
     });
-    while runtime.history(id).await?.is_some_and(|it| it.outcome().is_none() && it.open_waits().next().is_none()) {
+    while runtime
+        .journal
+        .history(id)
+        .await?
+        .is_some_and(|it| it.outcome().is_none() && it.open_waits().next().is_none())
+    {
         if let Ok(None) = tokio::time::timeout(LOOK_EVERY, rests.next()).await {
             break;
         }
@@ -99,19 +104,27 @@ pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderM
                     caller.needs(&[Scope::Admin]).map_err(|_| {
                         ApiError::of(Code::Forbidden, "`exec_config` needs a key with the scope `admin`")
                     })?;
-                    let kept = caller.runtime.source(&deployed.hash).await?;
+                    let kept = caller.runtime.registry.source(&deployed.hash).await?;
                     let (mut definition, _) = kept.ok_or_else(|| {
                         ApiError::invalid("`exec_config` needs a version that was published over HTTP")
                     })?;
                     definition["exec_config"] = config.clone();
                     definition["version"] = json!(deployed.plan.workflow.version);
-                    caller.runtime.enlist_alone(compile(&definition, Strictness::Draft, &mut warnings).await?).await?
+                    caller
+                        .runtime
+                        .registry
+                        .store_inline(compile(&definition, Strictness::Draft, &mut warnings).await?)
+                        .await?
                 }
             }
         }
         (None, true) => {
             caller.needs(&[Scope::Admin])?;
-            caller.runtime.enlist_alone(compile(&request.into(), Strictness::Draft, &mut warnings).await?).await?
+            caller
+                .runtime
+                .registry
+                .store_inline(compile(&request.into(), Strictness::Draft, &mut warnings).await?)
+                .await?
         }
         _ => return Err(ApiError::invalid("give `workflow` and `agents`, or `workflow_ref`, but not both")),
     };
@@ -185,16 +198,17 @@ pub async fn publish(
     named["version"] = json!(version);
     let mut warnings = Vec::new();
     let plan = compile(&named, if draft { Strictness::Draft } else { Strictness::Release }, &mut warnings).await?;
-    runtime.keep_source(&runtime.enlist(&plan, !draft).await?.hash, &definition).await?;
-    runtime.deploy(&plan, !draft, &[]).await??;
+    runtime.registry.keep_source(&runtime.registry.store_unnamed(&plan, !draft).await?.hash, &definition).await?;
+    runtime.registry.deploy(&plan, !draft, &[]).await??;
     let mut answer = published(runtime, &name, &version.to_string()).await?;
     answer["warnings"] = json!(warnings);
     Ok(answer)
 }
 
 async fn published(runtime: &Runtime, name: &str, wanted: &str) -> Answer {
-    let deployed = runtime.resolve(&workflow_id_of(name), Some(wanted)).await??;
-    let ((definition, at_ms), workflow) = (runtime.source(&deployed.hash).await?.unzip(), &deployed.plan.workflow);
+    let deployed = runtime.registry.resolve(&workflow_id_of(name), Some(wanted)).await??;
+    let ((definition, at_ms), workflow) =
+        (runtime.registry.source(&deployed.hash).await?.unzip(), &deployed.plan.workflow);
     // It is kept with its keys in order.
     let hash = definition
         .as_ref()

@@ -153,8 +153,8 @@ impl Teller {
         loop {
             let Ok(batch) = tokio::time::timeout(LOOK_EVERY, cursor.wait()).await else {
                 // The run may have left the journal before its last records were read.
-                if runtime.closure(&id).await?.is_some() {
-                    self.tell_all(runtime.history(&id).await?.ok_or(quorate_runtime::Error::Retired)?).await;
+                if runtime.archive.closure(&id).await?.is_some() {
+                    self.tell_all(runtime.journal.history(&id).await?.ok_or(quorate_runtime::Error::Retired)?).await;
                     return Ok(());
                 }
                 continue;
@@ -162,7 +162,7 @@ impl Teller {
             for stored in batch? {
                 let key = bus.subjects.in_journal(&stored.message.subject).and_then(|(_, key)| Key::parse(key));
                 if let Some(key) = key.filter(|key| !self.seen.contains(key))
-                    && self.tell(&key, &runtime.open_record(&id, &stored.message).await?.1).await
+                    && self.tell(&key, &runtime.journal.open_record(&id, &stored.message).await?.1).await
                 {
                     return Ok(());
                 }

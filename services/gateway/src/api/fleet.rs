@@ -25,6 +25,7 @@ async fn workers(runtime: &Runtime) -> quorate_runtime::Result<Vec<Value>> {
 }
 
 pub async fn show(Reader { runtime, .. }: Reader) -> Answer {
-    let (workers, queues, letters) = tokio::try_join!(workers(&runtime), runtime.queues(), runtime.count_letters())?;
+    let (workers, queues, letters) =
+        tokio::try_join!(workers(&runtime), runtime.backlog.queues(), runtime.backlog.count_letters())?;
     Ok(Json(json!({"workers": workers, "queues": queues, "dead_letters": letters.values().sum::<u64>()})))
 }

@@ -39,7 +39,7 @@ pub async fn list(Reader { runtime, .. }: Reader, Query(query): Query<Listing>) 
 }
 
 async fn find(runtime: &Runtime, id: &RunId) -> Result<Option<Letter>> {
-    Ok(runtime.dead_letters().await?.into_iter().find(|letter| letter.content.id == id.value))
+    Ok(runtime.dead_letters.list().await?.into_iter().find(|letter| letter.content.id == id.value))
 }
 
 pub async fn show(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
@@ -48,7 +48,7 @@ pub async fn show(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
 }
 
 pub async fn close(Admin { runtime, .. }: Admin, Id(id): Id) -> Result<StatusCode> {
-    runtime.drop_letter(&find(&runtime, &id).await?.ok_or_else(|| views::unknown_letter(&id))?).await?;
+    runtime.dead_letters.remove(&find(&runtime, &id).await?.ok_or_else(|| views::unknown_letter(&id))?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -65,9 +65,9 @@ pub async fn replay(
     Given(Replay { input, version }): Given<Replay>,
 ) -> Result<impl IntoResponse> {
     let run = match find(&runtime, &id).await? {
-        Some(letter) => runtime.replay(&letter, &Change { input, version, dry_run: false }).await??,
+        Some(letter) => runtime.replays.replay(&letter, &Change { input, version, dry_run: false }).await??,
         None => Some(Admitted {
-            id: runtime.replay_of(&id).await?.ok_or_else(|| views::unknown_letter(&id))?,
+            id: runtime.replays.replay_of(&id).await?.ok_or_else(|| views::unknown_letter(&id))?,
             is_new: false,
         }),
     };

@@ -30,9 +30,9 @@ impl Starter {
             Some(_) => quorate_wire::Error { message: "no such version is deployed".to_owned(), ..refusal },
             None => refusal,
         };
-        let deployed = self.runtime.resolve(workflow_id, version).await?.map_err(unlisted)?;
+        let deployed = self.runtime.registry.resolve(workflow_id, version).await?.map_err(unlisted)?;
         if self.token().is_some() {
-            crate::keys::check_is_for_the_public(&self.runtime.entry(workflow_id).await??, &deployed.plan)?;
+            crate::keys::check_is_for_the_public(&self.runtime.registry.entry(workflow_id).await??, &deployed.plan)?;
         }
         Ok(deployed)
     }
@@ -59,14 +59,14 @@ impl Starter {
         });
         let traceparent = text_of(headers, "traceparent").filter(|it| is_traceparent(it)).map(str::to_owned);
         let origin = Origin { correlation_id, traceparent, initiator: self.owner.clone(), ..Origin::default() };
-        Ok(self.runtime.admit(deployed, id, input, origin).await??)
+        Ok(self.runtime.dispatcher.admit(deployed, id, input, origin).await??)
     }
 }
 
 impl<const ANY_OF: u8> Allowed<ANY_OF> {
     async fn outcome(&self, run: &Admitted, patience: Duration) -> Result<Response> {
-        let outcome = match self.waiting(patience, self.runtime.wait_for(&run.id)).await? {
-            None => self.runtime.outcome(&run.id).await?,
+        let outcome = match self.waiting(patience, self.runtime.journal.wait_for(&run.id)).await? {
+            None => self.runtime.journal.outcome(&run.id).await?,
             ended => ended,
         };
         let Some(outcome) = outcome else { return Ok(started(run)) };
@@ -121,7 +121,7 @@ pub struct Waiting {
 
 pub async fn outcome(caller: Reader, Id(id): Id, Query(query): Query<Waiting>) -> Result<Response> {
     let patience = patience(query.timeout)?;
-    if !caller.runtime.was_admitted(&id).await? {
+    if !caller.runtime.journal.was_admitted(&id).await? {
         return Err(views::unknown_run(&id).into());
     }
     caller.outcome(&Admitted { id, is_new: false }, if query.wait { patience } else { Duration::ZERO }).await
@@ -171,7 +171,7 @@ pub async fn list(caller: Reader, Query(query): Query<Listing>) -> Answer {
         after: after.transpose()?,
         limit: size as u32,
     };
-    let runs = caller.runtime.ask_ledger(About::Runs(question)).await?.runs;
+    let runs = caller.runtime.archive.ask_ledger(About::Runs(question)).await?.runs;
     let next = runs.last().filter(|_| runs.len() == size).map(|run| format!("{}_{}", run.started_at_ms, run.id));
     Ok(Json(json!({"runs": runs.iter().map(views::summary).collect::<Value>(), "next": next})))
 }
@@ -193,7 +193,7 @@ impl Shown {
     async fn is_for_arcflow(&self, runtime: &Runtime, history: &History) -> Result<bool> {
         Ok(match &self.format {
             Some(format) => *format == Format::Arcflow,
-            None => runtime.plan_of(&history.admission.run).await?.workflow.pattern.starts_with("arcflow"),
+            None => runtime.registry.plan_of(&history.admission.run).await?.workflow.pattern.starts_with("arcflow"),
         })
     }
 }
@@ -207,8 +207,9 @@ pub async fn show(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Quer
 }
 
 pub async fn graph(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
-    let admission = runtime.recollect::<quorate_wire::Admission>(&id, &quorate_wire::Key::Admission).await?;
-    Ok(Json(json!(runtime.plan_of(&admission.ok_or_else(|| views::unknown_run(&id))?.run).await?.diagram())))
+    let admission =
+        runtime.journal.read_archived::<quorate_wire::Admission>(&id, &quorate_wire::Key::Admission).await?;
+    Ok(Json(json!(runtime.registry.plan_of(&admission.ok_or_else(|| views::unknown_run(&id))?.run).await?.diagram())))
 }
 
 pub async fn steps(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
@@ -272,9 +273,13 @@ pub async fn cancel(
     if reason.chars().count() > MAX_REASON_CHARACTERS {
         return Err(ApiError::invalid(format!("a reason has at most {MAX_REASON_CHARACTERS} characters")));
     }
-    let was_open = runtime.cancel(&id, &reason).await?;
-    let status =
-        runtime.outcome(&id).await?.map(|outcome| outcome.ending.status().name()).or(was_open.then_some("open"));
+    let was_open = runtime.halts.cancel(&id, &reason).await?;
+    let status = runtime
+        .journal
+        .outcome(&id)
+        .await?
+        .map(|outcome| outcome.ending.status().name())
+        .or(was_open.then_some("open"));
     Ok(Json(json!({"run_id": id.value, "status": status.ok_or_else(|| views::unknown_run(&id))?})))
 }
 

@@ -67,8 +67,8 @@ fn unknown_job() -> ApiError {
 }
 
 async fn step_of(runtime: &Runtime, id: &RunId, step_id: &str) -> Result<(Run, Step)> {
-    let Admission { run, .. } = runtime.recollect(id, &Key::Admission).await?.ok_or_else(unknown_job)?;
-    let step = runtime.plan_of(&run).await?.steps().find(|step| step.id == step_id).cloned();
+    let Admission { run, .. } = runtime.journal.read_archived(id, &Key::Admission).await?.ok_or_else(unknown_job)?;
+    let step = runtime.registry.plan_of(&run).await?.steps().find(|step| step.id == step_id).cloned();
     Ok((run, step.ok_or_else(unknown_job)?))
 }
 
@@ -80,7 +80,7 @@ pub async fn callback(State(api): State<Arc<Api>>, Path(text): Path<String>, hea
     let body = read(body, MAX_VALUE_BYTES).await?;
     // The id is signed too, so that one job's reply cannot be passed off as another's.
     verify(&callback.secret_env, &headers, SIGNATURE, &[text.as_bytes(), b".", &body], "the id, a dot and the body")?;
-    api.runtime()?.reply_to_job(&run, &id.step, reply_in(&body, callback)?).await??;
+    api.runtime()?.jobs.reply(&run, &id.step, reply_in(&body, callback)?).await??;
     Ok(Json(json!({"accepted": true})))
 }
 
@@ -105,7 +105,7 @@ pub async fn external(
     let open = history.open_waits().find(|(id, wait)| wait.kind() == WaitKind::Callback && id.step.id() == step.id);
     let (wait, _) =
         open.ok_or_else(|| ApiError::of(Code::NoLongerWaiting, "the run is not waiting for this binding"))?;
-    runtime.reply_to_job(&run, &wait.step, data).await??;
+    runtime.jobs.reply(&run, &wait.step, data).await??;
     Ok((StatusCode::ACCEPTED, Json(json!({"accepted": true}))))
 }
 
@@ -123,8 +123,8 @@ pub async fn webhook(
     let hook = api.door.webhooks.get(&workflow_id).ok_or_else(unknown)?;
     let body = read(body, MAX_WEBHOOK_BYTES).await?;
     verify(&hook.secret_env, &headers, hook.header.as_deref().unwrap_or(SIGNATURE), &[&body], "the body")?;
-    let deployed = runtime.resolve(&workflow_id, None).await??;
+    let deployed = runtime.registry.resolve(&workflow_id, None).await??;
     let (input, keyed) = deployed.accept(parse(&body)?)?;
     let id = keyed.unwrap_or_else(|| RunId::derive("webhook", &workflow_id, &Data::digest(&body)));
-    Ok(super::runs::started(&runtime.admit(&deployed, id, input, Origin::default()).await??))
+    Ok(super::runs::started(&runtime.dispatcher.admit(&deployed, id, input, Origin::default()).await??))
 }

@@ -41,13 +41,13 @@ struct Listing {
 async fn list(kind: WaitKind, caller: ReaderOrApprover, Query(query): Query<Listing>) -> Answer {
     let (runtime, wanted) = (&caller.runtime, query.workflow_id.as_ref());
     let run = query.run_id.as_deref().map(|id| RunId::parse(id).ok_or_else(|| ApiError::invalid("`run_id` is a UUID")));
-    let filter = runtime.listings(kind, run.transpose()?.as_ref());
+    let filter = runtime.waits.listings(kind, run.transpose()?.as_ref());
     let pick = |listing| async move {
-        let wait = runtime.listed_wait(kind, &listing).await?;
+        let wait = runtime.waits.listed_wait(kind, &listing).await?;
         let is_wanted = |wait: &Wait| wanted.is_none_or(|it| *it == wait.token.run.workflow_id);
         let Some((id, wait)) = wait.filter(|(_, wait)| is_wanted(wait)) else { return Ok(None) };
         let mut shown = describe_wait(&id, &wait);
-        let plan = runtime.plan_of(&wait.token.run).await?;
+        let plan = runtime.registry.plan_of(&wait.token.run).await?;
         shown["takes_data"] = takes_data(&plan, &wait).into();
         if let Some(schema) = reply_schema(&plan, &wait) {
             shown["reply_schema"] = schema.json().clone();
@@ -88,7 +88,7 @@ impl Approver {
             digest: reply.digest,
             ..Response::default()
         };
-        Ok(self.runtime.respond(kind, id, response).await??)
+        Ok(self.runtime.waits.respond(kind, id, response).await??)
     }
 }
 

@@ -27,12 +27,12 @@ pub async fn read<T: Send + 'static>(text: String, reader: impl FnOnce(&Source) 
 }
 
 pub async fn list(caller: Reader) -> Answer {
-    let entries = caller.runtime.workflows().await?;
+    let entries = caller.runtime.registry.workflows().await?;
     Ok(Json(json!({"workflows": entries.iter().map(views::workflow).collect::<Value>()})))
 }
 
 pub async fn show(caller: Reader, Path(id): Path<String>) -> Answer {
-    Ok(Json(views::workflow(&caller.runtime.entry(&id).await??)))
+    Ok(Json(views::workflow(&caller.runtime.registry.entry(&id).await??)))
 }
 
 #[derive(Deserialize)]
@@ -54,9 +54,10 @@ pub async fn deploy(
     let reading = read(body, move |source| read_contract(source, strictness)).await?;
     let Some(plan) = reading.plan else { return Err(ApiError::of_faults(reading.faults)) };
     for call in plan.calls() {
-        runtime.resolve(&call.workflow_id, call.version.as_deref()).await??;
+        runtime.registry.resolve(&call.workflow_id, call.version.as_deref()).await??;
     }
-    let ((entry, changed), version) = (runtime.deploy(&plan, !draft, alias.as_slice()).await??, &plan.workflow.version);
+    let ((entry, changed), version) =
+        (runtime.registry.deploy(&plan, !draft, alias.as_slice()).await??, &plan.workflow.version);
     Ok(Json(json!({
         "workflow_id": entry.workflow_id,
         "version": version,
@@ -72,7 +73,7 @@ pub async fn set_paused<const PAUSED: bool>(caller: Admin, Path(id): Path<String
         entry.paused = PAUSED;
         Ok(())
     };
-    Ok(Json(views::workflow(&caller.runtime.amend(&id, set).await??)))
+    Ok(Json(views::workflow(&caller.runtime.registry.amend(&id, set).await??)))
 }
 
 #[derive(Deserialize)]
@@ -86,7 +87,9 @@ pub async fn roll_back(
     Path(id): Path<String>,
     Given(Rollback { to }): Given<Rollback>,
 ) -> Answer {
-    Ok(Json(views::workflow(&runtime.amend(&id, |entry| entry.roll_back(to.as_deref(), runtime.now_ms())).await??)))
+    Ok(Json(views::workflow(
+        &runtime.registry.amend(&id, |entry| entry.roll_back(to.as_deref(), runtime.now_ms())).await??,
+    )))
 }
 
 #[derive(Deserialize)]
@@ -108,6 +111,6 @@ pub async fn set_alias(
         }
         entry.set_alias(&alias, &version)
     };
-    caller.runtime.amend(&quorate_formats::workflow_id_of(&id), point).await??;
+    caller.runtime.registry.amend(&quorate_formats::workflow_id_of(&id), point).await??;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -74,13 +74,13 @@ pub fn decision(id: &WaitId, response: &Response) -> Value {
 /// With its run's input, or the message that was refused.
 pub async fn letter(runtime: &Runtime, letter: &DeadLetter) -> Result<Value> {
     let mut shown = json!(letter);
-    match runtime.refused_message(letter).await? {
+    match runtime.dead_letters.refused_message(letter).await? {
         Some(message) => {
             shown["headers"] = message.headers.into_iter().collect();
             shown["body"] = String::from_utf8_lossy(&message.body).into();
         }
         None => {
-            let history = runtime.history(&letter.run_id()?).await?;
+            let history = runtime.journal.history(&letter.run_id()?).await?;
             shown["input"] = json!(history.as_ref().map(|history| history.admission.input.value()))
         }
     }

@@ -79,10 +79,10 @@ impl<'a> Standing<'a> {
     pub async fn of(runtime: &Runtime, history: &'a History) -> Result<Self> {
         let run = &history.admission.run;
         Ok(Self {
-            plan: runtime.plan_of(run).await?,
+            plan: runtime.registry.plan_of(run).await?,
             records: history.records.iter().cloned().collect(),
             waits: history.open_waits().map(|(id, wait)| (id.step.clone(), (id, wait))).collect(),
-            is_paused: runtime.entry(&run.workflow_id).await?.is_ok_and(|entry| entry.paused),
+            is_paused: runtime.registry.entry(&run.workflow_id).await?.is_ok_and(|entry| entry.paused),
             now_ms: runtime.now_ms(),
         })
     }

@@ -155,7 +155,7 @@ impl quorate_agents::Permit<Stop> for CallUnderWay<'_> {
         if called.was_sent {
             context.progress().usage += usage;
         }
-        context.runtime.observe(|observer| {
+        context.runtime.journal.observe(|observer| {
             observer.called(OutsideCall {
                 run: context.run(),
                 step: &context.instance,

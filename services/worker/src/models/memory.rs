@@ -4,9 +4,8 @@ use std::collections::HashSet;
 
 use quorate_agents::{Exchange, Memories, prompt};
 use quorate_flow::{Scope, evaluate, lacks_a_part};
-use quorate_plan::{Agent, Memory, digest};
-use quorate_runtime::{stamp, unstamp};
-use quorate_wire::{Code, Embedding, Error, Message, Verdict};
+use quorate_plan::{Agent, Memory};
+use quorate_wire::{Code, Embedding, Error, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::ModelCalls;
@@ -76,11 +75,10 @@ impl<'a> AgentMemory<'a> {
         format!("{}:{}", self.context.run().id, self.context.instance)
     }
 
-    /// Within a run, each step's entry has a subject of its own, whose last word is `step`.
     fn subject(&self, agent: &Agent, memory: &Memory, step: impl std::fmt::Display) -> Result<String, Error> {
         let Context { runtime, token, .. } = *self.context;
         let Some(expression) = &memory.namespace else {
-            return Ok(runtime.bus.subjects.journal(&token.run.id, format!("memory.{}.{step}", digest(&agent.role))));
+            return Ok(runtime.memories.of_run(&token.run.id, &agent.role, step));
         };
         let namespace = evaluate(expression, &Scope(token))?;
         // Those that lack a part of it would otherwise share one memory.
@@ -88,11 +86,11 @@ impl<'a> AgentMemory<'a> {
             let message = format!("the memory's namespace `{expression}` is missing or empty");
             return Err(Error::fatal(Code::NamespaceMissing, message));
         }
-        Ok(runtime.memory_subject(&namespace))
+        Ok(runtime.memories.of_namespace(&namespace))
     }
 
     async fn entries(&self, filter: &str) -> quorate_runtime::Result<Vec<MemoryEntry>> {
-        self.context.runtime.bus.broker.scan(filter).await?.iter().map(|it| unstamp(&it.message.body)).collect()
+        self.context.runtime.memories.read(filter).await
     }
 
     pub async fn recall(&self, calls: &ModelCalls<'_>) -> Result<Memories, Stop> {
@@ -134,7 +132,7 @@ impl<'a> AgentMemory<'a> {
 
     pub async fn remember(&self, verdict: &Verdict) -> quorate_runtime::Result<()> {
         let Some((subject, entry)) = self.entry_of(verdict) else { return Ok(()) };
-        Ok(self.context.runtime.bus.broker.append(&Message::bare(subject, stamp(entry))).await?)
+        self.context.runtime.memories.append(subject, entry).await
     }
 
     /// For a verdict whose writer may have died before it got to the memory.

@@ -25,7 +25,7 @@ impl Toolbox<Stop> for AgentTools<'_> {
 
     async fn recorded_turn(&self, number: u32) -> Result<Option<Value>, Stop> {
         let context = self.0.context;
-        let turn = context.runtime.read::<Turn>(&context.run().id, &context.key(Part::Turn, number)).await?;
+        let turn = context.runtime.journal.read::<Turn>(&context.run().id, &context.key(Part::Turn, number)).await?;
         let Some(turn) = turn else { return Ok(None) };
         context.learn_usage(turn.attempt, turn.usage, turn.is_total());
         Ok(Some(turn.reply.value().clone()))
@@ -35,7 +35,8 @@ impl Toolbox<Stop> for AgentTools<'_> {
         let context = self.0.context;
         let usage = context.progress().usage;
         let turn = Turn { reply: Data::new(reply), usage, is_total: Some(true), attempt: context.token.attempt };
-        let stored = context.runtime.commit(context.run(), &context.key(Part::Turn, number), turn).await?.record;
+        let stored =
+            context.runtime.journal.commit(context.run(), &context.key(Part::Turn, number), turn).await?.record;
         Ok(stored.reply.value().clone())
     }
 

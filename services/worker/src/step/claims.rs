@@ -66,20 +66,20 @@ impl<'a> Claims<'a> {
                 deadline_ms: deadline_ms(step, token),
                 ..self.claim(held.lost, if held.covers_next_call { used + Usage::UNKNOWN_CALL } else { used })
             };
-            let committed = runtime.commit(&token.run, &self.key(held.number), proposal).await?;
+            let committed = runtime.journal.commit(&token.run, &self.key(held.number), proposal).await?;
             if committed.won {
                 *self.held() = Some(held);
                 return Ok(());
             }
             let mut latest = committed.record;
-            while let Some(later) = runtime.read(&token.run.id, &self.key(held.number + 1)).await? {
+            while let Some(later) = runtime.journal.read(&token.run.id, &self.key(held.number + 1)).await? {
                 latest = later;
                 held.number += 1;
             }
             let is_of_other = !latest.message.is_empty() && latest.message != self.position;
-            let holder_is_queued = is_of_other && runtime.bus.broker.is_queued(&latest.message).await?;
+            let holder_is_queued = is_of_other && runtime.messages.is_queued(&latest.message).await?;
             // Read last, since a message also leaves its queue when its step is done.
-            if let Some(verdict) = runtime.read(&token.run.id, &verdict_key(plan, token)?).await? {
+            if let Some(verdict) = runtime.journal.read(&token.run.id, &verdict_key(plan, token)?).await? {
                 return Err(Stop::Settled(Box::new(verdict)));
             }
             self.context.progress().usage = latest.usage.unwrap_or_default();
@@ -119,10 +119,10 @@ impl<'a> Claims<'a> {
         let may_call_models = step.agent().is_some() || step.gates().any(|gate| gate.guard().is_some());
         let used = self.context.progress().usage_by_now();
         let is_stubbed = self.context.progress().stubbed && used.model_calls == 0;
-        if !may_call_models || is_stubbed || !runtime.holds(&token.run.id, &self.key(held.number + 1)).await? {
+        if !may_call_models || is_stubbed || !runtime.journal.holds(&token.run.id, &self.key(held.number + 1)).await? {
             return Ok(());
         }
-        let total = Box::pin(runtime.fence(token, instance)).await?;
+        let total = Box::pin(runtime.halts.fence(token, instance)).await?;
         if total.model_calls > used.model_calls {
             let mut progress = self.context.progress();
             progress.usage = total;
@@ -141,7 +141,7 @@ impl<'a> Claims<'a> {
 
     async fn write_next(&self, held: HeldClaim, claim: Start) -> quorate_runtime::Result<bool> {
         let number = held.number + 1;
-        let won = self.context.runtime.commit(self.context.run(), &self.key(number), claim).await?.won;
+        let won = self.context.runtime.journal.commit(self.context.run(), &self.key(number), claim).await?.won;
         if won {
             *self.held() = Some(HeldClaim { number, ..held });
         }

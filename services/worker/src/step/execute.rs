@@ -195,7 +195,7 @@ impl<'a> Execution<'a> {
         }
         // The id is the same on every delivery, so a subscriber can tell a repeat.
         let id = published_event_id(&token.run.id, instance);
-        Ok(runtime.publish(&token.run, subject, &id, &ready_event_id(token, instance), data).await?)
+        Ok(runtime.events.publish(&token.run, subject, &id, &ready_event_id(token, instance), data).await?)
     }
 }
 

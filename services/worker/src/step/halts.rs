@@ -25,28 +25,28 @@ impl Watched {
     }
 }
 
-pub(crate) struct Halts {
+pub(crate) struct HaltListener {
     runtime: Runtime,
     watched: Watched,
     _listener: AbortOnDropHandle<()>,
 }
 
 pub(crate) struct Watch<'a> {
-    halts: &'a Halts,
+    halts: &'a HaltListener,
     run: &'a RunId,
     key: &'a Key,
     subject: String,
     signal: Arc<Notify>,
 }
 
-impl Halts {
+impl HaltListener {
     pub async fn listen(runtime: &Runtime) -> Result<Self> {
-        let (mut signals, watched) =
-            (runtime.bus.broker.subscribe(&runtime.bus.subjects.halted()).await?, Watched::default());
+        let mut halted = runtime.halts.halted_steps().await?;
+        let watched = Watched::default();
         let shared = watched.clone();
         let listener = tokio::spawn(async move {
-            while let Some(signal) = signals.next().await {
-                let subject = String::from_utf8_lossy(&signal.message.body);
+            while let Some(subject) = halted.next().await {
+                let subject = String::from_utf8_lossy(&subject);
                 shared.lock().get(subject.as_ref()).into_iter().flatten().for_each(|watcher| watcher.notify_one());
             }
         });
@@ -65,7 +65,7 @@ impl Watch<'_> {
     pub async fn until_ended(&self) -> Stop {
         loop {
             let is_signalled = tokio::time::timeout(POLL_EVERY, self.signal.notified()).await.is_ok();
-            match Box::pin(self.halts.runtime.read::<Verdict>(self.run, self.key)).await {
+            match Box::pin(self.halts.runtime.journal.read::<Verdict>(self.run, self.key)).await {
                 // Whoever halts a step signals only after it has sent the step's event.
                 Ok(Some(verdict)) if is_signalled => return Stop::Halted(verdict.into()),
                 Ok(Some(verdict)) => return Stop::Settled(verdict.into()),

@@ -25,7 +25,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 pub(crate) use self::claims::Claims;
 pub(crate) use self::context::Context;
 use self::execute::Execution;
-pub(crate) use self::halts::Halts;
+pub(crate) use self::halts::HaltListener;
 pub(crate) use self::stop::Stop;
 use crate::Worker;
 use crate::cache::Cache;
@@ -57,17 +57,19 @@ fn internal_error(reason: &str) -> Stop {
 impl Handler for Worker {
     async fn handle(&self, delivery: &Delivery, seat: &Seat) -> Result<Handled> {
         let runtime = &self.runtime;
-        let WorkBody::Ready(Ready { token, resume, due_at_ms }) = Box::pin(runtime.receive(&delivery.message)).await?
+        let WorkBody::Ready(Ready { token, resume, due_at_ms }) =
+            Box::pin(runtime.messages.receive(&delivery.message)).await?
         else {
             return Err(Error::malformed("it is no step"));
         };
-        let plan = runtime.plan_of(&token.run).await?;
+        let plan = runtime.registry.plan_of(&token.run).await?;
         if let Some(due_at_ms) = due_at_ms {
             if let Some(wait_ms @ 1..) = due_at_ms.checked_sub(runtime.now_ms()) {
                 return Ok(Handled::Later(Duration::from_millis(wait_ms)));
             }
             // A step that has waited was in its queue before, under the same id.
-            Box::pin(runtime.enqueue(&plan, token, if resume { Sending::Resume } else { Sending::Repair })).await?;
+            Box::pin(runtime.messages.enqueue(&plan, token, if resume { Sending::Resume } else { Sending::Repair }))
+                .await?;
             return Ok(Handled::Done);
         }
         if self.catalog.borrow().get(&token.run.workflow_id).is_some_and(|entry| entry.paused) {
@@ -128,24 +130,24 @@ impl Worker {
                 attempt.stubbed |= progress.stubbed;
                 attempt.policy.extend(progress.policy);
                 attempt.embedding = progress.embedding;
-                let verdict = runtime.commit_verdict(plan, token, *attempt, ended_at_ms).await?;
+                let verdict = runtime.dispatcher.commit_verdict(plan, token, *attempt, ended_at_ms).await?;
                 // Later runs must see only the answer that was stored, which may be another worker's.
                 AgentMemory::new(context).remember(&verdict).await?;
                 Cache::new(context, &self.options.models).store(&verdict).await;
-                runtime.go_on(plan, token.clone(), &verdict).await?;
+                runtime.dispatcher.go_on(plan, token.clone(), &verdict).await?;
             }
             Stop::Settled(verdict) => {
                 // What was read may be a late write into a run that has left the journal.
-                runtime.confirm_kept(&token.run).await?;
+                runtime.journal.confirm_kept(&token.run).await?;
                 Box::pin(AgentMemory::new(context).remember_unless_known(&verdict)).await?;
-                Box::pin(runtime.go_on(plan, token.clone(), &verdict)).await?;
+                Box::pin(runtime.dispatcher.go_on(plan, token.clone(), &verdict)).await?;
             }
             Stop::Halted(verdict) => {
-                runtime.confirm_kept(&token.run).await?;
-                runtime.perform(plan, after_verdict(plan, token.clone(), &verdict)?).await?;
+                runtime.journal.confirm_kept(&token.run).await?;
+                runtime.dispatcher.perform(plan, after_verdict(plan, token.clone(), &verdict)?).await?;
             }
             Stop::Overdue => {
-                let verdict = Box::pin(runtime.halt_step(plan, token, &Attempt::timed_out())).await?;
+                let verdict = Box::pin(runtime.halts.halt_step(plan, token, &Attempt::timed_out())).await?;
                 let is_halted = verdict.ending.status().is_halt();
                 let stop = if is_halted { Stop::Halted(verdict.into()) } else { Stop::Settled(verdict.into()) };
                 return Box::pin(self.conclude(context, claims, stop)).await;
@@ -155,14 +157,14 @@ impl Worker {
                     return Ok(Handled::Later(claims::AFTER_A_FENCE));
                 }
                 // The message of a response that came while the claim was held has been dropped.
-                if runtime.holds(&id.run, &id.key(Part::Response)).await? {
-                    Box::pin(runtime.wake(token.clone())).await?;
+                if runtime.journal.holds(&id.run, &id.key(Part::Response)).await? {
+                    Box::pin(runtime.waits.wake(token.clone())).await?;
                 }
             }
             Stop::HandedOver(queue) => {
                 Box::pin(claims.release()).await?;
                 let queue = queue.as_ref().unwrap_or(&context.step.queue);
-                Box::pin(runtime.enqueue_on(queue, plan, token.clone(), Sending::Resume)).await?;
+                Box::pin(runtime.messages.enqueue_on(queue, plan, token.clone(), Sending::Resume)).await?;
             }
             Stop::Later(delay) => return Ok(Handled::Later(delay)),
             Stop::Superfluous => {}
@@ -174,11 +176,13 @@ impl Worker {
     /// The sweep may have finished the run from a verdict whose writer died before it sent the step's event.
     async fn settle_debts(&self, context: &Context<'_>) -> Result<()> {
         let key = verdict_key(context.plan, context.token)?;
-        let Some(verdict) = self.runtime.recollect::<Verdict>(&context.run().id, &key).await? else { return Ok(()) };
+        let Some(verdict) = self.runtime.journal.read_archived::<Verdict>(&context.run().id, &key).await? else {
+            return Ok(());
+        };
         let memory = AgentMemory::new(context);
         if memory.outlives_run() {
             memory.remember_unless_known(&verdict).await?;
         }
-        self.runtime.send_event(context.run(), &context.instance, &verdict).await
+        self.runtime.events.send_event(context.run(), &context.instance, &verdict).await
     }
 }

@@ -98,7 +98,7 @@ impl ToolCalls<'_> {
         let Context { runtime, token, ref instance, .. } = *self.context;
         match Box::pin(self.earlier.find_write(EffectKind::Tool, &tool.name, arguments, hop)).await? {
             Match::Made(write) => {
-                runtime.adopt_effect(&token.run.id, instance, hop, &write.from, &write.effect).await?;
+                runtime.inheritances.adopt_effect(&token.run.id, instance, hop, &write.from, &write.effect).await?;
                 Ok(write.effect.receipt.is_some())
             }
             Match::Altered(write) => Err(Stop::failed(would_alter(&write.from))),
@@ -162,15 +162,23 @@ impl ToolCalls<'_> {
     async fn read_tries(&self, call: &ToolCall<'_>) -> Result<Vec<Try>, Stop> {
         let Context { runtime, token, .. } = *self.context;
         let mut tries = Vec::new();
-        while let Some(intent) = runtime.read::<Intent>(&token.run.id, &call.key(Part::Intent, tries.len())).await? {
-            let receipt = runtime.read(&token.run.id, &call.key(Part::Receipt, tries.len())).await?;
+        while let Some(intent) =
+            runtime.journal.read::<Intent>(&token.run.id, &call.key(Part::Intent, tries.len())).await?
+        {
+            let receipt = runtime.journal.read(&token.run.id, &call.key(Part::Receipt, tries.len())).await?;
             tries.push(Try { intent, receipt, is_over: false });
         }
         Ok(tries)
     }
 
     async fn commit_receipt(&self, call: &ToolCall<'_>, number: usize, receipt: Receipt) -> Result<Receipt, Stop> {
-        Ok(self.context.runtime.commit(self.context.run(), &call.key(Part::Receipt, number), receipt).await?.record)
+        Ok(self
+            .context
+            .runtime
+            .journal
+            .commit(self.context.run(), &call.key(Part::Receipt, number), receipt)
+            .await?
+            .record)
     }
 
     /// What a person is asked about a try under.
@@ -184,9 +192,9 @@ impl ToolCalls<'_> {
         let question = Part::Wait.key(call.step, &self.question_id(call, number).slot);
         let polling = async {
             loop {
-                last.is_over =
-                    runtime.now_ms() >= last.intent.sent_until_ms || runtime.holds(&token.run.id, &question).await?;
-                last.receipt = runtime.read(&token.run.id, &call.key(Part::Receipt, number)).await?;
+                last.is_over = runtime.now_ms() >= last.intent.sent_until_ms
+                    || runtime.journal.holds(&token.run.id, &question).await?;
+                last.receipt = runtime.journal.read(&token.run.id, &call.key(Part::Receipt, number)).await?;
                 if last.is_over || last.receipt.is_some() {
                     return Ok(());
                 }

@@ -22,8 +22,8 @@ impl Compensation<'_> {
         let Context { runtime, plan, token, step, .. } = *self.context;
         // From here on, a branch that is still running either is seen below or makes no write.
         let stop = quorate_wire::Stop { reason: "its writes are being undone".to_owned(), at_ms: runtime.now_ms() };
-        runtime.commit(&token.run, &Key::Stop, stop).await?;
-        let history = runtime.history(&token.run.id).await?.ok_or(quorate_runtime::Error::Retired)?;
+        runtime.journal.commit(&token.run, &Key::Stop, stop).await?;
+        let history = runtime.journal.history(&token.run.id).await?.ok_or(quorate_runtime::Error::Retired)?;
         let ending = token.failure.as_ref().ok_or(quorate_flow::Mismatch)?;
         let mut errors = Vec::new();
         for (writer, write) in writes_to_undo(plan, &history.admission, &history.records, ending)? {
@@ -45,7 +45,7 @@ impl Compensation<'_> {
         let context = self.context;
         let intent = &write.intent;
         let childs_plan: Option<Arc<Plan>> = match &intent.plan_hash {
-            Some(hash) => Some(context.runtime.plan_by_hash(hash).await?),
+            Some(hash) => Some(context.runtime.registry.plan_by_hash(hash).await?),
             None => None,
         };
         let plan = childs_plan.as_deref().unwrap_or(context.plan);

@@ -41,10 +41,12 @@ impl Jobs<'_> {
     async fn unanswered_job(&self, hop: &str) -> Result<Option<(WaitId, Intent)>, Stop> {
         let Context { runtime, token, .. } = *self.context;
         let intent_key = |number| self.context.key(Part::Intent, Slot::of_try(hop, number));
-        if token.run.replay_of.is_none() || runtime.holds(&token.run.id, &intent_key(1)).await? {
+        if token.run.replay_of.is_none() || runtime.journal.holds(&token.run.id, &intent_key(1)).await? {
             return Ok(None);
         }
-        let Some(intent) = runtime.read::<Intent>(&token.run.id, &intent_key(0)).await? else { return Ok(None) };
+        let Some(intent) = runtime.journal.read::<Intent>(&token.run.id, &intent_key(0)).await? else {
+            return Ok(None);
+        };
         Ok(intent.unanswered_job.as_deref().and_then(WaitId::parse).map(|job| (job, intent)))
     }
 
@@ -57,9 +59,9 @@ impl Jobs<'_> {
             terms: self.tools.doubt_terms(&self.context.instance, tool),
             reply: ExpectedReply::OfJob,
         };
-        let finding = waits.finding(waits.id(job_slot(hop)), doubt, runtime.late_reply(job).await?).await;
+        let finding = waits.finding(waits.id(job_slot(hop)), doubt, runtime.jobs.late_reply(job).await?).await;
         if let Err(Stop::Waiting(question)) = &finding {
-            runtime.await_late_reply(job, question).await?;
+            runtime.jobs.await_late_reply(job, question).await?;
         }
         finding
     }

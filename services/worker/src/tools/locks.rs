@@ -54,7 +54,7 @@ impl Locks<'_> {
                     }
                     is_free
                 };
-                if runtime.update(&name, take).await? {
+                if runtime.state.update(&name, take).await? {
                     return Ok(Some(Lock { runtime: runtime.clone(), name, holder: mine, taken_at_ms: now_ms }));
                 }
                 tokio::time::sleep(ASK_EVERY).await;
@@ -71,6 +71,6 @@ impl Lock {
                 *holder = Holder::default();
             }
         };
-        self.runtime.update(&self.name, release).await
+        self.runtime.state.update(&self.name, release).await
     }
 }

@@ -164,16 +164,16 @@ impl ToolCalls<'_> {
 impl ReadyTry {
     async fn make(self, receiver: Receiver) -> quorate_runtime::Result<(Try, Option<Error>)> {
         let runtime = &self.runtime;
-        let committed = runtime.commit(&self.run, &self.intent_key, self.intent.clone()).await?;
+        let committed = runtime.journal.commit(&self.run, &self.intent_key, self.intent.clone()).await?;
         let intent = committed.record;
         if !committed.won {
-            let receipt = runtime.read(&self.run.id, &self.receipt_key).await?;
+            let receipt = runtime.journal.read(&self.run.id, &self.receipt_key).await?;
             return Ok((Try { intent, receipt, is_over: false }, None));
         }
         let stubbed = matches!(receiver, Receiver::Stub(_));
         let sent = self.call_unless_barred(receiver).await?;
         let receipt = Receipt { stubbed, ..receipt_of(sent, runtime.now_ms()) };
-        runtime.observe(|observer| {
+        runtime.journal.observe(|observer| {
             observer.called(OutsideCall {
                 run: &self.run,
                 step: &self.step,
@@ -187,7 +187,7 @@ impl ReadyTry {
         if !is_known && !may_repeat(&self.tool) {
             return Ok((Try { intent, receipt: None, is_over: true }, receipt.error));
         }
-        let receipt = runtime.commit(&self.run, &self.receipt_key, receipt).await?.record;
+        let receipt = runtime.journal.commit(&self.run, &self.receipt_key, receipt).await?.record;
         // A write of unknown result may still be going on, so its lock runs out instead.
         if let Some(lock) = self.lock.filter(|_| is_known) {
             lock.release().await?;
@@ -197,7 +197,7 @@ impl ReadyTry {
 
     async fn call_unless_barred(&self, receiver: Receiver) -> quorate_runtime::Result<Sent> {
         for key in &self.barred_by {
-            if self.runtime.holds(&self.run.id, key).await? {
+            if self.runtime.journal.holds(&self.run.id, key).await? {
                 return Ok(Error::fatal(Code::Cancelled, "the step was ended before the call was made").into());
             }
         }

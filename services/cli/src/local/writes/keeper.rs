@@ -93,9 +93,9 @@ impl Keeper {
                 let history = self.restore(&scratch, &child).await?;
                 let outcome = history.outcome().ok_or(Retired)?.clone();
                 let announcement = Announcement { at_ms: outcome.at_ms };
-                runtime.create(&child.name, &Key::Outcome, outcome).await?;
-                runtime.create(&child.name, &Key::Announcement, announcement).await?;
-                runtime.create(&child.name, &Key::Admission, history.admission).await?;
+                runtime.journal.create(&child.name, &Key::Outcome, outcome).await?;
+                runtime.journal.create(&child.name, &Key::Announcement, announcement).await?;
+                runtime.journal.create(&child.name, &Key::Admission, history.admission).await?;
             }
         }
         Ok(())
@@ -103,7 +103,7 @@ impl Keeper {
 
     async fn restore(&self, runtime: &Runtime, earlier: &Earlier) -> Result<History> {
         self.store.records(earlier).await?.restore(runtime).await?;
-        Ok(runtime.history(&earlier.run).await?.ok_or(Retired)?)
+        Ok(runtime.journal.history(&earlier.run).await?.ok_or(Retired)?)
     }
 
     /// The id of the run that this command has made for the record, or would make.
@@ -118,7 +118,7 @@ impl Keeper {
     /// Returns the record's run. If the journal does not hold it yet, it is to be admitted with the returned origin.
     pub async fn prepare(&self, runtime: &Runtime, plan: &Plan, index: usize, new: Origin) -> Result<(RunId, Origin)> {
         let id = self.own_run(&self.claims.records[index]);
-        if runtime.holds(&id, &Key::Admission).await? {
+        if runtime.journal.holds(&id, &Key::Admission).await? {
             return Ok((id, new));
         }
         match self.repeat_of(index) {
@@ -173,7 +173,7 @@ impl Keeper {
             if !is_new || !self.claims.children.contains(&run.workflow_id) {
                 continue;
             }
-            let plan = runtime.plan_of(run).await?;
+            let plan = runtime.registry.plan_of(run).await?;
             let mut names = Claims::none(run.workflow_id.clone());
             names.add(&admission.input, check_input(&plan, admission.input.value()).ok().flatten(), id.clone());
             let child = RunTree::read(runtime, id).await?.ok_or(Retired)?;
@@ -229,12 +229,12 @@ async fn prepare_replay(runtime: &Runtime, plan: &Plan, earlier: &History, id: &
     let run = &earlier.admission.run;
     let outcome = earlier.outcome().ok_or(Retired)?;
     let mut origin = Origin { replay_of: Some(run.id.clone()), ..Origin::caused_by(run, outcome.id()) };
-    runtime.copy_inheritance(earlier, id, None, &[]).await?;
+    runtime.inheritances.copy_inheritance(earlier, id, None, &[]).await?;
     // To go forward, it would have to know whether the write still stands. So this run only finishes the undoing.
     let writes = effects(&earlier.records);
     if has_undo_in_doubt(&writes) && plan.compensation.is_some() {
         for (step, effect) in &writes {
-            runtime.adopt_effect(id, step, &effect.hop, &run.id, effect).await?;
+            runtime.inheritances.adopt_effect(id, step, &effect.hop, &run.id, effect).await?;
         }
         origin.undoes = Some(outcome.ending.status());
     }

@@ -34,8 +34,8 @@ pub struct LockedStore {
 async fn claims_in(runtime: &Runtime) -> Result<Option<Claims>> {
     let mut claims: Option<Claims> = None;
     for id in runs_in(runtime).await? {
-        let Some(Admission { run, input, .. }) = runtime.read(&id, &Key::Admission).await? else { continue };
-        let plan = runtime.plan_of(&run).await?;
+        let Some(Admission { run, input, .. }) = runtime.journal.read(&id, &Key::Admission).await? else { continue };
+        let plan = runtime.registry.plan_of(&run).await?;
         // A parent is admitted before its children.
         let claims = claims.get_or_insert_with(|| Claims::none(run.workflow_id.clone()));
         if run.parent.is_none() {

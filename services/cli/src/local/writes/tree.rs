@@ -90,7 +90,7 @@ impl RunTree {
         let mut seen = HashSet::from([root.clone()]);
         let mut unread = vec![root.clone()];
         while let Some(id) = unread.pop() {
-            let Some(history) = runtime.history(&id).await? else { continue };
+            let Some(history) = runtime.journal.history(&id).await? else { continue };
             unread.extend(children(&history).into_iter().filter(|child| seen.insert(child.clone())));
             runs.push((id, history));
         }
@@ -146,8 +146,8 @@ impl RunTree {
             let at_ms = runtime.now_ms();
             let ending = Ending::of(Status::Cancelled, [Error::fatal(Code::Cancelled, "its command was interrupted")]);
             let outcome = Outcome { run: history.admission.run.clone(), ending, at_ms, ..Outcome::default() };
-            runtime.create(id, &Key::Outcome, outcome).await?;
-            runtime.create(id, &Key::Announcement, Announcement { at_ms }).await?;
+            runtime.journal.create(id, &Key::Outcome, outcome).await?;
+            runtime.journal.create(id, &Key::Announcement, Announcement { at_ms }).await?;
         }
         Ok(())
     }

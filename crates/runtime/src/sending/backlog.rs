@@ -1,10 +1,12 @@
 //! How much work lies on the broker.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use quorate_bus::Bus;
 use serde::Serialize;
 
-use crate::{Result, Runtime};
+use crate::{Registry, Result};
 
 #[derive(Default, Serialize)]
 pub struct Queue {
@@ -14,17 +16,22 @@ pub struct Queue {
     pub oldest_ms: u64,
 }
 
-impl Runtime {
+pub struct Backlog {
+    pub(crate) bus: Bus,
+    pub(crate) registry: Arc<Registry>,
+}
+
+impl Backlog {
     /// By name. The empty ones too.
     pub async fn queues(&self) -> Result<Vec<Queue>> {
-        let known = self.entries().await?.into_iter().flat_map(|entry| entry.queues);
+        let known = self.registry.entries().await?.into_iter().flat_map(|entry| entry.queues);
         let broker = &self.bus.broker;
         let mut queues: BTreeMap<String, Queue> = known.map(|name| (name, Queue::default())).collect();
         for is_first in [false, true] {
             for (subject, count) in broker.counts(&self.bus.subjects.ready("*", is_first)).await? {
                 let queue = queues.entry(subject.split('.').nth(3).unwrap_or_default().to_owned()).or_default();
                 let age =
-                    broker.next(&subject, 1).await?.map_or(0, |oldest| self.now_ms().saturating_sub(oldest.at_ms));
+                    broker.next(&subject, 1).await?.map_or(0, |oldest| self.bus.now_ms().saturating_sub(oldest.at_ms));
                 queue.depth += count;
                 queue.oldest_ms = queue.oldest_ms.max(age);
             }
@@ -35,7 +42,7 @@ impl Runtime {
     /// For each workflow. Names that are not deployed count as one, and a letter that was sent twice counts twice.
     pub async fn count_letters(&self) -> Result<BTreeMap<String, u64>> {
         let mut counts: BTreeMap<String, u64> =
-            self.workflows().await?.into_iter().map(|it| (it.workflow_id, 0)).collect();
+            self.registry.workflows().await?.into_iter().map(|it| (it.workflow_id, 0)).collect();
         for (subject, count) in self.bus.broker.counts(&self.bus.subjects.dead_letter(">")).await? {
             let known = subject.rsplit('.').next().filter(|name| counts.contains_key(*name));
             *counts.entry(known.unwrap_or(quorate_wire::DeadLetter::NO_WORKFLOW).to_owned()).or_default() += count;

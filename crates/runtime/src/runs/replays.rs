@@ -1,15 +1,28 @@
 //! Replays and reruns. Each is a new run that inherits the finished steps of an old one.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Arc;
 
-use quorate_flow::{owned_writes, writes_to_undo};
-use quorate_plan::PlanHash;
-use quorate_wire::{Code, Effect, Error as Refusal, Key, LetterKind, MESSAGE_ID, Message, Run, RunId, Status, Trigger};
+use quorate_bus::Bus;
+use quorate_flow::writes_to_undo;
+use quorate_wire::{Code, Error as Refusal, LetterKind, MESSAGE_ID, Message, Run, RunId, Trigger};
 use serde_json::Value;
 
-use crate::{Admitted, Change, Deployed, Entry, Error, History, Letter, Origin, Refusable, Result, Runtime};
+use crate::{
+    Admitted, Change, DeadLetters, Deployed, Dispatcher, Entry, Error, History, Inheritances, Journal, Letter, Origin,
+    Refusable, Registry, Result,
+};
 
-impl Runtime {
+pub struct Replays {
+    pub(crate) bus: Bus,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) dead_letters: Arc<DeadLetters>,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) inheritances: Arc<Inheritances>,
+    pub(crate) dispatcher: Arc<Dispatcher>,
+}
+
+impl Replays {
     /// Closes the letter if it succeeds. The new run's id follows from the letter's, so a second replay starts nothing.
     /// An unreadable message is only sent again, and has no run.
     pub async fn replay(&self, letter: &Letter, change: &Change) -> Refusable<Option<Admitted>> {
@@ -17,34 +30,36 @@ impl Runtime {
         let gone = || Ok(Err(Refusal::fatal(Code::RecordsGone, "its records are no longer kept")));
         let replayed = match content.kind {
             LetterKind::Failed | LetterKind::Refused => {
-                let Some(history) = self.history(&id).await? else { return gone() };
+                let Some(history) = self.journal.history(&id).await? else { return gone() };
                 self.run_again(&history, replay_id(&id), None, change).await?.map(Some)
             }
             LetterKind::Compensation => {
-                let Some(history) = self.history(&id).await? else { return gone() };
+                let Some(history) = self.journal.history(&id).await? else { return gone() };
                 self.undo_again(&history, replay_id(&id), change).await?.map(Some)
             }
             LetterKind::Trigger => {
-                let Some(message) = self.refused_message(content).await? else { return gone() };
+                let Some(message) = self.dead_letters.refused_message(content).await? else { return gone() };
                 match corrected(&message, change) {
                     Ok(trigger) if change.dry_run => {
-                        let deployed = self.resolve(&content.workflow_id, trigger.version.as_deref()).await?;
+                        let deployed = self.registry.resolve(&content.workflow_id, trigger.version.as_deref()).await?;
                         deployed.and_then(|deployed| deployed.accept(trigger.input)).map(|_| None)
                     }
-                    Ok(trigger) => self.admit_trigger(&content.workflow_id, trigger, replay_id(&id)).await?.map(Some),
+                    Ok(trigger) => {
+                        self.dispatcher.admit_trigger(&content.workflow_id, trigger, replay_id(&id)).await?.map(Some)
+                    }
                     Err(refusal) => Err(refusal),
                 }
             }
             LetterKind::Unreadable if change.dry_run => Ok(None),
             LetterKind::Unreadable => {
-                let Some(mut message) = self.refused_message(content).await? else { return gone() };
+                let Some(mut message) = self.dead_letters.refused_message(content).await? else { return gone() };
                 message.headers.retain(|(name, _)| !name.to_lowercase().starts_with("nats-"));
                 self.bus.broker.append(&message.with_header(MESSAGE_ID, id.event_id("replay"))).await?;
                 Ok(None)
             }
         };
         if replayed.is_ok() && !change.dry_run {
-            self.drop_letter(letter).await?;
+            self.dead_letters.remove(letter).await?;
         }
         Ok(replayed)
     }
@@ -52,11 +67,7 @@ impl Runtime {
     /// The run that a letter was replayed as, if that has its id from the letter.
     pub async fn replay_of(&self, letter: &RunId) -> Result<Option<RunId>> {
         let id = replay_id(letter);
-        Ok(self.was_admitted(&id).await?.then_some(id))
-    }
-
-    pub async fn was_admitted(&self, id: &RunId) -> Result<bool> {
-        Ok(self.holds(id, &Key::Admission).await? || self.closure(id).await?.is_some())
+        Ok(self.journal.was_admitted(&id).await?.then_some(id))
     }
 
     /// Redoes a step of an ended run, and what followed it. With the same version and input, it starts one run only.
@@ -72,10 +83,10 @@ impl Runtime {
 
     /// A definition that came with its request has no other version, whatever is deployed under its name.
     async fn version_for(&self, run: &Run, change: &Change) -> Refusable<Deployed> {
-        let own = self.plan_of(run).await?;
+        let own = self.registry.plan_of(run).await?;
         match change.version.is_none() && own.steps().any(|step| step.queue == Entry::INLINE) {
-            true => self.enlist(&own, run.released).await.map(Ok),
-            false => self.resolve(&run.workflow_id, change.version.as_deref()).await,
+            true => self.registry.store_unnamed(&own, run.released).await.map(Ok),
+            false => self.registry.resolve(&run.workflow_id, change.version.as_deref()).await,
         }
     }
 
@@ -92,7 +103,7 @@ impl Runtime {
             Ok(deployed) => deployed,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let (before, now) = (self.plan_of(run).await?, &deployed.plan.workflow.version);
+        let (before, now) = (self.registry.plan_of(run).await?, &deployed.plan.workflow.version);
         if now.major != before.workflow.version.major {
             let old = &before.workflow.version;
             return refuse(
@@ -111,32 +122,32 @@ impl Runtime {
         // A correction that changes the key makes that key's run, or a trigger with it would make a second.
         let old_key = quorate_flow::check_input(&before, old.admission.input.value()).ok().flatten();
         let id = keyed.filter(|key| change.input.is_some() && Some(key) != old_key.as_ref()).unwrap_or(id);
-        let is_new = !self.was_admitted(&id).await?;
+        let is_new = !self.journal.was_admitted(&id).await?;
         if change.dry_run {
             return Ok(Ok(Admitted { id, is_new }));
         }
         if is_new {
-            self.copy_inheritance(old, &id, from_step, &[]).await?;
+            self.inheritances.copy_inheritance(old, &id, from_step, &[]).await?;
         }
         let origin = Origin { replay_of: Some(run.id.clone()), ..Origin::caused_by(run, outcome.id()) };
-        self.admit(&deployed, id, input, origin).await
+        self.dispatcher.admit(&deployed, id, input, origin).await
     }
 
     /// A run that only undoes what the old one could not. It takes the current version, in which that may be mended.
     async fn undo_again(&self, old: &History, id: RunId, change: &Change) -> Refusable<Admitted> {
         let (run, outcome) = (&old.admission.run, old.outcome().ok_or(Error::Retired)?);
-        let deployed = match self.resolve(&run.workflow_id, change.version.as_deref()).await? {
+        let deployed = match self.registry.resolve(&run.workflow_id, change.version.as_deref()).await? {
             Ok(_) if change.input.is_some() => {
                 return Ok(Err(Refusal::fatal(Code::InputInvalid, "a compensation takes no new input")));
             }
             Ok(deployed) => deployed,
             // An inline child has no other version than the one that it ran as.
             Err(refusal) if refusal.is(Code::UnknownWorkflow) => {
-                self.enlist(&*self.plan_of(run).await?, run.released).await?
+                self.registry.store_unnamed(&*self.registry.plan_of(run).await?, run.released).await?
             }
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let before = self.plan_of(run).await?;
+        let before = self.registry.plan_of(run).await?;
         let to_undo = writes_to_undo(&before, &old.admission, &old.records, &outcome.ending)?;
         for (_, effect) in to_undo.iter().filter(|(_, effect)| effect.intent.plan_hash.is_none()) {
             let tool = &effect.intent.tool;
@@ -150,52 +161,19 @@ impl Runtime {
             return Ok(Err(Refusal::fatal(Code::IncompatibleVersion, message)));
         }
         if change.dry_run {
-            return Ok(Ok(Admitted { is_new: !self.was_admitted(&id).await?, id }));
+            return Ok(Ok(Admitted { is_new: !self.journal.was_admitted(&id).await?, id }));
         }
         let keys: HashSet<&str> = to_undo.iter().map(|(_, effect)| &*effect.intent.key).collect();
         let succeeded = outcome.ending.status().has_result();
-        self.start_undoing(old, &deployed, id, |write| succeeded && !keys.contains(&*write.intent.key)).await
-    }
-
-    /// Undoes the writes of a child whose parent had gone on without it by the time that it succeeded.
-    pub(crate) async fn undo_late_child(&self, child: &History) -> Result<()> {
-        let run = &child.admission.run;
-        let hash = PlanHash::parse(&run.plan_hash).ok_or_else(|| Error::malformed("it names no plan"))?;
-        let deployed = Deployed { plan: self.plan_of(run).await?, hash, released: run.released };
-        self.start_undoing(child, &deployed, replay_id(&run.id), |_| false).await.map(drop)
-    }
-
-    /// The new run takes over all the old one's writes, and undoes those that do not `stand`.
-    async fn start_undoing(
-        &self,
-        old: &History,
-        deployed: &Deployed,
-        id: RunId,
-        stands: impl Fn(&Effect) -> bool,
-    ) -> Refusable<Admitted> {
-        let run = &old.admission.run;
-        let outcome = old.outcome().ok_or(Error::Retired)?;
-        if !self.was_admitted(&id).await? {
-            let inherited = self.copy_inheritance(old, &id, None, &[]).await?;
-            let inherited: HashMap<&str, &Effect> = inherited.iter().map(|it| (&*it.intent.key, it)).collect();
-            for (step, mut write) in owned_writes(&old.admission, &old.records) {
-                write.intent.stands |= stands(&write);
-                if let Some(known) = inherited.get(&*write.intent.key) {
-                    write.job_reply = known.job_reply.clone();
-                    write.intent.unanswered_job = known.intent.unanswered_job.clone();
-                }
-                self.adopt_effect(&id, &step, &write.hop, &run.id, &write).await?;
-            }
-        }
-        // A second success would be taken for a second result.
-        let status = Some(outcome.ending.status()).filter(|status| !status.has_result()).unwrap_or(Status::Cancelled);
-        let origin =
-            Origin { replay_of: Some(run.id.clone()), undoes: Some(status), ..Origin::caused_by(run, outcome.id()) };
-        self.admit(deployed, id, old.admission.input.clone(), origin).await
+        let origin = self
+            .inheritances
+            .take_over_writes(old, &id, |write| succeeded && !keys.contains(&*write.intent.key))
+            .await?;
+        self.dispatcher.admit(&deployed, id, old.admission.input.clone(), origin).await
     }
 }
 
-fn replay_id(letter: &RunId) -> RunId {
+pub(super) fn replay_id(letter: &RunId) -> RunId {
     RunId::derive("replay", "", &letter.value)
 }
 

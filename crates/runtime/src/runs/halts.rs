@@ -2,8 +2,12 @@
 //!
 //! A halt competes for the very records that results do, so whatever was committed first stands.
 
-use futures::FutureExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
 use futures::future::BoxFuture;
+use futures::{FutureExt, Stream, StreamExt};
+use quorate_bus::Bus;
 use quorate_flow::claims::usage_so_far;
 use quorate_flow::{
     Attempt, Next, after_decision, after_verdict, branch, fork_at, halted_decision, judge, needs_cutoff, next_in_lane,
@@ -15,9 +19,19 @@ use quorate_wire::{
     RunId, Start, Status, Stop, Token, Usage, Verdict,
 };
 
-use crate::{Result, Runtime, Sending, all};
+use crate::{Archive, Dispatcher, Events, Journal, Messages, Registry, Result, Sending, all};
 
-impl Runtime {
+pub struct Halts {
+    pub(crate) bus: Bus,
+    pub(crate) archive: Arc<Archive>,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) messages: Arc<Messages>,
+    pub(crate) events: Arc<Events>,
+    pub(crate) dispatcher: Arc<Dispatcher>,
+}
+
+impl Halts {
     /// Follows a token through the journal, to its arrival or its outcome. Where a record is missing it commits `halt`
     /// or, without one, stops and returns where the token waits.
     pub fn follow<'a>(
@@ -34,13 +48,15 @@ impl Runtime {
                         let verdict = self.halt_step(plan, &token, halt).await?;
                         after_verdict(plan, token, &verdict)?
                     }
-                    (Next::Step(token), _) => match self.read(&token.run.id, &verdict_key(plan, &token)?).await? {
-                        Some(verdict) => after_verdict(plan, token, &verdict)?,
-                        None => return Ok(Next::Step(token)),
-                    },
+                    (Next::Step(token), _) => {
+                        match self.journal.read(&token.run.id, &verdict_key(plan, &token)?).await? {
+                            Some(verdict) => after_verdict(plan, token, &verdict)?,
+                            None => return Ok(Next::Step(token)),
+                        }
+                    }
                     (Next::Fork(opening), _) => {
                         let key = Key::Decision(fork_at(plan, &opening.token)?.1);
-                        let decision = match (self.read(&opening.token.run.id, &key).await?, halt) {
+                        let decision = match (self.journal.read(&opening.token.run.id, &key).await?, halt) {
                             (Some(decision), None) => decision,
                             // A decision of format 1 was committed before the branches that it left out were halted.
                             (Some(decision), Some(halt)) => self.halt_uncounted(plan, &opening, decision, halt).await?,
@@ -61,25 +77,25 @@ impl Runtime {
         let run = &token.run;
         let (step, instance) = step_at(plan, token)?;
         let key = verdict_key(plan, token)?;
-        let verdict = match self.read::<Verdict>(&run.id, &key).await? {
+        let verdict = match self.journal.read::<Verdict>(&run.id, &key).await? {
             Some(verdict) => {
-                self.confirm_kept(run).await?;
+                self.journal.confirm_kept(run).await?;
                 verdict
             }
             None => {
-                let now_ms = self.now_ms();
+                let now_ms = self.bus.now_ms();
                 let attempt = match &step.action {
                     Action::Call(call) => self.with_child(halt.clone(), call, run, &instance).await?,
                     _ => Attempt { usage: self.fence(token, &instance).await?, ..halt.clone() },
                 };
-                self.commit(run, &key, judge(plan, token, attempt, now_ms)?).await?.record
+                self.journal.commit(run, &key, judge(plan, token, attempt, now_ms)?).await?.record
             }
         };
         if !verdict.ending.status().is_halt() {
             return Ok(verdict);
         }
         // A step that waits, or was never sent, has no worker to send its event.
-        self.send_event(run, &instance, &verdict).await?;
+        self.events.send_event(run, &instance, &verdict).await?;
         if matches!(step.action, Action::Call(_)) {
             self.cancel_child_of(run, instance).await?;
         } else {
@@ -92,17 +108,17 @@ impl Runtime {
     /// Takes the attempt's next claim. A worker needs that one to begin the step or to call a model again, so what the
     /// claim before it says of the attempt's usage is final. Returns that usage.
     pub async fn fence(&self, token: &Token, step: &Instance) -> Result<Usage> {
-        let now_ms = self.now_ms();
+        let now_ms = self.bus.now_ms();
         let mut fence = Start {
             kind: Some(ClaimKind::Fence.into()),
             at_ms: now_ms,
-            held_until_ms: now_ms + self.bus.broker.lease().as_millis() as u64,
+            held_until_ms: now_ms + self.bus.lease().as_millis() as u64,
             ..Start::default()
         };
         let mut claim = 0;
         loop {
             let key = Key::Start { step: step.clone(), attempt: token.attempt, claim };
-            let committed = self.create(&token.run.id, &key, fence.clone()).await?;
+            let committed = self.journal.create(&token.run.id, &key, fence.clone()).await?;
             if committed.won {
                 return Ok(fence.usage.unwrap_or_default());
             }
@@ -120,16 +136,16 @@ impl Runtime {
         run: &Run,
         step: &Instance,
     ) -> Result<Attempt> {
-        let Some(made) = self.read::<Call>(&run.id, &Key::Call(step.clone())).await? else { return Ok(halt) };
+        let Some(made) = self.journal.read::<Call>(&run.id, &Key::Call(step.clone())).await? else { return Ok(halt) };
         let status = Some(Status::Cancelled.into());
         halt.child = Some(ChildOutcome { workflow_id: call.workflow_id.clone(), run: made.child.clone(), status });
         let mut uncounted = vec![(run.id.clone(), made.child)];
         while let Some((parent, child)) = uncounted.pop() {
-            let admission = self.read::<Admission>(&child, &Key::Admission).await?;
+            let admission = self.journal.read::<Admission>(&child, &Key::Admission).await?;
             if !admission.and_then(|it| it.run.parent).is_some_and(|it| it.awaited && it.run == parent) {
                 continue;
             }
-            let Some(history) = self.history(&child).await? else { continue };
+            let Some(history) = self.journal.history(&child).await? else { continue };
             let (usage, open_children) = usage_so_far(&history.records);
             halt.usage += usage;
             uncounted.extend(open_children.into_iter().map(|grandchild| (child.clone(), grandchild)));
@@ -139,12 +155,12 @@ impl Runtime {
 
     async fn halt_barrier(&self, plan: &Plan, opening: &Opening, halt: &Attempt) -> Result<Decision> {
         let (fork, barrier) = fork_at(plan, &opening.token)?;
-        let mut proposal = halted_decision(fork, opening, halt.ending.clone(), self.now_ms());
+        let mut proposal = halted_decision(fork, opening, halt.ending.clone(), self.bus.now_ms());
         if needs_cutoff(fork, width(fork, opening), &[]) {
             proposal = self.cut_off(plan, opening, proposal, halt).await?;
         }
-        let decision = self.commit(&opening.token.run, &Key::Decision(barrier), proposal).await?.record;
-        self.send_opening(plan, opening.clone(), Sending::Repair).await?;
+        let decision = self.journal.commit(&opening.token.run, &Key::Decision(barrier), proposal).await?.record;
+        self.messages.send_opening(plan, opening.clone(), Sending::Repair).await?;
         Ok(decision)
     }
 
@@ -157,7 +173,8 @@ impl Runtime {
         halt: &Attempt,
     ) -> Result<Decision> {
         let key = Key::Cutoff(fork_at(plan, &opening.token)?.1);
-        let decision = self.commit(&opening.token.run, &key, Cutoff { decision: proposal }).await?.record.decision;
+        let decision =
+            self.journal.commit(&opening.token.run, &key, Cutoff { decision: proposal }).await?.record.decision;
         let halted = self.follow_branches(plan, opening, &decision.uncounted, Some(halt)).await?;
         Ok(with_uncounted(decision, halted))
     }
@@ -225,7 +242,7 @@ impl Runtime {
             sources.filter(|it| halt.is_none() || graph.branches[*it as usize].feeds.len() == 1).collect();
         let (run, key) = (&opening.token.run.id, Key::Opening(Instance::new(&graph.id, &opening.token.frames)));
         // A graph that was halted before it opened has no opening, and halts all its branches itself.
-        let outer = if sources.is_empty() { None } else { self.read::<Opening>(run, &key).await? };
+        let outer = if sources.is_empty() { None } else { self.journal.read::<Opening>(run, &key).await? };
         let Some(outer) = outer else { return Ok(Vec::new()) };
         let mut relayed = Vec::new();
         for arrival in
@@ -234,8 +251,8 @@ impl Runtime {
             relayed.extend(relays(plan, &arrival)?.into_iter().filter(|it| it.fork == opening.token.node));
             if halt.is_some() {
                 // What was read may be a late write into a run that has left the journal.
-                self.confirm_kept(&opening.token.run).await?;
-                self.perform(plan, Next::Arrive(arrival)).await?;
+                self.journal.confirm_kept(&opening.token.run).await?;
+                self.dispatcher.perform(plan, Next::Arrive(arrival)).await?;
             }
         }
         Ok(relayed)
@@ -244,15 +261,15 @@ impl Runtime {
     /// Ends a run, with its calls, retries, timers and children. Returns `false` if it is not open.
     pub fn cancel<'a>(&'a self, id: &'a RunId, reason: &'a str) -> BoxFuture<'a, Result<bool>> {
         async move {
-            let Some(admission) = self.read::<Admission>(id, &Key::Admission).await? else { return Ok(false) };
+            let Some(admission) = self.journal.read::<Admission>(id, &Key::Admission).await? else { return Ok(false) };
             // A repeated trigger can leave an admission for a moment, under the id of a run that has ended.
-            if self.holds(id, &Key::Announcement).await? || self.closure(id).await?.is_some() {
+            if self.journal.holds(id, &Key::Announcement).await? || self.archive.closure(id).await?.is_some() {
                 return Ok(false);
             }
             // If this process ends now, the sweep finds the record and does the rest.
-            let stop = Stop { reason: reason.to_owned(), at_ms: self.now_ms() };
-            let halt = Attempt::cancelled(&self.commit(&admission.run, &Key::Stop, stop).await?.record.reason);
-            let plan = self.plan_of(&admission.run).await?;
+            let stop = Stop { reason: reason.to_owned(), at_ms: self.bus.now_ms() };
+            let halt = Attempt::cancelled(&self.journal.commit(&admission.run, &Key::Stop, stop).await?.record.reason);
+            let plan = self.registry.plan_of(&admission.run).await?;
             let end = self.follow(&plan, start(&plan, &admission)?, Some(&halt)).await?;
             let ending = match &end {
                 Next::Step(token) => token.failure.as_ref(),
@@ -261,20 +278,20 @@ impl Runtime {
             };
             let came_too_late = ending.is_some_and(|ending| ending.status().has_result());
             if !came_too_late && plan.calls().any(|call| !call.awaited) {
-                for (_, record) in self.history(id).await?.map(|history| history.records).unwrap_or_default() {
+                for (_, record) in self.journal.history(id).await?.map(|history| history.records).unwrap_or_default() {
                     if let Body::Call(call) = record {
                         self.cancel_child(&call).await?;
                     }
                 }
             }
-            self.perform(&plan, end).await?;
+            self.dispatcher.perform(&plan, end).await?;
             Ok(true)
         }
         .boxed()
     }
 
     pub async fn cancel_child_of(&self, run: &Run, step: Instance) -> Result<()> {
-        match self.read::<Call>(&run.id, &Key::Call(step)).await? {
+        match self.journal.read::<Call>(&run.id, &Key::Call(step)).await? {
             Some(call) => self.cancel_child(&call).await,
             None => Ok(()),
         }
@@ -282,10 +299,15 @@ impl Runtime {
 
     /// A child that was found by its idempotency key belongs to whoever started it, and is left alone.
     async fn cancel_child(&self, call: &Call) -> Result<()> {
-        let child = self.read::<Admission>(&call.child, &Key::Admission).await?;
+        let child = self.journal.read::<Admission>(&call.child, &Key::Admission).await?;
         if child.and_then(|child| child.run.parent).is_some_and(|parent| parent.run == call.token.run.id) {
             self.cancel(&call.child, "its parent no longer waits for it").await?;
         }
         Ok(())
+    }
+
+    /// The subjects of the verdicts of steps that are halted from now on. Some may be lost.
+    pub async fn halted_steps(&self) -> Result<impl Stream<Item = Bytes> + use<>> {
+        Ok(self.bus.broker.subscribe(&self.bus.subjects.halted()).await?.map(|signal| signal.message.body))
     }
 }

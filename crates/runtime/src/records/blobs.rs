@@ -2,10 +2,13 @@
 //!
 //! Every read and write passes through here, and few have blobs. So the work on blobs is boxed, to keep callers' futures small.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+use quorate_bus::Bus;
 use quorate_wire::{Content, Data, HoldsData, Message, RunId};
 
-use crate::{Error, Result, Runtime, all};
+use crate::{Archive, Error, Result, all};
 
 /// Half of the broker's default limit on a message.
 const CHUNK_BYTES: usize = 512 << 10;
@@ -33,14 +36,20 @@ impl quick_cache::Weighter<String, Cached> for ByLength {
 /// By subject.
 pub(crate) type Cache = quick_cache::sync::Cache<String, Cached, ByLength>;
 
-pub(crate) fn cache() -> Cache {
+pub(crate) fn blob_cache() -> Cache {
     // One shard, since an item must fit its shard.
     let mut options = quick_cache::OptionsBuilder::new();
     let options = options.shards(1).estimated_items_capacity(1024).weight_capacity(CACHED_BYTES).build();
     Cache::with_options(options.expect("both capacities are set"), ByLength, Default::default(), Default::default())
 }
 
-impl Runtime {
+pub struct Blobs {
+    pub(crate) bus: Bus,
+    pub(crate) archive: Arc<Archive>,
+    pub(crate) cache: Cache,
+}
+
+impl Blobs {
     pub(crate) async fn store_chunks(&self, subject: &str, bytes: &Bytes) -> Result<()> {
         let count = bytes.len().div_ceil(CHUNK_BYTES).max(1);
         // One at a time, so that a large value does not hold up the other messages of this connection.
@@ -55,7 +64,7 @@ impl Runtime {
     pub(crate) async fn load_chunks(&self, subject: &str) -> Result<Option<Bytes>> {
         let (mut bytes, mut index) = (Vec::new(), 0);
         loop {
-            let Some(chunk) = self.recall(&format!("{subject}.{index}")).await? else { return Ok(None) };
+            let Some(chunk) = self.archive.last(&format!("{subject}.{index}")).await? else { return Ok(None) };
             bytes.extend_from_slice(&chunk.body);
             index += 1;
             if chunk.header(CHUNK_COUNT).and_then(|count| count.parse().ok()).is_none_or(|count: u32| index >= count) {
@@ -73,7 +82,7 @@ impl Runtime {
 
     async fn store_blob(&self, run: &RunId, digest: &str, content: &Content) -> Result<()> {
         let (subject, bytes) = (self.blob_subject(run, digest)?, content.json());
-        if self.blobs.get(&subject).is_some_and(|(_, seen_at_ms)| self.now_ms() < seen_at_ms + KNOWN_STORED_MS) {
+        if self.cache.get(&subject).is_some_and(|(_, seen_at_ms)| self.bus.now_ms() < seen_at_ms + KNOWN_STORED_MS) {
             return Ok(());
         }
         // The last chunk is written last.
@@ -81,7 +90,7 @@ impl Runtime {
         if last == 0 || self.bus.broker.last(&format!("{subject}.{last}")).await?.is_none() {
             self.store_chunks(&subject, bytes).await?;
         }
-        self.blobs.insert(subject, (content.clone(), self.now_ms()));
+        self.cache.insert(subject, (content.clone(), self.bus.now_ms()));
         Ok(())
     }
 
@@ -89,12 +98,12 @@ impl Runtime {
         let subject = self.blob_subject(run, digest)?;
         let load = async {
             match self.load_chunks(&subject).await? {
-                Some(bytes) if Data::digest(&bytes) == digest => Ok((Content::new(bytes), self.now_ms())),
+                Some(bytes) if Data::digest(&bytes) == digest => Ok((Content::new(bytes), self.bus.now_ms())),
                 Some(_) => Err(Error::malformed("a blob does not match its digest")),
                 None => Err(Error::Retired),
             }
         };
-        self.blobs.get_or_insert_async(&subject, load).await.map(|(content, _)| content)
+        self.cache.get_or_insert_async(&subject, load).await.map(|(content, _)| content)
     }
 
     pub(crate) async fn store_blobs(&self, run: &RunId, holder: &impl HoldsData) -> Result<()> {

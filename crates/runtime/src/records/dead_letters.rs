@@ -1,13 +1,15 @@
 //! The dead letters that are open, and making one of a message that was refused.
 
+use std::sync::Arc;
+
 use prost::Message as _;
-use quorate_bus::Stored;
+use quorate_bus::{Bus, Stored};
 use quorate_plan::is_name;
 use quorate_wire::{
     Captured, DeadLetter, Error as Refusal, LetterKind, Lineage, Message, RunId, Trigger, Unreadable, timestamp,
 };
 
-use crate::{Error, Result, Runtime};
+use crate::{Blobs, Error, Result};
 
 pub struct Letter {
     pub content: DeadLetter,
@@ -15,7 +17,12 @@ pub struct Letter {
     copies: Vec<Stored>,
 }
 
-impl Runtime {
+pub struct DeadLetters {
+    pub(crate) bus: Bus,
+    pub(crate) blobs: Arc<Blobs>,
+}
+
+impl DeadLetters {
     /// `place` tells the message from all others, so that a second delivery makes the same letter.
     pub async fn refuse(
         &self,
@@ -25,8 +32,10 @@ impl Runtime {
         place: &str,
         cause: Refusal,
     ) -> Result<()> {
-        let (id, now_ms) = (RunId::derive("letter", &message.subject, place), self.now_ms());
-        self.store_chunks(&self.refused_subject(&id), &Captured::from(message.clone()).encode_to_vec().into()).await?;
+        let (id, now_ms) = (RunId::derive("letter", &message.subject, place), self.bus.now_ms());
+        self.blobs
+            .store_chunks(&self.refused_subject(&id), &Captured::from(message.clone()).encode_to_vec().into())
+            .await?;
         let (sent, own) = (Trigger::read(message).unwrap_or_default(), Lineage::root(&id));
         let lineage = Lineage {
             correlation_id: sent.correlation_id.unwrap_or(own.correlation_id),
@@ -55,12 +64,12 @@ impl Runtime {
 
     /// The message that a letter is about, unless it is about a run.
     pub async fn refused_message(&self, letter: &DeadLetter) -> Result<Option<Message>> {
-        let bytes = self.load_chunks(&self.refused_subject(&letter.run_id()?)).await?;
+        let bytes = self.blobs.load_chunks(&self.refused_subject(&letter.run_id()?)).await?;
         bytes.map(|bytes| Captured::decode(bytes).map(Message::from).map_err(Error::malformed)).transpose()
     }
 
     /// Oldest first.
-    pub async fn dead_letters(&self) -> Result<Vec<Letter>> {
+    pub async fn list(&self) -> Result<Vec<Letter>> {
         let (mut letters, mut places) = (Vec::<Letter>::new(), std::collections::HashMap::new());
         for stored in self.bus.broker.scan(&self.bus.subjects.dead_letter(">")).await? {
             let content = match DeadLetter::read(&stored.message) {
@@ -80,7 +89,7 @@ impl Runtime {
         Ok(letters)
     }
 
-    pub async fn drop_letter(&self, letter: &Letter) -> Result<()> {
+    pub async fn remove(&self, letter: &Letter) -> Result<()> {
         for copy in &letter.copies {
             self.bus.broker.delete(copy).await?;
         }

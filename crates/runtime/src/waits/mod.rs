@@ -3,7 +3,11 @@
 //! The waiting step leaves its token in the journal and holds no worker. One response is committed, and whoever commits
 //! it sends the token on. The step then starts again, and finds the response.
 
-use quorate_bus::Stored;
+mod jobs;
+
+use std::sync::Arc;
+
+use quorate_bus::{Bus, Stored};
 use quorate_flow::verdict_key;
 use quorate_flow::waits::{
     already_decided, check_responder, check_response, expiry, no_longer_waiting, wake_at_ms, withdrawal,
@@ -13,7 +17,9 @@ use quorate_wire::{
 };
 use serde_json::{Value, json};
 
-use crate::{Error, MAX_EVENT_BYTES, Refusable, Result, Runtime, Sending};
+use crate::{Error, Journal, MAX_EVENT_BYTES, Messages, Options, Refusable, Registry, Result, Sending};
+
+pub use jobs::Jobs;
 
 /// What a person, or their notifier, is told of a wait.
 pub fn describe_wait(id: &WaitId, wait: &Wait) -> Value {
@@ -38,7 +44,15 @@ fn listed_id(listing: &Stored) -> Option<WaitId> {
     WaitId::parse(str::from_utf8(&listing.message.body).ok()?)
 }
 
-impl Runtime {
+pub struct Waits {
+    pub(crate) bus: Bus,
+    pub(crate) options: Options,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) messages: Arc<Messages>,
+}
+
+impl Waits {
     /// Lists a wait while it is open, so that finding them takes no scan of the journal.
     fn listing(&self, kind: WaitKind, id: &WaitId) -> String {
         self.bus.subjects.of(format_args!("state.wait.{}.{}.{}:{}", id.run, kind.name(), id.step, id.slot))
@@ -54,8 +68,8 @@ impl Runtime {
         let mut sequence = 1;
         while let Some(listed) = self.bus.broker.next(&filter, sequence).await? {
             if let Some(id) = listed_id(&listed)
-                && let Some(wait) = self.read(&id.run, &id.key(Part::Wait)).await?
-                && let Some(response) = withdrawal(&wait, self.now_ms())
+                && let Some(wait) = self.journal.read(&id.run, &id.key(Part::Wait)).await?
+                && let Some(response) = withdrawal(&wait, self.bus.now_ms())
             {
                 self.close_wait(&id, &wait, response).await?;
             }
@@ -66,19 +80,21 @@ impl Runtime {
     }
 
     /// Returns the response, or `None` if the step is to stop until there is one. `given` is one that need not be waited for.
-    pub async fn open_wait(&self, id: &WaitId, proposal: Wait, given: Option<Response>) -> Result<Option<Response>> {
-        let stored = self.read::<Response>(&id.run, &id.key(Part::Response)).await?;
+    pub async fn open(&self, id: &WaitId, proposal: Wait, given: Option<Response>) -> Result<Option<Response>> {
+        let stored = self.journal.read::<Response>(&id.run, &id.key(Part::Response)).await?;
         // If it is still listed, whoever responded may not have told of it.
         if stored.is_some() && self.bus.broker.last(&self.listing(proposal.kind(), id)).await?.is_none() {
             return Ok(stored);
         }
-        let wait = self.commit(&proposal.token.run.clone(), &id.key(Part::Wait), proposal).await?.record;
-        if let Some(response) = stored.or(expiry(&wait, self.now_ms())).or(given) {
+        let wait = self.journal.commit(&proposal.token.run.clone(), &id.key(Part::Wait), proposal).await?.record;
+        if let Some(response) = stored.or(expiry(&wait, self.bus.now_ms())).or(given) {
             return Ok(Some(self.close_wait(id, &wait, response).await?.0));
         }
-        let plan = self.plan_of(&wait.token.run).await?;
+        let plan = self.registry.plan_of(&wait.token.run).await?;
         if let Some(due_at_ms) = wake_at_ms(&plan, &wait)? {
-            self.send_timer(&plan, Token { is_first: false, ..wait.token.clone() }, due_at_ms, Sending::Usual).await?;
+            self.messages
+                .send_timer(&plan, Token { is_first: false, ..wait.token.clone() }, due_at_ms, Sending::Usual)
+                .await?;
         }
         self.list_wait(wait.kind(), id).await?;
         let word = if wait.kind() == WaitKind::Approval { "requested" } else { "unknown" };
@@ -87,7 +103,7 @@ impl Runtime {
 
     async fn close_wait(&self, id: &WaitId, wait: &Wait, response: Response) -> Result<(Response, bool)> {
         let proposal = Response { kind: wait.kind, digest: wait.digest.clone(), ..response };
-        let committed = self.commit(&wait.token.run, &id.key(Part::Response), proposal).await?;
+        let committed = self.journal.commit(&wait.token.run, &id.key(Part::Response), proposal).await?;
         let response = committed.record;
         if response.decision() != Decided::Withdrawn {
             let mut data = describe_wait(id, wait);
@@ -117,57 +133,58 @@ impl Runtime {
         Ok(self
             .bus
             .broker
-            .append(&Message::structured(subject.clone(), &subject, &event_id, &lineage, self.now_ms(), data))
+            .append(&Message::structured(subject.clone(), &subject, &event_id, &lineage, self.bus.now_ms(), data))
             .await?)
     }
 
     /// The wait, if it is still to be responded to, or else why it is not.
-    pub async fn open_wait_of(&self, kind: WaitKind, id: &WaitId) -> Refusable<Wait> {
-        if let Some(response) = self.recollect(&id.run, &id.key(Part::Response)).await? {
+    pub async fn find_open(&self, kind: WaitKind, id: &WaitId) -> Refusable<Wait> {
+        if let Some(response) = self.journal.read_archived(&id.run, &id.key(Part::Response)).await? {
             return Ok(Err(already_decided(&response)));
         }
-        let Some(wait) = self.recollect::<Wait>(&id.run, &id.key(Part::Wait)).await?.filter(|wait| wait.kind() == kind)
+        let Some(wait) =
+            self.journal.read_archived::<Wait>(&id.run, &id.key(Part::Wait)).await?.filter(|wait| wait.kind() == kind)
         else {
             return Ok(Err(Refusal::fatal(Code::UnknownId, format!("there is no {} {id}", kind.name()))));
         };
-        let verdict = verdict_key(&*self.plan_of(&wait.token.run).await?, &wait.token)?;
-        if self.holds(&id.run, &verdict).await? || !self.holds(&id.run, &Key::Admission).await? {
+        let verdict = verdict_key(&*self.registry.plan_of(&wait.token.run).await?, &wait.token)?;
+        if self.journal.holds(&id.run, &verdict).await? || !self.journal.holds(&id.run, &Key::Admission).await? {
             return Ok(Err(no_longer_waiting()));
         }
-        Ok(expiry(&wait, self.now_ms()).map_or(Ok(wait), |expiry| Err(already_decided(&expiry))))
+        Ok(expiry(&wait, self.bus.now_ms()).map_or(Ok(wait), |expiry| Err(already_decided(&expiry))))
     }
 
     /// A response with a digest counts only for that input.
     pub async fn respond(&self, kind: WaitKind, id: &WaitId, response: Response) -> Refusable<Response> {
-        let wait = match self.open_wait_of(kind, id).await? {
+        let wait = match self.find_open(kind, id).await? {
             Ok(wait) => wait,
             Err(refusal) => return Ok(Err(refusal)),
         };
         match check_responder(&wait, &response.by) {
-            Ok(()) => self.settle_wait(id, wait, response).await,
+            Ok(()) => self.settle(id, wait, response).await,
             Err(refusal) => Ok(Err(refusal)),
         }
     }
 
     /// Responds without asking who may.
-    pub async fn settle_wait(&self, id: &WaitId, wait: Wait, response: Response) -> Refusable<Response> {
-        if let Err(refusal) = check_response(&*self.plan_of(&wait.token.run).await?, &wait, &response) {
+    pub async fn settle(&self, id: &WaitId, wait: Wait, response: Response) -> Refusable<Response> {
+        if let Err(refusal) = check_response(&*self.registry.plan_of(&wait.token.run).await?, &wait, &response) {
             return Ok(Err(refusal));
         }
-        let (response, won) = self.close_wait(id, &wait, Response { at_ms: self.now_ms(), ..response }).await?;
+        let (response, won) = self.close_wait(id, &wait, Response { at_ms: self.bus.now_ms(), ..response }).await?;
         self.wake(wait.token).await?;
         Ok(if won { Ok(response) } else { Err(already_decided(&response)) })
     }
 
     /// Gives a step the answer that another has had, whether or not it has got as far as asking.
     pub async fn pass_on_approval(&self, id: &WaitId, response: Response) -> Result<()> {
-        if !self.is_open(&id.run).await? {
+        if !self.journal.is_open(&id.run).await? {
             return Ok(());
         }
         // Listed first, so that the step or the end of its run tells of it if this process does not.
         self.list_wait(WaitKind::Approval, id).await?;
-        self.create(&id.run, &id.key(Part::Response), response.clone()).await?;
-        let Some(wait) = self.read::<Wait>(&id.run, &id.key(Part::Wait)).await? else { return Ok(()) };
+        self.journal.create(&id.run, &id.key(Part::Response), response.clone()).await?;
+        let Some(wait) = self.journal.read::<Wait>(&id.run, &id.key(Part::Wait)).await? else { return Ok(()) };
         match self.close_wait(id, &wait, response).await {
             Ok(_) => self.wake(wait.token).await,
             // That is the other step's run, and not the caller's.
@@ -177,17 +194,19 @@ impl Runtime {
     }
 
     pub async fn wake(&self, token: Token) -> Result<()> {
-        self.enqueue(&*self.plan_of(&token.run).await?, Token { is_first: false, ..token }, Sending::Repair).await
+        self.messages
+            .enqueue(&*self.registry.plan_of(&token.run).await?, Token { is_first: false, ..token }, Sending::Repair)
+            .await
     }
 
     /// Oldest first.
-    pub async fn open_waits(&self, kind: WaitKind) -> Result<Vec<(WaitId, Wait)>> {
+    pub async fn list(&self, kind: WaitKind) -> Result<Vec<(WaitId, Wait)>> {
         let read = |listing: Stored| async move {
             let wait = self.listed_wait(kind, &listing).await?;
             // While its run is open, the listing is what gets a response told of.
             if wait.is_none()
                 && let Some(id) = listed_id(&listing)
-                && !self.holds(&id.run, &Key::Admission).await?
+                && !self.journal.holds(&id.run, &Key::Admission).await?
             {
                 self.bus.broker.delete(&listing).await?;
             }
@@ -205,7 +224,7 @@ impl Runtime {
     /// The wait that a listing names, if it is still open.
     pub async fn listed_wait(&self, kind: WaitKind, listing: &Stored) -> Result<Option<(WaitId, Wait)>> {
         let Some(id) = listed_id(listing) else { return Ok(None) };
-        let is_kept = self.holds(&id.run, &Key::Admission).await?;
-        Ok(if is_kept { self.open_wait_of(kind, &id).await?.ok().map(|wait| (id, wait)) } else { None })
+        let is_kept = self.journal.holds(&id.run, &Key::Admission).await?;
+        Ok(if is_kept { self.find_open(kind, &id).await?.ok().map(|wait| (id, wait)) } else { None })
     }
 }

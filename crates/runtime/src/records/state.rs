@@ -2,12 +2,13 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use quorate_bus::Bus;
 use quorate_wire::{Message, Unreadable};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Result, Runtime};
+use crate::{Error, Result};
 
 const FORMAT: u32 = 1;
 
@@ -37,7 +38,12 @@ pub fn unstamp<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     }
 }
 
-impl Runtime {
+pub struct SharedState {
+    pub(crate) bus: Bus,
+    pub(crate) turns: Turns,
+}
+
+impl SharedState {
     /// `change` may be applied again to its own result, if an acknowledgement is lost. A value that it leaves at its
     /// default is removed.
     pub async fn update<T, R>(&self, name: &str, change: impl Fn(&mut T) -> R) -> Result<R>

@@ -1,10 +1,13 @@
 //! The one commit point: a record is written once, and a writer who loses takes what the winner wrote.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use prost::Message as _;
+use quorate_bus::Bus;
 use quorate_wire::{Admission, Body, FORMAT, Key, Message, Record, Run, RunId, Unreadable};
 
-use crate::{Error, Result, Runtime};
+use crate::{Archive, Blobs, Error, Observer, Result};
 
 pub struct Committed<T> {
     /// What the journal holds, whoever wrote it.
@@ -12,7 +15,14 @@ pub struct Committed<T> {
     pub won: bool,
 }
 
-impl Runtime {
+pub struct Journal {
+    pub(crate) bus: Bus,
+    pub(crate) archive: Arc<Archive>,
+    pub(crate) blobs: Arc<Blobs>,
+    pub(crate) observer: Option<Arc<dyn Observer>>,
+}
+
+impl Journal {
     pub async fn commit<T>(&self, run: &Run, key: &Key, proposal: T) -> Result<Committed<T>>
     where
         T: Into<Body> + TryFrom<Body, Error = Unreadable>,
@@ -36,10 +46,10 @@ impl Runtime {
 
     async fn write_once(&self, id: &RunId, key: &Key, body: Body) -> Result<Committed<Body>> {
         let nonce = Bytes::copy_from_slice(&rand::random::<[u8; 16]>());
-        self.store_blobs(id, &body).await?;
+        self.blobs.store_blobs(id, &body).await?;
         let record = Record { format: FORMAT, nonce: nonce.clone(), body: Some(body) };
         let message = Message::bare(self.bus.subjects.journal(id, key), record.encode_to_vec());
-        let message = self.shrink(id, message).await?;
+        let message = self.blobs.shrink(id, message).await?;
         let (writer, body) = match self.bus.broker.create(&message).await? {
             true => (nonce.clone(), record.body.expect("it was set above")),
             // A write of our own whose acknowledgement was lost is refused too. Only the nonce tells them apart.
@@ -54,11 +64,11 @@ impl Runtime {
     /// A write into a run that has left the journal succeeds, though it may repeat one that was removed. Removal takes
     /// the admission first, so if that is there after the write, the write counts.
     pub async fn confirm_kept(&self, run: &Run) -> Result<()> {
-        if self.now_ms() < run.started_at_ms.midpoint(run.kept_until_ms) {
+        if self.bus.now_ms() < run.started_at_ms.midpoint(run.kept_until_ms) {
             return Ok(());
         }
         let stored = self.bus.broker.last(&self.bus.subjects.journal(&run.id, Key::Admission)).await?;
-        let body = self.whole_body(&stored.ok_or(Error::Retired)?.message).await?;
+        let body = self.blobs.whole_body(&stored.ok_or(Error::Retired)?.message).await?;
         let admission = Admission::try_from(Record::read(body)?.1)?;
         if admission.run.started_at_ms == run.started_at_ms { Ok(()) } else { Err(Error::Retired) }
     }
@@ -75,8 +85,20 @@ impl Runtime {
     }
 
     pub async fn open_record(&self, id: &RunId, message: &Message) -> Result<(Bytes, Body)> {
-        let (nonce, body) = Record::read(self.whole_body(message).await?)?;
-        self.fill_blobs(id, &body).await?;
+        let (nonce, body) = Record::read(self.blobs.whole_body(message).await?)?;
+        self.blobs.fill_blobs(id, &body).await?;
         Ok((nonce, body))
+    }
+
+    pub async fn is_open(&self, run: &RunId) -> Result<bool> {
+        Ok(self.holds(run, &Key::Admission).await? && !self.holds(run, &Key::Outcome).await?)
+    }
+
+    pub async fn was_admitted(&self, id: &RunId) -> Result<bool> {
+        Ok(self.holds(id, &Key::Admission).await? || self.archive.closure(id).await?.is_some())
+    }
+
+    pub fn observe(&self, tell: impl FnOnce(&dyn Observer)) {
+        self.observer.as_deref().map(tell);
     }
 }

@@ -1,12 +1,14 @@
 //! Putting openings and arrivals into the store of barriers. Each call may be repeated.
 
-use quorate_bus::BarrierState;
+use std::sync::Arc;
+
+use quorate_bus::{BarrierState, Bus};
 use quorate_flow::{fork_at, mark};
 use quorate_plan::{Fork, Plan};
 use quorate_wire::{Arrival, Instance, Opening, RunId, WorkBody};
 
-use crate::emit::encode;
-use crate::{Error, Result, Runtime, all};
+use super::messages::encode;
+use crate::{Blobs, Error, Result, all};
 
 /// An opening that is later than this has most likely been lost.
 const RECHECK_AFTER_MS: u64 = 500;
@@ -38,12 +40,17 @@ impl std::fmt::Display for BarrierId {
     }
 }
 
-impl Runtime {
+pub struct BarrierStore {
+    pub(crate) bus: Bus,
+    pub(crate) blobs: Arc<Blobs>,
+}
+
+impl BarrierStore {
     pub async fn keep_arrival(&self, fork: &Fork, arrival: Arrival) -> Result<BarrierState> {
         let (id, branch, mark) = (BarrierId::of_arrival(&arrival)?.to_string(), arrival.branch, mark(fork, &arrival));
         let (run, work) = (arrival.run.id.clone(), WorkBody::Arrival(arrival));
-        self.store_blobs(&run, &work).await?;
-        Ok(self.bus.barriers.arrive(&id, branch, &mark, encode(work), self.now_ms() + RECHECK_AFTER_MS).await?)
+        self.blobs.store_blobs(&run, &work).await?;
+        Ok(self.bus.barriers.arrive(&id, branch, &mark, encode(work), self.bus.now_ms() + RECHECK_AFTER_MS).await?)
     }
 
     /// The opening goes in last: until then the barrier is due for a recheck, so a restore that is cut short is redone.
@@ -51,7 +58,7 @@ impl Runtime {
         let fork = fork_at(plan, &opening.token)?.0;
         all(arrivals.into_iter().map(|arrival| self.keep_arrival(fork, arrival))).await?;
         let (id, work) = (BarrierId::of(plan, opening)?, WorkBody::Opening(opening.clone()));
-        self.store_blobs(&id.run, &work).await?;
+        self.blobs.store_blobs(&id.run, &work).await?;
         Ok(self.bus.barriers.open(&id.to_string(), encode(work), opening.deadline_ms).await?)
     }
 }

@@ -1,0 +1,140 @@
+//! Putting the parts together. Each is built from those before it, so none can call one above it.
+
+use std::sync::Arc;
+
+use quorate_bus::Bus;
+
+use crate::records::{Turns, blob_cache};
+use crate::registry::Plans;
+use crate::{
+    Admissions, Archive, Backlog, BarrierStore, Blobs, DeadLetters, Dispatcher, Events, Halts, Inheritances, Jobs,
+    Journal, MemoryStore, Messages, Observer, Options, Registry, Replays, ResultCache, SharedState, Waits,
+};
+
+/// A handle to all the parts, which is cheap to clone.
+#[derive(Clone)]
+pub struct Runtime(Arc<Parts>);
+
+pub struct Parts {
+    pub bus: Bus,
+    pub options: Options,
+    pub archive: Arc<Archive>,
+    pub blobs: Arc<Blobs>,
+    pub journal: Arc<Journal>,
+    pub state: Arc<SharedState>,
+    pub dead_letters: Arc<DeadLetters>,
+    pub registry: Arc<Registry>,
+    pub messages: Arc<Messages>,
+    pub events: Arc<Events>,
+    pub barriers: Arc<BarrierStore>,
+    pub backlog: Arc<Backlog>,
+    pub waits: Arc<Waits>,
+    pub jobs: Arc<Jobs>,
+    pub inheritances: Arc<Inheritances>,
+    pub dispatcher: Arc<Dispatcher>,
+    pub halts: Arc<Halts>,
+    pub replays: Arc<Replays>,
+    pub memories: Arc<MemoryStore>,
+    pub cache: Arc<ResultCache>,
+}
+
+impl std::ops::Deref for Runtime {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Runtime {
+    pub fn new(bus: Bus, options: Options) -> Self {
+        Self::observed(bus, options, None)
+    }
+
+    pub fn observed(bus: Bus, options: Options, observer: Option<Arc<dyn Observer>>) -> Self {
+        let archive = Arc::new(Archive { bus: bus.clone() });
+        let blobs = Arc::new(Blobs { bus: bus.clone(), archive: archive.clone(), cache: blob_cache() });
+        let journal = Arc::new(Journal { bus: bus.clone(), archive: archive.clone(), blobs: blobs.clone(), observer });
+        let state = Arc::new(SharedState { bus: bus.clone(), turns: Turns::default() });
+        let dead_letters = Arc::new(DeadLetters { bus: bus.clone(), blobs: blobs.clone() });
+        let registry = Arc::new(Registry { bus: bus.clone(), blobs: blobs.clone(), plans: Plans::new(512) });
+        let messages = Arc::new(Messages { bus: bus.clone(), blobs: blobs.clone() });
+        let events = Arc::new(Events { bus: bus.clone(), options });
+        let barriers = Arc::new(BarrierStore { bus: bus.clone(), blobs: blobs.clone() });
+        let backlog = Arc::new(Backlog { bus: bus.clone(), registry: registry.clone() });
+        let waits = Arc::new(Waits {
+            bus: bus.clone(),
+            options,
+            journal: journal.clone(),
+            registry: registry.clone(),
+            messages: messages.clone(),
+        });
+        let jobs = Arc::new(Jobs {
+            bus: bus.clone(),
+            archive: archive.clone(),
+            journal: journal.clone(),
+            state: state.clone(),
+            waits: waits.clone(),
+        });
+        let admissions =
+            Arc::new(Admissions { bus: bus.clone(), options, archive: archive.clone(), journal: journal.clone() });
+        let inheritances =
+            Arc::new(Inheritances { bus: bus.clone(), journal: journal.clone(), registry: registry.clone() });
+        let dispatcher = Arc::new(Dispatcher {
+            bus: bus.clone(),
+            journal: journal.clone(),
+            registry: registry.clone(),
+            messages: messages.clone(),
+            events: events.clone(),
+            barriers: barriers.clone(),
+            waits: waits.clone(),
+            admissions: admissions.clone(),
+            inheritances: inheritances.clone(),
+        });
+        let halts = Arc::new(Halts {
+            bus: bus.clone(),
+            archive: archive.clone(),
+            journal: journal.clone(),
+            registry: registry.clone(),
+            messages: messages.clone(),
+            events: events.clone(),
+            dispatcher: dispatcher.clone(),
+        });
+        let replays = Arc::new(Replays {
+            bus: bus.clone(),
+            journal: journal.clone(),
+            dead_letters: dead_letters.clone(),
+            registry: registry.clone(),
+            inheritances: inheritances.clone(),
+            dispatcher: dispatcher.clone(),
+        });
+        let memories = Arc::new(MemoryStore { bus: bus.clone() });
+        let cache = Arc::new(ResultCache { bus: bus.clone() });
+        Self(Arc::new(Parts {
+            bus,
+            options,
+            archive,
+            blobs,
+            journal,
+            state,
+            dead_letters,
+            registry,
+            messages,
+            events,
+            barriers,
+            backlog,
+            waits,
+            jobs,
+            inheritances,
+            dispatcher,
+            halts,
+            replays,
+            memories,
+            cache,
+        }))
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        self.bus.now_ms()
+    }
+}

@@ -1,0 +1,55 @@
+//! Runs that have left the journal: the closures that keep their ids taken, and their records in the ledger.
+
+use prost::Message as _;
+use quorate_bus::Bus;
+use quorate_bus::Error::Unavailable;
+use quorate_wire::{About, Answer, Closure, FORMAT, Message, Question, Record, RecordsQuestion, RunId};
+
+use crate::{Error, Result};
+
+pub struct Archive {
+    pub(crate) bus: Bus,
+}
+
+impl Archive {
+    pub async fn ask_ledger(&self, about: About) -> Result<Answer> {
+        let question = Question { about: Some(about) }.encode_to_vec();
+        let answer = self.bus.broker.ask(&self.bus.subjects.ledger(), question.into()).await?;
+        let answer =
+            answer.ok_or_else(|| Unavailable("no ledger is running; start `quorate serve ledger`".to_owned()))?;
+        let answer = Answer::decode(answer).map_err(Error::malformed)?;
+        answer.error.clone().map_or(Ok(answer), |error| Err(Unavailable(error).into()))
+    }
+
+    /// The message on a subject, even if it is of a run that has left the journal.
+    pub(crate) async fn last(&self, subject: &str) -> Result<Option<Message>> {
+        let stored = self.bus.broker.last(subject).await?.map(|stored| stored.message);
+        let Some((run, key)) = self.bus.subjects.in_journal(subject) else { return Ok(stored) };
+        // What is in the journal of a closed run may be a late write. A blob is the same whoever wrote it.
+        if (stored.is_some() && key.starts_with("blob.")) || !self.is_in_ledger(&run).await? {
+            return Ok(stored);
+        }
+        let question = RecordsQuestion { run, key: Some(key.to_owned()), after: None };
+        Ok(self.ask_ledger(About::Records(question)).await?.records.pop().map(Message::from))
+    }
+
+    /// A run has a closure for as long as the ledger keeps it.
+    pub(crate) async fn is_in_ledger(&self, run: &RunId) -> Result<bool> {
+        Ok(self.closure(run).await?.is_some())
+    }
+
+    pub async fn closure(&self, id: &RunId) -> Result<Option<Closure>> {
+        match self.bus.broker.last(&self.bus.subjects.closure(id)).await? {
+            Some(stored) => Ok(Some(Record::read(stored.message.body)?.1.try_into()?)),
+            None => Ok(None),
+        }
+    }
+
+    /// Must be stored before any of the run's records is removed.
+    pub async fn close(&self, id: &RunId, input_digest: String) -> Result<()> {
+        let closure = Closure { input_digest, at_ms: self.bus.now_ms() };
+        let record = Record { format: FORMAT, body: Some(closure.into()), ..Record::default() };
+        self.bus.broker.create(&Message::bare(self.bus.subjects.closure(id), record.encode_to_vec())).await?;
+        Ok(())
+    }
+}

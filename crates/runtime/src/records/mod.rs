@@ -1,0 +1,21 @@
+//! What is stored, and how it is written once and read back. Nothing here moves a run on.
+
+mod archive;
+mod blobs;
+mod cache;
+mod dead_letters;
+mod history;
+mod journal;
+mod memories;
+mod state;
+
+pub use archive::Archive;
+pub use blobs::Blobs;
+pub(crate) use blobs::blob_cache;
+pub use cache::ResultCache;
+pub use dead_letters::{DeadLetters, Letter};
+pub use history::History;
+pub use journal::{Committed, Journal};
+pub use memories::MemoryStore;
+pub(crate) use state::Turns;
+pub use state::{SharedState, stamp, unstamp};

@@ -1,0 +1,155 @@
+//! Admitting runs, so that one id makes one run. Triggers, schedules, children and replays all come through here.
+
+use std::sync::Arc;
+
+use quorate_bus::Bus;
+use quorate_flow::{budget, check_input, concurrency_key};
+use quorate_plan::{canonical, digest};
+use quorate_wire::{
+    Admission, Budget, Closure, Code, Data, Error as Refusal, Key, Parallelism, Parent, Run, RunId, Status,
+};
+use serde_json::Value;
+
+use crate::{Archive, Committed, Deployed, Journal, Options, Result};
+
+/// The inner error is an answer: what was asked for cannot be done, and asking again will not help.
+pub type Refusable<T> = Result<std::result::Result<T, Refusal>>;
+
+/// Where a run comes from. What is left out is made from the run's id.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub correlation_id: Option<String>,
+    pub causation_id: Option<String>,
+    pub traceparent: Option<String>,
+    pub parent: Option<Parent>,
+    pub replay_of: Option<RunId>,
+    pub undoes: Option<Status>,
+    pub initiator: Option<String>,
+    pub batch: Option<RunId>,
+    /// Those of its ancestors.
+    pub budgets: Vec<Budget>,
+    pub parallelism: Vec<Parallelism>,
+}
+
+impl Origin {
+    pub fn caused_by(run: &Run, causation_id: String) -> Self {
+        Self {
+            correlation_id: Some(run.correlation_id.clone()),
+            causation_id: Some(causation_id),
+            traceparent: Some(run.traceparent.clone()),
+            initiator: run.initiator.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Admitted {
+    pub id: RunId,
+    /// `false` if its key had made a run before.
+    pub is_new: bool,
+}
+
+impl Deployed {
+    /// Checks an input. Returns it with the id of its run, if the contract has an idempotency key.
+    pub fn accept(&self, input: Value) -> std::result::Result<(Data, Option<RunId>), Refusal> {
+        let input = Data::within_limits(input)
+            .map_err(|excess| Refusal::fatal(Code::ValueTooLarge, format!("the input {excess}")))?;
+        let id = check_input(&self.plan, input.value())?;
+        Ok((input, id))
+    }
+}
+
+pub struct Admissions {
+    pub(crate) bus: Bus,
+    pub(crate) options: Options,
+    pub(crate) archive: Arc<Archive>,
+    pub(crate) journal: Arc<Journal>,
+}
+
+/// What came of asking for a run.
+pub(crate) struct Creation {
+    pub answer: std::result::Result<Admitted, Refusal>,
+    /// That of the run under the id, if it is in the journal.
+    pub admission: Option<Admission>,
+}
+
+/// An id may be asked for again, but only with the input that it had.
+fn answer(id: &RunId, is_same_input: bool, is_new: bool) -> std::result::Result<Admitted, Refusal> {
+    if is_same_input {
+        return Ok(Admitted { id: id.clone(), is_new });
+    }
+    Err(Refusal::fatal(Code::IdempotencyConflict, format!("its key made the run {id}, which had other input")))
+}
+
+impl Admissions {
+    /// Commits the admission of this id, unless there has been one.
+    pub(crate) async fn create_run(
+        &self,
+        deployed: &Deployed,
+        id: &RunId,
+        input: Data,
+        origin: Origin,
+    ) -> Result<Creation> {
+        let input_digest = digest(canonical(input.value()));
+        let closed = |closure: Closure| Creation {
+            answer: answer(id, closure.input_digest == input_digest, false),
+            admission: None,
+        };
+        if let Some(closure) = self.archive.closure(id).await? {
+            return Ok(closed(closure));
+        }
+        let run = match self.new_run(deployed, id, &input, origin) {
+            Ok(run) => run,
+            Err(refusal) => return Ok(Creation { answer: Err(refusal), admission: None }),
+        };
+        let version = deployed.plan.workflow.version.to_string();
+        let proposal = Admission { run, version, input, input_digest: input_digest.clone() };
+        let Committed { record: admission, won } = self.journal.create(id, &Key::Admission, proposal).await?;
+        // An earlier run may have left the journal between the first read and the write.
+        if let Some(closure) = self.archive.closure(id).await? {
+            // The rest is left to the ledger, which knows what it has copied.
+            self.bus.broker.purge(&self.bus.subjects.journal(id, Key::Admission)).await?;
+            return Ok(closed(closure));
+        }
+        if won {
+            self.journal
+                .observe(|observer| observer.committed(&admission.run, &Key::Admission, &admission.clone().into()));
+        }
+        Ok(Creation { answer: answer(id, admission.input_digest == input_digest, won), admission: Some(admission) })
+    }
+
+    fn new_run(
+        &self,
+        deployed: &Deployed,
+        id: &RunId,
+        input: &Data,
+        origin: Origin,
+    ) -> std::result::Result<Run, Refusal> {
+        let plan = &deployed.plan;
+        let now_ms = self.bus.now_ms();
+        let depth = origin.parent.as_ref().map_or(0, |parent| parent.depth);
+        let mut budgets = origin.budgets;
+        budgets.extend(budget(plan, id, origin.batch.as_ref(), depth));
+        let mut parallelism = origin.parallelism;
+        parallelism.extend(plan.max_concurrency.map(|limit| Parallelism { owner: id.clone(), limit: limit.get() }));
+        Ok(Run {
+            id: id.clone(),
+            workflow_id: plan.workflow.id.clone(),
+            plan_hash: deployed.hash.to_string(),
+            correlation_id: origin.correlation_id.unwrap_or_else(|| id.to_string()),
+            causation_id: origin.causation_id.unwrap_or_else(|| id.event_id("trigger")),
+            traceparent: origin.traceparent.unwrap_or_else(|| id.traceparent()),
+            started_at_ms: now_ms,
+            kept_until_ms: now_ms + self.options.journal_retention.as_millis() as u64,
+            released: deployed.released,
+            budgets,
+            parallelism,
+            initiator: origin.initiator,
+            undoes: origin.undoes.map(Into::into),
+            parent: origin.parent,
+            concurrency_key: concurrency_key(plan, input.value())?,
+            replay_of: origin.replay_of,
+        })
+    }
+}

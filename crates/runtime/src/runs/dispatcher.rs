@@ -1,0 +1,146 @@
+//! Moving a run on: from its admission or a verdict to wherever its tokens next have to wait.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use quorate_bus::Bus;
+use quorate_flow::{
+    Attempt, Next, after_verdict, first_branches, fork_at, judge, next_in_lane, relays, start, step_at, successor,
+    verdict_key,
+};
+use quorate_plan::{NodeId, Plan};
+use quorate_wire::{Arrival, Data, Key, Opening, RunId, Token, Trigger, Verdict};
+
+use super::admissions::Creation;
+use crate::{
+    Admissions, Admitted, BarrierId, BarrierStore, Deployed, Events, History, Inheritances, Journal, Messages, Origin,
+    Refusable, Registry, Result, Sending, Waits, all,
+};
+
+pub struct Dispatcher {
+    pub(crate) bus: Bus,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) messages: Arc<Messages>,
+    pub(crate) events: Arc<Events>,
+    pub(crate) barriers: Arc<BarrierStore>,
+    pub(crate) waits: Arc<Waits>,
+    pub(crate) admissions: Arc<Admissions>,
+    pub(crate) inheritances: Arc<Inheritances>,
+}
+
+impl Dispatcher {
+    /// `unnamed` is the run's id if the trigger has neither a key nor an id.
+    pub async fn admit_trigger(&self, workflow_id: &str, trigger: Trigger, unnamed: RunId) -> Refusable<Admitted> {
+        let Trigger { input, version, identity, correlation_id, causation_id, traceparent, initiator, .. } = trigger;
+        let deployed = match self.registry.resolve(workflow_id, version.as_deref()).await? {
+            Ok(deployed) => deployed,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let (input, keyed) = match deployed.accept(input) {
+            Ok(accepted) => accepted,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let id = keyed.unwrap_or_else(|| match identity {
+            Some((source, id)) => RunId::derive("event", workflow_id, &format!("{} {source} {id}", source.len())),
+            None => unnamed,
+        });
+        let origin = Origin { correlation_id, causation_id, traceparent, initiator, ..Origin::default() };
+        self.admit(&deployed, id, input, origin).await
+    }
+
+    /// Starts the run of this id, unless there has been one. The input is one that [`Deployed::accept`] has passed.
+    pub async fn admit(&self, deployed: &Deployed, id: RunId, input: Data, origin: Origin) -> Refusable<Admitted> {
+        let Creation { answer, admission } = self.admissions.create_run(deployed, &id, input, origin).await?;
+        let is_new = answer.as_ref().is_ok_and(|admitted| admitted.is_new);
+        // Whoever wrote the admission may have died before emitting anything.
+        if let Some(admission) = admission
+            && (is_new || !self.journal.holds(&id, &Key::Announcement).await?)
+        {
+            let plan = self.registry.plan_of(&admission.run).await?;
+            self.perform(&plan, start(&plan, &admission)?).await?;
+        }
+        Ok(answer)
+    }
+
+    pub fn perform<'a>(&'a self, plan: &'a Plan, next: Next) -> BoxFuture<'a, Result<()>> {
+        match next {
+            Next::Step(token) => self.messages.send_step(plan, token, Sending::Usual).boxed(),
+            Next::Fork(opening) => self.fork(plan, opening).boxed(),
+            Next::Arrive(arrival) => self.arrive(plan, arrival).boxed(),
+            Next::Finish(outcome) => self.finish(outcome).boxed(),
+        }
+    }
+
+    /// Commits what came of an attempt, and goes on from whichever verdict is stored. Returns that verdict.
+    pub async fn conclude(&self, plan: &Plan, token: Token, attempt: Attempt) -> Result<Verdict> {
+        let verdict = self.commit_verdict(plan, &token, attempt, self.bus.now_ms()).await?;
+        self.go_on(plan, token, &verdict).await?;
+        Ok(verdict)
+    }
+
+    /// Returns the verdict that is stored, which may be another's.
+    pub async fn commit_verdict(&self, plan: &Plan, token: &Token, attempt: Attempt, at_ms: u64) -> Result<Verdict> {
+        let proposal = judge(plan, token, attempt, at_ms)?;
+        Ok(self.journal.commit(&token.run, &verdict_key(plan, token)?, proposal).await?.record)
+    }
+
+    /// Emits all that a stored verdict leads to.
+    pub async fn go_on(&self, plan: &Plan, token: Token, verdict: &Verdict) -> Result<()> {
+        // First, so that a subscriber sees a step's outcome before those of what follows it.
+        self.events.send_event(&token.run, &step_at(plan, &token)?.1, verdict).await?;
+        self.perform(plan, after_verdict(plan, token, verdict)?).await
+    }
+
+    async fn fork(&self, plan: &Plan, opening: Opening) -> Result<()> {
+        let barrier = fork_at(plan, &opening.token)?.1;
+        let opening = self.journal.commit(&opening.token.run.clone(), &Key::Opening(barrier), opening).await?.record;
+        let starts = first_branches(plan, &opening)?;
+        self.messages.send_opening(plan, opening, Sending::Usual).await?;
+        all(starts.into_iter().map(|start| self.perform(plan, start))).await.map(drop)
+    }
+
+    /// The end of a branch also reaches the gathers that it feeds, and starts the next item of its lane.
+    async fn arrive(&self, plan: &Plan, mut arrival: Arrival) -> Result<()> {
+        let (fork, mut opening) = (plan.fork(NodeId(arrival.fork)).ok_or(quorate_flow::Mismatch)?, None);
+        if successor(fork, &arrival).is_some() {
+            // If a repair sent the item ahead of its opening, the sweep commits that and starts the next.
+            opening =
+                self.journal.read(&arrival.run.id, &Key::Opening(BarrierId::of_arrival(&arrival)?.instance)).await?;
+        }
+        loop {
+            let next = opening.as_ref().map(|opening| next_in_lane(plan, opening, &arrival)).transpose()?.flatten();
+            // Nearly every branch sends only its own arrival, which is not worth what `all` allocates.
+            match relays(plan, &arrival)? {
+                relayed if relayed.is_empty() => self.messages.send_arrival(plan, arrival).await?,
+                relayed => drop(
+                    all(relayed.into_iter().chain([arrival]).map(|it| self.messages.send_arrival(plan, it))).await?,
+                ),
+            }
+            match next {
+                Some(Next::Arrive(stepless)) => arrival = stepless,
+                Some(next) => return self.perform(plan, next).await,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Sends again all that an open run waits for. It is for when its messages and barriers are known to be lost.
+    pub async fn resume(&self, history: &History) -> Result<()> {
+        let plan = self.registry.plan_of(&history.admission.run).await?;
+        let frontier = history.frontier(&plan)?;
+        for barrier in frontier.barriers {
+            self.journal
+                .commit(&history.admission.run, &Key::Opening(barrier.instance), barrier.opening.clone())
+                .await?;
+            self.barriers.keep_barrier(&plan, &barrier.opening, barrier.arrivals).await?;
+            self.messages.send_opening(&plan, barrier.opening, Sending::Repair).await?;
+        }
+        all(frontier.steps.into_iter().map(|token| self.messages.send_step(&plan, token, Sending::Resume))).await?;
+        match frontier.outcome {
+            Some(outcome) => self.perform(&plan, Next::Finish(outcome)).await,
+            None => Ok(()),
+        }
+    }
+}

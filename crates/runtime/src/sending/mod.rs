@@ -1,0 +1,11 @@
+//! What is sent: to other services, to the store of barriers, and to users.
+
+mod backlog;
+mod barriers;
+mod events;
+mod messages;
+
+pub use backlog::{Backlog, Queue};
+pub use barriers::{BarrierId, BarrierStore};
+pub use events::{Events, MAX_EVENT_BYTES};
+pub use messages::{Messages, Sending};
