@@ -103,8 +103,8 @@ pub struct Called {
 
 impl Called {
     fn of<T>(answer: &Result<T, model::Failure>, used: Usage) -> Self {
-        let (failure, tokens) =
-            (answer.as_ref().err(), Estimate { input: used.input_tokens, output: used.output_tokens });
+        let failure = answer.as_ref().err();
+        let tokens = Estimate { input: used.input_tokens, output: used.output_tokens };
         Self {
             health: failure.map_or(Health::Up, |failure| failure.health),
             is_embedding: false,

@@ -18,7 +18,8 @@ pub fn effects(records: &[(Key, Body)]) -> Vec<(Instance, Effect)> {
             receipts.insert((step, slot), receipt);
         }
     }
-    let (mut effects, mut places) = (Vec::<(Instance, Effect)>::new(), HashMap::new());
+    let mut effects = Vec::<(Instance, Effect)>::new();
+    let mut places = HashMap::new();
     for (key, record) in records {
         let (Key::Part(Part::Intent, step, slot), Body::Intent(intent)) = (key, record) else { continue };
         let receipt: Option<&Receipt> = receipts.get(&(step, slot)).copied();

@@ -55,7 +55,8 @@ fn walk(
     journal: &HashMap<Key, Body>,
     mut passed: Option<&mut Vec<Token>>,
 ) -> Result<Frontier, Mismatch> {
-    let (mut frontier, mut relayed) = (Frontier::default(), HashMap::<String, Vec<Arrival>>::new());
+    let mut frontier = Frontier::default();
+    let mut relayed = HashMap::<String, Vec<Arrival>>::new();
     // Each token goes with the place, in `frontier.barriers`, of the barrier that it is a branch of.
     let mut moving: Vec<(Next, Option<usize>)> = vec![(start(plan, admission)?, None)];
     while let Some((next, barrier)) = moving.pop() {

@@ -44,7 +44,8 @@ impl Attempt {
 impl From<&Outcome> for Attempt {
     /// What an awaited child's outcome is to its parent.
     fn from(child: &Outcome) -> Self {
-        let (status, workflow_id) = (child.ending.status(), child.run.workflow_id.clone());
+        let status = child.ending.status();
+        let workflow_id = child.run.workflow_id.clone();
         let cause =
             Error::fatal(Code::ChildFailed, format!("the sub-workflow {workflow_id} ended as `{}`", status.name()));
         let errors = [cause].into_iter().chain(child.ending.errors.iter().cloned());
@@ -164,7 +165,8 @@ fn backoff_ms(backoff: Backoff, failed_attempt: u32, seed: &str) -> u64 {
 }
 
 pub fn after_verdict(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result<Next, Mismatch> {
-    let (key, status) = (verdict_key(plan, &token)?, verdict.ending.status());
+    let key = verdict_key(plan, &token)?;
+    let status = verdict.ending.status();
     let is_partial = status == Status::Partial;
     token.notes.absorb(Notes {
         stubbed: verdict.stubbed,
@@ -176,7 +178,8 @@ pub fn after_verdict(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result
         ..if is_partial { Notes::partial(verdict.ending.errors.clone()) } else { Notes::default() }
     });
     if let Some(retry_at_ms) = verdict.retry_at_ms {
-        let (attempt, reached_at_ms) = (token.attempt + 1, token.reached_at_ms);
+        let attempt = token.attempt + 1;
+        let reached_at_ms = token.reached_at_ms;
         wake(&mut token, &key, reached_at_ms);
         return Ok(Next::Step(Token { attempt, not_before_ms: Some(retry_at_ms), ..token }));
     }

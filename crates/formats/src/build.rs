@@ -46,7 +46,8 @@ pub(crate) trait Build: Sized {
 
     /// Adds a node that nothing follows.
     fn add_last(&mut self, kind: Kind) -> NodeId {
-        let (id, (nodes, open_ends)) = (self.next_id(), self.parts());
+        let id = self.next_id();
+        let (nodes, open_ends) = self.parts();
         open_ends.drain(..).for_each(|end| nodes[end.0 as usize].next = Some(id));
         nodes.push(Node::new(kind));
         id
@@ -70,7 +71,8 @@ pub(crate) trait Build: Sized {
 
     /// Adds a part that runs only if the condition holds, and then `otherwise`, for when it does not.
     fn branch_on(&mut self, when: Expr, part: impl FnOnce(&mut Self), otherwise: impl FnOnce(&mut Self)) {
-        let (title, to) = (when.to_string(), NodeId(self.next_id().0 + 1));
+        let title = when.to_string();
+        let to = NodeId(self.next_id().0 + 1);
         let route = self.add_last(Kind::Route { title, arms: vec![Arm { when, label: None, to }] });
         part(self);
         let after_running = std::mem::replace(self.parts().1, vec![route]);

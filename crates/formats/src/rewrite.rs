@@ -11,7 +11,8 @@ impl Source {
     /// The parser says where a key starts, but not where its value ends. So each place at which one can end is tried,
     /// and the result is read back.
     pub fn with_text(&self, path: &[&str], key: &str, text: &str) -> Option<Source> {
-        let (at, mut wanted) = (path.iter().fold(At::default(), |at, key| at.join(key)), self.parse::<Value>().ok()?);
+        let at = path.iter().fold(At::default(), |at, key| at.join(key));
+        let mut wanted = self.parse::<Value>().ok()?;
         let map = wanted.pointer_mut(&at.0)?.as_object_mut()?;
         let is_new = !map.contains_key(key);
         let start = self.offset_of(&at.join(if is_new { map.keys().next()? } else { key }))?;

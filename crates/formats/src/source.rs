@@ -106,7 +106,8 @@ impl Source {
         let mut place = (1, 1);
         for key in at.0.split('/').skip(1) {
             let Some((location, inner)) = outline.0.get(&unescape(key)) else { break };
-            (place, outline) = ((location.line(), location.column()), inner);
+            place = (location.line(), location.column());
+            outline = inner;
         }
         place
     }

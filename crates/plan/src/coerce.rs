@@ -58,7 +58,8 @@ fn normalise(schema: &Value, value: &mut Value, fuel: &Fuel) -> Result<(), OutOf
 }
 
 fn from_text(schema: &Value, text: &str) -> Result<Value, String> {
-    let (wanted, trimmed) = (types(schema), text.trim());
+    let wanted = types(schema);
+    let trimmed = text.trim();
     let wants = |name| wanted.contains(&name);
     let options = schema["enum"].as_array().map_or(&[][..], Vec::as_slice);
     let mut alike = options.iter().filter(|option| option.as_str().is_some_and(|it| it.eq_ignore_ascii_case(trimmed)));

@@ -35,7 +35,8 @@ enum Side {
 
 fn compare(side: Side, place: &str, old: &Value, new: &Value, changes: &mut Vec<String>) {
     let (written, read) = if side == Side::Input { (old, new) } else { (new, old) };
-    let (written_types, read_types) = (types(written), types(read));
+    let written_types = types(written);
+    let read_types = types(read);
     let is_read = |name: &&str| read_types.contains(name) || (*name == "integer" && read_types.contains(&"number"));
     let became_untyped = side == Side::Result && written_types.is_empty();
     if !read_types.is_empty() && (became_untyped || !written_types.iter().all(is_read)) {

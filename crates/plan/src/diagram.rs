@@ -90,11 +90,13 @@ fn rule_in_words(fork: &Fork) -> String {
 
 impl Plan {
     pub fn diagram(&self) -> Diagram {
-        let (mut diagram, mut unreachable) = (Diagram::default(), None);
+        let mut diagram = Diagram::default();
+        let mut unreachable = None;
         diagram.figure("start", Shape::Start, &self.workflow.id);
         diagram.arrow("start", self.shown(NodeId(0)), None);
         for (index, node) in self.nodes.iter().enumerate() {
-            let (mut from, mut onward) = (format!("n{index}"), None);
+            let mut from = format!("n{index}");
+            let mut onward = None;
             match &node.kind {
                 Kind::Assign { .. } | Kind::Compute { .. } | Kind::Check { .. } | Kind::Loop | Kind::Arrive { .. } => {
                     continue;
@@ -137,7 +139,8 @@ impl Plan {
 
     /// Returns the id of its barrier's figure.
     fn draw_fork(&self, diagram: &mut Diagram, index: usize, fork: &Fork) -> String {
-        let (start, barrier) = (format!("n{index}"), format!("j{index}"));
+        let start = format!("n{index}");
+        let barrier = format!("j{index}");
         match &fork.rule {
             BarrierRule::Gather(_) => fork
                 .branches
@@ -155,7 +158,8 @@ impl Plan {
             }
         }
         let figure = diagram.figure(&barrier, Shape::Barrier, rule_in_words(fork));
-        (figure.detail, figure.step_id) = (fork.timeout_ms.map(|ms| format!("within {ms} ms")), Some(fork.id.clone()));
+        figure.detail = fork.timeout_ms.map(|ms| format!("within {ms} ms"));
+        figure.step_id = Some(fork.id.clone());
         barrier
     }
 

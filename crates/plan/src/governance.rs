@@ -94,8 +94,8 @@ impl Gate {
             GateRule::Block => "block",
             GateRule::Guard(_) => "guard",
         };
-        let (when, approvers) =
-            (self.when.as_ref().map(Expr::to_string), self.terms.approvers.iter().collect::<BTreeSet<_>>());
+        let when = self.when.as_ref().map(Expr::to_string);
+        let approvers = self.terms.approvers.iter().collect::<BTreeSet<_>>();
         format!("{} {when:?} {rule} {approvers:?} {}", self.before, self.terms.excludes_initiator)
     }
 }

@@ -14,7 +14,8 @@ struct Exports {
 }
 
 fn written_in(nodes: &[Node], branch: &Branch) -> BTreeSet<String> {
-    let (mut written, mut index) = (BTreeSet::new(), branch.entry.0);
+    let mut written = BTreeSet::new();
+    let mut index = branch.entry.0;
     while index < branch.end.0 {
         let node = &nodes[index as usize];
         written.extend(
@@ -52,7 +53,8 @@ fn exports(nodes: &[Node]) -> Vec<Exports> {
 
 /// Fills in `live`, working backwards until nothing changes. `at_finish` is what the output contract reads.
 pub(crate) fn find_live_names(nodes: &mut [Node], at_finish: &BTreeSet<String>) {
-    let (exports, mut changed) = (exports(nodes), true);
+    let exports = exports(nodes);
+    let mut changed = true;
     while std::mem::take(&mut changed) {
         for index in (0..nodes.len()).rev() {
             let node = &nodes[index];

@@ -106,7 +106,8 @@ impl WorkRules {
             return Err(format!("the plan has {} subgoals, and may have {}", subgoals.len(), self.max_subgoals));
         }
         let earlier = self.earlier.as_ref().and_then(|name| names.get(name)).unwrap_or(&Value::Null);
-        let (is_done, mut level_of) = (|id: &str| !earlier[id].is_null(), HashMap::new());
+        let is_done = |id: &str| !earlier[id].is_null();
+        let mut level_of = HashMap::new();
         for subgoal in &subgoals {
             let id = subgoal.id.as_str();
             if !is_name(id) || [INPUT, PREVIOUS, OUTPUT, FINDING, COMPENSATION].contains(&id) {

@@ -288,7 +288,9 @@ impl Plan {
 
     /// The steps that can write, and that a run can reach without passing a gate.
     pub fn ungated_writes(&self) -> Vec<&Step> {
-        let (mut seen, mut reached, mut writes) = (vec![false; self.nodes.len()], vec![NodeId(0)], Vec::new());
+        let mut seen = vec![false; self.nodes.len()];
+        let mut reached = vec![NodeId(0)];
+        let mut writes = Vec::new();
         while let Some(id) = reached.pop() {
             let Some(node) = self.node(id).filter(|_| !std::mem::replace(&mut seen[id.0 as usize], true)) else {
                 continue;

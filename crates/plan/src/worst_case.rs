@@ -15,7 +15,8 @@ pub enum Assuming {
 /// For the last of the plans, with its children, which come before their parents. A call that is made again because
 /// its worker was lost, or its provider was down, is not counted.
 pub fn most_model_calls(plans: &[Plan], assuming: Assuming) -> u64 {
-    let (mut children, mut last) = (HashMap::new(), 0);
+    let mut children = HashMap::new();
+    let mut last = 0;
     for plan in plans {
         let budget = plan.budget.as_ref().filter(|budget| budget.approval.is_none());
         let cap = budget.and_then(|budget| budget.invocations).unwrap_or(u64::MAX);

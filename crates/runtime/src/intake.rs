@@ -147,17 +147,20 @@ impl<H: Handler> Taker<H> {
     }
 
     async fn seat(&self) -> Seat {
-        let (room, seats) = (acquire(&self.room).await, self.intake.seats.clone());
+        let room = acquire(&self.room).await;
+        let seats = self.intake.seats.clone();
         Seat { held: Some(acquire(&seats).await).into(), seats, _room: room }
     }
 
     fn free_seat(&self) -> Option<Seat> {
-        let (room, seats) = (self.room.clone().try_acquire_owned().ok()?, self.intake.seats.clone());
+        let room = self.room.clone().try_acquire_owned().ok()?;
+        let seats = self.intake.seats.clone();
         Some(Seat { held: Some(seats.clone().try_acquire_owned().ok()?).into(), seats, _room: room })
     }
 
     fn spawn(&self, delivery: Delivery, seat: Seat) {
-        let (runtime, handler) = (self.intake.runtime.clone(), self.handler.clone());
+        let runtime = self.intake.runtime.clone();
+        let handler = self.handler.clone();
         self.intake.tasks.spawn(async move {
             // A task of their own, so that a step which computes does not hold them up.
             let heartbeats =
@@ -190,7 +193,8 @@ async fn dispose(runtime: &Runtime, delivery: &Delivery, handled: Result<Handled
         Err(Error::Retired) => Ok(Handled::Done),
         Err(Error::Unreadable(Unreadable::Malformed(reason))) => {
             let cause = Refusal::fatal(Code::MessageUnreadable, reason);
-            let (kind, Delivery { message, position, .. }) = (LetterKind::Unreadable, delivery);
+            let kind = LetterKind::Unreadable;
+            let Delivery { message, position, .. } = delivery;
             Box::pin(runtime.dead_letters.refuse(kind, DeadLetter::NO_WORKFLOW, message, position, cause)).await?;
             Ok(Handled::Done)
         }

@@ -24,8 +24,8 @@ pub(crate) struct Outside {
 
 impl Outside {
     pub fn at(process: &Process, plan: &Arc<Plan>, token: &Token) -> Self {
-        let (step, taken_at) =
-            (step_at(plan, token).expect("the worker has found it").1, process.world.state().log.len());
+        let step = step_at(plan, token).expect("the worker has found it").1;
+        let taken_at = process.world.state().log.len();
         let site = Site { run: token.run.id.clone(), step, attempt: token.attempt, taken_at };
         Self { process: process.clone(), site, plan: plan.clone(), token: token.clone() }
     }
@@ -83,8 +83,8 @@ impl StandIn for Outside {
     }
 
     async fn send(&self, call: (Instance, String), tool: &Arc<Tool>, arguments: &Value, key: &str) -> Sent {
-        let (world, unknown) =
-            (&self.process.world, || Sent::Unknown(Error::transient(Code::ToolFailed, "a simulated failure")));
+        let world = &self.process.world;
+        let unknown = || Sent::Unknown(Error::transient(Code::ToolFailed, "a simulated failure"));
         self.process.risk().await;
         let earlier = world.state().done.get(key).filter(|_| tool.is_keyed).cloned();
         let reply = earlier.clone().unwrap_or_else(|| world.value(tool.output_schema.as_ref(), &self.step().id));
@@ -96,7 +96,8 @@ impl StandIn for Outside {
             14 if tool.timeout_ms <= LONGEST_CALL_MS => (true, None),
             _ => (true, Some(Sent::Done(reply.clone()))),
         };
-        let (changed_something, lasts_ms) = (is_done && tool.is_write() && earlier.is_none(), world.within(0..100));
+        let changed_something = is_done && tool.is_write() && earlier.is_none();
+        let lasts_ms = world.within(0..100);
         if changed_something {
             world.state().done.insert(key.to_owned(), reply);
         }

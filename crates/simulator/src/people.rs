@@ -129,7 +129,8 @@ fn answer(world: &Arc<World>, id: WaitId) {
     act(world, "approver", 5000, move |process, runtime| {
         let id = id.clone();
         async move {
-            let (world, mut response) = (&process.world, Response::default());
+            let world = &process.world;
+            let mut response = Response::default();
             let (kind, decision) =
                 match runtime.journal.read::<quorate_wire::Wait>(&id.run, &id.key(quorate_wire::Part::Wait)).await? {
                     Some(wait) if wait.kind() == WaitKind::Reconciliation => {
@@ -153,10 +154,14 @@ fn answer(world: &Arc<World>, id: WaitId) {
 
 /// The reply may come before the call that submitted the job has returned, or never.
 pub(crate) fn do_job(world: &Arc<World>, run: &Run, step: &Instance, callback: &Callback) {
-    let (run, step, reply) = (run.clone(), step.clone(), Data::new(world.value(callback.schema.as_ref(), step.id())));
+    let reply = Data::new(world.value(callback.schema.as_ref(), step.id()));
+    let run = run.clone();
+    let step = step.clone();
     if world.chance(0.9) {
         act(world, "job", if world.chance(0.5) { 100 } else { 5000 }, move |_, runtime| {
-            let (run, step, reply) = (run.clone(), step.clone(), reply.clone());
+            let run = run.clone();
+            let step = step.clone();
+            let reply = reply.clone();
             async move { runtime.jobs.reply(&run, &step, reply).await }
         });
     }

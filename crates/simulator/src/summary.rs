@@ -56,7 +56,8 @@ impl Summary {
         played.faults.iter().for_each(|(fault, count)| *self.faults.entry(*fault).or_default() += count);
         played.branches_taken.iter().for_each(|branch| drop(self.branches_never_taken.remove(branch)));
         // A parent is admitted before its children.
-        let (mut roots, mut calls) = (HashMap::new(), HashMap::<_, u64>::new());
+        let mut roots = HashMap::new();
+        let mut calls = HashMap::<_, u64>::new();
         for history in &played.runs {
             let run = &history.admission.run;
             let root = run.parent.as_ref().and_then(|parent| roots.get(&parent.run).copied()).unwrap_or(&run.id);

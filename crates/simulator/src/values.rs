@@ -93,7 +93,8 @@ impl World {
     pub fn work_plan(&self, rules: &WorkRules) -> Value {
         let roles = rules.roles.iter().map(|offer| ("role", offer));
         let offers: Vec<_> = roles.chain(rules.tools.iter().map(|offer| ("tool", offer))).collect();
-        let (first, mut subgoals) = (self.within(0..100), Vec::<Value>::new());
+        let first = self.within(0..100);
+        let mut subgoals = Vec::<Value>::new();
         for number in first..first + self.within(0..4) {
             let (kind, offer) = offers[self.within(0..offers.len() as u64) as usize];
             let depends_on: Vec<&Value> = subgoals.iter().map(|it| &it["id"]).filter(|_| self.chance(0.3)).collect();
@@ -106,7 +107,8 @@ impl World {
 
     /// `name` is what expressions read it as. After many tries it gives up, with a value that does not fit.
     pub fn value(&self, schema: Option<&Schema>, name: &str) -> Value {
-        let (hints, mut state) = (&self.simulation.hints, self.state());
+        let hints = &self.simulation.hints;
+        let mut state = self.state();
         let mut make = |root: &Value| Maker { dice: &mut state.dice, hints, root }.value(root, name, 0);
         let Some(schema) = schema else {
             let mut made = make(&hints.shape_of(name));
@@ -226,7 +228,8 @@ impl Maker<'_> {
         if let Some(Ok(pattern)) = pattern.map(|pattern| rand_regex::Regex::compile(&pattern, 8)) {
             return self.dice.sample(&pattern);
         }
-        let (serial, day) = (self.dice.random::<u32>(), self.dice.random_range(10..29));
+        let serial = self.dice.random::<u32>();
+        let day = self.dice.random_range(10..29);
         match schema["format"].as_str().unwrap_or_default() {
             "date" => format!("2027-01-{day}"),
             "date-time" => format!("2027-01-{day}T12:00:00Z"),
@@ -251,7 +254,8 @@ impl Maker<'_> {
 
     fn number(&mut self, schema: &Value, is_whole: bool, compared: Option<f64>) -> Value {
         let bound = |keys: [&str; 2]| keys.iter().find_map(|key| schema[key].as_f64());
-        let (least, most) = (bound(["minimum", "exclusiveMinimum"]), bound(["maximum", "exclusiveMaximum"]));
+        let least = bound(["minimum", "exclusiveMinimum"]);
+        let most = bound(["maximum", "exclusiveMaximum"]);
         let least = least.unwrap_or(most.map_or(0.0, |most| (most - 100.0).min(0.0)));
         let most = most.unwrap_or(least + 100.0);
         let step = schema["multipleOf"].as_f64().unwrap_or(if is_whole { 1.0 } else { 0.01 });
@@ -286,7 +290,8 @@ mod tests {
                 "id": {"type": "string"}, "below": {"type": "array", "items": {"$ref": "#/$defs/tree"}}}}}}),
         ];
         for root in &schemas {
-            let (schema, dice) = (Schema::parse(root.clone()).unwrap(), &mut Dice::seed_from_u64(1));
+            let schema = Schema::parse(root.clone()).unwrap();
+            let dice = &mut Dice::seed_from_u64(1);
             let made = (0..20).map(|_| Maker { dice, hints: &Hints::default(), root }.value(root, "", 0));
             let fitting: std::collections::HashSet<Value> = made.filter(|it| schema.check("", it).is_ok()).collect();
             assert!(fitting.len() >= 10, "{root}: {fitting:?}");

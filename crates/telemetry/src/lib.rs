@@ -33,16 +33,20 @@ fn code(ending: &Ending) -> Option<&str> {
 }
 
 fn log(run: &Run, key: &Key, record: &Body) {
-    let (run_id, workflow_id, correlation_id) = (&run.id.value, &run.workflow_id, &run.correlation_id);
+    let run_id = &run.id.value;
+    let workflow_id = &run.workflow_id;
+    let correlation_id = &run.correlation_id;
     let trace_id = run.trace_id();
     match (key, record) {
         (_, Body::Admission(_)) => tracing::debug!(run_id, workflow_id, correlation_id, trace_id, "a run started"),
         (Key::Verdict { step, attempt }, Body::Verdict(verdict)) => {
-            let (status, code) = (verdict.ending.status().name(), code(&verdict.ending));
+            let status = verdict.ending.status().name();
+            let code = code(&verdict.ending);
             tracing::debug!(run_id, workflow_id, correlation_id, trace_id, %step, attempt, status, code, "a step ended")
         }
         (_, Body::Outcome(outcome)) => {
-            let (status, code) = (outcome.ending.status().name(), code(&outcome.ending));
+            let status = outcome.ending.status().name();
+            let code = code(&outcome.ending);
             tracing::info!(run_id, workflow_id, correlation_id, trace_id, status, code, "a run ended")
         }
         _ => {}

@@ -58,7 +58,8 @@ impl Metrics {
     pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
 
     pub(crate) fn committed(&self, run: &Run, record: &Body) {
-        let (workflow, seconds) = (&*run.workflow_id, |from: u64, to: u64| to.saturating_sub(from) as f64 / 1e3);
+        let workflow = &*run.workflow_id;
+        let seconds = |from: u64, to: u64| to.saturating_sub(from) as f64 / 1e3;
         match record {
             Body::Admission(_) => self.runs_started.with_label_values(&[workflow]).inc(),
             Body::Verdict(it) if it.retry_at_ms.is_some() => {
@@ -77,7 +78,8 @@ impl Metrics {
     }
 
     pub(crate) fn called(&self, call: &OutsideCall) {
-        let (workflow, result) = (&*call.run.workflow_id, if call.error_code.is_some() { "error" } else { "ok" });
+        let workflow = &*call.run.workflow_id;
+        let result = if call.error_code.is_some() { "error" } else { "ok" };
         match call.callee {
             Callee::Tool(tool) => self.tool_calls.with_label_values(&[workflow, tool, result]).inc(),
             Callee::Model { name, usage, .. } => {

@@ -134,7 +134,8 @@ impl Traces {
         }
         let exporter =
             opentelemetry_otlp::SpanExporter::builder().with_http().build().map_err(|error| error.to_string())?;
-        let (mut processor, resource) = (BatchSpanProcessor::builder(exporter).build(), Resource::builder());
+        let mut processor = BatchSpanProcessor::builder(exporter).build();
+        let resource = Resource::builder();
         let resource =
             if is_set("OTEL_SERVICE_NAME") { resource } else { resource.with_service_name(service.to_owned()) };
         processor.set_resource(&resource.build());

@@ -134,7 +134,8 @@ impl<'a> Summary<'a> {
     }
 
     fn event(&self, subjects: &Subjects, cause: &str, told: impl Serialize) -> Message {
-        let (subject, at_ms) = (subjects.outcome(self.ending.status()), self.span_ms.1);
+        let subject = subjects.outcome(self.ending.status());
+        let at_ms = self.span_ms.1;
         let data = EventData {
             told,
             event_type: &subject,

@@ -24,8 +24,8 @@ struct Coordinator {
 
 /// Returns after `stop`, once the messages that it took are handled.
 pub async fn serve(runtime: Runtime, stop: CancellationToken) {
-    let (intake, coordinator) =
-        (Intake::new(&runtime, MESSAGES_AT_ONCE), Arc::new(Coordinator { runtime: runtime.clone() }));
+    let intake = Intake::new(&runtime, MESSAGES_AT_ONCE);
+    let coordinator = Arc::new(Coordinator { runtime: runtime.clone() });
     let working = async {
         let subject = runtime.bus.subjects.of("barrier.opened");
         let lane = persist("opening the coordinators' queue", || runtime.bus.broker.lane(&subject)).await;
@@ -42,7 +42,8 @@ pub async fn serve(runtime: Runtime, stop: CancellationToken) {
 
 impl Handler for Coordinator {
     async fn handle(&self, delivery: &Delivery, _: &Seat) -> Result<Handled> {
-        let (runtime, work) = (&self.runtime, self.runtime.messages.receive(&delivery.message).await?);
+        let runtime = &self.runtime;
+        let work = self.runtime.messages.receive(&delivery.message).await?;
         let plan = runtime.registry.plan_of(work.run()).await?;
         match work {
             WorkBody::Opening(opening) => {
@@ -54,10 +55,12 @@ impl Handler for Coordinator {
             }
             WorkBody::Arrival(arrival) => {
                 let fork = plan.fork(NodeId(arrival.fork)).filter(|fork| arrival.branch < width_at(fork, &arrival));
-                let (fork, id) = (fork.ok_or(quorate_flow::Mismatch)?, BarrierId::of_arrival(&arrival)?);
+                let fork = fork.ok_or(quorate_flow::Mismatch)?;
+                let id = BarrierId::of_arrival(&arrival)?;
                 // Every arrival after the settling one finds it settled too. One decides, and if it dies its message
                 // comes back under the same position.
-                let (limits, turn) = (&runtime.bus.limits, format!("deciding:{id}"));
+                let limits = &runtime.bus.limits;
+                let turn = format!("deciding:{id}");
                 if settles(fork, width_at(fork, &arrival), &runtime.barriers.keep_arrival(fork, arrival).await?)
                     && limits.hold(&turn, &delivery.position, 1, runtime.bus.lease()).await?
                 {
@@ -81,8 +84,8 @@ fn settles(fork: &Fork, width: u32, state: &BarrierState) -> bool {
 
 impl Coordinator {
     async fn open(&self, plan: &Plan, opening: &Opening, arrivals: Vec<Arrival>) -> Result<()> {
-        let (id, state) =
-            (BarrierId::of(plan, opening)?, self.runtime.barriers.keep_barrier(plan, opening, arrivals).await?);
+        let id = BarrierId::of(plan, opening)?;
+        let state = self.runtime.barriers.keep_barrier(plan, opening, arrivals).await?;
         if state == BarrierState::Closed {
             return Ok(());
         }
@@ -177,7 +180,8 @@ impl Coordinator {
 
     /// Returns how many were due. One that fails falls due again when its lease ends.
     async fn attend_to_due(&self) -> Result<usize> {
-        let (bus, now_ms) = (&self.runtime.bus, self.runtime.now_ms());
+        let bus = &self.runtime.bus;
+        let now_ms = self.runtime.now_ms();
         let due = bus.barriers.lease_due(now_ms, now_ms + bus.lease().as_millis() as u64, DUE_AT_ONCE).await?;
         let attend = |id: String| async move {
             if let Err(error) = async { self.decide(&BarrierId::parse(&id)?).await }.await {

@@ -35,14 +35,17 @@ pub async fn serve(runtime: Runtime, stop: CancellationToken) {
 }
 
 async fn follow_registry(runtime: &Runtime, intake: &Intake) {
-    let (mut catalog, mut served) = (runtime.registry.catalog().await, HashMap::<String, (Entry, DropGuard)>::new());
+    let mut catalog = runtime.registry.catalog().await;
+    let mut served = HashMap::<String, (Entry, DropGuard)>::new();
     while catalog.changed().await.is_ok() {
         let entries = catalog.borrow_and_update().clone();
         served
             .retain(|id, (entry, _)| entries.get(id).is_some_and(|now| now.current_since_ms == entry.current_since_ms));
         for (id, entry) in entries {
             served.entry(id).or_insert_with(|| {
-                let (runtime, intake, stop) = (runtime.clone(), intake.clone(), CancellationToken::new());
+                let runtime = runtime.clone();
+                let intake = intake.clone();
+                let stop = CancellationToken::new();
                 let kept = (entry.clone(), stop.clone().drop_guard());
                 // A task for each, so that a workflow whose subject cannot be had does not hold up the others.
                 tokio::spawn(async move {
@@ -55,9 +58,10 @@ async fn follow_registry(runtime: &Runtime, intake: &Intake) {
 }
 
 async fn serve_workflow(runtime: &Runtime, intake: &Intake, entry: &Entry, stop: &CancellationToken) {
-    let (id, broker) = (&entry.workflow_id, &runtime.bus.broker);
-    let (triggers, doing) =
-        (Arc::new(Triggers { runtime: runtime.clone(), workflow_id: id.clone() }), format!("serving {id}"));
+    let id = &entry.workflow_id;
+    let broker = &runtime.bus.broker;
+    let triggers = Arc::new(Triggers { runtime: runtime.clone(), workflow_id: id.clone() });
+    let doing = format!("serving {id}");
     let subject = runtime.bus.subjects.trigger(id);
     intake.serve(vec![persist(&doing, || broker.lane(&subject)).await], triggers.clone(), stop.clone());
     let Ok(current) = persist(&doing, || runtime.registry.resolve(id, None)).await else { return };

@@ -37,10 +37,12 @@ fn choose(schedule: &Schedule, next_ms: u64, now_ms: u64) -> (u64, bool) {
 
 /// Returns only when the schedule has no further slot. Slots before `since_ms` are not this version's.
 pub(crate) async fn keep(runtime: &Runtime, deployed: &Deployed, schedule: &Schedule, since_ms: u64) -> Result<()> {
-    let (broker, workflow_id) = (&runtime.bus.broker, &deployed.plan.workflow.id);
+    let broker = &runtime.bus.broker;
+    let workflow_id = &deployed.plan.workflow.id;
     let subject =
         |slot: &dyn std::fmt::Display| runtime.bus.subjects.of(format_args!("registry.slot.{workflow_id}.{slot}"));
-    let (every_slot, run_of) = (subject(&"*"), |slot_ms: u64| RunId::derive("slot", workflow_id, &slot_ms.to_string()));
+    let every_slot = subject(&"*");
+    let run_of = |slot_ms: u64| RunId::derive("slot", workflow_id, &slot_ms.to_string());
     let started = runtime.bus.subjects.of(format_args!("state.schedule.{workflow_id}"));
     loop {
         let last = broker.last(&every_slot).await?.map(|stored| read(&stored.message)).transpose()?;
@@ -61,7 +63,8 @@ pub(crate) async fn keep(runtime: &Runtime, deployed: &Deployed, schedule: &Sche
             return Ok(());
         };
         runtime.bus.clock.sleep_until(next_ms).await;
-        let (mut started_ms, mut overlaps) = (last.and_then(|slot| slot.started_ms), false);
+        let mut started_ms = last.and_then(|slot| slot.started_ms);
+        let mut overlaps = false;
         if let Some(earlier) = started_ms.map(run_of).filter(|_| schedule.overlap != Overlap::Allow) {
             overlaps = runtime.journal.holds(&earlier, &Key::Admission).await?
                 && !runtime.journal.holds(&earlier, &Key::Outcome).await?;

@@ -48,9 +48,11 @@ pub(crate) async fn refuse_strays(runtime: &Runtime) {
 }
 
 async fn refuse_strays_once(runtime: &Runtime) -> Result<()> {
-    let (broker, subjects) = (&runtime.bus.broker, &runtime.bus.subjects);
+    let broker = &runtime.bus.broker;
+    let subjects = &runtime.bus.subjects;
     for subject in broker.subjects(&subjects.trigger(">")).await? {
-        let (name, mut sequence) = (subject.strip_prefix(&subjects.trigger("")).unwrap_or_default(), 1);
+        let name = subject.strip_prefix(&subjects.trigger("")).unwrap_or_default();
+        let mut sequence = 1;
         while let Err(cause) = runtime.registry.entry(name).await? {
             let Some(stray) = broker.next(&subject, sequence).await? else { break };
             sequence = stray.sequence + 1;

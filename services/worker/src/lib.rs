@@ -74,7 +74,8 @@ pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) 
         )
     };
     let Some((catalog, halts)) = stop.run_until_cancelled(start).await else { return };
-    let (steps, timers) = (Intake::new(&runtime, options.concurrency), Intake::new(&runtime, TIMERS_AT_ONCE));
+    let steps = Intake::new(&runtime, options.concurrency);
+    let timers = Intake::new(&runtime, TIMERS_AT_ONCE);
     let worker = Arc::new(Worker {
         limits: limits::Limits::new(&runtime),
         breakers: models::Breakers::default(),
@@ -105,7 +106,8 @@ async fn follow_queues(worker: &Arc<Worker>, steps: &Intake, timers: &Intake) {
     let bus = &worker.runtime.bus;
     let lane = async |subject: String| persist("opening a queue", || bus.broker.lane(&subject)).await;
     timers.serve(vec![lane(bus.subjects.timer()).await], worker.clone(), worker.stop.clone());
-    let (mut catalog, mut served) = (worker.catalog.clone(), BTreeMap::<String, CancellationToken>::new());
+    let mut catalog = worker.catalog.clone();
+    let mut served = BTreeMap::<String, CancellationToken>::new();
     while catalog.changed().await.is_ok() {
         // A queue that only paused workflows use is left alone, so that its backlog costs nothing.
         let mut wanted: BTreeSet<String> = catalog

@@ -76,9 +76,11 @@ impl Line {
     }
 
     pub async fn permit(self) -> Permit {
-        let (shared, line) = (self.shared.clone(), Arc::new(self));
+        let shared = self.shared.clone();
+        let line = Arc::new(self);
         let _head = shared.head.lock().await;
-        let (holder, done) = (uuid::Uuid::new_v4().to_string(), CancellationToken::new());
+        let holder = uuid::Uuid::new_v4().to_string();
+        let done = CancellationToken::new();
         let (held, is_held) = tokio::sync::oneshot::channel();
         // A task of its own, so that a permit is freed even if the waiter is dropped in the middle of asking.
         tokio::spawn(line.keep(holder, held, done.clone()));
@@ -88,7 +90,8 @@ impl Line {
     }
 
     async fn keep(self: Arc<Self>, holder: String, held: tokio::sync::oneshot::Sender<()>, done: CancellationToken) {
-        let (limits, lease) = (&self.bus.limits, self.bus.lease());
+        let limits = &self.bus.limits;
+        let lease = self.bus.lease();
         let hold = || limits.hold(&self.name, &holder, self.permits, lease);
         let asking_then_renewing = async {
             while !persist("asking for a permit", hold).await {

@@ -9,8 +9,10 @@ use crate::Worker;
 
 impl Worker {
     pub(crate) async fn answer_roll_calls(&self, host: &str, steps: &Intake) -> Result<()> {
-        let (bus, options) = (&self.runtime.bus, &self.options);
-        let (id, started_at) = (uuid::Uuid::new_v4().to_string(), timestamp(self.runtime.now_ms()));
+        let bus = &self.runtime.bus;
+        let options = &self.options;
+        let id = uuid::Uuid::new_v4().to_string();
+        let started_at = timestamp(self.runtime.now_ms());
         let mut calls = bus.broker.subscribe(&bus.subjects.roll_call()).await?;
         while let Some(call) = calls.next().await {
             let Some(caller) = RunId::parse(&String::from_utf8_lossy(&call.message.body)) else { continue };

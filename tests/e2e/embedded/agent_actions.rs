@@ -72,7 +72,8 @@ fn column(records: &[Value], pointer: &str) -> Value {
 
 #[tokio::test]
 async fn records_split_fail_and_are_filtered_each_alone() {
-    let (place, guard) = (Place::new(), json!({"guard": "word != 'no'"}));
+    let place = Place::new();
+    let guard = json!({"guard": "word != 'no'"});
     let actions = json!([tool("words", &[], json!({})), tool("measure", &["words"], guard)]);
     project(&place, actions, json!([{"text": "ab ! no"}, {"text": "hello"}, {"other": 1}]));
     let (ran, records) = records(&place).await;
@@ -103,7 +104,8 @@ async fn a_guard_that_cannot_be_evaluated_keeps_its_record() {
 
 #[tokio::test]
 async fn a_reducer_takes_a_file_or_one_rows_records() {
-    let (place, rows) = (Place::new(), json!([{"text": "a bb"}, {"text": "ccc"}]));
+    let place = Place::new();
+    let rows = json!([{"text": "a bb"}, {"text": "ccc"}]);
     let reduced = async |last: Value| {
         project(&place, json!([tool("words", &[], json!({})), last]), rows.clone());
         let (ran, records) = records(&place).await;
@@ -294,8 +296,8 @@ async fn every_kind_of_file_gives_records_and_an_export_keeps_text_as_text() {
 
 #[tokio::test]
 async fn groups_of_one_row_stay_apart_on_later_branches() {
-    let (place, side) =
-        (Place::new(), |name| tool(name, &["gather"], merged(json!({"impl": "echo"}), observing(&["gather.all"]))));
+    let place = Place::new();
+    let side = |name| tool(name, &["gather"], merged(json!({"impl": "echo"}), observing(&["gather.all"])));
     let actions = json!([
         tool("words", &[], json!({})),
         tool("gather", &["words"], json!({"reduce_key": "word"})),
@@ -303,7 +305,8 @@ async fn groups_of_one_row_stay_apart_on_later_branches() {
         side("r")
     ]);
     project(&place, actions, json!([{"text": "a a b"}]));
-    let (records, groups) = (records(&place).await.1, json!([["a", "a"], ["b"]]));
+    let records = records(&place).await.1;
+    let groups = json!([["a", "a"], ["b"]]);
     assert_eq!(
         [column(&records, "/l/got/gather/all"), column(&records, "/r/got/gather/all")],
         [groups.clone(), groups]

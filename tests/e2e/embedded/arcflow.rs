@@ -114,7 +114,8 @@ async fn a_join_follows_exclusive_branches_and_a_cycle_goes_round_up_to_its_limi
 
 #[tokio::test]
 async fn test_mode_retries_fallbacks_and_timeouts() {
-    let (place, mut request) = (Place::new(), request(&["a", "b"], json!({})));
+    let place = Place::new();
+    let mut request = request(&["a", "b"], json!({}));
     let stubs = json!({"*": never(), "b": computes("'b after ' + text(len(previous.prior_steps))")});
     let mut tested = |config: Value| {
         request["exec_config"] = config;
@@ -144,7 +145,8 @@ async fn test_mode_retries_fallbacks_and_timeouts() {
 
 #[tokio::test]
 async fn a_gate_takes_the_place_of_its_agent_and_a_job_can_send_its_step_back() {
-    let (place, mut gated) = (Place::new(), request(&["a"], json!({})));
+    let place = Place::new();
+    let mut gated = request(&["a"], json!({}));
     gated["workflow"]["steps"][0]["hitl"] = json!({"approval_key": "k", "timeout_seconds": 60});
     let decided = async |word: &str| run(&place, &gated, json!({"approval:a": says(json!(word)), "*": broken()})).await;
     expect(&decided("approve").await, json!({"result.output": r#"{"approved":true,"data":null}"#}));
@@ -171,7 +173,8 @@ async fn a_gate_takes_the_place_of_its_agent_and_a_job_can_send_its_step_back() 
 async fn faults_are_named_and_a_schedule_goes_with_its_workflow() {
     let place = Place::new();
     let mut faulty = graph(&["a", "lost"], &[("a", "nowhere", None)], json!({}));
-    (faulty["workflow"]["steps"][0]["agent_id"], faulty["workflow"]["colour"]) = ("nobody".into(), 1.into());
+    faulty["workflow"]["steps"][0]["agent_id"] = "nobody".into();
+    faulty["workflow"]["colour"] = 1.into();
     let ran = place.write("r.json", faulty).quorate("validate r.json").await;
     ran.exits(2)
         .says("no node `nowhere`")

@@ -8,7 +8,8 @@ use crate::support::*;
 #[tokio::test]
 async fn every_template_is_a_release_that_runs_and_passes_its_cases() {
     for example in repository().join("examples").read_dir().unwrap() {
-        let (place, name) = (Place::new(), example.unwrap().file_name().into_string().unwrap());
+        let place = Place::new();
+        let name = example.unwrap().file_name().into_string().unwrap();
         place.quorate(&format!("init . --template {name}")).await.exits(0);
         place.quorate("validate --strict .").await.exits(0).says("0 warnings");
         place.quorate("run . --input input.json --stubs stubs.yaml").await.exits(0).says("success");
@@ -20,7 +21,8 @@ async fn every_template_is_a_release_that_runs_and_passes_its_cases() {
 
 #[tokio::test]
 async fn a_case_fails_when_it_is_wrong_and_is_refused_when_it_expects_nothing() {
-    let (place, stubs) = (Place::new(), json!({"a": says(json!({"n": 1}))}));
+    let place = Place::new();
+    let stubs = json!({"a": says(json!({"n": 1}))});
     place.write("w.yaml", chain("w", &["a"])).quorate("test .").await.exits(2).says("no cases");
     place.write("w.cases.yaml", json!([{"name": "wrong", "stubs": stubs, "expect": {"result.n": 2}, "error": "BOOM"}]));
     place.quorate("test .").await.exits(1).says("result.n is 1, not 2").says("no error BOOM");

@@ -36,7 +36,8 @@ execution_pattern:
 
 #[test]
 fn each_rule_has_its_code() {
-    let (a, plain) = (|more: Value| merged(agent("a"), more), |more: Value| merged(chain("w", &["a"]), more));
+    let a = |more: Value| merged(agent("a"), more);
+    let plain = |more: Value| merged(chain("w", &["a"]), more);
     let transform =
         |name: &str, settings: Value| json!({"step_type": "deterministic", "transform": name, "settings": settings});
     let nested =

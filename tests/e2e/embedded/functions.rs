@@ -27,7 +27,8 @@ fn of_functions(role: Value) -> Value {
 #[tokio::test]
 async fn a_role_that_is_a_function_votes_with_no_model_and_is_held_to_its_schema() {
     let mut place = Place::new();
-    let (approve, contract) = (json!({"word": "approve"}), of_functions(json!({"output_schema": {"vote": "string"}})));
+    let approve = json!({"word": "approve"});
+    let contract = of_functions(json!({"output_schema": {"vote": "string"}}));
     let code = |envelope: Value| envelope["errors"].as_array().unwrap().last().unwrap()["code"].clone();
     assert_eq!(code(place.run(&contract, approve.clone(), json!({})).await), "TOOL_NOT_CONFIGURED");
     place.write("steps.py", STEPS);
@@ -47,7 +48,8 @@ fn a_role_that_is_a_function_takes_no_key_of_a_model_and_must_be_in_scope() {
 
 #[tokio::test]
 async fn a_rust_program_adds_a_step_of_its_own() {
-    let (place, tool) = (Place::new(), json!({"count": {"function": "count_words", "effect": "pure"}}));
+    let place = Place::new();
+    let tool = json!({"count": {"function": "count_words", "effect": "pure"}});
     place.write("w.yaml", with_tools(json!([calls("count")]), tool));
     // `cargo test` builds the examples, unless it is told to build only one test.
     let program = std::path::Path::new(env!("CARGO_BIN_EXE_quorate")).with_file_name("examples/own_worker");

@@ -17,7 +17,8 @@ async fn a_rule_allows_only_what_it_can_rule_out() {
     let contract = gated(
         json!([{"before": "a", "when": "input.sum > 500"}, {"before": "a", "when": "input.sum > 9000 AND input.sum != null", "decision": "block"}]),
     );
-    let (approve, none) = (json!({"approval:a": says(json!("approve"))}), json!({}));
+    let approve = json!({"approval:a": says(json!("approve"))});
+    let none = json!({});
     check(&contract, json!({"sum": 5}), none.clone(), json!({"status": "success", "policy.decision": "allow"})).await;
     check(
         &contract,
@@ -129,7 +130,8 @@ fn validate_refuses_what_is_undeclared_or_ungated() {
 
 #[tokio::test]
 async fn a_failed_run_is_undone_in_reverse_with_the_write_that_was_in_flight() {
-    let (place, shop) = (Place::new(), Provider::serve(&mut Place::new()).await);
+    let place = Place::new();
+    let shop = Provider::serve(&mut Place::new()).await;
     let undone = |name: &str| {
         merged(shop.write_tool(name, true), json!({"compensation": {"tool": "undo", "with": {"of": "result.id"}}}))
     };
@@ -164,10 +166,8 @@ async fn a_failed_run_is_undone_in_reverse_with_the_write_that_was_in_flight() {
 #[tokio::test]
 async fn a_budget_is_shared_by_retries_children_and_batches() {
     let place = Place::new();
-    let (limited, stubs) = (
-        |contract: Value, budget: Value| merged(contract, json!({"budget": budget})),
-        json!({"*": {"fail_times": 1, "then_output": 1}}),
-    );
+    let limited = |contract: Value, budget: Value| merged(contract, json!({"budget": budget}));
+    let stubs = json!({"*": {"fail_times": 1, "then_output": 1}});
     place
         .write("child.yaml", chain("child", &["c"]))
         .write("middle.yaml", parent("middle", json!([{"workflow_id": "child"}])));

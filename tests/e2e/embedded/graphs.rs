@@ -88,7 +88,8 @@ async fn an_edge_is_checked_before_the_run_and_in_it() {
 
 #[test]
 fn a_fake_edge_is_told_with_what_it_costs() {
-    let (own, reads_a) = (json!({"prompt": "{{ input }}"}), json!({"prompt": "{{ a }} {{ b }}"}));
+    let own = json!({"prompt": "{{ input }}"});
+    let reads_a = json!({"prompt": "{{ a }} {{ b }}"});
     let chain = |b: Value| {
         draft("w", pattern("sequential", json!([agent("a"), agent_with("b", b), agent_with("z", reads_a.clone())])))
     };

@@ -67,10 +67,8 @@ async fn a_stream_gives_what_the_same_maps_give_with_a_barrier_between() {
 async fn text_is_split_at_its_own_boundaries_and_reduced_in_layers() {
     let split = json!({"step_type": "deterministic", "transform": "split-text", "with": "input.list", "settings": {"size": 14}});
     let reduce = json!({"execution_pattern": merged(pattern("reduce", json!([agent("a")])), json!({"batch_size": 2}))});
-    let (contract, stubs) = (
-        draft("w", pattern("sequential", json!([split, reduce]))),
-        json!({"a": computes("'(' + join(previous, '|') + ')'")}),
-    );
+    let contract = draft("w", pattern("sequential", json!([split, reduce])));
+    let stubs = json!({"a": computes("'(' + join(previous, '|') + ')'")});
     let envelope = run(contract.clone(), json!("One is här. Two is too.\n\nThree ends."), stubs.clone()).await;
     expect(
         &envelope,

@@ -210,7 +210,8 @@ async fn a_provider_is_offered_only_http_1_so_that_calls_do_not_queue_on_one_con
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     place.set("QUORATE_MODEL_BASE_URL", format!("https://{}", listener.local_addr().unwrap()));
     let _running = place.command("run workflow.yaml --input input.json").spawn().unwrap();
-    let (mut connection, mut header) = (soon("the call", listener.accept()).await.unwrap().0, [0; 5]);
+    let mut connection = soon("the call", listener.accept()).await.unwrap().0;
+    let mut header = [0; 5];
     connection.read_exact(&mut header).await.unwrap();
     let mut hello = vec![0; u16::from_be_bytes([header[3], header[4]]).into()];
     connection.read_exact(&mut hello).await.unwrap();

@@ -142,10 +142,8 @@ async fn fan_out_fan_in() {
         let fan_out = json!({"tasks": [agent("a"), agent("b")], "on_partial_failure": on_failure});
         json!({"primary": "fan-out-fan-in", "fan_out": fan_out, "fan_in": fan_in})
     };
-    let (merge, numbers) = (
-        json!({"aggregation": "merge-all", "aggregator_agent_role": "sum"}),
-        json!({"a": says(json!(2)), "b": says(json!(3))}),
-    );
+    let merge = json!({"aggregation": "merge-all", "aggregator_agent_role": "sum"});
+    let numbers = json!({"a": says(json!(2)), "b": says(json!(3))});
     let wanted =
         json!({"status": "partial", "result": {"a": 2, "b": null}, "execution_context.parallel_task_count": 2});
     check(fan("proceed-with-available", merge.clone()), with(&numbers, json!({"b": broken(), "sum": echo()})), wanted)
@@ -242,7 +240,8 @@ fn plain(votes: &str) -> Vec<(&str, Value)> {
 
 #[tokio::test]
 async fn consensus_counts_by_its_voting_function() {
-    let (missed, none) = (json!({"status": "failure", "errors.0.code": "QUORUM_NOT_ACHIEVED"}), json!({}));
+    let missed = json!({"status": "failure", "errors.0.code": "QUORUM_NOT_ACHIEVED"});
+    let none = json!({});
     check_vote(
         &plain("approve - Approve"),
         2.0,

@@ -143,7 +143,7 @@ async fn each_expand_keeps_to_what_its_own_planner_was_offered() {
     let expand = |after: &str| json!({"depends_on": [after], "execution_pattern": {"primary": "expand"}});
     let contract = draft("w", pattern("graph", json!([plan("p", "r"), plan("q", "s"), expand("p"), expand("q")])));
     let plans = |role: &str| says(json!({"status": "done", "subgoals": [{"id": "a", "goal": "g", "role": role}]}));
-    let (roles, stubs) =
-        (json!({"agent_roles": ["P", "Q", "r", "s"]}), json!({"P": plans("r"), "Q": plans("s"), "*": says(json!(1))}));
+    let roles = json!({"agent_roles": ["P", "Q", "r", "s"]});
+    let stubs = json!({"P": plans("r"), "Q": plans("s"), "*": says(json!(1))});
     expect(&Place::new().run(merged(contract, roles), json!({}), stubs).await, json!({"status": "success"}));
 }

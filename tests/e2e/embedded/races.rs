@@ -28,10 +28,8 @@ impl Stage {
     /// Admits one run. No service is running yet.
     async fn new(contract: Value) -> Self {
         let clock = Clock::Virtual(tokio::time::Instant::now());
-        let (broker, barriers) = (
-            Embedded::open(EmbeddedOptions { clock, ..Default::default() }).unwrap(),
-            Arc::new(EmbeddedState::default()),
-        );
+        let broker = Embedded::open(EmbeddedOptions { clock, ..Default::default() }).unwrap();
+        let barriers = Arc::new(EmbeddedState::default());
         let bus =
             Bus { barriers: barriers.clone(), ..Bus::in_one_process(Default::default(), Arc::new(broker), clock) };
         let plan = read_contract(&Source::new("w", contract.to_string()), Strictness::Draft).plan.unwrap();
@@ -125,7 +123,8 @@ fn success(output: Value) -> Attempt {
 #[tokio::test(start_paused = true)]
 async fn a_worker_that_wakes_after_its_run_was_removed_does_nothing() {
     let stage = Stage::new(chain("w", &["a", "b"])).await;
-    let (runtime, stale) = (&stage.runtime, stage.take_for_good().await);
+    let runtime = &stage.runtime;
+    let stale = stage.take_for_good().await;
     let admission = runtime.journal.history(&stage.run).await.unwrap().unwrap().admission;
     let_pass(61).await;
     runtime.archive.close(&stage.run, admission.input_digest).await.unwrap();
@@ -252,7 +251,8 @@ async fn a_barrier_whose_opening_comes_long_after_its_arrivals_still_decides() {
 #[tokio::test(start_paused = true)]
 async fn a_cancellation_that_was_cut_short_halts_every_branch_when_it_is_repeated() {
     let stage = Stage::new(vote("w", &["a", "b", "c"], 2)).await;
-    let (runtime, history) = (&stage.runtime, stage.runtime.journal.history(&stage.run).await.unwrap().unwrap());
+    let runtime = &stage.runtime;
+    let history = stage.runtime.journal.history(&stage.run).await.unwrap().unwrap();
     let barrier = history.frontier(&stage.plan).unwrap().barriers.remove(0);
     let fork = quorate_flow::fork_at(&stage.plan, &barrier.opening.token).unwrap().0;
     let decision = quorate_flow::halted_decision(fork, &barrier.opening, Attempt::cancelled("first").ending, 0);

@@ -163,7 +163,8 @@ async fn a_command_runs_only_if_it_is_allowed_and_sees_only_what_it_is_given() {
 
 #[tokio::test]
 async fn an_mcp_server_of_the_official_sdk_is_a_tool_over_stdio_and_http() {
-    let ((place, model), port) = (setting().await, free_port());
+    let (place, model) = setting().await;
+    let port = free_port();
     let script = repository().join("tests/tools/stock_server.py");
     let over_http = Process::start(place.program("python3").arg(&script).arg(port.to_string()));
     over_http.logs("Uvicorn running").await;

@@ -73,7 +73,8 @@ async fn a_keyless_gateway_answers_only_this_machine_and_no_other_site() {
 async fn every_operation_needs_the_scope_that_the_document_names() {
     let mut fleet = Fleet::new().await;
     let http = fleet.open_api("").await;
-    let (document, mut keys) = (http.get("/openapi.json").await.is(200), Vec::new());
+    let document = http.get("/openapi.json").await.is(200);
+    let mut keys = Vec::new();
     for scope in ["trigger", "read", "approve", "admin"] {
         keys.push((scope, fleet.with_key(&http, &format!("owner --scope {scope}")).await.0));
     }
@@ -88,7 +89,8 @@ async fn every_operation_needs_the_scope_that_the_document_names() {
         for (method, operation) in
             item.as_object().unwrap().iter().filter(|(_, it)| it.is_object() && it.get("security").is_none())
         {
-            let (method, path) = (method.to_uppercase(), format!("{path}?since=never"));
+            let method = method.to_uppercase();
+            let path = format!("{path}?since=never");
             http.send(&method, &path, "").await.refuses(401, "UNAUTHENTICATED");
             for (scope, client) in &keys {
                 let is_allowed =
@@ -108,7 +110,8 @@ async fn a_key_is_stored_as_a_digest_and_revoking_it_ends_its_streams_and_opens_
     let mut fleet = Fleet::new().await;
     let http = fleet.open_api("").await;
     let key = fleet.quorate("keys create ops --scope read --json").await.exits(0).value();
-    let (secret, id) = (key["key"].as_str().unwrap(), key["id"].as_str().unwrap());
+    let secret = key["key"].as_str().unwrap();
+    let id = key["id"].as_str().unwrap();
     let stored = fleet.runtime.bus.broker.scan("os.state.>").await.unwrap();
     assert!(stored.len() == 1 && !format!("{stored:?}").contains(&secret[3..20]));
     let client = http.with("x-arcflow-api-key", secret);
@@ -138,7 +141,8 @@ async fn a_token_starts_its_own_releases_from_its_own_site_and_does_nothing_else
     fleet.provider.script([Reply::text("hello")]);
     fleet.quorate("keys create site --workflow w --scope read").await.exits(2).says("only scope is trigger");
     let (token, _) = fleet.with_key(&http, &format!("site --workflow w --origin {SITE}/")).await;
-    let (page, input) = (token.with("origin", SITE).with("idempotency-key", "k"), json!("go"));
+    let page = token.with("origin", SITE).with("idempotency-key", "k");
+    let input = json!("go");
     assert_eq!(http.with("origin", SITE).send("OPTIONS", START, "").await.headers["access-control-allow-origin"], "*");
     let answer = page.post(&format!("{START}?wait=true"), &input).await;
     assert_eq!(
@@ -189,7 +193,8 @@ async fn a_webhook_needs_its_signature_and_one_body_makes_one_run() {
     let mut fleet = Fleet::new().await;
     fleet.place.set("HOOK_KEY", "secret");
     fleet.write("quorate.toml", "[webhooks.w]\nsecret_env = 'HOOK_KEY'\nheader = 'X-Hub-Signature-256'");
-    let (http, body) = (fleet.open_api("").await, json!({"n": 1}));
+    let http = fleet.open_api("").await;
+    let body = json!({"n": 1});
     fleet.deploy(&chain("w", &["a"])).await;
     fleet.deploy(&chain("other", &["a"])).await;
     fleet.with_key(&http, "ops --scope admin").await;

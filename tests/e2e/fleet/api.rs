@@ -23,10 +23,12 @@ async fn a_key_makes_one_run_whose_outcome_can_be_awaited_listed_and_followed() 
     http.post(&format!("{START}?wiat=true"), json!({"n": 1})).await.refuses(400, "REQUEST_INVALID");
     http.get(START).await.refuses(405, "METHOD_NOT_ALLOWED");
 
-    let (keyed, mut outcomes) = (http.with("idempotency-key", "k"), http.events("/v1/events?source=workflow").await);
+    let keyed = http.with("idempotency-key", "k");
+    let mut outcomes = http.events("/v1/events?source=workflow").await;
     let first = futures::future::join_all([(); 4].map(|()| keyed.post(START, json!({"n": 1})))).await;
     assert_eq!(first.iter().filter(|answer| answer.is(202)["new"] == true).count(), 1);
-    let (run, call) = (first[0].run(202), fleet.provider.next().await);
+    let run = first[0].run(202);
+    let call = fleet.provider.next().await;
     keyed.post(START, json!({"n": 2})).await.refuses(409, "IDEMPOTENCY_CONFLICT");
     assert_eq!(keyed.post(&format!("{START}?wait=true&timeout=0"), json!({"n": 1})).await.run(202), run);
     expect(&http.get(&run).await.is(200), json!({"status": "open", "waiting_for.0.state": "running"}));

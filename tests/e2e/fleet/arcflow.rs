@@ -23,10 +23,12 @@ async fn a_definition_in_a_request_stops_at_its_gate_and_its_binding_and_can_be_
         json!({"status": "Interrupted", "interrupt.approval_key": "sign off"}),
     );
 
-    let (reply, external) = (json!({"binding_id": "job", "status": "success"}), format!("{run}/external/job"));
+    let reply = json!({"binding_id": "job", "status": "success"});
+    let external = format!("{run}/external/job");
     let signed = |body| http.with("x-arcflow-signature", sign("secret", body).replace("sha256=", ""));
     signed(&reply).post(&external, &reply).await.refuses(409, "NO_LONGER_WAITING");
-    let (approve, yes) = (format!("{run}/approve/sign%20off"), json!({"approved": true, "data": {"n": 1}}));
+    let approve = format!("{run}/approve/sign%20off");
+    let yes = json!({"approved": true, "data": {"n": 1}});
     assert_eq!(http.post(&format!("{run}/approve/other"), &yes).await.is(404)["arcflow_code"], "ApprovalNotFound");
     expect(&http.post(&approve, &yes).await.is(200), json!({"status": "Interrupted"}));
     assert_eq!(http.post(&approve, &yes).await.is(409)["arcflow_code"], "AlreadyApproved");
@@ -56,7 +58,8 @@ async fn a_definition_in_a_request_stops_at_its_gate_and_its_binding_and_can_be_
 #[tokio::test]
 async fn a_published_version_is_found_by_range_and_alias_and_comes_back_as_it_was_sent() {
     let mut fleet = Fleet::new().await;
-    let (http, base) = (fleet.open_api("").await, "/v1/workflows/a%20flow");
+    let http = fleet.open_api("").await;
+    let base = "/v1/workflows/a%20flow";
     fleet.provider.rule(|request| Some(Reply::text(request.role())));
     for (version, step) in [("1.0.0", "old"), ("1.2.0", "new")] {
         http.send("PUT", &format!("{base}/versions/{version}"), request(&[step], json!({}))).await.is(200);

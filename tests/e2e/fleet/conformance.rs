@@ -113,12 +113,14 @@ async fn reads_follow_filters_and_order(bus: Bus) {
     for (since, expected) in [(Since::Sequence(4), "45"), (Since::TimeMs(1), "12345"), (Since::Now, "")] {
         assert_eq!(bodies(broker.cursor("os.journal.>", since).await.unwrap().read().await.unwrap()), expected);
     }
-    let (mut cursor, late) = (broker.cursor("os.journal.>", Since::Now).await.unwrap(), message("os.journal.c.x", 6));
+    let mut cursor = broker.cursor("os.journal.>", Since::Now).await.unwrap();
+    let late = message("os.journal.c.x", 6);
     assert_eq!(bodies(tokio::join!(cursor.wait(), broker.append(&late)).0.unwrap()), "6");
 }
 
 async fn removal_takes_only_what_is_named(bus: Bus) {
-    let (broker, left) = (&bus.broker, async || bodies(bus.broker.scan("os.journal.>").await.unwrap()));
+    let broker = &bus.broker;
+    let left = async || bodies(bus.broker.scan("os.journal.>").await.unwrap());
     fill(&bus).await;
     broker.trim("os.journal.>", 1).await.unwrap();
     assert_eq!(left().await, "12345");
@@ -152,9 +154,10 @@ async fn a_lane_gives_each_message_to_one_taker(bus: Bus) {
     {
         bus.broker.append(&message(subject, "same")).await.unwrap();
     }
-    let (one, other) =
-        (bus.broker.lane("os.step.ready.q").await.unwrap(), bus.broker.lane("os.step.ready.q").await.unwrap());
-    let (first, second) = (one.take(2).await.unwrap(), other.take(9).await.unwrap());
+    let one = bus.broker.lane("os.step.ready.q").await.unwrap();
+    let other = bus.broker.lane("os.step.ready.q").await.unwrap();
+    let first = one.take(2).await.unwrap();
+    let second = other.take(9).await.unwrap();
     assert_eq!((first.len(), second.len(), one.take(9).await.unwrap().len()), (2, 1, 0));
     assert_ne!(first[0].position, first[1].position);
     first[0].receipt.release(Duration::ZERO).await;
@@ -171,7 +174,8 @@ async fn a_lane_gives_each_message_to_one_taker(bus: Bus) {
 async fn a_congested_lane_holds_back_new_work_until_most_of_it_is_taken() {
     let broker = Embedded::open(Default::default()).unwrap();
     let bus = Bus::in_one_process(Default::default(), Arc::new(broker.clone()), Clock::System);
-    let (lane, step) = (bus.broker.lane("os.step.ready.q").await.unwrap(), message("os.step.ready.q", ""));
+    let lane = bus.broker.lane("os.step.ready.q").await.unwrap();
+    let step = message("os.step.ready.q", "");
     for _ in 0..=1024 {
         assert!(broker.uncongested().now_or_never().is_some());
         bus.broker.append(&step).await.unwrap();
@@ -238,9 +242,9 @@ async fn questions_reach_whoever_listens(bus: Bus) {
 }
 
 async fn a_barrier_counts_each_branch_once(bus: Bus) {
-    let (barriers, open) = (&bus.barriers, |marks: &[(&str, u32)]| {
-        BarrierState::Open(marks.iter().map(|(mark, n)| (mark.to_string(), *n)).collect())
-    });
+    let barriers = &bus.barriers;
+    let open =
+        |marks: &[(&str, u32)]| BarrierState::Open(marks.iter().map(|(mark, n)| (mark.to_string(), *n)).collect());
     assert_eq!(barriers.arrive("b", 0, "yes", "early".into(), 5).await.unwrap(), BarrierState::Unopened);
     assert_eq!(barriers.open("b", "opening".into(), None).await.unwrap(), open(&[("yes", 1)]));
     assert_eq!(barriers.arrive("b", 0, "no", "again".into(), 5).await.unwrap(), open(&[("yes", 1)]));
@@ -283,7 +287,8 @@ async fn places_and_turns_are_limited(bus: Bus) {
 async fn a_cursor_whose_wait_is_given_up_deletes_its_consumer() {
     let (bus, _servers) = servers().await;
     let listen = async |call| bus.broker.subscribe(&format!("$JS.API.CONSUMER.{call}.OS_JOURNAL.*")).await.unwrap();
-    let (mut pulls, mut deletions) = (listen("MSG.NEXT").await, listen("DELETE").await);
+    let mut pulls = listen("MSG.NEXT").await;
+    let mut deletions = listen("DELETE").await;
     let mut cursor = bus.broker.cursor("os.journal.>", Since::Now).await.unwrap();
     // The first pull finds nothing, and the second waits.
     let mut second = pulls.by_ref().skip(1);

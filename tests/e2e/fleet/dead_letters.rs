@@ -53,7 +53,8 @@ async fn a_replay_takes_a_corrected_input_or_a_newer_version_and_redoes_what_the
     let mut contract = chain("w", &["a", "b", "c"]);
     fleet.deploy(&contract).await;
     answer_but(&fleet, &["c"]);
-    let (one, other) = (fail(&fleet, "w").await, fail(&fleet, "w").await);
+    let one = fail(&fleet, "w").await;
+    let other = fail(&fleet, "w").await;
 
     answer_but(&fleet, &[]);
     fleet

@@ -6,7 +6,8 @@ use crate::support::*;
 
 #[tokio::test]
 async fn every_example_ends_on_a_fleet_as_it_does_embedded() {
-    let (mut fleet, examples) = (Fleet::new().await, repository().join("examples"));
+    let mut fleet = Fleet::new().await;
+    let examples = repository().join("examples");
     let folders: Vec<_> =
         examples.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
     assert_eq!(folders.len(), 21);

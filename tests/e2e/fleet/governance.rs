@@ -49,7 +49,8 @@ async fn pay_with_a_worker_killed(when: Killed, is_keyed: bool) -> Provider {
             .unwrap()
     };
     hold(if when == Killed::BeforeTheCall { u64::MAX } else { 0 }).await;
-    let (mut doomed, run) = (fleet.serve("worker").await, fleet.trigger("w", json!({"sum": 5})).await);
+    let mut doomed = fleet.serve("worker").await;
+    let run = fleet.trigger("w", json!({"sum": 5})).await;
     match when {
         Killed::BeforeTheCall => {
             until("the claim", async || fleet.show(&run).await["waiting_for"][0]["state"] == "running").await;
@@ -103,7 +104,8 @@ async fn an_agent_that_is_killed_in_mid_loop_goes_on_from_its_recorded_turns() {
     let (mut fleet, shop) = with_shop().await;
     shop.script([Reply::error(500), paid()]);
     fleet.deploy(&with_agent(json!({"pay": shop.write_tool("pay", false)}), json!({"tools": ["pay"]}))).await;
-    let (mut doomed, run) = (fleet.serve("worker").await, fleet.trigger("w", json!({})).await);
+    let mut doomed = fleet.serve("worker").await;
+    let run = fleet.trigger("w", json!({})).await;
     fleet.provider.next().await.answer(Reply::calling("pay", json!({"sum": 5})));
     fleet
         .quorate(&format!("effects resolve {} --not-done --as ops", id(&waiting(&fleet, "effects", 1).await[0])))
@@ -129,7 +131,8 @@ async fn an_approval_outlasts_every_service_and_is_decided_once_by_an_approver()
     let gate = |timeout_ms: u64| json!({"approval_requirements": [{"before": "pay", "approvers": ["finance", "sales"], "exclude_initiator": true, "timeout_ms": timeout_ms}]});
     let contract = with_tools(json!([calls("pay")]), json!({"pay": shop.write_tool("pay", true)}));
     fleet.deploy(&merged(contract.clone(), gate(3_600_000))).await;
-    let (mut before, mut events) = (fleet.serve("all").await, fleet.events("OS_EVENTS").await);
+    let mut before = fleet.serve("all").await;
+    let mut events = fleet.events("OS_EVENTS").await;
     fleet.place.set("QUORATE_USER", "sales");
     let run = fleet.trigger("w", json!({"sum": 5})).await;
     let requested = events.next().await;
@@ -368,7 +371,8 @@ async fn audits(mut fleet: Fleet, url: &str) {
     fleet
         .deploy(&merged(with_agent(json!({"pay": shop.write_tool("pay", true)}), json!({"tools": ["pay"]})), more))
         .await;
-    let (run, mut events) = (fleet.trigger("w", json!({})).await, fleet.events("OS_EVENTS").await);
+    let run = fleet.trigger("w", json!({})).await;
+    let mut events = fleet.events("OS_EVENTS").await;
     expect(&events.next().await, json!({"data.input": {"tool": "pay", "arguments": {"sum": 5}}}));
     fleet.quorate(&format!("approvals approve {run} --as ops")).await.exits(0);
     for kind in ["os.approval.decided", "response_finalized", "os.response.sampled_for_review"] {

@@ -21,8 +21,10 @@ fn squeezed(text: &str) -> String {
 }
 
 async fn follow(name: &str) {
-    let (page, fleet) = (std::fs::read_to_string(repository().join("docs").join(name)).unwrap(), Fleet::new().await);
-    let (script, shown) = (blocks(&page, "sh"), blocks(&page, "text"));
+    let page = std::fs::read_to_string(repository().join("docs").join(name)).unwrap();
+    let fleet = Fleet::new().await;
+    let script = blocks(&page, "sh");
+    let shown = blocks(&page, "text");
     assert!(!script.is_empty() && !shown.is_empty());
     let mut command = fleet.program("bash");
     command.env_remove("QUORATE_MODEL").env_remove("QUORATE_MODEL_BASE_URL").env_remove("QUORATE_KEYLESS");

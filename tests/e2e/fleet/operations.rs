@@ -22,7 +22,8 @@ fn stubbed_vote(place: &Place) {
 
 #[tokio::test]
 async fn a_service_starts_before_its_servers_and_says_when_it_is_ready() {
-    let (mut place, [nats, redis, listen]) = (Place::new(), [(); 3].map(|()| free_port()));
+    let mut place = Place::new();
+    let [nats, redis, listen] = [(); 3].map(|()| free_port());
     place.set("QUORATE_NATS_URL", format!("nats://127.0.0.1:{nats}"));
     place.set("QUORATE_REDIS_URL", format!("redis://127.0.0.1:{redis}"));
     stubbed_vote(&place);
@@ -41,7 +42,8 @@ async fn a_service_starts_before_its_servers_and_says_when_it_is_ready() {
 
 #[tokio::test]
 async fn both_servers_take_mutual_tls_and_passwords_and_no_log_shows_them() {
-    let (mut place, [nats, redis]) = (Place::new(), [(); 2].map(|()| free_port()));
+    let mut place = Place::new();
+    let [nats, redis] = [(); 2].map(|()| free_port());
     let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
     let leaf = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
     for own in [

@@ -81,7 +81,8 @@ async fn an_agents_calls_are_promoted_with_their_gates() {
     fleet
         .deploy(&merged(with_agent(tools, json!({"tools": ["find", "pay"]})), json!({"approval_requirements": gate})))
         .await;
-    let (found, paid) = (Reply::of(200, json!({"account": "acc-7"})), Reply::of(200, json!("paid")));
+    let found = Reply::of(200, json!({"account": "acc-7"}));
+    let paid = Reply::of(200, json!("paid"));
     let pay = json!({"to": "acc-7", "note": "a + b"});
     fleet.provider.script([
         Reply::calling("find", json!({"id": "o-17"})),

@@ -26,7 +26,8 @@ async fn a_thousand_votes_survive_a_killed_worker_a_killed_coordinator_and_a_flu
     fleet.add(&["coordinator", worker]).await;
     let doomed = [fleet.serve("coordinator").await, fleet.serve(worker).await];
 
-    let (mut events, mut ended) = (fleet.events("OS_OUTCOMES").await, HashSet::new());
+    let mut events = fleet.events("OS_OUTCOMES").await;
+    let mut ended = HashSet::new();
     while ended.len() < RUNS {
         ended.insert(events.next_of_workflow().await["correlationid"].take());
         if ended.len() == RUNS / 4 {
@@ -55,7 +56,8 @@ async fn a_paused_worker_wakes_to_find_its_step_done_and_changes_nothing() {
     let mut fleet = Fleet::new().await;
     fleet.shorten_lease();
     fleet.deploy(&chain("w", &["a", "b"])).await;
-    let (mut sleeper, run) = (fleet.serve("worker --concurrency 1").await, fleet.trigger("w", json!({})).await);
+    let mut sleeper = fleet.serve("worker --concurrency 1").await;
+    let run = fleet.trigger("w", json!({})).await;
     let stale = fleet.provider.next().await;
     sleeper.freeze().await;
     fleet.provider.rule(|request| Some(Reply::text(json!([request.role(), request.input()]))));
@@ -76,7 +78,8 @@ async fn a_run_goes_on_through_a_restart_of_the_broker_and_of_redis() {
     let mut fleet = Fleet::with(&["all"]).await;
     fleet.deploy(&vote("vote", &["a", "b"], 2)).await;
     let run = fleet.trigger("vote", json!({})).await;
-    let (first, second) = (fleet.provider.next().await, fleet.provider.next().await);
+    let first = fleet.provider.next().await;
+    let second = fleet.provider.next().await;
     fleet.provider.script([Reply::text(json!({"vote": "approve"}))]);
     first.say(json!({"vote": "approve"}));
     until("a vote to be counted", async || !fleet.ask_redis::<Vec<String>>("KEYS *:tally:*").await.is_empty()).await;
@@ -112,7 +115,8 @@ async fn the_sweep_restores_a_barrier_and_sends_lost_messages_again() {
     let run = fleet.trigger("vote", json!({})).await;
     fleet.runtime.bus.broker.purge("os.step.ready.vote.first").await.unwrap();
     fleet.add(&["ledger", "worker", "coordinator"]).await;
-    let (first, second) = (fleet.provider.next().await, fleet.provider.next().await);
+    let first = fleet.provider.next().await;
+    let second = fleet.provider.next().await;
     first.say(json!({"vote": "approve"}));
     for _ in 0..2 {
         until("the vote to be in Redis", async || !fleet.ask_redis::<Vec<String>>("KEYS *:tally:*").await.is_empty())
@@ -148,7 +152,8 @@ async fn a_key_makes_a_new_run_after_the_broker_has_lost_its_first() {
 
 #[tokio::test]
 async fn a_cluster_with_three_replicas_loses_no_delivery() {
-    let (mut place, ports) = (Place::new(), [(); 3].map(|()| free_port()));
+    let mut place = Place::new();
+    let ports = [(); 3].map(|()| free_port());
     let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
     let node = async |route: &String| {
         let arguments = [

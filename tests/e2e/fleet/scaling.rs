@@ -76,7 +76,8 @@ async fn a_stopping_worker_finishes_what_it_can_and_hands_over_the_rest() {
     // So long that only a handover can move a step.
     fleet.place.set("QUORATE_LEASE", "1h");
     fleet.deploy(&chain("w", &["a", "b"])).await;
-    let (mut patient, run) = (fleet.serve("worker --drain 1h").await, fleet.trigger("w", json!({})).await);
+    let mut patient = fleet.serve("worker --drain 1h").await;
+    let run = fleet.trigger("w", json!({})).await;
     let call = fleet.provider.next().await;
     patient.signal(Signal::TERM);
     patient.logs("stopping").await;

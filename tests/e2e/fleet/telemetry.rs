@@ -16,14 +16,17 @@ const CALLER: &str = "b7ad6b7169203331";
 
 #[tokio::test]
 async fn a_run_is_one_trace_and_is_counted_and_logged_with_none_of_its_content() {
-    let (mut fleet, exports) = (Fleet::new().await, Arc::<Mutex<Vec<axum::body::Bytes>>>::default());
-    let (collector, received) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), exports.clone());
+    let mut fleet = Fleet::new().await;
+    let exports = Arc::<Mutex<Vec<axum::body::Bytes>>>::default();
+    let collector = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let received = exports.clone();
     fleet.place.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", collector.local_addr().unwrap()));
     let collect = axum::routing::post(async move |body: axum::body::Bytes| received.lock().unwrap().push(body));
     tokio::spawn(async { axum::serve(collector, axum::Router::new().route("/v1/traces", collect)).await });
     let prices = "[models.default]\nmodel = 'openai-compatible/mock'\ninput_price = 1000\noutput_price = 2000";
     fleet.write("quorate.toml", format!("log = 'debug'\nlog_format = 'json'\n{prices}"));
-    let ([gateway, worker, coordinator], mut services) = ([(); 3].map(|()| Http::on_a_free_port()), Vec::new());
+    let [gateway, worker, coordinator] = [(); 3].map(|()| Http::on_a_free_port());
+    let mut services = Vec::new();
     for (http, role) in [(&gateway, "gateway"), (&worker, "worker"), (&coordinator, "coordinator")] {
         services.push(fleet.serve(&http.listening(role)).await);
     }
@@ -75,7 +78,8 @@ async fn a_run_is_one_trace_and_is_counted_and_logged_with_none_of_its_content()
     expect(ended, json!({"correlation_id": "order-7", "trace_id": TRACE, "code": "TOOL_REFUSED"}));
     assert!(!log.contains(MARKER));
 
-    let (mut spans, mut senders) = (Vec::new(), BTreeSet::new());
+    let mut spans = Vec::new();
+    let mut senders = BTreeSet::new();
     for export in exports.lock().unwrap().iter() {
         assert!(!String::from_utf8_lossy(export).contains(MARKER));
         for of_service in ExportTraceServiceRequest::decode(&export[..]).unwrap().resource_spans {

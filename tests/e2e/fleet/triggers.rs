@@ -83,7 +83,8 @@ async fn a_bad_trigger_becomes_a_letter_and_blocks_nothing() {
     let fleet = echoing(&["gateway", "worker"]).await;
     let checks = json!({"input_contract": {"n": "integer"}, "validation_rules": ["input.n > 0"]});
     fleet.deploy(&merged(chain("checked", &["a"]), checks)).await;
-    let (mut letters, deep) = (fleet.events("OS_DLQ").await, format!("{}1{}", "[".repeat(70), "]".repeat(70)));
+    let mut letters = fleet.events("OS_DLQ").await;
+    let deep = format!("{}1{}", "[".repeat(70), "]".repeat(70));
     for (subject, body, code, workflow) in [
         ("checked", "{oops", "TRIGGER_MALFORMED", "checked"),
         ("checked", r#"{"n": "one"}"#, "INPUT_INVALID", "checked"),

@@ -121,7 +121,8 @@ impl Maker {
     fn workflow(&mut self, depth: u32) -> String {
         use std::mem::take;
         let outer = (take(&mut self.roles), take(&mut self.gates), take(&mut self.earlier), take(&mut self.has_review));
-        let (id, root) = (self.id("w"), self.pattern(depth));
+        let id = self.id("w");
+        let root = self.pattern(depth);
         let properties = json!({
             "text": {"type": "string"}, "done": {"type": "boolean"}, "vote": {"enum": ["approve", "reject", "abstain"]},
             "decision": {"enum": ["a", "b", "c"]}, "score": {"type": "number"}});
@@ -167,13 +168,15 @@ impl Maker {
         if depth == 0 || self.dice.random_bool(0.45) {
             return self.agent();
         }
-        let (id, part) = (self.id("p"), self.pattern(depth));
+        let id = self.id("p");
+        let part = self.pattern(depth);
         self.plain(id, part)
     }
 
     /// Tasks that cannot read each other.
     fn beside(&mut self, count: usize, depth: u32) -> Vec<Task> {
-        let (known, mut bound) = (self.earlier.len(), Vec::new());
+        let known = self.earlier.len();
+        let mut bound = Vec::new();
         let task = |_| {
             let task = self.task(depth);
             bound.extend(self.earlier.drain(known..));
@@ -197,7 +200,8 @@ impl Maker {
     }
 
     fn pattern(&mut self, depth: u32) -> Part {
-        let (count, depth) = (self.dice.random_range(1..4), depth - 1);
+        let count = self.dice.random_range(1..4);
+        let depth = depth - 1;
         match self.dice.random_range(0..16) {
             0..4 => Part::Sequence((0..=count).map(|_| self.step(depth)).collect()),
             4 | 5 => Part::Parallel {
@@ -220,7 +224,8 @@ impl Maker {
                 on_failure: self.one_of(&["abort", "escalate"]),
             },
             12 | 13 => {
-                let (known, body) = (self.earlier.len(), (0..count.min(2)).map(|_| self.step(depth.min(1))).collect());
+                let known = self.earlier.len();
+                let body = (0..count.min(2)).map(|_| self.step(depth.min(1))).collect();
                 self.earlier.truncate(known);
                 Part::Map { items: self.dice.random_range(0..5), body, aborts: self.dice.random_bool(0.3) }
             }

@@ -28,7 +28,8 @@ fn assert_kept(played: &Played, of: &str) {
 
 /// Returns whether the run is one that the reference knows about.
 fn assert_as_reference(workflow: &Workflow, history: &History, seed: u64) -> bool {
-    let (ending, run) = (&history.outcome().unwrap().ending, &history.admission.run);
+    let ending = &history.outcome().unwrap().ending;
+    let run = &history.admission.run;
     let was_halted = ending.status() == Status::Cancelled && history.get(&Key::Stop).is_some();
     if was_halted || run.undoes.is_some() {
         return false;
@@ -78,7 +79,8 @@ fn generated_contracts_keep_every_promise_and_match_the_reference() {
         *counts.entry("runs").or_default() += played.runs.len() as u64;
         *counts.entry("faults").or_default() += played.faults.values().sum::<u64>();
     };
-    let (play, cores) = (&play, std::thread::available_parallelism().unwrap().get());
+    let play = &play;
+    let cores = std::thread::available_parallelism().unwrap().get();
     // Each on a thread of its own, so that one failure does not hide the seeds after it.
     let fails = move |seed: &u64| std::thread::scope(|threads| threads.spawn(|| play(*seed)).join().is_err());
     let failed: Vec<u64> = std::thread::scope(|threads| {
@@ -142,7 +144,8 @@ fn the_checks_catch_the_loss_of_each_safeguard() {
 fn no_run_makes_more_model_calls_than_its_worst_case() {
     for seed in 0..12 {
         let plans: Vec<Plan> = family(seed).iter().map(|it| plan(&it.contract)).collect();
-        let (bound, mut simulation) = (most_model_calls(&plans, Assuming::EverythingFails), Simulation::of(plans));
+        let bound = most_model_calls(&plans, Assuming::EverythingFails);
+        let mut simulation = Simulation::of(plans);
         simulation.has_faults = false;
         assert!(simulation.survey(seed..seed + 1, |_| ()).most_model_calls <= bound, "seed {seed}");
     }

@@ -46,7 +46,8 @@ impl Http {
 
     pub async fn send(&self, method: &str, path: &str, body: impl ToString) -> Answer {
         let response = self.open(method, path, body.to_string()).await;
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         Answer { status, headers, text: soon(path, response.text()).await.unwrap() }
     }
 

@@ -174,10 +174,8 @@ pub fn chain(id: &str, roles: &[&str]) -> Value {
 }
 
 pub fn vote(id: &str, voters: &[&str], required: usize) -> Value {
-    let (quorum, voters) = (
-        json!({"required": required, "of_total": voters.len()}),
-        voters.iter().map(|role| json!({"agent_role": role})),
-    );
+    let quorum = json!({"required": required, "of_total": voters.len()});
+    let voters = voters.iter().map(|role| json!({"agent_role": role}));
     draft(id, json!({"primary": "consensus", "voters": voters.collect::<Value>(), "quorum": quorum}))
 }
 

@@ -25,10 +25,8 @@ pub struct Process {
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
-        let (log, name) = (
-            tempfile::NamedTempFile::new().unwrap(),
-            format!("{:.60}", format!("{:?}", command.as_std().get_args().collect::<Vec<_>>())),
-        );
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let name = format!("{:.60}", format!("{:?}", command.as_std().get_args().collect::<Vec<_>>()));
         let file = log.reopen().unwrap();
         let child = command.stdout(file.try_clone().unwrap()).stderr(file).kill_on_drop(true).spawn();
         Self {
@@ -109,7 +107,8 @@ impl Server {
     }
 
     pub async fn redis(port: u16, arguments: &[&str]) -> Self {
-        let (data, mut command) = (tempfile::tempdir().unwrap(), Command::new("redis-server"));
+        let data = tempfile::tempdir().unwrap();
+        let mut command = Command::new("redis-server");
         command
             .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--dir"])
             .arg(data.path())
@@ -163,7 +162,8 @@ pub struct Postgres(Server);
 
 impl Postgres {
     pub async fn start() -> Self {
-        let (data, port) = (tempfile::tempdir().unwrap(), free_port());
+        let data = tempfile::tempdir().unwrap();
+        let port = free_port();
         // PostgreSQL refuses to run as root.
         let user = (data.path().metadata().unwrap().uid() == 0).then_some(65534);
         std::os::unix::fs::chown(data.path(), user, None).unwrap();

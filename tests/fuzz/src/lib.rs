@@ -48,7 +48,8 @@ fn message(bytes: &[u8]) -> Message {
 }
 
 fn envelope(bytes: &[u8]) {
-    let (message, subjects) = (message(bytes), Subjects::default());
+    let message = message(bytes);
+    let subjects = Subjects::default();
     if let Ok(trigger) = Trigger::read(&message) {
         let correlation_id = trigger.correlation_id.unwrap_or_default();
         let run = Run { correlation_id, traceparent: trigger.traceparent.unwrap_or_default(), ..Run::default() };

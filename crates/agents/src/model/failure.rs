@@ -58,8 +58,8 @@ impl Failure {
                         Self { is_free: true, ..failure }
                     }
                     webc::Error::Reqwest(error) => {
-                        let (is_free, message) =
-                            (error.is_connect(), format!("the provider cannot be reached: {}", root_cause(error)));
+                        let is_free = error.is_connect();
+                        let message = format!("the provider cannot be reached: {}", root_cause(error));
                         let health = if is_free { Health::Down } else { Health::Failing };
                         Self { health, is_free, ..Self::outage(Code::ModelUnavailable, message) }
                     }

@@ -149,7 +149,8 @@ impl Barriers for Redis {
     }
 
     async fn epoch(&self) -> Result<String> {
-        let (key, fresh) = (self.key("epoch", "all"), uuid::Uuid::new_v4().to_string());
+        let key = self.key("epoch", "all");
+        let fresh = uuid::Uuid::new_v4().to_string();
         self.query::<()>(redis::cmd("SETNX").arg(&key).arg(fresh)).await?;
         Ok(self.query::<Option<String>>(redis::cmd("GET").arg(key)).await?.unwrap_or_default())
     }

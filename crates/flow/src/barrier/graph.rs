@@ -69,7 +69,8 @@ pub(super) fn rule_graph(fork: &Fork, Count { arrivals, last, .. }: Count) -> Ru
 
 pub(super) fn rule_gather(fork: &Fork, gather: &Gather, Count { arrivals, last, width }: Count) -> Ruling {
     let marked = |mark| arrivals.values().filter(move |arrival| mark_at_gather(arrival) == mark);
-    let (results, has_failure) = (marked(SUCCEEDED).count() as u32, marked(FAILED).next().is_some());
+    let results = marked(SUCCEEDED).count() as u32;
+    let has_failure = marked(FAILED).next().is_some();
     let needed = match gather.needs {
         Needs::All => width,
         Needs::Available => 1,

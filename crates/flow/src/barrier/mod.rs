@@ -53,7 +53,8 @@ pub fn width_at(fork: &Fork, arrival: &Arrival) -> u32 {
 
 /// A branch's token carries only what the branch reads.
 fn start_of(plan: &Plan, opening: &Opening, index: u32) -> Result<Token, Mismatch> {
-    let (at_fork, fork) = (&opening.token, fork_at(plan, &opening.token)?.0);
+    let at_fork = &opening.token;
+    let fork = fork_at(plan, &opening.token)?.0;
     let each = if let BarrierRule::Each(each) = &fork.rule { Some(each) } else { None };
     let branch = fork.own_branches().get(if each.is_some() { 0 } else { index as usize }).ok_or(Mismatch)?;
     let item = each.and(at_fork.scope.get(each::ITEMS)).map(|items| &items.value()[index as usize]);
@@ -125,7 +126,8 @@ pub fn is_settled(fork: &Fork, width: u32, tally: &Tally) -> bool {
 /// not depend on how many more had reached the store when it was asked.
 pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<Decision> {
     arrivals.sort_by_key(|arrival| (arrival.at_ms, arrival.branch));
-    let (width, mut tally) = (width_at(fork, arrivals.first()?), Tally::new());
+    let width = width_at(fork, arrivals.first()?);
+    let mut tally = Tally::new();
     let last = arrivals.iter().position(|arrival| {
         *tally.entry(mark(fork, arrival)).or_default() += 1;
         is_settled(fork, width, &tally)
@@ -153,7 +155,8 @@ pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<De
         BarrierRule::Gather(rule) => graph::rule_gather(fork, rule, count),
     };
 
-    let (mut exports, mut notes) = (BTreeMap::new(), Notes::default());
+    let mut exports = BTreeMap::new();
+    let mut notes = Notes::default();
     // What a gate decided is told even of a branch that is left behind.
     for arrival in counted.values().filter(|arrival| ruling.kept.binary_search(&arrival.branch).is_err()) {
         notes.absorb(Notes { policy: arrival.notes.policy.clone(), ..Notes::default() });
@@ -165,7 +168,8 @@ pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<De
     }
     // The counts of tasks are those of the outermost pattern that has any.
     if ruling.notes.parallel_task_count.is_some() {
-        (notes.parallel_task_count, notes.partial_failure_count) = (None, None);
+        notes.parallel_task_count = None;
+        notes.partial_failure_count = None;
     }
     notes.absorb(ruling.notes);
     notes.absorb(spent);

@@ -31,7 +31,8 @@ pub fn vote(quorum: &Quorum, arrival: &Arrival) -> Option<Value> {
     let output = arrival.ending.output.as_ref().filter(|_| arrival.ending.status().has_result())?;
     match &output.value()["vote"] {
         Value::String(text) => {
-            let (text, lower) = (text.trim(), text.trim().to_lowercase());
+            let lower = text.trim().to_lowercase();
+            let text = text.trim();
             let known = || quorum.proceed_on.iter().flatten().filter_map(Value::as_str);
             let spelled = known().find(|it| *it == text).or_else(|| known().find(|it| it.to_lowercase() == lower));
             (lower != ABSTAIN && (1..=MAX_VOTE_BYTES).contains(&text.len())).then(|| spelled.unwrap_or(text).into())
@@ -112,7 +113,8 @@ fn sole_leader<'a>(scores: impl IntoIterator<Item = (&'a str, u64)>) -> Option<&
 }
 
 fn count<'a>(quorum: &Quorum, ballots: &Ballots<'a>) -> Count<'a> {
-    let (scores, needed) = (ballots.keys().map(|value| (*value, score(quorum, ballots, value))), needed(quorum));
+    let scores = ballots.keys().map(|value| (*value, score(quorum, ballots, value)));
+    let needed = needed(quorum);
     let qualified: Vec<_> = scores.clone().filter(|(_, score)| *score >= needed).collect();
     let winner = match quorum.conflict {
         ConflictResolution::Escalate if qualified.len() > 1 => return Count::Conflict,
@@ -158,7 +160,8 @@ pub(super) fn is_settled(quorum: &Quorum, tally: &Tally) -> bool {
     values.dedup();
     let now = count(quorum, &ballots);
 
-    let (free, needed) = (weight(quorum, outstanding.iter().copied().enumerate()), needed(quorum));
+    let free = weight(quorum, outstanding.iter().copied().enumerate());
+    let needed = needed(quorum);
     let mut shortfalls: Vec<u64> =
         values.iter().map(|value| needed.saturating_sub(score(quorum, &ballots, value))).collect();
     shortfalls.sort_unstable();
@@ -201,7 +204,8 @@ pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival
     let output = Some(Data::new(json!({"decision": decision, "votes": votes.collect::<Value>()})));
 
     let cast: u32 = ballots.values().flat_map(BTreeMap::values).sum();
-    let (silent, out) = (counted.len() as u32 - cast, fork.branches.len() - counted.len());
+    let silent = counted.len() as u32 - cast;
+    let out = fork.branches.len() - counted.len();
     let missed = Error::fatal(
         Code::QuorumNotAchieved,
         format!(

@@ -81,9 +81,11 @@ fn copies(settings: Value, versions: &Versions) -> Vec<(Value, Map<String, Value
         _ => versions.range.clone(),
     };
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let (param, base) = (versions.param.as_deref().unwrap_or("i"), settings["name"].as_str().unwrap_or_default());
+    let param = versions.param.as_deref().unwrap_or("i");
+    let base = settings["name"].as_str().unwrap_or_default();
     let copy = |(index, value): (usize, &Value)| {
-        let (earlier, back) = (index.checked_sub(1).map(|it| text(&values[it])), format!("${{{param}-1}}"));
+        let earlier = index.checked_sub(1).map(|it| text(&values[it]));
+        let back = format!("${{{param}-1}}");
         let mut written = settings.clone();
         let mut needs = written["dependencies"].as_array().cloned().unwrap_or_default();
         needs.retain(|need| earlier.is_some() || !need.as_str().is_some_and(|it| it.contains(&back)));
@@ -93,7 +95,8 @@ fn copies(settings: Value, versions: &Versions) -> Vec<(Value, Map<String, Value
                 .filter(|_| versions.mode == Some(VersionMode::Sequential))
                 .map(|it| format!("{base}_{it}").into()),
         );
-        (written["dependencies"], written["name"]) = (needs.into(), format!("{base}_{}", text(value)).into());
+        written["dependencies"] = needs.into();
+        written["name"] = format!("{base}_{}", text(value)).into();
         let replace = |it: &str| {
             it.replace(&format!("${{{param}}}"), &text(value)).replace(&back, earlier.as_deref().unwrap_or_default())
         };
@@ -106,7 +109,8 @@ fn copies(settings: Value, versions: &Versions) -> Vec<(Value, Map<String, Value
 
 /// `callers` are the workflows that depend on this one.
 pub fn read(source: &Source, folder: &Folder, report: &mut Report, callers: &mut Vec<String>) -> Option<Workflow> {
-    let (document, root) = (source.parse::<Value>().map_err(|fault| report.adopt(*fault)).ok()?, At::default());
+    let document = source.parse::<Value>().map_err(|fault| report.adopt(*fault)).ok()?;
+    let root = At::default();
     let file: WorkflowFile = report.read(&document, |path| root.below(path))?;
     let stem = || std::path::Path::new(source.name()).file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let written =
@@ -135,7 +139,8 @@ pub fn read(source: &Source, folder: &Folder, report: &mut Report, callers: &mut
         .flatten()
         .for_each(|layer| overlay(&mut defaults, layer, true));
     for (index, own) in file.actions.iter().enumerate() {
-        let (at, mut merged) = (root.join("actions").join(index), defaults.clone());
+        let at = root.join("actions").join(index);
+        let mut merged = defaults.clone();
         overlay(&mut merged, own, true);
         spell_out(&mut merged);
         let locate = |path: &[String]| match path.first() {
@@ -258,7 +263,8 @@ fn take_in_upstream(
             action.settings.dependencies =
                 if needs.is_empty() { listed.iter().cloned().map(Dependency::Action).collect() } else { needs };
         }
-        (workflow.is_old, workflow.digest) = (true, digest(format!("{}{}", workflow.digest, upstream.digest)));
+        workflow.is_old = true;
+        workflow.digest = digest(format!("{}{}", workflow.digest, upstream.digest));
         workflow.tool_files.extend(upstream.tool_files);
         let is_known = |action: &Action| {
             earlier

@@ -24,7 +24,8 @@ const BUILT_IN: &str = "not_null no_null_fields item_count word_count_between wo
 impl Compiler<'_, '_> {
     /// `produce` leaves the output in `previous`.
     pub fn checked(&mut self, action: &Resolved, produce: impl FnOnce(&mut Self)) {
-        let (settings, rules) = (&action.action.settings, self.rules(action));
+        let settings = &action.action.settings;
+        let rules = self.rules(action);
         let reprompt = settings.reprompt.as_ref().filter(|it| it.enabled != Some(false) && settings.kind == Kind::Llm);
         let validations = reprompt.map_or(&[][..], |it| Texts::list(&it.validation));
         self.set(FEEDBACK, "null");
@@ -103,8 +104,9 @@ impl Compiler<'_, '_> {
 
     /// Adds the step that judges by the rule, if that takes one.
     fn expectation(&mut self, action: &Resolved, rule: &Rule, number: u32) -> Expectation {
-        let (at, mut params, suffix) =
-            (action.action.at.join("expect"), rule.params.clone(), format!("-expect-{number}"));
+        let at = action.action.at.join("expect");
+        let mut params = rule.params.clone();
+        let suffix = format!("-expect-{number}");
         let mut condition = |key: &str, is_required: bool| {
             let written = params.shift_remove(key).or(is_required.then(|| "".into()))?;
             let translated =
@@ -115,8 +117,8 @@ impl Compiler<'_, '_> {
                 })
                 .ok()
         };
-        let (when, holds) =
-            (condition("row_condition", false), (rule.kind == "expression").then(|| condition("condition", true)));
+        let when = condition("row_condition", false);
+        let holds = (rule.kind == "expression").then(|| condition("condition", true));
         let by_step = Judged::In(format!("{}{suffix}", as_name(action.name())));
         let mut refuse = |fault: String| {
             self.report.error(

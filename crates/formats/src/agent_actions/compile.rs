@@ -52,7 +52,8 @@ fn records_of(action: &Resolved) -> String {
 }
 
 pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> Option<Plan> {
-    let (all, root) = (&scope::resolve(workflow, report)?, At::default());
+    let all = &scope::resolve(workflow, report)?;
+    let root = At::default();
     let Some(first) = all.first().map(|it| it.action) else {
         report.error(&root.join("actions"), Code::InvalidValue, "no action is switched on", "add one");
         return None;
@@ -118,7 +119,8 @@ pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> 
     let source_digest = digest(
         workflow.digest.clone() + &canonical(&serde_json::json!(included.map(|node| &node.kind).collect::<Vec<_>>())),
     );
-    let (version, pattern) = (workflow.version.clone(), "agent-actions".to_owned());
+    let version = workflow.version.clone();
+    let pattern = "agent-actions".to_owned();
     let mut plan = Plan::new(
         quorate_plan::Workflow { id: this.id, version, domain: None, pattern, migration_notes: None, source_digest },
         this.nodes,
@@ -140,15 +142,14 @@ pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> 
     let properties: serde_json::Map<_, _> = fields.map(|field| (field.clone(), serde_json::json!({}))).collect();
     plan.input = Schema::parse(serde_json::json!({"properties": properties})).ok();
     plan.output.partial_when.push(fixed("result.failed > 0"));
-    (plan.tools, plan.records) = (
-        this.tools,
-        Some(RecordFiles { is_whole, limit: first.settings.record_limit, chunks: chunks(&first.settings) }),
-    );
+    plan.tools = this.tools;
+    plan.records = Some(RecordFiles { is_whole, limit: first.settings.record_limit, chunks: chunks(&first.settings) });
     Some(plan)
 }
 
 fn chunks(settings: &Settings) -> (u32, u32) {
-    let (own, characters) = (&settings.chunk_config, |tokens: u32| tokens.saturating_mul(CHARACTERS_IN_A_TOKEN));
+    let own = &settings.chunk_config;
+    let characters = |tokens: u32| tokens.saturating_mul(CHARACTERS_IN_A_TOKEN);
     let size = settings.chunk_size.or(own.chunk_size).map_or(DEFAULT_CHUNKS.0, characters).max(1);
     (
         size,
@@ -165,8 +166,8 @@ impl Compiler<'_, '_> {
         self.add_fork("actions".to_owned(), BarrierRule::Graph, None, |this, graph| {
             let mut branches: Vec<Branch> = Vec::new();
             for action in all {
-                let (id, needs) =
-                    (format!("before-{}", action.name()), action.needs.iter().copied().collect::<Vec<_>>());
+                let id = format!("before-{}", action.name());
+                let needs = action.needs.iter().copied().collect::<Vec<_>>();
                 let branch = this.add_branch(graph, action.name(), |this| {
                     this.add_gather(id, graph, &needs, (Needs::All, None), &mut branches);
                     this.action(action);
@@ -196,7 +197,9 @@ impl Compiler<'_, '_> {
     }
 
     fn action(&mut self, action: &Resolved) {
-        let (settings, all, grouping) = (&action.action.settings, self.all, self.grouping(action));
+        let settings = &action.action.settings;
+        let all = self.all;
+        let grouping = self.grouping(action);
         if settings.kind == Kind::Llm && settings.granularity.is_some_and(|it| it != Granularity::Record) {
             self.report.has_no_effect(
                 &action.action.at.join("granularity"),
@@ -254,7 +257,8 @@ impl Compiler<'_, '_> {
         let operation = match grouping {
             None => Operation::Settle(settlement),
             Some(by) => {
-                let (screened, groups) = ("$screened".to_owned(), "$groups".to_owned());
+                let screened = "$screened".to_owned();
+                let groups = "$groups".to_owned();
                 self.assign(&screened, Expr::name(PREVIOUS));
                 self.compute(&groups, Operation::Group { records: GIVEN.to_owned(), by });
                 self.assign(PREVIOUS, Expr::name(&groups));
@@ -327,8 +331,8 @@ impl Compiler<'_, '_> {
             OnFalse::Skip => self.branch_on(holds, body, |this| this.set(PREVIOUS, &quoted(Settlement::SKIPPED))),
             // It is told in the outcome's `branches_taken`.
             OnFalse::Warn => {
-                let (to, label) =
-                    (NodeId(self.next_id().0 + 1), Some(format!("the guard of {} does not hold", action.name())));
+                let to = NodeId(self.next_id().0 + 1);
+                let label = Some(format!("the guard of {} does not hold", action.name()));
                 let arms = vec![
                     quorate_plan::Arm { when: holds, label: None, to },
                     quorate_plan::Arm { when: fixed("true"), label, to },
@@ -418,13 +422,16 @@ impl Compiler<'_, '_> {
             }
             _ => "default".to_owned(),
         };
-        let (role, version) = (action.action.base.clone(), self.workflow.version.to_string());
+        let role = action.action.base.clone();
+        let version = self.workflow.version.to_string();
         Agent { agent_id: role.clone(), role, version, model, max_reasks: 2, ..Agent::default() }
     }
 
     fn llm(&mut self, action: &Resolved) {
-        let (settings, plain) = (&action.action.settings, self.agent(action, None));
-        let (is_json, reprompt) = (settings.json_mode != Some(false), settings.reprompt.as_ref());
+        let settings = &action.action.settings;
+        let plain = self.agent(action, None);
+        let is_json = settings.json_mode != Some(false);
+        let reprompt = settings.reprompt.as_ref();
         let Settings { top_p, frequency_penalty, presence_penalty, .. } = *settings;
         let sampling =
             Sampling { top_p, stop: Texts::list(&settings.stop).to_vec(), frequency_penalty, presence_penalty };
@@ -461,7 +468,8 @@ impl Compiler<'_, '_> {
     }
 
     fn review(&mut self, action: &Resolved) {
-        let (settings, hitl) = (&action.action.settings, action.action.settings.hitl.clone().unwrap_or_default());
+        let settings = &action.action.settings;
+        let hitl = action.action.settings.hitl.clone().unwrap_or_default();
         let timeout_ms = u64::from(hitl.timeout.or(settings.hitl_timeout).unwrap_or(DEFAULT_REVIEW_SECONDS)) * 1000;
         let text = hitl.instructions.or(settings.intent.clone()).unwrap_or_default().trim().to_owned();
         self.step(

@@ -61,7 +61,8 @@ impl Folder {
             Self { root: root.unwrap_or(home).to_owned(), home: home.to_owned(), settings: ProjectFile::default() };
         let read = |root: &Path| {
             let source = Source::open(&root.join(PROJECT_FILE))?.lenient();
-            let (value, mut report) = (source.parse::<Value>()?, Report::new(&source, Strictness::Draft));
+            let value = source.parse::<Value>()?;
+            let mut report = Report::new(&source, Strictness::Draft);
             folder.settings =
                 report.read::<Option<_>>(&value, |path| At::default().below(path)).flatten().unwrap_or_default();
             Ok::<_, Box<Fault>>(report.into_faults())
@@ -104,8 +105,8 @@ impl Folder {
     }
 
     pub fn schema(&self, name: &str) -> Result<Value, String> {
-        let (stem, own) =
-            (name.rsplit('/').next().unwrap_or(name), self.settings.schema_path.as_deref().unwrap_or("schema"));
+        let stem = name.rsplit('/').next().unwrap_or(name);
+        let own = self.settings.schema_path.as_deref().unwrap_or("schema");
         let mut found: Vec<PathBuf> = [&self.root, &self.home]
             .iter()
             .flat_map(|it| files_below(&it.join(own), &["yml", "yaml", "json"]))
@@ -122,10 +123,8 @@ impl Folder {
     }
 
     pub fn seed(&self, reference: &str) -> Result<Value, String> {
-        let (name, own) = (
-            reference.trim_start_matches("$file:").trim(),
-            self.settings.seed_data_path.as_deref().unwrap_or("seed_data"),
-        );
+        let name = reference.trim_start_matches("$file:").trim();
+        let own = self.settings.seed_data_path.as_deref().unwrap_or("seed_data");
         let shared = Texts::list(&self.settings.seed_data_paths).iter().map(|folder| self.root.join(folder));
         let mut paths =
             [self.home.join(own), self.root.join(own)].into_iter().chain(shared).map(|folder| folder.join(name));

@@ -82,7 +82,8 @@ impl Parser<'_> {
     fn comparison(&mut self) -> Parsed<Truth> {
         let left = self.operand()?;
         if self.take("IS") {
-            let (is_negated, there) = (self.take("NOT"), format!("exists({left})"));
+            let is_negated = self.take("NOT");
+            let there = format!("exists({left})");
             self.expect("NULL")?;
             return Ok(if is_negated {
                 (there.clone(), format!("NOT {there}"))

@@ -23,7 +23,8 @@ pub(crate) fn read(path: &Path, written: Source) -> Family {
         Ok(source) => source,
         Err(fault) => return Family::of(None, vec![*fault], Default::default()),
     };
-    let (mut report, mut project) = (Report::new(&source, Strictness::Draft), Default::default());
+    let mut report = Report::new(&source, Strictness::Draft);
+    let mut project = Default::default();
     let workflow = actions::read(&source, &folder, &mut report, &mut Vec::new());
     let plan = workflow.and_then(|workflow| compile::plan(&workflow, &mut project, &mut report));
     faults.extend(report.into_faults());

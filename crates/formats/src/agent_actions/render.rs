@@ -21,7 +21,8 @@ fn protect_prompts(text: &str) -> String {
     static DEFINING: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"\{%-?\s*(?:for\s+([\w\s,]+?)\s+in|set\s+(\w+)|macro\s+(\w+\s*\([^)]*))"));
     static TAG: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)\{\{-?\s*(\w*).*?\}\}|\{%-?\s*(\w*).*?%\}"));
-    let (mut parts, mut indent) = (Vec::<(bool, String)>::new(), None);
+    let mut parts = Vec::<(bool, String)>::new();
+    let mut indent = None;
     for line in text.split_inclusive('\n') {
         let content = line.trim_start_matches([' ', '-']);
         let is_deeper = |indent: &usize| line.trim().is_empty() || line.len() - line.trim_start().len() > *indent;

@@ -34,7 +34,8 @@ fn from_field(written: &Value) -> Result<Value, String> {
                     keys.get("required").and_then(Value::as_array).map_or(&[], Vec::as_slice),
                     false,
                 )?;
-                (schema[key], schema["required"]) = (inner["properties"].clone(), inner["required"].clone());
+                schema[key] = inner["properties"].clone();
+                schema["required"] = inner["required"].clone();
             }
             ("type", Value::String(_)) | ("required", Value::Bool(_)) => {}
             ("required", _) if keys.contains_key("properties") => {}

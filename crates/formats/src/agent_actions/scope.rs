@@ -46,7 +46,8 @@ pub fn paths(actions: &[&Action], entries: &[String]) -> Vec<Path> {
 
 /// `dispatch_task` is looked for before rendering, so that no record's text can call a function.
 fn prompt_of(action: &Action, report: &mut Report) -> Option<(Template, Vec<String>)> {
-    let (at, written) = (action.at.join("prompt"), action.settings.prompt.as_ref().or(action.settings.intent.as_ref()));
+    let at = action.at.join("prompt");
+    let written = action.settings.prompt.as_ref().or(action.settings.intent.as_ref());
     let written = report.require(&written, &action.at, "prompt")?;
     let text = match written
         .trim_start()
@@ -64,8 +65,8 @@ fn prompt_of(action: &Action, report: &mut Report) -> Option<(Template, Vec<Stri
         }
         None => written.to_string(),
     };
-    let (calling, mut dispatched) =
-        (regex::Regex::new(r#"dispatch_task\(\s*["'](\w+)["']\s*\)"#).expect("a valid pattern"), Vec::new());
+    let calling = regex::Regex::new(r#"dispatch_task\(\s*["'](\w+)["']\s*\)"#).expect("a valid pattern");
+    let mut dispatched = Vec::new();
     let text = calling.replace_all(&text, |call: &regex::Captures| {
         dispatched.extend(Some(call[1].to_owned()).filter(|it| !dispatched.contains(it)));
         format!("{{{{ {DISPATCHED}['{}'] }}}}", &call[1])
@@ -77,7 +78,8 @@ fn prompt_of(action: &Action, report: &mut Report) -> Option<(Template, Vec<Stri
 }
 
 fn resolve_one<'a>(action: &'a Action, all: &[&Action], switched_off: &[&str], report: &mut Report) -> Resolved<'a> {
-    let (settings, at) = (&action.settings, &action.at);
+    let settings = &action.settings;
+    let at = &action.at;
     let named = |name: &str| {
         (0..all.len()).filter(|it| all[*it].settings.name == name || all[*it].base == name).collect::<Vec<_>>()
     };
@@ -237,8 +239,10 @@ impl Resolved<'_> {
     }
 
     pub fn view(&self, workflow: &Workflow, all: &[Resolved], is_flat: bool, report: &mut Report) -> View {
-        let (settings, actions) = (&self.action.settings, all.iter().map(|it| it.action).collect::<Vec<_>>());
-        let (scope, at) = (&settings.context_scope, self.action.at.join("context_scope"));
+        let settings = &self.action.settings;
+        let actions = all.iter().map(|it| it.action).collect::<Vec<_>>();
+        let scope = &settings.context_scope;
+        let at = self.action.at.join("context_scope");
         let observed = match paths(&actions, &[&scope.observe[..], &settings.observe].concat()) {
             listed if !listed.is_empty() => Some(listed),
             // With no scope, a function is given the whole record, and a model only what the action follows.
@@ -264,7 +268,8 @@ impl Resolved<'_> {
                 suggest(key, sources.keys().map(|it| it.as_str())),
             );
         }
-        let (mut seeds, mut chosen) = (Map::new(), BTreeMap::new());
+        let mut seeds = Map::new();
+        let mut chosen = BTreeMap::new();
         for (key, source) in sources
             .into_iter()
             .filter(|(key, _)| of_seed.iter().any(|path| path.get(1).is_none_or(|it| it == *key || it == "get")))

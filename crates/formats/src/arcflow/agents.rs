@@ -19,10 +19,8 @@ const DEFAULT_EMBEDDING: &str = "openai/text-embedding-3-small";
 
 /// It reads `{input, prior_steps, graph_state}`, and `reply` if a job has sent the step back.
 fn context(policy: Context) -> Option<Template> {
-    let (prior, most) = (
-        policy.include_prior_steps.unwrap_or(Prior::All),
-        policy.max_prior_step_chars.unwrap_or(DEFAULT_PRIOR_CHARACTERS),
-    );
+    let prior = policy.include_prior_steps.unwrap_or(Prior::All);
+    let most = policy.max_prior_step_chars.unwrap_or(DEFAULT_PRIOR_CHARACTERS);
     let shown = match prior {
         Prior::All => "true",
         Prior::Last => "loop.last",
@@ -46,8 +44,8 @@ impl Compiler<'_, '_> {
         let model = provider.map_or("default".to_owned(), |it| {
             self.project.add_model(&it.provider_id, &it.model, None, it.api_key_env.as_deref()).0
         });
-        let (params, execution) =
-            (provider.and_then(|it| it.params).unwrap_or_default(), written.tool_execution.as_ref());
+        let params = provider.and_then(|it| it.params).unwrap_or_default();
+        let execution = written.tool_execution.as_ref();
         if execution.and_then(|it| it.mode.as_ref()).is_some_and(|mode| mode.to_lowercase().contains("eager")) {
             self.report.has_no_effect(
                 at,
@@ -100,7 +98,8 @@ impl Compiler<'_, '_> {
     }
 
     fn memory(&mut self, written: &syntax::Memory, agent: &syntax::Agent, at: &At) -> Memory {
-        let (kind, retrieval) = (written.memory_type.to_lowercase(), written.retrieval.as_ref());
+        let kind = written.memory_type.to_lowercase();
+        let retrieval = written.retrieval.as_ref();
         let owner = match &*written.scope.as_deref().unwrap_or("agent").to_lowercase() {
             "global" => String::new(),
             "workflow" => self.id.clone(),

@@ -64,13 +64,14 @@ pub fn plan(
     project: &mut Project,
     report: &mut Report,
 ) -> Option<Plan> {
-    let (none, version) = (ExecConfig::default(), request.version.clone().unwrap_or(semver::Version::new(0, 0, 0)));
-    let (config, ids) = (
-        request.exec_config.as_ref().unwrap_or(&none),
-        [quorate_plan::INPUT, PREVIOUS, quorate_plan::COMPENSATION].map(str::to_owned).into(),
-    );
-    let (id, tools, nodes, open_ends) =
-        (crate::workflow_id_of(&workflow.name), BTreeMap::new(), Vec::new(), Vec::new());
+    let none = ExecConfig::default();
+    let version = request.version.clone().unwrap_or(semver::Version::new(0, 0, 0));
+    let config = request.exec_config.as_ref().unwrap_or(&none);
+    let ids = [quorate_plan::INPUT, PREVIOUS, quorate_plan::COMPENSATION].map(str::to_owned).into();
+    let id = crate::workflow_id_of(&workflow.name);
+    let tools = BTreeMap::new();
+    let nodes = Vec::new();
+    let open_ends = Vec::new();
     let mut this =
         Compiler { request, project, report, id, version, tools, workflow, agents, config, at, nodes, open_ends, ids };
     this.check()?;
@@ -120,9 +121,12 @@ pub fn plan(
 impl<'a> Compiler<'a, '_> {
     /// `None` if there is no sense in going on.
     fn check(&mut self) -> Option<()> {
-        let (workflow, at, config_at) = (self.workflow, self.at, At::default().join("exec_config"));
+        let workflow = self.workflow;
+        let at = self.at;
+        let config_at = At::default().join("exec_config");
         let is_graph = workflow.execution_mode.as_ref().map(|mode| mode.to_lowercase());
-        let (bindings, steps) = (workflow.external_bindings.as_deref().unwrap_or_default(), &workflow.steps);
+        let bindings = workflow.external_bindings.as_deref().unwrap_or_default();
+        let steps = &workflow.steps;
         for (is_so, key, message) in [
             (self.id.is_empty(), "name", "the workflow has no name"),
             (steps.is_empty() || steps.len() > MAX_STEPS, "steps", "a workflow has 1 to 1,000 steps"),
@@ -256,9 +260,10 @@ impl<'a> Compiler<'a, '_> {
                 .zip([members])
                 .for_each(|(join, members)| stations[join].waits_for = members);
         }
-        let (entry, max_visits) =
-            (place(&graph.entry_node, at.join("entry_node"))?, graph.max_iterations.unwrap_or(100));
-        let (mut unseen, mut reached) = (vec![entry], HashSet::new());
+        let entry = place(&graph.entry_node, at.join("entry_node"))?;
+        let max_visits = graph.max_iterations.unwrap_or(100);
+        let mut unseen = vec![entry];
+        let mut reached = HashSet::new();
         while let Some(next) = unseen.pop() {
             if reached.insert(next) {
                 unseen.extend(
@@ -300,11 +305,13 @@ impl<'a> Compiler<'a, '_> {
             );
         }
         let Some((walk, entry)) = self.walk(graph, &at) else { return };
-        let (edges, joins) = (graph.edges.as_ref().map_or(0, Vec::len), graph.join_nodes.as_ref().map_or(0, Vec::len));
+        let edges = graph.edges.as_ref().map_or(0, Vec::len);
+        let joins = graph.join_nodes.as_ref().map_or(0, Vec::len);
         let most = (graph.nodes.len() as u32).saturating_mul(walk.max_visits);
         self.set(STATE, &format!("merge(`{STATE}`, {{active: [{entry}]}})"));
         self.rounds(most.max(1), Fallback::Abort, |this| {
-            let (over, at_once) = (fixed(&format!("`{STATE}`.active")), (edges + joins + 1) as u32);
+            let over = fixed(&format!("`{STATE}`.active"));
+            let at_once = (edges + joins + 1) as u32;
             let each = Each {
                 over,
                 item: "$node".to_owned(),
@@ -314,7 +321,9 @@ impl<'a> Compiler<'a, '_> {
                 counts_tasks: false,
             };
             this.add_map("round".to_owned(), each, |this| {
-                let (route, mut arms, mut ends) = (this.add(Kind::Loop), Vec::new(), Vec::new());
+                let route = this.add(Kind::Loop);
+                let mut arms = Vec::new();
+                let mut ends = Vec::new();
                 this.fail("NO_BRANCH_MATCHED", "the graph has no such node");
                 for (index, node) in graph.nodes.iter().enumerate() {
                     arms.push(quorate_plan::Arm {
@@ -327,8 +336,8 @@ impl<'a> Compiler<'a, '_> {
                         .for_each(|step| this.step(step, &node.id));
                     ends.append(&mut this.open_ends);
                 }
-                (this.nodes[route.0 as usize].kind, this.open_ends) =
-                    (Kind::Route { title: "node".to_owned(), arms }, ends);
+                this.nodes[route.0 as usize].kind = Kind::Route { title: "node".to_owned(), arms };
+                this.open_ends = ends;
             });
             this.compute(STATE, Operation::Walk { walk, state: STATE.to_owned() });
             fixed(&format!("NOT `{STATE}`.active"))
@@ -337,7 +346,8 @@ impl<'a> Compiler<'a, '_> {
 
     /// Leaves the step's output in `previous`.
     fn step(&mut self, place: usize, name: &str) {
-        let (step, at) = (&self.workflow.steps[place], self.at.join("steps").join(place));
+        let step = &self.workflow.steps[place];
+        let at = self.at.join("steps").join(place);
         self.set(CONTEXT, &format!("merge({{input: input}}, pick(`{STATE}`, ['prior_steps', 'graph_state']))"));
         let mut bindings = self
             .workflow
@@ -393,11 +403,13 @@ impl<'a> Compiler<'a, '_> {
     /// The step's agent, and that of its fallback step if it fails.
     fn answer(&mut self, place: usize, name: &str) {
         self.assign(PREVIOUS, Expr::name(CONTEXT));
-        let (first, at) = (self.attempt(place, name, None), self.at.join("steps").join(place).join("fallback_step_id"));
+        let first = self.attempt(place, name, None);
+        let at = self.at.join("steps").join(place).join("fallback_step_id");
         if let Some((first, fallback)) =
             first.zip(self.workflow.steps[place].fallback_step_id.as_ref().and_then(|id| self.step_called(id, &at)))
         {
-            let (after_success, rescue) = (std::mem::take(&mut self.open_ends), self.next_id());
+            let after_success = std::mem::take(&mut self.open_ends);
+            let rescue = self.next_id();
             self.attempt(fallback, &format!("{name}-fallback"), Some(1));
             if let Kind::Step(step) = &mut self.nodes[first.0 as usize].kind {
                 step.rescue = Some(rescue);
@@ -408,7 +420,8 @@ impl<'a> Compiler<'a, '_> {
     }
 
     fn attempt(&mut self, place: usize, name: &str, attempts: Option<u32>) -> Option<NodeId> {
-        let (step, at) = (&self.workflow.steps[place], self.at.join("steps").join(place));
+        let step = &self.workflow.steps[place];
+        let at = self.at.join("steps").join(place);
         let written = self.config.retry.as_ref().or(step.retry_policy.as_ref()).or(self.workflow.retry_policy.as_ref());
         let mut retry = self.retry(written);
         let script = self
@@ -451,7 +464,8 @@ impl<'a> Compiler<'a, '_> {
     }
 
     fn retry(&mut self, written: Option<&syntax::Retry>) -> RetryPolicy {
-        let (own, at) = (written.and_then(|it| it.backoff.as_ref()), At::default().join("exec_config").join("retry"));
+        let own = written.and_then(|it| it.backoff.as_ref());
+        let at = At::default().join("exec_config").join("retry");
         let kind = match own.map(|it| it.kind.to_lowercase()).as_deref() {
             None | Some("exponential") => BackoffKind::Exponential,
             Some("linear") => BackoffKind::Linear,
@@ -485,14 +499,15 @@ impl<'a> Compiler<'a, '_> {
 
     /// The agent's answer goes to an outside job, whose reply is the step's output or sends the step back.
     fn bound(&mut self, place: usize, name: &str, binding: &'a Binding, timeout_ms: u64) {
-        let (recovery, at) = (binding.recovery.unwrap_or_default(), self.at.join("external_bindings"));
+        let recovery = binding.recovery.unwrap_or_default();
+        let at = self.at.join("external_bindings");
         let known =
             json!({"required": ["status"], "properties": {"status": {"enum": ["success", "failed", "needs_input"]}}});
         let schema = Schema::parse(json!({"allOf": [known, binding.outcome_schema.clone().unwrap_or(json!({}))]}));
         let schema =
             schema.map_err(|fault| self.report.error(&at, Code::InvalidSchema, fault, "correct `outcome_schema`")).ok();
-        let (retries, reasks) =
-            (recovery.max_retries.min(MAX_ATTEMPTS), recovery.on_needs_input != Some(Choice::FailRun));
+        let retries = recovery.max_retries.min(MAX_ATTEMPTS);
+        let reasks = recovery.on_needs_input != Some(Choice::FailRun);
         self.set("$failures", "0");
         self.rounds(retries + MAX_REASKS + 1, Fallback::GoOn, |this| {
             this.answer(place, name);

@@ -42,7 +42,9 @@ fn read_among(
     strictness: Strictness,
     if_absent: Severity,
 ) -> Family {
-    let (mut report, mut project, root) = (Report::new(source, strictness), Project::default(), At::default());
+    let mut report = Report::new(source, strictness);
+    let mut project = Project::default();
+    let root = At::default();
     let beside: Vec<(&Source, Value)> = beside.iter().filter_map(|other| Some((other, other.parse().ok()?))).collect();
     let mut compile = || {
         let document: Value = source.parse().map_err(|fault| report.adopt(*fault)).ok()?;
@@ -89,8 +91,9 @@ fn read_among(
             trigger
         ]);
         let mut plan = compile::plan(&workflow, &agents, &request, &at, &mut project, &mut report)?;
-        (plan.trigger, plan.workflow.source_digest, project.input) =
-            (trigger, digest(canonical(&parts)), request.input);
+        plan.trigger = trigger;
+        plan.workflow.source_digest = digest(canonical(&parts));
+        project.input = request.input;
         if let Some(folder) = folder {
             project
                 .functions
@@ -114,8 +117,8 @@ fn agents_in(value: &Value) -> Vec<(&Value, At)> {
 fn schedule(file: &Value, workflow: &str, trigger: &mut Trigger, report: &mut Report) {
     let Some(Schedules { schedules }) = report.read(file, |path| At::default().below(path)) else { return };
     for (index, written) in schedules.iter().enumerate().filter(|(_, it)| it.workflow.name == workflow) {
-        let (at, input) =
-            (At::default().join("schedules").join(index), written.run_input_template.clone().unwrap_or_default());
+        let at = At::default().join("schedules").join(index);
+        let input = written.run_input_template.clone().unwrap_or_default();
         match Cron::parse(format!("{} {}", written.cron, written.timezone.as_deref().unwrap_or_default()).trim()) {
             _ if matches!(trigger, Trigger::Schedule(_)) => {
                 report.error(&at, Code::Duplicate, format!("`{workflow}` has a schedule already"), "keep one")
@@ -143,11 +146,9 @@ fn check_schedules(file: &Value, beside: &[(&Source, Value)], if_absent: Severit
     for name in names {
         schedule(file, name, &mut Trigger::Direct, report);
         if beside.iter().all(|(_, it)| it.get("workflow").unwrap_or(it)["name"] != name) {
-            let (at, message, remedy) = (
-                At::default().join("schedules"),
-                format!("no workflow beside this file is called `{name}`"),
-                "put its file in the same folder",
-            );
+            let at = At::default().join("schedules");
+            let message = format!("no workflow beside this file is called `{name}`");
+            let remedy = "put its file in the same folder";
             match if_absent {
                 Severity::Error => report.error(&at, Code::UnknownWorkflow, message, remedy),
                 Severity::Warning => report.warning(&at, Code::UnknownWorkflow, message, remedy),

@@ -31,7 +31,8 @@ struct Origins(HashMap<String, Option<String>>);
 impl Origins {
     /// What came earlier keeps its claim, since a tool often repeats its arguments.
     fn learn(&mut self, name: &str, value: &Value) {
-        let (mut own, mut unseen) = (HashMap::new(), vec![(name.to_owned(), value)]);
+        let mut own = HashMap::new();
+        let mut unseen = vec![(name.to_owned(), value)];
         while let Some((path, value)) = unseen.pop() {
             match value {
                 Value::Object(fields) => unseen.extend(fields.iter().map(|(key, it)| match is_name(key) {
@@ -69,8 +70,8 @@ fn tool_step(id: &str, tool: &str, with: Value) -> Value {
 
 fn graph(subgoals: &[Subgoal], origins: &Origins) -> Value {
     let step = |subgoal: &Subgoal| {
-        let (arguments, needed) =
-            (origins.mapping(&json!(subgoal.arguments)), subgoal.depends_on.clone().unwrap_or_default());
+        let arguments = origins.mapping(&json!(subgoal.arguments));
+        let needed = subgoal.depends_on.clone().unwrap_or_default();
         let inputs: Map<_, _> = needed.iter().map(|id| (id.clone(), Expr::name(id).to_string().into())).collect();
         let mut step = match &subgoal.tool {
             Some(tool) => tool_step(&subgoal.id, tool, if arguments.is_null() { json!({}) } else { arguments }),
@@ -89,7 +90,8 @@ fn graph(subgoals: &[Subgoal], origins: &Origins) -> Value {
 /// is read from there. Returns it with what its author should know.
 pub fn promote(declarations: &Value, workflow_id: &str, input: &Value, choices: &Choices) -> (Value, Vec<String>) {
     let mut notes = Vec::new();
-    let (mut contract, mut origins) = (declarations.clone(), Origins::default());
+    let mut contract = declarations.clone();
+    let mut origins = Origins::default();
     origins.learn(INPUT, input);
     let (mut steps, mut roles): (Vec<Value>, BTreeSet<&String>) = Default::default();
     match choices {
@@ -128,7 +130,8 @@ pub fn promote(declarations: &Value, workflow_id: &str, input: &Value, choices: 
     if let Some(fields) = contract.as_object_mut() {
         fields.retain(|key, _| !DROPPED.contains(&key.as_str()));
     }
-    (contract["workflow_id"], contract["version"]) = (workflow_id.into(), "0.1.0".into());
+    contract["workflow_id"] = workflow_id.into();
+    contract["version"] = "0.1.0".into();
     contract["execution_pattern"] = json!({"primary": "sequential", "steps": steps});
     (contract, notes)
 }

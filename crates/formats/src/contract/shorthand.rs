@@ -38,7 +38,8 @@ fn from_shorthand(fields: &Map<String, Value>) -> Option<Value> {
     {
         return None;
     }
-    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut properties = Map::new();
+    let mut required = Vec::new();
     for (name, written) in fields {
         let schema = match written {
             Value::String(word) => {

@@ -62,7 +62,8 @@ impl Blobs {
     }
 
     pub(crate) async fn load_chunks(&self, subject: &str) -> Result<Option<Bytes>> {
-        let (mut bytes, mut index) = (Vec::new(), 0);
+        let mut bytes = Vec::new();
+        let mut index = 0;
         loop {
             let Some(chunk) = self.archive.last(&format!("{subject}.{index}")).await? else { return Ok(None) };
             bytes.extend_from_slice(&chunk.body);
@@ -81,7 +82,8 @@ impl Blobs {
     }
 
     async fn store_blob(&self, run: &RunId, digest: &str, content: &Content) -> Result<()> {
-        let (subject, bytes) = (self.blob_subject(run, digest)?, content.json());
+        let subject = self.blob_subject(run, digest)?;
+        let bytes = content.json();
         if self.cache.get(&subject).is_some_and(|(_, seen_at_ms)| self.bus.now_ms() < seen_at_ms + KNOWN_STORED_MS) {
             return Ok(());
         }

@@ -32,11 +32,13 @@ impl DeadLetters {
         place: &str,
         cause: Refusal,
     ) -> Result<()> {
-        let (id, now_ms) = (RunId::derive("letter", &message.subject, place), self.bus.now_ms());
+        let id = RunId::derive("letter", &message.subject, place);
+        let now_ms = self.bus.now_ms();
         self.blobs
             .store_chunks(&self.refused_subject(&id), &Captured::from(message.clone()).encode_to_vec().into())
             .await?;
-        let (sent, own) = (Trigger::read(message).unwrap_or_default(), Lineage::root(&id));
+        let sent = Trigger::read(message).unwrap_or_default();
+        let own = Lineage::root(&id);
         let lineage = Lineage {
             correlation_id: sent.correlation_id.unwrap_or(own.correlation_id),
             causation_id: sent.causation_id.unwrap_or(own.causation_id),
@@ -70,7 +72,8 @@ impl DeadLetters {
 
     /// Oldest first.
     pub async fn list(&self) -> Result<Vec<Letter>> {
-        let (mut letters, mut places) = (Vec::<Letter>::new(), std::collections::HashMap::new());
+        let mut letters = Vec::<Letter>::new();
+        let mut places = std::collections::HashMap::new();
         for stored in self.bus.broker.scan(&self.bus.subjects.dead_letter(">")).await? {
             let content = match DeadLetter::read(&stored.message) {
                 Ok(content) => content,

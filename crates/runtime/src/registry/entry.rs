@@ -53,7 +53,8 @@ impl Entry {
         };
         version.and_then(|version| self.versions.get_key_value(&version)).ok_or_else(|| {
             let known = self.versions.keys().rev().take(10).map(Version::to_string).chain(self.aliases.keys().cloned());
-            let (wanted, known) = (wanted.unwrap_or_default(), known.collect::<Vec<_>>().join(", "));
+            let wanted = wanted.unwrap_or_default();
+            let known = known.collect::<Vec<_>>().join(", ");
             Refusal::fatal(
                 Code::UnknownVersion,
                 format!("no version of {} matches `{wanted}`; it has {known}", self.workflow_id),
@@ -73,7 +74,8 @@ impl Entry {
         before: Option<&Plan>,
         now_ms: u64,
     ) -> Result<(), Refusal> {
-        let (id, version) = (&plan.workflow.id, &plan.workflow.version);
+        let id = &plan.workflow.id;
+        let version = &plan.workflow.version;
         match self.versions.get(version) {
             Some(known) if known.released && known.source_digest == deployment.source_digest => return Ok(()),
             Some(known) if known.released => {
@@ -83,7 +85,8 @@ impl Entry {
             _ => {}
         }
         if let Some(before) = before.filter(|_| deployment.released) {
-            let (changes, old) = (breaking_changes(before, plan), &before.workflow.version);
+            let changes = breaking_changes(before, plan);
+            let old = &before.workflow.version;
             let has_notes = plan.workflow.migration_notes.as_ref().is_some_and(|notes| !notes.trim().is_empty());
             if !changes.is_empty() && (version.major == old.major || !has_notes) {
                 let remedy = "that needs a new MAJOR version and `migration_notes`";
@@ -95,7 +98,8 @@ impl Entry {
         let stays =
             self.resolve(None).is_ok_and(|(current, it)| it.released && (current > version || !deployment.released));
         if !stays && (self.current.as_ref() != Some(version) || self.versions.get(version) != Some(&deployment)) {
-            (self.current, self.current_since_ms) = (Some(version.clone()), now_ms);
+            self.current = Some(version.clone());
+            self.current_since_ms = now_ms;
         }
         self.versions.insert(version.clone(), deployment);
         self.queues.extend(plan.queues());
@@ -141,7 +145,8 @@ impl Entry {
     pub fn make_current(&mut self, version: Version, now_ms: u64) {
         self.versions.entry(version.clone()).and_modify(|deployment| deployment.withdrawn = false);
         if self.current.as_ref() != Some(&version) {
-            (self.current, self.current_since_ms) = (Some(version), now_ms);
+            self.current = Some(version);
+            self.current_since_ms = now_ms;
         }
     }
 }

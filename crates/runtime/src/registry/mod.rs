@@ -122,7 +122,8 @@ impl Registry {
         }
         // Workers learn of queues from the registry. Whoever loses this write finds the same entry there.
         if self.entry(Entry::INLINE).await?.is_err() {
-            let (workflow_id, queues) = (Entry::INLINE.to_owned(), [Entry::INLINE.to_owned()].into());
+            let workflow_id = Entry::INLINE.to_owned();
+            let queues = [Entry::INLINE.to_owned()].into();
             self.revise(
                 &Entry::default(),
                 &mut Entry { format: Entry::FORMAT, workflow_id, queues, ..Entry::default() },
@@ -134,7 +135,8 @@ impl Registry {
 
     /// Returns the entry as it then stands, and whether it changed.
     pub async fn deploy(&self, plan: &Plan, released: bool, aliases: &[String]) -> Refusable<(Entry, bool)> {
-        let (workflow, bytes) = (&plan.workflow, plan.to_bytes());
+        let workflow = &plan.workflow;
+        let bytes = plan.to_bytes();
         let source = if let Trigger::Subject(subject) = &plan.trigger { Some(subject.as_str()) } else { None };
         let written = plan.side_effects.iter().chain(plan.output.events.iter().map(|event| &event.subject));
         if let Some(own) = written.map(String::as_str).chain(source).find(|it| self.bus.subjects.strip(it).is_some()) {
@@ -268,9 +270,11 @@ impl Registry {
 
     async fn follow_registry(&self, catalog: &watch::Sender<BTreeMap<String, Entry>>) -> Result<()> {
         const CHECK_STREAM_EVERY: std::time::Duration = std::time::Duration::from_secs(10);
-        let (filter, broker) = (self.entry_subject("*", "*"), &self.bus.broker);
+        let filter = self.entry_subject("*", "*");
+        let broker = &self.bus.broker;
         loop {
-            let (incarnation, mut entries) = (broker.incarnation(&filter).await?, BTreeMap::new());
+            let incarnation = broker.incarnation(&filter).await?;
+            let mut entries = BTreeMap::new();
             let mut cursor = broker.cursor(&filter, Since::Sequence(1)).await?;
             let mut batch = cursor.read().await?;
             // The positions of a cursor mean nothing in a stream that was made anew.

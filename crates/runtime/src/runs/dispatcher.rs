@@ -103,7 +103,8 @@ impl Dispatcher {
 
     /// The end of a branch also reaches the gathers that it feeds, and starts the next item of its lane.
     async fn arrive(&self, plan: &Plan, mut arrival: Arrival) -> Result<()> {
-        let (fork, mut opening) = (plan.fork(NodeId(arrival.fork)).ok_or(quorate_flow::Mismatch)?, None);
+        let fork = plan.fork(NodeId(arrival.fork)).ok_or(quorate_flow::Mismatch)?;
+        let mut opening = None;
         if successor(fork, &arrival).is_some() {
             // If a repair sent the item ahead of its opening, the sweep commits that and starts the next.
             opening =

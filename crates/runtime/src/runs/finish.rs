@@ -15,7 +15,8 @@ impl Dispatcher {
     pub(crate) async fn finish(&self, proposal: Outcome) -> Result<()> {
         let committed = self.journal.commit(&proposal.run.clone(), &Key::Outcome, proposal).await?;
         // The winner is most likely announcing it now, and plain subscribers would see both. So a loser waits a while.
-        let (outcome, mut pause) = (committed.record, Duration::from_millis(2));
+        let outcome = committed.record;
+        let mut pause = Duration::from_millis(2);
         if !committed.won {
             loop {
                 if self.journal.holds(&outcome.run.id, &Key::Announcement).await? {

@@ -217,7 +217,8 @@ impl Halts {
         first: u32,
         halt: Option<&Attempt>,
     ) -> Result<Vec<Arrival>> {
-        let (mut next, mut arrivals) = (Some(branch(plan, opening, first)?), Vec::new());
+        let mut next = Some(branch(plan, opening, first)?);
+        let mut arrivals = Vec::new();
         while let Some(start) = next
             && let Next::Arrive(arrival) = self.follow(plan, start, halt).await?
         {
@@ -240,7 +241,8 @@ impl Halts {
         let sources = which.iter().filter_map(|place| gather.sources.get(*place as usize)).copied();
         let sources: Vec<u32> =
             sources.filter(|it| halt.is_none() || graph.branches[*it as usize].feeds.len() == 1).collect();
-        let (run, key) = (&opening.token.run.id, Key::Opening(Instance::new(&graph.id, &opening.token.frames)));
+        let run = &opening.token.run.id;
+        let key = Key::Opening(Instance::new(&graph.id, &opening.token.frames));
         // A graph that was halted before it opened has no opening, and halts all its branches itself.
         let outer = if sources.is_empty() { None } else { self.journal.read::<Opening>(run, &key).await? };
         let Some(outer) = outer else { return Ok(Vec::new()) };

@@ -26,7 +26,8 @@ impl Replays {
     /// Closes the letter if it succeeds. The new run's id follows from the letter's, so a second replay starts nothing.
     /// An unreadable message is only sent again, and has no run.
     pub async fn replay(&self, letter: &Letter, change: &Change) -> Refusable<Option<Admitted>> {
-        let (content, id) = (&letter.content, letter.content.run_id()?);
+        let content = &letter.content;
+        let id = letter.content.run_id()?;
         let gone = || Ok(Err(Refusal::fatal(Code::RecordsGone, "its records are no longer kept")));
         let replayed = match content.kind {
             LetterKind::Failed | LetterKind::Refused => {
@@ -97,13 +98,15 @@ impl Replays {
         from_step: Option<&str>,
         change: &Change,
     ) -> Refusable<Admitted> {
-        let (run, refuse) = (&old.admission.run, |code, message: String| Ok(Err(Refusal::fatal(code, message))));
+        let run = &old.admission.run;
+        let refuse = |code, message: String| Ok(Err(Refusal::fatal(code, message)));
         let Some(outcome) = old.outcome() else { return refuse(Code::RunOpen, "the run has not ended".to_owned()) };
         let deployed = match self.version_for(run, change).await? {
             Ok(deployed) => deployed,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let (before, now) = (self.registry.plan_of(run).await?, &deployed.plan.workflow.version);
+        let before = self.registry.plan_of(run).await?;
+        let now = &deployed.plan.workflow.version;
         if now.major != before.workflow.version.major {
             let old = &before.workflow.version;
             return refuse(
@@ -135,7 +138,8 @@ impl Replays {
 
     /// A run that only undoes what the old one could not. It takes the current version, in which that may be mended.
     async fn undo_again(&self, old: &History, id: RunId, change: &Change) -> Refusable<Admitted> {
-        let (run, outcome) = (&old.admission.run, old.outcome().ok_or(Error::Retired)?);
+        let run = &old.admission.run;
+        let outcome = old.outcome().ok_or(Error::Retired)?;
         let deployed = match self.registry.resolve(&run.workflow_id, change.version.as_deref()).await? {
             Ok(_) if change.input.is_some() => {
                 return Ok(Err(Refusal::fatal(Code::InputInvalid, "a compensation takes no new input")));

@@ -47,8 +47,11 @@ pub struct BarrierStore {
 
 impl BarrierStore {
     pub async fn keep_arrival(&self, fork: &Fork, arrival: Arrival) -> Result<BarrierState> {
-        let (id, branch, mark) = (BarrierId::of_arrival(&arrival)?.to_string(), arrival.branch, mark(fork, &arrival));
-        let (run, work) = (arrival.run.id.clone(), WorkBody::Arrival(arrival));
+        let id = BarrierId::of_arrival(&arrival)?.to_string();
+        let branch = arrival.branch;
+        let mark = mark(fork, &arrival);
+        let run = arrival.run.id.clone();
+        let work = WorkBody::Arrival(arrival);
         self.blobs.store_blobs(&run, &work).await?;
         Ok(self.bus.barriers.arrive(&id, branch, &mark, encode(work), self.bus.now_ms() + RECHECK_AFTER_MS).await?)
     }
@@ -57,7 +60,8 @@ impl BarrierStore {
     pub async fn keep_barrier(&self, plan: &Plan, opening: &Opening, arrivals: Vec<Arrival>) -> Result<BarrierState> {
         let fork = fork_at(plan, &opening.token)?.0;
         all(arrivals.into_iter().map(|arrival| self.keep_arrival(fork, arrival))).await?;
-        let (id, work) = (BarrierId::of(plan, opening)?, WorkBody::Opening(opening.clone()));
+        let id = BarrierId::of(plan, opening)?;
+        let work = WorkBody::Opening(opening.clone());
         self.blobs.store_blobs(&id.run, &work).await?;
         Ok(self.bus.barriers.open(&id.to_string(), encode(work), opening.deadline_ms).await?)
     }

@@ -24,7 +24,8 @@ impl Events {
 
     /// Sends all that users are told of the end of a run.
     pub(crate) async fn send_outcome(&self, outcome: &Outcome) -> Result<()> {
-        let (run, subjects) = (&outcome.run, &self.bus.subjects);
+        let run = &outcome.run;
+        let subjects = &self.bus.subjects;
         // Before the outcome event, so that whoever reacts to a failure finds its letter.
         if let Some(letter) = DeadLetter::of_run(outcome) {
             self.bus.broker.append(&letter.event(subjects, &run.lineage(&outcome.id()), outcome.at_ms)).await?;

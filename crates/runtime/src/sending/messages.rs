@@ -59,7 +59,8 @@ impl Messages {
 
     /// Makes a coordinator look at the barrier, whether it is new, settled or already decided.
     pub async fn send_opening(&self, plan: &Plan, opening: Opening, sending: Sending) -> Result<()> {
-        let (kind, key) = ("barrier.opened", Key::Opening(fork_at(plan, &opening.token)?.1));
+        let kind = "barrier.opened";
+        let key = Key::Opening(fork_at(plan, &opening.token)?.1);
         let id = opening.token.run.id.event_id(key);
         self.send(self.bus.subjects.of(kind), kind, &id, WorkBody::Opening(opening), sending).await
     }
@@ -84,7 +85,8 @@ impl Messages {
             Sending::Usual => format!("{id}:{}", run.started_at_ms),
             Sending::Repair | Sending::Resume => uuid::Uuid::new_v4().to_string(),
         };
-        let (run, lineage) = (run.id.clone(), run.lineage(cause));
+        let lineage = run.lineage(cause);
+        let run = run.id.clone();
         let message = Message::binary(subject, &self.bus.subjects.of(kind), id, &lineage, encode(body));
         Ok(self.bus.broker.append(&self.blobs.shrink(&run, message.with_header(MESSAGE_ID, broker_id)).await?).await?)
     }

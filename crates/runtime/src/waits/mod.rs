@@ -125,11 +125,12 @@ impl Waits {
             return Ok(());
         }
         if self.options.metadata_only || wait.subject.json().len() > MAX_EVENT_BYTES {
-            (data["input"], data["reason"]) = (Value::Null, Value::Null);
+            data["input"] = Value::Null;
+            data["reason"] = Value::Null;
         }
         let subject = self.bus.subjects.of(format_args!("{}.{word}", wait.kind().name()));
-        let (event_id, lineage) =
-            (id.run.event_id(format_args!("{id}:{word}")), wait.token.run.lineage(&wait.token.causation_id));
+        let event_id = id.run.event_id(format_args!("{id}:{word}"));
+        let lineage = wait.token.run.lineage(&wait.token.causation_id);
         Ok(self
             .bus
             .broker

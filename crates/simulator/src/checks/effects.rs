@@ -18,9 +18,13 @@ impl Checks<'_> {
     }
 
     pub(super) fn effects(&self) {
-        let (mut keys, mut seen, mut made) = (HashMap::new(), HashSet::new(), HashSet::new());
+        let mut keys = HashMap::new();
+        let mut seen = HashSet::new();
+        let mut made = HashSet::new();
         for (place, request) in self.writes() {
-            let (run, (step, hop), tool) = (&request.site.run, &request.call, &request.tool);
+            let run = &request.site.run;
+            let (step, hop) = &request.call;
+            let tool = &request.tool;
             let fail =
                 |what: &str| self.fail(Promise::SafeWrites, run, format_args!("`{}` of {step} {what}", tool.name));
             if tool.is_undeclared_write(&self.run(run).0.side_effects) {

@@ -11,7 +11,8 @@ use crate::world::Event;
 
 impl Checks<'_> {
     pub(super) fn triggers(&self) {
-        let (mut refused, mut started) = (HashSet::new(), HashMap::<&str, Vec<&RunId>>::new());
+        let mut refused = HashSet::new();
+        let mut started = HashMap::<&str, Vec<&RunId>>::new();
         let is_letter = |subject: &str| subject.starts_with(&self.archive.bus.subjects.dead_letter(""));
         for (_, message) in stored(self.log).filter(|(_, message)| is_letter(&message.subject)) {
             let letter = DeadLetter::read(message).expect("the services wrote it");
@@ -30,8 +31,8 @@ impl Checks<'_> {
         }
         for entry in self.log {
             let Event::Triggered { correlation_id, input } = &entry.event else { continue };
-            let (runs, is_refused) =
-                (started.remove(&**correlation_id).unwrap_or_default(), refused.contains(correlation_id));
+            let runs = started.remove(&**correlation_id).unwrap_or_default();
+            let is_refused = refused.contains(correlation_id);
             let is_kept = match quorate_flow::check_input(self.world.simulation.root(), input) {
                 Err(_) => runs.is_empty() && is_refused,
                 Ok(None) => runs.len() == 1 && !is_refused,
@@ -49,12 +50,15 @@ impl Checks<'_> {
     }
 
     pub(super) fn events(&self) {
-        let (subjects, mut sent, mut outcomes) = (&self.archive.bus.subjects, HashMap::new(), HashMap::new());
+        let subjects = &self.archive.bus.subjects;
+        let mut sent = HashMap::new();
+        let mut outcomes = HashMap::new();
         let is_event =
             |rest: &str| ["outcome.", "approval.", "effect.", "event.", "dlq."].iter().any(|it| rest.starts_with(it));
         for (_, message) in stored(self.log).filter(|(_, it)| subjects.strip(&it.subject).is_some_and(is_event)) {
             let event: Value = serde_json::from_slice(&message.body).expect("the services wrote it");
-            let (id, data) = (event["id"].as_str().unwrap_or_default().to_owned(), &event["data"]);
+            let id = event["id"].as_str().unwrap_or_default().to_owned();
+            let data = &event["data"];
             let run = RunId { value: data["run_id"].as_str().unwrap_or_default().to_owned() };
             if data["source"]["type"] == "workflow" && outcomes.entry(run.clone()).or_insert(data.clone()) != data {
                 self.fail(Promise::OneOutcome, &run, "it has two outcomes");

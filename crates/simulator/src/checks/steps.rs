@@ -44,7 +44,8 @@ fn in_any_lane(next: Next) -> Next {
 impl Checks<'_> {
     /// Returns the branches that were taken, by workflow.
     pub(super) async fn steps(&self) -> Result<HashSet<(String, String)>> {
-        let (mut rests, mut taken) = (HashMap::<&RunId, Rests>::new(), HashSet::new());
+        let mut rests = HashMap::<&RunId, Rests>::new();
+        let mut taken = HashSet::new();
         for (plan, history) in &self.runs {
             let run = &history.admission.run;
             let rests = rests.entry(&run.id).or_default();
@@ -89,7 +90,8 @@ impl Checks<'_> {
                     _ => return Ok(next),
                 },
                 Next::Fork(opening) => {
-                    let ((fork, barrier), mut arrivals) = (fork_at(plan, &opening.token)?, Vec::<Arrival>::new());
+                    let (fork, barrier) = fork_at(plan, &opening.token)?;
+                    let mut arrivals = Vec::<Arrival>::new();
                     let mut starts = std::collections::VecDeque::from(first_branches(plan, opening)?);
                     while let Some(start) = starts.pop_front() {
                         let Next::Arrive(arrival) = self.walk(plan, history, start, rests)? else { continue };

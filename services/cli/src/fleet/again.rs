@@ -53,7 +53,8 @@ impl Again {
             version: self.to_version.clone(),
             dry_run: self.dry_run,
         };
-        let (mut started, mut went_well) = (Vec::new(), true);
+        let mut started = Vec::new();
+        let mut went_well = true;
         for (index, id) in ids.iter().enumerate() {
             let pause =
                 tokio::time::sleep(self.rate.filter(|_| index + 1 < ids.len() && !self.dry_run).unwrap_or_default());

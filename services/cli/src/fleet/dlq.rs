@@ -74,7 +74,8 @@ fn step_of(letter: &DeadLetter) -> &str {
 
 impl Choice {
     fn takes(&self, letter: &DeadLetter) -> bool {
-        let (filter, created) = (&self.filter, &letter.created_at);
+        let filter = &self.filter;
+        let created = &letter.created_at;
         let wanted = [
             (&filter.workflow, &*letter.workflow_id),
             (&filter.version, letter.version.as_deref().unwrap_or_default()),
@@ -141,7 +142,8 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
                 if !dry_run {
                     runtime.dead_letters.remove(&letter).await?;
                 }
-                let (id, done) = (&letter.content.id, if dry_run { "would be dropped" } else { "dropped" });
+                let id = &letter.content.id;
+                let done = if dry_run { "would be dropped" } else { "dropped" };
                 if context.json {
                     print(json!({"id": id, "dropped": !dry_run}))
                 } else {

@@ -57,9 +57,11 @@ pub async fn deploy_plans(
         runtime.registry.resolve(&call.workflow_id, call.version.as_deref()).await??;
     }
     for plan in plans {
-        let (id, version) = (&plan.workflow.id, &plan.workflow.version);
+        let id = &plan.workflow.id;
+        let version = &plan.workflow.version;
         let (entry, changed) = runtime.registry.deploy(plan, released, aliases).await??;
-        let (current, released) = (entry.resolve(None)?.0, entry.versions[version].released);
+        let current = entry.resolve(None)?.0;
+        let released = entry.versions[version].released;
         if context.json {
             print(
                 json!({"workflow_id": id, "version": version, "released": released, "changed": changed, "current": current}),

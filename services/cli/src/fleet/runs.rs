@@ -66,8 +66,8 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
 }
 
 async fn find(runtime: &Runtime, filter: &Filter, state: Option<String>, most: usize) -> Result<Vec<RunSummary>> {
-    let (Filter { workflow: workflow_id, version, correlation_id, since, until }, mut runs) =
-        (filter.clone(), Vec::new());
+    let Filter { workflow: workflow_id, version, correlation_id, since, until } = filter.clone();
+    let mut runs = Vec::new();
     let mut question = RunsQuestion {
         workflow_id,
         version,

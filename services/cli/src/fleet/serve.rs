@@ -102,11 +102,13 @@ pub async fn start(
         .iter()
         .flat_map(|path| files::families(std::slice::from_ref(path), Strictness::Draft, Severity::Warning))
         .for_each(|it| project.absorb(it.project));
-    let (mut worker, options) = (settings.worker(stubs, &project)?, super::nats_options(settings)?);
+    let mut worker = settings.worker(stubs, &project)?;
+    let options = super::nats_options(settings)?;
     let service = format!("quorate-{role:?}").to_lowercase();
     let telemetry = tokio::task::block_in_place(|| Telemetry::start(&service));
     let telemetry = Arc::new(telemetry.map_err(|fault| Failure::Invalid(format!("traces: {fault}")))?);
-    let (started, is_gateway) = (Arc::<OnceLock<Runtime>>::default(), role.includes(Role::Gateway));
+    let started = Arc::<OnceLock<Runtime>>::default();
+    let is_gateway = role.includes(Role::Gateway);
     if let Some(address) = settings.listen {
         let health = Health {
             started: started.clone(),

@@ -17,12 +17,14 @@ fn rows<'a>(list: &'a Value, fields: [&'a str; 4]) -> impl Iterator<Item = [Stri
 }
 
 pub async fn show(context: &Context, runtime: &Runtime, history: &History) -> Result<ExitCode> {
-    let (shown, run) = (quorate_gateway::views::run(runtime, history).await?, &history.admission.run);
+    let shown = quorate_gateway::views::run(runtime, history).await?;
+    let run = &history.admission.run;
     if context.json {
         print(shown);
         return Ok(ExitCode::SUCCESS);
     }
-    let (version, status) = (&history.admission.version, history.state());
+    let version = &history.admission.version;
+    let status = history.state();
     say(format_args!("{}  {} {version}  {status}\ncorrelation id: {}", run.id, run.workflow_id, run.correlation_id));
     run.parent.iter().for_each(|parent| say(format_args!("child of: {}", parent.run)));
     run.replay_of.iter().for_each(|earlier| say(format_args!("replay of: {earlier}")));

@@ -48,12 +48,14 @@ struct Started {
 }
 
 pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (runtime, workflow_id) = (&super::connect(&context.settings).await?, &arguments.workflow_id);
+    let runtime = &super::connect(&context.settings).await?;
+    let workflow_id = &arguments.workflow_id;
     let deployed = &runtime.registry.resolve(workflow_id, arguments.version.as_deref()).await??;
     let inputs = arguments.file.read(deployed, &Default::default())?;
     let results = Results::new(&deployed.plan, arguments.export.as_deref(), arguments.file.input.as_slice())?;
     let key = arguments.key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-    let (ids, total) = (run_ids(workflow_id, &key, &inputs)?, inputs.count);
+    let ids = run_ids(workflow_id, &key, &inputs)?;
+    let total = inputs.count;
     let batch = RunId::derive("batch", &key, &ids.iter().map(|id| &*id.value).collect::<String>());
     let mut origin =
         Origin { correlation_id: arguments.correlation_id, initiator: context.settings.user(), ..Origin::default() };
@@ -66,7 +68,8 @@ pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode
         note(format_args!("batch {batch} has {total} records; if this is interrupted, repeat it with --key {key}"));
     }
 
-    let (bar, origin) = (&progress_bar(total, "starting"), &origin);
+    let bar = &progress_bar(total, "starting");
+    let origin = &origin;
     let start = |(input, id): (Result<Input>, RunId)| async move {
         let Input { place, data, .. } = input?;
         let run = runtime.dispatcher.admit(deployed, id, data, origin.clone()).await?;
@@ -95,7 +98,8 @@ pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode
 
 /// A row is known by what it holds, not by its place, so a file that was edited in between runs only its new rows.
 fn run_ids(workflow_id: &str, key: &str, inputs: &Inputs) -> Result<Vec<RunId>> {
-    let (scope, mut seen) = (RunId::derive("command", workflow_id, key), HashMap::<String, u64>::new());
+    let scope = RunId::derive("command", workflow_id, key);
+    let mut seen = HashMap::<String, u64>::new();
     let mut id_of = |input: &Input| match &input.keyed {
         Some(id) => id.clone(),
         None if inputs.count == 1 => scope.clone(),

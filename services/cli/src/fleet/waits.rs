@@ -87,7 +87,8 @@ pub async fn effects(context: &Context, command: Effects) -> Result<ExitCode> {
 }
 
 pub async fn memory(context: &Context, Memory::Forget { namespace }: Memory) -> Result<ExitCode> {
-    let (runtime, mut forgotten) = (super::connect(&context.settings).await?, 0);
+    let runtime = super::connect(&context.settings).await?;
+    let mut forgotten = 0;
     for value in serde_json::from_str(&namespace).into_iter().chain([Value::from(namespace)]) {
         forgotten += runtime.memories.forget(&value).await?;
     }
@@ -154,7 +155,8 @@ async fn respond(
 ) -> Result<ExitCode> {
     let by = context.settings.user().ok_or_else(|| Failure::Invalid("say who you are, with --as NAME".to_owned()))?;
     let runtime = super::connect(&context.settings).await?;
-    let (id, digest) = (find(&runtime, kind, &answer.id).await?, answer.digest.unwrap_or_default());
+    let id = find(&runtime, kind, &answer.id).await?;
+    let digest = answer.digest.unwrap_or_default();
     let response =
         Response { decision: decision.into(), by, reason: answer.reason, data, digest, ..Response::default() };
     let response =

@@ -80,8 +80,8 @@ struct Reference {
 }
 
 pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderMap, body: Body) -> Answer {
-    let (patience, mut request) =
-        (patience(query.timeout)?, caller.body::<serde_json::Map<String, Value>>(body).await?);
+    let patience = patience(query.timeout)?;
+    let mut request = caller.body::<serde_json::Map<String, Value>>(body).await?;
     request.retain(|_, value| !value.is_null());
     let input =
         request.shift_remove("input").filter(|input| input.as_str().is_some_and(|text| !text.trim().is_empty()));
@@ -146,7 +146,8 @@ pub async fn approve(
     Query(query): Query<Waiting>,
     Given(given): Given<Decision>,
 ) -> Answer {
-    let (patience, id) = (patience(query.timeout)?, run_id(&id)?);
+    let patience = patience(query.timeout)?;
+    let id = run_id(&id)?;
     let history = history(&caller.runtime, &id).await?;
     let is_named = |step: &quorate_wire::Instance, wait: &quorate_wire::Wait| {
         wait.kind() == WaitKind::Approval && wait.subject.value()["approval_key"].as_str().unwrap_or(step.id()) == key
@@ -164,8 +165,8 @@ pub async fn approve(
         .ok_or_else(|| ApiError::of(Code::UnknownId, "the run has asked for no approval under this key"))?;
     // ArcFlow has no place for a name, and its gates name no approvers.
     let by = caller.owner.is_none().then(|| "an ArcFlow client".to_owned());
-    let (decision, reply) =
-        (if given.approved { Decided::Yes } else { Decided::No }, Reply { data: given.data, by, ..Reply::default() });
+    let decision = if given.approved { Decided::Yes } else { Decided::No };
+    let reply = Reply { data: given.data, by, ..Reply::default() };
     let response = caller.respond(WaitKind::Approval, &wait, decision, reply).await?;
     let message = format!("{} by {}", response.word(), response.by);
     Ok(Json(json!({"status": caller.at_rest(&id, patience).await?["status"], "message": message})))
@@ -191,7 +192,8 @@ pub async fn publish(
 ) -> Answer {
     let version =
         semver::Version::parse(&version).map_err(|_| ApiError::invalid("a version is three numbers, such as 1.0.0"))?;
-    let (runtime, definition) = (&caller.runtime, json!({"workflow": bundle.workflow, "agents": bundle.agents}));
+    let runtime = &caller.runtime;
+    let definition = json!({"workflow": bundle.workflow, "agents": bundle.agents});
     let mut named = definition.clone();
     // The path says what it is published as, whatever the definition calls itself.
     named["workflow"]["name"] = name.as_str().into();
@@ -207,8 +209,8 @@ pub async fn publish(
 
 async fn published(runtime: &Runtime, name: &str, wanted: &str) -> Answer {
     let deployed = runtime.registry.resolve(&workflow_id_of(name), Some(wanted)).await??;
-    let ((definition, at_ms), workflow) =
-        (runtime.registry.source(&deployed.hash).await?.unzip(), &deployed.plan.workflow);
+    let (definition, at_ms) = runtime.registry.source(&deployed.hash).await?.unzip();
+    let workflow = &deployed.plan.workflow;
     // It is kept with its keys in order.
     let hash = definition
         .as_ref()
@@ -240,9 +242,13 @@ pub async fn resolve(caller: Reader, Path(name): Path<String>, Query(Range { ran
 
 /// Metadata only, as there.
 pub fn trace(history: &History) -> Value {
-    let (run, outcome, summary) = (&history.admission.run, history.outcome(), describe_run(history));
+    let run = &history.admission.run;
+    let outcome = history.outcome();
+    let summary = describe_run(history);
     let tokens = |it: Usage| json!({"prompt_tokens": it.input_tokens, "completion_tokens": it.output_tokens, "total_tokens": it.input_tokens + it.output_tokens});
-    let (mut steps, mut events, mut total) = (Vec::<Value>::new(), Vec::new(), Usage::default());
+    let mut steps = Vec::<Value>::new();
+    let mut events = Vec::new();
+    let mut total = Usage::default();
     for (key, record) in &history.records {
         let (kind, at_ms, mut event) = match (key, record) {
             (_, Record::Admission(_)) => ("WorkflowStarted", run.started_at_ms, json!({})),

@@ -81,7 +81,8 @@ pub async fn outcomes(caller: Reader, Query(mut filter): Query<Filter>, headers:
     {
         return Err(ApiError::invalid("`status` is that of an outcome, and `source` is `agent` or `workflow`"));
     }
-    let (bus, subject) = (&caller.runtime.bus, caller.runtime.bus.subjects.of("outcome.*"));
+    let bus = &caller.runtime.bus;
+    let subject = caller.runtime.bus.subjects.of("outcome.*");
     let (since, place) = match (text_of(&headers, LAST_EVENT_ID), time("since", filter.since.take())?) {
         (Some(place), _) => (after_place(place)?, None),
         (None, Some(time)) => (Since::TimeMs(time), None),
@@ -148,7 +149,8 @@ impl Teller {
     }
 
     async fn follow(&mut self, runtime: &Runtime) -> quorate_runtime::Result<()> {
-        let (bus, id) = (&runtime.bus, self.run.id.clone());
+        let bus = &runtime.bus;
+        let id = self.run.id.clone();
         let mut cursor = bus.broker.cursor(&bus.subjects.journal(&id, "*"), Since::Sequence(1)).await?;
         loop {
             let Ok(batch) = tokio::time::timeout(LOOK_EVERY, cursor.wait()).await else {

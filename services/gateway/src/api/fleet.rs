@@ -15,7 +15,8 @@ use super::access::Reader;
 const ROLL_CALL: Duration = Duration::from_millis(500);
 
 async fn workers(runtime: &Runtime) -> quorate_runtime::Result<Vec<Value>> {
-    let (bus, caller) = (&runtime.bus, uuid::Uuid::new_v4().to_string());
+    let bus = &runtime.bus;
+    let caller = uuid::Uuid::new_v4().to_string();
     let answers = bus.broker.subscribe(&bus.subjects.present(&caller)).await?;
     bus.broker.broadcast(&Message::bare(bus.subjects.roll_call(), caller)).await?;
     let answers: Vec<_> = answers.take_until(tokio::time::sleep(ROLL_CALL)).collect().await;

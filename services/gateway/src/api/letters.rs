@@ -32,8 +32,10 @@ pub async fn list(Reader { runtime, .. }: Reader, Query(query): Query<Listing>) 
     };
     let pick =
         |stored: quorate_bus::Stored| std::future::ready(Ok(DeadLetter::read(&stored.message).ok().filter(is_wanted)));
-    let (filter, place) = (runtime.bus.subjects.dead_letter(">"), (query.after.as_deref(), page_size(query.limit)?));
-    let ((mut letters, next), mut seen) = (page(&runtime, &filter, place, pick).await?, HashSet::new());
+    let filter = runtime.bus.subjects.dead_letter(">");
+    let place = (query.after.as_deref(), page_size(query.limit)?);
+    let (mut letters, next) = page(&runtime, &filter, place, pick).await?;
+    let mut seen = HashSet::new();
     letters.retain(|letter| seen.insert(letter.id.clone()));
     Ok(Json(json!({"dead_letters": letters, "next": next})))
 }

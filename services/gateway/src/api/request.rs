@@ -115,7 +115,8 @@ pub async fn page<T, F: Future<Output = quorate_runtime::Result<Option<T>>>>(
     pick: impl Fn(Stored) -> F,
 ) -> Result<(Vec<T>, Option<String>)> {
     let mut cursor = runtime.bus.broker.cursor(filter, after_place(after.unwrap_or("0"))?).await?;
-    let (mut picked, mut place) = (Vec::new(), 0);
+    let mut picked = Vec::new();
+    let mut place = 0;
     loop {
         let batch = cursor.read().await?;
         if batch.is_empty() {

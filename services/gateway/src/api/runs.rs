@@ -50,7 +50,8 @@ impl Starter {
                 "an idempotency key or a correlation id has 1 to {MAX_ID_BYTES} bytes"
             )));
         }
-        let ((input, keyed), workflow_id) = (deployed.accept(input)?, &deployed.plan.workflow.id);
+        let (input, keyed) = deployed.accept(input)?;
+        let workflow_id = &deployed.plan.workflow.id;
         let key = key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         // The public must not be able to take a key that an application will use.
         let id = keyed.unwrap_or_else(|| match self.token() {
@@ -73,10 +74,8 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
         let mut envelope = outcome.envelope();
         // Messages quote tools and providers, and the rest names approvers and costs.
         if self.token().is_some() {
-            let (errors, result) = (
-                outcome.ending.errors.iter(),
-                Some(envelope["result"].take()).filter(|_| outcome.ending.status().has_result()),
-            );
+            let errors = outcome.ending.errors.iter();
+            let result = Some(envelope["result"].take()).filter(|_| outcome.ending.status().has_result());
             let errors: Value = errors.map(|error| json!({"code": error.code})).collect();
             envelope =
                 json!({"run_id": run.id.value, "status": envelope["status"], "result": result, "errors": errors});
@@ -106,7 +105,8 @@ pub async fn start(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    let (patience, deployed) = (patience(query.timeout)?, caller.find(&workflow_id, query.version.as_deref()).await?);
+    let patience = patience(query.timeout)?;
+    let deployed = caller.find(&workflow_id, query.version.as_deref()).await?;
     let run = caller.admit(&deployed, caller.body(body).await?, &headers, query.correlation_id).await?;
     if query.wait { caller.outcome(&run, patience).await } else { Ok(started(&run)) }
 }
@@ -160,7 +160,9 @@ pub async fn list(caller: Reader, Query(query): Query<Listing>) -> Answer {
     }
     let after = after
         .map(|place| run_before(&place).ok_or_else(|| ApiError::invalid("`after` is the `next` of an earlier page")));
-    let (since_ms, until_ms, size) = (time("since", since)?, time("until", until)?, page_size(limit)?);
+    let since_ms = time("since", since)?;
+    let until_ms = time("until", until)?;
+    let size = page_size(limit)?;
     let question = RunsQuestion {
         workflow_id,
         version,
@@ -219,9 +221,8 @@ pub async fn steps(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
 }
 
 pub async fn step(Reader { runtime, .. }: Reader, Path((id, step)): Path<(String, String)>) -> Answer {
-    let (history, unknown) = (history(&runtime, &request::run_id(&id)?).await?, || {
-        ApiError::of(Code::UnknownStep, "the run has reached no such step")
-    });
+    let history = history(&runtime, &request::run_id(&id)?).await?;
+    let unknown = || ApiError::of(Code::UnknownStep, "the run has reached no such step");
     let step = Instance::parse(&step).ok_or_else(unknown)?;
     Steps::of(&runtime, &history).await?.detail(&step)?.map(Json).ok_or_else(unknown)
 }
@@ -231,8 +232,9 @@ pub async fn trace(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Que
     if shown.is_for_arcflow(&runtime, &history).await? {
         return Ok(Json(arcflow::trace(&history)));
     }
-    let (run, outcome, mut steps) =
-        (&history.admission.run, history.outcome(), Steps::of(&runtime, &history).await?.steps()?);
+    let run = &history.admission.run;
+    let outcome = history.outcome();
+    let mut steps = Steps::of(&runtime, &history).await?.steps()?;
     // Reasons and messages may quote what a step read or wrote.
     for step in &mut steps {
         let codes = step["attempts"]

@@ -39,7 +39,8 @@ struct Listing {
 }
 
 async fn list(kind: WaitKind, caller: ReaderOrApprover, Query(query): Query<Listing>) -> Answer {
-    let (runtime, wanted) = (&caller.runtime, query.workflow_id.as_ref());
+    let runtime = &caller.runtime;
+    let wanted = query.workflow_id.as_ref();
     let run = query.run_id.as_deref().map(|id| RunId::parse(id).ok_or_else(|| ApiError::invalid("`run_id` is a UUID")));
     let filter = runtime.waits.listings(kind, run.transpose()?.as_ref());
     let pick = |listing| async move {

@@ -56,8 +56,8 @@ pub async fn deploy(
     for call in plan.calls() {
         runtime.registry.resolve(&call.workflow_id, call.version.as_deref()).await??;
     }
-    let ((entry, changed), version) =
-        (runtime.registry.deploy(&plan, !draft, alias.as_slice()).await??, &plan.workflow.version);
+    let (entry, changed) = runtime.registry.deploy(&plan, !draft, alias.as_slice()).await??;
+    let version = &plan.workflow.version;
     Ok(Json(json!({
         "workflow_id": entry.workflow_id,
         "version": version,

@@ -21,8 +21,8 @@ pub struct Steps<'a> {
 impl<'a> Steps<'a> {
     pub async fn of(runtime: &Runtime, history: &'a History) -> Result<Self> {
         let standing = Standing::of(runtime, history).await?;
-        let (mut passed, mut latest) =
-            (passage(&standing.plan, &history.admission, &standing.records)?, HashMap::new());
+        let mut passed = passage(&standing.plan, &history.admission, &standing.records)?;
+        let mut latest = HashMap::new();
         for token in passed.attempts {
             latest.insert(step_at(&standing.plan, &token)?.1, token);
         }
@@ -43,7 +43,8 @@ impl<'a> Steps<'a> {
 
     fn step(&self, step: &Instance, token: &Token) -> Result<Value> {
         let verdicts: Vec<&Verdict> = (1..=token.attempt).filter_map(|attempt| self.verdict(step, attempt)).collect();
-        let (end, mut usage) = (self.verdict(step, token.attempt), Usage::default());
+        let end = self.verdict(step, token.attempt);
+        let mut usage = Usage::default();
         verdicts.iter().for_each(|verdict| usage += verdict.usage);
         let state = match end {
             Some(verdict) => verdict.ending.status().name(),
@@ -51,7 +52,8 @@ impl<'a> Steps<'a> {
             None => self.standing.of_step(token)?.0,
         };
         let attempt = |it: &&Verdict| {
-            let (status, errors) = (it.ending.status().name(), &it.ending.errors);
+            let status = it.ending.status().name();
+            let errors = &it.ending.errors;
             json!({"attempt": it.attempt, "status": status, "ended_at": timestamp(it.at_ms), "errors": errors, "usage": it.usage})
         };
         let child = match self.standing.records.get(&Key::Call(step.clone())) {
@@ -81,7 +83,8 @@ impl<'a> Steps<'a> {
     /// One step, with what it read and what it gave.
     pub fn detail(&self, wanted: &Instance) -> Result<Option<Value>> {
         let Some((step, token)) = self.steps.iter().find(|(step, _)| step == wanted) else { return Ok(None) };
-        let (mut shown, plan) = (self.step(step, token)?, &self.standing.plan);
+        let mut shown = self.step(step, token)?;
+        let plan = &self.standing.plan;
         let read = plan.node(NodeId(token.node)).map(|node| node.names_read()).unwrap_or_default();
         let input = token.scope.iter().filter(|(name, _)| *name == PREVIOUS || read.contains(*name));
         shown["input"] = Value::Object(input.map(|(name, data)| (name.clone(), data.value().clone())).collect());

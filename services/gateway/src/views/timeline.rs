@@ -93,7 +93,8 @@ impl<'a> Standing<'a> {
 
     /// The state of a step that has no verdict, what to say of it, and its deadline.
     pub fn of_step(&self, token: &Token) -> Result<(&'static str, String, Option<u64>)> {
-        let ((step, instance), run) = (step_at(&self.plan, token)?, &token.run);
+        let (step, instance) = step_at(&self.plan, token)?;
+        let run = &token.run;
         if let Some((id, wait)) = self.waits.get(&instance) {
             return Ok((wait.kind().name(), id.to_string(), wait.deadline_ms()));
         }
@@ -116,7 +117,8 @@ impl<'a> Standing<'a> {
 }
 
 async fn waits(runtime: &Runtime, history: &History) -> Result<Vec<Value>> {
-    let (standing, mut waits) = (Standing::of(runtime, history).await?, Vec::new());
+    let standing = Standing::of(runtime, history).await?;
+    let mut waits = Vec::new();
     let frontier = quorate_flow::frontier(&standing.plan, &history.admission, &standing.records)?;
     let mut add = |step: &Instance, (state, detail, deadline): (&str, String, Option<u64>)| {
         waits.push(
@@ -135,7 +137,9 @@ async fn waits(runtime: &Runtime, history: &History) -> Result<Vec<Value>> {
 }
 
 pub async fn run(runtime: &Runtime, history: &History) -> Result<Value> {
-    let (admission, run, outcome) = (&history.admission, &history.admission.run, history.outcome());
+    let admission = &history.admission;
+    let run = &history.admission.run;
+    let outcome = history.outcome();
     let waits = if outcome.is_none() { waits(runtime, history).await? } else { Vec::new() };
     Ok(json!({
         "run_id": run.id.value,

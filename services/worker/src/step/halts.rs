@@ -54,7 +54,8 @@ impl HaltListener {
     }
 
     pub fn watch<'a>(&'a self, run: &'a RunId, key: &'a Key) -> Watch<'a> {
-        let (subject, signal) = (self.runtime.bus.subjects.journal(run, key), Arc::new(Notify::new()));
+        let subject = self.runtime.bus.subjects.journal(run, key);
+        let signal = Arc::new(Notify::new());
         self.watched.lock().entry(subject.clone()).or_default().push(signal.clone());
         Watch { halts: self, run, key, subject, signal }
     }

@@ -64,7 +64,8 @@ impl<'a> Span<'a> {
 
     /// Whether it reads `previous`, or can pass it on, before it is replaced.
     fn uses_input(&self) -> bool {
-        let (mut unseen, mut seen) = (vec![self.range.start], HashSet::new());
+        let mut unseen = vec![self.range.start];
+        let mut seen = HashSet::new();
         while let Some(index) = unseen.pop() {
             let Some(node) = self.all.get(index).filter(|_| self.range.contains(&index)) else { return true };
             let onward: Vec<NodeId> = match &node.kind {
@@ -106,7 +107,8 @@ impl<'a> Span<'a> {
     }
 
     fn length(&self) -> usize {
-        let (start, mut from) = (self.range.start, vec![0; self.range.len()]);
+        let start = self.range.start;
+        let mut from = vec![0; self.range.len()];
         for index in self.range.clone().rev() {
             let node = &self.all[index];
             let at = |id: NodeId| from.get((id.0 as usize).wrapping_sub(start)).copied().unwrap_or(0);
@@ -158,7 +160,9 @@ fn effect(now: usize, then: usize) -> String {
 
 /// Why the barrier between the two is needless, and the remedy.
 fn needless_barrier(before: (&str, &Span), span: &Span) -> Option<(String, &'static str)> {
-    let ((id, earlier), (first, second)) = (before, (before.1.only_fork()?, span.only_fork()?));
+    let (id, earlier) = before;
+    let first = before.1.only_fork()?;
+    let second = span.only_fork()?;
     let branches: Vec<Span> = second.branches.iter().map(|branch| span.of_branch(branch)).collect();
     if branches.iter().any(|branch| branch.reads().contains(id)) {
         return None;
@@ -181,7 +185,8 @@ fn needless_barrier(before: (&str, &Span), span: &Span) -> Option<(String, &'sta
             let tasks: Vec<Span> = first.branches.iter().map(|branch| earlier.of_branch(branch)).collect();
             let writers: HashMap<&str, usize> =
                 tasks.iter().zip(0..).flat_map(|(task, place)| task.writes().map(move |it| (it, place))).collect();
-            let (lengths, mut then) = (tasks.iter().map(Span::length).collect::<Vec<_>>(), earlier.length());
+            let lengths = tasks.iter().map(Span::length).collect::<Vec<_>>();
+            let mut then = earlier.length();
             for branch in &branches {
                 let needed: BTreeSet<usize> =
                     branch.reads().iter().filter_map(|name| writers.get(&**name).copied()).collect();
@@ -227,7 +232,8 @@ impl Compiler<'_, '_> {
 
     pub(super) fn advise(&mut self, parts: &[Part], place: Place) {
         let spans: Vec<Span> = parts.iter().map(|part| Span { all: &self.nodes, range: part.nodes.clone() }).collect();
-        let (mut writers, mut needs) = (HashMap::new(), Vec::<BTreeSet<usize>>::new());
+        let mut writers = HashMap::new();
+        let mut needs = Vec::<BTreeSet<usize>>::new();
         for (index, (part, span)) in parts.iter().zip(&spans).enumerate() {
             let by_name = span.reads().into_iter().filter_map(|name| writers.get(&*name).copied());
             let needs_all = part.is_race || span.is_ordered() || span.uses_input();
@@ -246,7 +252,8 @@ impl Compiler<'_, '_> {
         for (earlier, index) in
             edges.clone().filter(|(earlier, index)| !needs[*index].contains(earlier)).take(MOST_PER_PATTERN)
         {
-            let (Part { id, at, .. }, other) = (&parts[index], parts[earlier].id);
+            let Part { id, at, .. } = &parts[index];
+            let other = parts[earlier].id;
             let gain = effect(path_without((0, 0)), path_without((earlier, index)));
             let remedy = match place {
                 Place::Graph => format!("in `depends_on`, name what it reads in place of `{other}`"),
@@ -260,7 +267,8 @@ impl Compiler<'_, '_> {
             );
         }
         for (earlier, index) in edges.filter(|(_, index)| parts[*index].after.len() == 1) {
-            let (id, is_shared) = (parts[earlier].id, |other: usize| other != index && needs[other].contains(&earlier));
+            let id = parts[earlier].id;
+            let is_shared = |other: usize| other != index && needs[other].contains(&earlier);
             if let Some((message, remedy)) = needless_barrier((id, &spans[earlier]), &spans[index])
                 && !(0..parts.len()).any(is_shared)
             {

@@ -38,9 +38,12 @@ impl Compiler<'_, '_> {
         self.add_last(Kind::Halt { halt: Halt::Fail, code: "NO_BRANCH_MATCHED".to_owned(), message });
 
         let steps = pattern.steps.as_deref().unwrap_or_default();
-        let (mut arms, mut default) = (Vec::new(), None);
+        let mut arms = Vec::new();
+        let mut default = None;
         let (mut targets, mut conditions): (HashMap<&str, NodeId>, HashSet<String>) = Default::default();
-        let (mut ends, mut reviewed, mut bound) = (Vec::new(), Vec::new(), Vec::new());
+        let mut ends = Vec::new();
+        let mut reviewed = Vec::new();
+        let mut bound = Vec::new();
         for (index, branch) in branches.iter().enumerate() {
             let branch_at = at.join("branches").join(index);
             let to = *targets.entry(&branch.next_step).or_insert_with(|| {
@@ -132,7 +135,8 @@ impl Compiler<'_, '_> {
         let decisions: Vec<&Value> = branches.iter().map(|branch| &branch.condition).collect();
         let implied =
             json!({"type": "object", "required": ["decision"], "properties": {"decision": {"enum": decisions}}});
-        let (input, input_shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
+        let input = self.keep(Expr::name(PREVIOUS));
+        let input_shape = self.previous();
         let id = self.role_step(role, None, at, &Some(implied));
         self.assign(PREVIOUS, input);
         self.visible.bind(PREVIOUS, input_shape);

@@ -25,9 +25,11 @@ impl SubWorkflow {
 
 impl Compiler<'_, '_> {
     pub(super) fn hierarchical(&mut self, pattern: &Pattern, parent: &At) {
-        let (children, at) = (self.list(&pattern.sub_workflows, parent, "sub_workflows"), parent.join("sub_workflows"));
+        let children = self.list(&pattern.sub_workflows, parent, "sub_workflows");
+        let at = parent.join("sub_workflows");
         let ids: Vec<String> = children.iter().map(|child| self.derive_id(&child.workflow_id)).collect();
-        let (input, input_shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
+        let input = self.keep(Expr::name(PREVIOUS));
+        let input_shape = self.previous();
         let call = |this: &mut Self, index: usize| {
             this.assign(PREVIOUS, input.clone());
             this.visible.bind(PREVIOUS, input_shape.clone());
@@ -53,10 +55,12 @@ impl Compiler<'_, '_> {
     fn waves(&mut self, children: &[SubWorkflow], at: &At) -> Vec<Vec<usize>> {
         let names: Vec<String> = children.iter().map(|child| child.workflow_id.clone()).collect();
         let needs = self.dependencies(&names, children.iter().map(|child| &child.depends_on), at);
-        let (mut depths, mut seen) = (vec![0; children.len()], HashSet::new());
+        let mut depths = vec![0; children.len()];
+        let mut seen = HashSet::new();
         let mut waves = BTreeMap::<_, Vec<usize>>::new();
         for index in self.order(&names, &needs, at) {
-            let (child, at) = (&children[index], at.join(index));
+            let child = &children[index];
+            let at = at.join(index);
             if !seen.insert(&child.workflow_id) {
                 let message = format!("`{}` is listed twice", child.workflow_id);
                 self.report.error(&at, Code::Duplicate, message, "call it once, or from two patterns");

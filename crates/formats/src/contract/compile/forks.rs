@@ -31,7 +31,8 @@ impl Compiler<'_, '_> {
     ) -> Vec<Shape> {
         // The id comes from the branches, so that it is the same in a version that changes something else.
         let id = self.derive_id(&format!("{name}-of-{}", ids.first().map_or("none", String::as_str)));
-        let (mut shapes, mut bound) = (Vec::new(), Vec::new());
+        let mut shapes = Vec::new();
+        let mut bound = Vec::new();
         let can_do_without = match &rule {
             BarrierRule::Join(join) => !join.abort_on_failure || (join.wait_for != WaitFor::All && ids.len() > 1),
             _ => true,
@@ -66,7 +67,8 @@ impl Compiler<'_, '_> {
     }
 
     fn join(&mut self, tasks: &Option<Vec<Task>>, parent: &At, rule: Join, timeout_ms: Option<NonZeroU64>) {
-        let (tasks, at) = (self.list(tasks, parent, "tasks"), parent.join("tasks"));
+        let tasks = self.list(tasks, parent, "tasks");
+        let at = parent.join("tasks");
         self.at_most(Some(tasks.len() as u64), MAX_TASKS, parent, "tasks");
         let ids: Vec<_> = tasks.iter().enumerate().map(|(index, task)| self.task_id(task, &at.join(index))).collect();
         let shapes = self.fork("join", BarrierRule::Join(rule), timeout_ms, &ids, |this, index| {
@@ -78,7 +80,8 @@ impl Compiler<'_, '_> {
     }
 
     pub(super) fn fan_out_fan_in(&mut self, pattern: &Pattern, at: &At) {
-        let (fan_in, in_at) = (self.report.require(&pattern.fan_in, at, "fan_in"), at.join("fan_in"));
+        let fan_in = self.report.require(&pattern.fan_in, at, "fan_in");
+        let in_at = at.join("fan_in");
         let aggregation =
             fan_in.and_then(|fan_in| self.report.require(&fan_in.aggregation, &in_at, "aggregation")).copied();
         if let Some(fan_out) = self.report.require(&pattern.fan_out, at, "fan_out") {
@@ -110,12 +113,14 @@ impl Compiler<'_, '_> {
 
     /// A vote on one finding, by voters who can read nothing else.
     pub(super) fn verify(&mut self, pattern: &Pattern, at: &At) {
-        let (kept, shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
+        let kept = self.keep(Expr::name(PREVIOUS));
+        let shape = self.previous();
         let outer = self.visible.get(FINDING).map(|_| self.keep(Expr::name(FINDING)));
         self.assign(FINDING, kept.clone());
         let outside = std::mem::take(&mut self.visible);
         [PREVIOUS, FINDING].into_iter().for_each(|name| self.visible.bind(name, shape.clone()));
-        let (fresh, first) = (self.visible.clone(), self.nodes.len());
+        let fresh = self.visible.clone();
+        let first = self.nodes.len();
         self.consensus(pattern, at);
         let bound = self.visible.since(&fresh);
         self.visible = outside;
@@ -141,7 +146,8 @@ impl Compiler<'_, '_> {
     }
 
     pub(super) fn consensus(&mut self, pattern: &Pattern, at: &At) {
-        let (voters, voters_at) = (self.list(&pattern.voters, at, "voters"), at.join("voters"));
+        let voters = self.list(&pattern.voters, at, "voters");
+        let voters_at = at.join("voters");
         let count = |voter: &Task| voter.count.map_or(1, NonZeroU32::get);
         if !self.at_most(Some(voters.iter().map(|voter| u64::from(count(voter))).sum()), MAX_VOTERS, at, "voters") {
             return;
@@ -156,7 +162,8 @@ impl Compiler<'_, '_> {
         };
         let implied = Some(json!({"type": "object", "required": ["vote"], "properties": {"vote": vote}}));
         let may_escalate = quorum.on_failure == Fallback::Escalate || quorum.conflict == ConflictResolution::Escalate;
-        let (mut ids, mut declarations) = (Vec::new(), Vec::new());
+        let mut ids = Vec::new();
+        let mut declarations = Vec::new();
         for (index, voter) in voters.iter().enumerate() {
             match count(voter) {
                 1 => ids.push(self.task_id(voter, &voters_at.join(index))),
@@ -184,8 +191,8 @@ impl Compiler<'_, '_> {
     }
 
     fn quorum(&mut self, pattern: &Pattern, voters: &[Task], at: &At) -> Quorum {
-        let (function, conflict) =
-            (pattern.voting_function.unwrap_or_default(), pattern.conflict_resolution.unwrap_or_default());
+        let function = pattern.voting_function.unwrap_or_default();
+        let conflict = pattern.conflict_resolution.unwrap_or_default();
         let mut groups = Vec::new();
         for (index, voter) in voters.iter().enumerate() {
             let at = at.join("voters").join(index);
@@ -204,8 +211,8 @@ impl Compiler<'_, '_> {
                 ("silo", voter.silo != silo, "conflict_resolution: silo-enforcement"),
             ] {
                 if is_unused {
-                    let (message, remedy) =
-                        (format!("`{key}` counts only under `{setting}`"), format!("set that, or remove `{key}`"));
+                    let message = format!("`{key}` counts only under `{setting}`");
+                    let remedy = format!("set that, or remove `{key}`");
                     self.report.unfit_for_release(&at.join(key), Code::NoEffect, message, remedy);
                 }
             }
@@ -249,12 +256,14 @@ impl Compiler<'_, '_> {
         if pattern.primary == Some(Primary::Verify) && pattern.quorum.is_none() {
             return Some((voters / 2 + 1).into());
         }
-        let (size, at) = (self.report.require(&pattern.quorum, parent, "quorum")?, parent.join("quorum"));
+        let size = self.report.require(&pattern.quorum, parent, "quorum")?;
+        let at = parent.join("quorum");
         if let Some(stated) = size.of_total.filter(|stated| *stated != voters && voters > 0) {
             let message = format!("`of_total` is {stated}, but there are {voters} voters");
             self.report.error(&at.join("of_total"), Code::InvalidValue, message, "make the two agree");
         }
-        let (required, at) = (*self.report.require(&size.required, &at, "required")?, at.join("required"));
+        let required = *self.report.require(&size.required, &at, "required")?;
+        let at = at.join("required");
         let available: f64 = groups.iter().map(|group| f64::from(group.count) * group.weight).sum();
         if required <= 0.0 || (required.fract() != 0.0 && pattern.voting_function != Some(VotingFunction::Weighted)) {
             self.report.error(

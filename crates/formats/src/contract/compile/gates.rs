@@ -126,7 +126,8 @@ impl<'a> Compiler<'a, '_> {
         if gates.is_empty() {
             return part(self);
         }
-        let (before, gate_id) = (self.visible.clone(), self.derive_id(&format!("gate-{id}")));
+        let before = self.visible.clone();
+        let gate_id = self.derive_id(&format!("gate-{id}"));
         let place = self.add(Kind::Loop).0 as usize;
         part(self);
         let read = self.nodes[place..].iter().flat_map(quorate_plan::Node::names_read);
@@ -138,8 +139,8 @@ impl<'a> Compiler<'a, '_> {
     pub(super) fn review(&mut self, name: &str) {
         let policy = self.contract.error_policy.as_ref();
         let approvers = policy.and_then(|it| it.escalate_to.clone()).map(|approver| vec![approver]);
-        let (id, terms) =
-            (self.derive_id(name), terms(&approvers, policy.and_then(|it| it.escalation_timeout_ms), None));
+        let id = self.derive_id(name);
+        let terms = terms(&approvers, policy.and_then(|it| it.escalation_timeout_ms), None);
         self.add(Kind::Step(self.plain_step(id, Action::Review(terms))));
         self.assign(ESCALATION, null());
     }
@@ -150,7 +151,8 @@ impl<'a> Compiler<'a, '_> {
     }
 
     pub(super) fn budget(&mut self) -> Option<Budget> {
-        let (written, at) = (self.contract.budget.as_ref()?, At::default().join("budget"));
+        let written = self.contract.budget.as_ref()?;
+        let at = At::default().join("budget");
         let escalates = written.on_exhausted == Some(OnExhausted::Escalate);
         if !escalates {
             self.allow_only(
@@ -206,7 +208,8 @@ impl<'a> Compiler<'a, '_> {
             let message = format!("the gate is before `{}`, which is neither a step nor a tool", gate.before);
             self.report.error(&at_gate(index).join("before"), Code::UnknownStep, message, suggest(&gate.before, known));
         }
-        let (class, top) = (self.contract.workflow_class, |key| At::default().join(key));
+        let class = self.contract.workflow_class;
+        let top = |key| At::default().join(key);
         if self.contract.impact == Some(Impact::High) || class == Some(WorkflowClass::ApprovalGated) {
             let at = top(if self.contract.impact == Some(Impact::High) { "impact" } else { "workflow_class" });
             let ungated = plan.ungated_writes();

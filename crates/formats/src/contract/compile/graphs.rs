@@ -55,7 +55,8 @@ fn needs_of(step: &Task) -> Needs {
 
 impl Compiler<'_, '_> {
     pub(super) fn graph(&mut self, pattern: &Pattern, parent: &At) {
-        let (steps, at) = (self.list(&pattern.steps, parent, "steps"), parent.join("steps"));
+        let steps = self.list(&pattern.steps, parent, "steps");
+        let at = parent.join("steps");
         if !self.at_most(Some(steps.len() as u64), MAX_STEPS, parent, "steps") {
             return;
         }
@@ -76,10 +77,16 @@ impl Compiler<'_, '_> {
         }
 
         let graph_id = self.derive_id(&format!("graph-of-{}", ids.first().map_or("none", String::as_str)));
-        let (graph, outside) = (self.add_last(Kind::Loop), self.visible.clone());
-        let (mut branches, mut vertices, mut parts) = (Vec::<Branch>::new(), Vec::<Vertex>::new(), Vec::new());
+        let graph = self.add_last(Kind::Loop);
+        let outside = self.visible.clone();
+        let mut branches = Vec::<Branch>::new();
+        let mut vertices = Vec::<Vertex>::new();
+        let mut parts = Vec::new();
         for (place, (&index, sources)) in order.iter().zip(&sources).enumerate() {
-            let (step, id, at, entry) = (&steps[index], &ids[index], at.join(index), self.next_id());
+            let step = &steps[index];
+            let id = &ids[index];
+            let at = at.join(index);
+            let entry = self.next_id();
             let ancestors: BTreeSet<usize> =
                 sources.iter().flat_map(|it| vertices[*it].ancestors.iter().chain([it])).copied().collect();
             let needs = self.gather(step, id, &at, graph, sources, &mut branches);
@@ -104,7 +111,8 @@ impl Compiler<'_, '_> {
             if step.when.is_some() {
                 conditions.insert(place);
             }
-            let (start, mut output) = (self.nodes.len(), Shape::Unknown);
+            let start = self.nodes.len();
+            let mut output = Shape::Unknown;
             let bound = self.apart(|this| {
                 this.skippable(follows_a_skip || dispensable.contains(&place), |this| {
                     this.task(step, id, &at, Place::Graph, &None)
@@ -153,8 +161,9 @@ impl Compiler<'_, '_> {
         sources: &[usize],
         branches: &mut [Branch],
     ) -> Needs {
-        let (needs, expected, count) =
-            (needs_of(step), step.expected_predecessors.map(NonZeroU32::get), sources.len() as u32);
+        let needs = needs_of(step);
+        let expected = step.expected_predecessors.map(NonZeroU32::get);
+        let count = sources.len() as u32;
         let mut refuse =
             |key, code, message: String| self.report.error(&at.join(key), code, message, "change it, or `depends_on`");
         match needs {

@@ -42,9 +42,11 @@ impl Compiler<'_, '_> {
         let threshold = self.report.require(&pattern.quality_threshold, at, "quality_threshold");
         let notes_field = pattern.critique_output_field.as_deref();
         let notes_key = notes_field.unwrap_or("critique");
-        let (input, input_shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
+        let input = self.keep(Expr::name(PREVIOUS));
+        let input_shape = self.previous();
         let zero = self.composed("0", at);
-        let (notes, round) = (self.keep(null()), self.keep(zero));
+        let notes = self.keep(null());
+        let round = self.keep(zero);
         let mut result = Shape::Unknown;
         let bound = self.repeat(pattern, at, pattern.on_threshold_not_met, "QUALITY_THRESHOLD_NOT_MET", |this| {
             let (Some(producer), Some(critic), Some(threshold)) = (producer, critic, threshold) else { return null() };
@@ -82,7 +84,8 @@ impl Compiler<'_, '_> {
     }
 
     pub(super) fn until_dry(&mut self, pattern: &Pattern, at: &At) {
-        let (input, input_shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
+        let input = self.keep(Expr::name(PREVIOUS));
+        let input_shape = self.previous();
         let [seen, kept] = ["seen", "kept"].map(|word| self.variable(word, "[]", at));
         let [round, dry] = ["round", "dry-rounds"].map(|word| self.variable(word, "0", at));
         let dry_rounds = pattern.dry_rounds.map_or(2, |rounds| rounds.get());

@@ -106,12 +106,14 @@ impl Compiler<'_, '_> {
 
     /// Steps with `for_each`, of which each maps over the results of the one before. The last one's id gets the list.
     pub(super) fn stages(&mut self, stages: &[(&Task, &str, At)], place: Place) {
-        let ((first, first_id, at), (_, last_id, _)) = (&stages[0], &stages[stages.len() - 1]);
+        let (first, first_id, at) = &stages[0];
+        let (_, last_id, _) = &stages[stages.len() - 1];
         let over = self.list_expr(first.for_each.as_deref().unwrap_or_default(), &at.join("for_each"));
         let Task { max_concurrency, max_items, on_partial_failure, .. } = **first;
         let each =
             self.each(over, MapKeys { item: first.r#as.as_ref(), max_concurrency, max_items, on_partial_failure }, at);
-        let (outside, mut shadowed) = (self.visible.clone(), Vec::new());
+        let outside = self.visible.clone();
+        let mut shadowed = Vec::new();
         for (stage, _, at) in &stages[..stages.len() - 1] {
             let item = self.item_name(stage.r#as.as_ref(), at);
             for name in [Each::index_name(&item), item].into_iter().filter(|name| outside.get(name).is_some()) {
@@ -128,7 +130,8 @@ impl Compiler<'_, '_> {
                     this.report.error(at, Code::NoEffect, message, format!("move its map's keys to `{first_id}`"));
                 }
                 // As without streaming, it sees its item and not the earlier stage's.
-                let (item, shape) = (this.item_name(stage.r#as.as_ref(), at), this.previous());
+                let item = this.item_name(stage.r#as.as_ref(), at);
+                let shape = this.previous();
                 this.visible = outside.clone();
                 shadowed.iter().for_each(|(outer, name)| this.assign(name, outer.clone()));
                 [&*item, PREVIOUS].into_iter().for_each(|name| this.visible.bind(name, shape.clone()));
@@ -145,7 +148,8 @@ impl Compiler<'_, '_> {
 
     pub(super) fn map(&mut self, pattern: &Pattern, at: &At) {
         let over = self.list_expr(pattern.for_each.as_deref().unwrap_or(PREVIOUS), &at.join("for_each"));
-        let (each, steps) = (self.each(over, pattern.map_keys(), at), self.list(&pattern.steps, at, "steps"));
+        let each = self.each(over, pattern.map_keys(), at);
+        let steps = self.list(&pattern.steps, at, "steps");
         let id = steps.first().map_or("none", Task::preferred_id);
         self.for_each((id, at), each, pattern.timeout_ms, |this| {
             this.sequence(steps, &at.join("steps"), Place::Sequence, false)
@@ -163,7 +167,8 @@ impl Compiler<'_, '_> {
                 "use 2 or more",
             );
         }
-        let (size, steps) = (size.max(2), self.list(&pattern.steps, at, "steps"));
+        let size = size.max(2);
+        let steps = self.list(&pattern.steps, at, "steps");
         let over = self.list_expr(pattern.over.as_deref().unwrap_or(PREVIOUS), &at.join("over"));
         self.assign(PREVIOUS, over);
         // Later layers get the steps' own outputs as items.

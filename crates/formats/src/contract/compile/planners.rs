@@ -55,8 +55,10 @@ impl Compiler<'_, '_> {
     }
 
     pub(super) fn goal(&mut self, pattern: &Pattern, at: &At) {
-        let (input, input_shape) = (self.keep(Expr::name(PREVIOUS)), self.previous());
-        let (state, round) = (self.variable("goal-state", "{}", at), self.variable("round", "0", at));
+        let input = self.keep(Expr::name(PREVIOUS));
+        let input_shape = self.previous();
+        let state = self.variable("goal-state", "{}", at);
+        let round = self.variable("round", "0", at);
         let rules = self.work_rules(pattern, at, Some(state.0.clone()));
         let with_input = |field| {
             Shape::fields([("input", input_shape.clone()), ("goal_state", Shape::Unknown), (field, Shape::Unknown)])
@@ -84,7 +86,8 @@ impl Compiler<'_, '_> {
         let brief = |text: Option<&String>| {
             text.into_iter().flat_map(|it| it.trim().chars()).take(DESCRIBED_CHARACTERS).collect()
         };
-        let (mut roles, mut tools) = (Vec::new(), Vec::new());
+        let mut roles = Vec::new();
+        let mut tools = Vec::new();
         for (index, name) in pattern.roles.iter().flatten().enumerate() {
             match self.roles.get(name.as_str()) {
                 Some(role) => {
@@ -92,8 +95,8 @@ impl Compiler<'_, '_> {
                     roles.push(Offer { name: name.clone(), description, arguments: None });
                 }
                 None => {
-                    let (message, remedy) =
-                        (format!("the role `{name}` is not declared"), suggest(name, self.roles.keys().copied()));
+                    let message = format!("the role `{name}` is not declared");
+                    let remedy = suggest(name, self.roles.keys().copied());
                     self.report.error(&at.join("roles").join(index), Code::UnknownRole, message, remedy);
                 }
             }
@@ -127,7 +130,8 @@ impl Compiler<'_, '_> {
     /// Returns the step's id.
     fn planner(&mut self, pattern: &Pattern, parent: &At, rules: WorkRules) -> String {
         let role = self.report.require(&pattern.planner_agent_role, parent, "planner_agent_role");
-        let (task, at) = (Task { agent_role: role.cloned(), ..Task::default() }, parent.join("planner_agent_role"));
+        let task = Task { agent_role: role.cloned(), ..Task::default() };
+        let at = parent.join("planner_agent_role");
         let id = self.task_id(&task, &at);
         self.gated(&id, |this| {
             let (agent, queue) = this.agent_of(&task, &at, &at, &None);
@@ -140,8 +144,8 @@ impl Compiler<'_, '_> {
                 );
             }
             let implied_schema = Schema::parse(rules.schema()).ok();
-            let (shape, agent) =
-                (Shape::of(implied_schema.as_ref()), Agent { implied_schema, plans_within: Some(rules), ..agent });
+            let shape = Shape::of(implied_schema.as_ref());
+            let agent = Agent { implied_schema, plans_within: Some(rules), ..agent };
             this.step(&task, &id, &at, Action::Agent(Arc::new(agent)), queue, shape);
         });
         id
@@ -149,7 +153,8 @@ impl Compiler<'_, '_> {
 
     /// Carries out the WorkPlan in `previous`, level by level, and adds its subgoals' results to `results`.
     fn wave(&mut self, pattern: &Pattern, at: &At, rules: WorkRules, results: &Variable) {
-        let (id, max_subgoals) = (self.derive_id("expand"), rules.max_subgoals);
+        let id = self.derive_id("expand");
+        let max_subgoals = rules.max_subgoals;
         let step = self.plain_step(id.clone(), Action::Transform(Box::new(Transform::Expand(rules.clone()))));
         self.gated(&id, |this| _ = this.add(Kind::Step(step)));
         let depth = self.variable("level", "0", at);
@@ -189,7 +194,8 @@ impl Compiler<'_, '_> {
         let route = self.add(Kind::Loop);
         let message = "the subgoal names no role or tool".to_owned();
         self.add_last(Kind::Halt { halt: Halt::Fail, code: WorkRules::INVALID.to_owned(), message });
-        let (mut arms, mut ends) = (Vec::new(), Vec::new());
+        let mut arms = Vec::new();
+        let mut ends = Vec::new();
         let roles = rules.roles.iter().map(|offer| ("role", &offer.name));
         for (kind, name) in roles.chain(rules.tools.iter().map(|offer| ("tool", &offer.name))) {
             arms.push(Arm {
@@ -236,7 +242,8 @@ impl Compiler<'_, '_> {
         let entries: Vec<String> = names.iter().map(|name| format!("{}: `{name}`", quoted(name))).collect();
         self.assign_composed(PREVIOUS, &format!("{{{}}}", entries.join(", ")), at);
         let workflow_id = format!("{:.120}-subgoal", self.workflow_id);
-        let (id, call) = (self.derive_id("subgoal"), Call { workflow_id, version: None, awaited: true, inline: None });
+        let id = self.derive_id("subgoal");
+        let call = Call { workflow_id, version: None, awaited: true, inline: None };
         let step = self.add(Kind::Step(self.call_step(&id, call)));
         self.inline_children.push((step, nodes, compensation));
     }

@@ -38,7 +38,8 @@ impl Compiler<'_, '_> {
             self.check_name(id, &top("workflow_id"));
             let last_word = id.rsplit(['-', '_']).next().unwrap_or_default();
             if last_word.strip_prefix(['v', 'V']).is_some_and(|number| number.parse::<u32>().is_ok()) {
-                let (message, remedy) = ("the id holds a version", "keep the id stable, and use `version`");
+                let message = "the id holds a version";
+                let remedy = "keep the id stable, and use `version`";
                 self.report.unfit_for_release(&top("workflow_id"), Code::InvalidName, message, remedy);
             }
         }
@@ -62,14 +63,15 @@ impl Compiler<'_, '_> {
             );
         }
         if contract.observability_signals.as_ref().is_some_and(|all| !all.iter().any(|it| it == "execution_pattern")) {
-            let (message, remedy) = ("the pattern must be observable", "add `execution_pattern` to the list");
+            let message = "the pattern must be observable";
+            let remedy = "add `execution_pattern` to the list";
             self.report.unfit_for_release(&top("observability_signals"), Code::IncompleteContract, message, remedy);
         }
         if contract.workflow_class == Some(WorkflowClass::DecisionSupport)
             && contract.side_effects.iter().flatten().next().is_some()
         {
-            let (message, remedy) =
-                ("a decision-support workflow recommends and does not write", "change the class, or the effects");
+            let message = "a decision-support workflow recommends and does not write";
+            let remedy = "change the class, or the effects";
             self.report.unfit_for_release(&top("side_effects"), Code::ClassMismatch, message, remedy);
         }
     }
@@ -78,7 +80,8 @@ impl Compiler<'_, '_> {
         let on_pattern =
             self.contract.execution_pattern.as_ref().and_then(|pattern| pattern.composition_notes.as_ref());
         if self.contract.composition_notes.as_ref().or(on_pattern).is_none() {
-            let (message, remedy) = ("nested patterns must be described", "add `composition_notes` to the contract");
+            let message = "nested patterns must be described";
+            let remedy = "add `composition_notes` to the contract";
             self.report.unfit_for_release(at, Code::IncompleteContract, message, remedy);
         }
     }
@@ -120,8 +123,8 @@ impl Compiler<'_, '_> {
     }
 
     pub(super) fn idempotency_key(&mut self) -> Option<Expr> {
-        let (key, at) =
-            (self.contract.idempotency_strategy.as_ref()?.key.as_ref()?, top("idempotency_strategy").join("key"));
+        let key = self.contract.idempotency_strategy.as_ref()?.key.as_ref()?;
+        let at = top("idempotency_strategy").join("key");
         let key = self.mapping(key, &at).0;
         if key.reads().is_empty() {
             self.report.error(&at, Code::InvalidValue, "the key is the same for every run", "read a field of `input`");
@@ -193,8 +196,8 @@ impl Compiler<'_, '_> {
             written.result_schema.as_ref().and_then(|it| shorthand::schema(it, &at.join("result_schema"), self.report));
         let is_structured = |schema: &Schema| schema.json()["type"] != "string" && schema.json() != &json!({});
         if !schema.as_ref().is_some_and(is_structured) {
-            let (message, remedy) =
-                ("the result has no declared structure", "give `result_schema` the result's fields");
+            let message = "the result has no declared structure";
+            let remedy = "give `result_schema` the result's fields";
             self.report.unfit_for_release(&at.join("result_schema"), Code::FreeFormOutput, message, remedy);
         }
         let result = if schema.is_some() { Shape::of(schema.as_ref()) } else { self.previous() };

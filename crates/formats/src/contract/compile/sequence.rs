@@ -30,9 +30,12 @@ impl Compiler<'_, '_> {
                 .filter(|_| steps[*before].for_each.is_some() && steps[*after].when.is_none());
             streams && source.is_some_and(|source| [&*ids[*before], quorate_plan::PREVIOUS].contains(&source.trim()))
         };
-        let (order, mut parts) = (self.order(&ids, &needs, at), Vec::new());
+        let order = self.order(&ids, &needs, at);
+        let mut parts = Vec::new();
         for group in order.chunk_by(is_next_stage) {
-            let (first, last, start) = (group[0], group[group.len() - 1], self.nodes.len());
+            let first = group[0];
+            let last = group[group.len() - 1];
+            let start = self.nodes.len();
             if first == last {
                 self.task(&steps[first], &ids[first], &at.join(first), place, &None);
             } else {
@@ -71,10 +74,8 @@ impl Compiler<'_, '_> {
                 needs.extend(places.get(name));
                 // A step of an outer pattern that came earlier has ended already.
                 if !places.contains_key(name) && self.visible.get(name).is_none() {
-                    let (at, remedy) = (
-                        at.join(index).join("depends_on").join(position),
-                        suggest(name, ids.iter().map(String::as_str)),
-                    );
+                    let at = at.join(index).join("depends_on").join(position);
+                    let remedy = suggest(name, ids.iter().map(String::as_str));
                     self.report.error(&at, Code::UnknownStep, format!("there is no `{name}` to depend on"), remedy);
                 }
             }

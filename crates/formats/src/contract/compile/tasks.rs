@@ -88,7 +88,8 @@ impl Compiler<'_, '_> {
     /// Puts a part behind the task's `when`, if it has one.
     pub(super) fn guarded(&mut self, task: &Task, id: &str, at: &At, place: Place, part: impl FnOnce(&mut Self)) {
         let Some(when) = &task.when else { return part(self) };
-        let (when, bound) = (self.expr(when, &at.join("when")), std::cell::RefCell::new(Vec::<(String, Shape)>::new()));
+        let when = self.expr(when, &at.join("when"));
+        let bound = std::cell::RefCell::new(Vec::<(String, Shape)>::new());
         let skip = |this: &mut Self| match place {
             Place::Graph => {
                 _ = this.add_last(Kind::Halt {
@@ -161,7 +162,8 @@ impl Compiler<'_, '_> {
                 };
                 self.allow_only(at, &[keys_of_place, keys], "a deterministic step");
                 if task.agent_role.is_some() {
-                    let (message, remedy) = ("a deterministic step has no agent", "remove `agent_role`");
+                    let message = "a deterministic step has no agent";
+                    let remedy = "remove `agent_role`";
                     self.report.error(&at.join("agent_role"), Code::RoleOnDeterministicStep, message, remedy);
                 }
                 if ![Place::Sequence, Place::Graph].contains(&place) {
@@ -200,8 +202,8 @@ impl Compiler<'_, '_> {
             role => role.map(|_| StepType::AgentDriven),
         };
         let at = at.join("step_type");
-        let (message, remedy) =
-            ("the step does not declare its type", "add `step_type: agent-driven` or `deterministic`");
+        let message = "the step does not declare its type";
+        let remedy = "add `step_type: agent-driven` or `deterministic`";
         match inferred {
             None if task.code.is_some() => return Some(StepType::Deterministic),
             None => self.report.error(&at, Code::StepTypeMissing, message, remedy),
@@ -228,10 +230,8 @@ impl Compiler<'_, '_> {
     }
 
     fn memory(&mut self, written: &syntax::Memory, at: &At) -> Memory {
-        let (window, recall) = (
-            written.window.unwrap_or(if written.recall.is_some() { 0 } else { DEFAULT_WINDOW }),
-            written.recall.map(NonZeroU32::get),
-        );
+        let window = written.window.unwrap_or(if written.recall.is_some() { 0 } else { DEFAULT_WINDOW });
+        let recall = written.recall.map(NonZeroU32::get);
         self.at_most(Some(window.into()), MAX_REMEMBERED, at, "window");
         self.at_most(recall.map(u64::from), MAX_REMEMBERED, at, "recall");
         if recall.is_some() != written.embedding_model.is_some() {
@@ -288,8 +288,8 @@ impl Compiler<'_, '_> {
         }
 
         let holder = |own: bool| if own { at } else { &role_at };
-        let (prompt_at, schema_at) =
-            (holder(task.prompt.is_some()).join("prompt"), holder(task.output_schema.is_some()).join("output_schema"));
+        let prompt_at = holder(task.prompt.is_some()).join("prompt");
+        let schema_at = holder(task.output_schema.is_some()).join("output_schema");
         let written_schema = task.output_schema.as_ref().or(role.output_schema.as_ref());
         let output_schema = written_schema.and_then(|written| shorthand::schema(written, &schema_at, self.report));
         let agent = Agent {

@@ -63,8 +63,8 @@ impl<'a> Compiler<'a, '_> {
             self.report.error(at, Code::InvalidName, "the tool's name is too long", "use at most 64 characters");
         }
         let mut schema = |written: &Option<_>, key| shorthand::schema(written.as_ref()?, &at.join(key), self.report);
-        let (input_schema, output_schema) =
-            (schema(&written.input_schema, "input_schema"), schema(&written.output_schema, "output_schema"));
+        let input_schema = schema(&written.input_schema, "input_schema");
+        let output_schema = schema(&written.output_schema, "output_schema");
         let timeout_ms = written.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, NonZeroU64::get);
         self.at_most(Some(timeout_ms), MAX_TIMEOUT_MS, at, "timeout_ms");
         written.queue.iter().for_each(|queue| self.check_name(queue, &at.join("queue")));
@@ -79,7 +79,8 @@ impl<'a> Compiler<'a, '_> {
         let lock = written.lock.as_ref().map(|lock| self.mapping(lock, &at.join("lock")).0);
         self.visible.bind(OutputContract::RESULT, Shape::of(output_schema.as_ref()));
         let compensation = written.compensation.as_ref().map(|undo| self.compensation(undo, &at.join("compensation")));
-        let (effect, (transport, systems)) = (*self.report.require(&written.effect, at, "effect")?, transport?);
+        let effect = *self.report.require(&written.effect, at, "effect")?;
+        let (transport, systems) = transport?;
         self.check_somebody_can_approve(&written.approvers, at);
         let names_approvers = written.approvers.is_some() || written.exclude_initiator.is_some();
         if effect != Effect::Write && (compensation.is_some() || lock.is_some() || names_approvers) {
@@ -123,7 +124,8 @@ impl<'a> Compiler<'a, '_> {
 
     fn check_scope(&mut self, tool: &Tool, at: &At) {
         if tool.is_out_of(self.contract.security_scope.as_deref()) {
-            let (name, system) = (&tool.name, &tool.systems[0]);
+            let name = &tool.name;
+            let system = &tool.systems[0];
             let message = format!("`{name}` reaches `{system}`, which is not declared");
             self.report.error(at, Code::OutOfScope, message, format!("add `{system}` to `security_scope`"));
         }
@@ -154,7 +156,8 @@ impl<'a> Compiler<'a, '_> {
 
     /// Code is called as a pure tool of the step's own.
     pub(super) fn code_step(&mut self, task: &Task, written: &syntax::Code, id: &str, at: &At) {
-        let (code_at, memory_mb) = (at.join("code"), written.memory_mb.map_or(DEFAULT_MEMORY_MB, |it| it.get()));
+        let code_at = at.join("code");
+        let memory_mb = written.memory_mb.map_or(DEFAULT_MEMORY_MB, |it| it.get());
         let timeout_ms = written.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, NonZeroU64::get);
         self.at_most(Some(timeout_ms), MAX_TIMEOUT_MS, &code_at, "timeout_ms");
         self.at_most(Some(memory_mb.into()), MAX_MEMORY_MB, &code_at, "memory_mb");
@@ -228,7 +231,8 @@ impl<'a> Compiler<'a, '_> {
             .iter()
             .flatten()
             .map(|(name, value)| (name.clone(), self.pieces(value, &at.join("headers").join(name))));
-        let (headers, url) = (headers.collect::<Vec<_>>(), self.pieces(&http.url, &at.join("url")));
+        let headers = headers.collect::<Vec<_>>();
+        let url = self.pieces(&http.url, &at.join("url"));
         for (name, _) in
             headers.iter().filter(|(name, _)| !quorate_plan::is_name(name) || name.eq_ignore_ascii_case("host"))
         {
