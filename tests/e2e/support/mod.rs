@@ -21,7 +21,7 @@ use tokio::process::Command;
 const STUCK: Duration = Duration::from_secs(180);
 
 pub fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize().unwrap()
 }
 
 pub async fn soon<T>(what: &str, waiting: impl Future<Output = T>) -> T {
