@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use quorate_agents::Stubs;
-use quorate_formats::{Code, Family, Severity, Source, Strictness, find_contracts, read_family};
+use quorate_formats::{Family, FaultCode, Severity, Source, Strictness, find_contracts, read_family};
 use quorate_plan::Plan;
 
 use crate::failure::{Failure, Result};
@@ -55,7 +55,7 @@ pub fn sound(family: Family) -> Result<Family> {
     family
         .faults
         .iter()
-        .filter(|fault| fault.severity == Severity::Error || fault.code == Code::NoEffect)
+        .filter(|fault| fault.severity == Severity::Error || fault.code == FaultCode::NoEffect)
         .for_each(note);
     let errors = family.faults.iter().filter(|fault| fault.severity == Severity::Error).count();
     if errors == 0 { Ok(family) } else { Err(Failure::Invalid(format!("{} found", counted(errors, "fault")))) }

@@ -32,7 +32,7 @@ pub struct InputFile {
 /// A record that its workflow accepts.
 #[derive(Clone)]
 pub struct Input {
-    pub place: String,
+    pub location: String,
     pub data: Data,
     /// The id of its run, if the contract has an idempotency key.
     pub keyed: Option<RunId>,
@@ -118,23 +118,24 @@ impl<'a> Spooler<'a> {
     }
 
     /// `file` is what stands before the record's place in a message.
-    fn add(&mut self, file: &str, Record { place, value }: Record) {
+    fn add(&mut self, file: &str, Record { location, value }: Record) {
         let (data, keyed) = match self.deployed.accept(value) {
             Ok(accepted) => accepted,
-            Err(refusal) => return self.refusals.add(format_args!("{file}{place}: {}", describe(&refusal))),
+            Err(refusal) => return self.refusals.add(format_args!("{file}{location}: {}", describe(&refusal))),
         };
         if let Some(key) = &keyed {
             let own_digest = digest(canonical(data.value()));
-            let (first, first_digest) = self.by_key.entry(key.clone()).or_insert((place.clone(), own_digest.clone()));
+            let (first, first_digest) =
+                self.by_key.entry(key.clone()).or_insert((location.clone(), own_digest.clone()));
             if *first_digest != own_digest {
                 let fault = format!("IDEMPOTENCY_CONFLICT: {first} has the same key and other input");
-                return self.refusals.add(format_args!("{file}{place}: {fault}"));
+                return self.refusals.add(format_args!("{file}{location}: {fault}"));
             }
         }
         self.count += 1;
         self.digest = digest([self.digest.as_bytes(), data.json()].concat());
-        let place = if self.has_several_files { format!("{file}{place}") } else { place };
-        if let Err(error) = writeln!(self.spool, "{}", json!([place, keyed.map(|id| id.value), data.value()])) {
+        let location = if self.has_several_files { format!("{file}{location}") } else { location };
+        if let Err(error) = writeln!(self.spool, "{}", json!([location, keyed.map(|id| id.value), data.value()])) {
             self.write_error.get_or_insert(error);
         }
     }
@@ -157,7 +158,7 @@ impl<'a> Spooler<'a> {
             }
         })?;
         if !rows.is_empty() {
-            self.add(&file, Record { place: counted(rows.len(), "row"), value: rows.into() });
+            self.add(&file, Record { location: counted(rows.len(), "row"), value: rows.into() });
         }
         Ok(())
     }
@@ -180,11 +181,11 @@ impl InputFile {
         let mut spooler = Spooler::new(deployed, paths.len() > 1)?;
         if paths.is_empty() {
             let record = match &project.input {
-                Some(value) => Record { place: "its `input`".to_owned(), value: value.clone() },
+                Some(value) => Record { location: "its `input`".to_owned(), value: value.clone() },
                 None if plan.records.is_some() => {
                     return Err(Failure::Invalid("there is no file in staging; give --input".to_owned()));
                 }
-                None => Record { place: "with no --input, the input is {}".to_owned(), value: json!({}) },
+                None => Record { location: "with no --input, the input is {}".to_owned(), value: json!({}) },
             };
             spooler.add("", record);
         }
@@ -205,9 +206,9 @@ impl Inputs {
     pub fn iter(&self) -> Result<impl Iterator<Item = Result<Input>> + Send> {
         (&self.spool).rewind().map_err(spool_failed)?;
         Ok(BufReader::new(&self.spool).lines().map(|line| {
-            let (place, keyed, value): (_, Option<String>, _) =
+            let (location, keyed, value): (_, Option<String>, _) =
                 serde_json::from_str(&line.map_err(spool_failed)?).map_err(spool_failed)?;
-            Ok(Input { place, data: Data::new(value), keyed: keyed.map(|value| RunId { value }) })
+            Ok(Input { location, data: Data::new(value), keyed: keyed.map(|value| RunId { value }) })
         }))
     }
 }

@@ -58,16 +58,16 @@ pub fn counted(count: usize, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
-/// `place` is given when the outcome is one of many.
-pub fn outcome(outcome: &Outcome, json: bool, place: Option<&str>) {
+/// `location` is given when the outcome is one of many.
+pub fn outcome(outcome: &Outcome, json: bool, location: Option<&str>) {
     let status = outcome.ending.status().name();
     let result = outcome.ending.output.as_ref().map(|data| data.value());
     let errors = outcome.ending.errors.iter().map(describe);
-    match place {
+    match location {
         _ if json => print(outcome.envelope()),
-        Some(place) => {
+        Some(location) => {
             let details: Vec<String> = result.map(ToString::to_string).into_iter().chain(errors.take(2)).collect();
-            say(format_args!("{place}: {status}: {}", details.join("; ")));
+            say(format_args!("{location}: {status}: {}", details.join("; ")));
         }
         None => {
             let notes = &outcome.notes;

@@ -12,7 +12,7 @@ use clap::{ArgAction, CommandFactory, FromArgMatches};
 use humantime::parse_duration;
 use quorate_agents::{FunctionHost, McpServer, ModelSettings, Models, Stubs, ToolSettings, Tools};
 use quorate_formats::{Project, Vendor};
-use quorate_gateway::{Door, Webhook};
+use quorate_gateway::{ApiOptions, Webhook};
 use quorate_runtime::Runtime;
 use quorate_wire::Subjects;
 use serde::Deserialize;
@@ -247,8 +247,12 @@ impl Settings {
         self.user.clone().or_else(|| std::env::var("USER").ok()).filter(|name| (1..=256).contains(&name.trim().len()))
     }
 
-    pub fn door(&self, runtime: Arc<OnceLock<Runtime>>, stop: tokio_util::sync::CancellationToken) -> Door {
-        Door {
+    pub fn api_options(
+        &self,
+        runtime: Arc<OnceLock<Runtime>>,
+        stop: tokio_util::sync::CancellationToken,
+    ) -> ApiOptions {
+        ApiOptions {
             runtime,
             is_keyless: self.keyless.unwrap_or(false),
             user: self.user(),

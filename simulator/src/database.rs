@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use async_trait::async_trait;
 use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{
-    ClosedEntry, Closing, HeldRun, JournalEntry, NEVER, OldRun, Owner, Progress, RunState, Stamp,
+    ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, NEVER, OldRun, Owner, RunState, Stamp,
 };
 use quorate_ledger::tables::{Changes, DueRun, EndedBatch, Tables};
 use quorate_ledger::{Error, Result};
@@ -21,7 +21,7 @@ pub(crate) struct Database(Arc<Mutex<Rows>>);
 
 #[derive(Default)]
 struct Rows {
-    progress: Progress,
+    progress: CopyProgress,
     /// By run and name, each with its sequence.
     records: BTreeMap<RunId, BTreeMap<String, (u64, Message)>>,
     runs: BTreeMap<RunId, RunRow>,
@@ -60,7 +60,7 @@ impl RunRow {
 
 impl Database {
     pub fn named(database_id: &str) -> Self {
-        let progress = Progress { database_id: database_id.to_owned(), ..Progress::default() };
+        let progress = CopyProgress { database_id: database_id.to_owned(), ..CopyProgress::default() };
         Self(Arc::new(Mutex::new(Rows { progress, ..Rows::default() })))
     }
 
@@ -193,7 +193,7 @@ impl Tables for Connection {
         false
     }
 
-    async fn progress(&self) -> Result<Progress> {
+    async fn progress(&self) -> Result<CopyProgress> {
         self.read(|rows| rows.progress.clone()).await
     }
 
@@ -206,7 +206,7 @@ impl Tables for Connection {
         .await
     }
 
-    async fn start_again(&self, pass: u64, fresh: &Progress, closes_again: bool) -> Result<()> {
+    async fn start_again(&self, pass: u64, fresh: &CopyProgress, closes_again: bool) -> Result<()> {
         self.write(|rows| {
             if rows.progress.pass != pass {
                 return;
@@ -247,7 +247,7 @@ impl Tables for Connection {
         .await
     }
 
-    async fn copy(&self, from: &Progress, changes: Changes) -> Result<bool> {
+    async fn copy(&self, from: &CopyProgress, changes: Changes) -> Result<bool> {
         self.write(|rows| {
             let is_next = rows.progress.pass == from.pass && rows.progress.position == from.position;
             if is_next {

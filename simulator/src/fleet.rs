@@ -280,7 +280,7 @@ async fn first_awakening(truth: &Runtime, open: &BTreeSet<RunId>) -> Result<Opti
             let wait = history.open_waits().find(|(id, _)| id.step == instance);
             let own_ms = match (wait, history.get(&Key::Call(instance))) {
                 (Some((_, wait)), _) => wait.deadline_ms(),
-                (_, Some(Body::Call(call))) => open.contains(&call.child).then_some(u64::MAX),
+                (_, Some(Body::ChildCall(call))) => open.contains(&call.child).then_some(u64::MAX),
                 _ => token.not_before_ms,
             };
             match own_ms.map(|own| own.min(deadline_ms(step, token).unwrap_or(u64::MAX))) {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use quorate_bus::{
-    BarrierState, Barriers, Broker, Cursor, Delivery, Lane, Limits, Queues, Receipt, Result, Signal, Signals, Since,
+    Acker, BarrierState, Barriers, Broker, Consumer, Cursor, Delivery, Limits, Queues, Result, Signal, Signals, Since,
     Store, Stored,
 };
 use quorate_runtime::{stamp, unstamp};
@@ -195,11 +195,11 @@ impl Store for Process {
 
 #[async_trait]
 impl Queues for Process {
-    async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>> {
-        Ok(Arc::new(Faulty(self.clone(), self.read(self.broker().lane(subject)).await?)))
+    async fn consumer(&self, subject: &str) -> Result<Arc<dyn Consumer>> {
+        Ok(Arc::new(Faulty(self.clone(), self.read(self.broker().consumer(subject)).await?)))
     }
 
-    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>> {
+    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Consumer>> {
         Ok(Arc::new(Faulty(self.clone(), self.write(self.broker().source(name, subject)).await?)))
     }
 
@@ -222,10 +222,10 @@ struct Faulty<T>(Process, T);
 impl Process {
     async fn deliver(&self, delivery: Delivery) -> Option<Delivery> {
         if self.suffers(Fault::Delay) {
-            delivery.receipt.release(self.world.expect_after(self.world.within(1..LONG_MS.end / 4))).await;
+            delivery.acker.release(self.world.expect_after(self.world.within(1..LONG_MS.end / 4))).await;
             return None;
         }
-        Some(Delivery { receipt: Arc::new(Faulty(self.clone(), delivery.receipt)), ..delivery })
+        Some(Delivery { acker: Arc::new(Faulty(self.clone(), delivery.acker)), ..delivery })
     }
 
     /// For what is sent without waiting for an answer.
@@ -238,7 +238,7 @@ impl Process {
 }
 
 #[async_trait]
-impl Lane for Faulty<Arc<dyn Lane>> {
+impl Consumer for Faulty<Arc<dyn Consumer>> {
     async fn take(&self, most: usize) -> Result<Vec<Delivery>> {
         let mut delivered = Vec::new();
         for delivery in self.0.read(self.1.take(most)).await? {
@@ -257,7 +257,7 @@ impl Lane for Faulty<Arc<dyn Lane>> {
 }
 
 #[async_trait]
-impl Receipt for Faulty<Arc<dyn Receipt>> {
+impl Acker for Faulty<Arc<dyn Acker>> {
     async fn acknowledge(&self) {
         self.0.send_unconfirmed(self.1.acknowledge()).await
     }
@@ -344,8 +344,8 @@ impl Barriers for Process {
 
 #[async_trait]
 impl Limits for Process {
-    async fn hold(&self, name: &str, holder: &str, places: u32, lease: Duration) -> Result<bool> {
-        self.write(self.world.redis.hold(name, holder, places, lease)).await
+    async fn hold(&self, name: &str, holder: &str, permits: u32, lease: Duration) -> Result<bool> {
+        self.write(self.world.redis.hold(name, holder, permits, lease)).await
     }
 
     async fn let_go(&self, name: &str, holder: &str) -> Result<()> {

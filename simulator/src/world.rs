@@ -38,7 +38,7 @@ pub(crate) struct World {
 
 pub(crate) struct State {
     pub dice: Dice,
-    pub log: Vec<Entry>,
+    pub log: Vec<Happening>,
     pub is_stormy: bool,
     /// Until then something is known to be under way.
     pub busy_until_ms: u64,
@@ -53,7 +53,7 @@ pub(crate) struct State {
     pub others: CancellationToken,
 }
 
-pub(crate) struct Entry {
+pub(crate) struct Happening {
     pub at_ms: u64,
     pub by: Arc<str>,
     pub event: Event,
@@ -93,7 +93,7 @@ pub(crate) struct Site {
 /// What reached a tool.
 pub(crate) struct Request {
     pub site: Site,
-    /// The step and hop of its call. In a compensation, the step may be another than the sender.
+    /// The step and call id of its call. In a compensation, the step may be another than the sender.
     pub call: (Instance, String),
     pub tool: Arc<quorate_plan::Tool>,
     pub arguments: Value,
@@ -198,6 +198,6 @@ impl World {
             }
         }
         let at_ms = self.now_ms();
-        self.state().log.push(Entry { at_ms, by: by.clone(), event });
+        self.state().log.push(Happening { at_ms, by: by.clone(), event });
     }
 }

@@ -15,7 +15,7 @@ use crate::settings::Settings;
 use crate::{Context, files};
 
 const USUAL_PORT: u16 = 8080;
-const LOOK_EVERY: Duration = Duration::from_millis(300);
+const POLL_EVERY: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -127,6 +127,6 @@ async fn deploy_on_save(context: &Context, runtime: &Runtime, paths: &[PathBuf])
                 }
             }
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_EVERY).await;
     }
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use quorate_formats::{Severity, Strictness};
 use quorate_plan::Plan;
-use quorate_runtime::{Entry, Runtime};
+use quorate_runtime::{RegistryEntry, Runtime};
 use serde_json::json;
 
 use super::connect;
@@ -81,13 +81,13 @@ pub async fn deploy_plans(
     Ok(())
 }
 
-fn show<'a>(context: &Context, entries: impl Iterator<Item = &'a Entry>) -> Result<ExitCode> {
-    let versions = |entry: &'a Entry| entry.versions.iter();
+fn show<'a>(context: &Context, entries: impl Iterator<Item = &'a RegistryEntry>) -> Result<ExitCode> {
+    let versions = |entry: &'a RegistryEntry| entry.versions.iter();
     if context.json {
         entries.map(quorate_gateway::views::workflow).for_each(print);
         return Ok(ExitCode::SUCCESS);
     }
-    let row = |entry: &'a Entry| {
+    let row = |entry: &'a RegistryEntry| {
         let mark = |is_so: bool, word: &'static str| if is_so { word } else { "" };
         let all = versions(entry).map(|(version, it)| {
             format!("{version}{}{}", mark(!it.released, " (draft)"), mark(it.withdrawn, " (withdrawn)"))
@@ -109,7 +109,7 @@ pub async fn list(context: &Context) -> Result<ExitCode> {
 }
 
 pub async fn set_paused(context: &Context, workflow_id: &str, paused: bool) -> Result<ExitCode> {
-    let set = |entry: &mut Entry| {
+    let set = |entry: &mut RegistryEntry| {
         entry.paused = paused;
         Ok(())
     };

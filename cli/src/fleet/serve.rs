@@ -119,7 +119,7 @@ pub async fn start(
         };
         let routes = match health.routes() {
             (probes, metrics) if is_gateway => {
-                probes.merge(quorate_gateway::routes(settings.door(started.clone(), stop.clone()), metrics))
+                probes.merge(quorate_gateway::routes(settings.api_options(started.clone(), stop.clone()), metrics))
             }
             (probes, metrics) => probes.route("/metrics", metrics),
         };

@@ -43,7 +43,7 @@ fn correlation_id(text: &str) -> std::result::Result<String, &'static str> {
 
 /// A record's run, or why it has none.
 struct Started {
-    place: String,
+    location: String,
     run: std::result::Result<Admitted, Error>,
 }
 
@@ -71,10 +71,10 @@ pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode
     let bar = &progress_bar(total, "starting");
     let origin = &origin;
     let start = |(input, id): (Result<Input>, RunId)| async move {
-        let Input { place, data, .. } = input?;
+        let Input { location, data, .. } = input?;
         let run = runtime.dispatcher.admit(deployed, id, data, origin.clone()).await?;
         bar.inc(1);
-        Ok::<_, Failure>(Started { place, run })
+        Ok::<_, Failure>(Started { location, run })
     };
     let started: Vec<Started> =
         futures::stream::iter(inputs.iter()?.zip(ids)).map(start).buffered(FAN).try_collect().await?;
@@ -112,12 +112,12 @@ fn run_ids(workflow_id: &str, key: &str, inputs: &Inputs) -> Result<Vec<RunId>> 
     inputs.iter()?.map(|input| Ok(id_of(&input?))).collect()
 }
 
-fn report_start(context: &Context, Started { place, run, .. }: &Started) {
+fn report_start(context: &Context, Started { location, run, .. }: &Started) {
     match (run, context.json) {
         (Ok(run), true) => print(json!({"run_id": run.id.value, "new": run.is_new})),
         (Ok(run), false) => say(&run.id),
         (Err(refusal), true) => print(json!({"status": "refused", "errors": [refusal]})),
-        (Err(refusal), false) => say(format_args!("{place}: refused: {}", describe(refusal))),
+        (Err(refusal), false) => say(format_args!("{location}: refused: {}", describe(refusal))),
     }
 }
 
@@ -141,7 +141,7 @@ async fn wait(
         bar.inc(1);
         bar.suspend(|| match &ended {
             Ok(outcome) if prints => {
-                output::outcome(outcome, context.json, Some(&*started.place).filter(|_| all.len() > 1))
+                output::outcome(outcome, context.json, Some(&*started.location).filter(|_| all.len() > 1))
             }
             Ok(_) => {}
             Err(_) => report_start(context, started),

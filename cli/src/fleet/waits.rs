@@ -15,8 +15,8 @@ use crate::output::{describe, note, print, say};
 pub enum Approvals {
     /// List the open approvals, oldest first, each with exactly what it would approve
     List(Listing),
-    Approve(Answer),
-    Reject(Answer),
+    Approve(Decision),
+    Reject(Decision),
 }
 
 #[derive(clap::Subcommand)]
@@ -27,7 +27,7 @@ pub enum Effects {
     #[command(group = clap::ArgGroup::new("finding").required(true))]
     Resolve {
         #[command(flatten)]
-        answer: Answer,
+        answer: Decision,
         /// The write was made. The run goes on
         #[arg(long, group = "finding")]
         done: bool,
@@ -56,7 +56,7 @@ pub struct Listing {
 }
 
 #[derive(clap::Args)]
-pub struct Answer {
+pub struct Decision {
     /// Its id, or the id of a run that has only one
     id: String,
     #[arg(long, default_value = "")]
@@ -149,7 +149,7 @@ async fn find(runtime: &Runtime, kind: WaitKind, text: &str) -> Result<WaitId> {
 async fn respond(
     context: &Context,
     kind: WaitKind,
-    answer: Answer,
+    answer: Decision,
     decision: Decided,
     data: Option<Data>,
 ) -> Result<ExitCode> {

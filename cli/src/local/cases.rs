@@ -212,7 +212,7 @@ impl<'a> Runner<'a> {
             may_write: !unstubbed.is_disjoint(&self.live),
             fresh: self.fresh,
         };
-        let input = Input { place: case.name.clone(), data, keyed: None };
+        let input = Input { location: case.name.clone(), data, keyed: None };
         let session = Session::open(settings, setup, [Ok(input.clone())].into_iter()).await?;
         let runtime = &session.engine.runtime;
         let attendant = Attendant { user: settings.user(), bar: None, findings: self.findings.clone() };

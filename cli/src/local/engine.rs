@@ -91,7 +91,8 @@ impl Engine {
         runtime.registry.deploy_together(plans).await??;
         let stop = CancellationToken::new();
         if plans.iter().flat_map(Plan::steps).any(|step| step.callback().is_some()) {
-            let routes = quorate_gateway::job_routes(settings.door(Arc::new(runtime.clone().into()), stop.clone()));
+            let routes =
+                quorate_gateway::job_routes(settings.api_options(Arc::new(runtime.clone().into()), stop.clone()));
             let address = settings.listen.unwrap_or(([127, 0, 0, 1], 0).into());
             let url = crate::fleet::health::answer_at(address, routes).await?;
             let url = worker.callback_url.get_or_insert(url);

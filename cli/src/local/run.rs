@@ -141,10 +141,10 @@ async fn run_all(
     while let Some(Ended { input, outcome, as_arcflow }) = ended.try_next().await? {
         results.add(&input.data, Ok(&outcome))?;
         progress.count_one().await;
-        let place = (inputs.count > 1).then_some(&*input.place);
+        let location = (inputs.count > 1).then_some(&*input.location);
         progress.bar.suspend(|| match as_arcflow {
             Some(report) => output::print(report),
-            None => output::outcome(&outcome, context.json, place),
+            None => output::outcome(&outcome, context.json, location),
         });
         if let Some(file) = &arguments.promote
             && let Err(failure) = promote(runtime, &outcome, file).await

@@ -193,14 +193,14 @@ impl<'a, Stop: Send> Conversation<'a, Stop> {
         let mut prefill = request.schema.and_then(|schema| model.prefill_for(schema));
         let mut reasks_left = self.agent.max_reasks;
         let mut turn_number = 1;
-        let mut hops = 0;
+        let mut call_count = 0;
         loop {
             let mut turn = None;
             if let Some(toolbox) = self.toolbox {
                 turn = toolbox.recorded_turn(turn_number).await?;
             }
             let (failure, text) = match turn {
-                Some(turn) => match self.take_turn(turn, &mut hops, &mut request).await? {
+                Some(turn) => match self.take_turn(turn, &mut call_count, &mut request).await? {
                     Some(failed) => return Ok(End::ToolFailed(failed)),
                     None => {
                         turn_number += 1;
@@ -213,7 +213,7 @@ impl<'a, Stop: Send> Conversation<'a, Stop> {
                         if let Some(toolbox) = self.toolbox {
                             turn = toolbox.record_turn(turn_number, turn).await?;
                         }
-                        if let Some(failed) = self.take_turn(turn, &mut hops, &mut request).await? {
+                        if let Some(failed) = self.take_turn(turn, &mut call_count, &mut request).await? {
                             return Ok(End::ToolFailed(failed));
                         }
                         turn_number += 1;
@@ -250,14 +250,14 @@ impl<'a, Stop: Send> Conversation<'a, Stop> {
     async fn take_turn(
         &self,
         turn: Value,
-        hops: &mut u32,
+        call_count: &mut u32,
         request: &mut Request<'_>,
     ) -> Result<Option<ToolReply>, Stop> {
         let mut calls = Vec::new();
         let mut responses = Vec::new();
         for Requested { id, name, arguments, signatures } in Vec::deserialize(turn).unwrap_or_default() {
-            *hops += 1;
-            if *hops > self.agent.max_tool_calls {
+            *call_count += 1;
+            if *call_count > self.agent.max_tool_calls {
                 let message = "the model asked for more than the role's `max_tool_calls`";
                 return Ok(Some(ToolReply::not_made(Error::fatal(Code::ToolLimitExceeded, message))));
             }
@@ -265,7 +265,7 @@ impl<'a, Stop: Send> Conversation<'a, Stop> {
             let reply = match known.zip(self.toolbox) {
                 None => ToolReply::not_made(Error::fatal(Code::UnknownTool, "there is no such tool")),
                 Some(((tool, schema), toolbox)) => match schema.check("arguments", &arguments) {
-                    Ok(()) => toolbox.call(tool, *hops, arguments.clone()).await?,
+                    Ok(()) => toolbox.call(tool, *call_count, arguments.clone()).await?,
                     Err(fault) => ToolReply::not_made(Error::fatal(Code::ArgumentsInvalid, fault)),
                 },
             };

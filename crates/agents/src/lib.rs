@@ -130,24 +130,24 @@ pub trait ModelAccess<Stop>: Sync {
         model: &'a Model,
         has_fallback: bool,
         most: Estimate,
-    ) -> Result<Option<Box<dyn Permit<Stop> + 'a>>, Stop>;
+    ) -> Result<Option<Box<dyn CallPermit<Stop> + 'a>>, Stop>;
 }
 
 /// Leave for one call to a model.
 #[async_trait]
-pub trait Permit<Stop>: Send {
+pub trait CallPermit<Stop>: Send {
     /// Returns whether the failure was an outage's, so that the call is to be made again without spending an attempt.
     async fn report(self: Box<Self>, called: Called) -> Result<bool, Stop>;
 }
 
-/// An agent's way to its tools. Turns and hops count from 1.
+/// An agent's way to its tools. Turns and calls count from 1.
 #[async_trait]
 pub trait Toolbox<Stop>: Sync {
     async fn describe(&self, tool: &Tool) -> Result<(String, Schema), Error>;
     async fn recorded_turn(&self, number: u32) -> Result<Option<Value>, Stop>;
     /// Returns the turn that is stored, which may be another worker's.
     async fn record_turn(&self, number: u32, reply: Value) -> Result<Value, Stop>;
-    async fn call(&self, tool: &std::sync::Arc<Tool>, hop: u32, arguments: Value) -> Result<ToolReply, Stop>;
+    async fn call(&self, tool: &std::sync::Arc<Tool>, call_id: u32, arguments: Value) -> Result<ToolReply, Stop>;
 }
 
 pub struct Exchange {

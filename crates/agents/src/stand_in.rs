@@ -21,7 +21,7 @@ pub enum Saying {
 pub trait StandIn: Send + Sync {
     async fn say(&self, agent: &Agent, most: Estimate) -> (Result<Saying, Error>, Estimate);
     async fn embed(&self, most: Estimate) -> (Vec<f32>, Estimate);
-    /// `call` is the step that the call is of, and its hop.
+    /// `call` is the step that the call is of, and its id within that step.
     async fn send(&self, call: (Instance, String), tool: &Arc<Tool>, arguments: &Value, key: &str) -> Sent;
 }
 

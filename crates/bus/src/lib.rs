@@ -18,7 +18,7 @@ use quorate_wire::Subjects;
 pub use embedded::{Embedded, EmbeddedOptions, EmbeddedSnapshot, EmbeddedState};
 pub use nats::{Nats, NatsOptions};
 pub use ports::{
-    BarrierState, Barriers, Broker, Cursor, Delivery, Error, Lane, Limits, Queues, Receipt, Result, Signal, Signals,
+    Acker, BarrierState, Barriers, Broker, Consumer, Cursor, Delivery, Error, Limits, Queues, Result, Signal, Signals,
     Since, Store, Stored,
 };
 pub use redis::{Redis, RedisOptions};

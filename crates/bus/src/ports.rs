@@ -109,9 +109,9 @@ pub trait Cursor: Send {
 /// Work: each message goes to one taker at a time, until one acknowledges it.
 #[async_trait]
 pub trait Queues: Send + Sync {
-    async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>>;
-    /// A lane for what is published from now on to a subject of the user's own. Each name gets every message.
-    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>>;
+    async fn consumer(&self, subject: &str) -> Result<Arc<dyn Consumer>>;
+    /// A consumer for what is published from now on to a subject of the user's own. Each name gets every message.
+    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Consumer>>;
     /// Ends a source, so that it gathers no more messages. Returns `false`, and does nothing, while it still holds any.
     async fn drop_source(&self, name: &str, subject: &str) -> Result<bool>;
     /// Whether the message of a delivery is still to be acknowledged.
@@ -122,7 +122,7 @@ pub trait Queues: Send + Sync {
 }
 
 #[async_trait]
-pub trait Lane: Send + Sync {
+pub trait Consumer: Send + Sync {
     /// Up to `most` of the messages that are there now.
     async fn take(&self, most: usize) -> Result<Vec<Delivery>>;
     /// Waits for one.
@@ -133,14 +133,14 @@ pub struct Delivery {
     pub message: Arc<Message>,
     /// The same each time that this message is delivered, and different for any other, even an equal one.
     pub position: String,
-    /// The lane is known to have had no more just then.
+    /// The consumer is known to have had no more just then.
     pub was_last: bool,
-    pub receipt: Arc<dyn Receipt>,
+    pub acker: Arc<dyn Acker>,
 }
 
 /// None of these is confirmed. If one is lost, the message is delivered again.
 #[async_trait]
-pub trait Receipt: Send + Sync {
+pub trait Acker: Send + Sync {
     async fn acknowledge(&self);
     async fn release(&self, delay: Duration);
     async fn touch(&self);
@@ -201,8 +201,8 @@ pub trait Barriers: Send + Sync {
 /// Limits that the whole fleet shares.
 #[async_trait]
 pub trait Limits: Send + Sync {
-    /// Takes or renews one of `places`, for the time of the lease.
-    async fn hold(&self, name: &str, holder: &str, places: u32, lease: Duration) -> Result<bool>;
+    /// Takes or renews one of `permits`, for the time of the lease.
+    async fn hold(&self, name: &str, holder: &str, permits: u32, lease: Duration) -> Result<bool>;
     async fn let_go(&self, name: &str, holder: &str) -> Result<()>;
     /// Takes a turn, of which there is one in each interval. Returns `None`, or else how long to wait before asking again.
     async fn take_turn(&self, name: &str, interval: Duration) -> Result<Option<Duration>>;

@@ -33,7 +33,7 @@ impl Records<'_> {
     fn add(&mut self, raw: &RawValue) -> serde_json::Result<()> {
         let text = with_long_ids_quoted(raw.get());
         self.count += 1;
-        (self.take)(Record { place: format!("record {}", self.count), value: serde_json::from_str(&text)? });
+        (self.take)(Record { location: format!("record {}", self.count), value: serde_json::from_str(&text)? });
         Ok(())
     }
 }

@@ -29,7 +29,7 @@ pub const DEFAULT_CHUNKS: (u32, u32) = (1200, 40);
 #[derive(Debug, PartialEq)]
 pub struct Record {
     /// Where it stands in its file, such as `row 3`.
-    pub place: String,
+    pub location: String,
     pub value: Value,
 }
 
@@ -119,7 +119,7 @@ fn whole_text(file: impl Read) -> Result<String> {
 
 fn hand_over(values: Vec<Value>, take: Sink) {
     for (value, number) in values.into_iter().zip(1..) {
-        take(Record { place: format!("record {number}"), value });
+        take(Record { location: format!("record {number}"), value });
     }
 }
 

@@ -106,7 +106,7 @@ impl Table<'_> {
             if self.checks_rows {
                 other_rows.add(&row)?;
             }
-            take(Record { place: format!("row {}", row.number), value: self.record(&row, &fields, &mut marks)? });
+            take(Record { location: format!("row {}", row.number), value: self.record(&row, &fields, &mut marks)? });
         }
         other_rows.finish()?;
         marks.finish()

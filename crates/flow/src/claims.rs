@@ -58,7 +58,7 @@ pub fn usage_so_far(records: &[(Key, Body)]) -> (Usage, Vec<RunId>) {
             (Key::Start { step, attempt, .. }, Body::Start(claim)) => {
                 by_attempt.insert((step, attempt), claim.usage.unwrap_or_default());
             }
-            (Key::Call(step), Body::Call(call)) => {
+            (Key::Call(step), Body::ChildCall(call)) => {
                 children.insert(step, call.child.clone());
             }
             _ => {}

@@ -54,7 +54,7 @@ pub fn writes_to_undo(
     Ok(writes)
 }
 
-/// What a child with a result hands to its parent, oldest first. Each names its plan, and has its key as its hop.
+/// What a child with a result hands to its parent, oldest first. Each names its plan, and has its key as its call id.
 pub fn writes_to_hand_over(
     plan: &Plan,
     admission: &Admission,
@@ -74,7 +74,7 @@ pub fn writes_to_hand_over(
             effect.intent.doubt_terms = Some(doubt_terms(plan, step.id(), tool, of_parent));
             effect.intent.plan_hash = Some(run.plan_hash.clone());
         }
-        effect.hop = effect.intent.key.clone();
+        effect.call_id = effect.intent.key.clone();
         handed.push(effect);
     }
     Ok(handed)
@@ -115,14 +115,14 @@ fn add_losers_of_graph(plan: &Plan, at_fork: &Token, lost: &mut HashSet<(Instanc
         return Ok(());
     }
     let mut lost_entries = HashSet::new();
-    for (place, branch) in graph.branches.iter().enumerate().rev() {
+    for (index, branch) in graph.branches.iter().enumerate().rev() {
         let is_in_vain = |feed: &quorate_plan::Feed| {
             let gather = plan.fork(feed.gather).map(|gather| instance.beside(&gather.id));
-            lost_entries.contains(&feed.gather.0) || gather.is_some_and(|gather| lost.contains(&(gather, feed.place)))
+            lost_entries.contains(&feed.gather.0) || gather.is_some_and(|gather| lost.contains(&(gather, feed.index)))
         };
         if !branch.feeds.is_empty() && branch.feeds.iter().all(is_in_vain) {
             lost_entries.insert(branch.entry.0);
-            lost.insert((instance.clone(), place as u32));
+            lost.insert((instance.clone(), index as u32));
         }
     }
     Ok(())

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use quorate_wire::{Body, Effect, Instance, Key, Part, Receipt, ReceiptState};
 
-/// The hop, within the compensation, of the call that undoes an effect.
-pub fn undo_hop(step: &Instance, effect: &Effect) -> String {
-    format!("{step}-{}", effect.hop)
+/// The id, within the compensation, of the call that undoes an effect.
+pub fn undo_call_id(step: &Instance, effect: &Effect) -> String {
+    format!("{step}-{}", effect.call_id)
 }
 
 /// The writes that were made or are in doubt, oldest first. One try of unknown result leaves a write in doubt, however
@@ -19,17 +19,22 @@ pub fn effects(records: &[(Key, Body)]) -> Vec<(Instance, Effect)> {
         }
     }
     let mut effects = Vec::<(Instance, Effect)>::new();
-    let mut places = HashMap::new();
+    let mut indexes = HashMap::new();
     for (key, record) in records {
         let (Key::Part(Part::Intent, step, slot), Body::Intent(intent)) = (key, record) else { continue };
         let receipt: Option<&Receipt> = receipts.get(&(step, slot)).copied();
         let counts = intent.is_write && receipt.is_none_or(|receipt| receipt.state() != ReceiptState::Refused);
-        let Some((hop, last_try)) = slot.hop_and_try().filter(|_| counts) else { continue };
+        let Some((call_id, last_try)) = slot.call_and_try().filter(|_| counts) else { continue };
         let done = receipt.filter(|receipt| receipt.state() == ReceiptState::Done).cloned();
-        let effect =
-            Effect { hop: hop.to_owned(), last_try, intent: intent.clone(), receipt: done, ..Effect::default() };
-        let place = *places.entry((step, hop)).or_insert(effects.len());
-        match effects.get_mut(place) {
+        let effect = Effect {
+            call_id: call_id.to_owned(),
+            last_try,
+            intent: intent.clone(),
+            receipt: done,
+            ..Effect::default()
+        };
+        let index = *indexes.entry((step, call_id)).or_insert(effects.len());
+        match effects.get_mut(index) {
             Some((_, earlier)) if earlier.receipt.is_none() => *earlier = effect,
             Some(_) => {}
             None => effects.push((step.clone(), effect)),

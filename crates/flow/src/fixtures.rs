@@ -29,13 +29,13 @@ pub fn instance(text: &str) -> Instance {
     Instance::parse(text).unwrap()
 }
 
-/// The records of one try, whose key is `<step>-<hop>`. Without a state, it is in doubt.
-pub fn write(step: &str, hop: &str, tool: &str, state: Option<ReceiptState>) -> Vec<(Key, Body)> {
-    let key = |part: Part| part.key(&instance(step), &Slot::of_try(hop, 0));
+/// The records of one try, whose key is `<step>-<call id>`. Without a state, it is in doubt.
+pub fn write(step: &str, call_id: &str, tool: &str, state: Option<ReceiptState>) -> Vec<(Key, Body)> {
+    let key = |part: Part| part.key(&instance(step), &Slot::of_try(call_id, 0));
     let intent = Intent {
         tool: tool.to_owned(),
         arguments: Data::new(json!({"sum": 5})),
-        key: format!("{step}-{hop}"),
+        key: format!("{step}-{call_id}"),
         is_write: true,
         ..Intent::default()
     };

@@ -6,7 +6,7 @@ use quorate_plan::Plan;
 use quorate_wire::{Admission, Arrival, Body, Instance, Key, Opening, Outcome, Token};
 
 use crate::{
-    Mismatch, Next, after_decision, after_verdict, first_branches, fork_at, next_in_lane, relays, start, verdict_key,
+    Mismatch, Next, after_decision, after_verdict, first_branches, fork_at, next_in_chain, relays, start, verdict_key,
     width,
 };
 
@@ -87,7 +87,7 @@ fn walk(
             }
             Next::Arrive(arrival) => {
                 let open = &mut frontier.barriers[barrier.ok_or(Mismatch)?];
-                moving.extend(next_in_lane(plan, &open.opening, &arrival)?.map(|next| (next, barrier)));
+                moving.extend(next_in_chain(plan, &open.opening, &arrival)?.map(|next| (next, barrier)));
                 relays(plan, &arrival)?
                     .into_iter()
                     .for_each(|it| relayed.entry(it.barrier.clone()).or_default().push(it));

@@ -16,9 +16,9 @@ pub enum Judgement<'a> {
 
 #[derive(Debug, PartialEq)]
 pub enum GateAction {
-    /// Get the ruling of the gate at this place.
+    /// Get the ruling of the gate at this index.
     Rule(usize),
-    /// Get the approval that the gate at this place asks for.
+    /// Get the approval that the gate at this index asks for.
     Ask(usize),
     Block(Ending),
     Pass,
@@ -64,18 +64,18 @@ pub fn guard_decision(gate: &Gate, guard: &Step, answer: &Value) -> Result<Polic
 /// gates, and `approvals` counts the approvals that have been given.
 pub fn next_for_gates(gates: &[Gate], rulings: &[PolicyDecision], approvals: usize) -> GateAction {
     let mut escalated = Vec::new();
-    for (place, gate) in gates.iter().enumerate() {
-        let Some(ruling) = rulings.get(place) else { return GateAction::Rule(place) };
+    for (index, gate) in gates.iter().enumerate() {
+        let Some(ruling) = rulings.get(index) else { return GateAction::Rule(index) };
         match ruling.of_gate() {
             Some(GateDecision::Allow) => {}
-            Some(GateDecision::Escalate) => escalated.push(place),
+            Some(GateDecision::Escalate) => escalated.push(index),
             Some(GateDecision::Block) | None => {
                 let message = format!("the gate before `{}`: {}", gate.before, ruling.reason);
                 return GateAction::Block(Ending::of(Status::Blocked, [Error::fatal(Code::Blocked, message)]));
             }
         }
     }
-    escalated.get(approvals).map_or(GateAction::Pass, |place| GateAction::Ask(*place))
+    escalated.get(approvals).map_or(GateAction::Pass, |index| GateAction::Ask(*index))
 }
 
 pub fn terms(declared: &ApprovalTerms) -> Terms {
@@ -128,31 +128,31 @@ fn common_approvers(gates: &[&Gate]) -> Vec<String> {
 fn nearest_gates<'a>(plan: &'a Plan, step_id: &str) -> Vec<&'a Gate> {
     let mut predecessors = HashMap::<u32, Vec<u32>>::new();
     let mut unseen = Vec::new();
-    for (node, place) in plan.nodes.iter().zip(0..) {
+    for (node, index) in plan.nodes.iter().zip(0..) {
         for successor in node.successors() {
             let before = predecessors.entry(successor.0).or_default();
             match &node.kind {
                 Kind::Fork(fork) if Some(successor) == node.next => {
                     before.extend(fork.branches.iter().map(|it| it.end.0))
                 }
-                _ => before.push(place),
+                _ => before.push(index),
             }
         }
         if matches!(&node.kind, Kind::Step(step) if step.id == step_id) {
-            unseen.push(place);
+            unseen.push(index);
         }
     }
     let mut seen = HashSet::new();
     let mut gates = Vec::new();
-    while let Some(place) = unseen.pop() {
-        if !seen.insert(place) {
+    while let Some(index) = unseen.pop() {
+        if !seen.insert(index) {
             continue;
         }
-        match plan.step(NodeId(place)).map(|step| &step.action) {
+        match plan.step(NodeId(index)).map(|step| &step.action) {
             Some(Action::Checkpoint(checkpoint)) if checkpoint.gates.iter().any(can_ask) => {
                 gates.extend(checkpoint.gates.iter().filter(|gate| can_ask(gate)));
             }
-            _ => unseen.extend(predecessors.get(&place).into_iter().flatten()),
+            _ => unseen.extend(predecessors.get(&index).into_iter().flatten()),
         }
     }
     gates

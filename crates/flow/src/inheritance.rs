@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use quorate_plan::{Action, COMPENSATION, NodeId, PREVIOUS, Plan, Step, canonical, digest};
 use quorate_wire::{
-    Admission, Body, Call, Code, Data, Decided, EarlierWrite, Effect, EffectKind, EqualWrites, Error, Inheritance,
+    Admission, Body, ChildCall, Code, Data, Decided, EarlierWrite, Effect, EffectKind, EqualWrites, Error, Inheritance,
     Instance, Intent, Key, Opening, Part, ReceiptState, Response, RunId, Slot, Token, Verdict, WaitId,
 };
 
 use crate::barrier::each::ITEMS;
-use crate::{Attempt, fingerprint, owned_writes, undo_hop};
+use crate::{Attempt, fingerprint, owned_writes, undo_call_id};
 
 /// A run that has ended.
 #[derive(Clone, Copy)]
@@ -98,7 +98,7 @@ fn add_results(old: EndedRun, steps: &HashMap<&str, &Step>, from_step: Option<&s
             (Key::Inheritance(step), _) if from_step == Some(step.id()) => {
                 entry(all, old, step).verdict.fingerprint = None;
             }
-            (Key::Call(step), Body::Call(call)) => {
+            (Key::Call(step), Body::ChildCall(call)) => {
                 entry(all, old, step).effects.extend(started_child(old.plan, call));
             }
             (Key::Verdict { step, .. }, Body::Verdict(verdict)) => {
@@ -125,7 +125,7 @@ fn add_results(old: EndedRun, steps: &HashMap<&str, &Step>, from_step: Option<&s
 }
 
 fn add_writes(old: EndedRun, steps: &HashMap<&str, &Step>, all: &mut Inheritances) {
-    let mut undone_hops = HashSet::new();
+    let mut undone_calls = HashSet::new();
     let mut responses = HashMap::<&Key, &Response>::new();
     let mut succeeded = false;
     for (key, record) in old.records {
@@ -133,7 +133,7 @@ fn add_writes(old: EndedRun, steps: &HashMap<&str, &Step>, all: &mut Inheritance
             (Key::Part(_, step, slot), Body::Receipt(it))
                 if step.id() == COMPENSATION && it.state() == ReceiptState::Done =>
             {
-                undone_hops.extend(slot.hop_and_try().map(|(hop, _)| hop));
+                undone_calls.extend(slot.call_and_try().map(|(call_id, _)| call_id));
             }
             (_, Body::Response(response)) => {
                 responses.insert(key, response);
@@ -146,7 +146,7 @@ fn add_writes(old: EndedRun, steps: &HashMap<&str, &Step>, all: &mut Inheritance
     for (step, mut effect) in owned_writes(old.admission, old.records) {
         let inheritance = entry(all, old, &step);
         let is_of_child = effect.intent.plan_hash.is_some();
-        if undone_hops.contains(&*undo_hop(&step, &effect)) || undone_keys.contains(&effect.intent.key) {
+        if undone_calls.contains(&*undo_call_id(&step, &effect)) || undone_keys.contains(&effect.intent.key) {
             inheritance.verdict.fingerprint = None;
             for child in inheritance.effects.iter_mut().filter(|it| is_of_child && it.kind() == EffectKind::Child) {
                 child.undone.push(effect.intent.key.clone());
@@ -159,7 +159,7 @@ fn add_writes(old: EndedRun, steps: &HashMap<&str, &Step>, all: &mut Inheritance
         }
         if steps.get(step.id()).is_some_and(|it| it.callback().is_some()) {
             let callback = WaitId::of_callback(&old.admission.run.id, &step);
-            let finding = responses.get(&Part::Response.key(&step, &job_slot(&effect.hop)));
+            let finding = responses.get(&Part::Response.key(&step, &job_slot(&effect.call_id)));
             if finding.is_some_and(|it| it.decision() == Decided::No) {
                 continue;
             }
@@ -177,14 +177,14 @@ fn add_writes(old: EndedRun, steps: &HashMap<&str, &Step>, all: &mut Inheritance
 }
 
 /// The slot of the question about a job that an earlier run submitted.
-pub fn job_slot(hop: &str) -> Slot {
-    Slot::new(format_args!("job-{hop}"))
+pub fn job_slot(call_id: &str) -> Slot {
+    Slot::new(format_args!("job-{call_id}"))
 }
 
 fn as_write(kind: EffectKind, name: &str, arguments: Data, key: String, by: &RunId) -> Effect {
     let intent =
         Intent { tool: name.to_owned(), arguments, key, inherited_from: Some(by.clone()), ..Intent::default() };
-    Effect { hop: crate::FIRST_HOP.to_owned(), kind: Some(kind.into()), intent, ..Effect::default() }
+    Effect { call_id: crate::FIRST_CALL.to_owned(), kind: Some(kind.into()), intent, ..Effect::default() }
 }
 
 pub fn published_event_id(run: &RunId, step: &Instance) -> String {
@@ -196,7 +196,7 @@ fn published_event(definition: &Step, step: &Instance, run: &RunId, verdict: &Ve
     Some(as_write(EffectKind::Event, subject, verdict.ending.output.clone()?, published_event_id(run, step), run))
 }
 
-fn started_child(plan: &Plan, call: &Call) -> Option<Effect> {
+fn started_child(plan: &Plan, call: &ChildCall) -> Option<Effect> {
     let Action::Call(definition) = &plan.step(NodeId(call.token.node))?.action else { return None };
     let input = call.token.scope.get(PREVIOUS).cloned().unwrap_or_else(crate::null);
     Some(as_write(EffectKind::Child, &definition.workflow_id, input, call.child.to_string(), &call.token.run.id))
@@ -256,13 +256,13 @@ pub fn inherited_result(inheritance: &Inheritance, step: &Step, token: &Token) -
 
 /// Whether a place in a map holds another item because items were added, dropped or moved, and not because its own was
 /// corrected.
-pub fn has_moved(old: &Opening, new: &Opening, place: u32) -> bool {
+pub fn has_moved(old: &Opening, new: &Opening, index: u32) -> bool {
     fn items(opening: &Opening) -> &[serde_json::Value] {
         opening.token.scope.get(ITEMS).and_then(|items| items.value().as_array()).map_or(&[], Vec::as_slice)
     }
     let old_items = items(old);
     let new_items = items(new);
-    let Some((before, now)) = old_items.get(place as usize).zip(new_items.get(place as usize)) else { return false };
+    let Some((before, now)) = old_items.get(index as usize).zip(new_items.get(index as usize)) else { return false };
     before != now && (new_items.contains(before) || old_items.contains(now))
 }
 
@@ -302,7 +302,7 @@ mod tests {
             .into_iter()
             .map(|(step, it)| (Key::Inheritance(step), it.into()))
             .collect();
-        let taken_by_b = (Key::Adoption(Slot::new("a-1")), Adoption { step: "b".into(), hop: "1".into() }.into());
+        let taken_by_b = (Key::Adoption(Slot::new("a-1")), Adoption { step: "b".into(), call_id: "1".into() }.into());
         let cases = [
             (paid.clone(), None, "a: result write"),
             ([paid.clone(), succeeded("b", 2)].concat(), Some("a"), "a: write"),

@@ -28,7 +28,7 @@ use serde_json::Value;
 
 pub use admission::{budget, check_input, concurrency_key, lacks_a_part};
 pub use advance::start;
-pub use barrier::each::{next_in_lane, successor};
+pub use barrier::each::{next_in_chain, successor};
 pub use barrier::graph::relays;
 pub use barrier::quorum::vote;
 pub use barrier::{
@@ -36,13 +36,13 @@ pub use barrier::{
     width_at, with_uncounted,
 };
 pub use compensation::{owned_writes, undo_arguments, writes_to_hand_over, writes_to_undo};
-pub use effects::{effects, undo_hop};
+pub use effects::{effects, undo_call_id};
 pub use frontier::{Frontier, OpenBarrier, Passage, frontier, passage};
 pub use gates::{GateAction, Judgement, doubt_terms, guard_decision, judge_at_gate, next_for_gates, terms};
 pub use step::{Attempt, after_verdict, deadline_ms, fingerprint, judge, ready_event_id, refusal_to_write, source};
 
-/// The place of a step's first call among its calls.
-pub const FIRST_HOP: &str = "1";
+/// The index of a step's first call among its calls.
+pub const FIRST_CALL: &str = "1";
 
 /// Where a token comes to rest. Each of these waits for a record, except an arrival.
 #[derive(Clone, Debug, PartialEq)]

@@ -172,7 +172,7 @@ pub fn repairs(
             continue;
         }
         let child = match journal.get(&Key::Call(instance)) {
-            Some(Body::Call(call)) => Some(call.child.clone()),
+            Some(Body::ChildCall(call)) => Some(call.child.clone()),
             _ => None,
         };
         let sent_by_ms = queued_by_ms.max(timing.repaired_at_ms + quiet_ms(timing.lease_ms));

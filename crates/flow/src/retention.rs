@@ -25,7 +25,7 @@ pub struct Stamp {
 
 /// What a database knows of its own copying.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Progress {
+pub struct CopyProgress {
     /// Drawn when the database is made. A copy of the database has the same.
     pub database_id: String,
     /// Of the journal that it copies. Empty at first.
@@ -48,7 +48,7 @@ pub struct Binding {
 }
 
 impl Binding {
-    pub fn revised(&self, progress: &Progress) -> Self {
+    pub fn revised(&self, progress: &CopyProgress) -> Self {
         Self {
             database_id: self.database_id.clone(),
             revision: self.revision + 1,
@@ -69,7 +69,7 @@ pub enum BindingState {
 }
 
 /// The progress is read first. Another ledger may have gone on since, so `DatabaseIsOlder` holds only if it has not.
-pub fn check_binding(progress: &Progress, binding: Option<&Binding>) -> BindingState {
+pub fn check_binding(progress: &CopyProgress, binding: Option<&Binding>) -> BindingState {
     let Some(binding) = binding else { return BindingState::Unbound };
     if binding.database_id != progress.database_id {
         BindingState::OtherDatabase
@@ -83,7 +83,7 @@ pub fn check_binding(progress: &Progress, binding: Option<&Binding>) -> BindingS
 }
 
 /// Whether a database may take a fleet that is bound to none. A fleet that has closed runs has its history somewhere.
-pub fn may_bind(progress: &Progress, incarnation: &str, has_closed_runs: bool) -> bool {
+pub fn may_bind(progress: &CopyProgress, incarnation: &str, has_closed_runs: bool) -> bool {
     !has_closed_runs || progress.incarnation == incarnation
 }
 
@@ -110,7 +110,7 @@ pub enum JournalState {
 }
 
 /// A message that is found again proves all before it, since a journal only loses its tail when it is rewound.
-pub fn check_journal(progress: &Progress, journal: &JournalFacts) -> JournalState {
+pub fn check_journal(progress: &CopyProgress, journal: &JournalFacts) -> JournalState {
     let position = progress.position;
     if journal.incarnation != progress.incarnation {
         return JournalState::Replaced;
@@ -125,8 +125,8 @@ pub fn check_journal(progress: &Progress, journal: &JournalFacts) -> JournalStat
 }
 
 /// The progress with which copying starts again from the journal's front.
-pub fn start_again(progress: &Progress, binding: &Binding, incarnation: String) -> Progress {
-    Progress {
+pub fn start_again(progress: &CopyProgress, binding: &Binding, incarnation: String) -> CopyProgress {
+    CopyProgress {
         database_id: progress.database_id.clone(),
         incarnation,
         pass: progress.pass.max(binding.copied.0) + 1,

@@ -137,7 +137,7 @@ pub(crate) trait Build: Sized {
                 expected,
             });
             let gather = self.add(Kind::Fork(Fork { id, branches: listed.collect(), rule, timeout_ms: None }));
-            sources.iter().zip(0..).for_each(|(source, place)| branches[*source].feeds.push(Feed { gather, place }));
+            sources.iter().zip(0..).for_each(|(source, index)| branches[*source].feeds.push(Feed { gather, index }));
         }
     }
 }

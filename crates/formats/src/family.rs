@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use quorate_plan::Plan;
 use serde_json::Value;
 
-use crate::{Code, Fault, Project, Severity, Source, Strictness, agent_actions, arcflow, read_contract};
+use crate::{Fault, FaultCode, Project, Severity, Source, Strictness, agent_actions, arcflow, read_contract};
 
 #[derive(Default)]
 pub struct Family {
@@ -133,7 +133,7 @@ impl Reader<'_> {
         for (child, at) in &reading.children {
             let fault = if self.ancestors.contains(child) {
                 let message = format!("these call each other without end: {} -> {child}", self.ancestors.join(" -> "));
-                source.fault_at(at, Code::Cycle, message, "remove one call")
+                source.fault_at(at, FaultCode::Cycle, message, "remove one call")
             } else {
                 match &self.files_of(child)[..] {
                     [path] if self.read.insert(child.clone()) => {
@@ -146,12 +146,12 @@ impl Reader<'_> {
                         let remedy = "put its file in the same folder or, for a fleet, deploy it first";
                         Fault {
                             severity: self.if_absent,
-                            ..source.fault_at(at, Code::UnknownWorkflow, message, remedy)
+                            ..source.fault_at(at, FaultCode::UnknownWorkflow, message, remedy)
                         }
                     }
                     [one, other, ..] => {
                         let message = format!("both {} and {} have the id `{child}`", one.display(), other.display());
-                        source.fault_at(at, Code::Duplicate, message, "keep one of them in this folder")
+                        source.fault_at(at, FaultCode::Duplicate, message, "keep one of them in this folder")
                     }
                 }
             };

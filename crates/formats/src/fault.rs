@@ -7,7 +7,7 @@ use serde::Serialize;
 /// Programs may match on these, so a code is never renamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Code {
+pub enum FaultCode {
     UnreadableFile,
     Syntax,
     LimitExceeded,
@@ -56,7 +56,7 @@ pub enum Severity {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Fault {
     pub severity: Severity,
-    pub code: Code,
+    pub code: FaultCode,
     pub file: String,
     /// Counted from 1. A fault of the whole file is at line 1.
     pub line: u64,
@@ -67,7 +67,7 @@ pub struct Fault {
     pub remedy: String,
 }
 
-impl fmt::Display for Code {
+impl fmt::Display for FaultCode {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(out)
     }

@@ -17,6 +17,6 @@ pub use arcflow::read_arcflow;
 pub use build::{as_name, workflow_id_of};
 pub use contract::{Choices, ChosenCall, Reading, Strictness, contract_schema, promote, read_contract};
 pub use family::{Family, find_contracts, read_family};
-pub use fault::{Code, Fault, Severity};
+pub use fault::{Fault, FaultCode, Severity};
 pub use project::{Project, Vendor};
 pub use source::Source;

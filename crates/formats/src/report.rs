@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::Strictness;
 use crate::source::At;
-use crate::{Code, Fault, Severity, Source};
+use crate::{Fault, FaultCode, Severity, Source};
 
 const MAX_FAULTS: usize = 200;
 
@@ -24,16 +24,22 @@ impl<'a> Report<'a> {
         Self { source, strictness, faults: Vec::new(), set_aside: HashSet::new() }
     }
 
-    pub fn error(&mut self, at: &At, code: Code, message: impl Into<String>, remedy: impl Into<String>) {
+    pub fn error(&mut self, at: &At, code: FaultCode, message: impl Into<String>, remedy: impl Into<String>) {
         self.add(Severity::Error, at, code, message.into(), remedy.into());
     }
 
-    pub fn warning(&mut self, at: &At, code: Code, message: impl Into<String>, remedy: impl Into<String>) {
+    pub fn warning(&mut self, at: &At, code: FaultCode, message: impl Into<String>, remedy: impl Into<String>) {
         self.add(Severity::Warning, at, code, message.into(), remedy.into());
     }
 
     /// An error in a release, and a warning in a draft.
-    pub fn unfit_for_release(&mut self, at: &At, code: Code, message: impl Into<String>, remedy: impl Into<String>) {
+    pub fn unfit_for_release(
+        &mut self,
+        at: &At,
+        code: FaultCode,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) {
         let severity = if self.strictness == Strictness::Release { Severity::Error } else { Severity::Warning };
         self.add(severity, at, code, message.into(), remedy.into());
     }
@@ -43,7 +49,7 @@ impl<'a> Report<'a> {
         if value.is_none() {
             self.error(
                 &parent.join(key),
-                Code::MissingKey,
+                FaultCode::MissingKey,
                 format!("`{key}` is required here"),
                 format!("add `{key}`"),
             );
@@ -59,7 +65,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn has_no_effect(&mut self, at: &At, message: impl Into<String>) {
-        self.warning(at, Code::NoEffect, message, "remove it, or see the format's page of the manual");
+        self.warning(at, FaultCode::NoEffect, message, "remove it, or see the format's page of the manual");
     }
 
     /// Reads a part of another tool's file, and names each key that the type has no use for. `locate` is given a path.
@@ -80,7 +86,7 @@ impl<'a> Report<'a> {
         let refuse = |error: serde_path_to_error::Error<_>| {
             self.error(
                 &locate(&split(error.path().to_string())),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 error.to_string().trim_start_matches(".: "),
                 "correct the value",
             )
@@ -96,7 +102,7 @@ impl<'a> Report<'a> {
         self.set_aside.contains(at)
     }
 
-    fn add(&mut self, severity: Severity, at: &At, code: Code, message: String, remedy: String) {
+    fn add(&mut self, severity: Severity, at: &At, code: FaultCode, message: String, remedy: String) {
         // Each severity has room of its own: no flood of warnings may hide the error that refuses the contract.
         let has_room = self.faults.iter().filter(|fault| fault.severity == severity).count() < MAX_FAULTS;
         if has_room && !self.is_set_aside(at) {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{DuplicateKeyPolicy, Location, Spanned, UserMessageFormatter};
 
-use crate::{Code, Fault, Severity};
+use crate::{Fault, FaultCode, Severity};
 
 const MAX_BYTES: u64 = 4 << 20;
 const QUOTED_CHARACTERS: usize = 120;
@@ -58,11 +58,11 @@ impl Source {
         let name = path.display().to_string();
         let refuse =
             |code, message: String, remedy: &str| Box::new(Source::new(&name, "").fault(1, 1, code, message, remedy));
-        let unreadable = |message: String| refuse(Code::UnreadableFile, message, "name a file of UTF-8 text");
+        let unreadable = |message: String| refuse(FaultCode::UnreadableFile, message, "name a file of UTF-8 text");
         let mut bytes = Vec::new();
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         if read.map_err(|error| unreadable(error.to_string()))? as u64 > MAX_BYTES {
-            return Err(refuse(Code::LimitExceeded, "the file is larger than 4 MiB".into(), "split it up"));
+            return Err(refuse(FaultCode::LimitExceeded, "the file is larger than 4 MiB".into(), "split it up"));
         }
         let text = decode_text(&bytes).ok_or_else(|| unreadable("the file is not UTF-8 text".into()))?;
         Ok(Self::new(&name, text))
@@ -86,35 +86,43 @@ impl Source {
         let duplicates = if self.is_lenient { DuplicateKeyPolicy::LastWins } else { DuplicateKeyPolicy::Error };
         let options = serde_saphyr::options! { strict_booleans: !self.is_lenient, duplicate_keys: duplicates, with_snippet: false };
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
-            let (line, column) = error.location().map_or((1, 1), |place| (place.line(), place.column()));
+            let (line, column) = error.location().map_or((1, 1), |position| (position.line(), position.column()));
             let (code, remedy) = match error.budget_breach() {
-                Some(_) => (Code::LimitExceeded, "make the file smaller or flatter"),
-                None => (Code::Syntax, "correct the file here; quote any text that holds `: ` or starts with `{{`"),
+                Some(_) => (FaultCode::LimitExceeded, "make the file smaller or flatter"),
+                None => {
+                    (FaultCode::Syntax, "correct the file here; quote any text that holds `: ` or starts with `{{`")
+                }
             };
             self.fault(line, column, code, error.render_with_formatter(&UserMessageFormatter), remedy).into()
         })
     }
 
     /// A fault at the given place or, if the file has no such key, at the nearest one around it.
-    pub(crate) fn fault_at(&self, at: &At, code: Code, message: impl Into<String>, remedy: impl Into<String>) -> Fault {
-        let (line, column) = self.place_of(at);
+    pub(crate) fn fault_at(
+        &self,
+        at: &At,
+        code: FaultCode,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Fault {
+        let (line, column) = self.position_of(at);
         self.fault(line, column, code, message, remedy)
     }
 
-    fn place_of(&self, at: &At) -> (u64, u64) {
+    fn position_of(&self, at: &At) -> (u64, u64) {
         let mut outline = self.outline.get_or_init(|| self.parse().unwrap_or_default());
-        let mut place = (1, 1);
+        let mut position = (1, 1);
         for key in at.0.split('/').skip(1) {
             let Some((location, inner)) = outline.0.get(&unescape(key)) else { break };
-            place = (location.line(), location.column());
+            position = (location.line(), location.column());
             outline = inner;
         }
-        place
+        position
     }
 
     /// Where the key begins, in bytes.
     pub(crate) fn offset_of(&self, at: &At) -> Option<usize> {
-        let (line, column) = self.place_of(at);
+        let (line, column) = self.position_of(at);
         let start = *self.line_starts.get((line as usize).checked_sub(1)?)?;
         Some(start + self.text[start..].char_indices().nth((column as usize).checked_sub(1)?)?.0)
     }
@@ -123,7 +131,7 @@ impl Source {
         &self,
         line: u64,
         column: u64,
-        code: Code,
+        code: FaultCode,
         message: impl Into<String>,
         remedy: impl Into<String>,
     ) -> Fault {

@@ -33,37 +33,37 @@ enum Side {
     Result,
 }
 
-fn compare(side: Side, place: &str, old: &Value, new: &Value, changes: &mut Vec<String>) {
+fn compare(side: Side, location: &str, old: &Value, new: &Value, changes: &mut Vec<String>) {
     let (written, read) = if side == Side::Input { (old, new) } else { (new, old) };
     let written_types = types(written);
     let read_types = types(read);
     let is_read = |name: &&str| read_types.contains(name) || (*name == "integer" && read_types.contains(&"number"));
     let became_untyped = side == Side::Result && written_types.is_empty();
     if !read_types.is_empty() && (became_untyped || !written_types.iter().all(is_read)) {
-        return changes.push(format!("the type of `{place}` changed"));
+        return changes.push(format!("the type of `{location}` changed"));
     }
     if let (Some(written), Some(read)) = (written["enum"].as_array(), read["enum"].as_array()) {
         let verb = if side == Side::Input { "no longer accepts" } else { "may now be" };
         let unread = written.iter().filter(|option| !read.contains(option));
-        changes.extend(unread.map(|option| format!("`{place}` {verb} {option}")));
+        changes.extend(unread.map(|option| format!("`{location}` {verb} {option}")));
     }
     let required = |schema: &Value| schema["required"].as_array().cloned().unwrap_or_default();
     let promised = required(written);
     for field in required(read).iter().filter(|field| !promised.contains(field)).filter_map(Value::as_str) {
         let verb = if side == Side::Input { "is now required" } else { "is no longer always there" };
-        changes.push(format!("`{place}.{field}` {verb}"));
+        changes.push(format!("`{location}.{field}` {verb}"));
     }
     for (field, old_field) in old["properties"].as_object().into_iter().flatten() {
         match new["properties"].get(field) {
-            Some(new_field) => compare(side, &format!("{place}.{field}"), old_field, new_field, changes),
+            Some(new_field) => compare(side, &format!("{location}.{field}"), old_field, new_field, changes),
             None if side == Side::Result || new["additionalProperties"] == false => {
-                changes.push(format!("`{place}.{field}` is gone"));
+                changes.push(format!("`{location}.{field}` is gone"));
             }
             None => {}
         }
     }
     if old["items"].is_object() {
-        compare(side, &format!("{place}[]"), &old["items"], &new["items"], changes);
+        compare(side, &format!("{location}[]"), &old["items"], &new["items"], changes);
     }
 }
 

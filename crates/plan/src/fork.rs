@@ -132,11 +132,12 @@ pub enum Needs {
     AtLeast(u32),
 }
 
-/// An edge of a graph: the branch is the gather's branch at `place`.
+/// An edge of a graph: the branch is the gather's branch at `index`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Feed {
     pub gather: NodeId,
-    pub place: u32,
+    #[serde(rename = "place")]
+    pub index: u32,
 }
 
 impl Each {

@@ -57,7 +57,7 @@ impl Schema {
             let options = jsonschema::options().should_validate_formats(true);
             options.build(&self.json).map_err(|error| match error.instance_path().as_str() {
                 "" => error.to_string(),
-                place => format!("at {place}: {error}"),
+                index => format!("at {index}: {error}"),
             })
         };
         self.compiled.get_or_init(compile).as_ref().map_err(String::as_str)

@@ -40,7 +40,7 @@ pub struct Step {
 pub enum Action {
     Agent(Arc<Agent>),
     Transform(Box<Transform>),
-    Call(Call),
+    Call(ChildWorkflow),
     Tool(ToolUse),
     /// Passes its input on if the gates before another step allow it.
     Checkpoint(Checkpoint),
@@ -105,7 +105,7 @@ pub struct Sampling {
 
 /// Starts another workflow with the step's input.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call {
+pub struct ChildWorkflow {
     pub workflow_id: String,
     /// A version, a range or an alias.
     pub version: Option<String>,

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::graph::names;
 use crate::liveness::find_live_names;
 use crate::{
-    Action, Budget, COMPENSATION, Call, Expr, Fork, Gate, Kind, Node, NodeId, Read, Schedule, Schema, Step, Tool,
+    Action, Budget, COMPENSATION, ChildWorkflow, Expr, Fork, Gate, Kind, Node, NodeId, Read, Schedule, Schema, Step,
+    Tool,
 };
 
 /// Immutable once sealed. It holds its own prompts and schemas, so a run needs nothing else.
@@ -333,7 +334,7 @@ impl Plan {
         })
     }
 
-    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+    pub fn calls(&self) -> impl Iterator<Item = &ChildWorkflow> {
         self.steps().filter_map(|step| match &step.action {
             Action::Call(call) => Some(call),
             _ => None,

@@ -1,11 +1,11 @@
-//! Taking work from lanes: only as much as there is room for, in turn between lanes, and with heartbeats.
+//! Taking work from consumers: only as much as there is room for, in turn between consumers, and with heartbeats.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
-use quorate_bus::{Delivery, Lane};
+use quorate_bus::{Consumer, Delivery};
 use quorate_wire::{Code, DeadLetter, Error as Refusal, LetterKind, Unreadable};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
@@ -72,14 +72,14 @@ impl Intake {
         Self { runtime: runtime.clone(), size, seats: Semaphore::new(size).into(), tasks: TaskTracker::new() }
     }
 
-    /// Serves one queue until `stop`. Each lane is taken from only when those before it are empty.
-    pub fn serve<H: Handler>(&self, lanes: Vec<Arc<dyn Lane>>, handler: Arc<H>, stop: CancellationToken) {
+    /// Serves one queue until `stop`. Each consumer is taken from only when those before it are empty.
+    pub fn serve<H: Handler>(&self, consumers: Vec<Arc<dyn Consumer>>, handler: Arc<H>, stop: CancellationToken) {
         // Bounds what the queue holds here, the messages that have lent their seats included.
         let room = Arc::new(Semaphore::new(self.size));
-        for last in 0..lanes.len() {
+        for last in 0..consumers.len() {
             let taker = Taker {
                 intake: self.clone(),
-                lanes: lanes[..=last].to_vec(),
+                consumers: consumers[..=last].to_vec(),
                 room: room.clone(),
                 handler: handler.clone(),
             };
@@ -108,7 +108,7 @@ impl Intake {
 
 struct Taker<H> {
     intake: Intake,
-    lanes: Vec<Arc<dyn Lane>>,
+    consumers: Vec<Arc<dyn Consumer>>,
     room: Arc<Semaphore>,
     handler: Arc<H>,
 }
@@ -120,9 +120,9 @@ impl<H: Handler> Taker<H> {
             let mut seats: Vec<Seat> =
                 [first].into_iter().chain(std::iter::from_fn(|| self.free_seat())).take(LARGEST_PULL).collect();
             // A pull is not given up halfway, or its messages would wait out their lease.
-            for lane in &self.lanes {
+            for consumer in &self.consumers {
                 if !seats.is_empty() {
-                    let taken = lane.take(seats.len()).await?;
+                    let taken = consumer.take(seats.len()).await?;
                     seats.drain(..taken.len()).zip(taken).for_each(|(seat, delivery)| self.spawn(delivery, seat));
                 }
             }
@@ -131,15 +131,15 @@ impl<H: Handler> Taker<H> {
             }
         }
         // No seat is kept during the wait, or idle queues would use them all up.
-        let own = self.lanes.last().expect("a taker has a lane");
+        let own = self.consumers.last().expect("a taker has a lane");
         while let Some(delivery) = stop.run_until_cancelled(own.wait()).await.transpose()? {
             let was_last = delivery.was_last;
             match timeout(MOMENT, self.seat()).await {
                 Ok(seat) => self.spawn(delivery, seat),
-                Err(_) => delivery.receipt.release(Duration::ZERO).await,
+                Err(_) => delivery.acker.release(Duration::ZERO).await,
             }
-            // Waiting again at once spares a pull that would find nothing. It must not pass over another lane.
-            if !was_last || self.lanes.len() > 1 || self.free_seat().is_none() {
+            // Waiting again at once spares a pull that would find nothing. It must not pass over another consumer.
+            if !was_last || self.consumers.len() > 1 || self.free_seat().is_none() {
                 break;
             }
         }
@@ -164,27 +164,27 @@ impl<H: Handler> Taker<H> {
         self.intake.tasks.spawn(async move {
             // A task of their own, so that a step which computes does not hold them up.
             let heartbeats =
-                AbortOnDropHandle::new(tokio::spawn(send_heartbeats(delivery.receipt.clone(), runtime.bus.lease())));
+                AbortOnDropHandle::new(tokio::spawn(send_heartbeats(delivery.acker.clone(), runtime.bus.lease())));
             let handling = AssertUnwindSafe(handler.handle(&delivery, &seat)).catch_unwind();
             let handled = handling.await.unwrap_or_else(|_| Err(Error::malformed("handling it ended in a panic")));
             drop(heartbeats);
             match dispose(&runtime, &delivery, handled).await {
-                Ok(Handled::Done) => delivery.receipt.acknowledge().await,
-                Ok(Handled::Later(delay)) => delivery.receipt.release(delay).await,
+                Ok(Handled::Done) => delivery.acker.acknowledge().await,
+                Ok(Handled::Later(delay)) => delivery.acker.release(delay).await,
                 Err(error) => {
                     let correlation_id = delivery.message.attribute("correlationid").ok().flatten();
                     tracing::warn!(position = delivery.position, correlation_id, "a message is put back: {error}");
-                    delivery.receipt.release(AFTER_FAILURE).await;
+                    delivery.acker.release(AFTER_FAILURE).await;
                 }
             }
         });
     }
 }
 
-async fn send_heartbeats(receipt: Arc<dyn quorate_bus::Receipt>, lease: Duration) {
+async fn send_heartbeats(acker: Arc<dyn quorate_bus::Acker>, lease: Duration) {
     loop {
         sleep(lease / 4).await;
-        receipt.touch().await;
+        acker.touch().await;
     }
 }
 

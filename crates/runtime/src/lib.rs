@@ -23,7 +23,7 @@ pub use records::{
     Archive, Blobs, Committed, DeadLetters, History, Journal, Letter, MemoryStore, ResultCache, SharedState, stamp,
     unstamp,
 };
-pub use registry::{Catalog, Change, Deployed, Entry, Registry};
+pub use registry::{Catalog, Change, Deployed, Registry, RegistryEntry};
 pub use runs::{Admissions, Admitted, Dispatcher, Halts, Inheritances, Origin, Refusable, Replays};
 pub use sending::{Backlog, BarrierId, BarrierStore, Events, MAX_EVENT_BYTES, Messages, Queue, Sending};
 pub use waits::{Jobs, Waits, describe_wait};

@@ -103,12 +103,12 @@ impl Slot {
         Instance::parse(text).map(|safe| Self(safe.0))
     }
 
-    pub fn of_try(hop: &str, number: u32) -> Self {
-        Self(format!("{hop}-{number}"))
+    pub fn of_try(call_id: &str, number: u32) -> Self {
+        Self(format!("{call_id}-{number}"))
     }
 
-    pub fn hop_and_try(&self) -> Option<(&str, u32)> {
-        self.0.rsplit_once('-').and_then(|(hop, number)| Some((hop, number.parse().ok()?)))
+    pub fn call_and_try(&self) -> Option<(&str, u32)> {
+        self.0.rsplit_once('-').and_then(|(call_id, number)| Some((call_id, number.parse().ok()?)))
     }
 }
 

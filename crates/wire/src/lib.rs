@@ -31,9 +31,9 @@ pub use generated::start::Kind as ClaimKind;
 pub use generated::wait::{Kind as WaitKind, Reply as ExpectedReply};
 pub use generated::work::Body as WorkBody;
 pub use generated::{
-    Admission, Announcement, Answer, Arrival, Batch, Call, Captured, ChildOutcome, Closure, Decision, Emission, Ending,
-    Error, Frame, Inheritance, Notes, Opening, Outcome, Parallelism, Parent, Question, Ready, Record, RecordsQuestion,
-    Run, RunId, RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
+    Admission, Announcement, Answer, Arrival, Batch, Captured, ChildCall, ChildOutcome, Closure, Decision, Emission,
+    Ending, Error, Frame, Inheritance, Notes, Opening, Outcome, Parallelism, Parent, Question, Ready, Record,
+    RecordsQuestion, Run, RunId, RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
 };
 pub use generated::{Adoption, Cutoff, EarlierWrite, Embedding, EqualWrites};
 pub use generated::{Budget, Effect, Intent, PolicyDecision, Receipt, Response, Ruling, Terms, Turn, Wait};

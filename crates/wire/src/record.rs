@@ -99,7 +99,7 @@ impl HoldsData for Body {
                 data.iter().collect()
             }
             Self::Turn(Turn { reply: data, .. }) | Self::Intent(Intent { arguments: data, .. }) => vec![data],
-            Self::Call(Call { token, .. }) | Self::Opening(Opening { token, .. }) => token.data(),
+            Self::ChildCall(ChildCall { token, .. }) | Self::Opening(Opening { token, .. }) => token.data(),
             Self::Decision(decision) | Self::Cutoff(Cutoff { decision }) => {
                 decision.exports.values().chain(&decision.ending.output).collect()
             }
@@ -142,7 +142,7 @@ record_bodies!(
     Admission,
     Start,
     Verdict,
-    Call,
+    ChildCall,
     Opening,
     Decision,
     Stop,

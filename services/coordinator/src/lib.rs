@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 const MESSAGES_AT_ONCE: usize = 128;
 const DUE_AT_ONCE: usize = 256;
-const LOOK_FOR_DUE_EVERY: Duration = Duration::from_millis(50);
+const POLL_FOR_DUE_EVERY: Duration = Duration::from_millis(50);
 
 struct Coordinator {
     runtime: Runtime,
@@ -28,11 +28,11 @@ pub async fn serve(runtime: Runtime, stop: CancellationToken) {
     let coordinator = Arc::new(Coordinator { runtime: runtime.clone() });
     let working = async {
         let subject = runtime.bus.subjects.of("barrier.opened");
-        let lane = persist("opening the coordinators' queue", || runtime.bus.broker.lane(&subject)).await;
-        intake.serve(vec![lane], coordinator.clone(), stop.clone());
+        let consumer = persist("opening the coordinators' queue", || runtime.bus.broker.consumer(&subject)).await;
+        intake.serve(vec![consumer], coordinator.clone(), stop.clone());
         loop {
             if persist("looking for barriers that are due", || coordinator.attend_to_due()).await < DUE_AT_ONCE {
-                tokio::time::sleep(LOOK_FOR_DUE_EVERY).await;
+                tokio::time::sleep(POLL_FOR_DUE_EVERY).await;
             }
         }
     };

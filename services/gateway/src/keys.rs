@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
 use quorate_plan::Plan;
-use quorate_runtime::{Entry, Result, Runtime, stamp, unstamp};
+use quorate_runtime::{RegistryEntry, Result, Runtime, stamp, unstamp};
 use quorate_wire::{Code, Error, Message};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -56,7 +56,7 @@ impl ApiKey {
 }
 
 /// Whether a token may start this version.
-pub fn check_is_for_the_public(entry: &Entry, plan: &Plan) -> std::result::Result<(), Error> {
+pub fn check_is_for_the_public(entry: &RegistryEntry, plan: &Plan) -> std::result::Result<(), Error> {
     let refuse = |reason: &str| Err(Error::fatal(Code::Forbidden, format!("a token cannot start {reason}")));
     match entry.versions.get(&plan.workflow.version) {
         // Anyone could take the key of an order before its application does, or read that run's result.

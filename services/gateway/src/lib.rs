@@ -15,11 +15,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use quorate_plan::Trigger;
-use quorate_runtime::{Entry, Intake, Result, Runtime, persist};
+use quorate_runtime::{Intake, RegistryEntry, Result, Runtime, persist};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use triggers::Triggers;
 
-pub use api::{Door, Webhook, job_routes, routes};
+pub use api::{ApiOptions, Webhook, job_routes, routes};
 pub use promotion::promote;
 
 const TRIGGERS_AT_ONCE: usize = 128;
@@ -36,7 +36,7 @@ pub async fn serve(runtime: Runtime, stop: CancellationToken) {
 
 async fn follow_registry(runtime: &Runtime, intake: &Intake) {
     let mut catalog = runtime.registry.catalog().await;
-    let mut served = HashMap::<String, (Entry, DropGuard)>::new();
+    let mut served = HashMap::<String, (RegistryEntry, DropGuard)>::new();
     while catalog.changed().await.is_ok() {
         let entries = catalog.borrow_and_update().clone();
         served
@@ -57,13 +57,13 @@ async fn follow_registry(runtime: &Runtime, intake: &Intake) {
     }
 }
 
-async fn serve_workflow(runtime: &Runtime, intake: &Intake, entry: &Entry, stop: &CancellationToken) {
+async fn serve_workflow(runtime: &Runtime, intake: &Intake, entry: &RegistryEntry, stop: &CancellationToken) {
     let id = &entry.workflow_id;
     let broker = &runtime.bus.broker;
     let triggers = Arc::new(Triggers { runtime: runtime.clone(), workflow_id: id.clone() });
     let doing = format!("serving {id}");
     let subject = runtime.bus.subjects.trigger(id);
-    intake.serve(vec![persist(&doing, || broker.lane(&subject)).await], triggers.clone(), stop.clone());
+    intake.serve(vec![persist(&doing, || broker.consumer(&subject)).await], triggers.clone(), stop.clone());
     let Ok(current) = persist(&doing, || runtime.registry.resolve(id, None)).await else { return };
     let source = if let Trigger::Subject(subject) = &current.plan.trigger { Some(subject) } else { None };
     let formers = entry.sources.iter().filter(|subject| Some(*subject) != source);
@@ -90,7 +90,7 @@ async fn empty_and_drop(triggers: &Triggers, subject: &str) -> Result<()> {
         let taken = broker.source(&triggers.workflow_id, subject).await?.take(TRIGGERS_AT_ONCE).await?;
         for delivery in &taken {
             triggers.admit(&delivery.message, &delivery.position).await?;
-            delivery.receipt.acknowledge().await;
+            delivery.acker.acknowledge().await;
         }
         // The rest are with another gateway, which may have died.
         if taken.is_empty() {

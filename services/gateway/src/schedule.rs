@@ -12,14 +12,14 @@ const ON_TIME_MS: u64 = 30_000;
 const KEEP_SLOTS_MS: u64 = 3_600_000;
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Slot {
+struct Occurrence {
     format: u32,
     at_ms: u64,
     /// The latest slot that started a run, which may be this one.
     started_ms: Option<u64>,
 }
 
-impl Slot {
+impl Occurrence {
     fn message(&self, subject: String) -> Message {
         Message::bare(subject, serde_json::to_vec(self).expect("a slot is plain numbers"))
     }
@@ -78,7 +78,7 @@ pub(crate) async fn keep(runtime: &Runtime, deployed: &Deployed, schedule: &Sche
         }
 
         let oldest = broker.next(&every_slot, 1).await?.filter(|it| it.at_ms + KEEP_SLOTS_MS < runtime.now_ms());
-        if broker.create(&Slot { format: FORMAT, at_ms, started_ms }.message(subject(&at_ms))).await?
+        if broker.create(&Occurrence { format: FORMAT, at_ms, started_ms }.message(subject(&at_ms))).await?
             && let Some(oldest) = oldest
         {
             broker.delete(&oldest).await?;
@@ -86,8 +86,8 @@ pub(crate) async fn keep(runtime: &Runtime, deployed: &Deployed, schedule: &Sche
     }
 }
 
-fn read(message: &Message) -> Result<Slot> {
-    let slot: Slot = serde_json::from_slice(&message.body).map_err(Error::malformed)?;
+fn read(message: &Message) -> Result<Occurrence> {
+    let slot: Occurrence = serde_json::from_slice(&message.body).map_err(Error::malformed)?;
     if slot.format > FORMAT { Err(Unreadable::Newer(slot.format).into()) } else { Ok(slot) }
 }
 

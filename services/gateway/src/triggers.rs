@@ -6,7 +6,7 @@ use quorate_bus::Delivery;
 use quorate_runtime::{Handled, Handler, Result, Runtime, Seat, persist};
 use quorate_wire::{Code, Error, LetterKind, Message, RunId, Trigger};
 
-const LOOK_FOR_STRAYS_EVERY: Duration = Duration::from_millis(500);
+const POLL_FOR_STRAYS_EVERY: Duration = Duration::from_millis(500);
 
 pub(crate) struct Triggers {
     pub runtime: Runtime,
@@ -14,12 +14,12 @@ pub(crate) struct Triggers {
 }
 
 impl Triggers {
-    pub async fn admit(&self, message: &Message, place: &str) -> Result<()> {
+    pub async fn admit(&self, message: &Message, position: &str) -> Result<()> {
         let admitted = match Trigger::read(message) {
             Ok(trigger) => {
                 self.runtime
                     .dispatcher
-                    .admit_trigger(&self.workflow_id, trigger, RunId::derive("place", &self.workflow_id, place))
+                    .admit_trigger(&self.workflow_id, trigger, RunId::derive("place", &self.workflow_id, position))
                     .await?
             }
             Err(cause) => Err(Error::fatal(Code::TriggerMalformed, cause)),
@@ -27,7 +27,7 @@ impl Triggers {
         match admitted {
             Ok(_) => Ok(()),
             Err(cause) => {
-                self.runtime.dead_letters.refuse(LetterKind::Trigger, &self.workflow_id, message, place, cause).await
+                self.runtime.dead_letters.refuse(LetterKind::Trigger, &self.workflow_id, message, position, cause).await
             }
         }
     }
@@ -39,11 +39,11 @@ impl Handler for Triggers {
     }
 }
 
-/// Each workflow has a lane of its own, so a trigger for a name that is not deployed lies in none.
+/// Each workflow has a consumer of its own, so a trigger for a name that is not deployed lies in none.
 pub(crate) async fn refuse_strays(runtime: &Runtime) {
     loop {
         persist("looking for triggers of unknown workflows", || refuse_strays_once(runtime)).await;
-        tokio::time::sleep(LOOK_FOR_STRAYS_EVERY).await;
+        tokio::time::sleep(POLL_FOR_STRAYS_EVERY).await;
     }
 }
 
@@ -58,8 +58,8 @@ async fn refuse_strays_once(runtime: &Runtime) -> Result<()> {
             sequence = stray.sequence + 1;
             // A subject may hold a literal `*`, which as a filter matches other workflows' triggers.
             if stray.message.subject == subject {
-                let place = format!("{}:{}", stray.sequence, stray.at_ms);
-                runtime.dead_letters.refuse(LetterKind::Trigger, name, &stray.message, &place, cause).await?;
+                let position = format!("{}:{}", stray.sequence, stray.at_ms);
+                runtime.dead_letters.refuse(LetterKind::Trigger, name, &stray.message, &position, cause).await?;
                 broker.delete(&stray).await?;
             }
         }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use quorate_flow::retention::{
-    Binding, BindingState, JournalFacts, JournalState, Progress, check_binding, check_journal, may_bind, start_again,
+    Binding, BindingState, CopyProgress, JournalFacts, JournalState, check_binding, check_journal, may_bind,
+    start_again,
 };
 use quorate_runtime::{Runtime, stamp, unstamp};
 use quorate_wire::Message;
@@ -57,7 +58,7 @@ pub(crate) fn binding_message(runtime: &Runtime, binding: Binding) -> Message {
 
 /// A database and a broker that were found to be in step.
 struct Bound {
-    progress: Progress,
+    progress: CopyProgress,
     binding: Binding,
     binding_sequence: u64,
 }
@@ -85,7 +86,7 @@ impl Ledger {
     }
 
     /// How far the journal has been copied. Where that cannot be proved, copying starts again from the front.
-    pub(crate) async fn proved_progress(&self) -> Result<Progress> {
+    pub(crate) async fn proved_progress(&self) -> Result<CopyProgress> {
         let mut has_paused = false;
         loop {
             let Bound { progress, binding, .. } = self.bound().await?;
@@ -148,7 +149,7 @@ impl Ledger {
     }
 
     /// Another ledger may come first, so the binding is to be read again.
-    async fn bind(&self, progress: &Progress) -> Result<()> {
+    async fn bind(&self, progress: &CopyProgress) -> Result<()> {
         let bus = &self.runtime.bus;
         let has_closed_runs = bus.broker.next(&bus.subjects.of("closed.*"), 1).await?.is_some();
         if may_bind(progress, &bus.broker.incarnation(&self.journal()).await?, has_closed_runs) {
@@ -160,7 +161,7 @@ impl Ledger {
         Ok(())
     }
 
-    async fn journal_state(&self, progress: &Progress) -> Result<JournalState> {
+    async fn journal_state(&self, progress: &CopyProgress) -> Result<JournalState> {
         let broker = &self.runtime.bus.broker;
         let journal = self.journal();
         // The usual case takes one read: the last message that was copied is its own proof.
@@ -182,7 +183,7 @@ impl Ledger {
         Ok(check_journal(progress, &facts))
     }
 
-    async fn start_again(&self, progress: &Progress, binding: &Binding, closes_again: bool) -> Result<()> {
+    async fn start_again(&self, progress: &CopyProgress, binding: &Binding, closes_again: bool) -> Result<()> {
         let incarnation = self.runtime.bus.broker.incarnation(&self.journal()).await?;
         self.tables.start_again(progress.pass, &start_again(progress, binding, incarnation), closes_again).await
     }

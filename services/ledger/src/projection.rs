@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use quorate_bus::{Since, Stored};
 use quorate_flow::repair::quiet_ms;
-use quorate_flow::retention::{Progress, Stamp, replaces};
+use quorate_flow::retention::{CopyProgress, Stamp, replaces};
 use quorate_wire::{Body, Key, Message, Record, RunId, Unreadable};
 
 use crate::audit::Audit;
@@ -39,7 +39,7 @@ impl Ledger {
                 // Another ledger has gone ahead.
                 return Ok(Left::More);
             }
-            progress = Progress { position, ..proved };
+            progress = CopyProgress { position, ..proved };
         }
     }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use quorate_flow::repair::Schedule;
-use quorate_flow::retention::{ClosedEntry, Closing, HeldRun, JournalEntry, OldRun, Progress, Stamp};
+use quorate_flow::retention::{ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Stamp};
 use quorate_wire::{Admission, Batch, Message, RunId, RunSummary, RunsQuestion, Status};
 
 use crate::Result;
@@ -16,17 +16,17 @@ pub use crate::audit::AuditRows;
 pub trait Tables: Send + Sync {
     fn keeps_audit(&self) -> bool;
 
-    async fn progress(&self) -> Result<Progress>;
+    async fn progress(&self) -> Result<CopyProgress>;
     /// Does nothing in another pass, or if the revision is higher already.
     async fn note_revision(&self, pass: u64, revision: u64) -> Result<()>;
     /// Begins a new pass, unless `pass` is over. Every entry becomes unconfirmed and loses its sequences, and every open
     /// run falls due. With `closes_again`, every ended run gets such an entry.
-    async fn start_again(&self, pass: u64, fresh: &Progress, closes_again: bool) -> Result<()>;
+    async fn start_again(&self, pass: u64, fresh: &CopyProgress, closes_again: bool) -> Result<()>;
     /// The last messages of the newest entry, and of the newest that is not closed.
     async fn newest_stamps(&self) -> Result<Vec<Stamp>>;
     async fn held_runs(&self, ids: &[RunId]) -> Result<Vec<HeldRun>>;
     /// Returns `false`, and does nothing, if the pass or the position is no longer that of `from`.
-    async fn copy(&self, from: &Progress, changes: Changes) -> Result<bool>;
+    async fn copy(&self, from: &CopyProgress, changes: Changes) -> Result<bool>;
 
     /// A run's records without its blobs, oldest first, each with its sequence.
     async fn records(&self, run: &RunId, after: u64, most: usize) -> Result<Vec<(u64, Message)>>;

@@ -26,17 +26,17 @@ pub(crate) struct Budgets<'a> {
 
 /// An amount that is reserved in every budget of a run. However it is dropped, it is settled at once.
 #[derive(Default)]
-pub(crate) struct Reserved(Option<Keeping>);
+pub(crate) struct Reserved(Option<Held>);
 
-struct Keeping {
+struct Held {
     /// What is to be counted, if the reservation ends now.
     owed: Arc<Mutex<Amount>>,
     end: DropGuard,
-    keeper: JoinHandle<quorate_runtime::Result<()>>,
+    task: JoinHandle<quorate_runtime::Result<()>>,
 }
 
 /// Makes, renews and settles a reservation. It is a task of its own, since its step may be dropped at any point.
-struct Keeper {
+struct ReservationTask {
     runtime: Runtime,
     budgets: Vec<Budget>,
     holder: String,
@@ -45,14 +45,14 @@ struct Keeper {
     end: CancellationToken,
 }
 
-/// The place of the first budget that did not grant a reservation, and its answer.
+/// The index of the first budget that did not grant a reservation, and its answer.
 type Denial = (usize, Grant);
 
 fn account_of(budget: &Budget) -> String {
     format!("budget.{}", budget.owner)
 }
 
-impl Keeper {
+impl ReservationTask {
     async fn keep(self, answer: oneshot::Sender<Option<Denial>>) -> quorate_runtime::Result<()> {
         let nonce = uuid::Uuid::new_v4().to_string();
         let denial = self.reserve(&nonce).await;
@@ -73,11 +73,11 @@ impl Keeper {
 
     async fn reserve(&self, nonce: &str) -> quorate_runtime::Result<Option<Denial>> {
         let wanted = Reservation { nonce: nonce.to_owned(), amount: self.amount, until_ms: self.until_ms() };
-        for (place, budget) in self.budgets.iter().enumerate() {
+        for (index, budget) in self.budgets.iter().enumerate() {
             let reserve = |account: &mut Account| account.reserve(budget, &self.holder, &wanted, self.runtime.now_ms());
             match self.runtime.state.update(&account_of(budget), reserve).await? {
                 Grant::Granted => {}
-                denial => return Ok(Some((place, denial))),
+                denial => return Ok(Some((index, denial))),
             }
         }
         Ok(None)
@@ -108,16 +108,16 @@ impl Keeper {
 impl Reserved {
     /// Until this is called, nothing is owed.
     pub fn owe(&self, amount: Amount) {
-        if let Some(keeping) = &self.0 {
-            *keeping.owed.lock().expect("nothing panics while it holds the lock") = amount;
+        if let Some(held) = &self.0 {
+            *held.owed.lock().expect("nothing panics while it holds the lock") = amount;
         }
     }
 
     /// Returns once what is owed has been counted.
     pub async fn settle(self) -> quorate_runtime::Result<()> {
-        let Some(Keeping { end, keeper, .. }) = self.0 else { return Ok(()) };
+        let Some(Held { end, task, .. }) = self.0 else { return Ok(()) };
         drop(end);
-        keeper.await.map_err(quorate_runtime::Error::malformed)?
+        task.await.map_err(quorate_runtime::Error::malformed)?
     }
 }
 
@@ -142,11 +142,11 @@ impl Budgets<'_> {
         loop {
             answer = match answer {
                 Ok(reserved) => return Ok(reserved),
-                Err((place, Grant::Exhausted { limit, raises })) => {
-                    self.ask_for_raise(&budgets[place], limit, raises).await?;
+                Err((index, Grant::Exhausted { limit, raises })) => {
+                    self.ask_for_raise(&budgets[index], limit, raises).await?;
                     self.try_to_reserve(amount).await?
                 }
-                Err((place, _)) => self.context.wait(self.reserve_in_turn(amount, &budgets[place])).await??,
+                Err((index, _)) => self.context.wait(self.reserve_in_turn(amount, &budgets[index])).await??,
             }
         }
     }
@@ -165,7 +165,7 @@ impl Budgets<'_> {
 
     async fn try_to_reserve(&self, amount: Amount) -> Result<Result<Reserved, Denial>, Stop> {
         let context = self.context;
-        let keeper = Keeper {
+        let task = ReservationTask {
             runtime: context.runtime.clone(),
             budgets: context.run().budgets.clone(),
             holder: format!("{}:{}", context.run().id, context.instance),
@@ -173,10 +173,10 @@ impl Budgets<'_> {
             owed: Arc::default(),
             end: CancellationToken::new(),
         };
-        let owed = keeper.owed.clone();
-        let end = keeper.end.clone().drop_guard();
+        let owed = task.owed.clone();
+        let end = task.end.clone().drop_guard();
         let (answer, answered) = oneshot::channel();
-        let reserved = Reserved(Some(Keeping { owed, end, keeper: tokio::spawn(keeper.keep(answer)) }));
+        let reserved = Reserved(Some(Held { owed, end, task: tokio::spawn(task.keep(answer)) }));
         match answered.await {
             Ok(None) => Ok(Ok(reserved)),
             Ok(Some(denial)) => Ok(Err(denial)),

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use quorate_flow::{Attempt, FIRST_HOP, deadline_ms, doubt_terms, ready_event_id, verdict_key};
+use quorate_flow::{Attempt, FIRST_CALL, deadline_ms, doubt_terms, ready_event_id, verdict_key};
 use quorate_runtime::{History, Origin, Sending};
 use quorate_wire::{
-    Admission, Call, ChildOutcome, Code, Data, EffectKind, Ending, Error, Key, Parent, RunId, Terms, Verdict,
+    Admission, ChildCall, ChildOutcome, Code, Data, EffectKind, Ending, Error, Key, Parent, RunId, Terms, Verdict,
 };
 
 use crate::budgets::Budgets;
@@ -30,12 +30,15 @@ struct EarlierChild {
 }
 
 impl Children<'_> {
-    pub async fn call(&self, call: &quorate_plan::Call, resumes: bool) -> Result<Attempt, Stop> {
+    pub async fn call(&self, call: &quorate_plan::ChildWorkflow, resumes: bool) -> Result<Attempt, Stop> {
         let Context { runtime, plan, token, step, ref instance, .. } = *self.context;
         let run = &token.run;
         self.stop_if_settled().await?;
-        let made =
-            if resumes { runtime.journal.read::<Call>(&run.id, &Key::Call(instance.clone())).await? } else { None };
+        let made = if resumes {
+            runtime.journal.read::<ChildCall>(&run.id, &Key::Call(instance.clone())).await?
+        } else {
+            None
+        };
         let child = match made {
             // The child's contract may have changed since, and must not fail a parent that is only checking on it.
             Some(made) if runtime.journal.was_admitted(&made.child).await? => made.child,
@@ -93,13 +96,13 @@ impl Children<'_> {
         }
     }
 
-    async fn earlier_child(&self, call: &quorate_plan::Call) -> Result<Option<EarlierChild>, Stop> {
+    async fn earlier_child(&self, call: &quorate_plan::ChildWorkflow) -> Result<Option<EarlierChild>, Stop> {
         let runtime = self.context.runtime;
         let input = self.context.input();
-        let started = match self.earlier.find_write(EffectKind::Child, &call.workflow_id, &input, FIRST_HOP).await? {
+        let started = match self.earlier.find_write(EffectKind::Child, &call.workflow_id, &input, FIRST_CALL).await? {
             Match::Made(write) => write.effect,
             // The child's own steps find out whether the new input alters a write.
-            Match::Altered(write) if self.earlier.take(&write.effect, FIRST_HOP).await? => write.effect,
+            Match::Altered(write) if self.earlier.take(&write.effect, FIRST_CALL).await? => write.effect,
             Match::Altered(_) | Match::New => return Ok(None),
         };
         let Some(mut history) = runtime.journal.history(&RunId { value: started.intent.key }).await? else {
@@ -117,7 +120,7 @@ impl Children<'_> {
         Ok(Some(EarlierChild { history, undone: started.undone }))
     }
 
-    async fn start(&self, call: &quorate_plan::Call) -> Result<RunId, Stop> {
+    async fn start(&self, call: &quorate_plan::ChildWorkflow) -> Result<RunId, Stop> {
         let Context { runtime, plan, token, step, ref instance, .. } = *self.context;
         let run = &token.run;
         let too_deep = |message: &str| Stop::failed(Error::fatal(Code::NestingTooDeep, message));
@@ -150,7 +153,7 @@ impl Children<'_> {
         // In a replay, the child's key belongs to the earlier child.
         let child = keyed.filter(|_| earlier.is_none());
         let child = child.unwrap_or_else(|| RunId::derive("child", &run.id.value, &instance.to_string()));
-        let proposal = Call { token: token.clone(), child };
+        let proposal = ChildCall { token: token.clone(), child };
         let child = runtime.journal.commit(run, &Key::Call(instance.clone()), proposal).await?.record.child;
         if let Some(EarlierChild { history, undone }) = &earlier {
             runtime.inheritances.copy_inheritance(history, &child, None, undone).await?;

@@ -40,12 +40,13 @@ impl Gates<'_> {
         self.pass(gates, Passer { slot_prefix: "", arguments, previous: input.value(), subject: &subject }).await
     }
 
-    pub async fn pass_before_tool(&self, tool: &Tool, hop: &str, arguments: &Data) -> Result<(), Stop> {
+    pub async fn pass_before_tool(&self, tool: &Tool, call_id: &str, arguments: &Data) -> Result<(), Stop> {
         let Some(first) = tool.gates.first() else { return Ok(()) };
         let arguments = arguments.value();
         let subject = Data::new(json!({"tool": tool.name, ARGUMENTS: arguments}));
         let previous = if first.is_shared { arguments } else { subject.value() };
-        self.pass(&tool.gates, Passer { slot_prefix: &format!("{hop}-"), arguments, previous, subject: &subject }).await
+        self.pass(&tool.gates, Passer { slot_prefix: &format!("{call_id}-"), arguments, previous, subject: &subject })
+            .await
     }
 
     /// Returns only if every gate allows.
@@ -53,20 +54,20 @@ impl Gates<'_> {
         let scope = Scope(self.context.token);
         let with_arguments = With(ARGUMENTS, passer.arguments, &scope);
         let names = With(PREVIOUS, passer.previous, &with_arguments);
-        let slot = |place: usize| format!("{}{}", passer.slot_prefix, place + 1);
+        let slot = |index: usize| format!("{}{}", passer.slot_prefix, index + 1);
         let mut rulings = Vec::new();
         let mut approvals = 0;
         loop {
             match next_for_gates(gates, &rulings, approvals) {
-                GateAction::Rule(place) => {
-                    let ruling = self.ruling(&gates[place], &slot(place), &names).await?;
+                GateAction::Rule(index) => {
+                    let ruling = self.ruling(&gates[index], &slot(index), &names).await?;
                     self.context.progress().policy.push(ruling.clone());
                     rulings.push(ruling);
                 }
-                GateAction::Ask(place) => {
+                GateAction::Ask(index) => {
                     let waits = Waits { context: self.context };
-                    let terms = terms(&gates[place].terms);
-                    match waits.refusal(&slot(place), &rulings[place].reason, passer.subject.clone(), terms).await? {
+                    let terms = terms(&gates[index].terms);
+                    match waits.refusal(&slot(index), &rulings[index].reason, passer.subject.clone(), terms).await? {
                         Some(ending) => return Err(ending.into()),
                         None => approvals += 1,
                     }

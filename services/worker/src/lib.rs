@@ -104,8 +104,8 @@ pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) 
 
 async fn follow_queues(worker: &Arc<Worker>, steps: &Intake, timers: &Intake) {
     let bus = &worker.runtime.bus;
-    let lane = async |subject: String| persist("opening a queue", || bus.broker.lane(&subject)).await;
-    timers.serve(vec![lane(bus.subjects.timer()).await], worker.clone(), worker.stop.clone());
+    let consumer = async |subject: String| persist("opening a queue", || bus.broker.consumer(&subject)).await;
+    timers.serve(vec![consumer(bus.subjects.timer()).await], worker.clone(), worker.stop.clone());
     let mut catalog = worker.catalog.clone();
     let mut served = BTreeMap::<String, CancellationToken>::new();
     while catalog.changed().await.is_ok() {
@@ -120,9 +120,11 @@ async fn follow_queues(worker: &Arc<Worker>, steps: &Intake, timers: &Intake) {
         served.extract_if(.., |queue, _| !wanted.contains(queue)).for_each(|(_, stop)| stop.cancel());
         wanted.retain(|queue| !served.contains_key(queue));
         for queue in wanted {
-            let lanes =
-                vec![lane(bus.subjects.ready(&queue, false)).await, lane(bus.subjects.ready(&queue, true)).await];
-            steps.serve(lanes, worker.clone(), served.entry(queue).or_insert(worker.stop.child_token()).clone());
+            let consumers = vec![
+                consumer(bus.subjects.ready(&queue, false)).await,
+                consumer(bus.subjects.ready(&queue, true)).await,
+            ];
+            steps.serve(consumers, worker.clone(), served.entry(queue).or_insert(worker.stop.child_token()).clone());
         }
     }
 }

@@ -44,19 +44,19 @@ impl<'a> EarlierRun<'a> {
         let Some(own) = &self.own else { return Ok(None) };
         let Some(attempt) = inherited_result(own, step, token) else { return Ok(None) };
         for effect in &own.effects {
-            if !Box::pin(self.take(effect, &effect.hop)).await? {
+            if !Box::pin(self.take(effect, &effect.call_id)).await? {
                 return Ok(None);
             }
         }
         for effect in own.effects.iter().filter(|effect| effect.kind() == EffectKind::Tool) {
-            Box::pin(runtime.inheritances.adopt_effect(&token.run.id, instance, &effect.hop, &own.from, effect))
+            Box::pin(runtime.inheritances.adopt_effect(&token.run.id, instance, &effect.call_id, &own.from, effect))
                 .await?;
         }
         Ok(Some(attempt))
     }
 
     /// `name` is that of the tool, the event's subject or the child's workflow.
-    pub async fn find_write(&self, kind: EffectKind, name: &str, arguments: &Data, hop: &str) -> Result<Match> {
+    pub async fn find_write(&self, kind: EffectKind, name: &str, arguments: &Data, call_id: &str) -> Result<Match> {
         let Context { runtime, token, .. } = *self.context;
         if token.run.replay_of.is_none() {
             return Ok(Match::New);
@@ -70,13 +70,13 @@ impl<'a> EarlierRun<'a> {
         }
         // Its own come first, so that many equal writes do not all compete for the same one.
         for write in own.iter().filter(|it| write_digest(kind, name, &it.effect.intent.arguments) == digest) {
-            if self.take(&write.effect, hop).await? {
+            if self.take(&write.effect, call_id).await? {
                 return Ok(Match::Made(write.clone().into()));
             }
         }
         let equal = runtime.journal.read::<EqualWrites>(&token.run.id, &Key::EqualWrites(digest)).await?;
         for write in equal.unwrap_or_default().writes {
-            if counts_for(&write.effect, token) && self.take(&write.effect, hop).await? {
+            if counts_for(&write.effect, token) && self.take(&write.effect, call_id).await? {
                 return Ok(Match::Made(write.into()));
             }
         }
@@ -84,7 +84,7 @@ impl<'a> EarlierRun<'a> {
         for write in own {
             let adoption = runtime.journal.read::<Adoption>(&token.run.id, &adoption_key(&write.effect)).await?;
             let is_free = match adoption {
-                Some(adoption) => self.is_for(&adoption, &write.effect, hop).await?,
+                Some(adoption) => self.is_for(&adoption, &write.effect, call_id).await?,
                 None => true,
             };
             if is_free && !self.has_moved_since(&write.from).await? {
@@ -95,24 +95,24 @@ impl<'a> EarlierRun<'a> {
     }
 
     /// Returns whether the write is this call's. Each goes to the first call that asks for it.
-    pub async fn take(&self, write: &Effect, hop: &str) -> Result<bool> {
-        let proposal = Adoption { step: self.context.instance.to_string(), hop: hop.to_owned() };
+    pub async fn take(&self, write: &Effect, call_id: &str) -> Result<bool> {
+        let proposal = Adoption { step: self.context.instance.to_string(), call_id: call_id.to_owned() };
         let adoption =
             self.context.runtime.journal.commit(self.context.run(), &adoption_key(write), proposal).await?.record;
-        self.is_for(&adoption, write, hop).await
+        self.is_for(&adoption, write, call_id).await
     }
 
     /// A step may have taken a write for a result that it could not then inherit. Any of its calls may have that one.
-    async fn is_for(&self, adoption: &Adoption, write: &Effect, hop: &str) -> Result<bool> {
+    async fn is_for(&self, adoption: &Adoption, write: &Effect, call_id: &str) -> Result<bool> {
         if adoption.step != self.context.instance.to_string() {
             return Ok(false);
         }
-        if adoption.hop == hop {
+        if adoption.call_id == call_id {
             return Ok(true);
         }
-        let Ok(own_hop) = hop.parse::<u32>() else { return Ok(false) };
-        for earlier_hop in 1..own_hop {
-            let key = self.context.key(Part::Intent, Slot::of_try(&earlier_hop.to_string(), 0));
+        let Ok(own_id) = call_id.parse::<u32>() else { return Ok(false) };
+        for earlier_id in 1..own_id {
+            let key = self.context.key(Part::Intent, Slot::of_try(&earlier_id.to_string(), 0));
             let intent = self.context.runtime.journal.read::<Intent>(&self.context.run().id, &key).await?;
             if intent.is_some_and(|intent| intent.key == write.intent.key) {
                 return Ok(false);

@@ -1,7 +1,7 @@
 //! Waiting for a response from outside. A step that has none stops here, and starts again when one comes.
 
 use quorate_flow::waits::check_approval;
-use quorate_flow::{FIRST_HOP, Scope, terms};
+use quorate_flow::{FIRST_CALL, Scope, terms};
 use quorate_plan::{Action, ApprovalTerms, Callback, ESCALATION, Names, PREVIOUS, With, canonical};
 use quorate_wire::{
     Code, Data, Decided, Ending, Error, ExpectedReply, Response, Slot, Status, Terms, Wait, WaitId, WaitKind, timestamp,
@@ -86,7 +86,7 @@ impl Waits<'_> {
 
     /// A rejection is an answer too, which the run goes on with.
     pub async fn ask_person(&self, text: &str, declared: &ApprovalTerms) -> Result<Value, Stop> {
-        let (response, refusal) = self.ask(FIRST_HOP, text, self.context.input(), terms(declared)).await?;
+        let (response, refusal) = self.ask(FIRST_CALL, text, self.context.input(), terms(declared)).await?;
         if let Some(ending) = refusal.filter(|ending| ending.status() != Status::Escalated) {
             return Err(ending.into());
         }
@@ -106,7 +106,7 @@ impl Waits<'_> {
         let text_of = |field: &str| cause[field].as_str().unwrap_or_default();
         let cause = Error::named(text_of("code"), text_of("message"));
         let reason = format!("{}: {}", cause.code, cause.message);
-        Ok(match self.refusal(FIRST_HOP, &reason, input.clone(), terms(declared)).await? {
+        Ok(match self.refusal(FIRST_CALL, &reason, input.clone(), terms(declared)).await? {
             None => Ending::success(input),
             Some(ending) => Ending { output: Some(input), errors: [vec![cause], ending.errors].concat(), ..ending },
         })

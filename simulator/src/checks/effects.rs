@@ -11,8 +11,8 @@ use crate::world::{Event, Request};
 
 impl Checks<'_> {
     pub(super) fn writes(&self) -> impl Iterator<Item = (usize, &Request)> {
-        self.log.iter().enumerate().filter_map(|(place, entry)| match &entry.event {
-            Event::Sent(request) if request.tool.is_write() => Some((place, request)),
+        self.log.iter().enumerate().filter_map(|(position, entry)| match &entry.event {
+            Event::Sent(request) if request.tool.is_write() => Some((position, request)),
             _ => None,
         })
     }
@@ -21,23 +21,23 @@ impl Checks<'_> {
         let mut keys = HashMap::new();
         let mut seen = HashSet::new();
         let mut made = HashSet::new();
-        for (place, request) in self.writes() {
+        for (position, request) in self.writes() {
             let run = &request.site.run;
-            let (step, hop) = &request.call;
+            let (step, call_id) = &request.call;
             let tool = &request.tool;
             let fail =
                 |what: &str| self.fail(Promise::SafeWrites, run, format_args!("`{}` of {step} {what}", tool.name));
             if tool.is_undeclared_write(&self.run(run).0.side_effects) {
                 fail("is not declared");
             }
-            if *keys.entry((run, step, hop)).or_insert(&request.key) != &request.key {
+            if *keys.entry((run, step, call_id)).or_insert(&request.key) != &request.key {
                 fail("was sent with two keys");
             }
             if request.changed_something && !made.insert(&request.key) {
                 fail("was carried out twice");
             }
             let subject = json!({"tool": tool.name, ARGUMENTS: without_callback(&request.arguments)});
-            let is_passed = |gate| self.is_passed(run, step, format!("{hop}-{gate}"), Some(&subject), place);
+            let is_passed = |gate| self.is_passed(run, step, format!("{call_id}-{gate}"), Some(&subject), position);
             // A replay or a compensation may send it again, but the first to send it has passed the gates.
             if seen.insert(&request.key) && step.id() != COMPENSATION && !(1..=tool.gates.len()).all(is_passed) {
                 fail("was sent ahead of its gate");
@@ -49,7 +49,8 @@ impl Checks<'_> {
     /// Whether the gate had allowed it by then, or a person had approved of exactly this.
     fn is_passed(&self, run: &RunId, step: &Instance, slot: String, subject: Option<&Value>, by: usize) -> bool {
         let id = WaitId { run: run.clone(), step: step.clone(), slot: Slot::new(slot) };
-        let record = |part| self.run(run).1.get(&id.key(part)).filter(|_| self.place_of(run, &id.key(part)) < Some(by));
+        let record =
+            |part| self.run(run).1.get(&id.key(part)).filter(|_| self.position_of(run, &id.key(part)) < Some(by));
         match (record(Part::Ruling), record(Part::Wait), record(Part::Response)) {
             (Some(Body::Ruling(ruling)), ..) if ruling.decision.decision != "escalate" => {
                 ruling.decision.decision == "allow"
@@ -73,8 +74,8 @@ impl Checks<'_> {
                     && verdict.inherited_from.is_none()
                     && let Some(Action::Checkpoint(it)) =
                         plan.steps().find(|it| it.id == step.id()).map(|it| &it.action)
-                    && let Some(place) = self.place_of(run, key)
-                    && !(1..=it.gates.len()).all(|gate| self.is_passed(run, step, gate.to_string(), None, place))
+                    && let Some(position) = self.position_of(run, key)
+                    && !(1..=it.gates.len()).all(|gate| self.is_passed(run, step, gate.to_string(), None, position))
                 {
                     self.fail(Promise::SafeWrites, run, format_args!("{step} was passed without leave"));
                 }

@@ -38,7 +38,8 @@ impl Checks<'_> {
                 Ok(None) => runs.len() == 1 && !is_refused,
                 // Its key's run may be another trigger's. It is refused if that had other input.
                 Ok(Some(id)) => {
-                    let first = self.by_id.get(&id).map(|place| canonical(self.runs[*place].1.admission.input.value()));
+                    let first =
+                        self.by_id.get(&id).map(|position| canonical(self.runs[*position].1.admission.input.value()));
                     runs.iter().all(|run| **run == id) && first.is_some_and(|it| (it != canonical(input)) == is_refused)
                 }
             };

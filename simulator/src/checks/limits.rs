@@ -19,7 +19,7 @@ struct Spent {
 impl Checks<'_> {
     pub(super) fn locks(&self) {
         let mut holders = HashMap::<String, &Request>::new();
-        for (place, request) in self.writes() {
+        for (position, request) in self.writes() {
             let Some(lock) = &request.tool.lock else { continue };
             let Ok(name) = lock.evaluate(&With(ARGUMENTS, &request.arguments, &Value::Null)) else {
                 self.fail(Promise::Limits, &request.site.run, "a write was sent although its lock has no name");
@@ -27,7 +27,7 @@ impl Checks<'_> {
             };
             if holders
                 .insert(canonical(&name), request)
-                .is_some_and(|it| it.key != request.key && it.ends_at_ms > self.log[place].at_ms)
+                .is_some_and(|it| it.key != request.key && it.ends_at_ms > self.log[position].at_ms)
             {
                 self.fail(Promise::Limits, &request.site.run, "two writes held one lock at once");
             }

@@ -17,7 +17,7 @@ use quorate_runtime::{History, Result, Runtime};
 use quorate_wire::{Key, Message, RunId};
 
 use crate::Fault;
-use crate::world::{Entry, Event, World};
+use crate::world::{Event, Happening, World};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Promise {
@@ -76,11 +76,11 @@ pub struct Played {
 
 struct Checks<'a> {
     world: &'a World,
-    log: &'a [Entry],
+    log: &'a [Happening],
     /// Over the first message of each subject of the journal, with nothing ever removed.
     archive: Runtime,
     /// Where in the log each of those is.
-    places: HashMap<&'a str, usize>,
+    positions: HashMap<&'a str, usize>,
     runs: Vec<(Arc<Plan>, History)>,
     by_id: HashMap<RunId, usize>,
     found: std::cell::RefCell<Vec<Violation>>,
@@ -127,7 +127,7 @@ pub(crate) fn check_aftermath(world: &World, stalled: &BTreeSet<RunId>, played: 
     add_log(world, &log, stalled, played);
 }
 
-fn add_log(world: &World, log: &[Entry], stalled: &BTreeSet<RunId>, played: &mut Played) {
+fn add_log(world: &World, log: &[Happening], stalled: &BTreeSet<RunId>, played: &mut Played) {
     let mut digest = DefaultHasher::new();
     played.digest.hash(&mut digest);
     for entry in log {
@@ -147,7 +147,7 @@ fn add_log(world: &World, log: &[Entry], stalled: &BTreeSet<RunId>, played: &mut
 /// One breach leads to others, so only the first of each promise is kept.
 fn add_violation(
     world: &World,
-    log: &[Entry],
+    log: &[Happening],
     found: &mut Vec<Violation>,
     promise: Promise,
     id: &RunId,
@@ -159,30 +159,30 @@ fn add_violation(
     }
 }
 
-fn stored(log: &[Entry]) -> impl Iterator<Item = (usize, &Message)> {
-    log.iter().enumerate().filter_map(|(place, entry)| match &entry.event {
-        Event::Stored(message) => Some((place, message)),
+fn stored(log: &[Happening]) -> impl Iterator<Item = (usize, &Message)> {
+    log.iter().enumerate().filter_map(|(position, entry)| match &entry.event {
+        Event::Stored(message) => Some((position, message)),
         _ => None,
     })
 }
 
 impl<'a> Checks<'a> {
-    async fn of(world: &'a World, log: &'a [Entry]) -> Result<Self> {
+    async fn of(world: &'a World, log: &'a [Happening]) -> Result<Self> {
         let truth = &world.truth;
         let broker = Arc::new(Embedded::open(Default::default())?);
         let bus = Bus::in_one_process(truth.bus.subjects.clone(), broker, truth.bus.clock);
         let archive = Runtime::new(bus, truth.options);
-        let mut places = HashMap::new();
+        let mut positions = HashMap::new();
         let mut admitted = Vec::new();
         let mut ended = HashSet::new();
-        for (place, entry) in log.iter().enumerate() {
+        for (position, entry) in log.iter().enumerate() {
             match &entry.event {
                 Event::Retired(id) => drop(ended.insert(id)),
                 Event::Stored(message) => {
                     let Some((id, key)) = truth.bus.subjects.in_journal(&message.subject) else { continue };
                     // A late write into a run that has left the journal is no record of it.
                     if (!ended.contains(&id) || key.starts_with("blob.")) && archive.bus.broker.create(message).await? {
-                        places.insert(&*message.subject, place);
+                        positions.insert(&*message.subject, position);
                         admitted.extend((Key::parse(key) == Some(Key::Admission)).then_some(id));
                     }
                 }
@@ -195,15 +195,15 @@ impl<'a> Checks<'a> {
             runs.push((truth.registry.plan_of(&history.admission.run).await?, history));
         }
         let by_id = admitted.into_iter().zip(0..).collect();
-        Ok(Self { world, log, archive, places, runs, by_id, found: Default::default() })
+        Ok(Self { world, log, archive, positions, runs, by_id, found: Default::default() })
     }
 
     fn run(&self, id: &RunId) -> &(Arc<Plan>, History) {
         &self.runs[self.by_id[id]]
     }
 
-    fn place_of(&self, id: &RunId, key: &Key) -> Option<usize> {
-        self.places.get(&*self.archive.bus.subjects.journal(id, key)).copied()
+    fn position_of(&self, id: &RunId, key: &Key) -> Option<usize> {
+        self.positions.get(&*self.archive.bus.subjects.journal(id, key)).copied()
     }
 
     fn fail(&self, promise: Promise, id: &RunId, message: impl std::fmt::Display) {

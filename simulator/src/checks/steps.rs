@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use quorate_flow::{
-    Next, after_decision, after_verdict, decide, first_branches, fork_at, next_in_lane, relays, start, verdict_key,
+    Next, after_decision, after_verdict, decide, first_branches, fork_at, next_in_chain, relays, start, verdict_key,
     width,
 };
 use quorate_plan::Plan;
@@ -33,8 +33,8 @@ fn notes_of(next: &Next) -> &Notes {
     }
 }
 
-/// A step that has waited comes back in the other lane.
-fn in_any_lane(next: Next) -> Next {
+/// A step that has waited comes back in the other queue.
+fn in_any_queue(next: Next) -> Next {
     match next {
         Next::Step(token) => Next::Step(Token { is_first: false, ..token }),
         other => other,
@@ -63,7 +63,7 @@ impl Checks<'_> {
             let work = self.archive.messages.receive(message).await?;
             let id = work.run().id.clone();
             let sent = match work {
-                WorkBody::Ready(Ready { token, .. }) => in_any_lane(Next::Step(token)),
+                WorkBody::Ready(Ready { token, .. }) => in_any_queue(Next::Step(token)),
                 WorkBody::Opening(opening) => Next::Fork(opening),
                 WorkBody::Arrival(arrival) => Next::Arrive(arrival),
             };
@@ -83,7 +83,7 @@ impl Checks<'_> {
     /// Follows a token as far as the records go, and into every branch, even those of a barrier that is decided.
     fn walk(&self, plan: &Plan, history: &History, mut next: Next, rests: &mut Rests) -> Result<Next> {
         loop {
-            rests.insert(name_of(plan, &next)?, in_any_lane(next.clone()));
+            rests.insert(name_of(plan, &next)?, in_any_queue(next.clone()));
             next = match &next {
                 Next::Step(token) => match history.get(&verdict_key(plan, token)?) {
                     Some(Body::Verdict(verdict)) => after_verdict(plan, token.clone(), verdict)?,
@@ -95,15 +95,15 @@ impl Checks<'_> {
                     let mut starts = std::collections::VecDeque::from(first_branches(plan, opening)?);
                     while let Some(start) = starts.pop_front() {
                         let Next::Arrive(arrival) = self.walk(plan, history, start, rests)? else { continue };
-                        starts.extend(next_in_lane(plan, opening, &arrival)?);
+                        starts.extend(next_in_chain(plan, opening, &arrival)?);
                         for relayed in relays(plan, &arrival)?.into_iter().map(Next::Arrive) {
                             rests.insert(name_of(plan, &relayed)?, relayed);
                         }
                         arrivals.push(arrival);
                     }
                     // A gather's predecessors have been walked before it.
-                    for place in fork.own_branches().len()..fork.branches.len() {
-                        if let Some(Next::Arrive(relayed)) = rests.get(&format!("arrival:{barrier}:{place}")) {
+                    for position in fork.own_branches().len()..fork.branches.len() {
+                        if let Some(Next::Arrive(relayed)) = rests.get(&format!("arrival:{barrier}:{position}")) {
                             arrivals.push(relayed.clone());
                         }
                     }
@@ -138,7 +138,7 @@ impl Checks<'_> {
                 _ => continue,
             };
             let key = Key::Verdict { step: site.step.clone(), attempt: site.attempt };
-            if self.place_of(&site.run, &key).is_some_and(|place| place < site.taken_at) {
+            if self.position_of(&site.run, &key).is_some_and(|position| position < site.taken_at) {
                 self.fail(Promise::OneResult, &site.run, format_args!("{} ran again after its commit", site.step));
             }
         }

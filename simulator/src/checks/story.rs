@@ -5,7 +5,7 @@ use std::fmt;
 use quorate_wire::{Key, RunId, Subjects};
 
 use crate::Fault;
-use crate::world::{Entry, Event};
+use crate::world::{Event, Happening};
 
 impl fmt::Display for Event {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -25,20 +25,20 @@ impl fmt::Display for Event {
     }
 }
 
-pub(super) fn story(log: &[Entry], subjects: &Subjects, id: &RunId) -> Vec<String> {
-    let is_about = |entry: &Entry| match &entry.event {
+pub(super) fn story(log: &[Happening], subjects: &Subjects, id: &RunId) -> Vec<String> {
+    let is_about = |entry: &Happening| match &entry.event {
         Event::Stored(it) if subjects.in_journal(&it.subject).is_none() => {
             it.subject.contains(&id.value) || String::from_utf8_lossy(&it.body).contains(&id.value)
         }
         other => other.to_string().contains(&id.value),
     };
-    let is_grave = |entry: &Entry| {
+    let is_grave = |entry: &Happening| {
         use Fault::*;
         matches!(entry.event, Event::Fault(Crash | Pause | RedisFlush | RedisTail | SecondLedger | BrokerRewind))
     };
     let start = log.iter().position(is_about).unwrap_or(0);
     let end = log.iter().rposition(is_about).map_or(0, |last| last + 1);
-    let describe = |entry: &Entry| {
+    let describe = |entry: &Happening| {
         let seconds = (entry.at_ms - log[0].at_ms) as f64 / 1000.0;
         let line = format!("{seconds:9.3} s  {:13} {}{}", entry.by, entry.event, ending_in(subjects, id, entry));
         line.replace(&id.value, "RUN")
@@ -46,7 +46,7 @@ pub(super) fn story(log: &[Entry], subjects: &Subjects, id: &RunId) -> Vec<Strin
     log[start..end].iter().filter(|entry| is_about(entry) || is_grave(entry)).map(describe).collect()
 }
 
-fn ending_in(subjects: &Subjects, id: &RunId, entry: &Entry) -> String {
+fn ending_in(subjects: &Subjects, id: &RunId, entry: &Happening) -> String {
     use quorate_wire::Body::{Decision, Outcome, Verdict};
     let Event::Stored(message) = &entry.event else { return String::new() };
     let is_record =

@@ -14,24 +14,24 @@ impl Checks<'_> {
         // By the key of the write, with the place in the log of the request that undid it.
         let mut undone = HashMap::new();
         let mut given_up = HashSet::new();
-        for (place, request) in self.writes().filter(|(_, request)| request.call.0.id() == COMPENSATION) {
+        for (position, request) in self.writes().filter(|(_, request)| request.call.0.id() == COMPENSATION) {
             let Some(key) = self.key_undone_by(request) else {
                 self.fail(Promise::SafeWrites, &request.site.run, "it undid a write that it has no record of");
                 continue;
             };
             if request.changed_something {
-                undone.insert(key, place);
+                undone.insert(key, position);
             } else if self.reports_failed_undoing(&request.site.run) {
                 given_up.insert(key);
             }
         }
-        for (place, write) in self.writes() {
+        for (position, write) in self.writes() {
             let (step, _) = &write.call;
             if !write.changed_something || write.tool.compensation.is_none() || step.id() == COMPENSATION {
                 continue;
             }
             let run = &write.site.run;
-            let is_undone = undone.get(&*write.key).is_some_and(|undone_at| *undone_at > place);
+            let is_undone = undone.get(&*write.key).is_some_and(|undone_at| *undone_at > position);
             let fault = match self.should_be_undone(run, &write.key) {
                 Some(true) if !is_undone && !given_up.contains(&*write.key) => "stands, and should have been undone",
                 Some(false) if is_undone => "was undone, and should stand",
@@ -44,7 +44,7 @@ impl Checks<'_> {
     fn key_undone_by(&self, undoing: &Request) -> Option<&str> {
         let mut intents = self.run(&undoing.site.run).1.intents();
         let (.., intent) = intents.find(|(step, slot, _)| {
-            slot.hop_and_try().is_some_and(|(hop, _)| undoing.call.1 == format!("{step}-{hop}"))
+            slot.call_and_try().is_some_and(|(call_id, _)| undoing.call.1 == format!("{step}-{call_id}"))
         })?;
         Some(&intent.key)
     }

@@ -77,7 +77,7 @@ impl Stage {
 
     /// Plays a worker that takes a first step.
     async fn take(&self) -> (Delivery, Token) {
-        let delivery = self.runtime.bus.broker.lane("os.step.ready.w.first").await.unwrap().wait().await.unwrap();
+        let delivery = self.runtime.bus.broker.consumer("os.step.ready.w.first").await.unwrap().wait().await.unwrap();
         let Ok(WorkBody::Ready(ready)) = self.runtime.messages.receive(&delivery.message).await else {
             panic!("no step")
         };
@@ -86,7 +86,7 @@ impl Stage {
 
     async fn take_for_good(&self) -> Token {
         let (delivery, token) = self.take().await;
-        delivery.receipt.acknowledge().await;
+        delivery.acker.acknowledge().await;
         token
     }
 
@@ -234,8 +234,8 @@ async fn a_barrier_whose_opening_comes_long_after_its_arrivals_still_decides() {
     let steps = json!([agent("a"), agent_with("z", json!({"depends_on": ["a"]}))]);
     let stage = Stage::new(draft("w", pattern("graph", steps))).await;
     let broker = &stage.runtime.bus.broker;
-    for sent in broker.lane("os.barrier.opened").await.unwrap().take(9).await.unwrap() {
-        sent.receipt.acknowledge().await;
+    for sent in broker.consumer("os.barrier.opened").await.unwrap().take(9).await.unwrap() {
+        sent.acker.acknowledge().await;
     }
     let openings = broker.scan("os.journal.>").await.unwrap();
     broker.delete(openings.iter().rfind(|it| it.message.subject.contains(".opening:")).unwrap()).await.unwrap();
@@ -327,7 +327,7 @@ async fn a_claim_whose_message_is_gone_holds_nothing_up() {
     let claim = Start { message: delivery.position.clone(), held_until_ms: u64::MAX, ..Start::default() };
     let key = Key::Start { step: Instance::new("a", &[]), attempt: 1, claim: 0 };
     stage.runtime.journal.create(&stage.run, &key, claim).await.unwrap();
-    delivery.receipt.acknowledge().await;
+    delivery.acker.acknowledge().await;
 
     stage.runtime.messages.enqueue(&stage.plan, token, Sending::Repair).await.unwrap();
     stage.start_worker(json!({"a": says(json!(1))}));

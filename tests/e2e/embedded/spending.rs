@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::*;
 
 /// Waits for so many calls, answers all but those of `slow`, and returns those.
-async fn outvote_slow(model: &Provider, count: usize) -> Vec<Call> {
+async fn outvote_slow(model: &Provider, count: usize) -> Vec<PendingCall> {
     let mut calls = Vec::new();
     while calls.len() < count {
         calls.push(model.next().await);

@@ -40,7 +40,7 @@ on_both!(
     reads_follow_filters_and_order,
     removal_takes_only_what_is_named,
     removal_makes_no_reader_skip,
-    a_lane_gives_each_message_to_one_taker,
+    a_consumer_gives_each_message_to_one_taker,
     an_abandoned_delivery_comes_back,
     each_source_gets_every_message,
     questions_reach_whoever_listens,
@@ -148,21 +148,21 @@ async fn removal_makes_no_reader_skip(bus: Bus) {
     assert_eq!(bodies(cursor.read().await.unwrap()), "345");
 }
 
-async fn a_lane_gives_each_message_to_one_taker(bus: Bus) {
+async fn a_consumer_gives_each_message_to_one_taker(bus: Bus) {
     for subject in
         ["os.step.ready.q", "os.step.ready.q", "os.step.ready.q", "os.step.ready.other", "os.step.ready.q.first"]
     {
         bus.broker.append(&message(subject, "same")).await.unwrap();
     }
-    let one = bus.broker.lane("os.step.ready.q").await.unwrap();
-    let other = bus.broker.lane("os.step.ready.q").await.unwrap();
+    let one = bus.broker.consumer("os.step.ready.q").await.unwrap();
+    let other = bus.broker.consumer("os.step.ready.q").await.unwrap();
     let first = one.take(2).await.unwrap();
     let second = other.take(9).await.unwrap();
     assert_eq!((first.len(), second.len(), one.take(9).await.unwrap().len()), (2, 1, 0));
     assert_ne!(first[0].position, first[1].position);
-    first[0].receipt.release(Duration::ZERO).await;
-    first[1].receipt.release(HOUR).await;
-    second[0].receipt.acknowledge().await;
+    first[0].acker.release(Duration::ZERO).await;
+    first[1].acker.release(HOUR).await;
+    second[0].acker.acknowledge().await;
     assert_eq!(other.wait().await.unwrap().position, first[0].position);
     until("the acknowledged message to go", async || !bus.broker.is_queued(&second[0].position).await.unwrap()).await;
     assert!(bus.broker.next("os.step.ready.q", 3).await.unwrap().is_none());
@@ -171,10 +171,10 @@ async fn a_lane_gives_each_message_to_one_taker(bus: Bus) {
 
 /// Only the embedded broker has this, since there the queue and its backlog share one process's memory.
 #[tokio::test]
-async fn a_congested_lane_holds_back_new_work_until_most_of_it_is_taken() {
+async fn a_congested_queue_holds_back_new_work_until_most_of_it_is_taken() {
     let broker = Embedded::open(Default::default()).unwrap();
     let bus = Bus::in_one_process(Default::default(), Arc::new(broker.clone()), Clock::System);
-    let lane = bus.broker.lane("os.step.ready.q").await.unwrap();
+    let consumer = bus.broker.consumer("os.step.ready.q").await.unwrap();
     let step = message("os.step.ready.q", "");
     for _ in 0..=1024 {
         assert!(broker.uncongested().now_or_never().is_some());
@@ -182,26 +182,26 @@ async fn a_congested_lane_holds_back_new_work_until_most_of_it_is_taken() {
     }
     let mut relief = std::pin::pin!(broker.uncongested());
     assert!(futures::poll!(&mut relief).is_pending());
-    lane.take(768).await.unwrap();
+    consumer.take(768).await.unwrap();
     assert!(futures::poll!(&mut relief).is_pending());
-    lane.take(2).await.unwrap();
+    consumer.take(2).await.unwrap();
     assert!(futures::poll!(&mut relief).is_ready());
 }
 
 async fn an_abandoned_delivery_comes_back(bus: Bus) {
-    let lane = bus.broker.lane("os.step.timer").await.unwrap();
+    let consumer = bus.broker.consumer("os.step.timer").await.unwrap();
     for body in ["touched", "delayed", "abandoned"] {
         bus.broker.append(&message("os.step.timer", body)).await.unwrap();
     }
-    let taken = lane.take(3).await.unwrap();
-    taken[1].receipt.release(HOUR).await;
+    let taken = consumer.take(3).await.unwrap();
+    taken[1].acker.release(HOUR).await;
     let heartbeats = async {
         loop {
-            taken[0].receipt.touch().await;
+            taken[0].acker.touch().await;
             tokio::time::sleep(LEASE / 20).await;
         }
     };
-    let twice = async { [lane.wait().await.unwrap().position, lane.wait().await.unwrap().position] };
+    let twice = async { [consumer.wait().await.unwrap().position, consumer.wait().await.unwrap().position] };
     tokio::select! {
         positions = twice => assert_eq!(positions, [&*taken[2].position; 2]),
         () = heartbeats => {}
@@ -211,20 +211,20 @@ async fn an_abandoned_delivery_comes_back(bus: Bus) {
 async fn each_source_gets_every_message(bus: Bus) {
     bus.broker.broadcast(&message("shop.order", "too early")).await.unwrap();
     bus.broker.flush().await.unwrap();
-    let lanes = [
+    let consumers = [
         bus.broker.source("one", "shop.order").await.unwrap(),
         bus.broker.source("other", "shop.order").await.unwrap(),
     ];
     bus.broker.broadcast(&message("shop.order", "in time")).await.unwrap();
-    for lane in lanes.iter().rev() {
-        let delivery = lane.wait().await.unwrap();
+    for consumer in consumers.iter().rev() {
+        let delivery = consumer.wait().await.unwrap();
         assert_eq!(delivery.message.body, "in time");
         assert!(!bus.broker.drop_source("one", "shop.order").await.unwrap());
-        delivery.receipt.acknowledge().await;
+        delivery.acker.acknowledge().await;
     }
     until("the source to be dropped", async || bus.broker.drop_source("one", "shop.order").await.unwrap()).await;
     bus.broker.broadcast(&message("shop.order", "too late")).await.unwrap();
-    lanes[1].wait().await.unwrap();
+    consumers[1].wait().await.unwrap();
     assert!(bus.broker.source("one", "shop.order").await.unwrap().take(1).await.unwrap().is_empty());
 }
 

@@ -11,7 +11,7 @@ pub struct Http {
     headers: Vec<(String, String)>,
 }
 
-pub struct Answer {
+pub struct HttpReply {
     pub status: u16,
     pub headers: reqwest::header::HeaderMap,
     pub text: String,
@@ -44,18 +44,18 @@ impl Http {
         soon(path, self.headers.iter().fold(request, |it, (name, value)| it.header(name, value)).send()).await.unwrap()
     }
 
-    pub async fn send(&self, method: &str, path: &str, body: impl ToString) -> Answer {
+    pub async fn send(&self, method: &str, path: &str, body: impl ToString) -> HttpReply {
         let response = self.open(method, path, body.to_string()).await;
         let status = response.status().as_u16();
         let headers = response.headers().clone();
-        Answer { status, headers, text: soon(path, response.text()).await.unwrap() }
+        HttpReply { status, headers, text: soon(path, response.text()).await.unwrap() }
     }
 
-    pub async fn get(&self, path: &str) -> Answer {
+    pub async fn get(&self, path: &str) -> HttpReply {
         self.send("GET", path, "").await
     }
 
-    pub async fn post(&self, path: &str, body: impl ToString) -> Answer {
+    pub async fn post(&self, path: &str, body: impl ToString) -> HttpReply {
         self.send("POST", path, body).await
     }
 
@@ -66,7 +66,7 @@ impl Http {
     }
 }
 
-impl Answer {
+impl HttpReply {
     #[track_caller]
     pub fn is(&self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.text);

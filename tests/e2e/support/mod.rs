@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use fleet::Fleet;
 pub use http::{Http, sign};
-pub use provider::{Call, Provider, Reply};
+pub use provider::{PendingCall, Provider, Reply};
 use quorate_formats::{Severity, Source, Strictness, read_contract};
 use serde_json::{Value, json};
 pub use servers::{Postgres, Process, Server, free_port};

@@ -71,12 +71,12 @@ impl Request {
     }
 }
 
-pub struct Call {
+pub struct PendingCall {
     pub request: Request,
     reply: oneshot::Sender<Reply>,
 }
 
-impl Call {
+impl PendingCall {
     pub fn answer(self, reply: Reply) {
         let _ = self.reply.send(reply);
     }
@@ -94,7 +94,7 @@ type Rule = Box<dyn FnMut(&Request) -> Option<Reply> + Send>;
 
 pub struct Provider {
     pub url: String,
-    calls: tokio::sync::Mutex<mpsc::UnboundedReceiver<Call>>,
+    calls: tokio::sync::Mutex<mpsc::UnboundedReceiver<PendingCall>>,
     seen: Arc<Mutex<(Vec<Request>, Rule)>>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
 }
@@ -114,7 +114,7 @@ impl Provider {
                 seen.0.push(request.clone());
                 seen.1(&request)
             };
-            let call = Call { request, reply };
+            let call = PendingCall { request, reply };
             match ruled {
                 Some(reply) => call.answer(reply),
                 None => drop(sender.send(call)),
@@ -146,7 +146,7 @@ impl Provider {
         self.rule(move |_| if replies.len() > 1 { replies.pop_front() } else { replies.front().cloned() });
     }
 
-    pub async fn next(&self) -> Call {
+    pub async fn next(&self) -> PendingCall {
         soon("a call to the model", self.calls.lock().await.recv()).await.unwrap()
     }
 

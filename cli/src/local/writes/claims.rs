@@ -16,7 +16,7 @@ pub enum Scope<'a> {
 
 /// One record of a command.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Claim {
+pub struct RecordClaim {
     /// Made from its idempotency key or, if it has none, the same as `input_name`.
     pub name: RunId,
     /// Made from its input. It finds the record after an edit of the contract has changed its key.
@@ -26,10 +26,10 @@ pub struct Claim {
 }
 
 /// All that one command claims.
-pub struct Claims {
+pub struct RecordClaims {
     /// The workflow's id, and a case's name.
     pub scope: String,
-    pub records: Vec<Claim>,
+    pub records: Vec<RecordClaim>,
     /// The children that have keys of their own. Those keys are known only as runs go on, so all are claimed.
     pub children: Vec<String>,
     /// How often each input has come, by its digest.
@@ -42,7 +42,7 @@ pub fn has_keyed_writes(plan: &Plan) -> bool {
     plan.idempotency_key.is_some() && (writes || plan.calls().next().is_some())
 }
 
-impl Claims {
+impl RecordClaims {
     pub fn none(scope: String) -> Self {
         Self { scope, records: Vec::new(), children: Vec::new(), counts: HashMap::new() }
     }
@@ -69,6 +69,6 @@ impl Claims {
         }
         let input_name = RunId::derive("input", &self.scope, &format!("{input_digest} {number}"));
         let name = keyed.unwrap_or_else(|| input_name.clone());
-        self.records.push(Claim { name, input_name, first_run });
+        self.records.push(RecordClaim { name, input_name, first_run });
     }
 }

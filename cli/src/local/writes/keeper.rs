@@ -11,7 +11,7 @@ use quorate_runtime::Error::Retired;
 use quorate_runtime::{History, Origin, Runtime};
 use quorate_wire::{Announcement, Key, Outcome, RunId, Status};
 
-use super::claims::{Claim, Claims};
+use super::claims::{RecordClaim, RecordClaims};
 use super::lock::StoreLock;
 use super::repeat::{Earlier, Repeat, repeat};
 use super::store::Store;
@@ -26,7 +26,7 @@ pub struct Keeper {
     data_dir: PathBuf,
     journal: JournalFile,
     command: Command,
-    claims: Claims,
+    claims: RecordClaims,
     /// By the names of the claims, as the store had them when they were made.
     earlier: HashMap<RunId, Earlier>,
     /// The records that have an outcome, and whose children or writes were still under way.
@@ -42,7 +42,7 @@ impl Keeper {
         data_dir: &Path,
         journal: JournalFile,
         command: Command,
-        claims: Claims,
+        claims: RecordClaims,
     ) -> Result<Self> {
         Ok(Self {
             earlier: store.earlier_runs(&journal.name).await?,
@@ -107,7 +107,7 @@ impl Keeper {
     }
 
     /// The id of the run that this command has made for the record, or would make.
-    fn own_run(&self, claim: &Claim) -> RunId {
+    fn own_run(&self, claim: &RecordClaim) -> RunId {
         match self.earlier.get(&claim.name) {
             None => claim.first_run.clone(),
             Some(earlier) if earlier.command == self.command.name => earlier.run.clone(),
@@ -156,7 +156,7 @@ impl Keeper {
         Ok(())
     }
 
-    async fn end_and_keep(&self, runtime: &Runtime, claim: &Claim) -> Result<()> {
+    async fn end_and_keep(&self, runtime: &Runtime, claim: &RecordClaim) -> Result<()> {
         let id = self.own_run(claim);
         let Some(open) = RunTree::read(runtime, &id).await? else { return Ok(()) };
         open.end_open_runs(runtime).await?;
@@ -165,7 +165,7 @@ impl Keeper {
     }
 
     /// Keeps the run, and each child that it started with a key of the child's own.
-    async fn keep(&self, runtime: &Runtime, claim: &Claim, tree: &RunTree) -> Result<()> {
+    async fn keep(&self, runtime: &Runtime, claim: &RecordClaim, tree: &RunTree) -> Result<()> {
         self.keep_one(runtime, &self.claims.scope, claim, tree).await?;
         for (id, History { admission, .. }) in tree.descendants() {
             let run = &admission.run;
@@ -174,7 +174,7 @@ impl Keeper {
                 continue;
             }
             let plan = runtime.registry.plan_of(run).await?;
-            let mut names = Claims::none(run.workflow_id.clone());
+            let mut names = RecordClaims::none(run.workflow_id.clone());
             names.add(&admission.input, check_input(&plan, admission.input.value()).ok().flatten(), id.clone());
             let child = RunTree::read(runtime, id).await?.ok_or(Retired)?;
             self.keep_one(runtime, &names.scope, &names.records[0], &child).await?;
@@ -182,7 +182,7 @@ impl Keeper {
         Ok(())
     }
 
-    async fn keep_one(&self, runtime: &Runtime, scope: &str, claim: &Claim, tree: &RunTree) -> Result<()> {
+    async fn keep_one(&self, runtime: &Runtime, scope: &str, claim: &RecordClaim, tree: &RunTree) -> Result<()> {
         let run = &tree.root().admission.run;
         // A replay takes the place of the run before it, even if it found that the write had not been made.
         if !tree.has_written() && run.replay_of.is_none() {
@@ -234,7 +234,7 @@ async fn prepare_replay(runtime: &Runtime, plan: &Plan, earlier: &History, id: &
     let writes = effects(&earlier.records);
     if has_undo_in_doubt(&writes) && plan.compensation.is_some() {
         for (step, effect) in &writes {
-            runtime.inheritances.adopt_effect(id, step, &effect.hop, &run.id, effect).await?;
+            runtime.inheritances.adopt_effect(id, step, &effect.call_id, &run.id, effect).await?;
         }
         origin.undoes = Some(outcome.ending.status());
     }

@@ -9,7 +9,7 @@ use quorate_flow::check_input;
 use quorate_runtime::Runtime;
 use quorate_wire::{Admission, Key};
 
-use super::claims::{Claims, Scope, has_keyed_writes};
+use super::claims::{RecordClaims, Scope, has_keyed_writes};
 use super::keeper::Keeper;
 use super::repeat::Repeat;
 use super::store::Store;
@@ -31,13 +31,13 @@ pub struct LockedStore {
 }
 
 /// What a journal would have claimed, for one that is older than the store.
-async fn claims_in(runtime: &Runtime) -> Result<Option<Claims>> {
-    let mut claims: Option<Claims> = None;
+async fn claims_in(runtime: &Runtime) -> Result<Option<RecordClaims>> {
+    let mut claims: Option<RecordClaims> = None;
     for id in runs_in(runtime).await? {
         let Some(Admission { run, input, .. }) = runtime.journal.read(&id, &Key::Admission).await? else { continue };
         let plan = runtime.registry.plan_of(&run).await?;
         // A parent is admitted before its children.
-        let claims = claims.get_or_insert_with(|| Claims::none(run.workflow_id.clone()));
+        let claims = claims.get_or_insert_with(|| RecordClaims::none(run.workflow_id.clone()));
         if run.parent.is_none() {
             claims.add(&input, check_input(&plan, input.value()).ok().flatten(), id);
         } else if has_keyed_writes(&plan) && !claims.children.contains(&run.workflow_id) {
@@ -129,13 +129,13 @@ impl LockedStore {
         setup: &Setup<'_>,
         inputs: impl Iterator<Item = Result<Input>>,
     ) -> Result<Keeper> {
-        let mut claims = Claims::of_workflow(&setup.family.plans, setup.scope);
-        let mut places = Vec::new();
+        let mut claims = RecordClaims::of_workflow(&setup.family.plans, setup.scope);
+        let mut locations = Vec::new();
         for (index, input) in inputs.enumerate() {
-            let Input { place, data, keyed } = input?;
+            let Input { location, data, keyed } = input?;
             let first_run = keyed.clone().unwrap_or_else(|| command.row_id(index));
             claims.add(&data, keyed, first_run);
-            places.push(place);
+            locations.push(location);
         }
         for rival in self.store.rivals(&journal.name, &claims).await? {
             self.take_over(&JournalFile::named(&self.lock.data_dir, &rival), setup.fresh).await?;
@@ -146,10 +146,10 @@ impl LockedStore {
         keeper.fresh = setup.fresh;
         keeper.keeps_only_doubts = matches!(setup.scope, Scope::Case(_));
         let mut refusals = Refusals::default();
-        for (index, place) in places.iter().enumerate() {
+        for (index, location) in locations.iter().enumerate() {
             if let Some((earlier, Repeat::Conflict)) = keeper.repeat_of(index) {
                 refusals.add(format_args!(
-                    "{place}: IDEMPOTENCY_CONFLICT: its key made the run {}, which had other input and made writes; \
+                    "{location}: IDEMPOTENCY_CONFLICT: its key made the run {}, which had other input and made writes; \
                      --fresh would start anew, and make them again",
                     earlier.run
                 ));

@@ -2,12 +2,12 @@
 
 use quorate_wire::RunId;
 
-use super::claims::Claim;
+use super::claims::RecordClaim;
 
 /// How far a kept run and its children got.
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Progress {
+pub enum Completion {
     Finished,
     Unfinished,
     /// It is unfinished, and a write may or may not have been made.
@@ -22,7 +22,7 @@ pub struct Earlier {
     pub run: RunId,
     /// The name of the command that ran it.
     pub command: String,
-    pub progress: Progress,
+    pub progress: Completion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,12 +37,12 @@ pub enum Repeat {
     Conflict,
 }
 
-pub fn repeat(claim: &Claim, earlier: &Earlier, fresh: bool) -> Repeat {
+pub fn repeat(claim: &RecordClaim, earlier: &Earlier, fresh: bool) -> Repeat {
     match earlier.progress {
         _ if fresh => Repeat::Afresh,
-        Progress::Unfinished | Progress::InDoubt => Repeat::GoOn,
-        Progress::Finished if earlier.input_name == claim.input_name => Repeat::Show,
-        Progress::Finished => Repeat::Conflict,
+        Completion::Unfinished | Completion::InDoubt => Repeat::GoOn,
+        Completion::Finished if earlier.input_name == claim.input_name => Repeat::Show,
+        Completion::Finished => Repeat::Conflict,
     }
 }
 
@@ -53,13 +53,13 @@ mod tests {
     #[test]
     fn only_fresh_starts_a_record_over() {
         let id = |name| RunId::derive("test", "", name);
-        let claim = Claim { name: id("key"), input_name: id("same"), first_run: id("key") };
+        let claim = RecordClaim { name: id("key"), input_name: id("same"), first_run: id("key") };
         for (progress, input, wanted) in [
-            (Progress::Finished, "same", Repeat::Show),
-            (Progress::Finished, "other", Repeat::Conflict),
-            (Progress::Unfinished, "same", Repeat::GoOn),
-            (Progress::Unfinished, "other", Repeat::GoOn),
-            (Progress::InDoubt, "same", Repeat::GoOn),
+            (Completion::Finished, "same", Repeat::Show),
+            (Completion::Finished, "other", Repeat::Conflict),
+            (Completion::Unfinished, "same", Repeat::GoOn),
+            (Completion::Unfinished, "other", Repeat::GoOn),
+            (Completion::InDoubt, "same", Repeat::GoOn),
         ] {
             let earlier =
                 Earlier { name: id("key"), input_name: id(input), run: id("key"), command: String::new(), progress };

@@ -12,8 +12,8 @@ use sqlx::sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, Sq
 use sqlx::{ConnectOptions, Connection, Row, SqliteConnection};
 use tokio::sync::Mutex;
 
-use super::claims::{Claim, Claims};
-use super::repeat::{Earlier, Progress};
+use super::claims::{RecordClaim, RecordClaims};
+use super::repeat::{Completion, Earlier};
 use super::tree::Records;
 
 const FORMAT: i64 = 1;
@@ -47,7 +47,7 @@ enum Cause {
     #[error("it is damaged: {0}")]
     Damaged(#[from] prost::DecodeError),
     #[error("it is damaged: a run's progress is unknown")]
-    Progress(#[from] strum::ParseError),
+    Completion(#[from] strum::ParseError),
     #[error("it has format {0}, which a newer release wrote")]
     Newer(i64),
 }
@@ -83,13 +83,13 @@ fn decode(mut bytes: &[u8]) -> Queried<Vec<Message>> {
 }
 
 /// So that one statement takes them all.
-fn as_json(claims: &Claims) -> String {
+fn as_json(claims: &RecordClaims) -> String {
     let rows: Vec<[&str; 3]> =
         claims.records.iter().map(|it| [&*it.name.value, &*it.input_name.value, &*it.first_run.value]).collect();
     serde_json::to_string(&rows).expect("they are text")
 }
 
-async fn insert_claims(connection: &mut SqliteConnection, journal: &str, claims: &Claims) -> Queried<()> {
+async fn insert_claims(connection: &mut SqliteConnection, journal: &str, claims: &RecordClaims) -> Queried<()> {
     sqlx::query("INSERT OR IGNORE INTO claims SELECT ?1, ?2, value ->> 0, value ->> 1, value ->> 2 FROM json_each(?3)")
         .bind(journal)
         .bind(&claims.scope)
@@ -121,7 +121,7 @@ fn earlier(row: &SqliteRow) -> Queried<Earlier> {
     })
 }
 
-fn word(progress: Progress) -> &'static str {
+fn word(progress: Completion) -> &'static str {
     progress.into()
 }
 
@@ -165,7 +165,7 @@ impl Store {
     }
 
     /// `journals` are those that the data folder holds already, by name.
-    pub async fn create_tables(&self, journals: &[(String, Claims)]) -> Result<()> {
+    pub async fn create_tables(&self, journals: &[(String, RecordClaims)]) -> Result<()> {
         self.write(async |connection| {
             sqlx::raw_sql(TABLES).execute(&mut *connection).await?;
             for (journal, claims) in journals {
@@ -184,7 +184,7 @@ impl Store {
         const PLANS: &str = "DELETE FROM plans WHERE hash NOT IN (SELECT value FROM runs, json_each(runs.plans))";
         self.write(async |connection| {
             let expired = sqlx::query(RUNS)
-                .bind(word(Progress::Finished))
+                .bind(word(Completion::Finished))
                 .bind(before_ms as i64)
                 .execute(&mut *connection)
                 .await?;
@@ -197,7 +197,7 @@ impl Store {
     }
 
     /// The other journals that claim any of the same.
-    pub async fn rivals(&self, journal: &str, claims: &Claims) -> Result<Vec<String>> {
+    pub async fn rivals(&self, journal: &str, claims: &RecordClaims) -> Result<Vec<String>> {
         const RIVALS: &str = "
             SELECT journal FROM claims WHERE journal != ?1 AND (
                 scope IN (SELECT value FROM json_each(?4))
@@ -210,7 +210,7 @@ impl Store {
         self.read(async |connection| Ok(query.fetch_all(connection).await?)).await
     }
 
-    pub async fn claim(&self, journal: &str, claims: &Claims) -> Result<()> {
+    pub async fn claim(&self, journal: &str, claims: &RecordClaims) -> Result<()> {
         self.write(async |connection| {
             delete_claims(connection, journal).await?;
             insert_claims(connection, journal, claims).await
@@ -230,7 +230,7 @@ impl Store {
     }
 
     /// `None` if the journal claims nothing.
-    pub async fn claims_of(&self, journal: &str) -> Result<Option<Claims>> {
+    pub async fn claims_of(&self, journal: &str) -> Result<Option<RecordClaims>> {
         self.read(async |connection| {
             let rows: Vec<(String, String, String, String)> =
                 sqlx::query_as("SELECT scope, name, input_name, first_run FROM claims WHERE journal = ?")
@@ -238,9 +238,13 @@ impl Store {
                     .fetch_all(&mut *connection)
                     .await?;
             let Some((scope, ..)) = rows.first() else { return Ok(None) };
-            let mut claims = Claims::none(scope.clone());
+            let mut claims = RecordClaims::none(scope.clone());
             for (_, name, input_name, first_run) in rows {
-                claims.records.push(Claim { name: id(name), input_name: id(input_name), first_run: id(first_run) });
+                claims.records.push(RecordClaim {
+                    name: id(name),
+                    input_name: id(input_name),
+                    first_run: id(first_run),
+                });
             }
             let children = sqlx::query_scalar("SELECT scope FROM child_claims WHERE journal = ?").bind(journal);
             claims.children = children.fetch_all(connection).await?;
@@ -297,7 +301,7 @@ impl Store {
 
     pub async fn forget_all_but_doubts(&self, scope: &str) -> Result<()> {
         let delete = sqlx::query("DELETE FROM runs WHERE scope = ? AND progress != ?");
-        let delete = delete.bind(scope).bind(word(Progress::InDoubt));
+        let delete = delete.bind(scope).bind(word(Completion::InDoubt));
         self.write(async |connection| Ok(delete.execute(connection).await.map(drop)?)).await
     }
 

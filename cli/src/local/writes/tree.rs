@@ -8,7 +8,7 @@ use quorate_wire::{
     Announcement, Body, Code, Effect, Ending, Error, Instance, Key, Message, Outcome, Part, RunId, Status,
 };
 
-use super::repeat::Progress;
+use super::repeat::Completion;
 use crate::failure::Result;
 
 pub struct RunTree {
@@ -30,7 +30,7 @@ fn children(history: &History) -> Vec<RunId> {
         let (step, child) = match record {
             (Key::Inheritance(step), Body::Inheritance(it)) => (step, it.verdict.child.as_ref().map(|it| &it.run)),
             (Key::Verdict { step, .. }, Body::Verdict(verdict)) => (step, verdict.child.as_ref().map(|it| &it.run)),
-            (Key::Call(step), Body::Call(call)) => (step, Some(&call.child)),
+            (Key::Call(step), Body::ChildCall(call)) => (step, Some(&call.child)),
             _ => continue,
         };
         if let Some(child) = child {
@@ -129,14 +129,14 @@ impl RunTree {
         failed.map(|(id, _)| id).collect()
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> Completion {
         let has_work_left = self.histories().any(has_stubbed_write) || !self.failed_on_their_own().is_empty();
         match status_of(self.root()) {
             // A write that is still in doubt is then one of a branch that lost its race.
-            Some(Status::Success) if !has_work_left => Progress::Finished,
-            _ if self.has_doubt() => Progress::InDoubt,
-            Some(Status::Partial) if !has_work_left => Progress::Finished,
-            _ => Progress::Unfinished,
+            Some(Status::Success) if !has_work_left => Completion::Finished,
+            _ if self.has_doubt() => Completion::InDoubt,
+            Some(Status::Partial) if !has_work_left => Completion::Finished,
+            _ => Completion::Unfinished,
         }
     }
 
@@ -166,7 +166,7 @@ impl RunTree {
 
     pub async fn records(&self, runtime: &Runtime) -> Result<Records> {
         let bus = &runtime.bus;
-        let is_replayed = self.progress() != Progress::Finished;
+        let is_replayed = self.progress() != Completion::Finished;
         let mut messages = Vec::new();
         let mut admissions = Vec::new();
         for (id, history) in self.runs.iter().rev() {

@@ -13,14 +13,14 @@ const REMEMBERED_IDS: usize = 50_000;
 
 /// The message is shared, so that it is copied and freed outside the stream's lock.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct LogEntry {
     pub message: Arc<Message>,
     pub sequence: u64,
     pub at_ms: u64,
 }
 
-impl From<Entry> for Stored {
-    fn from(Entry { message, sequence, at_ms }: Entry) -> Self {
+impl From<LogEntry> for Stored {
+    fn from(LogEntry { message, sequence, at_ms }: LogEntry) -> Self {
         Self { message: Arc::unwrap_or_clone(message), sequence, at_ms }
     }
 }
@@ -28,7 +28,7 @@ impl From<Entry> for Stored {
 #[derive(Clone, Default)]
 pub(super) struct Log {
     pub last_sequence: u64,
-    entries: BTreeMap<u64, Entry>,
+    entries: BTreeMap<u64, LogEntry>,
     /// Ordered, so that a run's records lie together.
     by_subject: BTreeMap<String, BTreeSet<u64>>,
     recent_ids: HashSet<Arc<str>>,
@@ -40,11 +40,11 @@ impl Log {
         self.last_sequence += 1;
         let sequence = self.last_sequence;
         self.by_subject.entry(message.subject.clone()).or_default().insert(sequence);
-        self.entries.insert(sequence, Entry { message, sequence, at_ms });
+        self.entries.insert(sequence, LogEntry { message, sequence, at_ms });
         sequence
     }
 
-    pub fn remove(&mut self, sequence: u64) -> Option<Entry> {
+    pub fn remove(&mut self, sequence: u64) -> Option<LogEntry> {
         let entry = self.entries.remove(&sequence)?;
         let sequences = self.by_subject.get_mut(&entry.message.subject)?;
         sequences.remove(&sequence);
@@ -74,7 +74,7 @@ impl Log {
         false
     }
 
-    pub fn get(&self, sequence: u64) -> Option<&Entry> {
+    pub fn get(&self, sequence: u64) -> Option<&LogEntry> {
         self.entries.get(&sequence)
     }
 
@@ -90,7 +90,7 @@ impl Log {
     }
 
     /// Removes what matches below the sequence. It returns the entries, so that they can be freed outside the lock.
-    pub fn purge(&mut self, filter: &str, below: u64) -> Vec<Entry> {
+    pub fn purge(&mut self, filter: &str, below: u64) -> Vec<LogEntry> {
         let sequences: Vec<u64> = self.sequences(filter).filter(|sequence| *sequence < below).collect();
         sequences.into_iter().filter_map(|sequence| self.remove(sequence)).collect()
     }
@@ -110,12 +110,12 @@ impl Log {
         self.subjects(filter).flat_map(|(_, sequences)| sequences).copied()
     }
 
-    pub fn last(&self, filter: &str) -> Option<&Entry> {
+    pub fn last(&self, filter: &str) -> Option<&LogEntry> {
         self.get(*self.subjects(filter).filter_map(|(_, sequences)| sequences.last()).max()?)
     }
 
     /// Oldest first.
-    pub fn since(&self, sequence: u64) -> impl Iterator<Item = &Entry> {
+    pub fn since(&self, sequence: u64) -> impl Iterator<Item = &LogEntry> {
         self.entries.range(sequence..).map(|(_, entry)| entry)
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::log::Log;
 use super::{Embedded, StreamState, UNPOISONED};
 use crate::streams::{Retention, Stream, stream_of};
-use crate::{Delivery, Error, Lane, Queues, Receipt, Result};
+use crate::{Acker, Consumer, Delivery, Error, Queues, Result};
 
 /// Holds a copy of a message for each source that takes it.
 pub(super) const SOURCES: &str = "SOURCES";
@@ -107,13 +107,13 @@ impl Embedded {
 
 #[async_trait]
 impl Queues for Embedded {
-    async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>> {
+    async fn consumer(&self, subject: &str) -> Result<Arc<dyn Consumer>> {
         let stream = stream_of(&self.0.options.subjects, subject)?;
         let key = queue_key(stream, subject).ok_or_else(|| Error::Refused(format!("{subject} holds no work")))?;
         Ok(Arc::new(EmbeddedQueue { broker: self.clone(), stream: stream.name, key: key.into() }))
     }
 
-    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>> {
+    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Consumer>> {
         let key = format!("{name} {subject}");
         self.lock(SOURCES).sources.entry(subject.to_owned()).or_default().insert(key.clone());
         Ok(Arc::new(EmbeddedQueue { broker: self.clone(), stream: SOURCES, key: key.into() }))
@@ -156,7 +156,7 @@ impl EmbeddedQueue {
 }
 
 #[async_trait]
-impl Lane for EmbeddedQueue {
+impl Consumer for EmbeddedQueue {
     async fn take(&self, most: usize) -> Result<Vec<Delivery>> {
         let now = Instant::now();
         let shared = &self.broker.0;
@@ -174,7 +174,7 @@ impl Lane for EmbeddedQueue {
             message,
             position: format!("{}:{sequence}:{}", self.stream, shared.incarnation),
             was_last,
-            receipt: Arc::new(EmbeddedReceipt { queue: self.clone(), sequence }),
+            acker: Arc::new(EmbeddedAcker { queue: self.clone(), sequence }),
         };
         Ok(taken.into_iter().map(delivery).collect())
     }
@@ -194,13 +194,13 @@ impl Lane for EmbeddedQueue {
     }
 }
 
-struct EmbeddedReceipt {
+struct EmbeddedAcker {
     queue: EmbeddedQueue,
     sequence: u64,
 }
 
 #[async_trait]
-impl Receipt for EmbeddedReceipt {
+impl Acker for EmbeddedAcker {
     async fn acknowledge(&self) {
         self.queue.with(|waiting, log| {
             waiting.remove(self.sequence);

@@ -152,16 +152,16 @@ impl Barriers for EmbeddedState {
 
 #[async_trait]
 impl Limits for EmbeddedState {
-    async fn hold(&self, name: &str, holder: &str, places: u32, lease: Duration) -> Result<bool> {
+    async fn hold(&self, name: &str, holder: &str, permits: u32, lease: Duration) -> Result<bool> {
         let mut state = self.lock();
         let now = Instant::now();
         let holders = state.holders.entry(name.to_owned()).or_default();
         holders.retain(|_, lease_ends| *lease_ends > now);
-        let has_place = holders.contains_key(holder) || holders.len() < places as usize;
-        if has_place {
+        let has_permit = holders.contains_key(holder) || holders.len() < permits as usize;
+        if has_permit {
             holders.insert(holder.to_owned(), now + lease);
         }
-        Ok(has_place)
+        Ok(has_permit)
     }
 
     async fn let_go(&self, name: &str, holder: &str) -> Result<()> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use quorate_wire::Message;
 
 use super::file::{Encoded, JournalFile};
-use super::log::{Entry, Log};
+use super::log::{Log, LogEntry};
 use super::{Embedded, UNPOISONED};
 use crate::streams::{CACHE, JOURNAL, MEMORY, Retention, STATE, Stream, matches, stream_of};
 use crate::{Cursor, Error, Result, Since, Store, Stored};
@@ -65,7 +65,7 @@ impl Embedded {
     }
 }
 
-fn matching<'a>(log: &'a Log, filter: &'a str, sequence: u64) -> impl Iterator<Item = Entry> {
+fn matching<'a>(log: &'a Log, filter: &'a str, sequence: u64) -> impl Iterator<Item = LogEntry> {
     log.since(sequence).filter(move |entry| matches(filter, &entry.message.subject)).cloned()
 }
 
@@ -110,7 +110,7 @@ impl Store for Embedded {
     }
 
     async fn scan(&self, filter: &str) -> Result<Vec<Stored>> {
-        let mut all: Vec<Entry> =
+        let mut all: Vec<LogEntry> =
             self.with_log(filter, |log| log.sequences(filter).filter_map(|it| log.get(it)).cloned().collect())?;
         all.sort_by_key(|entry| entry.sequence);
         Ok(all.into_iter().map(Stored::from).collect())

@@ -23,11 +23,11 @@ pub(super) struct NatsCursor {
 
 struct Position {
     since: Since,
-    consumer: Option<Consumer>,
+    consumer: Option<Reader>,
 }
 
 /// It is deleted when it is dropped, since one that is left behind slows every purge of its stream.
-struct Consumer {
+struct Reader {
     client: async_nats::Client,
     stream: String,
     name: String,
@@ -43,7 +43,7 @@ impl NatsCursor {
         Ok(Self { stream: nats.stream_of(filter)?, nats, filter: filter.to_owned(), position })
     }
 
-    async fn create_consumer(&self, since: Since) -> Result<Consumer> {
+    async fn create_consumer(&self, since: Since) -> Result<Reader> {
         let deliver_policy = match since {
             Since::Sequence(start_sequence @ 2..) => DeliverPolicy::ByStartSequence { start_sequence },
             Since::TimeMs(time) => {
@@ -63,7 +63,7 @@ impl NatsCursor {
         };
         let request = json!({"stream_name": self.stream, "config": config});
         let created: Info = self.nats.api(&format!("CONSUMER.CREATE.{}", self.stream), &request).await??;
-        Ok(Consumer { client: self.nats.client.clone(), stream: self.stream.clone(), name: created.name, delivered: 0 })
+        Ok(Reader { client: self.nats.client.clone(), stream: self.stream.clone(), name: created.name, delivered: 0 })
     }
 
     async fn pull(&self, wait: bool) -> Result<Vec<Stored>> {
@@ -109,7 +109,7 @@ impl Cursor for NatsCursor {
     }
 }
 
-impl Drop for Consumer {
+impl Drop for Reader {
     fn drop(&mut self) {
         if let Ok(tokio) = tokio::runtime::Handle::try_current() {
             let client = self.client.clone();

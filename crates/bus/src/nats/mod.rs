@@ -75,7 +75,7 @@ pub struct Nats {
 }
 
 /// What JetStream answered: the result, or its own account of why it did not do something.
-type Answer<T> = std::result::Result<T, jetstream::Error>;
+type ApiReply<T> = std::result::Result<T, jetstream::Error>;
 
 impl From<jetstream::Error> for Error {
     fn from(error: jetstream::Error) -> Self {
@@ -161,16 +161,16 @@ impl Nats {
         Ok(self.stream_name(stream_of(&self.subjects, filter)?.name))
     }
 
-    async fn api<T: DeserializeOwned>(&self, call: &str, body: &impl Serialize) -> Result<Answer<T>> {
+    async fn api<T: DeserializeOwned>(&self, call: &str, body: &impl Serialize) -> Result<ApiReply<T>> {
         self.exchange(&api_request(call, body)).await
     }
 
     /// A request to JetStream, repeated while the broker is away or busy.
-    async fn exchange<T: DeserializeOwned>(&self, message: &Message) -> Result<Answer<T>> {
+    async fn exchange<T: DeserializeOwned>(&self, message: &Message) -> Result<ApiReply<T>> {
         retry(self.options.retry_timeout, || self.exchange_once(message)).await
     }
 
-    async fn exchange_once<T: DeserializeOwned>(&self, message: &Message) -> Result<Answer<T>> {
+    async fn exchange_once<T: DeserializeOwned>(&self, message: &Message) -> Result<ApiReply<T>> {
         // The client's own `Response` is untagged, and would buffer every acknowledgement to tell the two apart.
         #[derive(Deserialize)]
         struct Reply {
@@ -247,8 +247,8 @@ async fn connect(options: &NatsOptions) -> Result<Client> {
     }
     connecting.connect(&addresses[..]).await.map_err(|error| {
         use async_nats::ConnectErrorKind::{Authentication, AuthorizationViolation, Tls};
-        let places: Vec<String> = addresses.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect();
-        let reason = format!("NATS at {}: {error}", places.join(", "));
+        let hosts: Vec<String> = addresses.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect();
+        let reason = format!("NATS at {}: {error}", hosts.join(", "));
         match error.kind() {
             Authentication | AuthorizationViolation | Tls => Error::Refused(reason),
             _ => Error::Unavailable(reason),

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::Nats;
 use super::pull::LONGEST_WAIT;
 use crate::streams::{Retention, stream_of};
-use crate::{Delivery, Error, Lane, Queues, Receipt, Result};
+use crate::{Acker, Consumer, Delivery, Error, Queues, Result};
 
 struct NatsQueue {
     nats: Nats,
@@ -30,7 +30,7 @@ impl Nats {
         name: String,
         filter: Option<&str>,
         deliver_policy: DeliverPolicy,
-    ) -> Result<Arc<dyn Lane>> {
+    ) -> Result<Arc<dyn Consumer>> {
         let config = Config {
             durable_name: Some(name.clone()),
             filter_subject: filter.unwrap_or_default().to_owned(),
@@ -74,7 +74,7 @@ impl Nats {
 
 #[async_trait]
 impl Queues for Nats {
-    async fn lane(&self, subject: &str) -> Result<Arc<dyn Lane>> {
+    async fn consumer(&self, subject: &str) -> Result<Arc<dyn Consumer>> {
         let stream = stream_of(&self.subjects, subject)?;
         let (name, filter) = match stream.retention {
             Retention::OneQueue(name) => (name, None),
@@ -87,7 +87,7 @@ impl Queues for Nats {
         self.open_queue(self.stream_name(stream.name), name.to_owned(), filter, DeliverPolicy::All).await
     }
 
-    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Lane>> {
+    async fn source(&self, name: &str, subject: &str) -> Result<Arc<dyn Consumer>> {
         let stream = match self.capturing_stream(subject).await? {
             Some(existing) => existing,
             None => {
@@ -146,14 +146,14 @@ impl NatsQueue {
             // The time tells apart messages that have one sequence, because the stream was made anew between them.
             position: format!("{}:{}:{}", self.stream, pulled.stream_sequence, pulled.at_ns),
             was_last: pulled.pending == 0,
-            receipt: Arc::new(NatsReceipt { client: self.nats.client.clone(), reply_to: pulled.reply_to }),
+            acker: Arc::new(NatsAcker { client: self.nats.client.clone(), reply_to: pulled.reply_to }),
         };
         Ok(pulled.into_iter().map(delivery).collect())
     }
 }
 
 #[async_trait]
-impl Lane for NatsQueue {
+impl Consumer for NatsQueue {
     async fn take(&self, most: usize) -> Result<Vec<Delivery>> {
         self.pull(most, false).await
     }
@@ -167,12 +167,12 @@ impl Lane for NatsQueue {
     }
 }
 
-struct NatsReceipt {
+struct NatsAcker {
     client: Client,
     reply_to: Subject,
 }
 
-impl NatsReceipt {
+impl NatsAcker {
     async fn reply(&self, kind: AckKind) {
         if let Err(error) = self.client.publish(self.reply_to.clone(), kind.into()).await {
             tracing::debug!(%error, "a reply to a delivery was lost");
@@ -181,7 +181,7 @@ impl NatsReceipt {
 }
 
 #[async_trait]
-impl Receipt for NatsReceipt {
+impl Acker for NatsAcker {
     async fn acknowledge(&self) {
         self.reply(AckKind::Ack).await;
     }

@@ -158,8 +158,8 @@ impl Barriers for Redis {
 
 #[async_trait]
 impl Limits for Redis {
-    async fn hold(&self, name: &str, holder: &str, places: u32, lease: Duration) -> Result<bool> {
-        self.run(HOLD.key(self.key("places", name)).arg(holder).arg(places).arg(lease.as_millis() as u64)).await
+    async fn hold(&self, name: &str, holder: &str, permits: u32, lease: Duration) -> Result<bool> {
+        self.run(HOLD.key(self.key("places", name)).arg(holder).arg(permits).arg(lease.as_millis() as u64)).await
     }
 
     async fn let_go(&self, name: &str, holder: &str) -> Result<()> {

@@ -1,9 +1,9 @@
-//! Maps. The items run in lanes: the end of one starts the next of its lane, so the cap needs no shared counter.
+//! Maps. The items run in chains: the end of one starts the next of its chain, so the cap needs no shared counter.
 
 use quorate_plan::{BarrierRule, Each, Fork, Join, OnItemFailure, Plan, WaitFor};
 use quorate_wire::{Arrival, Code, Data, Ending, Error, Opening, Status, Token};
 
-use super::{Count, Ruling, join, start_of};
+use super::{Count, Resolution, join, start_of};
 use crate::advance::{advance, value_of};
 use crate::{Mismatch, Next};
 
@@ -34,7 +34,7 @@ pub(super) fn as_join(rule: &Each) -> Join {
     Join { wait_for: WaitFor::All, abort_on_failure, counts_tasks: rule.counts_tasks }
 }
 
-pub(super) fn rule(rule: &Each, count: Count) -> Ruling {
+pub(super) fn rule(rule: &Each, count: Count) -> Resolution {
     let outputs = || count.arrivals.values().map(|arrival| join::output_of(Some(arrival))).collect();
     join::rule(as_join(rule), rule.on_failure != OnItemFailure::NullEvenIfAll, count, outputs)
 }
@@ -46,7 +46,7 @@ pub fn successor(fork: &Fork, arrival: &Arrival) -> Option<u32> {
     arrival.branch.checked_add(rule.at_once).filter(|next| goes_on && Some(*next) < arrival.width)
 }
 
-pub fn next_in_lane(plan: &Plan, opening: &Opening, arrival: &Arrival) -> Result<Option<Next>, Mismatch> {
+pub fn next_in_chain(plan: &Plan, opening: &Opening, arrival: &Arrival) -> Result<Option<Next>, Mismatch> {
     let Some(index) = successor(crate::fork_at(plan, &opening.token)?.0, arrival) else { return Ok(None) };
     let token = Token {
         reached_at_ms: arrival.at_ms,

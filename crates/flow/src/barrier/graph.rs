@@ -5,7 +5,7 @@ use quorate_plan::{BarrierRule, Fork, Gather, Needs, NodeId, Plan};
 use quorate_wire::{Arrival, Code, Ending, Error, Instance, Notes, Status};
 
 use super::join::{FAILED, STOPPED, SUCCEEDED, errors_of, failure_of, output_of, success_with};
-use super::{Count, Ruling, SKIPPED, Tally, join};
+use super::{Count, Resolution, SKIPPED, Tally, join};
 use crate::Mismatch;
 use crate::advance::skipped;
 
@@ -20,7 +20,7 @@ pub fn relays(plan: &Plan, arrival: &Arrival) -> Result<Vec<Arrival>, Mismatch> 
         Ok(Arrival {
             barrier: graph.beside(&gather.id).to_string(),
             fork: feed.gather.0,
-            branch: feed.place,
+            branch: feed.index,
             notes: Notes { partial: arrival.notes.partial && arrival.ending.status().has_result(), ..Notes::default() },
             ..arrival.clone()
         })
@@ -56,18 +56,18 @@ pub(super) fn is_settled(rule: &BarrierRule, tally: &Tally) -> bool {
         }
 }
 
-pub(super) fn rule_graph(fork: &Fork, Count { arrivals, last, .. }: Count) -> Ruling {
+pub(super) fn rule_graph(fork: &Fork, Count { arrivals, last, .. }: Count) -> Resolution {
     let sinks = fork.branches.iter().zip(0..).filter(|(branch, _)| branch.feeds.is_empty());
-    let mut outputs: Vec<_> = sinks.map(|(branch, place)| (&branch.id, output_of(arrivals.get(&place)))).collect();
+    let mut outputs: Vec<_> = sinks.map(|(branch, index)| (&branch.id, output_of(arrivals.get(&index)))).collect();
     let ending = match outputs.len() {
         _ if mark_at_graph(fork, last) == STOPPED => last.ending.clone(),
         1 => success_with(outputs.remove(0).1),
         _ => success_with(outputs.into_iter().collect()),
     };
-    Ruling { ending, notes: Notes::default(), kept: arrivals.keys().copied().collect() }
+    Resolution { ending, notes: Notes::default(), kept: arrivals.keys().copied().collect() }
 }
 
-pub(super) fn rule_gather(fork: &Fork, gather: &Gather, Count { arrivals, last, width }: Count) -> Ruling {
+pub(super) fn rule_gather(fork: &Fork, gather: &Gather, Count { arrivals, last, width }: Count) -> Resolution {
     let marked = |mark| arrivals.values().filter(move |arrival| mark_at_gather(arrival) == mark);
     let results = marked(SUCCEEDED).count() as u32;
     let has_failure = marked(FAILED).next().is_some();
@@ -92,9 +92,9 @@ pub(super) fn rule_gather(fork: &Fork, gather: &Gather, Count { arrivals, last, 
                 notes = Notes::partial(errors_of(marked(FAILED)).collect());
             }
             success_with(
-                fork.branches.iter().zip(0..).map(|(it, place)| (&it.id, output_of(arrivals.get(&place)))).collect(),
+                fork.branches.iter().zip(0..).map(|(it, index)| (&it.id, output_of(arrivals.get(&index)))).collect(),
             )
         }
     };
-    Ruling { ending, notes, kept: arrivals.keys().copied().collect() }
+    Resolution { ending, notes, kept: arrivals.keys().copied().collect() }
 }

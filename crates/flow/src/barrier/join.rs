@@ -4,7 +4,7 @@ use quorate_plan::{Join, WaitFor};
 use quorate_wire::{Arrival, Data, Ending, Error, Notes, Status};
 use serde_json::Value;
 
-use super::{Count, Ruling, Tally};
+use super::{Count, Resolution, Tally};
 use crate::advance::too_large;
 
 pub(super) const SUCCEEDED: &str = "succeeded";
@@ -64,7 +64,7 @@ pub(super) fn rule(
     needs_one: bool,
     Count { arrivals, last, width }: Count,
     outputs: impl FnOnce() -> Value,
-) -> Ruling {
+) -> Resolution {
     let failed = arrivals.values().filter(|arrival| mark(arrival) == FAILED);
     let failures = failed.clone().count();
     let mut notes = Notes {
@@ -84,5 +84,5 @@ pub(super) fn rule(
         }
         success_with(outputs())
     };
-    Ruling { ending, notes, kept }
+    Resolution { ending, notes, kept }
 }

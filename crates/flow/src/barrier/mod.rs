@@ -24,7 +24,7 @@ const SKIPPED: &str = "SKIPPED";
 pub type Tally = BTreeMap<String, u32>;
 
 /// What a rule makes of the arrivals that it counted.
-struct Ruling {
+struct Resolution {
     ending: Ending,
     notes: Notes,
     /// The branches whose steps' outputs, and whose own notes, go on with the run.
@@ -146,8 +146,8 @@ pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<De
     }
     let count = Count { arrivals: &counted, last: &counted[&settling_branch], width };
     let by_id =
-        || fork.branches.iter().zip(0..).map(|(it, place)| (&it.id, join::output_of(counted.get(&place)))).collect();
-    let ruling = match &fork.rule {
+        || fork.branches.iter().zip(0..).map(|(it, index)| (&it.id, join::output_of(counted.get(&index)))).collect();
+    let resolution = match &fork.rule {
         BarrierRule::Join(rule) => join::rule(*rule, true, count, by_id),
         BarrierRule::Each(rule) => each::rule(rule, count),
         BarrierRule::Quorum(rule) => quorum::rule(fork, rule, &counted, &tally),
@@ -158,22 +158,22 @@ pub fn decide(fork: &Fork, mut arrivals: Vec<Arrival>, now_ms: u64) -> Option<De
     let mut exports = BTreeMap::new();
     let mut notes = Notes::default();
     // What a gate decided is told even of a branch that is left behind.
-    for arrival in counted.values().filter(|arrival| ruling.kept.binary_search(&arrival.branch).is_err()) {
+    for arrival in counted.values().filter(|arrival| resolution.kept.binary_search(&arrival.branch).is_err()) {
         notes.absorb(Notes { policy: arrival.notes.policy.clone(), ..Notes::default() });
     }
-    for arrival in ruling.kept.iter().filter_map(|branch| counted.remove(branch)) {
+    for arrival in resolution.kept.iter().filter_map(|branch| counted.remove(branch)) {
         // In a graph, one predecessor may have a name's value where another has only its absence.
         exports.extend(arrival.exports.into_iter().filter(|(_, data)| data.json() != "null"));
         notes.absorb(arrival.notes);
     }
     // The counts of tasks are those of the outermost pattern that has any.
-    if ruling.notes.parallel_task_count.is_some() {
+    if resolution.notes.parallel_task_count.is_some() {
         notes.parallel_task_count = None;
         notes.partial_failure_count = None;
     }
-    notes.absorb(ruling.notes);
+    notes.absorb(resolution.notes);
     notes.absorb(spent);
-    Some(Decision { ending: ruling.ending, exports, notes, uncounted, at_ms: now_ms, causation_id })
+    Some(Decision { ending: resolution.ending, exports, notes, uncounted, at_ms: now_ms, causation_id })
 }
 
 /// The branches that lost, if the barrier is a race: those that it did not wait for, and those that it got over.

@@ -6,7 +6,7 @@ use quorate_plan::{ConflictResolution, Fallback, Fork, Quorum, VotingFunction, c
 use quorate_wire::{Arrival, Code, Data, Ending, Error, Notes, Status};
 use serde_json::{Value, json};
 
-use super::{Ruling, Tally};
+use super::{Resolution, Tally};
 
 const ABSTAIN: &str = "abstain";
 const MAX_VOTE_BYTES: usize = 256;
@@ -182,7 +182,7 @@ pub(super) fn is_settled(quorum: &Quorum, tally: &Tally) -> bool {
     })
 }
 
-pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival>, tally: &Tally) -> Ruling {
+pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival>, tally: &Tally) -> Resolution {
     let ballots = read(quorum, tally).0;
     let count = count(quorum, &ballots);
     let decision = match count {
@@ -237,7 +237,7 @@ pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival
     };
     let kept =
         counted.values().filter(|arrival| arrival.ending.status().has_result()).map(|arrival| arrival.branch).collect();
-    Ruling { ending: Ending { output, ..ending }, notes, kept }
+    Resolution { ending: Ending { output, ..ending }, notes, kept }
 }
 
 #[cfg(test)]

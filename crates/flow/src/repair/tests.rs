@@ -1,5 +1,5 @@
 use quorate_formats::{Source, Strictness, read_contract};
-use quorate_wire::{Call, Data, Ending, Response, Run, Start, Status, Stop, Terms};
+use quorate_wire::{ChildCall, Data, Ending, Response, Run, Start, Status, Stop, Terms};
 use serde_json::{Value, json};
 
 use super::*;
@@ -68,7 +68,7 @@ fn name(repair: &Repair) -> &'static str {
 #[test]
 fn quiet_runs() {
     let stop = (Key::Stop, Stop::default().into());
-    let call = (Key::Call(step()), Call::default().into());
+    let call = (Key::Call(step()), ChildCall::default().into());
     let hour = INTERVAL_WHILE_WAITING_MS;
     for (case, records, now_ms, expected, check_at_ms) in [
         ("its message may be on the way", vec![], 1000, "", 5000),

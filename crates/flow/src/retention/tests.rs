@@ -6,8 +6,8 @@ fn stamp(sequence: u64) -> Stamp {
     Stamp { sequence, at_ms: sequence * 10 }
 }
 
-fn progress() -> Progress {
-    Progress { database_id: "ours".into(), incarnation: "first".into(), pass: 2, position: stamp(100), revision: 7 }
+fn progress() -> CopyProgress {
+    CopyProgress { database_id: "ours".into(), incarnation: "first".into(), pass: 2, position: stamp(100), revision: 7 }
 }
 
 fn binding(database_id: &str, revision: u64, copied: (u64, u64)) -> Binding {

@@ -8,7 +8,7 @@ use super::syntax::{Dependency, RunMode, Settings, VersionMode, Versions, Workfl
 use super::{Folder, render};
 use crate::report::Report;
 use crate::source::At;
-use crate::{Code, Source, Strictness};
+use crate::{FaultCode, Source, Strictness};
 
 const MAX_ACTIONS: usize = 1_000;
 const WORDS: [&str; 4] = ["kind", "granularity", "run_mode", "on_empty"];
@@ -120,7 +120,7 @@ pub fn read(source: &Source, folder: &Folder, report: &mut Report, callers: &mut
     if version.is_none() {
         report.warning(
             &root.join("version"),
-            Code::NoEffect,
+            FaultCode::NoEffect,
             "it is no version, so 0.0.0 is used",
             "write MAJOR.MINOR.PATCH",
         );
@@ -182,7 +182,7 @@ pub fn read(source: &Source, folder: &Folder, report: &mut Report, callers: &mut
         if workflow.actions.len() > MAX_ACTIONS {
             report.error(
                 &at,
-                Code::LimitExceeded,
+                FaultCode::LimitExceeded,
                 format!("there are more than {MAX_ACTIONS} actions"),
                 "use fewer versions",
             );
@@ -219,7 +219,7 @@ fn take_in_upstream(
         if callers.contains(&name) {
             report.error(
                 &at,
-                Code::Cycle,
+                FaultCode::Cycle,
                 format!("these depend on each other: {} -> {name}", callers.join(" -> ")),
                 "remove one dependency",
             );
@@ -227,7 +227,7 @@ fn take_in_upstream(
         }
         let path = folder
             .workflow_file(&name)
-            .map_err(|fault| report.error(&at, Code::UnknownWorkflow, fault, "name a workflow of this project"));
+            .map_err(|fault| report.error(&at, FaultCode::UnknownWorkflow, fault, "name a workflow of this project"));
         let Ok(path) = path else { continue };
         let other = Folder::around(&path).0;
         let source = Source::open(&path).and_then(|written| render::workflow(written, &other));

@@ -12,7 +12,7 @@ use super::compile::Compiler;
 use super::scope::{Resolved, dotted};
 use super::syntax::{Kind, OnExhausted, Repair, Rule, RuleSeverity, Texts};
 use super::{guard, schemas};
-use crate::Code;
+use crate::FaultCode;
 use crate::build::{Build, as_name, fixed, quoted};
 
 pub const FEEDBACK: &str = "$feedback";
@@ -95,7 +95,7 @@ impl Compiler<'_, '_> {
                 .action
                 .folder
                 .schema(suite)
-                .map_err(|fault| self.report.error(&at, Code::UnknownName, fault, "name a schema file"))
+                .map_err(|fault| self.report.error(&at, FaultCode::UnknownName, fault, "name a schema file"))
                 .unwrap_or_default(),
             _ => action.written_schema.clone(),
         };
@@ -113,7 +113,12 @@ impl Compiler<'_, '_> {
                 guard::translate(written.as_str().unwrap_or_default(), &mut |path| dotted(&path.join(".")).to_string());
             translated
                 .map_err(|fault| {
-                    self.report.error(&at, Code::InvalidExpression, format!("`{key}`: {fault}"), "correct the rule")
+                    self.report.error(
+                        &at,
+                        FaultCode::InvalidExpression,
+                        format!("`{key}`: {fault}"),
+                        "correct the rule",
+                    )
                 })
                 .ok()
         };
@@ -123,7 +128,7 @@ impl Compiler<'_, '_> {
         let mut refuse = |fault: String| {
             self.report.error(
                 &at,
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 format!("the rule `{}`: {fault}", rule.kind),
                 "correct its `params`",
             );

@@ -17,7 +17,7 @@ use super::syntax::{Granularity, Kind, OnExhausted, OnFalse, Settings, Texts};
 use crate::build::{Build, as_name, fixed, quoted};
 use crate::report::Report;
 use crate::source::At;
-use crate::{Code, Project};
+use crate::{FaultCode, Project};
 
 const RECORDS_AT_ONCE: u32 = 64;
 const MAX_RECORDS: u32 = 100_000;
@@ -55,7 +55,7 @@ pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> 
     let all = &scope::resolve(workflow, report)?;
     let root = At::default();
     let Some(first) = all.first().map(|it| it.action) else {
-        report.error(&root.join("actions"), Code::InvalidValue, "no action is switched on", "add one");
+        report.error(&root.join("actions"), FaultCode::InvalidValue, "no action is switched on", "add one");
         return None;
     };
     let id = crate::workflow_id_of(if workflow.name.is_empty() { "workflow" } else { &workflow.name });
@@ -66,7 +66,7 @@ pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> 
     project.input_files = first.folder.staging(&first.settings);
     match first.folder.variables() {
         Ok(variables) => project.variables.extend(variables),
-        Err(fault) => report.error(&root, Code::Syntax, fault, "correct it"),
+        Err(fault) => report.error(&root, FaultCode::Syntax, fault, "correct it"),
     }
     if let Some(kind) = first
         .settings
@@ -78,7 +78,7 @@ pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> 
         let message = format!("a `data_source` of the type `{kind}` is not supported");
         report.error(
             &root.join("defaults").join("data_source"),
-            Code::InvalidValue,
+            FaultCode::InvalidValue,
             message,
             "remove it, and give the data with --input",
         );
@@ -101,8 +101,8 @@ pub fn plan(workflow: &Workflow, project: &mut Project, report: &mut Report) -> 
     this.compute(ROWS, Operation::Records);
     this.set(PREVIOUS, "null");
     this.actions();
-    let last = (0..all.len()).filter(|place| all.iter().all(|it| !it.needs.contains(place)));
-    this.compute(PREVIOUS, Operation::Tally(last.map(|place| records_of(&all[place])).collect()));
+    let last = (0..all.len()).filter(|index| all.iter().all(|it| !it.needs.contains(index)));
+    this.compute(PREVIOUS, Operation::Tally(last.map(|index| records_of(&all[index])).collect()));
     this.branch_on(
         fixed("previous.failed > 0 AND NOT previous.records"),
         |this| this.fail("RECORD_FAILED", "no record came through"),
@@ -160,7 +160,7 @@ fn chunks(settings: &Settings) -> (u32, u32) {
 impl Compiler<'_, '_> {
     fn actions(&mut self) {
         let all = self.all;
-        if all.iter().enumerate().all(|(place, it)| it.needs.iter().copied().eq(place.checked_sub(1))) {
+        if all.iter().enumerate().all(|(index, it)| it.needs.iter().copied().eq(index.checked_sub(1))) {
             return all.iter().for_each(|action| self.action(action));
         }
         self.add_fork("actions".to_owned(), BarrierRule::Graph, None, |this, graph| {
@@ -211,17 +211,17 @@ impl Compiler<'_, '_> {
         if grouping.is_none() && declared == Some(Granularity::File) {
             let message =
                 "the function is declared for a whole file, but the workflow's `granularity` gives it one record";
-            self.report.warning(&action.action.at, Code::NoEffect, message, "give the action `granularity: file`");
+            self.report.warning(&action.action.at, FaultCode::NoEffect, message, "give the action `granularity: file`");
         }
-        let is_merged = |place: &usize| {
-            settings.version_consumption.as_ref().is_some_and(|it| it.source == all[*place].action.base)
+        let is_merged = |index: &usize| {
+            settings.version_consumption.as_ref().is_some_and(|it| it.source == all[*index].action.base)
         };
         let (merged, others): (Vec<usize>, Vec<usize>) = action.needs.iter().copied().partition(is_merged);
         let groups = others
             .into_iter()
             .map(|it| vec![it])
             .chain([merged])
-            .map(|it| it.into_iter().map(|place| records_of(&all[place])).collect());
+            .map(|it| it.into_iter().map(|index| records_of(&all[index])).collect());
         match action.needs.is_empty() {
             true => self.assign(GIVEN, Expr::name(ROWS)),
             false => self.compute(GIVEN, Operation::Meet(groups.collect())),
@@ -354,7 +354,7 @@ impl Compiler<'_, '_> {
         let id = format!("{}{suffix}", as_name(action.name()));
         if let Some(other) = self.all.iter().find(|other| !suffix.is_empty() && other.name() == id) {
             let message = format!("`{id}` is also the name of a step of `{}`", action.name());
-            self.report.error(&other.action.at.join("name"), Code::Duplicate, message, "rename it");
+            self.report.error(&other.action.at.join("name"), FaultCode::Duplicate, message, "rename it");
         }
         self.add(NodeKind::Step(Step::new(id, does, self.id.clone(), retry)));
     }
@@ -373,13 +373,13 @@ impl Compiler<'_, '_> {
         match homes[..] {
             [] => self.report.warning(
                 at,
-                Code::UnknownFunction,
+                FaultCode::UnknownFunction,
                 format!("no tool file has a function `{function}`"),
                 "add it, or stub it",
             ),
             [one, other, ..] => {
                 let message = format!("both {} and {} have a function `{function}`", one.display(), other.display());
-                self.report.error(at, Code::Duplicate, message, "rename one")
+                self.report.error(at, FaultCode::Duplicate, message, "rename one")
             }
             [_] => {}
         }
@@ -413,7 +413,7 @@ impl Compiler<'_, '_> {
                     let remedy = format!("set QUORATE_MODEL, add [models.\"{name}\"] to quorate.toml, or use stubs");
                     self.report.warning(
                         &At::default(),
-                        Code::NoEffect,
+                        FaultCode::NoEffect,
                         format!("the vendor `{vendor}` is not supported"),
                         remedy,
                     );

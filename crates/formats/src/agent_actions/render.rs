@@ -10,7 +10,7 @@ use regex::{Captures, Regex};
 use super::Folder;
 use crate::project::files_below;
 use crate::source::At;
-use crate::{Code, Fault, Source};
+use crate::{Fault, FaultCode, Source};
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("a valid pattern")
@@ -77,7 +77,7 @@ pub fn workflow(written: Source, folder: &Folder) -> Result<Source, Box<Fault>> 
     match environment.template_from_str(&text).and_then(|template| render_bounded(&template, ().into())) {
         Ok(text) => Ok(Source::new(written.name(), text.split_once(START).unwrap_or_default().1).lenient()),
         Err(error) => Err(written
-            .fault_at(&At::default(), Code::InvalidTemplate, error.to_string(), "correct the file's Jinja")
+            .fault_at(&At::default(), FaultCode::InvalidTemplate, error.to_string(), "correct the file's Jinja")
             .into()),
     }
 }

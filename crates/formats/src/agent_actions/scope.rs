@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::actions::{Action, Workflow};
 use super::syntax::{Dependency, Kind, SeedSource};
 use super::{guard, schemas};
-use crate::Code;
+use crate::FaultCode;
 use crate::build::{fixed, in_order, quoted};
 use crate::fault::suggest;
 use crate::report::Report;
@@ -59,7 +59,7 @@ fn prompt_of(action: &Action, report: &mut Report) -> Option<(Template, Vec<Stri
             action
                 .folder
                 .prompt(reference)
-                .map_err(|fault| report.error(&at, Code::UnknownName, fault, "add it to the prompt store"))
+                .map_err(|fault| report.error(&at, FaultCode::UnknownName, fault, "add it to the prompt store"))
                 .ok()?
                 + more
         }
@@ -73,7 +73,7 @@ fn prompt_of(action: &Action, report: &mut Report) -> Option<(Template, Vec<Stri
     });
     let text = format!("{text}{{{{ '\\n\\n' ~ {FEEDBACK} if {FEEDBACK} else '' }}}}");
     let template = Template::parse_as_python(&text, READABLE)
-        .map_err(|fault| report.error(&at, Code::InvalidTemplate, fault, "correct the prompt's Jinja"));
+        .map_err(|fault| report.error(&at, FaultCode::InvalidTemplate, fault, "correct the prompt's Jinja"));
     Some((template.ok()?, dispatched))
 }
 
@@ -95,14 +95,14 @@ fn resolve_one<'a>(action: &'a Action, all: &[&Action], switched_off: &[&str], r
         let remedy = format!("use up to 100 letters, digits, `-` and `_`, and none of: {}", RESERVED.join(", "));
         report.error(
             &at.join("name"),
-            Code::InvalidName,
+            FaultCode::InvalidName,
             format!("`{}` cannot be an action's name", settings.name),
             remedy,
         );
     } else if all.iter().filter(|it| it.settings.name == settings.name).count() > 1 {
         report.error(
             &at.join("name"),
-            Code::Duplicate,
+            FaultCode::Duplicate,
             format!("two actions are called `{}`", settings.name),
             "rename one",
         );
@@ -113,7 +113,7 @@ fn resolve_one<'a>(action: &'a Action, all: &[&Action], switched_off: &[&str], r
     for name in listed.chain(settings.version_consumption.iter().map(|it| &it.source)) {
         needs.extend(named(name));
         if named(name).is_empty() && !switched_off.contains(&name.as_str()) {
-            unknown(report, "dependencies", Code::UnknownStep, name);
+            unknown(report, "dependencies", FaultCode::UnknownStep, name);
         }
     }
     let (prompt, dispatched) = (settings.kind == Kind::Llm).then(|| prompt_of(action, report)).flatten().unzip();
@@ -138,7 +138,7 @@ fn resolve_one<'a>(action: &'a Action, all: &[&Action], switched_off: &[&str], r
         // Older files read actions on other branches, and so depend on them without saying so.
         needs.extend(named(name).into_iter().filter(|it| all[*it].base != action.base));
         if named(name).is_empty() && name != "version" {
-            unknown(report, key, Code::UnknownName, name);
+            unknown(report, key, FaultCode::UnknownName, name);
         }
     }
     let written = match &settings.schema {
@@ -153,7 +153,7 @@ fn resolve_one<'a>(action: &'a Action, all: &[&Action], switched_off: &[&str], r
         schema.iter().try_for_each(|it| quorate_plan::Schema::parse(it.clone()).map(drop)).map(|()| (written, schema))
     });
     let converted = converted.map_err(|fault| {
-        report.error(&at.join("schema"), Code::InvalidSchema, fault, "correct the schema, or its name")
+        report.error(&at.join("schema"), FaultCode::InvalidSchema, fault, "correct the schema, or its name")
     });
     let (written, schema) = converted.unwrap_or_default();
     Resolved {
@@ -182,18 +182,18 @@ pub fn resolve<'a>(workflow: &'a Workflow, report: &mut Report) -> Option<Vec<Re
     if let Some(cycle) = cycle {
         let names: Vec<&str> = cycle.iter().map(|it| &*all[*it].settings.name).collect();
         let message = format!("these depend on or read each other: {}", names.join(" -> "));
-        report.error(&all[cycle[0]].at.join("dependencies"), Code::Cycle, message, "remove one dependency");
+        report.error(&all[cycle[0]].at.join("dependencies"), FaultCode::Cycle, message, "remove one dependency");
         return None;
     }
     if all.iter().any(|it| !quorate_plan::is_name(&it.settings.name)) {
         return None;
     }
-    let (places, mut ancestors): (BTreeMap<usize, usize>, Vec<BTreeSet<usize>>) =
+    let (positions, mut ancestors): (BTreeMap<usize, usize>, Vec<BTreeSet<usize>>) =
         (order.iter().copied().zip(0..).collect(), Vec::new());
     let mut ordered: Vec<Resolved> = order.iter().filter_map(|index| resolved[*index].take()).collect();
     for action in &mut ordered {
-        let needs: BTreeSet<usize> = action.needs.iter().map(|index| places[index]).collect();
-        let implied: BTreeSet<usize> = needs.iter().flat_map(|place| &ancestors[*place]).copied().collect();
+        let needs: BTreeSet<usize> = action.needs.iter().map(|index| positions[index]).collect();
+        let implied: BTreeSet<usize> = needs.iter().flat_map(|position| &ancestors[*position]).copied().collect();
         action.needs = &needs - &implied;
         ancestors.push(&needs | &implied);
     }
@@ -209,8 +209,8 @@ impl Resolved<'_> {
     pub fn condition(&self, written: &str, content: &str, all: &[Resolved], at: &At, report: &mut Report) -> Expr {
         let mut nearest: Vec<usize> = self.needs.iter().copied().collect();
         for next in 0.. {
-            let Some(place) = nearest.get(next) else { break };
-            nearest.extend(all[*place].needs.iter().filter(|it| !nearest.contains(it)).collect::<Vec<_>>());
+            let Some(position) = nearest.get(next) else { break };
+            nearest.extend(all[*position].needs.iter().filter(|it| !nearest.contains(it)).collect::<Vec<_>>());
         }
         let read =
             |path: &[&str]| path.iter().fold(content.to_owned(), |expr, field| format!("{expr}[{}]", quoted(field)));
@@ -219,8 +219,9 @@ impl Resolved<'_> {
             if path[0] == "source" || all.iter().any(|it| it.name() == path[0] && path.len() > 1) {
                 return read(path);
             }
-            let is_field =
-                |place: &usize| all[*place].schema.as_ref().is_some_and(|it| it["properties"].get(path[0]).is_some());
+            let is_field = |position: &usize| {
+                all[*position].schema.as_ref().is_some_and(|it| it["properties"].get(path[0]).is_some())
+            };
             doubtful.extend((path.len() > 1 && !nearest.iter().any(is_field)).then(|| path[0].to_owned()));
             let namespaces = nearest.iter().map(|it| all[*it].name()).chain(["source"]);
             let options = namespaces.map(|it| read(&[&[it], path].concat())).chain([read(path)]);
@@ -230,10 +231,10 @@ impl Resolved<'_> {
         for name in doubtful {
             let message =
                 format!("`{name}` is no action, nor a field in the schema of one, so the guard may never hold");
-            report.warning(at, Code::NoEffect, message, suggest(&name, all.iter().map(Resolved::name)));
+            report.warning(at, FaultCode::NoEffect, message, suggest(&name, all.iter().map(Resolved::name)));
         }
         translated.unwrap_or_else(|fault| {
-            report.error(at, Code::InvalidExpression, fault, "write a condition such as `judge.score >= 6`");
+            report.error(at, FaultCode::InvalidExpression, fault, "write a condition such as `judge.score >= 6`");
             fixed("null")
         })
     }
@@ -263,7 +264,7 @@ impl Resolved<'_> {
         {
             report.error(
                 &at,
-                Code::UnknownName,
+                FaultCode::UnknownName,
                 format!("there is no seed `{key}`"),
                 suggest(key, sources.keys().map(|it| it.as_str())),
             );
@@ -278,7 +279,7 @@ impl Resolved<'_> {
                 self.action
                     .folder
                     .seed(file)
-                    .map_err(|fault| report.error(&at, Code::UnreadableFile, fault, "add the file"))
+                    .map_err(|fault| report.error(&at, FaultCode::UnreadableFile, fault, "add the file"))
                     .unwrap_or_default()
             };
             match source {

@@ -6,7 +6,7 @@ use quorate_plan::{Agent, Convention, Effect, Memory, Schema, Template, Tool, Tr
 
 use super::compile::Compiler;
 use super::syntax::{self, Context, Prior};
-use crate::Code;
+use crate::FaultCode;
 use crate::build::{fixed, quoted};
 use crate::source::At;
 
@@ -80,7 +80,7 @@ impl Compiler<'_, '_> {
         let schema = schema.map_err(|fault| {
             self.report.error(
                 at,
-                Code::InvalidSchema,
+                FaultCode::InvalidSchema,
                 format!("the tool `{}`: {fault}", written.name),
                 "correct its `input_schema`",
             )
@@ -128,7 +128,7 @@ impl Compiler<'_, '_> {
                 } else if other != "session" {
                     self.report.error(
                         at,
-                        Code::InvalidValue,
+                        FaultCode::InvalidValue,
                         format!("`{other}` is no `memory_type`"),
                         "use session, shared, persistent or vector",
                     );

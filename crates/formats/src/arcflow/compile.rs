@@ -15,7 +15,7 @@ use crate::build::{Build, as_name, fixed, quoted};
 use crate::fault::suggest;
 use crate::report::Report;
 use crate::source::At;
-use crate::{Code, Project};
+use crate::{FaultCode, Project};
 
 const STATE: &str = "$state";
 const CONTEXT: &str = "$context";
@@ -80,7 +80,7 @@ pub fn plan(
     );
     let state_at = At::default().join("exec_config").join("initial_state");
     let state = state
-        .map_err(|error| this.report.error(&state_at, Code::LimitExceeded, error.reason, "make it flatter"))
+        .map_err(|error| this.report.error(&state_at, FaultCode::LimitExceeded, error.reason, "make it flatter"))
         .ok()?;
     this.assign(STATE, state);
     let body = |this: &mut Compiler| {
@@ -153,7 +153,7 @@ impl<'a> Compiler<'a, '_> {
             ),
         ] {
             if is_so {
-                self.report.error(&at.join(key), Code::InvalidValue, message, "correct it");
+                self.report.error(&at.join(key), FaultCode::InvalidValue, message, "correct it");
                 return None;
             }
         }
@@ -167,7 +167,7 @@ impl<'a> Compiler<'a, '_> {
                     .has_no_effect(&at.join("mode"), "a `sync_tool` binding names nothing to call, and has no effect"),
                 other => self.report.error(
                     &at.join("mode"),
-                    Code::InvalidValue,
+                    FaultCode::InvalidValue,
                     format!("`{other}` is no mode"),
                     "use async_callback",
                 ),
@@ -180,7 +180,7 @@ impl<'a> Compiler<'a, '_> {
         for key in self.config.test.iter().flat_map(|test| test.steps.keys()) {
             self.report.unfit_for_release(
                 &config_at.join("test"),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 "test mode is for drafts",
                 "remove `test` before a release",
             );
@@ -193,16 +193,16 @@ impl<'a> Compiler<'a, '_> {
 
     fn step_called(&mut self, id: &str, at: &At) -> Option<usize> {
         let steps = &self.workflow.steps;
-        let place = steps.iter().position(|step| step.id == id);
-        if place.is_none() {
+        let position = steps.iter().position(|step| step.id == id);
+        if position.is_none() {
             self.report.error(
                 at,
-                Code::UnknownStep,
+                FaultCode::UnknownStep,
                 format!("there is no step `{id}`"),
                 suggest(id, steps.iter().map(|it| &*it.id)),
             );
         }
-        place
+        position
     }
 
     fn new_id(&mut self, wanted: &str) -> String {
@@ -213,25 +213,25 @@ impl<'a> Compiler<'a, '_> {
 
     fn chain(&mut self) {
         let mut order: Vec<usize> = (0..self.workflow.steps.len()).collect();
-        order.sort_by_key(|place| self.workflow.steps[*place].order);
-        for place in order {
-            self.step(place, &self.workflow.steps[place].id);
+        order.sort_by_key(|position| self.workflow.steps[*position].order);
+        for position in order {
+            self.step(position, &self.workflow.steps[position].id);
             self.set(STATE, &format!("merge(`{STATE}`, {{prior_steps: `{STATE}`.prior_steps + [previous]}})"));
         }
     }
 
     fn walk(&mut self, graph: &Graph, at: &At) -> Option<(Walk, usize)> {
-        let mut place = |id: &str, at: At| {
+        let mut position = |id: &str, at: At| {
             let found: Vec<usize> = (0..graph.nodes.len()).filter(|it| graph.nodes[*it].id == id).collect();
             match found[..] {
                 [one] => return Some(one),
                 [] => self.report.error(
                     &at,
-                    Code::UnknownStep,
+                    FaultCode::UnknownStep,
                     format!("there is no node `{id}`"),
                     suggest(id, graph.nodes.iter().map(|it| &*it.id)),
                 ),
-                _ => self.report.error(&at, Code::Duplicate, format!("two nodes are called `{id}`"), "rename one"),
+                _ => self.report.error(&at, FaultCode::Duplicate, format!("two nodes are called `{id}`"), "rename one"),
             }
             None
         };
@@ -247,20 +247,20 @@ impl<'a> Compiler<'a, '_> {
         for (index, edge) in graph.edges.iter().flatten().enumerate() {
             let at = at.join("edges").join(index);
             if let (Some(from), Some(to)) =
-                (place(&edge.from, at.join("from")), edge.to.as_ref().and_then(|to| place(to, at.join("to"))))
+                (position(&edge.from, at.join("from")), edge.to.as_ref().and_then(|to| position(to, at.join("to"))))
             {
                 stations[from].edges.push(Edge { to, on: edge.condition.clone() });
             }
         }
         for (index, join) in graph.join_nodes.iter().flatten().enumerate() {
             let at = at.join("join_nodes").join(index);
-            let members = join.wait_for.iter().filter_map(|member| place(member, at.join("wait_for"))).collect();
-            place(&join.id, at.join("id"))
+            let members = join.wait_for.iter().filter_map(|member| position(member, at.join("wait_for"))).collect();
+            position(&join.id, at.join("id"))
                 .into_iter()
                 .zip([members])
                 .for_each(|(join, members)| stations[join].waits_for = members);
         }
-        let entry = place(&graph.entry_node, at.join("entry_node"))?;
+        let entry = position(&graph.entry_node, at.join("entry_node"))?;
         let max_visits = graph.max_iterations.unwrap_or(100);
         let mut unseen = vec![entry];
         let mut reached = HashSet::new();
@@ -278,7 +278,7 @@ impl<'a> Compiler<'a, '_> {
         for lost in (0..stations.len()).filter(|it| !reached.contains(it)) {
             self.report.error(
                 &at.join("nodes").join(lost),
-                Code::NoEffect,
+                FaultCode::NoEffect,
                 format!("no edge leads to `{}`", stations[lost].id),
                 "add one, or remove the node",
             );
@@ -286,7 +286,7 @@ impl<'a> Compiler<'a, '_> {
         if !(1..=MAX_VISITS).contains(&max_visits) {
             self.report.error(
                 &at.join("max_iterations"),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 "`max_iterations` is out of range",
                 "use 1 to 10000",
             );
@@ -299,7 +299,7 @@ impl<'a> Compiler<'a, '_> {
         if graph.nodes.len() > MAX_STEPS {
             return self.report.error(
                 &at.join("nodes"),
-                Code::LimitExceeded,
+                FaultCode::LimitExceeded,
                 "a graph has at most 1,000 nodes",
                 "split it up",
             );
@@ -345,9 +345,9 @@ impl<'a> Compiler<'a, '_> {
     }
 
     /// Leaves the step's output in `previous`.
-    fn step(&mut self, place: usize, name: &str) {
-        let step = &self.workflow.steps[place];
-        let at = self.at.join("steps").join(place);
+    fn step(&mut self, position: usize, name: &str) {
+        let step = &self.workflow.steps[position];
+        let at = self.at.join("steps").join(position);
         self.set(CONTEXT, &format!("merge({{input: input}}, pick(`{STATE}`, ['prior_steps', 'graph_state']))"));
         let mut bindings = self
             .workflow
@@ -358,14 +358,14 @@ impl<'a> Compiler<'a, '_> {
         if step.hitl.as_ref().is_some_and(|hitl| hitl.interrupt == Some(false)) {
             self.report.error(
                 &at.join("hitl"),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 "a gate must interrupt its run",
                 "remove `interrupt`",
             );
         }
         match (bindings.next(), &step.hitl) {
             (Some(binding), hitl) => self.bound(
-                place,
+                position,
                 name,
                 binding,
                 hitl.as_ref().map_or(DAY_MS, |it| u64::from(it.timeout_seconds) * 1000),
@@ -384,10 +384,10 @@ impl<'a> Compiler<'a, '_> {
                 );
                 self.set(PREVIOUS, "text({approved: true, data: previous.data})");
             }
-            (None, None) => self.answer(place, name),
+            (None, None) => self.answer(position, name),
         }
         if bindings.next().is_some() {
-            self.report.error(&at, Code::Duplicate, "two callbacks are bound to the step", "keep one");
+            self.report.error(&at, FaultCode::Duplicate, "two callbacks are bound to the step", "keep one");
         }
     }
 
@@ -401,12 +401,12 @@ impl<'a> Compiler<'a, '_> {
     }
 
     /// The step's agent, and that of its fallback step if it fails.
-    fn answer(&mut self, place: usize, name: &str) {
+    fn answer(&mut self, position: usize, name: &str) {
         self.assign(PREVIOUS, Expr::name(CONTEXT));
-        let first = self.attempt(place, name, None);
-        let at = self.at.join("steps").join(place).join("fallback_step_id");
+        let first = self.attempt(position, name, None);
+        let at = self.at.join("steps").join(position).join("fallback_step_id");
         if let Some((first, fallback)) =
-            first.zip(self.workflow.steps[place].fallback_step_id.as_ref().and_then(|id| self.step_called(id, &at)))
+            first.zip(self.workflow.steps[position].fallback_step_id.as_ref().and_then(|id| self.step_called(id, &at)))
         {
             let after_success = std::mem::take(&mut self.open_ends);
             let rescue = self.next_id();
@@ -419,9 +419,9 @@ impl<'a> Compiler<'a, '_> {
         self.set(PREVIOUS, "text(previous)");
     }
 
-    fn attempt(&mut self, place: usize, name: &str, attempts: Option<u32>) -> Option<NodeId> {
-        let step = &self.workflow.steps[place];
-        let at = self.at.join("steps").join(place);
+    fn attempt(&mut self, position: usize, name: &str, attempts: Option<u32>) -> Option<NodeId> {
+        let step = &self.workflow.steps[position];
+        let at = self.at.join("steps").join(position);
         let written = self.config.retry.as_ref().or(step.retry_policy.as_ref()).or(self.workflow.retry_policy.as_ref());
         let mut retry = self.retry(written);
         let script = self
@@ -434,7 +434,7 @@ impl<'a> Compiler<'a, '_> {
                 let remedy = "put its definition in `agents`, or in a file beside this one";
                 self.report.error(
                     &at.join("agent_id"),
-                    Code::UnknownRole,
+                    FaultCode::UnknownRole,
                     format!("there is no agent `{}`", step.agent_id),
                     remedy,
                 );
@@ -473,7 +473,7 @@ impl<'a> Compiler<'a, '_> {
             Some(other) => {
                 self.report.error(
                     &at,
-                    Code::InvalidValue,
+                    FaultCode::InvalidValue,
                     format!("`{other}` is no kind of backoff"),
                     "use exponential, linear or constant",
                 );
@@ -490,7 +490,7 @@ impl<'a> Compiler<'a, '_> {
         }
         let max_attempts = written.map_or(1, |it| it.max_attempts);
         if !(1..=MAX_ATTEMPTS).contains(&max_attempts) {
-            self.report.error(&at, Code::InvalidValue, "`max_attempts` is out of range", "use 1 to 50");
+            self.report.error(&at, FaultCode::InvalidValue, "`max_attempts` is out of range", "use 1 to 50");
         }
         let max_ms =
             own.and_then(|it| it.max_ms).or(written.and_then(|it| it.max_backoff_ms)).unwrap_or(30_000.max(base_ms));
@@ -498,19 +498,20 @@ impl<'a> Compiler<'a, '_> {
     }
 
     /// The agent's answer goes to an outside job, whose reply is the step's output or sends the step back.
-    fn bound(&mut self, place: usize, name: &str, binding: &'a Binding, timeout_ms: u64) {
+    fn bound(&mut self, position: usize, name: &str, binding: &'a Binding, timeout_ms: u64) {
         let recovery = binding.recovery.unwrap_or_default();
         let at = self.at.join("external_bindings");
         let known =
             json!({"required": ["status"], "properties": {"status": {"enum": ["success", "failed", "needs_input"]}}});
         let schema = Schema::parse(json!({"allOf": [known, binding.outcome_schema.clone().unwrap_or(json!({}))]}));
-        let schema =
-            schema.map_err(|fault| self.report.error(&at, Code::InvalidSchema, fault, "correct `outcome_schema`")).ok();
+        let schema = schema
+            .map_err(|fault| self.report.error(&at, FaultCode::InvalidSchema, fault, "correct `outcome_schema`"))
+            .ok();
         let retries = recovery.max_retries.min(MAX_ATTEMPTS);
         let reasks = recovery.on_needs_input != Some(Choice::FailRun);
         self.set("$failures", "0");
         self.rounds(retries + MAX_REASKS + 1, Fallback::GoOn, |this| {
-            this.answer(place, name);
+            this.answer(position, name);
             this.add_step(&binding.id, Action::Await(Callback { schema, timeout_ms, secret_env: "ARCFLOW_WEBHOOK_SECRET".to_owned() }), RetryPolicy::default());
             this.set(CONTEXT, &format!("merge(`{CONTEXT}`, {{reply: previous}})"));
             this.set("$failures", "`$failures` + if(previous.status == 'failed', 1, 0)");

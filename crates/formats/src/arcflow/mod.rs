@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::project::python_files;
 use crate::report::Report;
 use crate::source::At;
-use crate::{Code, Family, Project, Severity, Source, Strictness};
+use crate::{Family, FaultCode, Project, Severity, Source, Strictness};
 use syntax::{Agent, Request, Schedules, Workflow};
 
 /// A definition that has no folder, as one sent over HTTP.
@@ -121,10 +121,10 @@ fn schedule(file: &Value, workflow: &str, trigger: &mut Trigger, report: &mut Re
         let input = written.run_input_template.clone().unwrap_or_default();
         match Cron::parse(format!("{} {}", written.cron, written.timezone.as_deref().unwrap_or_default()).trim()) {
             _ if matches!(trigger, Trigger::Schedule(_)) => {
-                report.error(&at, Code::Duplicate, format!("`{workflow}` has a schedule already"), "keep one")
+                report.error(&at, FaultCode::Duplicate, format!("`{workflow}` has a schedule already"), "keep one")
             }
             _ if input.trim().is_empty() => {
-                report.error(&at, Code::MissingKey, "the schedule gives no input", "add `run_input_template`")
+                report.error(&at, FaultCode::MissingKey, "the schedule gives no input", "add `run_input_template`")
             }
             Ok(cron) => {
                 *trigger = Trigger::Schedule(Schedule {
@@ -134,7 +134,9 @@ fn schedule(file: &Value, workflow: &str, trigger: &mut Trigger, report: &mut Re
                     missed: Default::default(),
                 })
             }
-            Err(fault) => report.error(&at.join("cron"), Code::InvalidValue, fault, "correct `cron` or `timezone`"),
+            Err(fault) => {
+                report.error(&at.join("cron"), FaultCode::InvalidValue, fault, "correct `cron` or `timezone`")
+            }
         }
     }
 }
@@ -150,8 +152,8 @@ fn check_schedules(file: &Value, beside: &[(&Source, Value)], if_absent: Severit
             let message = format!("no workflow beside this file is called `{name}`");
             let remedy = "put its file in the same folder";
             match if_absent {
-                Severity::Error => report.error(&at, Code::UnknownWorkflow, message, remedy),
-                Severity::Warning => report.warning(&at, Code::UnknownWorkflow, message, remedy),
+                Severity::Error => report.error(&at, FaultCode::UnknownWorkflow, message, remedy),
+                Severity::Warning => report.warning(&at, FaultCode::UnknownWorkflow, message, remedy),
             }
         }
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use quorate_plan::Read;
 pub(super) use quorate_plan::Shape;
 
-use crate::Code;
+use crate::FaultCode;
 use crate::fault::suggest;
 use crate::report::Report;
 use crate::source::At;
@@ -45,13 +45,13 @@ impl Visible {
                 known.sort_unstable();
                 known.dedup();
                 let remedy = format!("{}; literal text needs quotes of its own", suggest(name, known).trim_end());
-                report.error(at, Code::UnknownName, format!("nothing called `{name}` comes before this"), remedy);
+                report.error(at, FaultCode::UnknownName, format!("nothing called `{name}` comes before this"), remedy);
                 is_sound = false;
                 continue;
             };
             if let Some((field, known)) = shape.find_absent(fields) {
                 let message = format!("`{name}.{}` is read, but no schema provides `{field}`", fields.join("."));
-                report.error(at, Code::UnknownField, message, suggest(field, known));
+                report.error(at, FaultCode::UnknownField, message, suggest(field, known));
                 is_sound = false;
             }
         }

@@ -3,7 +3,7 @@
 use quorate_plan::Schema;
 use serde_json::{Map, Value, json};
 
-use crate::Code;
+use crate::FaultCode;
 use crate::fault::suggest;
 use crate::report::Report;
 use crate::source::At;
@@ -26,7 +26,7 @@ pub(super) fn schema(written: &Map<String, Value>, at: &At, report: &mut Report)
     let json = from_shorthand(written).unwrap_or_else(|| written.clone().into());
     check_keywords(&json, at, report);
     let remedy = "write a JSON Schema that refers to nothing outside itself, or a map of field to type";
-    Schema::parse(json).map_err(|reason| report.error(at, Code::InvalidSchema, reason, remedy)).ok()
+    Schema::parse(json).map_err(|reason| report.error(at, FaultCode::InvalidSchema, reason, remedy)).ok()
 }
 
 /// A map is shorthand when all its values are types, unless its `type` key is best read as JSON Schema's.
@@ -86,7 +86,7 @@ fn report_unknown_types(fields: &Map<String, Value>, at: &At, report: &mut Repor
             Value::String(word) if from_word(word.trim_end_matches('?')).is_none() => {
                 report.error(
                     &at.join(name),
-                    Code::InvalidSchema,
+                    FaultCode::InvalidSchema,
                     format!("`{word}` is not a type"),
                     suggest(word, TYPES),
                 );
@@ -112,7 +112,7 @@ fn check_keywords(schema: &Value, at: &At, report: &mut Report) {
             _ => {
                 let message =
                     format!("`{key}` is no JSON Schema keyword, and the shorthand cannot be mixed with JSON Schema");
-                report.error(&at.join(key), Code::InvalidSchema, message, suggest(key, KEYWORDS.split(' ')));
+                report.error(&at.join(key), FaultCode::InvalidSchema, message, suggest(key, KEYWORDS.split(' ')));
             }
         }
     }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::syntax::Contract;
-use crate::Code;
+use crate::FaultCode;
 use crate::fault::suggest;
 use crate::report::Report;
 use crate::source::At;
@@ -43,7 +43,7 @@ enum Mend {
 pub(super) fn read(document: &mut Value, report: &mut Report) -> Option<Contract> {
     if !document.is_object() {
         let remedy = "write a map with at least `workflow_id` and `execution_pattern`";
-        report.error(&At::default(), Code::InvalidValue, "the file holds no contract", remedy);
+        report.error(&At::default(), FaultCode::InvalidValue, "the file holds no contract", remedy);
         return None;
     }
     let mut is_first_pass = true;
@@ -57,7 +57,7 @@ pub(super) fn read(document: &mut Value, report: &mut Report) -> Option<Contract
         let mut listener = is_first_pass.then_some(&mut *report);
         VALIDATOR.iter_errors(document).for_each(|error| examine(&error, &mut listener, &mut mends));
         if mends.is_empty() {
-            report.error(&At::default(), Code::InvalidValue, refusal.to_string(), "correct the value");
+            report.error(&At::default(), FaultCode::InvalidValue, refusal.to_string(), "correct the value");
             return None;
         }
         mends.into_iter().for_each(|mend| apply(mend, document, report));
@@ -95,7 +95,7 @@ fn examine(error: &ValidationError, report: &mut Option<&mut Report>, mends: &mu
             for key in unexpected {
                 if !key.starts_with(USERS_KEY_PREFIX) {
                     let remedy = suggest(key, known.into_iter().flat_map(|known| known.keys()).map(String::as_str));
-                    tell(&at.join(key), Code::UnknownKey, format!("unknown key `{key}`"), remedy);
+                    tell(&at.join(key), FaultCode::UnknownKey, format!("unknown key `{key}`"), remedy);
                 }
                 mends.push(Mend::Remove(at.join(key)));
             }
@@ -103,7 +103,7 @@ fn examine(error: &ValidationError, report: &mut Option<&mut Report>, mends: &mu
         }
         Kind::Required { property } => {
             let key = property.as_str().unwrap_or_default();
-            tell(&at, Code::MissingKey, format!("`{key}` is required here"), format!("add `{key}`"));
+            tell(&at, FaultCode::MissingKey, format!("`{key}` is required here"), format!("add `{key}`"));
             return mends.push(Mend::Remove(at));
         }
         Kind::Enum { options } => {
@@ -120,7 +120,7 @@ fn examine(error: &ValidationError, report: &mut Option<&mut Report>, mends: &mu
             None => (format!("`{key}`: {error}"), "correct the value".to_owned()),
         },
     };
-    tell(&at, Code::InvalidValue, message, remedy);
+    tell(&at, FaultCode::InvalidValue, message, remedy);
     mends.push(Mend::Remove(at));
 }
 

@@ -127,10 +127,10 @@ impl<'a> Evaluator<'a> {
 
     fn call(&self, function: Function, trees: &'a [Tree]) -> Evaluated<Value> {
         let mut values = Vec::new();
-        for (place, tree) in trees.iter().enumerate() {
+        for (index, tree) in trees.iter().enumerate() {
             let value = self.value(tree)?;
             let types = value.as_deref().map_or(Types::MISSING, Types::of);
-            function.check_argument(place, types).map_err(Failure::WrongType)?;
+            function.check_argument(index, types).map_err(Failure::WrongType)?;
             values.push(value);
         }
         let arguments: Vec<&Value> = values.iter().flatten().map(|value| &**value).collect();

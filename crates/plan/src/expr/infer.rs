@@ -97,8 +97,8 @@ fn check_comparison(left: &Shape, operator: Comparison, right: &Shape) -> Result
 }
 
 fn call(function: Function, arguments: &[Shape]) -> Result<Shape, String> {
-    for (place, argument) in arguments.iter().enumerate() {
-        function.check_argument(place, argument.types())?;
+    for (index, argument) in arguments.iter().enumerate() {
+        function.check_argument(index, argument.types())?;
     }
     let result: Shape = match function {
         Function::If => return Ok(Shape::any_of(&arguments[1..])),

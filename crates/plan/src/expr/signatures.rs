@@ -95,8 +95,8 @@ impl Function {
     }
 
     /// The types of the argument at this place, from 0.
-    pub fn argument_types(self, place: usize) -> Types {
-        match (self, place) {
+    pub fn argument_types(self, index: usize) -> Types {
+        match (self, index) {
             (Self::Coalesce | Self::Exists | Self::If | Self::Text, _) => Types::ANY,
             (Self::Sum | Self::Min | Self::Max | Self::Merge, _) => {
                 self.term_types().unwrap_or(Types::ANY).or(Types::LIST)
@@ -116,10 +116,10 @@ impl Function {
         matches!(self, Self::Keys | Self::Compact).then(|| self.argument_types(0))
     }
 
-    pub fn check_argument(self, place: usize, given: Types) -> Result<(), String> {
-        let wanted = self.argument_types(place);
+    pub fn check_argument(self, index: usize, given: Types) -> Result<(), String> {
+        let wanted = self.argument_types(index);
         if given.is_never(wanted) {
-            return Err(format!("argument {} of `{}` is {given}, and must be {wanted}", place + 1, self.name()));
+            return Err(format!("argument {} of `{}` is {given}, and must be {wanted}", index + 1, self.name()));
         }
         Ok(())
     }

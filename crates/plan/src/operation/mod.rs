@@ -139,7 +139,7 @@ mod tests {
             carried: Vec::new(),
             on_empty: OnEmpty::Warn,
         };
-        let part = |place: usize| json!({"lineage": [["", 0], ["split", place]], "content": {}});
+        let part = |index: usize| json!({"lineage": [["", 0], ["split", index]], "content": {}});
         let names = json!({
             "large": [{"lineage": [["", 0]], "content": {"source": "a".repeat(1 << 20)}}],
             "parts": (0..10_000).map(part).collect::<Value>(),

@@ -66,8 +66,8 @@ pub(super) fn write(records: Vec<Record>) -> Value {
 
 pub(super) fn of_rows(input: &Value) -> Vec<Record> {
     let rows = if input.is_array() { list(input) } else { std::slice::from_ref(input) };
-    let record = |(place, row): (usize, &Value)| Record {
-        lineage: vec![(String::new(), place)],
+    let record = |(index, row): (usize, &Value)| Record {
+        lineage: vec![(String::new(), index)],
         content: [("source".to_owned(), row.clone())].into_iter().collect(),
         fate: None,
     };
@@ -100,18 +100,18 @@ fn join(
     alone: impl Fn(Record) -> Record,
 ) -> Joined {
     let fuel = &Fuel::full();
-    let places: BTreeMap<&[(String, usize)], usize> =
-        right.iter().zip(0..).map(|(it, place)| (&it.lineage[..], place)).collect();
+    let indexes: BTreeMap<&[(String, usize)], usize> =
+        right.iter().zip(0..).map(|(it, index)| (&it.lineage[..], index)).collect();
     let mut joined = Vec::new();
     let mut is_paired = vec![false; right.len()];
     for record in left {
-        let ancestors = (1..record.lineage.len()).filter_map(|length| places.get(&record.lineage[..length]));
-        let descendants = places.range(&record.lineage[..]..).take_while(|(it, _)| it.starts_with(&record.lineage));
-        let partners: Vec<usize> = ancestors.chain(descendants.map(|(_, place)| place)).copied().collect();
-        for &place in &partners {
-            let other = &right[place];
+        let ancestors = (1..record.lineage.len()).filter_map(|length| indexes.get(&record.lineage[..length]));
+        let descendants = indexes.range(&record.lineage[..]..).take_while(|(it, _)| it.starts_with(&record.lineage));
+        let partners: Vec<usize> = ancestors.chain(descendants.map(|(_, index)| index)).copied().collect();
+        for &index in &partners {
+            let other = &right[index];
             let mut both = record.copy(fuel)?;
-            is_paired[place] = true;
+            is_paired[index] = true;
             if other.lineage.len() > both.lineage.len() {
                 both.lineage.clone_from(&other.lineage);
             }
@@ -222,10 +222,10 @@ impl Settlement {
             let empty = || format!("`{}` gave nothing", self.namespace);
             match (output, self.on_empty) {
                 (Value::Array(items), _) if !items.is_empty() => {
-                    for (place, item) in items.iter().enumerate() {
+                    for (index, item) in items.iter().enumerate() {
                         let mut child = self.with_output(record.copy(fuel)?, item);
                         if items.len() > 1 {
-                            child.lineage.push((self.namespace.clone(), place));
+                            child.lineage.push((self.namespace.clone(), index));
                         }
                         settled.push(child);
                     }

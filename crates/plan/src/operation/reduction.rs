@@ -20,11 +20,11 @@ pub enum Grouping {
 }
 
 impl Grouping {
-    /// Each group has the `items` to hand over, and the `places` of their records.
+    /// Each group has the `items` to hand over, and the `positions` of their records.
     pub(super) fn group(&self, records: &[Record], screened: &[Value], fuel: &Fuel) -> Result<Value, Refusal> {
         let mut groups = Vec::<(Vec<usize>, Vec<&Value>)>::new();
         let mut known = HashMap::new();
-        for (place, (record, result)) in records.iter().zip(screened).enumerate() {
+        for (position, (record, result)) in records.iter().zip(screened).enumerate() {
             let Some(item) = result.get("output") else { continue };
             let key = match self {
                 Self::All => Value::Null,
@@ -33,10 +33,10 @@ impl Grouping {
             };
             let group = *known.entry(canonical(&key)).or_insert(groups.len());
             groups.resize_with(known.len(), Default::default);
-            groups[group].0.push(place);
+            groups[group].0.push(position);
             groups[group].1.push(item);
         }
-        Ok(groups.into_iter().map(|(places, items)| json!({"places": places, "items": items})).collect())
+        Ok(groups.into_iter().map(|(positions, items)| json!({"places": positions, "items": items})).collect())
     }
 }
 
@@ -73,31 +73,31 @@ impl Settlement {
         let mut left: Vec<Option<Value>> = screened.iter().cloned().map(Some).collect();
         let mut made: Vec<Record> = Vec::new();
         for (group, result) in groups.iter().zip(results) {
-            let places: Vec<usize> = Vec::deserialize(&group["places"]).unwrap_or_default();
+            let positions: Vec<usize> = Vec::deserialize(&group["places"]).unwrap_or_default();
             let Some(outputs) = result.get("output") else { continue };
-            let whole = common(&places.iter().map(|place| &records[*place]).collect::<Vec<_>>(), fuel)?;
+            let whole = common(&positions.iter().map(|position| &records[*position]).collect::<Vec<_>>(), fuel)?;
             let mut is_taken_whole = false;
-            places.iter().for_each(|place| left[*place] = Some(Self::FILTERED.into()));
+            positions.iter().for_each(|position| left[*position] = Some(Self::FILTERED.into()));
             for output in if outputs.is_array() { list(outputs) } else { std::slice::from_ref(outputs) } {
                 let (indexes, data) =
                     output.get("source_index").zip(output.get("data")).unwrap_or((&Value::Null, output));
                 let indexes = if indexes.is_number() { std::slice::from_ref(indexes) } else { list(indexes) };
                 let sources: Option<Vec<usize>> =
-                    indexes.iter().map(|it| places.get(it.as_u64()? as usize).copied()).collect();
+                    indexes.iter().map(|it| positions.get(it.as_u64()? as usize).copied()).collect();
                 let sources = sources.ok_or((
                     "OUTPUT_INVALID",
                     format!("`{}` gave a `source_index` that it had no input for", self.namespace),
                 ))?;
-                let members: Vec<&Record> = sources.iter().map(|place| &records[*place]).collect();
+                let members: Vec<&Record> = sources.iter().map(|position| &records[*position]).collect();
                 let base = match members.first() {
                     Some(first) => Record { lineage: common_lineage(&members), ..first.copy(fuel)? },
                     None => whole.copy(fuel)?,
                 };
                 is_taken_whole |= sources.is_empty();
-                sources.into_iter().for_each(|place| left[place] = None);
+                sources.into_iter().for_each(|position| left[position] = None);
                 made.push(self.with_output(base, data));
             }
-            places.iter().filter(|_| is_taken_whole).for_each(|place| left[*place] = None);
+            positions.iter().filter(|_| is_taken_whole).for_each(|position| left[*position] = None);
         }
         let mut counts = HashMap::<_, usize>::new();
         made.iter().for_each(|record| *counts.entry(record.lineage.clone()).or_default() += 1);
@@ -106,8 +106,8 @@ impl Settlement {
             counts.keys().flat_map(|lineage| (0..lineage.len()).map(|length| &lineage[..length])).collect();
         let is_unclear =
             |it: &Record| it.lineage.is_empty() || counts[&it.lineage] > 1 || ancestors.contains(&it.lineage[..]);
-        for (place, record) in made.iter_mut().enumerate().filter(|(_, it)| is_unclear(it)) {
-            record.lineage.push((self.namespace.clone(), place));
+        for (position, record) in made.iter_mut().enumerate().filter(|(_, it)| is_unclear(it)) {
+            record.lineage.push((self.namespace.clone(), position));
         }
         // What a guard kept from a reducer is no loss to the record that the rest were reduced to.
         let is_absorbed = |record: &Record| {

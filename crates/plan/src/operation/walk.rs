@@ -81,10 +81,10 @@ impl Walk {
     pub(super) fn step(&self, state: &Value, outputs: &[Value], fuel: &Fuel) -> Result<Value, Refusal> {
         let mut state = State::deserialize(state).unwrap_or_default();
         let joins_after = self.joins_after();
-        for (place, output) in std::mem::take(&mut state.active).into_iter().zip(outputs) {
-            let station = &self.stations[place];
-            fuel.spend_on_items(station.edges.len() + joins_after[place].len())?;
-            *state.visits.entry(place).or_default() += 1;
+        for (index, output) in std::mem::take(&mut state.active).into_iter().zip(outputs) {
+            let station = &self.stations[index];
+            fuel.spend_on_items(station.edges.len() + joins_after[index].len())?;
+            *state.visits.entry(index).or_default() += 1;
             state.prior_steps.push(output.clone());
             for key in &station.sets {
                 state.graph_state.insert(key.clone(), fuel.copy(output)?);
@@ -93,8 +93,8 @@ impl Walk {
             let text = text.trim();
             let taken = station.edges.iter().filter(|edge| edge.on.as_ref().is_none_or(|on| on == text));
             state.active.extend(taken.map(|edge| edge.to).filter(|to| self.stations[*to].waits_for.is_empty()));
-            for join in &joins_after[place] {
-                state.arrived.entry(*join).or_default().insert(place);
+            for join in &joins_after[index] {
+                state.arrived.entry(*join).or_default().insert(index);
             }
         }
         let mut due = Vec::new();
@@ -108,9 +108,9 @@ impl Walk {
         state.arrived.retain(|join, _| !due.contains(join));
         state.active.extend(due);
         let mut visits = state.visits.clone();
-        for &place in &state.active {
-            if *visits.entry(place).and_modify(|count| *count += 1).or_insert(1) > self.max_visits {
-                let message = format!("`{}` would run more than {} times", self.stations[place].id, self.max_visits);
+        for &index in &state.active {
+            if *visits.entry(index).and_modify(|count| *count += 1).or_insert(1) > self.max_visits {
+                let message = format!("`{}` would run more than {} times", self.stations[index].id, self.max_visits);
                 return Err(("MAX_ITERATIONS_EXCEEDED", message));
             }
         }

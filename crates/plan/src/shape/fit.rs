@@ -5,17 +5,17 @@ use std::collections::HashSet;
 use super::{Known, OtherFields, Shape, Types};
 use crate::{Schema, canonical};
 
-/// Why no value fits. `place` is the path of the part that does not.
+/// Why no value fits. `location` is the path of the part that does not.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Misfit {
-    #[error("`{place}` is required, and no schema provides it")]
-    Absent { place: String },
-    #[error("`{place}` is always there, and is not allowed")]
-    Forbidden { place: String },
-    #[error("`{place}` is {given}, and must be {wanted}")]
-    WrongType { place: String, given: Types, wanted: Types },
-    #[error("`{place}` never has one of the values that are allowed")]
-    WrongValue { place: String },
+    #[error("`{location}` is required, and no schema provides it")]
+    Absent { location: String },
+    #[error("`{location}` is always there, and is not allowed")]
+    Forbidden { location: String },
+    #[error("`{location}` is {given}, and must be {wanted}")]
+    WrongType { location: String, given: Types, wanted: Types },
+    #[error("`{location}` never has one of the values that are allowed")]
+    WrongValue { location: String },
 }
 
 impl Shape {
@@ -25,41 +25,43 @@ impl Shape {
     }
 }
 
-fn check(given: &Shape, wanted: &Shape, place: &str) -> Result<(), Misfit> {
+fn check(given: &Shape, wanted: &Shape, location: &str) -> Result<(), Misfit> {
     let (Shape::Known(given), Shape::Known(wanted)) = (given, wanted) else { return Ok(()) };
     let common = given.types.and(wanted.types);
     if common.overlaps(Types::MISSING.or(Types::NULL)) {
         return Ok(());
     }
     if given.types == Types::MISSING {
-        return Err(Misfit::Absent { place: place.to_owned() });
+        return Err(Misfit::Absent { location: location.to_owned() });
     }
     if common == Types::NONE {
-        return Err(Misfit::WrongType { place: place.to_owned(), given: given.types, wanted: wanted.types });
+        return Err(Misfit::WrongType { location: location.to_owned(), given: given.types, wanted: wanted.types });
     }
     if let (Some(given), Some(wanted)) = (&given.options, &wanted.options) {
         let allowed: HashSet<String> = wanted.iter().map(canonical).collect();
         if !given.iter().any(|option| allowed.contains(&canonical(option))) {
-            return Err(Misfit::WrongValue { place: place.to_owned() });
+            return Err(Misfit::WrongValue { location: location.to_owned() });
         }
     }
     match common {
-        Types::OBJECT => check_fields(given, wanted, place),
+        Types::OBJECT => check_fields(given, wanted, location),
         // An empty list would fit, but a list that can carry no item is a mistake all the same.
-        Types::LIST if given.items.types() != Types::NONE => check(&given.items, &wanted.items, &format!("{place}[]")),
+        Types::LIST if given.items.types() != Types::NONE => {
+            check(&given.items, &wanted.items, &format!("{location}[]"))
+        }
         _ => Ok(()),
     }
 }
 
-fn check_fields(given: &Known, wanted: &Known, place: &str) -> Result<(), Misfit> {
+fn check_fields(given: &Known, wanted: &Known, location: &str) -> Result<(), Misfit> {
     let object = Shape::from(given.clone());
     for (name, field) in wanted.fields.iter() {
-        check(&object.field(name), field, &format!("{place}.{name}"))?;
+        check(&object.field(name), field, &format!("{location}.{name}"))?;
     }
     if wanted.other_fields == OtherFields::Forbidden {
         for (name, field) in given.fields.iter() {
             if !wanted.fields.contains_key(name) && !field.types().overlaps(Types::MISSING) {
-                return Err(Misfit::Forbidden { place: format!("{place}.{name}") });
+                return Err(Misfit::Forbidden { location: format!("{location}.{name}") });
             }
         }
     }

@@ -23,16 +23,16 @@ pub struct DeadLetters {
 }
 
 impl DeadLetters {
-    /// `place` tells the message from all others, so that a second delivery makes the same letter.
+    /// `position` tells the message from all others, so that a second delivery makes the same letter.
     pub async fn refuse(
         &self,
         kind: LetterKind,
         workflow_id: &str,
         message: &Message,
-        place: &str,
+        position: &str,
         cause: Refusal,
     ) -> Result<()> {
-        let id = RunId::derive("letter", &message.subject, place);
+        let id = RunId::derive("letter", &message.subject, position);
         let now_ms = self.bus.now_ms();
         self.blobs
             .store_chunks(&self.refused_subject(&id), &Captured::from(message.clone()).encode_to_vec().into())
@@ -73,7 +73,7 @@ impl DeadLetters {
     /// Oldest first.
     pub async fn list(&self) -> Result<Vec<Letter>> {
         let mut letters = Vec::<Letter>::new();
-        let mut places = std::collections::HashMap::new();
+        let mut positions = std::collections::HashMap::new();
         for stored in self.bus.broker.scan(&self.bus.subjects.dead_letter(">")).await? {
             let content = match DeadLetter::read(&stored.message) {
                 Ok(content) => content,
@@ -83,11 +83,11 @@ impl DeadLetters {
                 }
                 Err(newer) => return Err(newer.into()),
             };
-            let place = *places.entry(content.id.clone()).or_insert(letters.len());
-            if place == letters.len() {
+            let position = *positions.entry(content.id.clone()).or_insert(letters.len());
+            if position == letters.len() {
                 letters.push(Letter { content, copies: Vec::new() });
             }
-            letters[place].copies.push(stored);
+            letters[position].copies.push(stored);
         }
         Ok(letters)
     }

@@ -8,7 +8,7 @@ use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct RegistryEntry {
     pub format: u32,
     pub workflow_id: String,
     pub revision: u64,
@@ -34,7 +34,7 @@ pub struct Deployment {
     pub withdrawn: bool,
 }
 
-impl Entry {
+impl RegistryEntry {
     pub const FORMAT: u32 = 1;
     /// The queue of definitions that come with their request. An entry of this name, with no version, makes it known.
     pub const INLINE: &str = "_inline";

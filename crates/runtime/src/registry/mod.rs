@@ -1,4 +1,4 @@
-//! The registry: plans by their hash, and for each workflow a chain of revisions of its [`Entry`].
+//! The registry: plans by their hash, and for each workflow a chain of revisions of its [`RegistryEntry`].
 //!
 //! A revision is written create-only, so of two changes made at once, one is made again on top of the other.
 
@@ -16,12 +16,12 @@ use tokio::sync::watch;
 use crate::{Blobs, Error, Refusable, Result, persist};
 
 use entry::Deployment;
-pub use entry::Entry;
+pub use entry::RegistryEntry;
 
 pub(crate) type Plans = quick_cache::sync::Cache<PlanHash, Arc<Plan>>;
 
 /// Every workflow, by id, kept up to date.
-pub type Catalog = watch::Receiver<BTreeMap<String, Entry>>;
+pub type Catalog = watch::Receiver<BTreeMap<String, RegistryEntry>>;
 
 #[derive(Clone)]
 pub struct Deployed {
@@ -40,10 +40,10 @@ pub struct Change {
     pub dry_run: bool,
 }
 
-fn read_entry(message: &Message) -> Result<Entry> {
+fn read_entry(message: &Message) -> Result<RegistryEntry> {
     let entry: Value = serde_json::from_slice(&message.body).map_err(Error::malformed)?;
     match entry["format"].as_u64() {
-        Some(newer) if newer > Entry::FORMAT.into() => Err(Unreadable::Newer(newer as u32).into()),
+        Some(newer) if newer > RegistryEntry::FORMAT.into() => Err(Unreadable::Newer(newer as u32).into()),
         _ => serde_json::from_value(entry).map_err(Error::malformed),
     }
 }
@@ -88,7 +88,7 @@ impl Registry {
         self.bus.subjects.of(format_args!("registry.workflow.{workflow_id}.{revision}"))
     }
 
-    pub async fn entry(&self, workflow_id: &str) -> Refusable<Entry> {
+    pub async fn entry(&self, workflow_id: &str) -> Refusable<RegistryEntry> {
         let mut latest = None;
         if is_name(workflow_id) {
             latest = self.bus.broker.last(&self.entry_subject(workflow_id, "*")).await?;
@@ -117,16 +117,16 @@ impl Registry {
     pub async fn store_inline(&self, mut plan: Plan) -> Result<Deployed> {
         for node in &mut plan.nodes {
             if let Kind::Step(step) = &mut node.kind {
-                step.queue = Entry::INLINE.to_owned();
+                step.queue = RegistryEntry::INLINE.to_owned();
             }
         }
         // Workers learn of queues from the registry. Whoever loses this write finds the same entry there.
-        if self.entry(Entry::INLINE).await?.is_err() {
-            let workflow_id = Entry::INLINE.to_owned();
-            let queues = [Entry::INLINE.to_owned()].into();
+        if self.entry(RegistryEntry::INLINE).await?.is_err() {
+            let workflow_id = RegistryEntry::INLINE.to_owned();
+            let queues = [RegistryEntry::INLINE.to_owned()].into();
             self.revise(
-                &Entry::default(),
-                &mut Entry { format: Entry::FORMAT, workflow_id, queues, ..Entry::default() },
+                &RegistryEntry::default(),
+                &mut RegistryEntry { format: RegistryEntry::FORMAT, workflow_id, queues, ..RegistryEntry::default() },
             )
             .await?;
         }
@@ -134,7 +134,7 @@ impl Registry {
     }
 
     /// Returns the entry as it then stands, and whether it changed.
-    pub async fn deploy(&self, plan: &Plan, released: bool, aliases: &[String]) -> Refusable<(Entry, bool)> {
+    pub async fn deploy(&self, plan: &Plan, released: bool, aliases: &[String]) -> Refusable<(RegistryEntry, bool)> {
         let workflow = &plan.workflow;
         let bytes = plan.to_bytes();
         let source = if let Trigger::Subject(subject) = &plan.trigger { Some(subject.as_str()) } else { None };
@@ -145,7 +145,7 @@ impl Registry {
                 format!("the subject `{own}` is under this fleet's own prefix"),
             )));
         }
-        if workflow.id == Entry::INLINE {
+        if workflow.id == RegistryEntry::INLINE {
             return Ok(Err(Refusal::fatal(Code::InvalidName, format!("the id `{}` is Quorate's own", workflow.id))));
         }
         let hash = PlanHash::of(&bytes);
@@ -153,7 +153,11 @@ impl Registry {
         let deployment =
             Deployment { plan: hash, source_digest: workflow.source_digest.clone(), released, withdrawn: false };
         loop {
-            let new = || Entry { format: Entry::FORMAT, workflow_id: workflow.id.clone(), ..Entry::default() };
+            let new = || RegistryEntry {
+                format: RegistryEntry::FORMAT,
+                workflow_id: workflow.id.clone(),
+                ..RegistryEntry::default()
+            };
             let old = self.entry(&workflow.id).await?.unwrap_or_else(|_| new());
             let before = match old.release_before(&workflow.version) {
                 Some(release) => Some(self.plan(&release.plan).await?),
@@ -208,8 +212,8 @@ impl Registry {
     pub async fn amend(
         &self,
         workflow_id: &str,
-        change: impl Fn(&mut Entry) -> std::result::Result<(), Refusal>,
-    ) -> Refusable<Entry> {
+        change: impl Fn(&mut RegistryEntry) -> std::result::Result<(), Refusal>,
+    ) -> Refusable<RegistryEntry> {
         loop {
             let changed = self.entry(workflow_id).await?.and_then(|old| {
                 let mut entry = old.clone();
@@ -223,7 +227,7 @@ impl Registry {
     }
 
     /// Says whether anything changed, or `None` if someone else's revision came first.
-    async fn revise(&self, old: &Entry, entry: &mut Entry) -> Result<Option<bool>> {
+    async fn revise(&self, old: &RegistryEntry, entry: &mut RegistryEntry) -> Result<Option<bool>> {
         if entry == old {
             return Ok(Some(false));
         }
@@ -241,12 +245,12 @@ impl Registry {
         Ok(is_ours.then_some(true))
     }
 
-    pub async fn workflows(&self) -> Result<Vec<Entry>> {
-        Ok(self.entries().await?.into_iter().filter(|entry| entry.workflow_id != Entry::INLINE).collect())
+    pub async fn workflows(&self) -> Result<Vec<RegistryEntry>> {
+        Ok(self.entries().await?.into_iter().filter(|entry| entry.workflow_id != RegistryEntry::INLINE).collect())
     }
 
     /// As they are now, by id.
-    pub(crate) async fn entries(&self) -> Result<Vec<Entry>> {
+    pub(crate) async fn entries(&self) -> Result<Vec<RegistryEntry>> {
         let revisions = self.bus.broker.scan(&self.entry_subject("*", "*")).await?;
         let entries = revisions.iter().filter_map(|stored| read_entry(&stored.message).ok());
         Ok(entries.map(|entry| (entry.workflow_id.clone(), entry)).collect::<BTreeMap<_, _>>().into_values().collect())
@@ -268,7 +272,7 @@ impl Registry {
         catalog
     }
 
-    async fn follow_registry(&self, catalog: &watch::Sender<BTreeMap<String, Entry>>) -> Result<()> {
+    async fn follow_registry(&self, catalog: &watch::Sender<BTreeMap<String, RegistryEntry>>) -> Result<()> {
         const CHECK_STREAM_EVERY: std::time::Duration = std::time::Duration::from_secs(10);
         let filter = self.entry_subject("*", "*");
         let broker = &self.bus.broker;

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use quorate_bus::Bus;
 use quorate_flow::{
-    Attempt, Next, after_verdict, first_branches, fork_at, judge, next_in_lane, relays, start, step_at, successor,
+    Attempt, Next, after_verdict, first_branches, fork_at, judge, next_in_chain, relays, start, step_at, successor,
     verdict_key,
 };
 use quorate_plan::{NodeId, Plan};
@@ -101,7 +101,7 @@ impl Dispatcher {
         all(starts.into_iter().map(|start| self.perform(plan, start))).await.map(drop)
     }
 
-    /// The end of a branch also reaches the gathers that it feeds, and starts the next item of its lane.
+    /// The end of a branch also reaches the gathers that it feeds, and starts the next item of its chain.
     async fn arrive(&self, plan: &Plan, mut arrival: Arrival) -> Result<()> {
         let fork = plan.fork(NodeId(arrival.fork)).ok_or(quorate_flow::Mismatch)?;
         let mut opening = None;
@@ -111,7 +111,7 @@ impl Dispatcher {
                 self.journal.read(&arrival.run.id, &Key::Opening(BarrierId::of_arrival(&arrival)?.instance)).await?;
         }
         loop {
-            let next = opening.as_ref().map(|opening| next_in_lane(plan, opening, &arrival)).transpose()?.flatten();
+            let next = opening.as_ref().map(|opening| next_in_chain(plan, opening, &arrival)).transpose()?.flatten();
             // Nearly every branch sends only its own arrival, which is not worth what `all` allocates.
             match relays(plan, &arrival)? {
                 relayed if relayed.is_empty() => self.messages.send_arrival(plan, arrival).await?,

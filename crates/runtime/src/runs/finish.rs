@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use quorate_flow::{Attempt, writes_to_hand_over};
 use quorate_plan::PlanHash;
-use quorate_wire::{Announcement, Call, Effect, Instance, Key, Outcome, Parent, RunId, Verdict};
+use quorate_wire::{Announcement, ChildCall, Effect, Instance, Key, Outcome, Parent, RunId, Verdict};
 
 use super::replays::replay_id;
 use crate::{Deployed, Dispatcher, Error, History, Result};
@@ -77,11 +77,11 @@ impl Dispatcher {
 
     /// Returns the verdict of the parent's step.
     async fn report_to(&self, parent: &RunId, step: &Instance, child: &Outcome, writes: &[Effect]) -> Result<Verdict> {
-        let call: Call = self.journal.read(parent, &Key::Call(step.clone())).await?.ok_or(Error::Retired)?;
+        let call: ChildCall = self.journal.read(parent, &Key::Call(step.clone())).await?.ok_or(Error::Retired)?;
         let plan = self.registry.plan_of(&call.token.run).await?;
         // One by one, since they are undone in the reverse of the journal's order.
         for write in writes {
-            self.inheritances.adopt_effect(parent, step, &write.hop, &child.run.id, write).await?;
+            self.inheritances.adopt_effect(parent, step, &write.call_id, &child.run.id, write).await?;
         }
         self.conclude(&plan, call.token, Attempt { has_child_writes: !writes.is_empty(), ..Attempt::from(child) }).await
     }

@@ -10,13 +10,13 @@ use futures::{FutureExt, Stream, StreamExt};
 use quorate_bus::Bus;
 use quorate_flow::claims::usage_so_far;
 use quorate_flow::{
-    Attempt, Next, after_decision, after_verdict, branch, fork_at, halted_decision, judge, needs_cutoff, next_in_lane,
+    Attempt, Next, after_decision, after_verdict, branch, fork_at, halted_decision, judge, needs_cutoff, next_in_chain,
     relays, start, step_at, verdict_key, width, with_uncounted,
 };
 use quorate_plan::{Action, BarrierRule, Gather, Plan};
 use quorate_wire::{
-    Admission, Arrival, Body, Call, ChildOutcome, ClaimKind, Cutoff, Decision, Instance, Key, Message, Opening, Run,
-    RunId, Start, Status, Stop, Token, Usage, Verdict,
+    Admission, Arrival, Body, ChildCall, ChildOutcome, ClaimKind, Cutoff, Decision, Instance, Key, Message, Opening,
+    Run, RunId, Start, Status, Stop, Token, Usage, Verdict,
 };
 
 use crate::{Archive, Dispatcher, Events, Journal, Messages, Registry, Result, Sending, all};
@@ -132,11 +132,13 @@ impl Halts {
     async fn with_child(
         &self,
         mut halt: Attempt,
-        call: &quorate_plan::Call,
+        call: &quorate_plan::ChildWorkflow,
         run: &Run,
         step: &Instance,
     ) -> Result<Attempt> {
-        let Some(made) = self.journal.read::<Call>(&run.id, &Key::Call(step.clone())).await? else { return Ok(halt) };
+        let Some(made) = self.journal.read::<ChildCall>(&run.id, &Key::Call(step.clone())).await? else {
+            return Ok(halt);
+        };
         let status = Some(Status::Cancelled.into());
         halt.child = Some(ChildOutcome { workflow_id: call.workflow_id.clone(), run: made.child.clone(), status });
         let mut uncounted = vec![(run.id.clone(), made.child)];
@@ -201,16 +203,16 @@ impl Halts {
         which: &[u32],
         halt: Option<&Attempt>,
     ) -> Result<Vec<Arrival>> {
-        let lanes: std::collections::BTreeSet<u32> = match &fork_at(plan, &opening.token)?.0.rule {
+        let chains: std::collections::BTreeSet<u32> = match &fork_at(plan, &opening.token)?.0.rule {
             BarrierRule::Gather(gather) => return self.follow_sources(plan, opening, gather, which, halt).await,
             BarrierRule::Each(each) => which.iter().map(|item| item % each.at_once).collect(),
             _ => which.iter().copied().collect(),
         };
-        let arrivals = all(lanes.into_iter().map(|first| self.follow_lane(plan, opening, first, halt))).await?;
+        let arrivals = all(chains.into_iter().map(|first| self.follow_chain(plan, opening, first, halt))).await?;
         Ok(arrivals.into_iter().flatten().filter(|arrival| which.binary_search(&arrival.branch).is_ok()).collect())
     }
 
-    async fn follow_lane(
+    async fn follow_chain(
         &self,
         plan: &Plan,
         opening: &Opening,
@@ -222,7 +224,7 @@ impl Halts {
         while let Some(start) = next
             && let Next::Arrive(arrival) = self.follow(plan, start, halt).await?
         {
-            next = next_in_lane(plan, opening, &arrival)?;
+            next = next_in_chain(plan, opening, &arrival)?;
             arrivals.push(arrival);
         }
         Ok(arrivals)
@@ -238,7 +240,7 @@ impl Halts {
         halt: Option<&Attempt>,
     ) -> Result<Vec<Arrival>> {
         let graph = plan.fork(gather.graph).ok_or(quorate_flow::Mismatch)?;
-        let sources = which.iter().filter_map(|place| gather.sources.get(*place as usize)).copied();
+        let sources = which.iter().filter_map(|index| gather.sources.get(*index as usize)).copied();
         let sources: Vec<u32> =
             sources.filter(|it| halt.is_none() || graph.branches[*it as usize].feeds.len() == 1).collect();
         let run = &opening.token.run.id;
@@ -248,7 +250,7 @@ impl Halts {
         let Some(outer) = outer else { return Ok(Vec::new()) };
         let mut relayed = Vec::new();
         for arrival in
-            all(sources.into_iter().map(|it| self.follow_lane(plan, &outer, it, halt))).await?.into_iter().flatten()
+            all(sources.into_iter().map(|it| self.follow_chain(plan, &outer, it, halt))).await?.into_iter().flatten()
         {
             relayed.extend(relays(plan, &arrival)?.into_iter().filter(|it| it.fork == opening.token.node));
             if halt.is_some() {
@@ -281,7 +283,7 @@ impl Halts {
             let came_too_late = ending.is_some_and(|ending| ending.status().has_result());
             if !came_too_late && plan.calls().any(|call| !call.awaited) {
                 for (_, record) in self.journal.history(id).await?.map(|history| history.records).unwrap_or_default() {
-                    if let Body::Call(call) = record {
+                    if let Body::ChildCall(call) = record {
                         self.cancel_child(&call).await?;
                     }
                 }
@@ -293,14 +295,14 @@ impl Halts {
     }
 
     pub async fn cancel_child_of(&self, run: &Run, step: Instance) -> Result<()> {
-        match self.journal.read::<Call>(&run.id, &Key::Call(step)).await? {
+        match self.journal.read::<ChildCall>(&run.id, &Key::Call(step)).await? {
             Some(call) => self.cancel_child(&call).await,
             None => Ok(()),
         }
     }
 
     /// A child that was found by its idempotency key belongs to whoever started it, and is left alone.
-    async fn cancel_child(&self, call: &Call) -> Result<()> {
+    async fn cancel_child(&self, call: &ChildCall) -> Result<()> {
         let child = self.journal.read::<Admission>(&call.child, &Key::Admission).await?;
         if child.and_then(|child| child.run.parent).is_some_and(|parent| parent.run == call.token.run.id) {
             self.cancel(&call.child, "its parent no longer waits for it").await?;

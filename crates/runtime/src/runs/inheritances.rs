@@ -47,11 +47,11 @@ impl Inheritances {
         &self,
         run: &RunId,
         step: &Instance,
-        hop: &str,
+        call_id: &str,
         from: &RunId,
         effect: &Effect,
     ) -> Result<()> {
-        let slot = Slot::of_try(hop, 0);
+        let slot = Slot::of_try(call_id, 0);
         let mut intent = Intent { inherited_from: Some(from.clone()), sender: String::new(), ..effect.intent.clone() };
         if effect.job_reply.is_some() {
             intent.unanswered_job = None;
@@ -94,7 +94,7 @@ impl Inheritances {
                     write.job_reply = known.job_reply.clone();
                     write.intent.unanswered_job = known.intent.unanswered_job.clone();
                 }
-                self.adopt_effect(id, &step, &write.hop, &run.id, &write).await?;
+                self.adopt_effect(id, &step, &write.call_id, &run.id, &write).await?;
             }
         }
         // A second success would be taken for a second result.

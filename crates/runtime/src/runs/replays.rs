@@ -9,8 +9,8 @@ use quorate_wire::{Code, Error as Refusal, LetterKind, MESSAGE_ID, Message, Run,
 use serde_json::Value;
 
 use crate::{
-    Admitted, Change, DeadLetters, Deployed, Dispatcher, Entry, Error, History, Inheritances, Journal, Letter, Origin,
-    Refusable, Registry, Result,
+    Admitted, Change, DeadLetters, Deployed, Dispatcher, Error, History, Inheritances, Journal, Letter, Origin,
+    Refusable, Registry, RegistryEntry, Result,
 };
 
 pub struct Replays {
@@ -85,7 +85,7 @@ impl Replays {
     /// A definition that came with its request has no other version, whatever is deployed under its name.
     async fn version_for(&self, run: &Run, change: &Change) -> Refusable<Deployed> {
         let own = self.registry.plan_of(run).await?;
-        match change.version.is_none() && own.steps().any(|step| step.queue == Entry::INLINE) {
+        match change.version.is_none() && own.steps().any(|step| step.queue == RegistryEntry::INLINE) {
             true => self.registry.store_unnamed(&own, run.released).await.map(Ok),
             false => self.registry.resolve(&run.workflow_id, change.version.as_deref()).await,
         }

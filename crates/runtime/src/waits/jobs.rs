@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use quorate_bus::Bus;
-use quorate_flow::FIRST_HOP;
+use quorate_flow::FIRST_CALL;
 use quorate_wire::{
     Code, Data, Decided, Error as Refusal, Instance, Part, Response, Run, Slot, Wait, WaitId, WaitKind,
 };
@@ -46,7 +46,7 @@ impl Jobs {
         let Err(refusal) = self.waits.respond(WaitKind::Callback, &id, response.clone()).await? else {
             return Ok(Ok(()));
         };
-        let first_try = Part::Intent.key(step, &Slot::of_try(FIRST_HOP, 0));
+        let first_try = Part::Intent.key(step, &Slot::of_try(FIRST_CALL, 0));
         let is_submitted = self.archive.last(&self.bus.subjects.journal(&run.id, first_try)).await?.is_some();
         // A reply may come before the call that submitted its job has returned. The step then finds it there.
         if refusal.is(Code::UnknownId) && is_submitted && self.journal.is_open(&run.id).await? {

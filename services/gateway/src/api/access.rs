@@ -19,7 +19,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::request::text_of;
-use super::{Answer, Api, ApiError, Result, error};
+use super::{Api, ApiError, JsonReply, Result, error};
 use crate::keys::{self, ApiKey, Scope};
 
 const MOST_CALLERS: usize = 50_000;
@@ -53,13 +53,14 @@ pub async fn around(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let hangup = api.door.stop.child_token();
+    let hangup = api.options.stop.child_token();
     let is_start = request.method() == Method::POST && request.uri().path().ends_with("/runs");
     // A page must be able to read why its token was refused. No answer to it can hold anything else.
     let may_be_read = is_start && request.headers().contains_key(header::ORIGIN) && secret(request.headers()).is_some();
     request.extensions_mut().insert(Hangup(hangup.clone()));
     let _hangs_up = hangup.drop_guard();
-    let mut response = match api.rates.admit(&peer.ip().to_string(), Quota::per_second(api.door.requests_per_second)) {
+    let mut response = match api.rates.admit(&peer.ip().to_string(), Quota::per_second(api.options.requests_per_second))
+    {
         // A task of its own, so that a client who hangs up cannot leave a change half made.
         Ok(()) => match tokio::spawn(next.run(request)).await {
             Ok(response) => error::typed(response).await,
@@ -146,7 +147,7 @@ async fn admit_without_key(api: &Api, request: &Parts) -> Result<()> {
     if keys::are_in_use(api.runtime()?).await? {
         return Err(unauthenticated());
     }
-    if !api.door.is_keyless {
+    if !api.options.is_keyless {
         return Err(no_key_yet());
     }
     if !is_from_this_machine(request) {
@@ -197,7 +198,7 @@ impl<const ANY_OF: u8> FromRequestParts<Arc<Api>> for Allowed<ANY_OF> {
             api.rates.admit(&key.id, Quota::per_minute(rate))?;
         }
         let hangup = request.extensions.get::<Hangup>().map(|it| it.0.clone()).unwrap_or_default();
-        let owner = key.as_ref().map(|key| key.owner.clone()).or_else(|| api.door.user.clone());
+        let owner = key.as_ref().map(|key| key.owner.clone()).or_else(|| api.options.user.clone());
         let caller = Self { runtime, key, owner, api: api.clone(), hangup, secret };
         let wanted: Vec<Scope> = Scope::ALL.into_iter().filter(|scope| ANY_OF & bit(*scope) != 0).collect();
         caller.needs(&wanted).map(|()| caller)
@@ -257,7 +258,7 @@ impl FromRequestParts<Arc<Api>> for Scraper {
 
     async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
         let is_open =
-            api.door.is_keyless && (is_from_this_machine(request) || !keys::are_in_use(api.runtime()?).await?);
+            api.options.is_keyless && (is_from_this_machine(request) || !keys::are_in_use(api.runtime()?).await?);
         if !is_open {
             Reader::from_request_parts(request, api).await?;
         }
@@ -265,7 +266,7 @@ impl FromRequestParts<Arc<Api>> for Scraper {
     }
 }
 
-pub async fn me(caller: Anyone) -> Answer {
+pub async fn me(caller: Anyone) -> JsonReply {
     let scopes: Vec<Scope> = Scope::ALL.into_iter().filter(|scope| caller.has(*scope)).collect();
     Ok(Json(json!({"owner": caller.owner, "scopes": scopes, "has_key": caller.key.is_some()})))
 }

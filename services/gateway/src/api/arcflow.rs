@@ -16,13 +16,13 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::access::{Admin, Allowed, Approver, Reader, Starter};
-use super::request::{Given, history, patience, run_id};
+use super::request::{Given, history, run_id, wait_limit};
 use super::waits::Reply;
-use super::{Answer, ApiError, Result, workflows};
+use super::{ApiError, JsonReply, Result, workflows};
 use crate::arcflow::{code_in_run, describe_run};
 use crate::keys::Scope;
 
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+const POLL_EVERY: Duration = Duration::from_secs(2);
 const MOST_EVENTS: usize = 10_000;
 
 async fn compile(definition: &Value, strictness: Strictness, warnings: &mut Vec<Fault>) -> Result<Plan> {
@@ -48,7 +48,7 @@ async fn come_to_rest(runtime: &Runtime, id: &RunId) -> quorate_runtime::Result<
         .await?
         .is_some_and(|it| it.outcome().is_none() && it.open_waits().next().is_none())
     {
-        if let Ok(None) = tokio::time::timeout(LOOK_EVERY, rests.next()).await {
+        if let Ok(None) = tokio::time::timeout(POLL_EVERY, rests.next()).await {
             break;
         }
     }
@@ -56,8 +56,8 @@ async fn come_to_rest(runtime: &Runtime, id: &RunId) -> quorate_runtime::Result<
 }
 
 impl<const ANY_OF: u8> Allowed<ANY_OF> {
-    async fn at_rest(&self, id: &RunId, patience: Duration) -> Result<Value> {
-        self.waiting(patience, come_to_rest(&self.runtime, id)).await?;
+    async fn at_rest(&self, id: &RunId, wait_limit: Duration) -> Result<Value> {
+        self.waiting(wait_limit, come_to_rest(&self.runtime, id)).await?;
         let mut run = describe_run(&history(&self.runtime, id).await?);
         if self.token().is_some() {
             let error = run["error"].get("code").map(|code| json!({"code": code, "message": "the run failed"}));
@@ -79,8 +79,8 @@ struct Reference {
     version: String,
 }
 
-pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderMap, body: Body) -> Answer {
-    let patience = patience(query.timeout)?;
+pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderMap, body: Body) -> JsonReply {
+    let wait_limit = wait_limit(query.timeout)?;
     let mut request = caller.body::<serde_json::Map<String, Value>>(body).await?;
     request.retain(|_, value| !value.is_null());
     let input =
@@ -129,7 +129,7 @@ pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderM
         _ => return Err(ApiError::invalid("give `workflow` and `agents`, or `workflow_ref`, but not both")),
     };
     let run = caller.admit(&deployed, input, &headers, None).await?;
-    let mut answer = caller.at_rest(&run.id, patience).await?;
+    let mut answer = caller.at_rest(&run.id, wait_limit).await?;
     answer["warnings"] = json!(warnings);
     Ok(Json(answer))
 }
@@ -145,8 +145,8 @@ pub async fn approve(
     Path((id, key)): Path<(String, String)>,
     Query(query): Query<Waiting>,
     Given(given): Given<Decision>,
-) -> Answer {
-    let patience = patience(query.timeout)?;
+) -> JsonReply {
+    let wait_limit = wait_limit(query.timeout)?;
     let id = run_id(&id)?;
     let history = history(&caller.runtime, &id).await?;
     let is_named = |step: &quorate_wire::Instance, wait: &quorate_wire::Wait| {
@@ -169,7 +169,7 @@ pub async fn approve(
     let reply = Reply { data: given.data, by, ..Reply::default() };
     let response = caller.respond(WaitKind::Approval, &wait, decision, reply).await?;
     let message = format!("{} by {}", response.word(), response.by);
-    Ok(Json(json!({"status": caller.at_rest(&id, patience).await?["status"], "message": message})))
+    Ok(Json(json!({"status": caller.at_rest(&id, wait_limit).await?["status"], "message": message})))
 }
 
 #[derive(Deserialize)]
@@ -189,7 +189,7 @@ pub async fn publish(
     Path((name, version)): Path<(String, String)>,
     Query(Publishing { draft }): Query<Publishing>,
     Given(bundle): Given<Bundle>,
-) -> Answer {
+) -> JsonReply {
     let version =
         semver::Version::parse(&version).map_err(|_| ApiError::invalid("a version is three numbers, such as 1.0.0"))?;
     let runtime = &caller.runtime;
@@ -207,7 +207,7 @@ pub async fn publish(
     Ok(answer)
 }
 
-async fn published(runtime: &Runtime, name: &str, wanted: &str) -> Answer {
+async fn published(runtime: &Runtime, name: &str, wanted: &str) -> JsonReply {
     let deployed = runtime.registry.resolve(&workflow_id_of(name), Some(wanted)).await??;
     let (definition, at_ms) = runtime.registry.source(&deployed.hash).await?.unzip();
     let workflow = &deployed.plan.workflow;
@@ -224,7 +224,7 @@ async fn published(runtime: &Runtime, name: &str, wanted: &str) -> Answer {
     })))
 }
 
-pub async fn version(caller: Reader, Path((name, version)): Path<(String, String)>) -> Answer {
+pub async fn version(caller: Reader, Path((name, version)): Path<(String, String)>) -> JsonReply {
     let exact = semver::Version::parse(&version)
         .map_err(|_| ApiError::of(Code::UnknownVersion, "a version is three numbers"))?;
     published(&caller.runtime, &name, &exact.to_string()).await
@@ -235,7 +235,7 @@ pub struct Range {
     range: String,
 }
 
-pub async fn resolve(caller: Reader, Path(name): Path<String>, Query(Range { range }): Query<Range>) -> Answer {
+pub async fn resolve(caller: Reader, Path(name): Path<String>, Query(Range { range }): Query<Range>) -> JsonReply {
     let range = semver::VersionReq::parse(&range).map_err(|error| ApiError::invalid(format!("`range`: {error}")))?;
     published(&caller.runtime, &name, &range.to_string()).await
 }

@@ -10,10 +10,10 @@ use serde::Serialize;
 pub type Result<T> = std::result::Result<T, ApiError>;
 
 #[derive(Clone, Serialize)]
-pub struct ApiError(Box<Refusal>);
+pub struct ApiError(Box<ErrorBody>);
 
 #[derive(Clone, Serialize)]
-struct Refusal {
+struct ErrorBody {
     error: Error,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     faults: Vec<Fault>,
@@ -74,7 +74,7 @@ impl ApiError {
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        Self(Refusal { error, faults: Vec::new(), arcflow_code: None, retry_after_s: 1 }.into())
+        Self(ErrorBody { error, faults: Vec::new(), arcflow_code: None, retry_after_s: 1 }.into())
     }
 }
 

@@ -20,7 +20,7 @@ use super::request::{Id, after_place, history, text_of, time};
 use super::{ApiError, Result};
 use crate::views::happening;
 
-const LOOK_EVERY: Duration = Duration::from_secs(5);
+const POLL_EVERY: Duration = Duration::from_secs(5);
 const LAST_EVENT_ID: &str = "last-event-id";
 
 struct Out(mpsc::Sender<Event>);
@@ -45,7 +45,7 @@ fn stream<F: Future<Output = quorate_runtime::Result<()>> + Send + 'static>(
             _ = producing => {}
             () = sender.closed() => {}
             () = caller.until_barred() => {}
-            () = caller.api.door.stop.cancelled() => {}
+            () = caller.api.options.stop.cancelled() => {}
         }
     });
     let events =
@@ -83,8 +83,8 @@ pub async fn outcomes(caller: Reader, Query(mut filter): Query<Filter>, headers:
     }
     let bus = &caller.runtime.bus;
     let subject = caller.runtime.bus.subjects.of("outcome.*");
-    let (since, place) = match (text_of(&headers, LAST_EVENT_ID), time("since", filter.since.take())?) {
-        (Some(place), _) => (after_place(place)?, None),
+    let (since, position) = match (text_of(&headers, LAST_EVENT_ID), time("since", filter.since.take())?) {
+        (Some(position), _) => (after_place(position)?, None),
         (None, Some(time)) => (Since::TimeMs(time), None),
         (None, None) => {
             let last = bus.broker.last(&subject).await?.map_or(0, |stored| stored.sequence);
@@ -94,8 +94,8 @@ pub async fn outcomes(caller: Reader, Query(mut filter): Query<Filter>, headers:
     let mut cursor = bus.broker.cursor(&subject, since).await?;
     Ok(stream(caller, |_, out| async move {
         // A reader who is cut off before the first outcome must still miss none.
-        if let Some(place) = place {
-            out.send(Event::default().event("start").id(place.to_string()).data("{}")).await;
+        if let Some(position) = position {
+            out.send(Event::default().event("start").id(position.to_string()).data("{}")).await;
         }
         loop {
             for stored in cursor.wait().await? {
@@ -153,7 +153,7 @@ impl Teller {
         let id = self.run.id.clone();
         let mut cursor = bus.broker.cursor(&bus.subjects.journal(&id, "*"), Since::Sequence(1)).await?;
         loop {
-            let Ok(batch) = tokio::time::timeout(LOOK_EVERY, cursor.wait()).await else {
+            let Ok(batch) = tokio::time::timeout(POLL_EVERY, cursor.wait()).await else {
                 // The run may have left the journal before its last records were read.
                 if runtime.archive.closure(&id).await?.is_some() {
                     self.tell_all(runtime.journal.history(&id).await?.ok_or(quorate_runtime::Error::Retired)?).await;

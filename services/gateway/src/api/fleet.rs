@@ -8,7 +8,7 @@ use quorate_runtime::Runtime;
 use quorate_wire::Message;
 use serde_json::{Value, json};
 
-use super::Answer;
+use super::JsonReply;
 use super::access::Reader;
 
 /// Nothing keeps a list of workers, so whoever answers within this time is one.
@@ -25,7 +25,7 @@ async fn workers(runtime: &Runtime) -> quorate_runtime::Result<Vec<Value>> {
     Ok(workers)
 }
 
-pub async fn show(Reader { runtime, .. }: Reader) -> Answer {
+pub async fn show(Reader { runtime, .. }: Reader) -> JsonReply {
     let (workers, queues, letters) =
         tokio::try_join!(workers(&runtime), runtime.backlog.queues(), runtime.backlog.count_letters())?;
     Ok(Json(json!({"workers": workers, "queues": queues, "dead_letters": letters.values().sum::<u64>()})))

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::access::{Admin, Reader};
 use super::request::{Given, Id, page, page_size};
-use super::{Answer, Result};
+use super::{JsonReply, Result};
 use crate::views;
 
 #[derive(Deserialize)]
@@ -25,7 +25,7 @@ pub struct Listing {
     after: Option<String>,
 }
 
-pub async fn list(Reader { runtime, .. }: Reader, Query(query): Query<Listing>) -> Answer {
+pub async fn list(Reader { runtime, .. }: Reader, Query(query): Query<Listing>) -> JsonReply {
     let is_wanted = |letter: &DeadLetter| {
         query.workflow_id.as_ref().is_none_or(|wanted| *wanted == letter.workflow_id)
             && query.code.as_ref().is_none_or(|code| code.eq_ignore_ascii_case(letter.code()))
@@ -33,8 +33,8 @@ pub async fn list(Reader { runtime, .. }: Reader, Query(query): Query<Listing>) 
     let pick =
         |stored: quorate_bus::Stored| std::future::ready(Ok(DeadLetter::read(&stored.message).ok().filter(is_wanted)));
     let filter = runtime.bus.subjects.dead_letter(">");
-    let place = (query.after.as_deref(), page_size(query.limit)?);
-    let (mut letters, next) = page(&runtime, &filter, place, pick).await?;
+    let position = (query.after.as_deref(), page_size(query.limit)?);
+    let (mut letters, next) = page(&runtime, &filter, position, pick).await?;
     let mut seen = HashSet::new();
     letters.retain(|letter| seen.insert(letter.id.clone()));
     Ok(Json(json!({"dead_letters": letters, "next": next})))
@@ -44,7 +44,7 @@ async fn find(runtime: &Runtime, id: &RunId) -> Result<Option<Letter>> {
     Ok(runtime.dead_letters.list().await?.into_iter().find(|letter| letter.content.id == id.value))
 }
 
-pub async fn show(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
+pub async fn show(Reader { runtime, .. }: Reader, Id(id): Id) -> JsonReply {
     let letter = find(&runtime, &id).await?.ok_or_else(|| views::unknown_letter(&id))?;
     Ok(Json(views::letter(&runtime, &letter.content).await?))
 }

@@ -31,10 +31,10 @@ pub use signed::Webhook;
 
 const CONTENT_POLICY: &str = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
 
-type Answer = Result<Json<serde_json::Value>>;
+type JsonReply = Result<Json<serde_json::Value>>;
 
 /// What the routes need.
-pub struct Door {
+pub struct ApiOptions {
     /// They answer 503 until it is there.
     pub runtime: Arc<OnceLock<Runtime>>,
     /// Whether callers on this machine are admins until the first key is made.
@@ -51,14 +51,14 @@ pub struct Door {
 }
 
 struct Api {
-    door: Door,
+    options: ApiOptions,
     rates: access::Rates,
 }
 
 impl Api {
     fn runtime(&self) -> Result<&Runtime> {
         // A service's calls wait out an outage. A client should not have to, and requests must not pile up.
-        let runtime = self.door.runtime.get().filter(|runtime| runtime.bus.broker.is_connected());
+        let runtime = self.options.runtime.get().filter(|runtime| runtime.bus.broker.is_connected());
         runtime.ok_or_else(|| ApiError::again(Code::Unavailable, "the gateway cannot reach the broker"))
     }
 }
@@ -74,8 +74,8 @@ fn always(name: HeaderName, value: &'static str) -> SetResponseHeaderLayer<Heade
 }
 
 /// They must be served with each peer's address.
-fn finish(routes: Router<Arc<Api>>, door: Door) -> Router {
-    let api = Arc::new(Api { door, rates: Default::default() });
+fn finish(routes: Router<Arc<Api>>, options: ApiOptions) -> Router {
+    let api = Arc::new(Api { options, rates: Default::default() });
     routes
         .fallback(async || ApiError::of(Code::UnknownRoute, "there is no such route; /openapi.json lists them"))
         .layer(from_fn_with_state(api.clone(), access::around))
@@ -86,12 +86,12 @@ fn finish(routes: Router<Arc<Api>>, door: Door) -> Router {
 }
 
 /// For an embedded run, which only takes the replies of its jobs. Its user chose the contract, and so its variables.
-pub fn job_routes(door: Door) -> Router {
-    finish(replies_of_jobs(), Door { callback_keys: None, ..door })
+pub fn job_routes(options: ApiOptions) -> Router {
+    finish(replies_of_jobs(), ApiOptions { callback_keys: None, ..options })
 }
 
 /// `metrics` answers `/metrics` for whoever may read it.
-pub fn routes(door: Door, metrics: MethodRouter) -> Router {
+pub fn routes(options: ApiOptions, metrics: MethodRouter) -> Router {
     let metrics = move |_: access::Scraper, request| axum::handler::Handler::call(metrics, request, ());
     let of_arcflow = Router::new()
         .route("/v1/runs", post(arcflow::run).options(access::preflight))
@@ -128,5 +128,5 @@ pub fn routes(door: Door, metrics: MethodRouter) -> Router {
         .route("/v1/dead-letters/{id}", get(letters::show).delete(letters::close))
         .route("/v1/dead-letters/{id}/replay", post(letters::replay))
         .route("/v1/fleet", get(fleet::show));
-    finish(own.merge(of_arcflow.layer(map_response(error::for_arcflow))).merge(replies_of_jobs()), door)
+    finish(own.merge(of_arcflow.layer(map_response(error::for_arcflow))).merge(replies_of_jobs()), options)
 }

@@ -16,7 +16,7 @@ use super::{ApiError, Result};
 use crate::views;
 
 const TOKEN_BODY_BYTES: usize = 1 << 20;
-const BODY_PATIENCE: Duration = Duration::from_secs(120);
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 const USUAL_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 500;
 const USUAL_WAIT_S: u64 = 300;
@@ -52,7 +52,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Given<T> {
 pub async fn read(body: Body, most_bytes: usize) -> Result<Bytes> {
     let too_large =
         |_| ApiError::of(Code::ValueTooLarge, format!("the body broke off, or has more than {} MiB", most_bytes >> 20));
-    let reading = tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(body, most_bytes));
+    let reading = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, most_bytes));
     reading.await.map_err(|_| ApiError::invalid("the body took too long to arrive"))?.map_err(too_large)
 }
 
@@ -86,7 +86,7 @@ pub fn time(name: &str, text: Option<String>) -> Result<Option<u64>> {
     text.map(|text| views::time(&text)).transpose().map_err(|remedy| ApiError::invalid(format!("`{name}`: {remedy}")))
 }
 
-pub fn patience(timeout_s: Option<u64>) -> Result<Duration> {
+pub fn wait_limit(timeout_s: Option<u64>) -> Result<Duration> {
     let seconds = Some(timeout_s.unwrap_or(USUAL_WAIT_S)).filter(|seconds| *seconds <= LONGEST_WAIT_S);
     seconds
         .map(Duration::from_secs)
@@ -99,9 +99,9 @@ pub fn page_size(limit: Option<usize>) -> Result<usize> {
 }
 
 /// What follows a place in a stream that an earlier answer gave.
-pub fn after_place(place: &str) -> Result<Since> {
+pub fn after_place(position: &str) -> Result<Since> {
     let sequence =
-        place.parse::<i64>().ok().and_then(|sequence| u64::try_from(sequence).ok()).filter(|it| *it < 1 << 62);
+        position.parse::<i64>().ok().and_then(|sequence| u64::try_from(sequence).ok()).filter(|it| *it < 1 << 62);
     sequence
         .map(|it| Since::Sequence(it + 1))
         .ok_or_else(|| ApiError::invalid("that is no place which an earlier answer gave"))
@@ -116,7 +116,7 @@ pub async fn page<T, F: Future<Output = quorate_runtime::Result<Option<T>>>>(
 ) -> Result<(Vec<T>, Option<String>)> {
     let mut cursor = runtime.bus.broker.cursor(filter, after_place(after.unwrap_or("0"))?).await?;
     let mut picked = Vec::new();
-    let mut place = 0;
+    let mut position = 0;
     loop {
         let batch = cursor.read().await?;
         if batch.is_empty() {
@@ -126,10 +126,10 @@ pub async fn page<T, F: Future<Output = quorate_runtime::Result<Option<T>>>>(
             let found = quorate_runtime::all(some.iter().cloned().map(&pick)).await?;
             for (item, stored) in found.into_iter().zip(some).filter_map(|(item, stored)| Some((item?, stored))) {
                 if picked.len() == size {
-                    return Ok((picked, Some(place.to_string())));
+                    return Ok((picked, Some(position.to_string())));
                 }
                 picked.push(item);
-                place = stored.sequence;
+                position = stored.sequence;
             }
         }
     }

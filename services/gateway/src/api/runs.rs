@@ -13,8 +13,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::{Admin, Allowed, Reader, Starter};
-use super::request::{self, Given, Id, history, page_size, patience, text_of, time};
-use super::{Answer, ApiError, Result, arcflow};
+use super::request::{self, Given, Id, history, page_size, text_of, time, wait_limit};
+use super::{ApiError, JsonReply, Result, arcflow};
 use crate::views::{self, Steps};
 
 const MAX_ID_BYTES: usize = 512;
@@ -65,8 +65,8 @@ impl Starter {
 }
 
 impl<const ANY_OF: u8> Allowed<ANY_OF> {
-    async fn outcome(&self, run: &Admitted, patience: Duration) -> Result<Response> {
-        let outcome = match self.waiting(patience, self.runtime.journal.wait_for(&run.id)).await? {
+    async fn outcome(&self, run: &Admitted, wait_limit: Duration) -> Result<Response> {
+        let outcome = match self.waiting(wait_limit, self.runtime.journal.wait_for(&run.id)).await? {
             None => self.runtime.journal.outcome(&run.id).await?,
             ended => ended,
         };
@@ -105,10 +105,10 @@ pub async fn start(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    let patience = patience(query.timeout)?;
+    let wait_limit = wait_limit(query.timeout)?;
     let deployed = caller.find(&workflow_id, query.version.as_deref()).await?;
     let run = caller.admit(&deployed, caller.body(body).await?, &headers, query.correlation_id).await?;
-    if query.wait { caller.outcome(&run, patience).await } else { Ok(started(&run)) }
+    if query.wait { caller.outcome(&run, wait_limit).await } else { Ok(started(&run)) }
 }
 
 #[derive(Deserialize)]
@@ -120,11 +120,11 @@ pub struct Waiting {
 }
 
 pub async fn outcome(caller: Reader, Id(id): Id, Query(query): Query<Waiting>) -> Result<Response> {
-    let patience = patience(query.timeout)?;
+    let wait_limit = wait_limit(query.timeout)?;
     if !caller.runtime.journal.was_admitted(&id).await? {
         return Err(views::unknown_run(&id).into());
     }
-    caller.outcome(&Admitted { id, is_new: false }, if query.wait { patience } else { Duration::ZERO }).await
+    caller.outcome(&Admitted { id, is_new: false }, if query.wait { wait_limit } else { Duration::ZERO }).await
 }
 
 #[derive(Deserialize)]
@@ -140,12 +140,12 @@ pub struct Listing {
     after: Option<String>,
 }
 
-fn run_before(place: &str) -> Option<RunSummary> {
-    let (time, id) = place.split_once('_')?;
+fn run_before(position: &str) -> Option<RunSummary> {
+    let (time, id) = position.split_once('_')?;
     Some(RunSummary { id: RunId::parse(id)?, started_at_ms: time.parse().ok()?, ..RunSummary::default() })
 }
 
-pub async fn list(caller: Reader, Query(query): Query<Listing>) -> Answer {
+pub async fn list(caller: Reader, Query(query): Query<Listing>) -> JsonReply {
     let Listing { workflow_id, status: state, version, correlation_id, since, until, limit, after } = query;
     let states: Vec<&str> = ["open", "lost"].into_iter().chain(Status::ALL.map(Status::name)).collect();
     if state.as_deref().is_some_and(|state| !states.contains(&state)) {
@@ -158,8 +158,9 @@ pub async fn list(caller: Reader, Query(query): Query<Listing>) -> Answer {
     {
         return Err(ApiError::invalid(format!("a filter has at most {MAX_ID_BYTES} bytes, and no NUL")));
     }
-    let after = after
-        .map(|place| run_before(&place).ok_or_else(|| ApiError::invalid("`after` is the `next` of an earlier page")));
+    let after = after.map(|position| {
+        run_before(&position).ok_or_else(|| ApiError::invalid("`after` is the `next` of an earlier page"))
+    });
     let since_ms = time("since", since)?;
     let until_ms = time("until", until)?;
     let size = page_size(limit)?;
@@ -200,7 +201,7 @@ impl Shown {
     }
 }
 
-pub async fn show(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Query<Shown>) -> Answer {
+pub async fn show(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Query<Shown>) -> JsonReply {
     let history = history(&runtime, &id).await?;
     Ok(Json(match shown.is_for_arcflow(&runtime, &history).await? {
         true => crate::arcflow::describe_run(&history),
@@ -208,26 +209,26 @@ pub async fn show(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Quer
     }))
 }
 
-pub async fn graph(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
+pub async fn graph(Reader { runtime, .. }: Reader, Id(id): Id) -> JsonReply {
     let admission =
         runtime.journal.read_archived::<quorate_wire::Admission>(&id, &quorate_wire::Key::Admission).await?;
     Ok(Json(json!(runtime.registry.plan_of(&admission.ok_or_else(|| views::unknown_run(&id))?.run).await?.diagram())))
 }
 
-pub async fn steps(Reader { runtime, .. }: Reader, Id(id): Id) -> Answer {
+pub async fn steps(Reader { runtime, .. }: Reader, Id(id): Id) -> JsonReply {
     let history = history(&runtime, &id).await?;
     let steps = Steps::of(&runtime, &history).await?;
     Ok(Json(json!({"status": history.state(), "steps": steps.steps()?, "barriers": steps.barriers()?})))
 }
 
-pub async fn step(Reader { runtime, .. }: Reader, Path((id, step)): Path<(String, String)>) -> Answer {
+pub async fn step(Reader { runtime, .. }: Reader, Path((id, step)): Path<(String, String)>) -> JsonReply {
     let history = history(&runtime, &request::run_id(&id)?).await?;
     let unknown = || ApiError::of(Code::UnknownStep, "the run has reached no such step");
     let step = Instance::parse(&step).ok_or_else(unknown)?;
     Steps::of(&runtime, &history).await?.detail(&step)?.map(Json).ok_or_else(unknown)
 }
 
-pub async fn trace(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Query<Shown>) -> Answer {
+pub async fn trace(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Query<Shown>) -> JsonReply {
     let history = history(&runtime, &id).await?;
     if shown.is_for_arcflow(&runtime, &history).await? {
         return Ok(Json(arcflow::trace(&history)));
@@ -270,7 +271,7 @@ pub async fn cancel(
     Admin { runtime, owner, .. }: Admin,
     Id(id): Id,
     Given(Cancel { reason }): Given<Cancel>,
-) -> Answer {
+) -> JsonReply {
     let reason = reason.unwrap_or_else(|| format!("it was cancelled by {}", owner.as_deref().unwrap_or("hand")));
     if reason.chars().count() > MAX_REASON_CHARACTERS {
         return Err(ApiError::invalid(format!("a reason has at most {MAX_REASON_CHARACTERS} characters")));
@@ -291,7 +292,7 @@ pub struct Promote {
     workflow_id: Option<String>,
 }
 
-pub async fn promote(Reader { runtime, .. }: Reader, Id(id): Id, Given(given): Given<Promote>) -> Answer {
+pub async fn promote(Reader { runtime, .. }: Reader, Id(id): Id, Given(given): Given<Promote>) -> JsonReply {
     let (contract, notes) =
         crate::promote(&runtime, &history(&runtime, &id).await?, given.workflow_id.as_deref()).await??;
     Ok(Json(json!({"contract": contract, "notes": notes})))

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::request::{history, parse, read, run_id, text_of};
-use super::{Answer, Api, ApiError, Result};
+use super::{Api, ApiError, JsonReply, Result};
 
 /// Anyone can make the gateway read this much before it can tell who they are.
 const MAX_WEBHOOK_BYTES: usize = 4 << 20;
@@ -48,7 +48,7 @@ fn check_key_is_listed(api: &Api, step: &Step, callback: &Callback) -> Result<()
     let variable = &callback.secret_env;
     // The variable of an ArcFlow binding is always the same one.
     let is_fixed = matches!(step.action, Action::Await(_));
-    if is_fixed || api.door.callback_keys.as_ref().is_none_or(|listed| listed.contains(variable)) {
+    if is_fixed || api.options.callback_keys.as_ref().is_none_or(|listed| listed.contains(variable)) {
         return Ok(());
     }
     tracing::warn!("a signature cannot be checked, since the setting `secrets` does not list {variable}");
@@ -72,7 +72,12 @@ async fn step_of(runtime: &Runtime, id: &RunId, step_id: &str) -> Result<(Run, S
     Ok((run, step.ok_or_else(unknown_job)?))
 }
 
-pub async fn callback(State(api): State<Arc<Api>>, Path(text): Path<String>, headers: HeaderMap, body: Body) -> Answer {
+pub async fn callback(
+    State(api): State<Arc<Api>>,
+    Path(text): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> JsonReply {
     let id = WaitId::parse(&text).filter(|id| id.slot == Slot::new("callback")).ok_or_else(unknown_job)?;
     let (run, step) = step_of(api.runtime()?, &id.run, id.step.id()).await?;
     let callback = step.callback().ok_or_else(unknown_job)?;
@@ -120,7 +125,7 @@ pub async fn webhook(
         ApiError::of(Code::UnknownWorkflow, "no workflow of this id is under `[webhooks]` in the gateway's settings")
     };
     let runtime = api.runtime()?;
-    let hook = api.door.webhooks.get(&workflow_id).ok_or_else(unknown)?;
+    let hook = api.options.webhooks.get(&workflow_id).ok_or_else(unknown)?;
     let body = read(body, MAX_WEBHOOK_BYTES).await?;
     verify(&hook.secret_env, &headers, hook.header.as_deref().unwrap_or(SIGNATURE), &[&body], "the body")?;
     let deployed = runtime.registry.resolve(&workflow_id, None).await??;

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::access::{Approver, ReaderOrApprover};
 use super::request::{Given, page, page_size};
-use super::{Answer, Api, ApiError, Result};
+use super::{Api, ApiError, JsonReply, Result};
 
 const MAX_NAME_BYTES: usize = 256;
 
@@ -38,7 +38,7 @@ struct Listing {
     after: Option<String>,
 }
 
-async fn list(kind: WaitKind, caller: ReaderOrApprover, Query(query): Query<Listing>) -> Answer {
+async fn list(kind: WaitKind, caller: ReaderOrApprover, Query(query): Query<Listing>) -> JsonReply {
     let runtime = &caller.runtime;
     let wanted = query.workflow_id.as_ref();
     let run = query.run_id.as_deref().map(|id| RunId::parse(id).ok_or_else(|| ApiError::invalid("`run_id` is a UUID")));
@@ -99,7 +99,7 @@ async fn decide(
     caller: Approver,
     Path(id): Path<String>,
     Given(reply): Given<Reply>,
-) -> Answer {
+) -> JsonReply {
     let id = WaitId::parse(&id)
         .ok_or_else(|| ApiError::of(Code::UnknownId, format!("that is no id of an {}", kind.name())))?;
     Ok(Json(crate::views::decision(&id, &caller.respond(kind, &id, decision, reply).await?)))

@@ -4,14 +4,14 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use quorate_formats::{Source, Strictness, read_contract};
-use quorate_runtime::Entry;
+use quorate_runtime::RegistryEntry;
 use quorate_wire::Code;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::{Admin, Reader};
 use super::request::Given;
-use super::{Answer, ApiError, Result};
+use super::{ApiError, JsonReply, Result};
 use crate::views;
 
 /// As for a file.
@@ -26,12 +26,12 @@ pub async fn read<T: Send + 'static>(text: String, reader: impl FnOnce(&Source) 
     reading.await.map_err(|_| ApiError::of(Code::Internal, "reading the definition failed"))
 }
 
-pub async fn list(caller: Reader) -> Answer {
+pub async fn list(caller: Reader) -> JsonReply {
     let entries = caller.runtime.registry.workflows().await?;
     Ok(Json(json!({"workflows": entries.iter().map(views::workflow).collect::<Value>()})))
 }
 
-pub async fn show(caller: Reader, Path(id): Path<String>) -> Answer {
+pub async fn show(caller: Reader, Path(id): Path<String>) -> JsonReply {
     Ok(Json(views::workflow(&caller.runtime.registry.entry(&id).await??)))
 }
 
@@ -47,7 +47,7 @@ pub async fn deploy(
     Admin { runtime, .. }: Admin,
     Query(Deploy { draft, alias }): Query<Deploy>,
     body: axum::body::Body,
-) -> Answer {
+) -> JsonReply {
     let body =
         String::from_utf8(super::request::read(body, MAX_DEFINITION_BYTES).await?.into()).map_err(ApiError::invalid)?;
     let strictness = if draft { Strictness::Draft } else { Strictness::Release };
@@ -68,8 +68,8 @@ pub async fn deploy(
     })))
 }
 
-pub async fn set_paused<const PAUSED: bool>(caller: Admin, Path(id): Path<String>) -> Answer {
-    let set = |entry: &mut Entry| {
+pub async fn set_paused<const PAUSED: bool>(caller: Admin, Path(id): Path<String>) -> JsonReply {
+    let set = |entry: &mut RegistryEntry| {
         entry.paused = PAUSED;
         Ok(())
     };
@@ -86,7 +86,7 @@ pub async fn roll_back(
     Admin { runtime, .. }: Admin,
     Path(id): Path<String>,
     Given(Rollback { to }): Given<Rollback>,
-) -> Answer {
+) -> JsonReply {
     Ok(Json(views::workflow(
         &runtime.registry.amend(&id, |entry| entry.roll_back(to.as_deref(), runtime.now_ms())).await??,
     )))
@@ -102,7 +102,7 @@ pub async fn set_alias(
     Path((id, alias)): Path<(String, String)>,
     Given(target): Given<Target>,
 ) -> Result<StatusCode> {
-    let point = |entry: &mut Entry| {
+    let point = |entry: &mut RegistryEntry| {
         let version = entry.resolve(Some(&target.version))?.0.clone();
         // ArcFlow's clients set it like any other. Here it is the current version.
         if alias == "latest" {

@@ -4,7 +4,7 @@ mod steps;
 mod timeline;
 
 use chrono::{DateTime, NaiveDate, Utc};
-use quorate_runtime::{Entry, Result, Runtime};
+use quorate_runtime::{RegistryEntry, Result, Runtime};
 use quorate_wire::{Code, DeadLetter, Error, Response, RunId, RunSummary, WaitId, timestamp};
 use serde_json::{Value, json};
 
@@ -53,7 +53,7 @@ pub fn summary(run: &RunSummary) -> Value {
     })
 }
 
-pub fn workflow(entry: &Entry) -> Value {
+pub fn workflow(entry: &RegistryEntry) -> Value {
     let versions = entry.versions.iter();
     let versions =
         versions.map(|(version, it)| json!({"version": version, "released": it.released, "withdrawn": it.withdrawn}));

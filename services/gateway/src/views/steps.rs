@@ -57,7 +57,7 @@ impl<'a> Steps<'a> {
             json!({"attempt": it.attempt, "status": status, "ended_at": timestamp(it.at_ms), "errors": errors, "usage": it.usage})
         };
         let child = match self.standing.records.get(&Key::Call(step.clone())) {
-            Some(Body::Call(call)) => Some(&call.child),
+            Some(Body::ChildCall(call)) => Some(&call.child),
             _ => end.and_then(|it| Some(&it.child.as_ref()?.run)),
         };
         Ok(json!({
@@ -122,8 +122,8 @@ impl<'a> Steps<'a> {
         let tally = if let BarrierRule::Quorum(quorum) = &fork.rule {
             let weights =
                 quorum.voters.iter().flat_map(|group| std::iter::repeat_n(group.weight, group.count as usize));
-            let votes = fork.branches.iter().zip(weights).zip(0..).map(|((branch, weight), place)| {
-                json!({"voter": branch.id, "vote": counted.get(&place).and_then(|it| vote(quorum, it)), "weight": weight})
+            let votes = fork.branches.iter().zip(weights).zip(0..).map(|((branch, weight), index)| {
+                json!({"voter": branch.id, "vote": counted.get(&index).and_then(|it| vote(quorum, it)), "weight": weight})
             });
             let decided = decision.and_then(|it| it.ending.output.as_ref()).map(|output| &output.value()["decision"]);
             json!({"required": quorum.required, "decision": decided, "votes": votes.collect::<Value>()})

@@ -23,7 +23,7 @@ fn in_brief(key: &Key, record: &Body) -> Option<(u64, String, &'static str, Stri
             None if it.retry_at_ms.is_some() => (it.at_ms, step.to_string(), "retrying", first_error(&it.ending)),
             None => (it.at_ms, step.to_string(), it.ending.status().word(), first_error(&it.ending)),
         },
-        (Key::Call(step), Body::Call(it)) => {
+        (Key::Call(step), Body::ChildCall(it)) => {
             (it.token.reached_at_ms, step.to_string(), "called", format!("run {}", it.child))
         }
         (Key::Opening(barrier), Body::Opening(it)) => {
@@ -99,7 +99,7 @@ impl<'a> Standing<'a> {
             return Ok((wait.kind().name(), id.to_string(), wait.deadline_ms()));
         }
         let (state, detail) = match (self.records.get(&Key::Call(instance.clone())), token.not_before_ms) {
-            (Some(Body::Call(call)), _) => ("child", format!("the run {}", call.child)),
+            (Some(Body::ChildCall(call)), _) => ("child", format!("the run {}", call.child)),
             _ if self.has_begun(&instance, token.attempt) => {
                 ("running", format!("attempt {}, on a worker or held at its model", token.attempt))
             }

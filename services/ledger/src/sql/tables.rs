@@ -3,7 +3,9 @@
 use async_trait::async_trait;
 use prost::Message as _;
 use quorate_flow::repair::Schedule;
-use quorate_flow::retention::{ClosedEntry, Closing, HeldRun, JournalEntry, OldRun, Owner, Progress, RunState, Stamp};
+use quorate_flow::retention::{
+    ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Owner, RunState, Stamp,
+};
 use quorate_wire::{Captured, Message, RunId, RunSummary, RunsQuestion};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
@@ -84,10 +86,10 @@ impl Tables for Database {
         true
     }
 
-    async fn progress(&self) -> Result<Progress> {
+    async fn progress(&self) -> Result<CopyProgress> {
         let select = "SELECT database_id, incarnation, pass, sequence, sequence_at_ms, revision FROM progress";
         let row = Columns(sqlx::query(select).fetch_one(&self.pool).await?);
-        Ok(Progress {
+        Ok(CopyProgress {
             database_id: row.0.try_get("database_id")?,
             incarnation: row.0.try_get("incarnation")?,
             pass: row.number("pass")?,
@@ -102,7 +104,7 @@ impl Tables for Database {
         Ok(())
     }
 
-    async fn start_again(&self, pass: u64, fresh: &Progress, closes_again: bool) -> Result<()> {
+    async fn start_again(&self, pass: u64, fresh: &CopyProgress, closes_again: bool) -> Result<()> {
         let mut sql = self.begin().await?;
         let update = "UPDATE progress SET incarnation = $1, pass = $2, revision = $3, sequence = 0, sequence_at_ms = 0
             WHERE pass = $4";
@@ -152,7 +154,7 @@ impl Tables for Database {
         })
     }
 
-    async fn copy(&self, from: &Progress, changes: Changes) -> Result<bool> {
+    async fn copy(&self, from: &CopyProgress, changes: Changes) -> Result<bool> {
         let mut sql = self.begin().await?;
         let advance = "UPDATE progress SET sequence = $1, sequence_at_ms = $2 WHERE pass = $3 AND sequence = $4";
         let advance = sqlx::query(advance).bind(signed(changes.position.sequence)).bind(signed(changes.position.at_ms));

@@ -109,7 +109,7 @@ impl ModelAccess<Stop> for ModelCalls<'_> {
         model: &'a Model,
         has_fallback: bool,
         most: Estimate,
-    ) -> Result<Option<Box<dyn quorate_agents::Permit<Stop> + 'a>>, Stop> {
+    ) -> Result<Option<Box<dyn quorate_agents::CallPermit<Stop> + 'a>>, Stop> {
         let context = self.context;
         if model.prices().is_none() && context.run().budgets.iter().any(|budget| budget.cost.is_some()) {
             let message =
@@ -137,7 +137,7 @@ impl ModelAccess<Stop> for ModelCalls<'_> {
 }
 
 #[async_trait]
-impl quorate_agents::Permit<Stop> for CallUnderWay<'_> {
+impl quorate_agents::CallPermit<Stop> for CallUnderWay<'_> {
     async fn report(self: Box<Self>, called: Called) -> Result<bool, Stop> {
         let Self { context, model, ticket, permit, reserved, started_at_ms } = *self;
         drop(permit);

@@ -40,9 +40,9 @@ impl Toolbox<Stop> for AgentTools<'_> {
         Ok(stored.reply.value().clone())
     }
 
-    async fn call(&self, tool: &Arc<Tool>, hop: u32, arguments: Value) -> Result<ToolReply, Stop> {
+    async fn call(&self, tool: &Arc<Tool>, call_id: u32, arguments: Value) -> Result<ToolReply, Stop> {
         match Data::within_limits(arguments) {
-            Ok(arguments) => Box::pin(self.0.call(tool, &hop.to_string(), arguments)).await,
+            Ok(arguments) => Box::pin(self.0.call(tool, &call_id.to_string(), arguments)).await,
             Err(excess) => {
                 Ok(ToolReply::not_made(Error::fatal(Code::ArgumentsInvalid, format!("their value {excess}"))))
             }

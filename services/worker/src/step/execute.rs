@@ -2,7 +2,7 @@
 
 use quorate_agents::{Reply, Stubs, transform};
 use quorate_flow::inheritance::{published_event_id, would_alter};
-use quorate_flow::{Attempt, FIRST_HOP, Scope, deadline_ms, ready_event_id, refusal_to_write, verdict_key};
+use quorate_flow::{Attempt, FIRST_CALL, Scope, deadline_ms, ready_event_id, refusal_to_write, verdict_key};
 use quorate_plan::{Action, ToolUse, Transform};
 use quorate_runtime::MAX_EVENT_BYTES;
 use quorate_wire::{Code, Data, EffectKind, Ending, Error};
@@ -138,7 +138,7 @@ impl<'a> Execution<'a> {
         let reply: Reply = match &step.action {
             Action::Agent(_) => self.model_calls().ask(step, &scope, Some(&AgentTools(&tools))).await?,
             Action::Tool(ToolUse { tool, callback: None }) => {
-                Box::pin(tools.call(tool, FIRST_HOP, context.input())).await?.into()
+                Box::pin(tools.call(tool, FIRST_CALL, context.input())).await?.into()
             }
             Action::Tool(ToolUse { tool, callback: Some(callback) }) => {
                 Box::pin(Jobs { context, tools: &tools }.submit(tool, callback)).await?
@@ -188,7 +188,7 @@ impl<'a> Execution<'a> {
             let message = "the output is larger than the 512 KiB that an event can carry";
             return Err(Stop::failed(Error::fatal(Code::ValueTooLarge, message)));
         }
-        match earlier.find_write(EffectKind::Event, subject, data, FIRST_HOP).await? {
+        match earlier.find_write(EffectKind::Event, subject, data, FIRST_CALL).await? {
             Match::Made(_) => return Ok(()),
             Match::Altered(write) => return Err(Stop::failed(would_alter(&write.from))),
             Match::New => self.context.refuse_stubbed_write(&self.context.step.id)?,

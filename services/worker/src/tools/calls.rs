@@ -45,7 +45,7 @@ pub(super) struct ToolCall<'a> {
     /// The plan that declares the tool.
     pub plan: &'a Plan,
     pub step: &'a Instance,
-    pub hop: &'a str,
+    pub call_id: &'a str,
     pub arguments: Data,
     pub purpose: Purpose,
     /// Who may settle it if it is in doubt, where the gates before its step do not say.
@@ -57,27 +57,27 @@ pub(super) struct ToolCall<'a> {
 
 impl ToolCall<'_> {
     pub fn key(&self, part: Part, try_number: usize) -> Key {
-        part.key(self.step, &Slot::of_try(self.hop, try_number as u32))
+        part.key(self.step, &Slot::of_try(self.call_id, try_number as u32))
     }
 }
 
 impl ToolCalls<'_> {
     /// A call that a step or an agent asks for: checked, matched with what an earlier run wrote, gated, and made.
-    pub async fn call(&self, tool: &Arc<Tool>, hop: &str, arguments: Data) -> Result<ToolReply, Stop> {
+    pub async fn call(&self, tool: &Arc<Tool>, call_id: &str, arguments: Data) -> Result<ToolReply, Stop> {
         let context = self.context;
         if let Some(Err(fault)) = tool.input_schema.as_ref().map(|schema| schema.check("arguments", arguments.value()))
         {
             return Ok(ToolReply::not_made(Error::fatal(Code::ArgumentsInvalid, fault)));
         }
-        let is_made = tool.is_write() && self.adopt_earlier_write(tool, hop, &arguments).await?;
+        let is_made = tool.is_write() && self.adopt_earlier_write(tool, call_id, &arguments).await?;
         if !is_made {
-            self.gates.pass_before_tool(tool, hop, &arguments).await?;
+            self.gates.pass_before_tool(tool, call_id, &arguments).await?;
         }
         let call = ToolCall {
             tool,
             plan: context.plan,
             step: &context.instance,
-            hop,
+            call_id,
             arguments,
             purpose: if context.step.agent().is_some() { Purpose::Agent } else { Purpose::Step },
             doubt_terms: None,
@@ -94,11 +94,11 @@ impl ToolCalls<'_> {
     }
 
     /// Returns whether the write has certainly been made, so that there is nothing left to approve.
-    async fn adopt_earlier_write(&self, tool: &Tool, hop: &str, arguments: &Data) -> Result<bool, Stop> {
+    async fn adopt_earlier_write(&self, tool: &Tool, call_id: &str, arguments: &Data) -> Result<bool, Stop> {
         let Context { runtime, token, ref instance, .. } = *self.context;
-        match Box::pin(self.earlier.find_write(EffectKind::Tool, &tool.name, arguments, hop)).await? {
+        match Box::pin(self.earlier.find_write(EffectKind::Tool, &tool.name, arguments, call_id)).await? {
             Match::Made(write) => {
-                runtime.inheritances.adopt_effect(&token.run.id, instance, hop, &write.from, &write.effect).await?;
+                runtime.inheritances.adopt_effect(&token.run.id, instance, call_id, &write.from, &write.effect).await?;
                 Ok(write.effect.receipt.is_some())
             }
             Match::Altered(write) => Err(Stop::failed(would_alter(&write.from))),
@@ -183,7 +183,7 @@ impl ToolCalls<'_> {
 
     /// What a person is asked about a try under.
     fn question_id(&self, call: &ToolCall<'_>, number: usize) -> WaitId {
-        Waits { context: self.context }.id(format_args!("{}-{}", call.step, Slot::of_try(call.hop, number as u32)))
+        Waits { context: self.context }.id(format_args!("{}-{}", call.step, Slot::of_try(call.call_id, number as u32)))
     }
 
     /// Returns when the try has a receipt, or can no longer be under way.

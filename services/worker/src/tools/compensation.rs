@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use quorate_agents::{Reply, ToolReply};
 use quorate_flow::calls::Purpose;
-use quorate_flow::{Attempt, doubt_terms, undo_arguments, undo_hop, writes_to_undo};
+use quorate_flow::{Attempt, doubt_terms, undo_arguments, undo_call_id, writes_to_undo};
 use quorate_plan::{COMPENSATION, Plan};
 use quorate_wire::{Code, Effect, Ending, Error, ExpectedReply, Instance, Key, Status, Terms};
 use serde_json::Value;
@@ -57,7 +57,7 @@ impl Compensation<'_> {
             tool,
             plan,
             step: writer,
-            hop: &write.hop,
+            call_id: &write.call_id,
             arguments: intent.arguments.clone(),
             purpose: Purpose::Settling,
             doubt_terms: Some(terms.clone()),
@@ -73,7 +73,7 @@ impl Compensation<'_> {
         let call = ToolCall {
             tool: undoing,
             step: &context.instance,
-            hop: &undo_hop(writer, write),
+            call_id: &undo_call_id(writer, write),
             arguments,
             purpose: Purpose::Step,
             doubt_terms: Some(doubt_terms(plan, COMPENSATION, Some(undoing), Some(&terms))),

@@ -17,20 +17,20 @@ pub(crate) struct Jobs<'a> {
 }
 
 impl Jobs<'_> {
-    /// A job that an earlier run submitted is submitted again, as the next hop, only on a person's word.
+    /// A job that an earlier run submitted is submitted again, as the next call, only on a person's word.
     pub async fn submit(&self, tool: &Arc<Tool>, callback: &Callback) -> Result<Reply, Stop> {
         let mut submissions = 0;
         loop {
             submissions += 1;
-            let hop = submissions.to_string();
-            match self.tools.call(tool, &hop, self.context.input()).await? {
+            let call_id = submissions.to_string();
+            match self.tools.call(tool, &call_id, self.context.input()).await? {
                 ToolReply::Done(_) => {}
                 failed => return Ok(failed.into()),
             }
-            let Some((job, intent)) = self.unanswered_job(&hop).await? else {
+            let Some((job, intent)) = self.unanswered_job(&call_id).await? else {
                 return Ok(Waits { context: self.context }.job_reply(callback).await?.into());
             };
-            let finding = self.ask_about(&job, &intent, tool, &hop).await?;
+            let finding = self.ask_about(&job, &intent, tool, &call_id).await?;
             if finding.decision() == Decided::Yes {
                 return Ok(checked_reply(callback, finding.data).into());
             }
@@ -38,9 +38,9 @@ impl Jobs<'_> {
     }
 
     /// The earlier run's job that the call stands for, unless the call went on to submit one of its own.
-    async fn unanswered_job(&self, hop: &str) -> Result<Option<(WaitId, Intent)>, Stop> {
+    async fn unanswered_job(&self, call_id: &str) -> Result<Option<(WaitId, Intent)>, Stop> {
         let Context { runtime, token, .. } = *self.context;
-        let intent_key = |number| self.context.key(Part::Intent, Slot::of_try(hop, number));
+        let intent_key = |number| self.context.key(Part::Intent, Slot::of_try(call_id, number));
         if token.run.replay_of.is_none() || runtime.journal.holds(&token.run.id, &intent_key(1)).await? {
             return Ok(None);
         }
@@ -50,7 +50,7 @@ impl Jobs<'_> {
         Ok(intent.unanswered_job.as_deref().and_then(WaitId::parse).map(|job| (job, intent)))
     }
 
-    async fn ask_about(&self, job: &WaitId, intent: &Intent, tool: &Tool, hop: &str) -> Result<Response, Stop> {
+    async fn ask_about(&self, job: &WaitId, intent: &Intent, tool: &Tool, call_id: &str) -> Result<Response, Stop> {
         let runtime = self.context.runtime;
         let waits = Waits { context: self.context };
         let doubt = Doubt {
@@ -59,7 +59,7 @@ impl Jobs<'_> {
             terms: self.tools.doubt_terms(&self.context.instance, tool),
             reply: ExpectedReply::OfJob,
         };
-        let finding = waits.finding(waits.id(job_slot(hop)), doubt, runtime.jobs.late_reply(job).await?).await;
+        let finding = waits.finding(waits.id(job_slot(call_id)), doubt, runtime.jobs.late_reply(job).await?).await;
         if let Err(Stop::Waiting(question)) = &finding {
             runtime.jobs.await_late_reply(job, question).await?;
         }

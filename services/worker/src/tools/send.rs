@@ -22,7 +22,7 @@ pub(super) const GRACE_MS: u64 = 2000;
 enum Receiver {
     Tool(Result<PreparedCall, Error>),
     Stub(Box<Stub>),
-    /// With the step and the hop that the call is of.
+    /// With the step that the call is of, and its id within that step.
     StandIn(Arc<dyn StandIn>, (Instance, String)),
 }
 
@@ -83,7 +83,7 @@ impl ToolCalls<'_> {
         }
         let key = match tries.first() {
             Some(first) => first.intent.key.clone(),
-            None => token.run.id.event_id(format_args!("effect:{}:{}", call.step, call.hop)),
+            None => token.run.id.event_id(format_args!("effect:{}:{}", call.step, call.call_id)),
         };
         // The tool's time runs from the lock on, so whatever else the call must queue for comes before that.
         let receiver = self.receiver(call).await?;
@@ -137,7 +137,7 @@ impl ToolCalls<'_> {
             return Ok(Receiver::Stub(stub.clone().into()));
         }
         match &context.stand_in {
-            Some(stand_in) => Ok(Receiver::StandIn(stand_in.clone(), (call.step.clone(), call.hop.to_owned()))),
+            Some(stand_in) => Ok(Receiver::StandIn(stand_in.clone(), (call.step.clone(), call.call_id.to_owned()))),
             None => Ok(Receiver::Tool(context.wait(self.tools.prepare(call.tool)).await?)),
         }
     }

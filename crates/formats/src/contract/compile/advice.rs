@@ -7,8 +7,8 @@ use std::ops::Range;
 use quorate_plan::{Action, BarrierRule, Branch, FINDING, Fork, Kind, Node, NodeId, PREVIOUS, Step, WaitFor};
 
 use super::Compiler;
-use super::tasks::Place;
-use crate::Code;
+use super::tasks::TaskContext;
+use crate::FaultCode;
 use crate::contract::shape::Visible;
 use crate::source::At;
 
@@ -184,7 +184,7 @@ fn needless_barrier(before: (&str, &Span), span: &Span) -> Option<(String, &'sta
         {
             let tasks: Vec<Span> = first.branches.iter().map(|branch| earlier.of_branch(branch)).collect();
             let writers: HashMap<&str, usize> =
-                tasks.iter().zip(0..).flat_map(|(task, place)| task.writes().map(move |it| (it, place))).collect();
+                tasks.iter().zip(0..).flat_map(|(task, context)| task.writes().map(move |it| (it, context))).collect();
             let lengths = tasks.iter().map(Span::length).collect::<Vec<_>>();
             let mut then = earlier.length();
             for branch in &branches {
@@ -213,7 +213,7 @@ impl Compiler<'_, '_> {
         let span = Span { all: &self.nodes, range: first..self.nodes.len() };
         if !span.uses_input() && !span.reads().iter().any(|name| names.contains(&name.as_str())) {
             let remedy = format!("read `{}` in the prompt, or remove the prompt", names[0]);
-            self.report.warning(at, Code::NoEffect, format!("nothing here is ever shown {what}"), remedy);
+            self.report.warning(at, FaultCode::NoEffect, format!("nothing here is ever shown {what}"), remedy);
         }
     }
 
@@ -227,10 +227,10 @@ impl Compiler<'_, '_> {
         }
         let name = if has_finding { FINDING } else { PREVIOUS };
         let remedy = format!("read `{name}` in its prompt, or remove the prompt");
-        self.report.error(at, Code::NoEffect, "the voter is never shown what it votes on", remedy);
+        self.report.error(at, FaultCode::NoEffect, "the voter is never shown what it votes on", remedy);
     }
 
-    pub(super) fn advise(&mut self, parts: &[Part], place: Place) {
+    pub(super) fn advise(&mut self, parts: &[Part], context: TaskContext) {
         let spans: Vec<Span> = parts.iter().map(|part| Span { all: &self.nodes, range: part.nodes.clone() }).collect();
         let mut writers = HashMap::new();
         let mut needs = Vec::<BTreeSet<usize>>::new();
@@ -255,13 +255,13 @@ impl Compiler<'_, '_> {
             let Part { id, at, .. } = &parts[index];
             let other = parts[earlier].id;
             let gain = effect(path_without((0, 0)), path_without((earlier, index)));
-            let remedy = match place {
-                Place::Graph => format!("in `depends_on`, name what it reads in place of `{other}`"),
+            let remedy = match context {
+                TaskContext::Graph => format!("in `depends_on`, name what it reads in place of `{other}`"),
                 _ => "use `primary: graph`, and give each step only the `depends_on` that it reads".to_owned(),
             };
             self.report.warning(
                 at,
-                Code::FakeEdge,
+                FaultCode::FakeEdge,
                 format!("`{id}` waits for `{other}`, whose output it never reads; without that {gain}"),
                 remedy,
             );
@@ -272,7 +272,7 @@ impl Compiler<'_, '_> {
             if let Some((message, remedy)) = needless_barrier((id, &spans[earlier]), &spans[index])
                 && !(0..parts.len()).any(is_shared)
             {
-                self.report.warning(&parts[index].at, Code::NeedlessBarrier, message, remedy);
+                self.report.warning(&parts[index].at, FaultCode::NeedlessBarrier, message, remedy);
             }
         }
     }

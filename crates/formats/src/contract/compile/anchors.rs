@@ -3,7 +3,7 @@
 use quorate_plan::{Plan, Step};
 
 use super::Compiler;
-use crate::Code;
+use crate::FaultCode;
 use crate::source::At;
 
 impl Compiler<'_, '_> {
@@ -20,7 +20,7 @@ impl Compiler<'_, '_> {
             let remedy = "move it out from behind any `when`, branch, map, vote, or join that gets over a failure";
             self.report.error(
                 &at.join("anchor"),
-                Code::AnchorBypassed,
+                FaultCode::AnchorBypassed,
                 "a run can succeed without this anchor",
                 remedy,
             );
@@ -35,7 +35,7 @@ impl Compiler<'_, '_> {
                 for offer in roles.chain(rules.tools.iter().filter(|it| is_its_tool(&it.name))) {
                     let message =
                         format!("a planner could use `{}` in place of the anchor `{}`", offer.name, anchor.id);
-                    self.report.error(at, Code::AnchorBypassed, message, "take it out of `roles` or `tools`");
+                    self.report.error(at, FaultCode::AnchorBypassed, message, "take it out of `roles` or `tools`");
                 }
             }
         }

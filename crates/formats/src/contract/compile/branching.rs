@@ -6,8 +6,8 @@ use quorate_plan::{Arm, Expr, Halt, Kind, NodeId, PREVIOUS, Types};
 use serde_json::{Value, json};
 
 use super::Compiler;
-use super::tasks::Place;
-use crate::Code;
+use super::tasks::TaskContext;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::build::quoted;
 use crate::contract::shape::Shape;
@@ -62,7 +62,7 @@ impl Compiler<'_, '_> {
             if !conditions.insert(literal.clone()) {
                 self.report.error(
                     &condition_at,
-                    Code::Duplicate,
+                    FaultCode::Duplicate,
                     format!("`{label}` has a branch already"),
                     "remove one",
                 );
@@ -72,7 +72,7 @@ impl Compiler<'_, '_> {
                 let remedy = "put the expression in `condition_source`, and its values, such as `true`, here";
                 self.report.error(
                     &condition_at,
-                    Code::InvalidValue,
+                    FaultCode::InvalidValue,
                     "a `condition` is a value, not an expression",
                     remedy,
                 );
@@ -81,7 +81,7 @@ impl Compiler<'_, '_> {
                 let remedy = suggest(&label, possible.iter().filter_map(Value::as_str));
                 self.report.error(
                     &condition_at,
-                    Code::InvalidValue,
+                    FaultCode::InvalidValue,
                     format!("the role's schema allows no decision `{label}`"),
                     remedy,
                 );
@@ -106,7 +106,7 @@ impl Compiler<'_, '_> {
             let message = format!("no branch leads to `{}`", step.preferred_id());
             self.report.error(
                 &at.join("steps").join(index),
-                Code::NoEffect,
+                FaultCode::NoEffect,
                 message,
                 "name it in a `next_step`, or remove it",
             );
@@ -153,7 +153,7 @@ impl Compiler<'_, '_> {
         if let Some(index) = steps.iter().position(|step| step.preferred_id() == name) {
             let at = pattern_at.join("steps").join(index);
             let id = self.task_id(&steps[index], &at);
-            self.task(&steps[index], &id, &at, Place::Branch, &None);
+            self.task(&steps[index], &id, &at, TaskContext::Branch, &None);
         } else if name == REVIEW {
             let message = quoted(&format!("the branch for {} leads to `{name}`", branch.condition));
             let cause = self.composed(&format!("{{code: 'REVIEW_REQUIRED', message: {message}}}"), at);
@@ -168,7 +168,7 @@ impl Compiler<'_, '_> {
                 steps.iter().map(Task::preferred_id).chain(self.roles.keys().copied()).chain([REVIEW, DEAD_LETTER]);
             self.report.error(
                 at,
-                Code::UnknownStep,
+                FaultCode::UnknownStep,
                 format!("`{name}` is neither a step nor a role"),
                 suggest(name, known),
             );

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU64;
 
-use quorate_plan::{Action, BarrierRule, Call, Expr, Join, Kind, PREVIOUS, RetryPolicy, Step, WaitFor, is_name};
+use quorate_plan::{
+    Action, BarrierRule, ChildWorkflow, Expr, Join, Kind, PREVIOUS, RetryPolicy, Step, WaitFor, is_name,
+};
 
 use super::Compiler;
-use crate::Code;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::build::quoted;
 use crate::contract::shape::Shape;
@@ -42,7 +44,9 @@ impl Compiler<'_, '_> {
             }
             let rule = Join { wait_for: WaitFor::All, abort_on_failure: true, counts_tasks: false };
             let wave_ids: Vec<_> = wave.iter().map(|index| ids[*index].clone()).collect();
-            self.fork("children", BarrierRule::Join(rule), None, &wave_ids, |this, place| call(this, wave[place]));
+            self.fork("children", BarrierRule::Join(rule), None, &wave_ids, |this, position| {
+                call(this, wave[position])
+            });
         }
         let awaited = || children.iter().zip(&ids).filter(|(child, _)| child.is_awaited());
         let entries: Vec<_> = awaited().map(|(child, id)| format!("{}: `{id}`", quoted(&child.workflow_id))).collect();
@@ -63,7 +67,7 @@ impl Compiler<'_, '_> {
             let at = at.join(index);
             if !seen.insert(&child.workflow_id) {
                 let message = format!("`{}` is listed twice", child.workflow_id);
-                self.report.error(&at, Code::Duplicate, message, "call it once, or from two patterns");
+                self.report.error(&at, FaultCode::Duplicate, message, "call it once, or from two patterns");
             }
             for &needed in &needs[index] {
                 let other = &children[needed];
@@ -71,7 +75,7 @@ impl Compiler<'_, '_> {
                     let message = format!("`{}` runs in a later phase", other.workflow_id);
                     self.report.error(
                         &at.join("depends_on"),
-                        Code::Cycle,
+                        FaultCode::Cycle,
                         message,
                         "change a phase, or the dependency",
                     );
@@ -79,7 +83,7 @@ impl Compiler<'_, '_> {
                     let message = format!("`{}` is not awaited, so nothing can depend on it", other.workflow_id);
                     self.report.error(
                         &at.join("depends_on"),
-                        Code::InvalidValue,
+                        FaultCode::InvalidValue,
                         message,
                         "give it `wait_for: completion`",
                     );
@@ -92,7 +96,7 @@ impl Compiler<'_, '_> {
         waves.into_values().collect()
     }
 
-    pub(super) fn call_step(&self, id: &str, call: Call) -> Step {
+    pub(super) fn call_step(&self, id: &str, call: ChildWorkflow) -> Step {
         // A child retries its own steps. Calling it again would only find the same run.
         Step {
             retry: RetryPolicy { max_attempts: 1, ..self.retry },
@@ -106,11 +110,16 @@ impl Compiler<'_, '_> {
             child.version.as_ref().filter(|it| !is_name(it) && semver::VersionReq::parse(it).is_err())
         {
             let remedy = "write a version, a range such as `^1.2`, or an alias";
-            self.report.error(&at.join("version"), Code::InvalidValue, format!("`{version}` names no version"), remedy);
+            self.report.error(
+                &at.join("version"),
+                FaultCode::InvalidValue,
+                format!("`{version}` names no version"),
+                remedy,
+            );
         }
         self.children.push((child.workflow_id.clone(), at.join("workflow_id")));
         self.reshape(&child.with, &at.join("with"));
-        let call = Call {
+        let call = ChildWorkflow {
             workflow_id: child.workflow_id.clone(),
             version: child.version.clone(),
             awaited: child.is_awaited(),

@@ -4,7 +4,7 @@ use quorate_plan::{Expr, Misfit, PREVIOUS, Schema, Template, Types};
 use serde_json::Value;
 
 use super::Compiler;
-use crate::Code;
+use crate::FaultCode;
 use crate::build::{Build, quoted};
 use crate::contract::shape::Shape;
 use crate::source::At;
@@ -31,7 +31,7 @@ impl Compiler<'_, '_> {
     pub(super) fn infer(&mut self, expr: &Expr, at: &At) -> Shape {
         expr.infer(&|name| self.visible.get(name).unwrap_or_default()).unwrap_or_else(|error| {
             let remedy = "correct the expression or the schema; `text(a)` and `number(a)` convert a value";
-            self.report.error(at, Code::TypeMismatch, error.to_string(), remedy);
+            self.report.error(at, FaultCode::TypeMismatch, error.to_string(), remedy);
             Shape::Unknown
         })
     }
@@ -45,14 +45,15 @@ impl Compiler<'_, '_> {
     pub(super) fn check_type(&mut self, shape: &Shape, wanted: Types, what: &str, at: &At) {
         if shape.types().is_never(wanted) {
             let message = format!("{what} is {}, and must be {wanted}", shape.types());
-            self.report.error(at, Code::TypeMismatch, message, "choose another value, or correct its schema");
+            self.report.error(at, FaultCode::TypeMismatch, message, "choose another value, or correct its schema");
         }
     }
 
     /// Refuses a value, which the message calls `name`, that can never fit the schema.
     pub(super) fn check_fit(&mut self, shape: &Shape, name: &str, schema: &Schema, at: &At) {
         let Err(misfit) = shape.check_can_fit(name, schema) else { return };
-        let code = if matches!(misfit, Misfit::Absent { .. }) { Code::UnknownField } else { Code::TypeMismatch };
+        let code =
+            if matches!(misfit, Misfit::Absent { .. }) { FaultCode::UnknownField } else { FaultCode::TypeMismatch };
         self.report.error(at, code, misfit.to_string(), "make the schemas agree, or shape the value with `with`");
     }
 
@@ -65,7 +66,7 @@ impl Compiler<'_, '_> {
         let remedy =
             "write an expression such as `input.amount > 0`, without `{{ }}`; literal text needs quotes of its own";
         Expr::parse(source)
-            .map_err(|error| self.report.error(at, Code::InvalidExpression, error.to_string(), remedy))
+            .map_err(|error| self.report.error(at, FaultCode::InvalidExpression, error.to_string(), remedy))
             .ok()
     }
 
@@ -113,8 +114,9 @@ impl Compiler<'_, '_> {
 
     pub(super) fn template(&mut self, source: &str, at: &At) -> Option<Template> {
         let remedy = "write a Jinja template, such as `Judge {{ input.reason }}`";
-        let template =
-            Template::parse(source).map_err(|why| self.report.error(at, Code::InvalidTemplate, why, remedy)).ok()?;
+        let template = Template::parse(source)
+            .map_err(|why| self.report.error(at, FaultCode::InvalidTemplate, why, remedy))
+            .ok()?;
         self.visible.check(template.paths(), at, self.report);
         Some(template)
     }

@@ -9,8 +9,8 @@ use quorate_plan::{
 use serde_json::{Value, json};
 
 use super::Compiler;
-use super::tasks::Place;
-use crate::Code;
+use super::tasks::TaskContext;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{Aggregation, OnPartialFailure, OnQuorumFailure, Pattern, Primary, Task};
@@ -72,7 +72,7 @@ impl Compiler<'_, '_> {
         self.at_most(Some(tasks.len() as u64), MAX_TASKS, parent, "tasks");
         let ids: Vec<_> = tasks.iter().enumerate().map(|(index, task)| self.task_id(task, &at.join(index))).collect();
         let shapes = self.fork("join", BarrierRule::Join(rule), timeout_ms, &ids, |this, index| {
-            this.task(&tasks[index], &ids[index], &at.join(index), Place::Branch, &None);
+            this.task(&tasks[index], &ids[index], &at.join(index), TaskContext::Branch, &None);
         });
         if rule.wait_for == WaitFor::All {
             self.visible.bind(PREVIOUS, Shape::fields(ids.into_iter().zip(shapes.iter().map(Shape::or_null))));
@@ -128,7 +128,7 @@ impl Compiler<'_, '_> {
         if self.nodes[first..].iter().any(remembers) {
             self.report.error(
                 &at.join("voters"),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 "a verifier has no memory",
                 "give it a role of its own",
             );
@@ -175,7 +175,7 @@ impl Compiler<'_, '_> {
             let at = voters_at.join(declarations[branch]);
             let first = this.nodes.len();
             let in_reach = this.visible.clone();
-            this.task(&voters[declarations[branch]], &ids[branch], &at, Place::Voter, &implied);
+            this.task(&voters[declarations[branch]], &ids[branch], &at, TaskContext::Voter, &implied);
             this.check_voter_is_shown(first, &in_reach, pattern.primary == Some(Primary::Verify), &at);
             this.visible.check(
                 &[Read { name: PREVIOUS.to_owned(), fields: vec!["vote".to_owned()] }],
@@ -199,7 +199,7 @@ impl Compiler<'_, '_> {
             if voter.weight.is_some_and(|weight| !(1e-6..=1e6).contains(&weight)) {
                 self.report.error(
                     &at.join("weight"),
-                    Code::InvalidValue,
+                    FaultCode::InvalidValue,
                     "a weight is out of range",
                     "use 0.000001 to 1000000",
                 );
@@ -213,7 +213,7 @@ impl Compiler<'_, '_> {
                 if is_unused {
                     let message = format!("`{key}` counts only under `{setting}`");
                     let remedy = format!("set that, or remove `{key}`");
-                    self.report.unfit_for_release(&at.join(key), Code::NoEffect, message, remedy);
+                    self.report.unfit_for_release(&at.join(key), FaultCode::NoEffect, message, remedy);
                 }
             }
             groups.push(VoterGroup {
@@ -241,7 +241,7 @@ impl Compiler<'_, '_> {
                     let remedy = "write a list such as `[approve]`, or `any`";
                     self.report.error(
                         &at.join("proceed_on"),
-                        Code::InvalidValue,
+                        FaultCode::InvalidValue,
                         "`proceed_on` names no decisions",
                         remedy,
                     );
@@ -260,7 +260,7 @@ impl Compiler<'_, '_> {
         let at = parent.join("quorum");
         if let Some(stated) = size.of_total.filter(|stated| *stated != voters && voters > 0) {
             let message = format!("`of_total` is {stated}, but there are {voters} voters");
-            self.report.error(&at.join("of_total"), Code::InvalidValue, message, "make the two agree");
+            self.report.error(&at.join("of_total"), FaultCode::InvalidValue, message, "make the two agree");
         }
         let required = *self.report.require(&size.required, &at, "required")?;
         let at = at.join("required");
@@ -268,16 +268,16 @@ impl Compiler<'_, '_> {
         if required <= 0.0 || (required.fract() != 0.0 && pattern.voting_function != Some(VotingFunction::Weighted)) {
             self.report.error(
                 &at,
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 "`required` is no number of votes",
                 "use a whole number from 1 up",
             );
         } else if voters > 0 && required > available + 1e-9 {
             let message = format!("{required} votes are required, but the voters hold only {available}");
-            self.report.error(&at, Code::UnreachableQuorum, message, "lower `required`, or add voters");
+            self.report.error(&at, FaultCode::UnreachableQuorum, message, "lower `required`, or add voters");
         } else if pattern.voting_function == Some(VotingFunction::Unanimous) && required < available {
             let message = "`unanimous` needs every voter, whatever `required` says";
-            self.report.unfit_for_release(&at, Code::NoEffect, message, format!("write `required: {voters}`"));
+            self.report.unfit_for_release(&at, FaultCode::NoEffect, message, format!("write `required: {voters}`"));
         }
         Some(required)
     }

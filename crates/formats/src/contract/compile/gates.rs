@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Compiler;
 use super::expressions::null;
-use crate::Code;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::contract::syntax::{self, Approvals, GateDecision, Impact, OnExhausted, Task, WorkflowClass};
 use crate::fault::suggest;
@@ -87,7 +87,7 @@ impl<'a> Compiler<'a, '_> {
     pub(super) fn check_somebody_can_approve(&mut self, approvers: &Option<Vec<String>>, at: &At) {
         if approvers.as_ref().is_some_and(Vec::is_empty) {
             let remedy = "name someone, or leave it out";
-            self.report.error(&at.join("approvers"), Code::InvalidValue, "nobody could approve", remedy);
+            self.report.error(&at.join("approvers"), FaultCode::InvalidValue, "nobody could approve", remedy);
         }
     }
 
@@ -98,7 +98,7 @@ impl<'a> Compiler<'a, '_> {
         if declared.is_some_and(|role| role.tools.is_some() || role.memory.is_some()) {
             self.report.error(
                 at,
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 "a guard has neither tools nor memory",
                 "give the gate a role of its own",
             );
@@ -128,11 +128,11 @@ impl<'a> Compiler<'a, '_> {
         }
         let before = self.visible.clone();
         let gate_id = self.derive_id(&format!("gate-{id}"));
-        let place = self.add(Kind::Loop).0 as usize;
+        let index = self.add(Kind::Loop).0 as usize;
         part(self);
-        let read = self.nodes[place..].iter().flat_map(quorate_plan::Node::names_read);
+        let read = self.nodes[index..].iter().flat_map(quorate_plan::Node::names_read);
         let shows = read.filter(|name| name != PREVIOUS && before.get(name).is_some()).collect();
-        self.nodes[place].kind = Kind::Step(self.plain_step(gate_id, Action::Checkpoint(Checkpoint { gates, shows })));
+        self.nodes[index].kind = Kind::Step(self.plain_step(gate_id, Action::Checkpoint(Checkpoint { gates, shows })));
     }
 
     /// Adds the review of what `ESCALATION` holds.
@@ -164,7 +164,7 @@ impl<'a> Compiler<'a, '_> {
         if written.cost.is_some_and(|cost| !(1e-6..=1e9).contains(&cost)) {
             self.report.error(
                 &at.join("cost"),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 "the cost is out of range",
                 "use 0.000001 to 1000000000",
             );
@@ -176,7 +176,7 @@ impl<'a> Compiler<'a, '_> {
         {
             self.report.error(
                 &at,
-                Code::MissingKey,
+                FaultCode::MissingKey,
                 "the budget limits nothing",
                 "give `tokens`, `cost`, `invocations` or `depth`",
             );
@@ -195,7 +195,7 @@ impl<'a> Compiler<'a, '_> {
     pub(super) fn check_output_is_capped(&mut self, cap: Option<NonZeroU32>, role_at: &At) {
         if cap.is_none() && self.contract.budget.as_ref().is_some_and(|it| it.tokens.is_some() || it.cost.is_some()) {
             let message = "under a budget of tokens or cost, a role needs `max_output_tokens`";
-            self.report.error(role_at, Code::MissingKey, message, "add it; that much is reserved for each call");
+            self.report.error(role_at, FaultCode::MissingKey, message, "add it; that much is reserved for each call");
         }
     }
 
@@ -206,7 +206,12 @@ impl<'a> Compiler<'a, '_> {
         {
             let known = plan.steps().map(|step| step.id.as_str()).chain(plan.tools.keys().map(String::as_str));
             let message = format!("the gate is before `{}`, which is neither a step nor a tool", gate.before);
-            self.report.error(&at_gate(index).join("before"), Code::UnknownStep, message, suggest(&gate.before, known));
+            self.report.error(
+                &at_gate(index).join("before"),
+                FaultCode::UnknownStep,
+                message,
+                suggest(&gate.before, known),
+            );
         }
         let class = self.contract.workflow_class;
         let top = |key| At::default().join(key);
@@ -217,7 +222,7 @@ impl<'a> Compiler<'a, '_> {
                 let remedy = format!("add `{{before: {}, approvers: [...]}}` to `approval_requirements`", step.id);
                 self.report.error(
                     &at,
-                    Code::ApprovalRequired,
+                    FaultCode::ApprovalRequired,
                     format!("a run can reach the write in `{}` past no gate", step.id),
                     remedy,
                 );
@@ -227,7 +232,7 @@ impl<'a> Compiler<'a, '_> {
                 && !plan.steps().any(|it| matches!(it.action, Action::Review(_)))
             {
                 let message = "a high-impact or approval-gated workflow must declare its gates";
-                self.report.error(&at, Code::ApprovalRequired, message, "add `approval_requirements`");
+                self.report.error(&at, FaultCode::ApprovalRequired, message, "add `approval_requirements`");
             }
         }
         let has_callback =
@@ -236,7 +241,7 @@ impl<'a> Compiler<'a, '_> {
             let message = "no step waits for a callback";
             self.report.unfit_for_release(
                 &top("workflow_class"),
-                Code::ClassMismatch,
+                FaultCode::ClassMismatch,
                 message,
                 "add `callback` to a step, or change the class",
             );

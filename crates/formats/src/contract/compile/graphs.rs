@@ -7,8 +7,8 @@ use quorate_plan::{BarrierRule, Branch, Fork, Kind, Needs, NodeId, PREVIOUS};
 
 use super::Compiler;
 use super::advice::Part;
-use super::tasks::Place;
-use crate::Code;
+use super::tasks::TaskContext;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{JoinRule, JoinWord, Pattern, Task};
@@ -66,13 +66,13 @@ impl Compiler<'_, '_> {
         let order = self.order(&ids, &declared, &at);
         // From here on a step is known by its place in that order. In a cycle, edges that lead back are left out.
         let sources_of =
-            |place: usize| (0..place).filter(|source| declared[order[place]].contains(&order[*source])).collect();
+            |context: usize| (0..context).filter(|source| declared[order[context]].contains(&order[*source])).collect();
         let sources: Vec<Vec<usize>> = (0..order.len()).map(sources_of).collect();
-        let dispensable = (0..order.len()).filter(|place| needs_of(&steps[order[*place]]) != Needs::All);
-        let mut dispensable: BTreeSet<usize> = dispensable.flat_map(|place| sources[place].clone()).collect();
-        for place in (0..order.len()).rev() {
-            if dispensable.contains(&place) {
-                dispensable.extend(&sources[place]);
+        let dispensable = (0..order.len()).filter(|context| needs_of(&steps[order[*context]]) != Needs::All);
+        let mut dispensable: BTreeSet<usize> = dispensable.flat_map(|context| sources[context].clone()).collect();
+        for context in (0..order.len()).rev() {
+            if dispensable.contains(&context) {
+                dispensable.extend(&sources[context]);
             }
         }
 
@@ -82,7 +82,7 @@ impl Compiler<'_, '_> {
         let mut branches = Vec::<Branch>::new();
         let mut vertices = Vec::<Vertex>::new();
         let mut parts = Vec::new();
-        for (place, (&index, sources)) in order.iter().zip(&sources).enumerate() {
+        for (context, (&index, sources)) in order.iter().zip(&sources).enumerate() {
             let step = &steps[index];
             let id = &ids[index];
             let at = at.join(index);
@@ -105,17 +105,17 @@ impl Compiler<'_, '_> {
             if routes_meet && step.join.is_none() && step.expected_predecessors.is_none() {
                 let message = format!("routes meet at `{id}`, which would be skipped whenever one of them is");
                 let remedy = "write `join: available` if they are alternatives, or else `join: all`";
-                self.report.error(&at.join("join"), Code::MissingKey, message, remedy);
+                self.report.error(&at.join("join"), FaultCode::MissingKey, message, remedy);
             }
             let mut conditions = inherited_conditions(step, &predecessors);
             if step.when.is_some() {
-                conditions.insert(place);
+                conditions.insert(context);
             }
             let start = self.nodes.len();
             let mut output = Shape::Unknown;
             let bound = self.apart(|this| {
-                this.skippable(follows_a_skip || dispensable.contains(&place), |this| {
-                    this.task(step, id, &at, Place::Graph, &None)
+                this.skippable(follows_a_skip || dispensable.contains(&context), |this| {
+                    this.task(step, id, &at, TaskContext::Graph, &None)
                 });
                 output = this.visible.get(id).unwrap_or_default();
             });
@@ -136,7 +136,7 @@ impl Compiler<'_, '_> {
             let may_be_skipped = follows_a_skip || step.when.is_some();
             vertices.push(Vertex { ancestors, bound, output, may_be_skipped, conditions });
         }
-        self.advise(&parts, Place::Graph);
+        self.advise(&parts, TaskContext::Graph);
 
         let sinks = branches.iter().zip(&vertices).filter(|(branch, _)| branch.feeds.is_empty());
         let mut sinks: Vec<_> = sinks.map(|(branch, vertex)| (branch.id.clone(), vertex.output.or_null())).collect();
@@ -168,20 +168,22 @@ impl Compiler<'_, '_> {
             |key, code, message: String| self.report.error(&at.join(key), code, message, "change it, or `depends_on`");
         match needs {
             _ if step.join.is_some() && count < 2 => {
-                refuse("join", Code::NoEffect, "a join needs two predecessors in its graph".to_owned())
+                refuse("join", FaultCode::NoEffect, "a join needs two predecessors in its graph".to_owned())
             }
             Needs::AtLeast(needed) if needed > count => {
-                refuse("join", Code::UnreachableQuorum, format!("it needs {needed} predecessors, and has {count}"))
+                refuse("join", FaultCode::UnreachableQuorum, format!("it needs {needed} predecessors, and has {count}"))
             }
             _ => {}
         }
         match (expected, needs) {
-            (Some(_), Needs::AtLeast(_)) => {
-                refuse("expected_predecessors", Code::NoEffect, "this join goes on before all have ended".to_owned())
-            }
+            (Some(_), Needs::AtLeast(_)) => refuse(
+                "expected_predecessors",
+                FaultCode::NoEffect,
+                "this join goes on before all have ended".to_owned(),
+            ),
             (Some(expected), _) if expected > count || (needs == Needs::All && expected < count) => refuse(
                 "expected_predecessors",
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 format!("it expects {expected} predecessors, and has {count}"),
             ),
             _ => {}

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 
 use super::Compiler;
 use super::expressions::null;
-use super::tasks::Place;
-use crate::Code;
+use super::tasks::TaskContext;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::build::{fixed, quoted};
 use crate::contract::shape::Shape;
@@ -24,7 +24,7 @@ impl Compiler<'_, '_> {
             this.loop_body(
                 pattern,
                 at,
-                Place::LoopBody,
+                TaskContext::LoopBody,
                 &pattern.convergence_condition.as_deref().and_then(fields_to_ask_for),
             );
             result = this.previous();
@@ -105,7 +105,7 @@ impl Compiler<'_, '_> {
             let implied =
                 json!({"type": "object", "required": ["findings"], "properties": {"findings": {"type": "array"}}});
             let first = this.nodes.len();
-            this.loop_body(pattern, at, Place::Sequence, &pattern.findings.is_none().then_some(implied));
+            this.loop_body(pattern, at, TaskContext::Sequence, &pattern.findings.is_none().then_some(implied));
             this.check_is_used(first, &["previous.seen"], "what has been seen", at);
             let found = match &pattern.findings {
                 Some(source) => this.list_expr(source, &at.join("findings")),
@@ -130,7 +130,9 @@ impl Compiler<'_, '_> {
                 let confirm = |this: &mut Self| {
                     let steps = this.list(&pattern.confirm, at, "confirm");
                     this.apart(|this| {
-                        this.skippable(true, |this| this.sequence(steps, &at.join("confirm"), Place::Sequence, false))
+                        this.skippable(true, |this| {
+                            this.sequence(steps, &at.join("confirm"), TaskContext::Sequence, false)
+                        })
                     });
                     this.check_is_list("what `confirm` gives");
                 };
@@ -149,18 +151,18 @@ impl Compiler<'_, '_> {
         self.add(Kind::Check { schema, name: name.to_owned(), code: "NOT_A_LIST".to_owned() });
     }
 
-    fn loop_body(&mut self, pattern: &Pattern, at: &At, place: Place, implied: &Option<Value>) {
+    fn loop_body(&mut self, pattern: &Pattern, at: &At, context: TaskContext, implied: &Option<Value>) {
         match (&pattern.loop_agent_role, &pattern.steps) {
             (Some(role), None) => {
                 _ = self.role_step(role, pattern.task_class.as_ref(), &at.join("loop_agent_role"), implied)
             }
             (None, Some(_)) if pattern.task_class.is_none() => {
                 let steps = self.list(&pattern.steps, at, "steps");
-                self.sequence(steps, &at.join("steps"), place, false);
+                self.sequence(steps, &at.join("steps"), context, false);
             }
             _ => {
                 let remedy = "give either `loop_agent_role`, with an optional `task_class`, or `steps`";
-                self.report.error(&at.join("steps"), Code::MissingKey, "the loop needs exactly one body", remedy);
+                self.report.error(&at.join("steps"), FaultCode::MissingKey, "the loop needs exactly one body", remedy);
             }
         }
     }
@@ -175,7 +177,12 @@ impl Compiler<'_, '_> {
         };
         if !agent.prompt.iter().chain(&agent.instructions).flat_map(Template::paths).any(is_candidate) {
             let remedy = "read `previous.candidate` in its prompt, or remove the prompt";
-            self.report.error(at, Code::NoEffect, "the critic is never shown the candidate that it scores", remedy);
+            self.report.error(
+                at,
+                FaultCode::NoEffect,
+                "the critic is never shown the candidate that it scores",
+                remedy,
+            );
         }
     }
 
@@ -183,7 +190,12 @@ impl Compiler<'_, '_> {
     pub(super) fn check_input_is_read(&mut self, at: &At, field: &str) {
         if matches!(self.nodes.last().map(|node| &node.kind), Some(Kind::Step(step)) if !step.sees_input()) {
             let remedy = format!("read `previous.{field}` in it, or remove the prompt");
-            self.report.warning(at, Code::NoEffect, format!("the role's prompt never shows it the {field}"), remedy);
+            self.report.warning(
+                at,
+                FaultCode::NoEffect,
+                format!("the role's prompt never shows it the {field}"),
+                remedy,
+            );
         }
     }
 
@@ -202,7 +214,7 @@ impl Compiler<'_, '_> {
         };
         if written.is_none() {
             let message = format!("the loop has no `{key}`, so it might never end");
-            self.report.error(&at.join(key), Code::UnboundedLoop, message, format!("add `{key}`"));
+            self.report.error(&at.join(key), FaultCode::UnboundedLoop, message, format!("add `{key}`"));
         }
         let max_rounds = written.map_or(1, |rounds| rounds.get());
         self.at_most(Some(max_rounds.into()), MAX_ROUNDS, at, key);

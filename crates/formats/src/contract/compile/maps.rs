@@ -5,8 +5,8 @@ use std::num::{NonZeroU32, NonZeroU64};
 use quorate_plan::{BarrierRule, Each, Expr, OnItemFailure, PREVIOUS, Transform, Types};
 
 use super::Compiler;
-use super::tasks::Place;
-use crate::Code;
+use super::tasks::TaskContext;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{OnPartialFailure, Pattern, Primary, Task};
@@ -66,7 +66,7 @@ impl Compiler<'_, '_> {
         if (self.used_ids.contains(name) && name != quorate_plan::FINDING) || self.spelled_ids.contains(name) {
             self.report.error(
                 &at.join("as"),
-                Code::Duplicate,
+                FaultCode::Duplicate,
                 format!("the name `{name}` is taken"),
                 "use another word",
             );
@@ -105,7 +105,7 @@ impl Compiler<'_, '_> {
     }
 
     /// Steps with `for_each`, of which each maps over the results of the one before. The last one's id gets the list.
-    pub(super) fn stages(&mut self, stages: &[(&Task, &str, At)], place: Place) {
+    pub(super) fn stages(&mut self, stages: &[(&Task, &str, At)], context: TaskContext) {
         let (first, first_id, at) = &stages[0];
         let (_, last_id, _) = &stages[stages.len() - 1];
         let over = self.list_expr(first.for_each.as_deref().unwrap_or_default(), &at.join("for_each"));
@@ -123,11 +123,11 @@ impl Compiler<'_, '_> {
         let index = Expr::name(&Each::index_name(&each.item));
         self.for_each((first_id, at), each, None, |this| {
             let index = if stages.len() > 1 { this.keep(index.clone()) } else { index.clone() };
-            this.once(first, first_id, at, place, &None);
+            this.once(first, first_id, at, context, &None);
             for (stage, id, at) in &stages[1..] {
                 if stage.max_concurrency.or(stage.max_items).is_some() || stage.on_partial_failure.is_some() {
                     let message = "the stages of a stream share the limits of the first";
-                    this.report.error(at, Code::NoEffect, message, format!("move its map's keys to `{first_id}`"));
+                    this.report.error(at, FaultCode::NoEffect, message, format!("move its map's keys to `{first_id}`"));
                 }
                 // As without streaming, it sees its item and not the earlier stage's.
                 let item = this.item_name(stage.r#as.as_ref(), at);
@@ -139,7 +139,7 @@ impl Compiler<'_, '_> {
                 this.assign(&item, Expr::name(PREVIOUS));
                 this.assign(&Each::index_name(&item), index.clone());
                 let is_there = this.composed("exists(previous)", at);
-                this.branch_on(is_there, |this| this.once(stage, id, at, place, &None), |_| ());
+                this.branch_on(is_there, |this| this.once(stage, id, at, context, &None), |_| ());
             }
         });
         self.assign(last_id, Expr::name(PREVIOUS));
@@ -152,7 +152,7 @@ impl Compiler<'_, '_> {
         let steps = self.list(&pattern.steps, at, "steps");
         let id = steps.first().map_or("none", Task::preferred_id);
         self.for_each((id, at), each, pattern.timeout_ms, |this| {
-            this.sequence(steps, &at.join("steps"), Place::Sequence, false)
+            this.sequence(steps, &at.join("steps"), TaskContext::Sequence, false)
         });
     }
 
@@ -162,7 +162,7 @@ impl Compiler<'_, '_> {
         if size < 2 {
             self.report.error(
                 &at.join("batch_size"),
-                Code::UnboundedLoop,
+                FaultCode::UnboundedLoop,
                 "such batches reduce nothing",
                 "use 2 or more",
             );
@@ -185,7 +185,9 @@ impl Compiler<'_, '_> {
             Each { item: "batch".to_owned(), max_items: each.max_items.div_ceil(size), counts_tasks: false, ..each };
         self.rounds(layers, quorate_plan::Fallback::Abort, |this| {
             let id = steps.first().map_or("none", Task::preferred_id);
-            this.for_each((id, at), each, None, |this| this.sequence(steps, &at.join("steps"), Place::Sequence, false));
+            this.for_each((id, at), each, None, |this| {
+                this.sequence(steps, &at.join("steps"), TaskContext::Sequence, false)
+            });
             this.composed("len(previous) <= 1", at)
         });
         self.assign_composed(PREVIOUS, "previous[0]", at);

@@ -27,7 +27,7 @@ use serde_json::Value;
 use super::shape::{Shape, Visible};
 use super::shorthand;
 use super::syntax::{Contract, Pattern, Primary, Role, Roles};
-use crate::Code;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::report::Report;
 use crate::source::At;
@@ -182,7 +182,7 @@ impl Compiler<'_, '_> {
         let Some(&primary) = self.report.require(&pattern.primary, at, "primary") else { return };
         if self.depth == MAX_NESTING {
             let message = format!("patterns are nested more than {MAX_NESTING} deep");
-            return self.report.error(at, Code::LimitExceeded, message, "move the inner ones to a sub-workflow");
+            return self.report.error(at, FaultCode::LimitExceeded, message, "move the inner ones to a sub-workflow");
         }
         let (keys, compile): (&str, fn(&mut Self, &Pattern, &At)) = match primary {
             Primary::Sequential => ("steps", Self::sequential),
@@ -236,15 +236,15 @@ impl Compiler<'_, '_> {
     }
 
     /// Refuses keys that the format knows, but that would do nothing in this place.
-    fn allow_only(&mut self, at: &At, allowed: &[&str], place: &str) {
+    fn allow_only(&mut self, at: &At, allowed: &[&str], location: &str) {
         let allowed: Vec<&str> = allowed.iter().flat_map(|keys| keys.split_whitespace()).collect();
         for (key, value) in self.document.pointer(&at.0).and_then(Value::as_object).into_iter().flatten() {
             if !value.is_null() && !allowed.contains(&key.as_str()) {
                 let remedy = format!("remove it; the keys here are: {}", allowed.join(", "));
                 self.report.error(
                     &at.join(key),
-                    Code::UnknownKey,
-                    format!("`{key}` has no meaning on {place}"),
+                    FaultCode::UnknownKey,
+                    format!("`{key}` has no meaning on {location}"),
                     remedy,
                 );
             }
@@ -254,7 +254,12 @@ impl Compiler<'_, '_> {
     /// A required list with something in it.
     fn list<'v, T>(&mut self, list: &'v Option<Vec<T>>, parent: &At, key: &str) -> &'v [T] {
         if list.as_ref().is_some_and(Vec::is_empty) {
-            self.report.error(&parent.join(key), Code::InvalidValue, format!("`{key}` is empty"), "list at least one");
+            self.report.error(
+                &parent.join(key),
+                FaultCode::InvalidValue,
+                format!("`{key}` is empty"),
+                "list at least one",
+            );
         }
         self.report.require(list, parent, key).map_or(&[], Vec::as_slice)
     }
@@ -263,7 +268,7 @@ impl Compiler<'_, '_> {
         let is_full = self.nodes.len() > MAX_NODES;
         if is_full {
             let message = format!("the plan has more than {MAX_NODES} nodes");
-            self.report.error(at, Code::LimitExceeded, message, "move a part to a sub-workflow");
+            self.report.error(at, FaultCode::LimitExceeded, message, "move a part to a sub-workflow");
         }
         is_full
     }

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use quorate_plan::{
-    Action, Agent, Arm, Call, Each, Expr, Halt, INPUT, Kind, Node, NodeId, OUTPUT, Offer, OnItemFailure, PREVIOUS,
-    Plan, Schema, Step, Transform, Trigger, WorkRules, Workflow,
+    Action, Agent, Arm, ChildWorkflow, Each, Expr, Halt, INPUT, Kind, Node, NodeId, OUTPUT, Offer, OnItemFailure,
+    PREVIOUS, Plan, Schema, Step, Transform, Trigger, WorkRules, Workflow,
 };
 use serde_json::Value;
 
 use super::{Compiler, Variable};
-use crate::Code;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::build::quoted;
 use crate::contract::shape::Shape;
@@ -97,7 +97,7 @@ impl Compiler<'_, '_> {
                 None => {
                     let message = format!("the role `{name}` is not declared");
                     let remedy = suggest(name, self.roles.keys().copied());
-                    self.report.error(&at.join("roles").join(index), Code::UnknownRole, message, remedy);
+                    self.report.error(&at.join("roles").join(index), FaultCode::UnknownRole, message, remedy);
                 }
             }
         }
@@ -112,7 +112,7 @@ impl Compiler<'_, '_> {
         if pattern.roles.iter().chain(&pattern.tools).all(Vec::is_empty) {
             self.report.error(
                 &at.join("roles"),
-                Code::MissingKey,
+                FaultCode::MissingKey,
                 "nobody could do a subgoal",
                 "list `roles`, `tools` or both",
             );
@@ -138,7 +138,7 @@ impl Compiler<'_, '_> {
             if agent.output_schema.is_some() {
                 this.report.error(
                     &at,
-                    Code::InvalidValue,
+                    FaultCode::InvalidValue,
                     "a planner's answer is a WorkPlan",
                     "remove its role's `output_schema`",
                 );
@@ -243,15 +243,15 @@ impl Compiler<'_, '_> {
         self.assign_composed(PREVIOUS, &format!("{{{}}}", entries.join(", ")), at);
         let workflow_id = format!("{:.120}-subgoal", self.workflow_id);
         let id = self.derive_id("subgoal");
-        let call = Call { workflow_id, version: None, awaited: true, inline: None };
+        let call = ChildWorkflow { workflow_id, version: None, awaited: true, inline: None };
         let step = self.add(Kind::Step(self.call_step(&id, call)));
         self.inline_children.push((step, nodes, compensation));
     }
 
     /// `parent` has no nodes yet. Budgets and limits reach a child through its run, not its plan.
     pub(super) fn place_inline_children(&mut self, parent: &Plan) {
-        for (NodeId(place), nodes, compensation) in self.inline_children.drain(..) {
-            let Kind::Step(Step { action: Action::Call(call), .. }) = &mut self.nodes[place as usize].kind else {
+        for (NodeId(index), nodes, compensation) in self.inline_children.drain(..) {
+            let Kind::Step(Step { action: Action::Call(call), .. }) = &mut self.nodes[index as usize].kind else {
                 continue;
             };
             call.inline = Some(Box::new(Plan {

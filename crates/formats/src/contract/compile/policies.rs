@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Compiler;
 use super::expressions::null;
-use crate::Code;
+use crate::FaultCode;
 use crate::contract::shape::Shape;
 use crate::contract::shorthand;
 use crate::contract::syntax::{Emitted, Retries, SuccessStatus, TriggerSource, TriggerType, WorkflowClass};
@@ -40,13 +40,13 @@ impl Compiler<'_, '_> {
             if last_word.strip_prefix(['v', 'V']).is_some_and(|number| number.parse::<u32>().is_ok()) {
                 let message = "the id holds a version";
                 let remedy = "keep the id stable, and use `version`";
-                self.report.unfit_for_release(&top("workflow_id"), Code::InvalidName, message, remedy);
+                self.report.unfit_for_release(&top("workflow_id"), FaultCode::InvalidName, message, remedy);
             }
         }
         if let Some(Err(reason)) = contract.version.as_deref().map(Version::parse) {
             self.report.error(
                 &top("version"),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 reason.to_string(),
                 "write MAJOR.MINOR.PATCH, as in 1.0.0",
             );
@@ -57,7 +57,7 @@ impl Compiler<'_, '_> {
             let message = format!("this is a draft; a release also declares {}", missing.join(", "));
             self.report.unfit_for_release(
                 &At::default(),
-                Code::IncompleteContract,
+                FaultCode::IncompleteContract,
                 message,
                 "add them; `[]` and `{}` declare nothing",
             );
@@ -65,14 +65,19 @@ impl Compiler<'_, '_> {
         if contract.observability_signals.as_ref().is_some_and(|all| !all.iter().any(|it| it == "execution_pattern")) {
             let message = "the pattern must be observable";
             let remedy = "add `execution_pattern` to the list";
-            self.report.unfit_for_release(&top("observability_signals"), Code::IncompleteContract, message, remedy);
+            self.report.unfit_for_release(
+                &top("observability_signals"),
+                FaultCode::IncompleteContract,
+                message,
+                remedy,
+            );
         }
         if contract.workflow_class == Some(WorkflowClass::DecisionSupport)
             && contract.side_effects.iter().flatten().next().is_some()
         {
             let message = "a decision-support workflow recommends and does not write";
             let remedy = "change the class, or the effects";
-            self.report.unfit_for_release(&top("side_effects"), Code::ClassMismatch, message, remedy);
+            self.report.unfit_for_release(&top("side_effects"), FaultCode::ClassMismatch, message, remedy);
         }
     }
 
@@ -82,7 +87,7 @@ impl Compiler<'_, '_> {
         if self.contract.composition_notes.as_ref().or(on_pattern).is_none() {
             let message = "nested patterns must be described";
             let remedy = "add `composition_notes` to the contract";
-            self.report.unfit_for_release(at, Code::IncompleteContract, message, remedy);
+            self.report.unfit_for_release(at, FaultCode::IncompleteContract, message, remedy);
         }
     }
 
@@ -92,7 +97,7 @@ impl Compiler<'_, '_> {
         if is_over {
             self.report.error(
                 &parent.join(key),
-                Code::LimitExceeded,
+                FaultCode::LimitExceeded,
                 format!("`{key}` is over the limit"),
                 format!("use at most {limit}"),
             );
@@ -112,7 +117,7 @@ impl Compiler<'_, '_> {
             let remedy = "declare it on the tool that writes, as `compensation: {tool: NAME}`";
             self.report.error(
                 &at.join("compensation"),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 "compensation is not declared here",
                 remedy,
             );
@@ -127,7 +132,12 @@ impl Compiler<'_, '_> {
         let at = top("idempotency_strategy").join("key");
         let key = self.mapping(key, &at).0;
         if key.reads().is_empty() {
-            self.report.error(&at, Code::InvalidValue, "the key is the same for every run", "read a field of `input`");
+            self.report.error(
+                &at,
+                FaultCode::InvalidValue,
+                "the key is the same for every run",
+                "read a field of `input`",
+            );
         }
         Some(key)
     }
@@ -157,7 +167,7 @@ impl Compiler<'_, '_> {
             (_, Some(TriggerSource::Cron(_))) => {
                 self.report.error(
                     &at,
-                    Code::InvalidValue,
+                    FaultCode::InvalidValue,
                     "only a schedule has a cron line",
                     "write `trigger_type: schedule`",
                 );
@@ -171,12 +181,12 @@ impl Compiler<'_, '_> {
         };
         let remedy = "write a cron line and a time zone, as in `0 9 * * MON-FRI Europe/Berlin`";
         let cron =
-            Cron::parse(line).map_err(|reason| self.report.error(&at, Code::InvalidValue, reason, remedy)).ok()?;
+            Cron::parse(line).map_err(|reason| self.report.error(&at, FaultCode::InvalidValue, reason, remedy)).ok()?;
         let input = details.and_then(|it| it.input.clone()).unwrap_or_else(|| json!({}));
         if let Some(Err(reason)) = input_schema.map(|schema| schema.check("input", &input)) {
             self.report.error(
                 &at.join("input"),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 reason,
                 "give the schedule an `input` that fits `input_contract`",
             );
@@ -198,7 +208,7 @@ impl Compiler<'_, '_> {
         if !schema.as_ref().is_some_and(is_structured) {
             let message = "the result has no declared structure";
             let remedy = "give `result_schema` the result's fields";
-            self.report.unfit_for_release(&at.join("result_schema"), Code::FreeFormOutput, message, remedy);
+            self.report.unfit_for_release(&at.join("result_schema"), FaultCode::FreeFormOutput, message, remedy);
         }
         let result = if schema.is_some() { Shape::of(schema.as_ref()) } else { self.previous() };
         self.visible.bind(OutputContract::RESULT, result);
@@ -215,7 +225,12 @@ impl Compiler<'_, '_> {
         let is_sampled = contract.events.iter().any(|event| event.subject == OutputContract::RESPONSE_FINALIZED);
         if written.review_sample_rate.is_some_and(|rate| !is_sampled || !(0.0..=1.0).contains(&rate)) {
             let remedy = "use 0 to 1, and list `response_finalized` in `emitted_events`";
-            self.report.error(&at.join("review_sample_rate"), Code::InvalidValue, "the rate samples nothing", remedy);
+            self.report.error(
+                &at.join("review_sample_rate"),
+                FaultCode::InvalidValue,
+                "the rate samples nothing",
+                remedy,
+            );
         }
         contract
     }
@@ -240,7 +255,7 @@ impl Compiler<'_, '_> {
         if is_own_trigger && event.when.is_none() {
             self.report.error(
                 at,
-                Code::Cycle,
+                FaultCode::Cycle,
                 "every run would trigger another",
                 "emit another subject, or add a `when`",
             );
@@ -258,7 +273,7 @@ impl Compiler<'_, '_> {
         };
         if let Some(code) = policy.fatal.iter().find(|code| policy.recoverable.contains(code)) {
             let message = format!("`{code}` is both fatal and recoverable");
-            self.report.error(&top("error_policy").join("recoverable"), Code::Duplicate, message, "list it once");
+            self.report.error(&top("error_policy").join("recoverable"), FaultCode::Duplicate, message, "list it once");
         }
         policy
     }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Compiler;
 use super::expressions::null;
-use crate::Code;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::contract::shape::Shape;
 use crate::contract::shorthand;
@@ -27,7 +27,7 @@ const MAX_REMEMBERED: u64 = 100;
 
 /// Where a task stands. That decides its keys, and whether it may be deterministic.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
+pub(super) enum TaskContext {
     Sequence,
     Graph,
     LoopBody,
@@ -51,7 +51,7 @@ impl Compiler<'_, '_> {
         self.check_name(id, &at.join("step_id"));
         if !self.used_ids.insert(id.clone()) {
             let remedy = "give each step an id of its own, other than `input`, `previous`, `output`, `finding` and `compensation`";
-            self.report.error(&at.join("step_id"), Code::Duplicate, format!("the id `{id}` is taken"), remedy);
+            self.report.error(&at.join("step_id"), FaultCode::Duplicate, format!("the id `{id}` is taken"), remedy);
         }
         id.clone()
     }
@@ -70,28 +70,35 @@ impl Compiler<'_, '_> {
     pub(super) fn check_name(&mut self, name: &str, at: &At) {
         if !is_name(name) {
             let remedy = format!("use 1 to {MAX_NAME_LENGTH} letters, digits, `-` and `_`");
-            self.report.error(at, Code::InvalidName, format!("`{name}` cannot be a name"), remedy);
+            self.report.error(at, FaultCode::InvalidName, format!("`{name}` cannot be a name"), remedy);
         }
     }
 
     /// Adds a task, which leaves its output under its id and in `previous`.
-    pub(super) fn task(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
+    pub(super) fn task(&mut self, task: &Task, id: &str, at: &At, context: TaskContext, implied: &Implied) {
         if self.is_full(at) {
             return;
         }
-        self.guarded(task, id, at, place, |this| match task.for_each {
-            Some(_) => this.stages(&[(task, id, at.clone())], place),
-            None => this.once(task, id, at, place, implied),
+        self.guarded(task, id, at, context, |this| match task.for_each {
+            Some(_) => this.stages(&[(task, id, at.clone())], context),
+            None => this.once(task, id, at, context, implied),
         });
     }
 
     /// Puts a part behind the task's `when`, if it has one.
-    pub(super) fn guarded(&mut self, task: &Task, id: &str, at: &At, place: Place, part: impl FnOnce(&mut Self)) {
+    pub(super) fn guarded(
+        &mut self,
+        task: &Task,
+        id: &str,
+        at: &At,
+        context: TaskContext,
+        part: impl FnOnce(&mut Self),
+    ) {
         let Some(when) = &task.when else { return part(self) };
         let when = self.expr(when, &at.join("when"));
         let bound = std::cell::RefCell::new(Vec::<(String, Shape)>::new());
-        let skip = |this: &mut Self| match place {
-            Place::Graph => {
+        let skip = |this: &mut Self| match context {
+            TaskContext::Graph => {
                 _ = this.add_last(Kind::Halt {
                     halt: quorate_plan::Halt::Skip,
                     code: String::new(),
@@ -113,10 +120,10 @@ impl Compiler<'_, '_> {
     }
 
     /// The task, for one input.
-    pub(super) fn once(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
+    pub(super) fn once(&mut self, task: &Task, id: &str, at: &At, context: TaskContext, implied: &Implied) {
         self.reshape(&task.with, &at.join("with"));
         self.check_edge(&task.input_schema, &at.join("input_schema"), format!("on its way into {id}, input"), "input");
-        self.gated(id, |this| this.body(task, id, at, place, implied));
+        self.gated(id, |this| this.body(task, id, at, context, implied));
         // An agent is asked again instead.
         if task.agent_role.is_none() && task.output_schema.is_some() {
             self.check_edge(
@@ -129,26 +136,26 @@ impl Compiler<'_, '_> {
         }
     }
 
-    fn body(&mut self, task: &Task, id: &str, at: &At, place: Place, implied: &Implied) {
-        let of_place = match place {
-            Place::Sequence | Place::LoopBody => "depends_on when for_each",
-            Place::Graph => "depends_on when for_each join expected_predecessors",
-            Place::Branch => "for_each",
-            Place::Voter => "count weight silo",
+    fn body(&mut self, task: &Task, id: &str, at: &At, context: TaskContext, implied: &Implied) {
+        let of_context = match context {
+            TaskContext::Sequence | TaskContext::LoopBody => "depends_on when for_each",
+            TaskContext::Graph => "depends_on when for_each join expected_predecessors",
+            TaskContext::Branch => "for_each",
+            TaskContext::Voter => "count weight silo",
         };
         let of_map = if task.for_each.is_some() { "as max_concurrency max_items on_partial_failure" } else { "" };
-        let keys_of_place = &*format!("step_id with timeout_ms input_schema output_schema {of_place} {of_map}");
+        let keys_of_context = &*format!("step_id with timeout_ms input_schema output_schema {of_context} {of_map}");
         if let Some(pattern) = &task.execution_pattern {
-            self.allow_only(at, &[keys_of_place, "execution_pattern"], "a nested pattern");
+            self.allow_only(at, &[keys_of_context, "execution_pattern"], "a nested pattern");
             self.check_composition_is_noted(at);
             self.within(task.timeout_ms, |this| this.pattern(pattern, &at.join("execution_pattern")));
             self.assign(id, Expr::name(PREVIOUS));
             return self.visible.bind(id, self.previous());
         }
-        match self.step_type(task, at, place) {
+        match self.step_type(task, at, context) {
             Some(StepType::AgentDriven) => {
                 let keys = "step_type agent_role task_class prompt model retry_policy accept_partial cache_ms anchor";
-                self.allow_only(at, &[keys_of_place, keys], "an agent's step in this place");
+                self.allow_only(at, &[keys_of_context, keys], "an agent's step in this place");
                 self.report.require(&task.agent_role, at, "agent_role");
                 self.agent(task, id, at, &at.join("agent_role"), implied);
             }
@@ -160,16 +167,16 @@ impl Compiler<'_, '_> {
                              cache_ms anchor"
                     }
                 };
-                self.allow_only(at, &[keys_of_place, keys], "a deterministic step");
+                self.allow_only(at, &[keys_of_context, keys], "a deterministic step");
                 if task.agent_role.is_some() {
                     let message = "a deterministic step has no agent";
                     let remedy = "remove `agent_role`";
-                    self.report.error(&at.join("agent_role"), Code::RoleOnDeterministicStep, message, remedy);
+                    self.report.error(&at.join("agent_role"), FaultCode::RoleOnDeterministicStep, message, remedy);
                 }
-                if ![Place::Sequence, Place::Graph].contains(&place) {
+                if ![TaskContext::Sequence, TaskContext::Graph].contains(&context) {
                     let message = "this pattern may not hold deterministic steps";
                     let remedy = "move it into a `sequential` pattern, around this one or nested in it";
-                    self.report.error(at, Code::DeterministicNotAllowed, message, remedy);
+                    self.report.error(at, FaultCode::DeterministicNotAllowed, message, remedy);
                 }
                 if let Some(code) = &task.code {
                     return self.code_step(task, code, id, at);
@@ -181,7 +188,7 @@ impl Compiler<'_, '_> {
                 if task.callback.is_some() {
                     self.report.error(
                         &at.join("callback"),
-                        Code::InvalidValue,
+                        FaultCode::InvalidValue,
                         "the step submits no job",
                         "name a tool in `function_ref`",
                     );
@@ -193,7 +200,7 @@ impl Compiler<'_, '_> {
         }
     }
 
-    fn step_type(&mut self, task: &Task, at: &At, place: Place) -> Option<StepType> {
+    fn step_type(&mut self, task: &Task, at: &At, context: TaskContext) -> Option<StepType> {
         if task.step_type.is_some() {
             return task.step_type;
         }
@@ -206,9 +213,9 @@ impl Compiler<'_, '_> {
         let remedy = "add `step_type: agent-driven` or `deterministic`";
         match inferred {
             None if task.code.is_some() => return Some(StepType::Deterministic),
-            None => self.report.error(&at, Code::StepTypeMissing, message, remedy),
-            Some(_) if [Place::Sequence, Place::Graph].contains(&place) => {
-                self.report.unfit_for_release(&at, Code::StepTypeMissing, message, remedy)
+            None => self.report.error(&at, FaultCode::StepTypeMissing, message, remedy),
+            Some(_) if [TaskContext::Sequence, TaskContext::Graph].contains(&context) => {
+                self.report.unfit_for_release(&at, FaultCode::StepTypeMissing, message, remedy)
             }
             Some(_) => {}
         }
@@ -237,7 +244,7 @@ impl Compiler<'_, '_> {
         if recall.is_some() != written.embedding_model.is_some() {
             self.report.error(
                 at,
-                Code::MissingKey,
+                FaultCode::MissingKey,
                 "`recall` and `embedding_model` go together",
                 "give both, or neither",
             );
@@ -262,7 +269,12 @@ impl Compiler<'_, '_> {
         let is_excused = self.report.is_set_aside(&roles_at) || self.report.is_set_aside(&role_at);
         if role.is_none() && task.agent_role.is_some() && !is_excused {
             let remedy = format!("add it to `agent_roles`, or: {}", suggest(name, self.roles.keys().copied()));
-            self.report.error(role_named_at, Code::UnknownRole, format!("the role `{name}` is not declared"), remedy);
+            self.report.error(
+                role_named_at,
+                FaultCode::UnknownRole,
+                format!("the role `{name}` is not declared"),
+                remedy,
+            );
         }
         let role = role.flatten().unwrap_or(&bare);
         for (index, tool) in role.tools.iter().flatten().enumerate() {
@@ -281,7 +293,7 @@ impl Compiler<'_, '_> {
         if role.temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
             self.report.error(
                 &role_at.join("temperature"),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 "the temperature is out of range",
                 "use 0 to 2",
             );
@@ -336,7 +348,7 @@ impl Compiler<'_, '_> {
         };
         self.report.error(
             &at.join("cache_ms"),
-            Code::InvalidValue,
+            FaultCode::InvalidValue,
             format!("the step cannot be cached: {reason}"),
             "remove `cache_ms`",
         );

@@ -12,7 +12,7 @@ use quorate_plan::{
 use serde_json::json;
 
 use super::Compiler;
-use crate::Code;
+use crate::FaultCode;
 use crate::build::Build;
 use crate::contract::shape::Shape;
 use crate::contract::shorthand;
@@ -47,7 +47,7 @@ impl<'a> Compiler<'a, '_> {
         if matches!(&self.contract.tool_dependencies, Some(Tools::Names(names)) if !names.is_empty()) {
             let message = "a tool is only named";
             let remedy = "write a map, and give each tool `http`, `command`, `mcp` or `function`, and `effect`";
-            self.report.error(&At::default().join("tool_dependencies"), Code::MissingKey, message, remedy);
+            self.report.error(&At::default().join("tool_dependencies"), FaultCode::MissingKey, message, remedy);
         }
         for (name, written) in self.declared_tools() {
             let outside = self.visible.clone();
@@ -60,7 +60,7 @@ impl<'a> Compiler<'a, '_> {
     fn tool(&mut self, name: &String, written: &syntax::Tool, at: &At) -> Option<Tool> {
         self.check_name(name, at);
         if name.len() > MAX_NAME_LENGTH {
-            self.report.error(at, Code::InvalidName, "the tool's name is too long", "use at most 64 characters");
+            self.report.error(at, FaultCode::InvalidName, "the tool's name is too long", "use at most 64 characters");
         }
         let mut schema = |written: &Option<_>, key| shorthand::schema(written.as_ref()?, &at.join(key), self.report);
         let input_schema = schema(&written.input_schema, "input_schema");
@@ -86,7 +86,7 @@ impl<'a> Compiler<'a, '_> {
         if effect != Effect::Write && (compensation.is_some() || lock.is_some() || names_approvers) {
             self.report.error(
                 at,
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 "only a write has a `lock`, a `compensation`, `approvers` or `exclude_initiator`",
                 "write `effect: write`",
             );
@@ -113,7 +113,7 @@ impl<'a> Compiler<'a, '_> {
             let message = format!("the tool `{name}` writes, which is not declared");
             self.report.error(
                 &at.join("effect"),
-                Code::UndeclaredSideEffect,
+                FaultCode::UndeclaredSideEffect,
                 message,
                 format!("add `{name}` to `side_effects`"),
             );
@@ -127,7 +127,7 @@ impl<'a> Compiler<'a, '_> {
             let name = &tool.name;
             let system = &tool.systems[0];
             let message = format!("`{name}` reaches `{system}`, which is not declared");
-            self.report.error(at, Code::OutOfScope, message, format!("add `{system}` to `security_scope`"));
+            self.report.error(at, FaultCode::OutOfScope, message, format!("add `{system}` to `security_scope`"));
         }
     }
 
@@ -142,7 +142,7 @@ impl<'a> Compiler<'a, '_> {
             let message = format!("`{key}` has no meaning for a role that is a function");
             self.report.error(
                 &at.join(key),
-                Code::UnknownKey,
+                FaultCode::UnknownKey,
                 message,
                 "remove it; `with` shapes the function's input",
             );
@@ -189,7 +189,7 @@ impl<'a> Compiler<'a, '_> {
                     let remedy = "read the arguments from standard input, as JSON";
                     self.report.error(
                         &at.join("command").join("run"),
-                        Code::InvalidValue,
+                        FaultCode::InvalidValue,
                         "a command line takes no values",
                         remedy,
                     );
@@ -206,7 +206,7 @@ impl<'a> Compiler<'a, '_> {
                 if !["http", "command", "mcp", "function"].iter().any(|key| self.report.is_set_aside(&at.join(key))) {
                     self.report.error(
                         at,
-                        Code::MissingKey,
+                        FaultCode::MissingKey,
                         "the tool needs exactly one way to be called",
                         "give `http`, `command`, `mcp` or `function`",
                     );
@@ -221,7 +221,7 @@ impl<'a> Compiler<'a, '_> {
         if !METHODS.contains(&method.as_str()) {
             self.report.error(
                 &at.join("method"),
-                Code::InvalidValue,
+                FaultCode::InvalidValue,
                 format!("`{method}` is no method"),
                 suggest(&method, METHODS),
             );
@@ -238,7 +238,7 @@ impl<'a> Compiler<'a, '_> {
         {
             self.report.error(
                 &at.join("headers").join(name),
-                Code::InvalidName,
+                FaultCode::InvalidName,
                 format!("`{name}` cannot be a header here"),
                 "remove it",
             );
@@ -252,7 +252,7 @@ impl<'a> Compiler<'a, '_> {
         let Some((host, port)) = parsed.and_then(|it| Some((it.host_str()?.to_owned(), it.port_or_known_default()?)))
         else {
             let remedy = "spell out http:// or https:// and the host, with no password; values and secrets may follow the first `/`";
-            self.report.error(&at.join("url"), Code::InvalidValue, "the URL has no fixed host", remedy);
+            self.report.error(&at.join("url"), FaultCode::InvalidValue, "the URL has no fixed host", remedy);
             return None;
         };
         Some((Transport::Http { method, url, headers, query: None }, vec![host.clone(), format!("{host}:{port}")]))
@@ -266,7 +266,7 @@ impl<'a> Compiler<'a, '_> {
             let Some((inside, rest)) = text[start + 2..].split_once(if is_secret { "}" } else { "}}" }) else {
                 self.report.error(
                     at,
-                    Code::InvalidTemplate,
+                    FaultCode::InvalidTemplate,
                     "a placeholder is not closed",
                     "write `{{ arguments.id }}` or `${VARIABLE}`",
                 );
@@ -286,7 +286,7 @@ impl<'a> Compiler<'a, '_> {
             || self.report.is_set_aside(&At::default().join("tool_dependencies"));
         if !is_faulty && self.declared_tools().all(|(known, _)| known != name) {
             let remedy = suggest(name, self.declared_tools().map(|(known, _)| known.as_str()));
-            self.report.error(at, Code::UnknownTool, format!("the tool `{name}` is not declared"), remedy);
+            self.report.error(at, FaultCode::UnknownTool, format!("the tool `{name}` is not declared"), remedy);
         }
     }
 

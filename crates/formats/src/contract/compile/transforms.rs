@@ -4,7 +4,7 @@ use quorate_plan::{Transform, Types, check_subject};
 use serde_json::Value;
 
 use super::Compiler;
-use crate::Code;
+use crate::FaultCode;
 use crate::contract::shape::Shape;
 use crate::contract::shorthand;
 use crate::contract::syntax::{Task, TransformSettings};
@@ -61,7 +61,7 @@ impl Compiler<'_, '_> {
                     "" => "name a tool in `function_ref`, or remove the step".to_owned(),
                     keys => format!("add `settings` ({}), or remove the step", keys.replace(' ', ", ")),
                 };
-                self.report.unfit_for_release(&settings_at, Code::NoEffect, message, remedy);
+                self.report.unfit_for_release(&settings_at, FaultCode::NoEffect, message, remedy);
                 (Transform::PassOn, self.previous())
             }
         };
@@ -82,7 +82,12 @@ impl Compiler<'_, '_> {
                         function,
                         TWINS.map(|(node, _)| node).into_iter().chain(self.tools.keys().map(String::as_str)),
                     );
-                    self.report.error(&at, Code::UnknownFunction, format!("there is no function `{function}`"), remedy);
+                    self.report.error(
+                        &at,
+                        FaultCode::UnknownFunction,
+                        format!("there is no function `{function}`"),
+                        remedy,
+                    );
                     return None;
                 }
             }
@@ -91,7 +96,7 @@ impl Compiler<'_, '_> {
             let remedy = suggest(named, BUILT_IN.map(|(name, _)| name));
             self.report.error(
                 &at.join("transform"),
-                Code::UnknownTransform,
+                FaultCode::UnknownTransform,
                 format!("there is no transform `{named}`"),
                 remedy,
             );
@@ -182,7 +187,12 @@ impl Compiler<'_, '_> {
         self.check_subject(subject, at);
         if !self.contract.side_effects.iter().flatten().any(|declared| declared == subject) {
             let message = format!("the step writes to `{subject}`, which is not declared");
-            self.report.error(at, Code::UndeclaredSideEffect, message, format!("add `{subject}` to `side_effects`"));
+            self.report.error(
+                at,
+                FaultCode::UndeclaredSideEffect,
+                message,
+                format!("add `{subject}` to `side_effects`"),
+            );
         }
         Transform::Publish { subject: subject.to_owned() }
     }
@@ -190,7 +200,7 @@ impl Compiler<'_, '_> {
     pub(super) fn check_subject(&mut self, subject: &str, at: &At) {
         let reserved = if subject.starts_with("os.") { Err("subjects under `os.` belong to Quorate") } else { Ok(()) };
         if let Err(rule) = check_subject(subject).and(reserved) {
-            self.report.error(at, Code::InvalidName, format!("`{subject}` cannot be a subject here"), rule);
+            self.report.error(at, FaultCode::InvalidName, format!("`{subject}` cannot be a subject here"), rule);
         }
     }
 }

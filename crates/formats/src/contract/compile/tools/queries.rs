@@ -6,7 +6,7 @@ use quorate_plan::{Expr, Tool};
 use serde_json::Value;
 
 use super::Compiler;
-use crate::Code;
+use crate::FaultCode;
 use crate::contract::syntax::{Approvals, GateDecision, Task};
 use crate::source::At;
 
@@ -81,7 +81,7 @@ impl Compiler<'_, '_> {
         if sends_nothing {
             let message = format!("`{}` is sent none of this step's input", tool.name);
             let remedy = "name the query's arguments in `with` or in the tool's `input_schema`, or write `with: {}`";
-            self.report.warning(at, Code::NoEffect, message, remedy);
+            self.report.warning(at, FaultCode::NoEffect, message, remedy);
         }
         // What was approved must be what is sent. And a DELETE that has lost its filter would delete everything.
         let is_shown = self.asks_before(id) || self.asks_before(&tool.name);
