@@ -33,7 +33,7 @@ pub async fn attend(runtime: &Runtime, mut attendant: Attendant) -> Result<Abort
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         while let Some(signal) = opened.next().await {
             let Some(id) = WaitId::parse(&String::from_utf8_lossy(&signal.message.body)) else { continue };
-            if signal.message.subject.contains(".callback.") {
+            if id == WaitId::of_callback(&id.run, &id.step) {
                 note(format_args!("waiting for a reply to {id}"));
             }
             for kind in [WaitKind::Approval, WaitKind::Reconciliation] {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use quorate_plan::{ARGUMENTS, Action, COMPENSATION, canonical};
-use quorate_wire::{Body, Decided, Instance, Key, Part, RunId, Slot, WaitId};
+use quorate_wire::{Body, Decided, GateDecision, Instance, Key, Part, RunId, Slot, WaitId};
 use serde_json::{Value, json};
 
 use super::{Checks, Promise};
@@ -52,8 +52,8 @@ impl Checks<'_> {
         let record =
             |part| self.run(run).1.get(&id.key(part)).filter(|_| self.position_of(run, &id.key(part)) < Some(by));
         match (record(Part::Ruling), record(Part::Wait), record(Part::Response)) {
-            (Some(Body::Ruling(ruling)), ..) if ruling.decision.decision != "escalate" => {
-                ruling.decision.decision == "allow"
+            (Some(Body::Ruling(ruling)), ..) if ruling.decision.of_gate() != Some(GateDecision::Escalate) => {
+                ruling.decision.of_gate() == Some(GateDecision::Allow)
             }
             (Some(_), Some(Body::Wait(wait)), Some(Body::Response(response))) => {
                 let is_approval = |event: &Event| matches!(event, Event::Answered(it, Decided::Yes) if *it == id);

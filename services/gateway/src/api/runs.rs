@@ -44,7 +44,8 @@ impl Starter {
         headers: &HeaderMap,
         correlation_id: Option<String>,
     ) -> Result<Admitted> {
-        let key = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+        let key = headers.get("idempotency-key").map(|key| String::from_utf8(key.as_bytes().to_vec())).transpose();
+        let key = key.map_err(|_| ApiError::invalid("an `Idempotency-Key` is text in UTF-8"))?;
         if key.iter().chain(&correlation_id).any(|id| !(1..=MAX_ID_BYTES).contains(&id.len())) {
             return Err(ApiError::invalid(format!(
                 "an idempotency key or a correlation id has 1 to {MAX_ID_BYTES} bytes"
