@@ -395,7 +395,6 @@ impl Tables for Connection {
 
     async fn old_runs(&self, before_ms: u64, after: &OldRun, most: usize) -> Result<Vec<OldRun>> {
         self.read(|rows| {
-            let open = || rows.runs.values().filter(|run| run.state() == RunState::Open);
             let describe = |(id, run): (&RunId, &RunRow)| {
                 Some(OldRun {
                     ended_at_ms: run.ended_at_ms.filter(|time| *time < before_ms)?,
@@ -403,7 +402,10 @@ impl Tables for Connection {
                     started_at_ms: run.admission.run.started_at_ms,
                     is_in_journal: rows.entries.contains_key(id),
                     has_kept_parent: rows.kept_parent(run).is_some(),
-                    has_open_replay: open().any(|replay| replay.admission.run.replay_of.as_ref() == Some(id)),
+                    has_kept_replay: rows
+                        .runs
+                        .values()
+                        .any(|replay| replay.admission.run.replay_of.as_ref() == Some(id)),
                 })
             };
             let order = |run: &OldRun| (run.started_at_ms, run.id.clone());

@@ -60,11 +60,12 @@ pub fn next_for_call<'a>(tool: &Tool, tries: &'a [Try], caller: Caller, now_ms: 
     let is_settling = caller.purpose == Purpose::Settling;
     let Some(receipt) = &last.receipt else {
         let may_be_under_way = !last.is_over && now_ms < last.intent.sent_until_ms;
+        let is_repeatable = may_repeat(tool) && !last.intent.lacked_key();
         // An undoing must not overtake the write that it undoes, even if that can be repeated.
-        if may_be_under_way && (is_settling || !may_repeat(tool)) {
+        if may_be_under_way && (is_settling || !is_repeatable) {
             return CallAction::AwaitReceipt;
         }
-        return if may_repeat(tool) { CallAction::CloseAsLost } else { CallAction::AskPerson };
+        return if is_repeatable { CallAction::CloseAsLost } else { CallAction::AskPerson };
     };
 
     let is_in_doubt = tool.is_write() && receipts().any(|receipt| receipt.state() == ReceiptState::Unknown);
@@ -110,7 +111,8 @@ mod tests {
                 _ => None,
             };
             let sent_until_ms = if result == "silent" { NOW_MS } else { NOW_MS + 1 };
-            let intent = Intent { sender: sender.to_owned(), sent_until_ms, ..Intent::default() };
+            let lacked_key = Some(sender == "keyless");
+            let intent = Intent { sender: sender.to_owned(), sent_until_ms, lacked_key, ..Intent::default() };
             Try { intent, receipt, is_over: result == "over" }
         };
         words.split_whitespace().map(one).collect()
@@ -135,6 +137,7 @@ mod tests {
             (unkeyed, Step, "me:over", "AskPerson"),
             (unkeyed, Step, "me:not-done", "Send"),
             (keyed, Step, "me:running", "CloseAsLost"),
+            (keyed, Step, "keyless:silent", "AskPerson"),
             (keyed, Step, "me:lost", "Send"),
             (keyed, Step, "me:unknown", "MaybeMade"),
             (keyed, Step, "me:lost me:refused", "MaybeMade"),

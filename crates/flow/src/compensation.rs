@@ -1,9 +1,10 @@
 //! Which writes are undone: all of a run that fails, with its children's, and those of a race's losers in any run.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use quorate_plan::{ARGUMENTS, BarrierRule, COMPENSATION, Compensation, NodeId, OutputContract, Plan, Tool, With};
-use quorate_wire::{Admission, Body, Code, Data, Effect, Ending, Error, Instance, Intent, Key, Outcome, Token};
+use quorate_wire::{Admission, Body, Code, Data, Effect, Ending, Error, Instance, Intent, Key, Outcome, RunId, Token};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::barrier::losing_branches;
@@ -68,16 +69,53 @@ pub fn writes_to_hand_over(
         if !may_be_undone(plan, &step, &effect.intent) || losers.contains(&step) {
             continue;
         }
-        if effect.intent.plan_hash.is_none() {
+        if !effect.is_of_child() {
             let tool = plan.tools.get(&effect.intent.tool).map(AsRef::as_ref);
             let of_parent = run.parent.as_ref().and_then(|parent| parent.doubt_terms.as_ref());
             effect.intent.doubt_terms = Some(doubt_terms(plan, step.id(), tool, of_parent));
             effect.intent.plan_hash = Some(run.plan_hash.clone());
         }
+        if plan.idempotency_key.is_some() {
+            effect.intent.keyed_runs.push(run.id.clone());
+        }
         effect.call_id = effect.intent.key.clone();
         handed.push(effect);
     }
     Ok(handed)
+}
+
+/// What became of the result of a child that other runs can find by its key. Either another run takes it, or its parent
+/// undoes its writes, and whichever comes first rules out the other.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SharedChild {
+    takers: BTreeSet<String>,
+    is_undone: bool,
+}
+
+impl SharedChild {
+    pub fn add(&mut self, other: &Self) {
+        self.takers.extend(other.takers.iter().cloned());
+        self.is_undone |= other.is_undone;
+    }
+
+    pub fn take_result(&mut self, child: &RunId, taker: &RunId) -> Result<(), Error> {
+        if self.is_undone {
+            let message = format!("its key made the run {child}, whose writes have been undone");
+            return Err(Error::fatal(Code::Undone, message));
+        }
+        self.takers.insert(taker.to_string());
+        Ok(())
+    }
+
+    /// A run that is `failing` as a whole has no more use for the result, even if several of its steps took it.
+    pub fn begin_undoing(&mut self, failing: Option<&RunId>) -> Result<(), Error> {
+        if let Some(taker) = self.takers.iter().find(|taker| failing.is_none_or(|run| run.value != **taker)) {
+            let message = format!("the run {taker} has taken the result of the same child, by its key");
+            return Err(Error::fatal(Code::CompensationFailed, message));
+        }
+        self.is_undone = true;
+        Ok(())
+    }
 }
 
 /// The steps inside branches that lost a race.

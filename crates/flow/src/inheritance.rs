@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use quorate_plan::{Action, COMPENSATION, NodeId, PREVIOUS, Plan, Step, canonical, digest};
 use quorate_wire::{
     Admission, Body, ChildCall, Code, Data, Decided, EarlierWrite, Effect, EffectKind, EqualWrites, Error, Inheritance,
-    Instance, Intent, Key, Opening, Part, ReceiptState, Response, RunId, Slot, Token, Verdict, WaitId,
+    Instance, Intent, Key, Opening, Part, Receipt, Response, RunId, Slot, Token, Verdict, WaitId,
 };
+use serde_json::Value;
 
 use crate::barrier::each::ITEMS;
 use crate::{Attempt, fingerprint, owned_writes, undo_call_id};
@@ -20,8 +21,17 @@ pub struct EndedRun<'a> {
     pub admission: &'a Admission,
     /// Oldest first.
     pub records: &'a [(Key, Body)],
-    /// The keys of those of its writes that an ancestor has undone.
-    pub undone: &'a [String],
+    /// For a child: its start, as its parent's replay has inherited that.
+    pub start: Option<&'a Effect>,
+}
+
+impl EndedRun<'_> {
+    /// Whether its writes are there to stay. Those of an awaited child stand or fall with its parent.
+    fn stands(&self) -> bool {
+        let has_result = |(_, body): &(Key, Body)| matches!(body, Body::Outcome(it) if it.ending.status().has_result());
+        let is_awaited = self.admission.run.parent.as_ref().is_some_and(|parent| parent.awaited);
+        self.records.iter().any(has_result) && self.start.is_none_or(|start| start.intent.stands || !is_awaited)
+    }
 }
 
 type Inheritances = BTreeMap<Instance, Inheritance>;
@@ -65,7 +75,10 @@ fn unused_inheritances(old: EndedRun, steps: &HashMap<&str, &Step>) -> Inheritan
     for record in old.records {
         let (Key::Inheritance(step), Body::Inheritance(stored)) = record else { continue };
         let mut inheritance = stored.clone();
-        if let Some(definition) = steps.get(step.id()) {
+        if callers.contains(step) {
+            // The step's new child answers for the old one's writes.
+            inheritance.effects.retain(|effect| !effect.is_of_child());
+        } else if let Some(definition) = steps.get(step.id()) {
             add_implied_writes(definition, step, &mut inheritance);
         }
         for effect in std::mem::take(&mut inheritance.effects) {
@@ -125,40 +138,40 @@ fn add_results(old: EndedRun, steps: &HashMap<&str, &Step>, from_step: Option<&s
 }
 
 fn add_writes(old: EndedRun, steps: &HashMap<&str, &Step>, all: &mut Inheritances) {
-    let mut undone_calls = HashSet::new();
+    let run = &old.admission.run.id;
+    let stands = old.stands();
     let mut responses = HashMap::<&Key, &Response>::new();
-    let mut succeeded = false;
     for (key, record) in old.records {
-        match (key, record) {
-            (Key::Part(_, step, slot), Body::Receipt(it))
-                if step.id() == COMPENSATION && it.state() == ReceiptState::Done =>
-            {
-                undone_calls.extend(slot.call_and_try().map(|(call_id, _)| call_id));
-            }
-            (_, Body::Response(response)) => {
-                responses.insert(key, response);
-            }
-            (_, Body::Outcome(outcome)) => succeeded = outcome.ending.status().has_result(),
-            _ => {}
+        if let Body::Response(response) = record {
+            responses.insert(key, response);
         }
     }
-    let undone_keys: HashSet<&String> = old.undone.iter().collect();
-    for (step, mut effect) in owned_writes(old.admission, old.records) {
+    let writes = owned_writes(old.admission, old.records);
+    let undos: HashMap<String, Option<Receipt>> = writes
+        .iter()
+        .filter(|(step, _)| step.id() == COMPENSATION)
+        .map(|(_, undo)| (undo.call_id.clone(), undo.receipt.clone()))
+        .collect();
+    let undone_by_ancestor: HashSet<&String> = old.start.iter().flat_map(|start| &start.undone).collect();
+    for child in all.values_mut().flat_map(children) {
+        child.intent.stands |= stands;
+    }
+    for (step, mut effect) in writes {
         let inheritance = entry(all, old, &step);
-        let is_of_child = effect.intent.plan_hash.is_some();
-        if undone_calls.contains(&*undo_call_id(&step, &effect)) || undone_keys.contains(&effect.intent.key) {
+        let undo = undos.get(&undo_call_id(&step, &effect));
+        if undo.is_some_and(Option::is_some) || undone_by_ancestor.contains(&effect.intent.key) {
             inheritance.verdict.fingerprint = None;
-            for child in inheritance.effects.iter_mut().filter(|it| is_of_child && it.kind() == EffectKind::Child) {
+            for child in children(inheritance).filter(|_| effect.is_of_child()) {
                 child.undone.push(effect.intent.key.clone());
             }
             continue;
         }
-        // A child's own records pass its writes on.
-        if is_of_child {
-            continue;
+        effect.undo_is_in_doubt = undo.map(|_| true);
+        if !effect.is_of_child() && old.plan.tools.get(&effect.intent.tool).is_some_and(|tool| !tool.is_keyed) {
+            effect.intent.lacked_key = Some(true);
         }
         if steps.get(step.id()).is_some_and(|it| it.callback().is_some()) {
-            let callback = WaitId::of_callback(&old.admission.run.id, &step);
+            let callback = WaitId::of_callback(run, &step);
             let finding = responses.get(&Part::Response.key(&step, &job_slot(&effect.call_id)));
             if finding.is_some_and(|it| it.decision() == Decided::No) {
                 continue;
@@ -171,9 +184,14 @@ fn add_writes(old: EndedRun, steps: &HashMap<&str, &Step>, all: &mut Inheritance
                 }
             }
         }
-        effect.intent.stands |= succeeded;
+        effect.intent.stands |= stands;
+        inheritance.from = run.clone();
         inheritance.effects.push(effect);
     }
+}
+
+fn children(inheritance: &mut Inheritance) -> impl Iterator<Item = &mut Effect> {
+    inheritance.effects.iter_mut().filter(|effect| effect.kind() == EffectKind::Child)
 }
 
 /// The slot of the question about a job that an earlier run submitted.
@@ -210,7 +228,10 @@ pub fn add_implied_writes(definition: &Step, step: &Instance, inheritance: &mut 
     }
     effects.extend(published_event(definition, step, from, verdict));
     if let (Action::Call(call), Some(child)) = (&definition.action, &verdict.child) {
-        effects.push(as_write(EffectKind::Child, &call.workflow_id, crate::null(), child.run.to_string(), from));
+        let mut start = as_write(EffectKind::Child, &call.workflow_id, crate::null(), child.run.to_string(), from);
+        // No parent undid a child's writes then.
+        start.intent.stands = true;
+        effects.push(start);
     }
 }
 
@@ -219,11 +240,11 @@ pub fn write_digest(kind: EffectKind, name: &str, arguments: &Data) -> Slot {
     Slot::new(digest(format!("{} {name} {}", kind.as_str_name(), canonical(arguments.value()))))
 }
 
-/// The writes of all steps, by their digest.
+/// The writes of all steps, by their digest. A child's writes are found in the child's own replay.
 pub fn equal_writes(all: &Inheritances) -> BTreeMap<Slot, EqualWrites> {
     let mut by_digest = BTreeMap::<Slot, EqualWrites>::new();
     for inheritance in all.values() {
-        for effect in &inheritance.effects {
+        for effect in inheritance.effects.iter().filter(|effect| !effect.is_of_child()) {
             let digest = write_digest(effect.kind(), &effect.intent.tool, &effect.intent.arguments);
             let write = EarlierWrite { from: inheritance.from.clone(), effect: effect.clone() };
             by_digest.entry(digest).or_default().writes.push(write);
@@ -250,20 +271,46 @@ pub fn inherited_result(inheritance: &Inheritance, step: &Step, token: &Token) -
         child: verdict.child.clone(),
         policy: verdict.policy.clone(),
         inherited_from: Some(inheritance.from.clone()),
+        has_child_writes: inheritance.effects.iter().any(Effect::is_of_child),
         ..verdict.ending.clone().into()
     })
 }
 
-/// Whether a place in a map holds another item because items were added, dropped or moved, and not because its own was
-/// corrected.
-pub fn has_moved(old: &Opening, new: &Opening, index: u32) -> bool {
-    fn items(opening: &Opening) -> &[serde_json::Value] {
+/// The index that a map's item had in an earlier run: that of an equal item, or its own if it is a correction of what
+/// stood there. A new item had none.
+pub fn earlier_index(old: &Opening, new: &Opening, index: u32) -> Option<u32> {
+    fn items(opening: &Opening) -> &[Value] {
         opening.token.scope.get(ITEMS).and_then(|items| items.value().as_array()).map_or(&[], Vec::as_slice)
     }
-    let old_items = items(old);
-    let new_items = items(new);
-    let Some((before, now)) = old_items.get(index as usize).zip(new_items.get(index as usize)) else { return false };
-    before != now && (new_items.contains(before) || old_items.contains(now))
+    /// Where `list` has the item and `other` does not. Equal items that moved are paired in their order.
+    fn moved(item: &Value, list: &[Value], other: &[Value]) -> Vec<usize> {
+        (0..list.len()).filter(|at| list[*at] == *item && other.get(*at) != Some(item)).collect()
+    }
+    fn counterpart(at: usize, list: &[Value], other: &[Value]) -> Option<usize> {
+        let item = list.get(at)?;
+        if other.get(at) == Some(item) {
+            return Some(at);
+        }
+        let rank = moved(item, list, other).iter().position(|it| *it == at)?;
+        moved(item, other, list).get(rank).copied()
+    }
+    let old = items(old);
+    let new = items(new);
+    let at = index as usize;
+    match counterpart(at, new, old) {
+        Some(earlier) => Some(earlier as u32),
+        None => (at < old.len() && counterpart(at, old, new).is_none()).then_some(index),
+    }
+}
+
+/// A step can neither take nor repeat a write of which nobody knows whether it still stands.
+pub fn check_is_settled(write: &Effect) -> Result<(), Error> {
+    if !write.undo_is_in_doubt() {
+        return Ok(());
+    }
+    let tool = &write.intent.tool;
+    let message = format!("an earlier run may or may not have undone `{tool}`; finish its compensation first");
+    Err(Error::fatal(Code::EffectUnknown, message))
 }
 
 pub fn would_alter(earlier: &RunId) -> Error {
@@ -273,7 +320,7 @@ pub fn would_alter(earlier: &RunId) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use quorate_wire::Adoption;
+    use quorate_wire::{Adoption, ReceiptState};
     use serde_json::json;
 
     use super::*;
@@ -297,7 +344,7 @@ mod tests {
             [write("job", "1", "ship", done), vec![(key, response.into())]].concat()
         };
         let admission = Admission::default();
-        let ended = |records| EndedRun { plan: &plan, admission: &admission, records, undone: &[] };
+        let ended = |records| EndedRun { plan: &plan, admission: &admission, records, start: None };
         let inherited: Vec<(Key, Body)> = inheritances(ended(&paid), None)
             .into_iter()
             .map(|(step, it)| (Key::Inheritance(step), it.into()))
@@ -310,6 +357,7 @@ mod tests {
             (write("a", "1", "pay", None), None, "a: doubt"),
             (write("a", "1", "pay", Some(ReceiptState::Refused)), None, ""),
             ([paid.clone(), write(COMPENSATION, "a-1", "refund", done)].concat(), None, ""),
+            ([paid.clone(), write(COMPENSATION, "a-1", "refund", None)].concat(), None, "a: result maybe-undone"),
             (inherited.clone(), None, "a: result write"),
             ([inherited, vec![taken_by_b]].concat(), None, "b: write"),
             (answer("callback", Decided::Expired), None, "job: unanswered"),
@@ -324,6 +372,7 @@ mod tests {
                 words.extend(inheritance.verdict.fingerprint.map(|_| "result".to_owned()));
                 words.extend(inheritance.effects.iter().map(|effect| {
                     let word = match effect {
+                        Effect { undo_is_in_doubt: Some(true), .. } => "maybe-undone",
                         Effect { job_reply: Some(_), .. } => "answered",
                         Effect { intent: Intent { unanswered_job: Some(_), .. }, .. } => "unanswered",
                         Effect { receipt: Some(_), .. } => "write",
@@ -337,14 +386,51 @@ mod tests {
     }
 
     #[test]
-    fn an_item_has_moved_unless_it_is_the_same_or_was_corrected() {
+    fn an_item_is_followed_to_where_it_stood() {
         let opening = |items: &str| {
             let mut opening = Opening::default();
             opening.token.scope.insert(ITEMS.to_owned(), Data::new(items.chars().map(String::from).collect()));
             opening
         };
-        for (new, wanted) in [("abc", false), ("axc", false), ("ac", true), ("axb", true), ("a", false)] {
-            assert_eq!(has_moved(&opening("abc"), &opening(new), 1), wanted, "{new}");
+        for (old, new, wanted) in [
+            ("abc", "abc", "012"),
+            ("abc", "axc", "012"),
+            ("abc", "ac", "02"),
+            ("abc", "axb", "0-1"),
+            ("abc", "cxac", "210-"),
+            ("aab", "baa", "210"),
+        ] {
+            let earlier = |index| earlier_index(&opening(old), &opening(new), index);
+            let found: String =
+                (0..new.len() as u32).map(|it| earlier(it).map_or("-".into(), |it| it.to_string())).collect();
+            assert_eq!(found, wanted, "{old} became {new}");
         }
+    }
+
+    #[test]
+    fn a_childs_writes_go_with_its_result_until_the_step_starts_another_child() {
+        let plan = plan_with_writes(json!([calls("a", "pay")]), json!([]));
+        let admission = Admission::default();
+        let of = |records: &[(Key, Body)]| {
+            let ended = EndedRun { plan: &plan, admission: &admission, records, start: None };
+            inheritances(ended, None).remove(&instance("a")).unwrap()
+        };
+        let mut records = [write("a", "1", "pay", Some(ReceiptState::Done)), succeeded("a", 1)].concat();
+        for (_, body) in &mut records {
+            match body {
+                Body::Intent(intent) => intent.plan_hash = Some("child".into()),
+                Body::Verdict(verdict) => verdict.has_child_writes = Some(true),
+                _ => {}
+            }
+        }
+        let inherited = of(&records);
+        assert!(matches!(&inherited.effects[..], [write] if write.is_of_child() && !write.intent.stands));
+        assert!(equal_writes(&[(instance("a"), inherited.clone())].into()).is_empty());
+
+        let called_again = [
+            (Key::Inheritance(instance("a")), inherited.into()),
+            (Key::Call(instance("a")), ChildCall::default().into()),
+        ];
+        assert!(of(&called_again).effects.is_empty());
     }
 }

@@ -35,7 +35,7 @@ pub use barrier::{
     Tally, after_decision, branch, decide, first_branches, halted_decision, is_settled, mark, needs_cutoff, width,
     width_at, with_uncounted,
 };
-pub use compensation::{owned_writes, undo_arguments, writes_to_hand_over, writes_to_undo};
+pub use compensation::{SharedChild, owned_writes, undo_arguments, writes_to_hand_over, writes_to_undo};
 pub use effects::{effects, undo_call_id};
 pub use frontier::{Frontier, OpenBarrier, Passage, frontier, passage};
 pub use gates::{GateAction, Judgement, doubt_terms, guard_decision, judge_at_gate, next_for_gates, terms};

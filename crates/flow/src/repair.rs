@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use quorate_plan::{COMPENSATION, Plan};
-use quorate_wire::{Admission, Body, Instance, Key, Outcome, Part, RunId, Slot, Token, Verdict, Wait};
+use quorate_wire::{Admission, Body, Code, Instance, Key, Outcome, Part, RunId, Slot, Token, Verdict, Wait};
 
 use crate::{Mismatch, OpenBarrier, Tally, deadline_ms, fork_at, frontier, is_settled, step_at};
 
@@ -144,7 +144,7 @@ pub fn repairs(
         }
     }
     repairs.extend(events_of_overtaken_waits(records));
-    repairs.extend(frontier.outcome.map(|outcome| Repair::Finish(outcome.into())));
+    repairs.extend(frontier.outcome.map(|outcome| ending(plan, outcome)));
 
     let waiting = waiting_steps(records, now_ms);
     let mut deadlines: Vec<u64> = open_waits(records).filter_map(|(.., wait)| wait.deadline_ms()).collect();
@@ -184,6 +184,15 @@ pub fn repairs(
     let coming = deadlines.into_iter().filter(|deadline| *deadline > now_ms);
     schedule.check_at_ms = coming.fold(schedule.check_at_ms, u64::min);
     Ok((repairs, schedule))
+}
+
+/// A run of format 1 may have gone past an expression that now fails, and so have steps under way that the frontier does
+/// not reach. A cancellation ends it in the same way, and also bars their writes.
+fn ending(plan: &Plan, outcome: Outcome) -> Repair {
+    match outcome.ending.errors.iter().find(|error| plan.format == 1 && error.is(Code::ExpressionFailed)) {
+        Some(error) => Repair::Cancel { reason: error.message.clone() },
+        None => Repair::Finish(outcome.into()),
+    }
 }
 
 /// Whether the store of barriers lacks the opening, which `None` says, or some of the arrivals.

@@ -254,12 +254,12 @@ pub struct OldRun {
     pub ended_at_ms: u64,
     pub is_in_journal: bool,
     pub has_kept_parent: bool,
-    /// A replay that has not ended may yet read it.
-    pub has_open_replay: bool,
+    /// A replay of that replay would look for its items and its children.
+    pub has_kept_replay: bool,
 }
 
 /// Whether the run's history is deleted, and its key freed.
 pub fn expires(run: &OldRun, has_dead_letter: bool, retention_ms: u64, now_ms: u64) -> bool {
-    let is_needed = run.is_in_journal || run.has_kept_parent || run.has_open_replay || has_dead_letter;
+    let is_needed = run.is_in_journal || run.has_kept_parent || run.has_kept_replay || has_dead_letter;
     !is_needed && run.ended_at_ms.saturating_add(retention_ms) < now_ms
 }

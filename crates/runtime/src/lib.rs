@@ -21,7 +21,7 @@ pub use observer::{Callee, Observer, OutsideCall};
 pub use parts::{Parts, Runtime};
 pub use records::{
     Archive, Blobs, Committed, DeadLetters, History, Journal, Letter, MemoryStore, ResultCache, SharedState, stamp,
-    unstamp,
+    state_of_child, unstamp,
 };
 pub use registry::{Catalog, Change, Deployed, Registry, RegistryEntry};
 pub use runs::{Admissions, Admitted, Dispatcher, Halts, Inheritances, Origin, Refusable, Replays};

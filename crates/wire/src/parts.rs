@@ -1,8 +1,8 @@
 //! Small operations on the generated types.
 
 use crate::{
-    ClaimKind, Code, Data, Decided, Ending, Error, Notes, PolicyDecision, Response, Start, Status, Usage, Wait, WaitId,
-    WaitKind,
+    ClaimKind, Code, Data, Decided, Effect, Ending, Error, Notes, PolicyDecision, Response, Start, Status, Usage, Wait,
+    WaitId, WaitKind,
 };
 
 /// With this, the longest list of errors still leaves an outcome event within the broker's limit.
@@ -181,6 +181,13 @@ impl WaitKind {
             Self::Callback => "callback",
             Self::Reconciliation => "effect",
         }
+    }
+}
+
+impl Effect {
+    /// Whether a child made the write, and handed it over with its result.
+    pub fn is_of_child(&self) -> bool {
+        self.intent.plan_hash.is_some()
     }
 }
 

@@ -76,7 +76,8 @@ impl Ledger {
                 bus.broker.delete(&stored).await?;
             }
             // The closure goes last, since it keeps a new run from opening a budget.
-            for subject in [bus.subjects.of(format!("state.budget.{id}")), bus.subjects.closure(&id)] {
+            let state = ["budget", "child"].map(|kind| bus.subjects.of(format!("state.{kind}.{id}")));
+            for subject in state.into_iter().chain([bus.subjects.closure(&id)]) {
                 if let Some(stored) = bus.broker.last(&subject).await?
                     && stored.at_ms <= decided_at_ms
                 {

@@ -14,9 +14,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::limits::Limits;
 use crate::step::{Context, Stop};
-use crate::waits::Waits;
+use crate::waits::StepWaits;
 
 const ASK_EVERY: Duration = Duration::from_millis(50);
+/// `quorate run` leases its messages for a day, and what a killed command had reserved must not be held that long.
+const LONGEST_LEASE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Budgets<'a> {
@@ -67,8 +69,12 @@ impl ReservationTask {
         Ok(())
     }
 
+    fn lease(&self) -> Duration {
+        self.runtime.bus.lease().min(LONGEST_LEASE)
+    }
+
     fn until_ms(&self) -> u64 {
-        self.runtime.now_ms() + 2 * self.runtime.bus.lease().as_millis() as u64
+        self.runtime.now_ms() + 2 * self.lease().as_millis() as u64
     }
 
     async fn reserve(&self, nonce: &str) -> quorate_runtime::Result<Option<Denial>> {
@@ -85,7 +91,7 @@ impl ReservationTask {
 
     async fn renew(&self, nonce: &str) {
         loop {
-            tokio::time::sleep(self.runtime.bus.lease() / 2).await;
+            tokio::time::sleep(self.lease() / 2).await;
             let until_ms = self.until_ms();
             for budget in &self.budgets {
                 let renew = |account: &mut Account| account.renew(&self.holder, nonce, until_ms);
@@ -206,7 +212,7 @@ impl Budgets<'_> {
             "cost": budget.cost.map(|cost| cost as f64 / 1e6),
             "invocations": budget.invocations,
         });
-        let waits = Waits { context: self.context };
+        let waits = StepWaits { context: self.context };
         let refusal = waits.refusal(slot, &cause.message, Data::new(subject), terms).await?;
         Ok(refusal.map(|ending| Ending { errors: [vec![cause], ending.errors].concat(), ..ending }))
     }
@@ -216,7 +222,7 @@ impl Budgets<'_> {
         let runtime = self.context.runtime;
         let name = account_of(budget);
         let slot = format!("budget-{}-{raises}", budget.owner);
-        let own = Waits { context: self.context }.id(&slot);
+        let own = StepWaits { context: self.context }.id(&slot);
         let join = |account: &mut Account| account.ask_for_raise(raises, &own.to_string());
         if budget.approval.is_some() && !runtime.state.update(&name, join).await? {
             return Ok(());

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use quorate_flow::{Attempt, FIRST_CALL, deadline_ms, doubt_terms, ready_event_id, verdict_key};
-use quorate_runtime::{History, Origin, Sending};
+use quorate_flow::{Attempt, FIRST_CALL, SharedChild, deadline_ms, doubt_terms, ready_event_id, verdict_key};
+use quorate_runtime::{History, Origin, Sending, state_of_child};
 use quorate_wire::{
-    Admission, ChildCall, ChildOutcome, Code, Data, EffectKind, Ending, Error, Key, Parent, RunId, Terms, Verdict,
+    Admission, ChildCall, ChildOutcome, Code, Data, Effect, EffectKind, Ending, Error, Key, Outcome, Parent, RunId,
+    Terms, Verdict,
 };
 
 use crate::budgets::Budgets;
@@ -25,8 +26,7 @@ pub(crate) struct Children<'a> {
 /// The child that the run before a replay started for the same purpose, or the latest run that has taken over from it.
 struct EarlierChild {
     history: History,
-    /// The keys of those of its writes that an ancestor has undone.
-    undone: Vec<String>,
+    start: Effect,
 }
 
 impl Children<'_> {
@@ -52,7 +52,7 @@ impl Children<'_> {
         }
         match runtime.journal.outcome(&child).await {
             Ok(None) => {}
-            Ok(Some(outcome)) => return Ok(Attempt::from(&outcome)),
+            Ok(Some(outcome)) => return self.take_outcome(&outcome).await,
             Err(quorate_runtime::Error::Retired) => {
                 let message = format!("its key made the run {child}, whose outcome the ledger does not have");
                 return Ok(Attempt::failed(Error::fatal(Code::RecordsGone, message)));
@@ -67,6 +67,18 @@ impl Children<'_> {
             runtime.messages.send_timer(plan, token.clone(), due_at_ms, Sending::Resume).await?;
         }
         Err(Stop::Superfluous)
+    }
+
+    async fn take_outcome(&self, child: &Outcome) -> Result<Attempt, Stop> {
+        let Context { runtime, token, ref instance, .. } = *self.context;
+        let is_anothers = |parent: &Parent| parent.run != token.run.id || parent.step != instance.to_string();
+        if child.ending.status().has_result()
+            && child.run.parent.as_ref().is_some_and(|it| it.awaited && is_anothers(it))
+        {
+            let take = |shared: &mut SharedChild| shared.take_result(&child.run.id, &token.run.id);
+            runtime.state.update(&state_of_child(&child.run.id), take).await?.map_err(Stop::failed)?;
+        }
+        Ok(Attempt::from(child))
     }
 
     async fn stop_if_settled(&self) -> Result<(), Stop> {
@@ -105,7 +117,7 @@ impl Children<'_> {
             Match::Altered(write) if self.earlier.take(&write.effect, FIRST_CALL).await? => write.effect,
             Match::Altered(_) | Match::New => return Ok(None),
         };
-        let Some(mut history) = runtime.journal.history(&RunId { value: started.intent.key }).await? else {
+        let Some(mut history) = runtime.journal.history(&RunId { value: started.intent.key.clone() }).await? else {
             return Ok(None);
         };
         // Anyone else's run under the child's key still stands.
@@ -117,7 +129,7 @@ impl Children<'_> {
         {
             history = later;
         }
-        Ok(Some(EarlierChild { history, undone: started.undone }))
+        Ok(Some(EarlierChild { history, start: started }))
     }
 
     async fn start(&self, call: &quorate_plan::ChildWorkflow) -> Result<RunId, Stop> {
@@ -155,8 +167,8 @@ impl Children<'_> {
         let child = child.unwrap_or_else(|| RunId::derive("child", &run.id.value, &instance.to_string()));
         let proposal = ChildCall { token: token.clone(), child };
         let child = runtime.journal.commit(run, &Key::Call(instance.clone()), proposal).await?.record.child;
-        if let Some(EarlierChild { history, undone }) = &earlier {
-            runtime.inheritances.copy_inheritance(history, &child, None, undone).await?;
+        if let Some(EarlierChild { history, start }) = &earlier {
+            runtime.inheritances.copy_inheritance(history, &child, None, Some(start)).await?;
         }
         let of_parent = run.parent.as_ref().and_then(|parent| parent.doubt_terms.as_ref());
         let parent = Parent {

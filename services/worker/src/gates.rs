@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::models::ModelCalls;
 use crate::step::{Context, Stop};
-use crate::waits::Waits;
+use crate::waits::StepWaits;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Gates<'a> {
@@ -65,7 +65,7 @@ impl Gates<'_> {
                     rulings.push(ruling);
                 }
                 GateAction::Ask(index) => {
-                    let waits = Waits { context: self.context };
+                    let waits = StepWaits { context: self.context };
                     let terms = terms(&gates[index].terms);
                     match waits.refusal(&slot(index), &rulings[index].reason, passer.subject.clone(), terms).await? {
                         Some(ending) => return Err(ending.into()),

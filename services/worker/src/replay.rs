@@ -1,19 +1,21 @@
 //! What a step of a replay takes from the run before it: its own result, or a write that any step made.
 
 use quorate_flow::Attempt;
-use quorate_flow::inheritance::{add_implied_writes, counts_for, has_moved, inherited_result, write_digest};
+use quorate_flow::inheritance::{
+    add_implied_writes, check_is_settled, counts_for, earlier_index, inherited_result, write_digest,
+};
 use quorate_plan::NodeId;
 use quorate_runtime::Result;
 use quorate_wire::{
-    Adoption, Data, EarlierWrite, Effect, EffectKind, EqualWrites, Inheritance, Instance, Intent, Key, Opening, Part,
-    RunId, Slot,
+    Admission, Adoption, Data, EarlierWrite, Effect, EffectKind, EqualWrites, Error, Frame, Inheritance, Instance,
+    Intent, Key, Opening, Part, RunId, Slot,
 };
 
 use crate::step::Context;
 
 pub(crate) struct EarlierRun<'a> {
     context: &'a Context<'a>,
-    /// Of the step that had this one's id and place.
+    /// Of the step that had this one's id and, in a map, its item.
     own: Option<Box<Inheritance>>,
 }
 
@@ -25,17 +27,76 @@ pub(crate) enum Match {
     New,
 }
 
+/// Where a step stood in an earlier run.
+enum Position {
+    At(Instance),
+    /// Its item was not in that run's list.
+    Absent,
+    /// That run did not get to the map, or its records are gone.
+    Unknown,
+}
+
 impl<'a> EarlierRun<'a> {
     pub async fn load(context: &'a Context<'a>) -> Result<Self> {
-        let mut own = None;
+        let mut earlier = Self { context, own: None };
         if context.run().replay_of.is_some() {
-            let key = Key::Inheritance(context.instance.clone());
-            own = Box::pin(context.runtime.journal.read(&context.run().id, &key)).await?.map(Box::new);
+            earlier.own = Box::pin(earlier.find_own()).await?.map(Box::new);
         }
-        if let Some(own) = &mut own {
-            add_implied_writes(context.step, &context.instance, own);
+        Ok(earlier)
+    }
+
+    /// Each inheritance is keyed by its step's position in the run that it is `from`.
+    async fn find_own(&self) -> Result<Option<Inheritance>> {
+        let Context { runtime, token, step, ref instance, .. } = *self.context;
+        let in_place = self.read(instance).await?;
+        let is_in_map = token.frames.iter().any(|frame| frame.width.is_some());
+        if !is_in_map || in_place.as_ref().is_some_and(|it| inherited_result(it, step, token).is_some()) {
+            return Ok(in_place);
         }
-        Ok(Self { context, own })
+        let mut compared = Vec::new();
+        let mut ancestor = token.run.replay_of.clone();
+        while let Some(run) = ancestor {
+            let position = self.position_in(&run).await?;
+            if let Position::At(instance) = &position
+                && let Some(found) = self.read(instance).await?.filter(|it| it.from == run)
+            {
+                return Ok(Some(found));
+            }
+            let admission = runtime.journal.read_archived::<Admission>(&run, &Key::Admission).await?;
+            ancestor = admission.and_then(|it| it.run.replay_of);
+            if !matches!(position, Position::Unknown) {
+                compared.push(run);
+            }
+        }
+        Ok(in_place.filter(|it| !compared.contains(&it.from)))
+    }
+
+    async fn read(&self, instance: &Instance) -> Result<Option<Inheritance>> {
+        let Context { runtime, token, step, .. } = *self.context;
+        let mut inheritance = runtime.journal.read(&token.run.id, &Key::Inheritance(instance.clone())).await?;
+        if let Some(inheritance) = &mut inheritance {
+            add_implied_writes(step, instance, inheritance);
+        }
+        Ok(inheritance)
+    }
+
+    async fn position_in(&self, earlier: &RunId) -> Result<Position> {
+        let Context { runtime, plan, token, step, .. } = *self.context;
+        let mut frames = token.frames.clone();
+        for (depth, frame) in token.frames.iter().enumerate() {
+            let Some(map) = plan.fork(NodeId(frame.node)).filter(|_| frame.width.is_some()) else { continue };
+            let key = |frames: &[Frame]| Key::Opening(Instance::new(&map.id, &frames[..depth]));
+            let old = runtime.journal.read_archived::<Opening>(earlier, &key(&frames)).await?;
+            let new = runtime.journal.read::<Opening>(&token.run.id, &key(&token.frames)).await?;
+            let Some((old, new)) = old.zip(new) else { return Ok(Position::Unknown) };
+            let Some(index) = earlier_index(&old, &new, frame.index) else { return Ok(Position::Absent) };
+            frames[depth].index = index;
+        }
+        Ok(Position::At(Instance::new(&step.id, &frames)))
+    }
+
+    pub fn check_writes_are_settled(&self) -> std::result::Result<(), Error> {
+        self.own.iter().flat_map(|own| &own.effects).try_for_each(check_is_settled)
     }
 
     /// The step's earlier result, if that still holds and no other step has taken any of its writes.
@@ -87,7 +148,7 @@ impl<'a> EarlierRun<'a> {
                 Some(adoption) => self.is_for(&adoption, &write.effect, call_id).await?,
                 None => true,
             };
-            if is_free && !self.has_moved_since(&write.from).await? {
+            if is_free {
                 return Ok(Match::Altered(write.into()));
             }
         }
@@ -119,21 +180,6 @@ impl<'a> EarlierRun<'a> {
             }
         }
         Ok(true)
-    }
-
-    /// Whether the step's place in a map belonged to another item in the earlier run.
-    async fn has_moved_since(&self, earlier: &RunId) -> Result<bool> {
-        let Context { runtime, plan, token, .. } = *self.context;
-        for (depth, frame) in token.frames.iter().enumerate() {
-            let Some(map) = plan.fork(NodeId(frame.node)).filter(|_| frame.width.is_some()) else { continue };
-            let key = Key::Opening(Instance::new(&map.id, &token.frames[..depth]));
-            let old = runtime.journal.read_archived::<Opening>(earlier, &key).await?;
-            let new = runtime.journal.read::<Opening>(&token.run.id, &key).await?;
-            if old.zip(new).is_some_and(|(old, new)| has_moved(&old, &new, frame.index)) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }
 

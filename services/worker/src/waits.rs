@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::step::{Context, Stop};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Waits<'a> {
+pub(crate) struct StepWaits<'a> {
     pub context: &'a Context<'a>,
 }
 
@@ -19,7 +19,7 @@ fn digest_of(subject: &Data) -> String {
     Data::digest(canonical(subject.value()).as_bytes())
 }
 
-impl Waits<'_> {
+impl StepWaits<'_> {
     pub fn id(&self, slot: impl std::fmt::Display) -> WaitId {
         WaitId { run: self.context.run().id.clone(), step: self.context.instance.clone(), slot: Slot::new(slot) }
     }

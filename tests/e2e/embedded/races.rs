@@ -131,7 +131,7 @@ async fn a_worker_that_wakes_after_its_run_was_removed_does_nothing() {
     runtime.bus.broker.purge("os.journal.>").await.unwrap();
 
     assert!(matches!(
-        runtime.dispatcher.conclude(&stage.plan, stale.clone(), success(json!(1))).await,
+        runtime.dispatcher.end_attempt(&stage.plan, stale.clone(), success(json!(1))).await,
         Err(Error::Retired)
     ));
     runtime.bus.broker.purge("os.journal.>").await.unwrap();
@@ -163,7 +163,7 @@ async fn a_retry_and_a_success_of_one_attempt_cannot_both_count() {
         let stage = Stage::new(chain("w", &["a"])).await;
         let token = stage.take_for_good().await;
         for attempt in attempts {
-            stage.runtime.dispatcher.conclude(&stage.plan, token.clone(), attempt).await.unwrap();
+            stage.runtime.dispatcher.end_attempt(&stage.plan, token.clone(), attempt).await.unwrap();
         }
         stage.start_worker(json!({"a": says(json!("retried"))}));
         let_pass(60).await;
@@ -207,7 +207,7 @@ async fn a_late_arrival_neither_reopens_nor_redecides_a_barrier() {
         stage
             .runtime
             .dispatcher
-            .conclude(&stage.plan, tokens[voter].clone(), success(json!({"vote": vote})))
+            .end_attempt(&stage.plan, tokens[voter].clone(), success(json!({"vote": vote})))
             .await
             .unwrap()
     };
@@ -304,7 +304,7 @@ async fn branches_carry_only_what_they_read_and_a_wide_decision_fits_its_message
     stage
         .runtime
         .dispatcher
-        .conclude(&stage.plan, stage.take_for_good().await, success(json!("b".repeat(15_000))))
+        .end_attempt(&stage.plan, stage.take_for_good().await, success(json!("b".repeat(15_000))))
         .await
         .unwrap();
     let sizes = async |filter| {

@@ -295,3 +295,101 @@ async fn only_finished_runs_expire() {
     place.quorate(&format!("{RUN} --history-retention 1ms")).await.exits(1);
     assert_eq!(paid(&shop), [0, 1, 1]);
 }
+
+#[tokio::test]
+async fn an_item_that_has_moved_keeps_its_answer_and_so_its_payment() {
+    let (place, server) = setting().await;
+    let map = json!({"primary": "map", "for_each": "input.to", "steps": [agent("a"), calls("pay")]});
+    let tools = json!({"pay": server.write_tool("pay", false), "ship": server.write_tool("ship", false)});
+    let contract = with_tools(json!([{"execution_pattern": map}, calls("ship")]), tools);
+    place.write("w.yaml", merged(contract, json!({"idempotency_strategy": {"key": "input.n"}})));
+    // The model words each payment anew.
+    let mut answers = 0;
+    server.rule(move |request| match &*request.path {
+        "/pay" => Some(Reply::of(200, json!({}))),
+        "/ship" => Some(Reply::error(400)),
+        _ => {
+            answers += 1;
+            Some(Reply::text(json!({"n": request.input(), "wording": answers})))
+        }
+    });
+    for to in [json!([1, 2, 3]), json!([3, 1, 2]), json!([4, 2, 3, 1])] {
+        place.write("in.jsonl", json!({"n": 1, "to": to})).quorate(RUN).await.exits(1).says("TOOL_");
+    }
+    assert_eq!(paid(&server), [1, 2, 3, 4]);
+}
+
+#[tokio::test]
+async fn a_child_is_remembered_by_a_repeat_that_did_not_get_to_it() {
+    let (place, server) = setting().await;
+    let child = json!({"execution_pattern": parent("", json!([{"workflow_id": "w"}]))["execution_pattern"]});
+    let first = |version: &str| agent_with("a", json!({"prompt": version}));
+    let top = |version| draft("top", pattern("sequential", json!([first(version), child])));
+    place.write("w.yaml", keyless(&server));
+    let run = async |version, answer: Value| {
+        place.write("top.yaml", top(version)).write("stubs.json", json!({"a": answer}));
+        place.quorate("run top.yaml --input in.jsonl --stubs stubs.json").await
+    };
+    answer(&server, "/ship", 400);
+    run("one", says(json!({"n": 1}))).await.exits(1);
+    run("two", broken()).await.exits(1).says("BOOM");
+    answer(&server, "/ship", 200);
+    run("three", says(json!({"n": 1}))).await.exits(0);
+    assert_eq!(paid(&server), [1]);
+}
+
+#[tokio::test]
+async fn a_write_that_went_without_a_key_is_not_sent_again_once_its_tool_takes_one() {
+    let (place, shop) = setting().await;
+    answer(&shop, "/pay", 500);
+    let mut contract = keyed(&shop);
+    place.write("w.yaml", &contract).quorate(RUN).await.exits(1);
+    contract["tool_dependencies"]["pay"]["idempotent"] = json!(true);
+    place.write("w.yaml", contract).quorate(RUN).await.exits(1).says("a write is in doubt");
+    assert_eq!(paid(&shop), [1]);
+}
+
+#[tokio::test]
+async fn a_losers_refund_that_is_in_doubt_can_be_settled_and_the_winner_stands() {
+    let (place, server) = setting().await;
+    let pay = merged(server.write_tool("pay", true), json!({"compensation": {"tool": "refund"}}));
+    let tools = json!({"pay": pay, "refund": server.write_tool("refund", false)});
+    let pays = |n: u32| merged(calls("pay"), json!({"step_id": format!("pay-{n}"), "with": {"n": n.to_string()}}));
+    let branch = |steps| json!({"execution_pattern": pattern("sequential", steps)});
+    let tasks = [branch(json!([pays(1), agent("slow")])), branch(json!([agent("fast"), pays(2)]))];
+    let race = json!({"primary": "parallel", "wait_for": "first-success", "tasks": tasks});
+    place.write("w.yaml", with_tools(json!([{"execution_pattern": race}]), tools));
+    server.rule(|request| match &*request.path {
+        "/pay" => Some(Reply::of(200, json!({}))),
+        "/refund" => Some(Reply::error(500)),
+        _ => None,
+    });
+    let racing = async {
+        let mut calls = [server.next().await, server.next().await];
+        calls.sort_by_key(|call| call.request.role() == "slow");
+        let [fast, slow] = calls;
+        fast.say(json!(1));
+        slow.hung_up().await;
+    };
+    tokio::join!(place.quorate(RUN), racing).0.says("COMPENSATION_FAILED");
+    let id = doubt_id(place.quorate(RUN).await.exits(1));
+    place.quorate(&format!("{RUN} --done {id}")).await.exits(1).says("UNDONE");
+    assert_eq!(server.requests().iter().filter(|it| it.path == "/refund").count(), 1);
+    assert_eq!(paid(&server), [1, 2]);
+}
+
+#[tokio::test]
+async fn a_keyed_child_that_was_refunded_gives_no_other_parent_its_success() {
+    let (place, shop) = setting().await;
+    let mut child = keyed(&shop);
+    child["tool_dependencies"]["refund"] = shop.write_tool("refund", true);
+    child["tool_dependencies"]["pay"]["compensation"] = json!({"tool": "refund"});
+    child["side_effects"] = json!(["pay", "ship", "refund"]);
+    let other = parent("other", json!([{"workflow_id": "w"}]));
+    let steps = json!([{"execution_pattern": other["execution_pattern"]}, agent("a")]);
+    place.write("w.yaml", child).write("other.yaml", other).write("stubs.json", json!({"a": broken()}));
+    place.write("one.yaml", draft("one", pattern("sequential", steps)));
+    place.quorate("run one.yaml --input in.jsonl --stubs stubs.json").await.exits(1);
+    assert_eq!(shop.keys("/refund").len(), 1);
+    place.quorate("run other.yaml --input in.jsonl").await.exits(1).says("UNDONE");
+}

@@ -135,3 +135,13 @@ async fn a_gate_guards_both_the_step_and_the_tool_of_its_name_and_asks_once() {
     assert_eq!(decisions.iter().filter(|it| it["decision"] == "approved").count(), 1);
     assert_eq!(requests(&shop), ["/pay step"]);
 }
+
+#[tokio::test]
+async fn a_gate_guards_a_step_that_has_a_tools_name_from_its_role() {
+    let (place, model, shop) = setting().await;
+    let mut contract = with_tools(json!([agent("pay")]), json!({"pay": shop.write_tool("pay", true)}));
+    contract["approval_requirements"] = json!([{"before": "pay"}]);
+    model.script([Reply::text(1)]);
+    expect(&place.run(&contract, json!(1), json!({})).await, json!({"errors.0.code": "APPROVAL_REJECTED"}));
+    assert!(model.requests().is_empty());
+}

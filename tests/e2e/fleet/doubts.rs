@@ -161,3 +161,48 @@ async fn a_worker_with_a_stub_for_a_write_does_not_make_it_for_a_release() {
     expect(&fleet.outcome(&run).await, json!({"errors.0.code": "STUB_ON_RELEASE"}));
     assert!(shop.requests().is_empty());
 }
+
+#[tokio::test]
+async fn a_job_that_is_sent_again_under_its_key_may_reply_to_either_address() {
+    let (mut fleet, jobs) = with_shop().await;
+    fleet.place.set("JOB_KEY", "shared");
+    let http = fleet.open_api("").await;
+    let step =
+        json!({"callback": {"timeout_ms": 600_000, "secret_env": "JOB_KEY"}, "retry_policy": {"max_attempts": 1}});
+    let tools = json!({"render": jobs.write_tool("render", true)});
+    fleet.deploy(&with_tools(json!([merged(calls("render"), step)]), tools)).await;
+    for submission in [0, 1] {
+        jobs.script([Reply::error(500), paid()]);
+        let run = fleet.trigger("w", json!({})).await;
+        expect(&fleet.outcome(&run).await, json!({"status": "failure"}));
+        fleet.quorate(&format!("dlq replay {run}")).await.exits(0);
+        let replay = the_one(&fleet, "effects").await["run_id"].as_str().unwrap().to_owned();
+        let job = jobs.bodies()[submission]["callback"]["id"].as_str().unwrap().to_owned();
+        let signed = http.with("Quorate-Signature", sign("shared", format!("{job}.7")));
+        assert_eq!(signed.post(&format!("/v1/callbacks/{job}"), 7).await.status, 200);
+        expect(&fleet.outcome(&replay).await, json!({"result": 7}));
+    }
+}
+
+#[tokio::test]
+async fn a_write_of_a_keyed_child_stands_once_another_run_has_taken_its_result() {
+    let (mut fleet, shop) = with_shop().await;
+    let model = Provider::serve(&mut fleet.place).await;
+    fleet.add(&["worker", "coordinator"]).await;
+    shop.script([paid()]);
+    let pay = merged(shop.write_tool("pay", true), json!({"compensation": {"tool": "refund"}}));
+    let child = with_tools(json!([calls("pay")]), json!({"pay": pay, "refund": shop.write_tool("refund", true)}));
+    fleet.deploy(&merged(child, json!({"idempotency_strategy": {"key": "input.n"}}))).await;
+    let other = parent("other", json!([{"workflow_id": "w"}]));
+    let steps = json!([{"execution_pattern": other["execution_pattern"]}, agent("a")]);
+    fleet.deploy(&other).await;
+    fleet.deploy(&draft("one", pattern("sequential", steps))).await;
+
+    let one = fleet.trigger("one", json!({"n": 1})).await;
+    let last_step = model.next().await;
+    let taker = fleet.trigger("other", json!({"n": 1})).await;
+    expect(&fleet.outcome(&taker).await, json!({"status": "success"}));
+    last_step.answer(Reply::error(400));
+    expect(&fleet.outcome(&one).await, json!({"status": "failure", "errors.0.code": "COMPENSATION_FAILED"}));
+    assert_eq!(shop.requests().len(), 1);
+}

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use quorate_bus::Embedded;
-use quorate_flow::{check_input, effects};
+use quorate_flow::{SharedChild, check_input};
 use quorate_plan::Plan;
 use quorate_runtime::Error::Retired;
-use quorate_runtime::{History, Origin, Runtime};
+use quorate_runtime::{History, Origin, Runtime, state_of_child};
 use quorate_wire::{Announcement, Key, Outcome, RunId, Status};
 
 use super::claims::{RecordClaim, RecordClaims};
 use super::lock::StoreLock;
 use super::repeat::{Earlier, Repeat, repeat};
 use super::store::Store;
-use super::tree::{RunTree, has_undo_in_doubt};
+use super::tree::{RunTree, has_compensation_in_doubt};
 use crate::failure::Result;
 use crate::local::engine::{Engine, broker_options, runtime_over};
 use crate::local::journal::{Command, JournalFile};
@@ -92,6 +92,9 @@ impl Keeper {
                 let scratch = runtime_over(Embedded::open(broker_options())?);
                 let history = self.restore(&scratch, &child).await?;
                 let outcome = history.outcome().ok_or(Retired)?.clone();
+                let name = state_of_child(&child.run);
+                let shared = scratch.state.update(&name, |kept: &mut SharedChild| kept.clone()).await?;
+                runtime.state.update(&name, |own: &mut SharedChild| own.add(&shared)).await?;
                 let announcement = Announcement { at_ms: outcome.at_ms };
                 runtime.journal.create(&child.name, &Key::Outcome, outcome).await?;
                 runtime.journal.create(&child.name, &Key::Announcement, announcement).await?;
@@ -226,17 +229,12 @@ impl Keeper {
 
 /// Gives the run `id` the steps and the writes of an earlier one, and returns its origin.
 async fn prepare_replay(runtime: &Runtime, plan: &Plan, earlier: &History, id: &RunId) -> Result<Origin> {
+    // To go forward, it would have to know whether the write still stands. So this run only finishes the undoing.
+    if has_compensation_in_doubt(earlier) && plan.compensation.is_some() {
+        return Ok(runtime.inheritances.take_over_compensation(earlier, id).await?);
+    }
     let run = &earlier.admission.run;
     let outcome = earlier.outcome().ok_or(Retired)?;
-    let mut origin = Origin { replay_of: Some(run.id.clone()), ..Origin::caused_by(run, outcome.id()) };
-    runtime.inheritances.copy_inheritance(earlier, id, None, &[]).await?;
-    // To go forward, it would have to know whether the write still stands. So this run only finishes the undoing.
-    let writes = effects(&earlier.records);
-    if has_undo_in_doubt(&writes) && plan.compensation.is_some() {
-        for (step, effect) in &writes {
-            runtime.inheritances.adopt_effect(id, step, &effect.call_id, &run.id, effect).await?;
-        }
-        origin.undoes = Some(outcome.ending.status());
-    }
-    Ok(origin)
+    runtime.inheritances.copy_inheritance(earlier, id, None, None).await?;
+    Ok(Origin { replay_of: Some(run.id.clone()), ..Origin::caused_by(run, outcome.id()) })
 }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use quorate_flow::effects;
-use quorate_runtime::{History, Runtime};
+use quorate_plan::COMPENSATION;
+use quorate_runtime::{History, Runtime, state_of_child};
 use quorate_wire::{
-    Announcement, Body, Code, Effect, Ending, Error, Instance, Key, Message, Outcome, Part, RunId, Status,
+    Announcement, Body, Code, Effect, EffectKind, Ending, Error, Instance, Key, Message, Outcome, Part, RunId, Status,
 };
 
 use super::repeat::Completion;
@@ -23,21 +24,32 @@ pub struct Records {
     pub plans: BTreeMap<String, Vec<Message>>,
 }
 
-/// The latest child of each step. In a replay that has not called it again, that is the earlier run's.
+/// The children that the run started, and those that it inherited and has not started again.
 fn children(history: &History) -> Vec<RunId> {
-    let mut by_step = BTreeMap::new();
+    let callers =
+        history.records.iter().filter_map(|(key, _)| if let Key::Call(step) = key { Some(step) } else { None });
+    let callers: HashSet<String> = callers.map(Instance::to_string).collect();
+    let mut started_again = HashSet::new();
     for record in &history.records {
-        let (step, child) = match record {
-            (Key::Inheritance(step), Body::Inheritance(it)) => (step, it.verdict.child.as_ref().map(|it| &it.run)),
-            (Key::Verdict { step, .. }, Body::Verdict(verdict)) => (step, verdict.child.as_ref().map(|it| &it.run)),
-            (Key::Call(step), Body::ChildCall(call)) => (step, Some(&call.child)),
-            _ => continue,
-        };
-        if let Some(child) = child {
-            by_step.insert(step, child.clone());
+        if let (Key::Adoption(earlier), Body::Adoption(adoption)) = record
+            && callers.contains(&adoption.step)
+        {
+            started_again.insert(earlier.to_string());
         }
     }
-    by_step.into_values().collect()
+    let mut children = Vec::new();
+    for record in &history.records {
+        match record {
+            (_, Body::ChildCall(call)) => children.push(call.child.clone()),
+            (_, Body::Inheritance(inheritance)) => {
+                let starts = inheritance.effects.iter().filter(|it| it.kind() == EffectKind::Child);
+                let ids = starts.map(|it| &it.intent.key).filter(|id| !started_again.contains(*id));
+                children.extend(ids.filter_map(|id| RunId::parse(id)));
+            }
+            _ => {}
+        }
+    }
+    children
 }
 
 /// The verdicts that stubs gave, and the calls that they answered.
@@ -68,7 +80,8 @@ fn real_writes(history: &History) -> Vec<Effect> {
     let tried: HashSet<&str> = history.intents().map(|(.., intent)| &*intent.key).collect();
     for (_, body) in &history.records {
         if let Body::Inheritance(inheritance) = body {
-            writes.extend(inheritance.effects.iter().filter(|it| !tried.contains(&*it.intent.key)).cloned());
+            let untried = inheritance.effects.iter().filter(|it| !it.is_of_child() && !tried.contains(&*it.intent.key));
+            writes.extend(untried.cloned());
         }
     }
     writes
@@ -78,9 +91,13 @@ fn status_of(history: &History) -> Option<Status> {
     history.outcome().map(|outcome| outcome.ending.status())
 }
 
-/// Whether a write that undoes another may or may not have been made.
-pub fn has_undo_in_doubt(writes: &[(Instance, Effect)]) -> bool {
-    writes.iter().any(|(step, effect)| step.id() == quorate_plan::COMPENSATION && effect.receipt.is_none())
+/// Whether the run could not finish its compensation, for not knowing whether a write, or its undoing, was made.
+pub fn has_compensation_in_doubt(history: &History) -> bool {
+    let Some(ending) = history.outcome().map(|outcome| &outcome.ending) else { return false };
+    let has_failed = ending.errors.iter().any(|error| error.is(Code::CompensationFailed));
+    // A replay settles the writes of a failed run as it comes to them. Nothing would come to a loser's.
+    let counts = |step: &Instance| step.id() == COMPENSATION || (has_failed && ending.status().has_result());
+    effects(&history.records).iter().any(|(step, effect)| effect.receipt.is_none() && counts(step))
 }
 
 impl RunTree {
@@ -91,7 +108,9 @@ impl RunTree {
         let mut unread = vec![root.clone()];
         while let Some(id) = unread.pop() {
             let Some(history) = runtime.journal.history(&id).await? else { continue };
-            unread.extend(children(&history).into_iter().filter(|child| seen.insert(child.clone())));
+            // A child that succeeded too late is undone by a run of its own.
+            let undoing = runtime.replays.replay_of(&id).await?;
+            unread.extend(children(&history).into_iter().chain(undoing).filter(|child| seen.insert(child.clone())));
             runs.push((id, history));
         }
         Ok((!runs.is_empty()).then_some(Self { runs }))
@@ -132,7 +151,8 @@ impl RunTree {
     pub fn progress(&self) -> Completion {
         let has_work_left = self.histories().any(has_stubbed_write) || !self.failed_on_their_own().is_empty();
         match status_of(self.root()) {
-            // A write that is still in doubt is then one of a branch that lost its race.
+            _ if has_compensation_in_doubt(self.root()) => Completion::InDoubt,
+            // A write that is still in doubt is then one of a branch that lost its race, and has no compensation.
             Some(Status::Success) if !has_work_left => Completion::Finished,
             _ if self.has_doubt() => Completion::InDoubt,
             Some(Status::Partial) if !has_work_left => Completion::Finished,
@@ -170,6 +190,8 @@ impl RunTree {
         let mut messages = Vec::new();
         let mut admissions = Vec::new();
         for (id, history) in self.runs.iter().rev() {
+            let shared = bus.broker.last(&bus.subjects.of(format_args!("state.{}", state_of_child(id)))).await?;
+            messages.extend(shared.map(|stored| stored.message));
             let left_out = if is_replayed { self.keys_to_redo(history) } else { HashSet::new() };
             for stored in bus.broker.scan(&bus.subjects.journal(id, ">")).await? {
                 match bus.subjects.in_journal(&stored.message.subject).and_then(|(_, key)| Key::parse(key)) {

@@ -140,3 +140,14 @@ fn presences() {
         assert_eq!(triage(presence, 60), expected, "{case}");
     }
 }
+
+#[test]
+fn a_run_of_format_1_whose_expression_now_fails_is_stopped() {
+    let steps = json!([{"agent_role": "a"}, {"agent_role": "b", "with": "previous + 1"}]);
+    let mut plan = plan(json!({"primary": "sequential", "steps": steps}));
+    for (format, wanted) in [(2, "finish"), (1, "cancel")] {
+        plan.format = format;
+        let (repairs, _) = check(&plan, &[succeeded()], 8000, 0);
+        assert_eq!(repairs.iter().map(name).collect::<Vec<_>>(), [wanted]);
+    }
+}

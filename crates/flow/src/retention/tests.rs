@@ -142,7 +142,7 @@ fn expiries() {
         ("one with a dead letter", old(), true, false),
         ("one that is still in the journal", OldRun { is_in_journal: true, ..old() }, false, false),
         ("a child", OldRun { has_kept_parent: true, ..old() }, false, false),
-        ("one that is being replayed", OldRun { has_open_replay: true, ..old() }, false, false),
+        ("one that is being replayed", OldRun { has_kept_replay: true, ..old() }, false, false),
     ] {
         assert_eq!(expires(&run, has_dead_letter, 60, NOW_MS), expected, "{case}");
     }

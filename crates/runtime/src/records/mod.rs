@@ -18,4 +18,4 @@ pub use history::History;
 pub use journal::{Committed, Journal};
 pub use memories::MemoryStore;
 pub(crate) use state::Turns;
-pub use state::{SharedState, stamp, unstamp};
+pub use state::{SharedState, stamp, state_of_child, unstamp};

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use quorate_bus::Bus;
-use quorate_wire::{Message, Unreadable};
+use quorate_wire::{Message, RunId, Unreadable};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -41,6 +41,11 @@ pub fn unstamp<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 pub struct SharedState {
     pub(crate) bus: Bus,
     pub(crate) turns: Turns,
+}
+
+/// The name of a child's `SharedChild`.
+pub fn state_of_child(child: &RunId) -> String {
+    format!("child.{child}")
 }
 
 impl SharedState {

@@ -74,7 +74,7 @@ impl Dispatcher {
     }
 
     /// Commits what came of an attempt, and goes on from whichever verdict is stored. Returns that verdict.
-    pub async fn conclude(&self, plan: &Plan, token: Token, attempt: Attempt) -> Result<Verdict> {
+    pub async fn end_attempt(&self, plan: &Plan, token: Token, attempt: Attempt) -> Result<Verdict> {
         let verdict = self.commit_verdict(plan, &token, attempt, self.bus.now_ms()).await?;
         self.go_on(plan, token, &verdict).await?;
         Ok(verdict)

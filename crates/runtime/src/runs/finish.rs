@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use quorate_flow::{Attempt, writes_to_hand_over};
 use quorate_plan::PlanHash;
-use quorate_wire::{Announcement, ChildCall, Effect, Instance, Key, Outcome, Parent, RunId, Verdict};
+use quorate_wire::{Announcement, ChildCall, Effect, Instance, Intent, Key, Outcome, Parent, RunId, Verdict};
 
 use super::replays::replay_id;
 use crate::{Deployed, Dispatcher, Error, History, Result};
@@ -83,7 +83,8 @@ impl Dispatcher {
         for write in writes {
             self.inheritances.adopt_effect(parent, step, &write.call_id, &child.run.id, write).await?;
         }
-        self.conclude(&plan, call.token, Attempt { has_child_writes: !writes.is_empty(), ..Attempt::from(child) }).await
+        self.end_attempt(&plan, call.token, Attempt { has_child_writes: !writes.is_empty(), ..Attempt::from(child) })
+            .await
     }
 
     /// Undoes the writes of a child whose parent had gone on without it by the time that it succeeded.
@@ -92,7 +93,9 @@ impl Dispatcher {
         let hash = PlanHash::parse(&run.plan_hash).ok_or_else(|| Error::malformed("it names no plan"))?;
         let deployed = Deployed { plan: self.registry.plan_of(run).await?, hash, released: run.released };
         let id = replay_id(&run.id);
-        let origin = self.inheritances.take_over_writes(child, &id, |_| false).await?;
+        let is_keyed = deployed.plan.idempotency_key.is_some();
+        let mark = |write: &mut Intent| write.keyed_runs.extend(is_keyed.then(|| run.id.clone()));
+        let origin = self.inheritances.take_over_writes(child, &id, mark).await?;
         self.admit(&deployed, id, child.admission.input.clone(), origin).await.map(drop)
     }
 }

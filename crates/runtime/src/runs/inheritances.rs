@@ -1,11 +1,11 @@
 //! Copying what a run takes over from another into its journal.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use quorate_bus::Bus;
 use quorate_flow::inheritance::{EndedRun, equal_writes, inheritances};
-use quorate_flow::owned_writes;
+use quorate_flow::{owned_writes, writes_to_undo};
 use quorate_wire::{Decided, Effect, Instance, Intent, Key, Part, Response, RunId, Slot, Status, WaitId, WaitKind};
 
 use crate::{Error, History, Journal, Origin, Registry, Result, all};
@@ -18,16 +18,16 @@ pub struct Inheritances {
 
 impl Inheritances {
     /// Copies the results and writes that `replay` may take, and returns the writes. It comes before the replay's
-    /// admission, so no step can miss them. `undone` are the keys of the writes that an ancestor has undone.
+    /// admission, so no step can miss them. For a child, `start` is its start as its parent's replay has inherited that.
     pub async fn copy_inheritance(
         &self,
         old: &History,
         replay: &RunId,
         from_step: Option<&str>,
-        undone: &[String],
+        start: Option<&Effect>,
     ) -> Result<Vec<Effect>> {
         let plan = self.registry.plan_of(&old.admission.run).await?;
-        let ended = EndedRun { plan: &plan, admission: &old.admission, records: &old.records, undone };
+        let ended = EndedRun { plan: &plan, admission: &old.admission, records: &old.records, start };
         let by_step = inheritances(ended, from_step);
         let by_digest = equal_writes(&by_step);
         let writes = by_step.values().flat_map(|inheritance| inheritance.effects.clone()).collect();
@@ -76,23 +76,34 @@ impl Inheritances {
         Ok(())
     }
 
-    /// Gives the run `id` all the old one's writes, so that it undoes those that do not `stand`. Returns its origin.
+    /// Prepares the run `id` to undo what the old one set out to undo. Returns its origin.
+    pub async fn take_over_compensation(&self, old: &History, id: &RunId) -> Result<Origin> {
+        let plan = self.registry.plan_of(&old.admission.run).await?;
+        let ending = &old.outcome().ok_or(Error::Retired)?.ending;
+        let to_undo = writes_to_undo(&plan, &old.admission, &old.records, ending)?;
+        let keys: HashSet<&str> = to_undo.iter().map(|(_, effect)| &*effect.intent.key).collect();
+        let mark = |write: &mut Intent| write.stands |= ending.status().has_result() && !keys.contains(&*write.key);
+        self.take_over_writes(old, id, mark).await
+    }
+
+    /// Gives the run `id` all the old one's writes, so that it undoes those that do not stand after `mark`. Returns its origin.
     pub(crate) async fn take_over_writes(
         &self,
         old: &History,
         id: &RunId,
-        stands: impl Fn(&Effect) -> bool,
+        mark: impl Fn(&mut Intent),
     ) -> Result<Origin> {
         let run = &old.admission.run;
         let outcome = old.outcome().ok_or(Error::Retired)?;
         if !self.journal.was_admitted(id).await? {
-            let inherited = self.copy_inheritance(old, id, None, &[]).await?;
+            let inherited = self.copy_inheritance(old, id, None, None).await?;
             let inherited: HashMap<&str, &Effect> = inherited.iter().map(|it| (&*it.intent.key, it)).collect();
             for (step, mut write) in owned_writes(&old.admission, &old.records) {
-                write.intent.stands |= stands(&write);
+                mark(&mut write.intent);
                 if let Some(known) = inherited.get(&*write.intent.key) {
                     write.job_reply = known.job_reply.clone();
                     write.intent.unanswered_job = known.intent.unanswered_job.clone();
+                    write.intent.lacked_key = known.intent.lacked_key;
                 }
                 self.adopt_effect(id, &step, &write.call_id, &run.id, &write).await?;
             }

@@ -1,6 +1,5 @@
 //! Replays and reruns. Each is a new run that inherits the finished steps of an old one.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use quorate_bus::Bus;
@@ -130,7 +129,7 @@ impl Replays {
             return Ok(Ok(Admitted { id, is_new }));
         }
         if is_new {
-            self.inheritances.copy_inheritance(old, &id, from_step, &[]).await?;
+            self.inheritances.copy_inheritance(old, &id, from_step, None).await?;
         }
         let origin = Origin { replay_of: Some(run.id.clone()), ..Origin::caused_by(run, outcome.id()) };
         self.dispatcher.admit(&deployed, id, input, origin).await
@@ -153,7 +152,7 @@ impl Replays {
         };
         let before = self.registry.plan_of(run).await?;
         let to_undo = writes_to_undo(&before, &old.admission, &old.records, &outcome.ending)?;
-        for (_, effect) in to_undo.iter().filter(|(_, effect)| effect.intent.plan_hash.is_none()) {
+        for (_, effect) in to_undo.iter().filter(|(_, effect)| !effect.is_of_child()) {
             let tool = &effect.intent.tool;
             if deployed.plan.tools.get(tool).is_none_or(|tool| tool.compensation.is_none()) {
                 let message = format!("this version cannot undo `{tool}`; name another");
@@ -167,12 +166,7 @@ impl Replays {
         if change.dry_run {
             return Ok(Ok(Admitted { is_new: !self.journal.was_admitted(&id).await?, id }));
         }
-        let keys: HashSet<&str> = to_undo.iter().map(|(_, effect)| &*effect.intent.key).collect();
-        let succeeded = outcome.ending.status().has_result();
-        let origin = self
-            .inheritances
-            .take_over_writes(old, &id, |write| succeeded && !keys.contains(&*write.intent.key))
-            .await?;
+        let origin = self.inheritances.take_over_compensation(old, &id).await?;
         self.dispatcher.admit(&deployed, id, old.admission.input.clone(), origin).await
     }
 }

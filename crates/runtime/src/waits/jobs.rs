@@ -53,6 +53,9 @@ impl Jobs {
             self.journal.commit(run, &id.key(Part::Response), response).await?;
             if let Some(wait) = self.journal.read::<Wait>(&id.run, &id.key(Part::Wait)).await? {
                 self.waits.wake(wait.token).await?;
+            } else if run.replay_of.is_some() {
+                // The job may be one that was sent again, and that the step is asking about.
+                self.keep_late_reply(&id, reply.clone()).await?;
             }
         }
         let stored: Option<Response> = self.journal.read_archived(&id.run, &id.key(Part::Response)).await?;

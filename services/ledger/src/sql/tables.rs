@@ -356,8 +356,7 @@ impl Tables for Database {
         let select = "SELECT id, started_at_ms, ended_at_ms,
             (SELECT COUNT(*) FROM journalled WHERE journalled.id = runs.id) AS entries,
             (SELECT COUNT(*) FROM runs AS parent WHERE parent.id = runs.parent_id) AS parents,
-            (SELECT COUNT(*) FROM runs AS replay WHERE replay.replay_of = runs.id AND replay.sweep_at_ms IS NOT NULL)
-                AS open_replays
+            (SELECT COUNT(*) FROM runs AS replay WHERE replay.replay_of = runs.id) AS replays
             FROM runs WHERE started_at_ms < $1 AND ended_at_ms < $1 AND (started_at_ms, id) > ($2, $3)
             ORDER BY started_at_ms, id LIMIT $4";
         let select = sqlx::query(select).bind(signed(before_ms)).bind(signed(after.started_at_ms));
@@ -368,7 +367,7 @@ impl Tables for Database {
                 ended_at_ms: row.number("ended_at_ms")?,
                 is_in_journal: row.flag("entries")?,
                 has_kept_parent: row.flag("parents")?,
-                has_open_replay: row.flag("open_replays")?,
+                has_kept_replay: row.flag("replays")?,
             })
         })
     }

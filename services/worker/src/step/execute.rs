@@ -17,7 +17,7 @@ use crate::limits::Permit;
 use crate::models::{AgentTools, ModelCalls};
 use crate::replay::{EarlierRun, Match};
 use crate::tools::{Compensation, Jobs, ToolCalls};
-use crate::waits::Waits;
+use crate::waits::StepWaits;
 
 /// The one place that puts the parts of a worker together for a step.
 pub(super) struct Execution<'a> {
@@ -71,6 +71,7 @@ impl<'a> Execution<'a> {
             return Err(Stop::Overdue);
         }
         let earlier = EarlierRun::load(context).await?;
+        earlier.check_writes_are_settled().map_err(Stop::failed)?;
         if let Some(attempt) = earlier.inherit_result().await? {
             return Ok(attempt);
         }
@@ -133,7 +134,7 @@ impl<'a> Execution<'a> {
         let context = self.context;
         let Context { step, token, .. } = *context;
         let scope = Scope(token);
-        let waits = Waits { context };
+        let waits = StepWaits { context };
         let tools = self.tool_calls(earlier);
         let reply: Reply = match &step.action {
             Action::Agent(_) => self.model_calls().ask(step, &scope, Some(&AgentTools(&tools))).await?,

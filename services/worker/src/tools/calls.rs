@@ -7,7 +7,7 @@ use std::time::Duration;
 use quorate_agents::{Sent, ToolReply, Tools};
 use quorate_flow::calls::{CallAction, Caller, Purpose, Try, next_for_call};
 use quorate_flow::doubt_terms;
-use quorate_flow::inheritance::would_alter;
+use quorate_flow::inheritance::{check_is_settled, would_alter};
 use quorate_plan::{Plan, Tool};
 use quorate_wire::{
     Code, Data, Decided, EffectKind, Ending, Error, ExpectedReply, Instance, Intent, Key, Part, Receipt, ReceiptState,
@@ -21,7 +21,7 @@ use crate::gates::Gates;
 use crate::limits::Limits;
 use crate::replay::{EarlierRun, Match};
 use crate::step::{Context, Stop};
-use crate::waits::{Doubt, Waits};
+use crate::waits::{Doubt, StepWaits};
 
 const CHECK_FOR_RECEIPT_EVERY: Duration = Duration::from_millis(200);
 
@@ -98,6 +98,7 @@ impl ToolCalls<'_> {
         let Context { runtime, token, ref instance, .. } = *self.context;
         match Box::pin(self.earlier.find_write(EffectKind::Tool, &tool.name, arguments, call_id)).await? {
             Match::Made(write) => {
+                check_is_settled(&write.effect).map_err(Stop::failed)?;
                 runtime.inheritances.adopt_effect(&token.run.id, instance, call_id, &write.from, &write.effect).await?;
                 Ok(write.effect.receipt.is_some())
             }
@@ -183,7 +184,11 @@ impl ToolCalls<'_> {
 
     /// What a person is asked about a try under.
     fn question_id(&self, call: &ToolCall<'_>, number: usize) -> WaitId {
-        Waits { context: self.context }.id(format_args!("{}-{}", call.step, Slot::of_try(call.call_id, number as u32)))
+        StepWaits { context: self.context }.id(format_args!(
+            "{}-{}",
+            call.step,
+            Slot::of_try(call.call_id, number as u32)
+        ))
     }
 
     /// Returns when the try has a receipt, or can no longer be under way.
@@ -224,7 +229,7 @@ impl ToolCalls<'_> {
             terms: call.doubt_terms.clone().unwrap_or_else(|| self.doubt_terms(call.step, call.tool)),
             reply: call.expected_reply,
         };
-        let response = Waits { context: self.context }.finding(self.question_id(call, number), doubt, None).await?;
+        let response = StepWaits { context: self.context }.finding(self.question_id(call, number), doubt, None).await?;
         let sent = match response.decision() {
             Decided::Yes => Sent::Done(response.data.map(|data| data.value().clone()).unwrap_or_default()),
             _ => Error::transient(Code::EffectNotDone, format!("{} found that it was not done", response.by)).into(),

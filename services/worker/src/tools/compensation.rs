@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use quorate_agents::{Reply, ToolReply};
 use quorate_flow::calls::Purpose;
-use quorate_flow::{Attempt, doubt_terms, undo_arguments, undo_call_id, writes_to_undo};
+use quorate_flow::{Attempt, SharedChild, doubt_terms, undo_arguments, undo_call_id, writes_to_undo};
 use quorate_plan::{COMPENSATION, Plan};
+use quorate_runtime::state_of_child;
 use quorate_wire::{Code, Effect, Ending, Error, ExpectedReply, Instance, Key, Status, Terms};
 use serde_json::Value;
 
@@ -27,7 +28,10 @@ impl Compensation<'_> {
         let ending = token.failure.as_ref().ok_or(quorate_flow::Mismatch)?;
         let mut errors = Vec::new();
         for (writer, write) in writes_to_undo(plan, &history.admission, &history.records, ending)? {
-            let reply = self.undo_one(&writer, &write).await?;
+            let reply = match self.bar_other_runs(&write, ending).await? {
+                Ok(()) => self.undo_one(&writer, &write).await?,
+                Err(error) => Err(error).into(),
+            };
             let Err(cause) = reply.output else { continue };
             let message = format!("`{}` of {writer} is not undone: {}", write.intent.tool, cause.message);
             let error = Error::fatal(Code::CompensationFailed, message);
@@ -39,6 +43,22 @@ impl Compensation<'_> {
             errors.push(error);
         }
         Ok(Ending::of(if errors.is_empty() { Status::Success } else { Status::Failure }, errors).into())
+    }
+
+    /// Sees to it that no other run takes a result which rests on the write. It fails if one has.
+    async fn bar_other_runs(&self, write: &Effect, ending: &Ending) -> Result<Result<(), Error>, Stop> {
+        let Context { runtime, token, .. } = *self.context;
+        let run = &token.run;
+        // A run that only undoes acts for the one before it.
+        let acts_for = run.replay_of.as_ref().filter(|_| run.undoes.is_some());
+        let failing = Some(acts_for.unwrap_or(&run.id)).filter(|_| !ending.status().has_result());
+        for child in &write.intent.keyed_runs {
+            let begin = |shared: &mut SharedChild| shared.begin_undoing(failing);
+            if let Err(error) = runtime.state.update(&state_of_child(child), begin).await? {
+                return Ok(Err(error));
+            }
+        }
+        Ok(Ok(()))
     }
 
     async fn undo_one(&self, writer: &Instance, write: &Effect) -> Result<Reply, Stop> {

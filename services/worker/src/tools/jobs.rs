@@ -9,7 +9,7 @@ use quorate_wire::{Decided, ExpectedReply, Intent, Part, Response, Slot, WaitId}
 
 use super::ToolCalls;
 use crate::step::{Context, Stop};
-use crate::waits::{Doubt, Waits, checked_reply};
+use crate::waits::{Doubt, StepWaits, checked_reply};
 
 pub(crate) struct Jobs<'a> {
     pub context: &'a Context<'a>,
@@ -28,7 +28,7 @@ impl Jobs<'_> {
                 failed => return Ok(failed.into()),
             }
             let Some((job, intent)) = self.unanswered_job(&call_id).await? else {
-                return Ok(Waits { context: self.context }.job_reply(callback).await?.into());
+                return Ok(StepWaits { context: self.context }.job_reply(callback).await?.into());
             };
             let finding = self.ask_about(&job, &intent, tool, &call_id).await?;
             if finding.decision() == Decided::Yes {
@@ -40,28 +40,34 @@ impl Jobs<'_> {
     /// The earlier run's job that the call stands for, unless the call went on to submit one of its own.
     async fn unanswered_job(&self, call_id: &str) -> Result<Option<(WaitId, Intent)>, Stop> {
         let Context { runtime, token, .. } = *self.context;
-        let intent_key = |number| self.context.key(Part::Intent, Slot::of_try(call_id, number));
-        if token.run.replay_of.is_none() || runtime.journal.holds(&token.run.id, &intent_key(1)).await? {
+        if token.run.replay_of.is_none() {
             return Ok(None);
         }
-        let Some(intent) = runtime.journal.read::<Intent>(&token.run.id, &intent_key(0)).await? else {
-            return Ok(None);
-        };
-        Ok(intent.unanswered_job.as_deref().and_then(WaitId::parse).map(|job| (job, intent)))
+        let mut last = None;
+        for number in 0.. {
+            let key = self.context.key(Part::Intent, Slot::of_try(call_id, number));
+            let Some(intent) = runtime.journal.read::<Intent>(&token.run.id, &key).await? else { break };
+            last = Some(intent);
+        }
+        Ok(last.and_then(|intent| Some((WaitId::parse(intent.unanswered_job.as_ref()?)?, intent))))
     }
 
     async fn ask_about(&self, job: &WaitId, intent: &Intent, tool: &Tool, call_id: &str) -> Result<Response, Stop> {
         let runtime = self.context.runtime;
-        let waits = Waits { context: self.context };
+        let waits = StepWaits { context: self.context };
         let doubt = Doubt {
             intent,
             reason: &format!("the run {} submitted this job, and its reply has not come", job.run),
             terms: self.tools.doubt_terms(&self.context.instance, tool),
             reply: ExpectedReply::OfJob,
         };
-        let finding = waits.finding(waits.id(job_slot(call_id)), doubt, runtime.jobs.late_reply(job).await?).await;
+        // If it was sent again, it was also given this run's address.
+        let own = WaitId::of_callback(&self.context.run().id, &self.context.instance);
+        let reply = runtime.jobs.late_reply(job).await?.or(runtime.jobs.late_reply(&own).await?);
+        let finding = waits.finding(waits.id(job_slot(call_id)), doubt, reply).await;
         if let Err(Stop::Waiting(question)) = &finding {
             runtime.jobs.await_late_reply(job, question).await?;
+            runtime.jobs.await_late_reply(&own, question).await?;
         }
         finding
     }

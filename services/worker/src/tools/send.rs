@@ -110,7 +110,12 @@ impl ToolCalls<'_> {
         if let Some(first) = tries.first() {
             intent.plan_hash = first.intent.plan_hash.clone();
             intent.doubt_terms = first.intent.doubt_terms.clone();
+            intent.keyed_runs = first.intent.keyed_runs.clone();
         }
+        // A job that is sent again under its key may still reply to where it was first told to.
+        let is_refused = |it: &&Try| it.receipt.as_ref().is_some_and(|it| it.state() == ReceiptState::Refused);
+        intent.unanswered_job =
+            tries.first().filter(|it| !is_refused(it)).and_then(|it| it.intent.unanswered_job.clone());
         let ready = ReadyTry {
             runtime: runtime.clone(),
             run: token.run.clone(),

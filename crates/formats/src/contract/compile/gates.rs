@@ -39,11 +39,10 @@ impl<'a> Compiler<'a, '_> {
         if let Some(Approvals::Gates(gates)) = &self.contract.approval_requirements { gates } else { &[] }
     }
 
-    /// A name that is both a step's and a tool's is compiled for the step. Sealing the plan copies it to the tool.
+    /// A `step_id` that is also a tool's name is compiled for the step. Sealing the plan copies its gates to the tool.
     pub(super) fn gates_before(&mut self, name: &str, asks_for_tool: bool) -> Vec<Gate> {
         let is_tool = self.document["tool_dependencies"].get(name).is_some();
-        let is_only_tool = is_tool && !self.spelled_ids.contains(name);
-        if is_only_tool != asks_for_tool {
+        if asks_for_tool && self.spelled_ids.contains(name) {
             return Vec::new();
         }
         let outside = self.visible.clone();

@@ -123,7 +123,13 @@ impl Compiler<'_, '_> {
     pub(super) fn once(&mut self, task: &Task, id: &str, at: &At, context: TaskContext, implied: &Implied) {
         self.reshape(&task.with, &at.join("with"));
         self.check_edge(&task.input_schema, &at.join("input_schema"), format!("on its way into {id}, input"), "input");
-        self.gated(id, |this| this.body(task, id, at, context, implied));
+        let body = |this: &mut Self| this.body(task, id, at, context, implied);
+        // A call that merely has its tool's name passes the tool's gates, and is not to pass them twice.
+        if task.step_id.is_none() && task.function_ref.as_deref() == Some(id) {
+            body(self);
+        } else {
+            self.gated(id, body);
+        }
         // An agent is asked again instead.
         if task.agent_role.is_none() && task.output_schema.is_some() {
             self.check_edge(
