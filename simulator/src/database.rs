@@ -1,7 +1,7 @@
 //! The ledger's tables, in maps: SQLite works on a thread of its own, which virtual time cannot wait for. They only
 //! store. All that is done with them is the real ledger's code.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
@@ -79,6 +79,11 @@ impl Database {
         let rows = self.rows();
         let ended = rows.runs.iter().filter(|(_, run)| run.state() == RunState::Ended);
         ended.map(|(id, run)| (id.clone(), rows.kept_parent(run).cloned())).collect()
+    }
+
+    /// Those that a kept run is a replay of.
+    pub fn replayed_runs(&self) -> BTreeSet<RunId> {
+        self.rows().runs.values().filter_map(|run| run.admission.run.replay_of.clone()).collect()
     }
 
     fn rows(&self) -> MutexGuard<'_, Rows> {

@@ -25,7 +25,7 @@ const TICK_MS: u64 = 250;
 const STORM_MS: u64 = 40_000;
 const STORM_AFTER_REWIND_MS: u64 = 20_000;
 /// With no fault and no call under way, a run that writes nothing for so many leases has stalled.
-const STALL_LEASES: u64 = 30;
+const STALL_LEASES: u64 = 5;
 const SHORT_HISTORY_RETENTION_MS: std::ops::Range<u64> = 2000..12_000;
 const INFALLIBLE: &str = "the true ports do not fail";
 

@@ -61,7 +61,7 @@ pub(crate) async fn await_empty_journal(world: &World, kept: &[RunId]) {
     }
 }
 
-/// Every ended run must leave the database and free its key, unless a dead letter or a parent keeps it.
+/// Every ended run must leave the database and free its key, unless a dead letter, a parent or a replay keeps it.
 pub(crate) async fn await_expiry(world: &World) {
     let letters = world.truth.dead_letters.list().await.expect("the services wrote them");
     let letters: BTreeSet<RunId> = letters.into_iter().map(|letter| RunId { value: letter.content.id }).collect();
@@ -71,7 +71,9 @@ pub(crate) async fn await_expiry(world: &World) {
         let subjects = &world.truth.bus.subjects;
         let closures = world.broker.subjects(&subjects.of("closed.*")).await.expect("the true ports do not fail");
         let keys = closures.iter().filter_map(|subject| subjects.in_closure(subject));
-        let runs = ended.iter().filter(|(id, parent)| parent.is_none() && !letters.contains(id));
+        let replayed = world.database.replayed_runs();
+        let runs =
+            ended.iter().filter(|(id, parent)| parent.is_none() && !letters.contains(id) && !replayed.contains(id));
         runs.map(|(id, _)| id.clone()).chain(keys.filter(|id| !ended.contains_key(id))).collect()
     };
     await_none(world, "its history or its key never expired", overdue).await;

@@ -371,8 +371,7 @@ async fn a_losers_refund_that_is_in_doubt_can_be_settled_and_the_winner_stands()
         fast.say(json!(1));
         slow.hung_up().await;
     };
-    tokio::join!(place.quorate(RUN), racing).0.says("COMPENSATION_FAILED");
-    let id = doubt_id(place.quorate(RUN).await.exits(1));
+    let id = doubt_id(&tokio::join!(place.quorate(RUN), racing).0);
     place.quorate(&format!("{RUN} --done {id}")).await.exits(1).says("UNDONE");
     assert_eq!(server.requests().iter().filter(|it| it.path == "/refund").count(), 1);
     assert_eq!(paid(&server), [1, 2]);

@@ -94,7 +94,7 @@ fn status_of(history: &History) -> Option<Status> {
 /// Whether the run could not finish its compensation, for not knowing whether a write, or its undoing, was made.
 pub fn has_compensation_in_doubt(history: &History) -> bool {
     let Some(ending) = history.outcome().map(|outcome| &outcome.ending) else { return false };
-    let has_failed = ending.errors.iter().any(|error| error.is(Code::CompensationFailed));
+    let has_failed = ending.errors.iter().any(|error| error.step_id.as_deref() == Some(COMPENSATION));
     // A replay settles the writes of a failed run as it comes to them. Nothing would come to a loser's.
     let counts = |step: &Instance| step.id() == COMPENSATION || (has_failed && ending.status().has_result());
     effects(&history.records).iter().any(|(step, effect)| effect.receipt.is_none() && counts(step))
