@@ -217,6 +217,9 @@ impl Tables for Connection {
                 return;
             }
             rows.progress = fresh.clone();
+            for (_, records) in rows.records.iter_mut().filter(|(id, _)| !rows.runs.contains_key(id)) {
+                records.retain(|name, _| Key::parse(name).is_none());
+            }
             for (id, run) in &mut rows.runs {
                 run.check_at_ms = run.check_at_ms.and(Some(0));
                 if closes_again && !run.is_lost {

@@ -137,12 +137,15 @@ async fn run_second_ledger(world: Arc<World>) {
     }
 }
 
-/// The ledgers start again, with a retention that runs out while they are watched.
-fn shorten_history(world: &World) {
-    let retention = Duration::from_millis(world.within(SHORT_HISTORY_RETENTION_MS));
+/// The ledgers start again, with a retention that runs out while they are watched. Returns the one that they had.
+fn shorten_history(world: &World) -> Duration {
+    set_history_retention(world, Duration::from_millis(world.within(SHORT_HISTORY_RETENTION_MS)))
+}
+
+fn set_history_retention(world: &World, retention: Duration) -> Duration {
     let mut state = world.state();
-    state.history_retention = retention;
     std::mem::take(&mut state.ledgers).cancel();
+    std::mem::replace(&mut state.history_retention, retention)
 }
 
 async fn copy_broker(world: Arc<World>, within_ms: u64) -> EmbeddedSnapshot {
@@ -167,7 +170,10 @@ async fn rewind(world: &Arc<World>, copy: &EmbeddedSnapshot) {
 /// Returns the runs that never ended.
 async fn rewind_and_go_on(world: &Arc<World>, copy: EmbeddedSnapshot) -> BTreeSet<RunId> {
     if world.chance(0.5) {
-        shorten_history(world);
+        // The copy then brings back runs that have expired. No pause may outlast the retention once triggers come again.
+        let usual = shorten_history(world);
+        world.pass(0..LONG_MS.end / 3).await;
+        set_history_retention(world, usual);
     }
     world.pass(0..LONG_MS.end / 3).await;
     rewind(world, &copy).await;

@@ -20,7 +20,8 @@ pub trait Tables: Send + Sync {
     /// Does nothing in another pass, or if the revision is higher already.
     async fn note_revision(&self, pass: u64, revision: u64) -> Result<()>;
     /// Begins a new pass, unless `pass` is over. Every entry becomes unconfirmed and loses its sequences, and every open
-    /// run falls due. With `closes_again`, every ended run gets such an entry.
+    /// run falls due. With `closes_again`, every ended run gets such an entry. Records that are of no run are deleted, or
+    /// they would keep out those that the journal now has under their names.
     async fn start_again(&self, pass: u64, fresh: &CopyProgress, closes_again: bool) -> Result<()>;
     /// The last messages of the newest entry, and of the newest that is not closed.
     async fn newest_stamps(&self) -> Result<Vec<Stamp>>;

@@ -115,6 +115,9 @@ impl Tables for Database {
         let reset = "UPDATE journalled SET unconfirmed = 1, first_sequence = 0, last_sequence = 0, last_at_ms = 0,
             closed_at_ms = NULL, closable_at_ms = 0";
         sqlx::query(reset).execute(&mut *sql).await?;
+        let delete = "DELETE FROM records WHERE name <> 'batch' AND name NOT LIKE 'blob.%'
+            AND run_id IN (SELECT id FROM journalled WHERE NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = journalled.id))";
+        sqlx::query(delete).execute(&mut *sql).await?;
         sqlx::query("UPDATE runs SET sweep_at_ms = 0 WHERE sweep_at_ms IS NOT NULL").execute(&mut *sql).await?;
         if closes_again {
             let insert = "INSERT INTO journalled (id, first_sequence, last_sequence, touched_at_ms, unconfirmed)
