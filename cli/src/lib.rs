@@ -10,13 +10,15 @@ mod local;
 mod output;
 mod promote;
 mod settings;
+mod streaming;
+mod transcript;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use command::{Arguments, Context};
-use quorate_agents::{FunctionFailure, NativeFunction};
+use quorate_agents::{CallContext, FunctionFailure, NativeFunction};
 use rustix::process::{Resource, Rlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -33,6 +35,9 @@ pub struct Call<Input> {
     pub input: Input,
     /// Given to a tool that is declared `idempotent`. It is the same for every try of one call.
     pub idempotency_key: Option<String>,
+    pub correlation_id: String,
+    /// A W3C trace context, for whatever the function calls.
+    pub traceparent: String,
 }
 
 /// Why a function has no output. By default it is not retried, and a write may have been made.
@@ -75,12 +80,14 @@ impl Program {
         Answer: Future<Output = Result<Output, StepError>> + Send,
     {
         let function = Arc::new(function);
-        let untyped: NativeFunction = Arc::new(move |input, idempotency_key| {
+        let untyped: NativeFunction = Arc::new(move |input, CallContext { key, correlation_id, traceparent }| {
             let function = function.clone();
             Box::pin(async move {
                 let input = serde_json::from_value(input)
                     .map_err(|error| StepError::new("ARGUMENTS_INVALID", error).refused().0)?;
-                let output = function(Call { input, idempotency_key }).await.map_err(|error| error.0)?;
+                let output = function(Call { input, idempotency_key: key, correlation_id, traceparent })
+                    .await
+                    .map_err(|error| error.0)?;
                 serde_json::to_value(output).map_err(|error| StepError::new("OUTPUT_INVALID", error).0)
             })
         });

@@ -11,8 +11,11 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 /// Text from users and models must not steer the terminal.
-fn plain(text: impl Display) -> String {
-    text.to_string().chars().map(|it| if it.is_control() && it != '\n' { '\u{fffd}' } else { it }).collect()
+pub fn plain(text: impl Display) -> String {
+    text.to_string()
+        .chars()
+        .map(|it| if it.is_control() && !matches!(it, '\n' | '\t') { '\u{fffd}' } else { it })
+        .collect()
 }
 
 /// Prints text that is safe as it is, such as JSON.

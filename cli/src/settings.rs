@@ -35,6 +35,9 @@ pub struct Settings {
     /// Where the `default` model is served
     #[arg(long, value_name = "URL")]
     model_base_url: Option<String>,
+    /// The variable that holds the `default` model's key. A provider's usual one is sent to that provider alone
+    #[arg(long, value_name = "NAME")]
+    model_api_key_env: Option<String>,
     /// The most steps that one worker runs at once
     #[arg(long, default_value = "128")]
     pub concurrency: NonZeroU32,
@@ -350,11 +353,11 @@ impl Settings {
                 .count();
             models.entry("default".to_owned()).or_default().model = model.clone();
         }
-        if let Some(url) = &self.model_base_url {
-            let default = models.get_mut("default");
-            default
-                .ok_or_else(|| Failure::Invalid("QUORATE_MODEL_BASE_URL needs QUORATE_MODEL".to_owned()))?
-                .base_url = Some(url.clone());
+        if self.model_base_url.is_some() || self.model_api_key_env.is_some() {
+            let needs_model = "QUORATE_MODEL_BASE_URL and QUORATE_MODEL_API_KEY_ENV need QUORATE_MODEL";
+            let default = models.get_mut("default").ok_or_else(|| Failure::Invalid(needs_model.to_owned()))?;
+            default.base_url = self.model_base_url.clone().or(default.base_url.take());
+            default.api_key_env = self.model_api_key_env.clone().or(default.api_key_env.take());
         }
         // A project's model is what quorate.toml calls by its name, else what QUORATE_MODEL names, else its vendor's.
         for (name, Vendor { model, base_url, api_key_env, embeds }) in project.models.clone() {

@@ -1,5 +1,6 @@
 //! `quorate runs`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
@@ -13,6 +14,8 @@ use super::choosing::{Filter, run_id};
 use crate::Context;
 use crate::failure::{Failure, Result, exit_status};
 use crate::output::{duration, note, print, say, table};
+use crate::streaming::Screen;
+use crate::transcript::TranscriptFile;
 
 const PAGE: usize = 500;
 
@@ -27,8 +30,16 @@ pub enum Command {
         #[arg(long, default_value_t = 50)]
         limit: usize,
     },
-    /// Show a run's timeline and its outcome, or what it is waiting for
+    /// Show a run's timeline, its calls to models and its outcome, or what it is waiting for
     Show {
+        #[arg(value_parser = run_id)]
+        id: RunId,
+        /// Write a JSON line for each call to a model, with its request and its response
+        #[arg(long, value_name = "FILE")]
+        transcript: Option<PathBuf>,
+    },
+    /// Show the text of a run's streaming steps as it comes, and then its outcome
+    Stream {
         #[arg(value_parser = run_id)]
         id: RunId,
     },
@@ -56,8 +67,18 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
     let runtime = &super::connect(&context.settings).await?;
     match command {
         Command::List { filter, status, limit } => list(context, &find(runtime, &filter, status, limit).await?),
-        Command::Show { id } => {
+        Command::Stream { id } => {
+            let mut screen = Screen::default();
+            let show = |event| if context.json { print(json!(event)) } else { screen.show(event) };
+            let outcome = crate::streaming::follow(runtime, &id, show).await?;
+            crate::output::outcome(&outcome, context.json, None);
+            Ok(exit_status(outcome.ending.status().has_result()))
+        }
+        Command::Show { id, transcript } => {
             let history = runtime.journal.history(&id).await?.ok_or_else(|| unknown(&id))?;
+            if let Some(file) = transcript {
+                TranscriptFile::create(&file, &[])?.add(&history, 0)?;
+            }
             super::timeline::show(context, runtime, &history).await
         }
         Command::Cancel { ids, reason } => cancel(context, runtime, &ids, &reason).await,

@@ -17,9 +17,10 @@ fn rows<'a>(list: &'a Value, fields: [&'a str; 4]) -> impl Iterator<Item = [Stri
 }
 
 pub async fn show(context: &Context, runtime: &Runtime, history: &History) -> Result<ExitCode> {
-    let shown = quorate_gateway::views::run(runtime, history).await?;
+    let mut shown = quorate_gateway::views::run(runtime, history).await?;
     let run = &history.admission.run;
     if context.json {
+        shown["model_calls"] = quorate_gateway::views::transcript(history).collect();
         print(shown);
         return Ok(ExitCode::SUCCESS);
     }
@@ -37,6 +38,7 @@ pub async fn show(context: &Context, runtime: &Runtime, history: &History) -> Re
             rows(&shown["waiting_for"], ["step", "state", "deadline", "detail"]),
         );
     }
+    crate::transcript::show(history);
     if let Some(result) = history.outcome().and_then(|outcome| outcome.ending.output.as_ref()) {
         print(format_args!("\n{:#}", result.value()));
     }

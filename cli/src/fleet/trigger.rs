@@ -89,6 +89,13 @@ pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode
         _ if known > 0 => note(format_args!("{known} of the records have a run already")),
         _ => {}
     }
+    if let [Started { run: Ok(run), .. }] = &started[..]
+        && arguments.wait
+        && deployed.plan.own_steps().any(quorate_plan::Step::streams)
+    {
+        let mut screen = crate::streaming::Screen::default();
+        crate::streaming::follow(runtime, &run.id, |event| screen.show(event)).await?;
+    }
     if arguments.wait || arguments.export.is_some() {
         return wait(context, runtime, &started, &inputs, arguments.wait, results).await;
     }

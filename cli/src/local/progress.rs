@@ -25,6 +25,12 @@ pub struct Progress {
 }
 
 impl Progress {
+    pub fn hidden() -> Self {
+        let steps = TaskTracker::new();
+        steps.close();
+        Self { bar: ProgressBar::hidden(), over: CancellationToken::new(), steps }
+    }
+
     pub async fn show(runtime: &Runtime, runs: usize) -> Result<Self> {
         let mut progress =
             Self { bar: progress_bar(runs, "running"), over: CancellationToken::new(), steps: TaskTracker::new() };

@@ -160,7 +160,7 @@ impl Terminal {
         while let Err(fault) = doubt.check_reply(&reply) {
             note(format_args!("The run needs a reply that fits its schema: {fault}"));
             let line = self.ask("The tool's reply, as JSON:")?;
-            reply = serde_json::from_str(&line).unwrap_or(Value::String(line));
+            reply = quorate_plan::parse_json(&line).unwrap_or(Value::String(line));
         }
         Some(Finding::Done(Data::new(reply)))
     }

@@ -7,13 +7,13 @@ use std::process::ExitCode;
 use futures::{StreamExt, TryStreamExt};
 use quorate_agents::Stubs;
 use quorate_formats::{Severity, Source};
-use quorate_plan::{Plan, digest};
+use quorate_plan::{Plan, Step, digest};
 use quorate_runtime::Runtime;
 use quorate_wire::{Outcome, RunId};
 use serde_json::Value;
 
 use super::doubts::{self, Findings};
-use super::engine::{root_of, worker_options};
+use super::engine::{root_of, runs_in, worker_options};
 use super::progress::Progress;
 use super::prompt::{Attendant, attend};
 use super::session::{Session, Setup};
@@ -24,6 +24,8 @@ use crate::failure::{Failure, Result, exit_status};
 use crate::files;
 use crate::inputs::{Input, InputFile, Inputs};
 use crate::output::{self, note};
+use crate::streaming::Screen;
+use crate::transcript::TranscriptFile;
 
 /// Runs that are open at once. Their outcomes are printed in order, so a slow one holds up those this far behind it.
 const WINDOW: usize = 1024;
@@ -38,6 +40,9 @@ pub struct Arguments {
     /// Write a row for each record to a .csv or .jsonl file
     #[arg(long, value_name = "FILE")]
     export: Option<PathBuf>,
+    /// Write a JSON line for each call to a model, with its request and its response
+    #[arg(long, value_name = "FILE")]
+    transcript: Option<PathBuf>,
     /// Print each run as ArcFlow would report it, with its statuses and error codes
     #[arg(long)]
     arcflow: bool,
@@ -52,6 +57,22 @@ pub struct Arguments {
     /// Write a contract that repeats the run's plan or tool calls to this new file
     #[arg(long, value_name = "FILE")]
     promote: Option<PathBuf>,
+}
+
+/// What the command does besides running its records.
+struct Command<'a> {
+    arguments: &'a Arguments,
+    findings: &'a Findings,
+    transcript: Option<TranscriptFile>,
+    streams: bool,
+}
+
+impl Command<'_> {
+    async fn add_to_transcript(&self, session: &Session, id: &RunId) -> Result<()> {
+        let Some(file) = &self.transcript else { return Ok(()) };
+        let history = Box::pin(session.engine.runtime.journal.history(id)).await?;
+        history.map_or(Ok(()), |history| file.add(&history, session.started_at_ms()))
+    }
 }
 
 /// A record whose run has ended.
@@ -86,9 +107,23 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     };
     let input_files = [arguments.file.input.as_slice(), &family.project.input_files].concat();
     let results = Results::new(&root.plan, arguments.export.as_deref(), &input_files)?;
+    let mut transcript = None;
+    if let Some(file) = &arguments.transcript {
+        if root.plan.omits_transcripts {
+            return Err(Failure::of_file(
+                file,
+                "--transcript cannot be used with a contract that has `transcripts: false`",
+            ));
+        }
+        let sources = [&input_files, arguments.stubs.as_slice(), std::slice::from_ref(&arguments.path)].concat();
+        transcript = Some(TranscriptFile::create(file, &sources)?);
+    }
+    // The texts of many runs would only get in each other's way.
+    let streams = inputs.count == 1 && root.plan.own_steps().any(Step::streams);
+    let command = Command { arguments: &arguments, findings: &findings, transcript, streams };
     let session = Session::open(&context.settings, setup, inputs.iter()?).await?;
     let went_well = tokio::select! {
-        went_well = run_all(context, &session, &inputs, &arguments, &findings, results) => went_well?,
+        went_well = run_all(context, &session, &inputs, &command, results) => went_well?,
         _ = tokio::signal::ctrl_c() => {
             note(interrupted(&session, &arguments));
             return Ok(INTERRUPTED.into());
@@ -117,12 +152,12 @@ async fn run_all(
     context: &Context,
     session: &Session,
     inputs: &Inputs,
-    arguments: &Arguments,
-    findings: &Findings,
+    command: &Command<'_>,
     mut results: Results,
 ) -> Result<bool> {
+    let Command { arguments, findings, .. } = *command;
     let runtime = &session.engine.runtime;
-    let progress = Progress::show(runtime, inputs.count).await?;
+    let progress = if command.streams { Progress::hidden() } else { Progress::show(runtime, inputs.count).await? };
     let attendant =
         Attendant { user: context.settings.user(), bar: Some(progress.bar.clone()), findings: findings.clone() };
     let _asking = attend(runtime, attendant).await?;
@@ -136,7 +171,7 @@ async fn run_all(
         Ok::<_, Failure>((index, input, id))
     };
     let begun = futures::stream::iter(inputs.iter()?.enumerate()).then(&begin);
-    let ending = begun.map_ok(|(index, input, id)| finish(session, arguments, index, input, id));
+    let ending = begun.map_ok(|(index, input, id)| finish(session, command, index, input, id));
     let mut ended = pin!(ending.try_buffered(WINDOW));
     while let Some(Ended { input, outcome, as_arcflow }) = ended.try_next().await? {
         results.add(&input.data, Ok(&outcome))?;
@@ -161,15 +196,26 @@ async fn run_all(
             note(format_args!("warning: {workflow_id}, which was not awaited, ended as `{}`", status.name()));
         }
     }
+    if command.transcript.is_some() {
+        for id in runs_in(runtime).await? {
+            command.add_to_transcript(session, &id).await?;
+        }
+    }
     progress.bar.finish_and_clear();
     let went_well = results.finish(inputs.count)?;
     session.close().await?;
     Ok(went_well)
 }
 
-async fn finish(session: &Session, arguments: &Arguments, index: usize, input: Input, id: RunId) -> Result<Ended> {
+async fn finish(session: &Session, command: &Command<'_>, index: usize, input: Input, id: RunId) -> Result<Ended> {
+    let arguments = command.arguments;
     let runtime = &session.engine.runtime;
+    if command.streams {
+        let mut screen = Screen::default();
+        Box::pin(crate::streaming::follow(runtime, &id, |event| screen.show(event))).await?;
+    }
     let outcome = runtime.journal.wait_for(&id).await?;
+    command.add_to_transcript(session, &id).await?;
     let mut as_arcflow = None;
     if arguments.arcflow {
         as_arcflow = runtime.journal.history(&id).await?.as_ref().map(quorate_gateway::arcflow::describe_run);

@@ -103,6 +103,11 @@ impl Session {
         Ok(Self { engine, journal: kept_journal, root: root_of(plans), command, keeper })
     }
 
+    /// For a command that is resumed, when it first started.
+    pub fn started_at_ms(&self) -> u64 {
+        self.command.started_at_ms
+    }
+
     /// Sends on what an interrupted command left open. Returns what the user should know of earlier commands.
     pub async fn resume(&self) -> Result<Vec<String>> {
         let mut notes = Vec::new();

@@ -4,22 +4,29 @@
 
 mod agent;
 mod answer;
+mod attachment;
+mod call;
 mod model;
+mod prompt;
 mod stand_in;
 mod stubs;
+mod thoughts;
 mod tools;
 mod transform;
+mod turns;
 
 use async_trait::async_trait;
 use quorate_plan::{Schema, Tool};
 use quorate_wire::{Error, Usage};
 use serde_json::Value;
 
-pub use agent::prompt;
-pub use model::{Model, ModelSettings, Models, install_tls};
+pub use model::{Model, ModelSettings, Models, Outgoing, ReplyFacts, install_tls};
+pub use prompt::prompt;
 pub use stand_in::{Saying, StandIn};
 pub use stubs::{Stub, Stubs};
-pub use tools::{FunctionFailure, FunctionHost, McpServer, NativeFunction, PreparedCall, Sent, ToolSettings, Tools};
+pub use tools::{
+    CallContext, FunctionFailure, FunctionHost, McpServer, NativeFunction, PreparedCall, Sent, ToolSettings, Tools,
+};
 pub use transform::transform;
 
 /// What came of an attempt.
@@ -89,31 +96,32 @@ pub struct Estimate {
     pub output: u64,
 }
 
+impl Estimate {
+    pub fn as_usage(self) -> Usage {
+        Usage { input_tokens: self.input, output_tokens: self.output, ..Usage::default() }
+    }
+}
+
 /// What a call to a model has shown.
 pub struct Called {
     pub health: Health,
     pub retry_after_ms: Option<u64>,
-    /// `None` if it may have been billed, and the provider did not say for how much.
-    pub tokens: Option<Estimate>,
-    pub error_code: Option<String>,
-    pub is_embedding: bool,
-    /// `false` if it failed before there was a request.
-    pub was_sent: bool,
+    pub error: Option<Error>,
+    pub facts: ReplyFacts,
+    /// `false` if it may have been billed, and the provider did not say for how much.
+    pub knows_tokens: bool,
+    pub status: Option<u16>,
+    /// As much as came.
+    pub body: Vec<u8>,
+    /// What the model wrote there.
+    pub text: String,
 }
 
-impl Called {
-    fn of<T>(answer: &Result<T, model::Failure>, used: Usage) -> Self {
-        let failure = answer.as_ref().err();
-        let tokens = Estimate { input: used.input_tokens, output: used.output_tokens };
-        Self {
-            health: failure.map_or(Health::Up, |failure| failure.health),
-            is_embedding: false,
-            was_sent: used.model_calls > 0,
-            error_code: failure.map(|failure| failure.error.code.clone()),
-            retry_after_ms: failure.and_then(|failure| failure.retry_after_ms),
-            tokens: (tokens.input > 0 || failure.is_some_and(|failure| failure.is_free)).then_some(tokens),
-        }
-    }
+/// Takes the text of an answer as it comes.
+pub trait TextSink: Sync {
+    /// What came so far is not the answer.
+    fn restart(&self);
+    fn push(&self, text: &str);
 }
 
 /// Stands before every call to a model. A worker puts its limits, its breaker and the run's budget here.
@@ -122,14 +130,16 @@ impl Called {
 #[async_trait]
 pub trait ModelAccess<Stop>: Sync {
     fn stand_in(&self) -> Option<&dyn StandIn>;
+    /// With one, answers are streamed.
+    fn text_sink(&self) -> Option<&dyn TextSink>;
     /// Whether every answer must have a cap on its length.
     fn needs_cap(&self) -> bool;
     /// Waits until the model may be called. If there is another model to turn to, it does not wait out an outage.
     async fn permit<'a>(
         &'a self,
         model: &'a Model,
+        outgoing: &'a Outgoing,
         has_fallback: bool,
-        most: Estimate,
     ) -> Result<Option<Box<dyn CallPermit<Stop> + 'a>>, Stop>;
 }
 

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use genai::chat::ToolCall;
 use quorate_plan::{Agent, Tool};
-use quorate_wire::{Error, Instance, Usage};
+use quorate_wire::{Error, Instance};
 use serde_json::Value;
 
-use crate::model::Said;
+use crate::model::{Completion, ToolCall};
 use crate::{Estimate, Sent};
 
 pub enum Saying {
@@ -25,24 +24,13 @@ pub trait StandIn: Send + Sync {
     async fn send(&self, call: (Instance, String), tool: &Arc<Tool>, arguments: &Value, key: &str) -> Sent;
 }
 
-impl From<Saying> for Said {
+impl From<Saying> for Completion {
     fn from(saying: Saying) -> Self {
         match saying {
-            Saying::Text(text) => Self::Text(text),
-            Saying::Call { tool, arguments } => Self::Calls(vec![ToolCall {
-                call_id: tool.clone(),
-                fn_name: tool,
-                fn_arguments: arguments,
-                thought_signatures: None,
-            }]),
+            Saying::Text(text) => Self { text, ..Self::default() },
+            Saying::Call { tool, arguments } => {
+                Self { calls: vec![ToolCall { id: tool.clone(), name: tool, arguments }], ..Self::default() }
+            }
         }
     }
-}
-
-/// The call counts from its start, as a real one does.
-pub(crate) async fn counted<T>(call: impl Future<Output = (T, Estimate)>, usage: &mut Usage) -> T {
-    usage.model_calls += 1;
-    let (answer, used) = call.await;
-    *usage += Usage { input_tokens: used.input, output_tokens: used.output, ..Usage::default() };
-    answer
 }

@@ -10,7 +10,9 @@ use quorate_wire::{Code, Error};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::agent::{check_templates, over_budget};
+use crate::answer::{checked, reported_error};
+use crate::call::over_budget;
+use crate::prompt::check_templates;
 
 const ANY_AGENT: &str = "*";
 const APPROVAL: &str = "approval:";
@@ -245,7 +247,10 @@ impl Stub {
         }
         let output = self.give(attempt, names).await?;
         if let Some(planner) = agent.filter(|agent| agent.plans_within.is_some()) {
-            return crate::answer::answer_of(planner, &output.to_string(), names);
+            return Ok(checked(planner, output, names)?);
+        }
+        if let Some(error) = agent.and_then(|agent| reported_error(agent, &output)) {
+            return Err(error);
         }
         match agent.and_then(|agent| agent.output_schema.as_ref()).map(|schema| schema.check("output", &output)) {
             Some(Err(fault)) => Err(Error::transient(Code::OutputInvalid, fault)),

@@ -222,7 +222,7 @@ fn parse(format: TextFormat, input: &Value, fuel: &Fuel) -> Result<Value, Error>
     // The text is a file's, and is read as one, since it may still begin with a byte order mark.
     let text = &*decode_text(text(input)?.as_bytes()).ok_or_else(|| failed("the step's input is not text"))?;
     match format {
-        TextFormat::Json => serde_json::from_str(text).map_err(failed),
+        TextFormat::Json => quorate_plan::parse_json(text).map_err(failed),
         TextFormat::Jsonl => {
             serde_json::Deserializer::from_str(text).into_iter::<Value>().collect::<Result<_, _>>().map_err(failed)
         }

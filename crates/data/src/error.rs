@@ -12,6 +12,10 @@ pub enum Error {
     TooLarge,
     #[error(".{0} files are not supported; save it as text or Markdown")]
     Unsupported(String),
+    #[error("a PDF is given to a model whole, in the field `file`; add `file: string` to `input_contract`")]
+    PdfWithoutField,
+    #[error("its content is not {0}")]
+    NotOfType(&'static str),
     #[error("it is not JSON or JSON Lines in UTF-8: {0}")]
     Json(#[from] serde_json::Error),
     #[error("{}", .0.render_with_formatter(&serde_saphyr::UserMessageFormatter))]

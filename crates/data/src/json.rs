@@ -1,9 +1,7 @@
 //! A JSON list or JSON Lines, a record at a time.
 
 use std::io::{BufRead, BufReader, Read};
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
 use serde::Deserializer;
 use serde::de::{SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -15,25 +13,10 @@ struct Records<'a> {
     count: u64,
 }
 
-/// A whole number beyond 64 bits is an id. As a number it would lose its last digits, so it becomes text.
-pub fn with_long_ids_quoted(json: &str) -> std::borrow::Cow<'_, str> {
-    static LONG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[0-9]{19}").expect("a valid pattern"));
-    static TOKEN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|[-0-9][-+.0-9eE]*"#).expect("a valid pattern"));
-    let keep = |token: &Captures| match &token[0] {
-        id if !id.contains(['"', '.', 'e', 'E']) && id.parse::<u64>().is_err() && id.parse::<i64>().is_err() => {
-            format!("\"{id}\"")
-        }
-        other => other.to_owned(),
-    };
-    if LONG.is_match(json) { TOKEN.replace_all(json, keep) } else { json.into() }
-}
-
 impl Records<'_> {
     fn add(&mut self, raw: &RawValue) -> serde_json::Result<()> {
-        let text = with_long_ids_quoted(raw.get());
         self.count += 1;
-        (self.take)(Record { location: format!("record {}", self.count), value: serde_json::from_str(&text)? });
+        (self.take)(Record { location: format!("record {}", self.count), value: quorate_plan::parse_json(raw.get())? });
         Ok(())
     }
 }

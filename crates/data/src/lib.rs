@@ -13,13 +13,13 @@ mod workbook;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use quorate_plan::Schema;
 use serde_json::{Value, json};
 
 pub use error::{Error, Result};
 pub use export::{write_csv, write_table};
-pub use json::with_long_ids_quoted;
 use table::Table;
 
 /// For the formats that cannot be read as a stream.
@@ -62,17 +62,27 @@ enum Format {
     Delimited,
     Workbook,
     Text,
+    /// With its media type.
+    ForModels(&'static str),
 }
 
 impl Format {
-    fn of_file(name: &str) -> Result<Self> {
+    fn of_file(name: &str, layout: Layout) -> Result<Self> {
         let extension = Path::new(name).extension().and_then(|it| it.to_str()).unwrap_or_default().to_lowercase();
         match extension.as_str() {
             "yaml" | "yml" => Ok(Self::Yaml),
             "csv" | "tsv" => Ok(Self::Delimited),
             "xlsx" | "xlsm" | "xls" | "ods" => Ok(Self::Workbook),
             "txt" | "md" | "markdown" => Ok(Self::Text),
-            "pdf" | "docx" | "html" | "xml" => Err(Error::Unsupported(extension)),
+            "png" => Ok(Self::ForModels("image/png")),
+            "jpg" | "jpeg" => Ok(Self::ForModels("image/jpeg")),
+            "gif" => Ok(Self::ForModels("image/gif")),
+            "webp" => Ok(Self::ForModels("image/webp")),
+            "pdf" if layout.schema.is_some_and(|schema| schema.declares("file")) => {
+                Ok(Self::ForModels("application/pdf"))
+            }
+            "pdf" => Err(Error::PdfWithoutField),
+            "docx" | "html" | "xml" => Err(Error::Unsupported(extension)),
             _ => Ok(Self::Json),
         }
     }
@@ -92,12 +102,13 @@ fn read_at_least_one(name: &str, file: impl Read, layout: Layout, take: Sink) ->
     };
     // The tables of Agent Actions keep their empty cells, and every row of them is a record, as it is for that tool.
     let table = Table { layout, checks_rows: !layout.keeps_empty_cells };
-    match Format::of_file(name)? {
+    match Format::of_file(name, layout)? {
         Format::Json => json::read(BufReader::new(decoded(file)), layout, take)?,
         Format::Yaml => hand_over(yaml_records(&whole_text(file)?, layout)?, take),
         Format::Delimited => delimited::read(decoded(file), table, take)?,
         Format::Workbook => workbook::read(&whole(file)?, table, take)?,
         Format::Text => hand_over(text_records(&whole_text(file)?, layout)?, take),
+        Format::ForModels(media_type) => hand_over(vec![file_record(name, media_type, &whole(file)?)?], take),
     }
     if is_empty { Err(Error::Empty) } else { Ok(()) }
 }
@@ -121,6 +132,16 @@ fn hand_over(values: Vec<Value>, take: Sink) {
     for (value, number) in values.into_iter().zip(1..) {
         take(Record { location: format!("record {number}"), value });
     }
+}
+
+/// A picture is often saved under another format's extension, and providers refuse a type that its bytes belie.
+fn file_record(path: &str, named_type: &'static str, bytes: &[u8]) -> Result<Value> {
+    let found = infer::get(bytes).map(|kind| kind.mime_type());
+    let is_taken =
+        |found: &&str| *found == named_type || ["image/png", "image/jpeg", "image/gif", "image/webp"].contains(found);
+    let media_type = found.filter(is_taken).ok_or(Error::NotOfType(named_type))?;
+    let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
+    Ok(json!({"name": name, "file": format!("data:{media_type};base64,{}", BASE64_STANDARD.encode(bytes))}))
 }
 
 fn yaml_records(text: &str, layout: Layout) -> Result<Vec<Value>> {

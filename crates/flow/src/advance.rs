@@ -14,10 +14,19 @@ use crate::{Mismatch, Next, Scope, compensation, evaluate, finish, holds};
 /// Nested loops whose steps are all skipped could otherwise hold a thread for hours.
 const MAX_MOVES: u32 = 1_000_000;
 
+/// A replay reads those of the run that it takes over from, so that its steps are asked the same and make the same writes.
+fn facts_of(run: &quorate_wire::Run) -> Data {
+    let (id, started_at_ms) = run.first.as_ref().map_or((&run.id, run.started_at_ms), |it| (&it.id, it.started_at_ms));
+    let started_at = quorate_wire::timestamp(started_at_ms);
+    Data::new(serde_json::json!({"id": id.value, "correlation_id": run.correlation_id, "started_at": started_at}))
+}
+
 pub fn start(plan: &Plan, admission: &Admission) -> Result<Next, Mismatch> {
     let run = admission.run.clone();
+    let of_input = [INPUT, PREVIOUS].map(|name| (name.to_owned(), admission.input.clone()));
+    let of_run = plan.reads_run().then(|| (quorate_plan::RUN.to_owned(), facts_of(&run)));
     let token = Token {
-        scope: [INPUT, PREVIOUS].map(|name| (name.to_owned(), admission.input.clone())).into(),
+        scope: of_input.into_iter().chain(of_run).collect(),
         attempt: 1,
         reached_at_ms: run.started_at_ms,
         causation_id: run.id.event_id(Key::Admission),

@@ -20,6 +20,8 @@ pub mod inheritance;
 pub mod repair;
 pub mod retention;
 mod step;
+pub mod streaming;
+pub mod transcript;
 pub mod waits;
 
 use quorate_plan::{EvalError, Expr, Names, NodeId, Plan};

@@ -30,13 +30,11 @@ pub struct Vendor {
 }
 
 /// The vendors that speak OpenAI's protocol at an address of their own, with the usual variable of their key.
-const COMPATIBLE: [(&str, &str, Option<&str>); 7] = [
+const COMPATIBLE: [(&str, &str, Option<&str>); 5] = [
     ("groq", "https://api.groq.com/openai/v1", Some("GROQ_API_KEY")),
     ("cohere", "https://api.cohere.ai/compatibility/v1", Some("COHERE_API_KEY")),
     ("mistral", "https://api.mistral.ai/v1", Some("MISTRAL_API_KEY")),
     ("ollama_cloud", "https://ollama.com/v1", Some("OLLAMA_API_KEY")),
-    ("ollama_local", "http://127.0.0.1:11434", None),
-    ("ollama", "http://127.0.0.1:11434", None),
     ("llamafile", "http://127.0.0.1:8080", None),
 ];
 
@@ -60,10 +58,12 @@ impl Project {
         let vendor = vendor.to_lowercase().replace("google", "gemini");
         let name = format!("{vendor}/{model}{}", base_url.map(|url| format!("@{url}")).unwrap_or_default());
         let (provider, url, key) = match COMPATIBLE.iter().find(|(known, ..)| *known == vendor) {
-            // A server on this machine takes no key, though a project's defaults may name one.
+            // A vendor's usual key is for that vendor alone.
             Some((_, url, usual)) => {
-                ("openai-compatible", base_url.or(Some(url)), usual.map(|usual| key.unwrap_or(usual)))
+                ("openai-compatible", base_url.or(Some(url)), key.or(usual.filter(|_| base_url.is_none())))
             }
+            // A server on this machine takes no key, though a project's defaults may name one.
+            None if ["ollama", "ollama_local"].contains(&&*vendor) => ("ollama", base_url, None),
             None if ["openai", "anthropic", "gemini"].contains(&&*vendor) => (&*vendor, base_url, key),
             None => return (name, false),
         };

@@ -78,7 +78,7 @@ fn from_text(schema: &Value, text: &str) -> Result<Value, String> {
             _ => Err(format!("`{trimmed}` is neither true nor false")),
         }
     } else {
-        serde_json::from_str(trimmed).map_err(|error| format!("the cell should hold JSON: {error}"))
+        crate::parse_json(trimmed).map_err(|error| format!("the cell should hold JSON: {error}"))
     }
 }
 
@@ -105,6 +105,9 @@ fn number(text: &str) -> Result<Value, String> {
         }
         None => text.replace(',', "."),
     };
+    if crate::long_ids::is_long_id(&plain) {
+        return Ok(plain.into());
+    }
     let whole = plain.parse::<i64>().map(Value::from).or_else(|_| plain.parse::<u64>().map(Value::from)).ok();
     let float = || plain.parse().ok().and_then(serde_json::Number::from_f64).map(Value::Number);
     whole.or_else(float).ok_or_else(|| format!("`{text}` is not a number"))

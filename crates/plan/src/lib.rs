@@ -12,6 +12,7 @@ mod fuel;
 mod governance;
 mod graph;
 mod liveness;
+mod long_ids;
 mod mermaid;
 mod names;
 mod operation;
@@ -38,7 +39,8 @@ pub use fork::{
 pub use fuel::{Fuel, OutOfFuel};
 pub use governance::{ApprovalTerms, Budget, BudgetScope, Checkpoint, ESCALATION, Gate, GateRule, Memory};
 pub use graph::{Arm, Fallback, Halt, Kind, Node, NodeId, Repeat};
-pub use names::{FINDING, INPUT, MAX_NAME_LENGTH, OUTPUT, PREVIOUS, PlanHash, check_subject, digest, is_name};
+pub use long_ids::{long_ids, parse_json, with_long_ids_quoted};
+pub use names::{FINDING, INPUT, MAX_NAME_LENGTH, OUTPUT, PREVIOUS, PlanHash, RUN, check_subject, digest, is_name};
 pub use operation::{
     Edge, Expectation, Grouping, Judged, OnEmpty, Operation, Path, Seed, Selector, Settlement, Station, Test, View,
     Walk,
@@ -47,7 +49,7 @@ pub use request::{KnownRequest, Request};
 pub use schedule::{Cron, Missed, Overlap, Schedule};
 pub use schema::{Schema, types};
 pub use shape::{Misfit, Shape, Types};
-pub use step::{Action, Agent, ChildWorkflow, JoinKind, Sampling, Step, TextFormat, Transform};
+pub use step::{Action, Agent, ChildWorkflow, Effort, JoinKind, Sampling, Step, TextFormat, Transform};
 pub use template::{Template, bounded_environment, render_bounded, with_python_methods};
 pub use text::{BoundedText, decode_text};
 pub use tool::{

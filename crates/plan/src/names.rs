@@ -9,6 +9,8 @@ use sha2::{Digest, Sha256};
 pub const INPUT: &str = "input";
 /// The output of whatever ran last.
 pub const PREVIOUS: &str = "previous";
+/// The run's id, correlation id and start time, unless a step has this name.
+pub const RUN: &str = "run";
 /// A loop's latest result.
 pub const OUTPUT: &str = "output";
 

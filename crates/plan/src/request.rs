@@ -32,7 +32,9 @@ impl Step {
             let mut definition = serde_json::to_value(&self.action).unwrap_or_default();
             if let Some(agent) = definition.get_mut("agent").and_then(Value::as_object_mut) {
                 // An agent's version follows its contract's by default, and says nothing of what it is asked.
-                agent.retain(|key, value| !value.is_null() && key != "version" && key != "latency_budget_ms");
+                agent.retain(|key, value| {
+                    !value.is_null() && !["version", "latency_budget_ms", "streams"].contains(&&**key)
+                });
             }
             let mut names = self.names_read();
             names.extend(self.sees_input().then(|| PREVIOUS.to_owned()));

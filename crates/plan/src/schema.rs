@@ -1,11 +1,14 @@
 //! JSON Schemas that users wrote. They never load anything from a file or the network.
 
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use jsonschema::Validator;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::long_ids::{has_long_id, round_long_ids};
 use crate::pattern::PatternSteps;
 
 const MAX_FAULTS: usize = 10;
@@ -39,13 +42,31 @@ impl Schema {
         if self.pattern_steps(value) > MAX_PATTERN_STEPS {
             return Err(format!("{name}: its text is too long to be matched against the schema's patterns"));
         }
-        let faults: Vec<String> = self
-            .validator()?
-            .iter_errors(value)
+        let validator = self.validator()?;
+        if validator.is_valid(value) {
+            return Ok(());
+        }
+        let faults: Vec<String> = validator
+            .iter_errors(&with_ids_as_numbers(validator, value))
             .take(MAX_FAULTS)
             .map(|fault| format!("{name}{}: {}", fault.instance_path().as_str().replace('/', "."), fault.masked()))
             .collect();
         if faults.is_empty() { Ok(()) } else { Err(faults.join("; ")) }
+    }
+
+    /// Whether it says what an object's field of this name holds.
+    pub fn declares(&self, field: &str) -> bool {
+        let mut unread = vec![&*self.json];
+        let mut followed = HashSet::new();
+        while let Some(schema) = unread.pop() {
+            if schema["properties"].get(field).is_some() || schema["additionalProperties"].is_object() {
+                return true;
+            }
+            let reference = schema["$ref"].as_str().filter(|reference| followed.insert(*reference));
+            unread.extend(reference.and_then(|it| self.json.pointer(it.strip_prefix('#')?)));
+            unread.extend(["allOf", "anyOf", "oneOf"].iter().filter_map(|it| schema[it].as_array()).flatten());
+        }
+        false
     }
 
     fn pattern_steps(&self, value: &Value) -> usize {
@@ -62,6 +83,17 @@ impl Schema {
         };
         self.compiled.get_or_init(compile).as_ref().map_err(String::as_str)
     }
+}
+
+/// A long id is text only so that it keeps its digits. Where it does not fit as text, it is judged as the number that it is.
+fn with_ids_as_numbers<'a>(validator: &Validator, value: &'a Value) -> Cow<'a, Value> {
+    let mut judged = Cow::Borrowed(value);
+    if has_long_id(value) {
+        for fault in validator.iter_errors(value) {
+            judged.to_mut().pointer_mut(fault.instance_path().as_str()).map(round_long_ids);
+        }
+    }
+    judged
 }
 
 /// The names in a schema's `type`. None means any type.
@@ -92,6 +124,15 @@ mod tests {
         let long = "a".repeat(800_000);
         assert!(schema.check("input", &json!({"id": long})).unwrap_err().contains("too long"));
         assert_eq!(schema.check("input", &json!({"id": "a".repeat(5000) + "c", "body": long})), Ok(()));
+    }
+
+    #[test]
+    fn a_long_id_fits_where_a_whole_number_or_text_is_wanted() {
+        let fields = json!({"text": {"type": "string"}, "n": {"anyOf": [{"type": "integer"}, {"type": "null"}]}});
+        let schema = Schema::parse(json!({"properties": fields})).unwrap();
+        let id = "89490200001234567891";
+        assert_eq!(schema.check("it", &json!({"text": id, "n": id})), Ok(()));
+        assert!(schema.check("it", &json!({"text": id, "n": "7"})).is_err());
     }
 
     #[test]

@@ -27,6 +27,9 @@ pub struct Step {
     /// Neither a planner nor `tune` may change it or get round it.
     #[serde(default)]
     pub is_anchor: bool,
+    /// Its text may stream to a page's token.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_public: bool,
     /// For so long, other runs may take its result.
     pub cache_ms: Option<u64>,
     /// Where its token goes, with the same input, if it fails for good or is late.
@@ -92,6 +95,24 @@ pub struct Agent {
     /// A function that a worker has registered. It answers in place of a model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    /// Readers get its text as it comes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub streams: bool,
+}
+
+/// How much a model thinks before it answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -217,6 +238,7 @@ impl Step {
             timeout_ms: None,
             accept_partial: false,
             is_anchor: false,
+            is_public: false,
             cache_ms: None,
             rescue: None,
             known_request: KnownRequest::default(),
@@ -237,6 +259,10 @@ impl Step {
             Action::Agent(agent) => Some(agent),
             _ => None,
         }
+    }
+
+    pub fn streams(&self) -> bool {
+        self.agent().is_some_and(|agent| agent.streams)
     }
 
     /// The subject that the step writes to, if it is a write.

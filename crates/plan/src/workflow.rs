@@ -42,6 +42,9 @@ pub struct Plan {
     pub declarations: Option<serde_json::Value>,
     /// Set if its input is a row or a list of rows, and its result is the tally of their records.
     pub records: Option<RecordFiles>,
+    /// Its calls to models are not kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub omits_transcripts: bool,
 }
 
 /// How a file becomes inputs.
@@ -200,6 +203,7 @@ impl Plan {
             nodes,
             declarations: None,
             records: None,
+            omits_transcripts: false,
         }
     }
 
@@ -228,6 +232,12 @@ impl Plan {
         let step = Step::new(COMPENSATION.to_owned(), Action::Compensate, caller.queue.clone(), caller.retry);
         self.compensation = Some(NodeId(self.nodes.len() as u32));
         self.nodes.push(Node::new(Kind::Step(step)));
+    }
+
+    /// Whether anything reads the run's own id, correlation id or start time.
+    pub fn reads_run(&self) -> bool {
+        let is_read = self.nodes.first().is_some_and(|first| first.live.contains(crate::RUN));
+        is_read && !self.nodes.iter().any(|node| node.writes().contains(&crate::RUN))
     }
 
     /// Whether any of its own tools has a compensation.

@@ -33,6 +33,7 @@ pub trait Handler: Send + Sync + 'static {
 pub struct Seat {
     seats: Arc<Semaphore>,
     held: Mutex<Option<OwnedSemaphorePermit>>,
+    returning: tokio::sync::Mutex<()>,
     _room: OwnedSemaphorePermit,
 }
 
@@ -45,7 +46,11 @@ impl Seat {
         }
         self.hold(None);
         let value = waiting.await;
-        self.hold(Some(acquire(&self.seats).await));
+        // Of several waits at once, only the first to end takes a seat. The others would wait for the one that it took.
+        let _returning = self.returning.lock().await;
+        if self.held.lock().expect("nothing panics while it holds the lock").is_none() {
+            self.hold(Some(acquire(&self.seats).await));
+        }
         value
     }
 
@@ -149,13 +154,18 @@ impl<H: Handler> Taker<H> {
     async fn seat(&self) -> Seat {
         let room = acquire(&self.room).await;
         let seats = self.intake.seats.clone();
-        Seat { held: Some(acquire(&seats).await).into(), seats, _room: room }
+        Seat { held: Some(acquire(&seats).await).into(), seats, returning: Default::default(), _room: room }
     }
 
     fn free_seat(&self) -> Option<Seat> {
         let room = self.room.clone().try_acquire_owned().ok()?;
         let seats = self.intake.seats.clone();
-        Some(Seat { held: Some(seats.clone().try_acquire_owned().ok()?).into(), seats, _room: room })
+        Some(Seat {
+            held: Some(seats.clone().try_acquire_owned().ok()?).into(),
+            seats,
+            returning: Default::default(),
+            _room: room,
+        })
     }
 
     fn spawn(&self, delivery: Delivery, seat: Seat) {

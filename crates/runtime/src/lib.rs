@@ -17,7 +17,7 @@ use std::time::Duration;
 use quorate_wire::Unreadable;
 
 pub use intake::{Handled, Handler, Intake, Seat};
-pub use observer::{Callee, Observer, OutsideCall};
+pub use observer::{Callee, ModelExchange, Observer, OutsideCall};
 pub use parts::{Parts, Runtime};
 pub use records::{
     Archive, Blobs, Committed, DeadLetters, History, Journal, Letter, MemoryStore, ResultCache, SharedState, stamp,
@@ -25,7 +25,10 @@ pub use records::{
 };
 pub use registry::{Catalog, Change, Deployed, Registry, RegistryEntry};
 pub use runs::{Admissions, Admitted, Dispatcher, Halts, Inheritances, Origin, Refusable, Replays};
-pub use sending::{Backlog, BarrierId, BarrierStore, Events, MAX_EVENT_BYTES, Messages, Queue, Sending};
+pub use sending::{
+    Backlog, BarrierId, BarrierStore, Events, LiveTexts, MAX_EVENT_BYTES, Messages, Queue, Sending, Streamed,
+    TextWriter,
+};
 pub use waits::{Jobs, Waits, describe_wait};
 
 /// How many broker calls one routine has in flight when it has many to make.

@@ -18,11 +18,21 @@ pub struct OutsideCall<'a> {
 }
 
 pub enum Callee<'a> {
-    /// `name` is `provider/model`.
-    Model {
-        name: &'a str,
-        embeds: bool,
-        usage: Usage,
-    },
-    Tool(&'a str),
+    Model(ModelExchange<'a>),
+    /// With the key of the try's intent.
+    Tool(&'a str, &'a Key),
+}
+
+pub struct ModelExchange<'a> {
+    /// As `provider/model`.
+    pub name: &'a str,
+    pub url: &'a str,
+    pub embeds: bool,
+    pub usage: Usage,
+    pub reply_id: Option<&'a str>,
+    /// As the reply names it.
+    pub replying_model: Option<&'a str>,
+    pub finish_reason: Option<&'a str>,
+    /// The request's body and the model's text, unless the contract keeps no transcripts.
+    pub content: Option<(&'a str, &'a str)>,
 }

@@ -8,7 +8,7 @@ use crate::records::{Turns, blob_cache};
 use crate::registry::Plans;
 use crate::{
     Admissions, Archive, Backlog, BarrierStore, Blobs, DeadLetters, Dispatcher, Events, Halts, Inheritances, Jobs,
-    Journal, MemoryStore, Messages, Observer, Options, Registry, Replays, ResultCache, SharedState, Waits,
+    Journal, LiveTexts, MemoryStore, Messages, Observer, Options, Registry, Replays, ResultCache, SharedState, Waits,
 };
 
 /// A handle to all the parts, which is cheap to clone.
@@ -36,6 +36,7 @@ pub struct Parts {
     pub replays: Arc<Replays>,
     pub memories: Arc<MemoryStore>,
     pub cache: Arc<ResultCache>,
+    pub texts: Arc<LiveTexts>,
 }
 
 impl std::ops::Deref for Runtime {
@@ -110,6 +111,7 @@ impl Runtime {
         });
         let memories = Arc::new(MemoryStore { bus: bus.clone() });
         let cache = Arc::new(ResultCache { bus: bus.clone() });
+        let texts = Arc::new(LiveTexts { bus: bus.clone(), journal: journal.clone(), registry: registry.clone() });
         Self(Arc::new(Parts {
             bus,
             options,
@@ -131,6 +133,7 @@ impl Runtime {
             replays,
             memories,
             cache,
+            texts,
         }))
     }
 

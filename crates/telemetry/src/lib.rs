@@ -1,7 +1,9 @@
 //! Metrics, traces and log lines. They hold ids, names, counts, times and codes, and never a value or a message.
+//! Only an operator who asks for them gets prompts and answers, in spans.
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod gen_ai;
 mod metrics;
 mod traces;
 

@@ -2,7 +2,7 @@
 
 use prometheus::core::Collector;
 use prometheus::{CounterVec, GaugeVec, HistogramOpts, HistogramVec, Opts, Registry, TextEncoder};
-use quorate_runtime::{Callee, OutsideCall, Queue};
+use quorate_runtime::{Callee, ModelExchange, OutsideCall, Queue};
 use quorate_wire::{Body, Run};
 
 /// From a stubbed step to a run that waits a day for its approval.
@@ -81,8 +81,8 @@ impl Metrics {
         let workflow = &*call.run.workflow_id;
         let result = if call.error_code.is_some() { "error" } else { "ok" };
         match call.callee {
-            Callee::Tool(tool) => self.tool_calls.with_label_values(&[workflow, tool, result]).inc(),
-            Callee::Model { name, usage, .. } => {
+            Callee::Tool(tool, _) => self.tool_calls.with_label_values(&[workflow, tool, result]).inc(),
+            Callee::Model(ModelExchange { name, usage, .. }) => {
                 self.model_calls.with_label_values(&[workflow, name, result]).inc();
                 self.tokens.with_label_values(&[workflow, name, "input"]).inc_by(usage.input_tokens as f64);
                 self.tokens.with_label_values(&[workflow, name, "output"]).inc_by(usage.output_tokens as f64);

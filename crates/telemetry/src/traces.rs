@@ -8,11 +8,18 @@ use opentelemetry::{InstrumentationScope, KeyValue, SpanId, TraceFlags, TraceId}
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{BatchSpanProcessor, IdGenerator, RandomIdGenerator, SpanData, SpanProcessor};
 use quorate_runtime::{Callee, OutsideCall};
-use quorate_wire::{Body, Ending, Instance, Key, Run, RunId, Usage};
+use quorate_wire::{Body, Ending, Instance, Key, Run, RunId};
+
+use crate::gen_ai::{self, provider_name, text, tokens};
 
 const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
 
-pub struct Traces(BatchSpanProcessor);
+const CAPTURE_CONTENT: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
+
+pub struct Traces {
+    processor: BatchSpanProcessor,
+    captures_content: bool,
+}
 
 struct Span<'a> {
     id: SpanId,
@@ -28,10 +35,6 @@ fn time(ms: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(ms)
 }
 
-fn text(key: &'static str, value: impl ToString) -> KeyValue {
-    KeyValue::new(key, value.to_string())
-}
-
 fn span_in(traceparent: &str) -> SpanId {
     traceparent.split('-').nth(2).and_then(|hex| SpanId::from_hex(hex).ok()).unwrap_or(SpanId::INVALID)
 }
@@ -42,7 +45,7 @@ fn root_of(run: &RunId) -> SpanId {
 }
 
 fn span_of(run: &Run, key: &Key) -> SpanId {
-    root_of(&RunId { value: run.id.event_id(format_args!("span:{key}")) })
+    SpanId::from_hex(&run.span_id(key)).unwrap_or(SpanId::INVALID)
 }
 
 fn step_span(run: &Run, step: &Instance, attempt: u32) -> SpanId {
@@ -51,13 +54,6 @@ fn step_span(run: &Run, step: &Instance, attempt: u32) -> SpanId {
 
 fn failure(ending: &Ending) -> Option<&str> {
     (!ending.status().has_result()).then(|| crate::code(ending).unwrap_or(ending.status().name()))
-}
-
-fn tokens(usage: Usage) -> [KeyValue; 2] {
-    [
-        KeyValue::new("gen_ai.usage.input_tokens", usage.input_tokens as i64),
-        KeyValue::new("gen_ai.usage.output_tokens", usage.output_tokens as i64),
-    ]
 }
 
 fn span_of_record<'a>(run: &Run, key: &Key, record: &'a Body) -> Option<Span<'a>> {
@@ -92,7 +88,7 @@ fn span_of_record<'a>(run: &Run, key: &Key, record: &'a Body) -> Option<Span<'a>
                 span.attributes.extend(tokens(it.usage));
                 // A stub or a function has no provider, and the conventions demand one.
                 let model = it.model.as_deref().and_then(|model| model.split_once('/'));
-                span.attributes.push(text("gen_ai.provider.name", provider_name(model.map_or("quorate", |it| it.0))));
+                span.attributes.push(provider_name(model.map_or("quorate", |it| it.0)));
                 span.attributes.extend(model.map(|it| text("gen_ai.request.model", it.1)));
             }
             span
@@ -113,14 +109,6 @@ fn span_of_record<'a>(run: &Run, key: &Key, record: &'a Body) -> Option<Span<'a>
     })
 }
 
-/// As the GenAI conventions spell it.
-fn provider_name(provider: &str) -> &str {
-    match provider {
-        "gemini" => "gcp.gemini",
-        other => other,
-    }
-}
-
 impl Traces {
     pub fn start(service: &str) -> Result<Option<Self>, String> {
         let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
@@ -139,11 +127,12 @@ impl Traces {
         let resource =
             if is_set("OTEL_SERVICE_NAME") { resource } else { resource.with_service_name(service.to_owned()) };
         processor.set_resource(&resource.build());
-        Ok(Some(Self(processor)))
+        let capture = std::env::var(CAPTURE_CONTENT).unwrap_or_default().to_lowercase();
+        Ok(Some(Self { processor, captures_content: ["true", "span_only", "span_and_event"].contains(&&*capture) }))
     }
 
     pub fn flush(&self) {
-        if self.0.force_flush().is_err() {
+        if self.processor.force_flush().is_err() {
             tracing::warn!("the last spans could not be sent");
         }
     }
@@ -153,18 +142,24 @@ impl Traces {
     }
 
     pub fn called(&self, call: &OutsideCall) {
-        let (operation, target, kind, mut attributes) = match call.callee {
-            Callee::Tool(tool) => ("execute_tool", tool, SpanKind::Internal, vec![text("gen_ai.tool.name", tool)]),
-            Callee::Model { name, embeds, usage } => {
-                let (provider, model) = name.split_once('/').unwrap_or(("", name));
-                let names =
-                    [text("gen_ai.provider.name", provider_name(provider)), text("gen_ai.request.model", model)];
-                (if embeds { "embeddings" } else { "chat" }, model, SpanKind::Client, [names, tokens(usage)].concat())
+        let (id, operation, target, kind, mut attributes) = match &call.callee {
+            Callee::Tool(tool, intent) => {
+                let attributes = vec![text("gen_ai.tool.name", tool), text("gen_ai.tool.type", "function")];
+                (span_of(call.run, intent), "execute_tool", *tool, SpanKind::Internal, attributes)
+            }
+            Callee::Model(exchange) => {
+                let mut attributes = gen_ai::of_exchange(exchange);
+                if self.captures_content {
+                    attributes.extend(gen_ai::content(exchange));
+                }
+                let operation = if exchange.embeds { "embeddings" } else { "chat" };
+                let model = exchange.name.split_once('/').map_or(exchange.name, |(_, model)| model);
+                (RandomIdGenerator::default().new_span_id(), operation, model, SpanKind::Client, attributes)
             }
         };
         attributes.push(text("gen_ai.operation.name", operation));
         let span = Span {
-            id: RandomIdGenerator::default().new_span_id(),
+            id,
             parent: step_span(call.run, call.step, call.attempt),
             name: format!("{operation} {target}"),
             during: (time(call.started_at_ms), SystemTime::now()),
@@ -187,7 +182,7 @@ impl Traces {
         span.attributes.extend([text("quorate.run_id", &run.id), text("quorate.workflow_id", &run.workflow_id)]);
         span.attributes.push(text("quorate.correlation_id", &run.correlation_id));
         span.attributes.extend(span.error_code.map(|code| text("error.type", code)));
-        self.0.on_end(SpanData {
+        self.processor.on_end(SpanData {
             span_context: SpanContext::new(trace, span.id, flags, false, TraceState::NONE),
             parent_span_id: span.parent,
             parent_span_is_remote: false,

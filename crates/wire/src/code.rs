@@ -3,6 +3,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
+    AgentError,
     AlreadyDecided,
     ApprovalRejected,
     ApprovalTimeout,
@@ -53,6 +54,7 @@ pub enum Code {
     NoLongerWaiting,
     NoProgress,
     OutputEmpty,
+    OutputIncomplete,
     OutputInvalid,
     OutputTruncated,
     PartialBeforeWrite,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde::Serialize;
 
-use crate::{Captured, Run, RunId, timestamp};
+use crate::{Captured, Key, Run, RunId, timestamp};
 
 /// The broker drops a second message with the same value in this header, for a while.
 pub const MESSAGE_ID: &str = "Nats-Msg-Id";
@@ -42,6 +42,18 @@ impl Lineage {
 impl Run {
     pub fn trace_id(&self) -> &str {
         self.traceparent.split('-').nth(1).unwrap_or_default()
+    }
+
+    /// The id, in hexadecimal, of the span that the record under the key begins or ends.
+    pub fn span_id(&self, key: &Key) -> String {
+        let id = self.id.event_id(format_args!("span:{key}")).replace('-', "");
+        id[id.len() / 2..].to_owned()
+    }
+
+    /// For whatever is called within that span.
+    pub fn traceparent_within(&self, key: &Key) -> String {
+        let flags = self.traceparent.rsplit('-').next().unwrap_or_default();
+        format!("00-{}-{}-{flags}", self.trace_id(), self.span_id(key))
     }
 
     pub fn lineage(&self, causation_id: &str) -> Lineage {

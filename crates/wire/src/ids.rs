@@ -127,6 +127,8 @@ pub enum Part {
     Turn,
     Intent,
     Receipt,
+    Request,
+    Reply,
 }
 
 impl Part {

@@ -91,8 +91,16 @@ impl Ending {
 
 impl Usage {
     /// A call that was sent, and of which no more is known.
-    pub const UNKNOWN_CALL: Self =
-        Self { input_tokens: 0, output_tokens: 0, model_calls: 1, cost: None, calls_with_unknown_tokens: Some(1) };
+    pub const UNKNOWN_CALL: Self = Self {
+        input_tokens: 0,
+        output_tokens: 0,
+        model_calls: 1,
+        cost: None,
+        calls_with_unknown_tokens: Some(1),
+        cached_input_tokens: None,
+        cache_write_tokens: None,
+        reasoning_tokens: None,
+    };
 }
 
 impl std::ops::Add for Usage {
@@ -112,6 +120,9 @@ impl std::ops::AddAssign for Usage {
         let sum = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).reduce(u64::saturating_add);
         self.cost = sum(self.cost, more.cost);
         self.calls_with_unknown_tokens = sum(self.calls_with_unknown_tokens, more.calls_with_unknown_tokens);
+        self.cached_input_tokens = sum(self.cached_input_tokens, more.cached_input_tokens);
+        self.cache_write_tokens = sum(self.cache_write_tokens, more.cache_write_tokens);
+        self.reasoning_tokens = sum(self.reasoning_tokens, more.reasoning_tokens);
     }
 }
 

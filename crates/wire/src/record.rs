@@ -106,6 +106,8 @@ impl HoldsData for Body {
             Self::Outcome(outcome) => {
                 outcome.emissions.iter().map(|it| &it.data).chain(&outcome.ending.output).collect()
             }
+            Self::ModelRequest(request) => vec![&request.changed],
+            Self::ModelReply(reply) => vec![&reply.body, &reply.text],
             Self::Batch(batch) => vec![&batch.runs],
             Self::Start(_)
             | Self::Stop(_)
@@ -153,3 +155,4 @@ record_bodies!(
     Closure
 );
 record_bodies!(Wait, Response, Ruling, Turn, Intent, Receipt, Cutoff, EqualWrites, Adoption);
+record_bodies!(ModelRequest, ModelReply);

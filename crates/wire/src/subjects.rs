@@ -92,6 +92,16 @@ impl Subjects {
         self.of("signal.halted")
     }
 
+    /// The pieces of a step's text, as its model writes them.
+    pub fn text(&self, run: &RunId, step: impl Display) -> String {
+        self.of(format_args!("stream.{run}.{step}"))
+    }
+
+    /// Asks the workers that stream a run's text to send it again from its start.
+    pub fn catch_up(&self, run: &RunId) -> String {
+        self.of(format_args!("signal.catch-up.{run}"))
+    }
+
     /// Asks every worker to describe itself, on the subject of [`Self::present`] that the body names.
     pub fn roll_call(&self) -> String {
         self.of("signal.roll-call")

@@ -98,8 +98,8 @@ impl Trigger {
 }
 
 fn json(bytes: &[u8]) -> Result<Value, String> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    serde_json::from_slice(bytes).map_err(|error| format!("the body is not JSON: {error}"))
+    let text = quorate_plan::decode_text(bytes).ok_or("the body is not JSON: it is not UTF-8")?;
+    quorate_plan::parse_json(&text).map_err(|error| format!("the body is not JSON: {error}"))
 }
 
 pub fn is_traceparent(context: &str) -> bool {

@@ -129,6 +129,7 @@ impl Reserved {
 
 impl Budgets<'_> {
     pub async fn spend_an_invocation(&self) -> Result<(), Stop> {
+        let _turn = self.context.spending.lock().await;
         let reserved = self.reserve(Amount::ONE_INVOCATION).await?;
         reserved.owe(Amount::ONE_INVOCATION);
         Ok(reserved.settle().await?)

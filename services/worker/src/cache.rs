@@ -73,7 +73,7 @@ impl<'a> Cache<'a> {
     fn key(&self) -> Value {
         let Context { token, step, .. } = *self.context;
         let models = step.agent().into_iter().flat_map(|agent| agent.models()).filter_map(|name| self.models.get(name));
-        let served: Vec<_> = models.map(|model| (&model.settings.model, &model.settings.base_url)).collect();
+        let served: Vec<_> = models.map(|model| model.identity()).collect();
         json!([token.run.workflow_id, step.id, token.run.released, served, fingerprint(step, token)])
     }
 }

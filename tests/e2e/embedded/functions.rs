@@ -116,7 +116,7 @@ async fn a_call_that_is_given_up_ends_all_that_its_program_started() {
             let tool = Arc::new(Tool::plain("t", transport.clone(), effect, 1));
             let call = tools.prepare(&tool).await.unwrap();
             let (child, _) = tokio::select! {
-                sent = call.send(&arguments, "") => panic!("{sent:?}"),
+                sent = call.send(&arguments, Default::default()) => panic!("{sent:?}"),
                 accepted = soon("the child", listener.accept()) => accepted.unwrap(),
             };
             hangs_up(child).await;
@@ -155,7 +155,7 @@ async fn a_prepared_call_holds_a_started_process_and_hands_it_back_if_it_is_drop
     assert!(futures::poll!(&mut second).is_pending());
     drop(first);
     let second = soon("the process", second).await.unwrap();
-    let sent = tokio::spawn(second.send(&Value::Null, "")).await.unwrap();
+    let sent = tokio::spawn(second.send(&Value::Null, Default::default())).await.unwrap();
     assert!(matches!(sent, Sent::Done(Value::Number(_))), "{sent:?}");
     assert_eq!(starts(), 1);
 }

@@ -1,230 +1,185 @@
-//! One call to a provider. No other module knows the library that speaks their protocols.
+//! One call to a model: the request is made ready, so that it can be recorded, and is then sent.
 
+mod endpoint;
 mod failure;
+mod http;
+mod options;
+mod protocol;
+mod request;
 mod settings;
 
-use std::pin::{Pin, pin};
-use std::sync::{Arc, LazyLock};
+use std::collections::HashSet;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use genai::ServiceTarget;
-use genai::adapter::AdapterKind;
-use genai::chat::{ChatMessage, ChatOptions, ChatRequest, ChatResponse, JsonSpec, StopReason, Tool, ToolCall};
+use bytes::Bytes;
 use quorate_wire::{Code, Error, Usage};
+use reqwest::Url;
 use serde_json::{Value, json};
 
-pub(crate) use failure::{Failure, root_cause, wait_ms};
+use crate::Estimate;
+use endpoint::Endpoint;
+pub(crate) use failure::{Failure, redirection, root_cause, wait_ms};
+pub use http::install_tls;
+pub(crate) use http::{Received, http_client};
+use protocol::Protocol;
+pub use request::ReplyFacts;
+pub(crate) use request::{Completion, Finish, Message, OfferedTool, Request, ToolCall, ToolTurn};
 pub use settings::{ModelSettings, Models};
 
-const DEFAULT_TIMEOUT_MS: u32 = 600_000;
-/// Anthropic's protocol demands a cap.
-const ANTHROPIC_MAX_TOKENS: u32 = 8192;
-/// The library demands a key, even for a server that takes none.
-const NO_KEY: &str = "no-key-is-set";
+/// Providers' usual price for writing to a cache, as a multiple of that for input.
+const CACHE_WRITE_FACTOR: f64 = 1.25;
+/// Of an error's message.
+const QUOTED_CHARACTERS: usize = 500;
 
 /// Made on first use, since loading the system's certificates takes longer than a stubbed run.
-type Client = LazyLock<Result<genai::Client, String>>;
-
-/// Chooses the process's one TLS provider. It must be called before any connection is made.
-pub fn install_tls() {
-    #[expect(deprecated, reason = "it lacks post-quantum key exchange, but the other provider needs a long C build")]
-    let provider = rustls::crypto::ring::default_provider();
-    // This fails only if it is installed already.
-    let _ = provider.install_default();
-}
-
-pub(crate) fn http_client() -> Result<reqwest::Client, String> {
-    install_tls();
-    // A redirect would take keys and data to another host.
-    let http =
-        reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).redirect(reqwest::redirect::Policy::none());
-    // With HTTP/2 all calls to a host share one connection, and queue unseen behind the server's limit on its streams.
-    http.http1_only().build().map_err(|error| error.to_string())
-}
-
-fn client() -> Result<genai::Client, String> {
-    genai::Client::builder().with_reqwest(http_client()?).build().map_err(|error| error.to_string())
-}
-
-pub(crate) enum Said {
-    Text(String),
-    Calls(Vec<ToolCall>),
-}
+type Client = LazyLock<Result<reqwest::Client, String>>;
 
 pub struct Model {
     pub name: String,
     pub settings: ModelSettings,
-    /// Or the variable that should have held its key.
-    target: Result<ServiceTarget, String>,
+    endpoint: Endpoint,
     client: Arc<Client>,
+    refused: Mutex<HashSet<options::Refusal>>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Request<'a> {
-    pub system: String,
-    pub messages: Vec<ChatMessage>,
-    pub tools: Vec<Tool>,
-    /// For the provider to hold the answer to.
-    pub schema: Option<&'a Value>,
-    /// The start of the answer, for the model to go on from.
-    pub prefill: Option<String>,
-    pub max_tokens: Option<u32>,
-    pub temperature: Option<f64>,
-    pub sampling: quorate_plan::Sampling,
+/// A request, as it will be on the wire.
+pub struct Outgoing {
+    url: Url,
+    body: Bytes,
+    protocol: Protocol,
+    timeout: Duration,
+    /// The size of context that it asks Ollama for.
+    context_tokens: Option<u64>,
+    pub most: Estimate,
+    pub is_embedding: bool,
 }
 
-impl Request<'_> {
-    /// A token is at least a byte. The rest is room for what providers put around messages and tools.
-    pub fn most_tokens(&self) -> crate::Estimate {
-        let messages = self.messages.iter().map(|message| message.size() + 16);
-        let tools = self.tools.iter().map(|tool| tool.size() + 512);
-        let schema = self.schema.map_or(0, |schema| schema.to_string().len());
-        let input = self.system.len() + messages.chain(tools).sum::<usize>() + schema + 64;
-        crate::Estimate { input: input as u64, output: self.max_tokens.unwrap_or_default().into() }
+impl Outgoing {
+    pub fn body(&self) -> &str {
+        str::from_utf8(&self.body).expect("it was made of text")
     }
 
-    /// Leaves out what a provider may not take. Returns whether there was any such thing.
-    pub fn loosen(&mut self) -> bool {
-        self.schema.take().is_some() | self.prefill.take().is_some()
+    pub fn url(&self) -> String {
+        Endpoint::shown(&self.url)
     }
 }
 
 impl Model {
-    fn target(&self) -> Result<&ServiceTarget, Error> {
-        let message = |variable| format!("the model `{}` needs a key in {variable}", self.name);
-        self.target.as_ref().map_err(|variable| Error::fatal(Code::ModelNotConfigured, message(variable)))
-    }
-
-    /// Anthropic holds an answer to its schema, but other servers of its protocol may not. There, a small model keeps
-    /// to the schema only if its answer is begun for it.
-    pub(crate) fn prefill_for(&self, schema: &Value) -> Option<String> {
-        let is_anthropic = self.target.as_ref().is_ok_and(|target| target.model.adapter_kind == AdapterKind::Anthropic);
-        let field = schema["required"][0].as_str().filter(|_| is_anthropic && self.settings.base_url.is_some())?;
-        let described = &schema["properties"][field];
-        let is_text = described["type"] == "string" || described["enum"][0].is_string();
-        Some(format!("{{{}:{}", Value::from(field), if is_text { " \"" } else { "" }))
-    }
-
-    pub fn timeout(&self) -> Duration {
-        Duration::from_millis(self.settings.timeout_ms.map_or(DEFAULT_TIMEOUT_MS, u32::from).into())
-    }
-
     /// For a million tokens in, and a million out.
     pub fn prices(&self) -> Option<(f64, f64)> {
         self.settings.input_price.zip(self.settings.output_price)
     }
 
     /// In millionths, if it has prices.
-    pub fn cost(&self, input_tokens: u64, output_tokens: u64) -> Option<u64> {
-        self.prices().map(|(input, output)| (input_tokens as f64 * input + output_tokens as f64 * output).ceil() as u64)
+    pub fn cost(&self, usage: Usage) -> Option<u64> {
+        let (input_price, output_price) = self.prices()?;
+        let cached = usage.cached_input_tokens();
+        let written = usage.cache_write_tokens();
+        let parts = [
+            (usage.input_tokens.saturating_sub(cached + written), input_price),
+            (cached, self.settings.cached_input_price.unwrap_or(input_price)),
+            (written, self.settings.cache_write_price.unwrap_or(input_price * CACHE_WRITE_FACTOR)),
+            (usage.output_tokens, output_price),
+        ];
+        Some(parts.into_iter().map(|(tokens, price)| tokens as f64 * price).sum::<f64>().ceil() as u64)
     }
 
-    pub(crate) async fn call(&self, request: &Request<'_>, usage: &mut Usage) -> Result<Said, Failure> {
-        let (client, target) = self.connection()?;
-        let mut chat = ChatRequest::new(request.messages.clone()).with_system(&request.system);
-        chat = chat.append_messages(request.prefill.iter().map(|start| ChatMessage::assistant(start.as_str())));
-        chat.tools = Some(request.tools.clone()).filter(|tools| !tools.is_empty());
-        let options = self.options(target.model.adapter_kind, request);
-        usage.model_calls += 1;
-        read(
-            self.exchange(pin!(client.exec_chat(target.clone(), chat, Some(&options)))).await?,
-            request.prefill.as_deref(),
-            usage,
-        )
+    /// The same for a call that is yet to be made. All its input may be written to the cache.
+    pub fn most_cost(&self, most: Estimate) -> Option<u64> {
+        let may_write = self.endpoint.protocol == Protocol::Anthropic || self.settings.cache_write_price.is_some();
+        let plain = most.as_usage();
+        self.cost(plain).max(self.cost(Usage { cache_write_tokens: may_write.then_some(most.input), ..plain }))
     }
 
-    pub(crate) async fn embed(&self, text: &str, usage: &mut Usage) -> Result<Vec<f32>, Failure> {
-        let (client, target) = self.connection()?;
-        usage.model_calls += 1;
-        let response = self.exchange(pin!(client.embed(target.clone(), text, None))).await?;
-        usage.input_tokens += response.usage.prompt_tokens.unwrap_or(0).max(0) as u64;
-        response.into_vectors().pop().filter(|vector| !vector.is_empty()).ok_or_else(Failure::empty)
+    /// What its answers depend on, besides what it is asked.
+    pub fn identity(&self) -> Value {
+        let ModelSettings { model, base_url, effort, thinking_tokens, body, .. } = &self.settings;
+        if effort.is_none() && thinking_tokens.is_none() && body.is_empty() {
+            return json!([model, base_url]);
+        }
+        json!([model, base_url, effort, thinking_tokens, body])
     }
 
-    fn connection(&self) -> Result<(&genai::Client, &ServiceTarget), Error> {
-        Ok((
-            self.client.as_ref().as_ref().map_err(|fault| Error::fatal(Code::ModelNotConfigured, fault))?,
-            self.target()?,
-        ))
+    /// Equal for two models that can read each other's thoughts.
+    pub(crate) fn author(&self, request: &Request) -> String {
+        let url = self.endpoint.url(&self.protocol_for(request).path(&self.endpoint.model, false));
+        format!("{} {}", Endpoint::shown(&url), self.endpoint.model)
     }
 
-    /// A future that is passed by value is held twice, for every call in flight.
-    async fn exchange<T>(&self, call: Pin<&mut impl Future<Output = genai::Result<T>>>) -> Result<T, Failure> {
+    fn outgoing(&self, protocol: Protocol, path: &str, mut body: Value, most: Estimate) -> Outgoing {
+        protocol::overlay(&mut body, self.settings.body.clone().into());
+        Outgoing {
+            url: self.endpoint.url(path),
+            context_tokens: body["options"]["num_ctx"].as_u64().filter(|_| protocol == Protocol::Ollama),
+            body: body.to_string().into(),
+            protocol,
+            timeout: self.timeout_for(None),
+            most,
+            is_embedding: false,
+        }
+    }
+
+    pub(crate) fn prepare(&self, request: &Request) -> Result<Outgoing, Error> {
+        let protocol = self.protocol_for(request);
+        let options = self.options_for(request);
+        let most = Estimate { input: request.most_input_tokens(), output: options.max_tokens.unwrap_or(0).into() };
+        let path = protocol.path(options.model, request.streams);
+        let outgoing = self.outgoing(protocol, &path, protocol.body(request, &options)?, most);
+        Ok(Outgoing { timeout: self.timeout_for(options.effort), ..outgoing })
+    }
+
+    pub(crate) fn prepare_embedding(&self, text: &str) -> Result<Outgoing, Error> {
+        let protocol = self.endpoint.protocol;
+        let (path, body) = protocol.embedding_request(&self.endpoint.model, text)?;
+        let most = Estimate { input: text.len() as u64 + 8, output: 0 };
+        Ok(Outgoing { is_embedding: true, ..self.outgoing(protocol, &path, body, most) })
+    }
+
+    async fn exchange(
+        &self,
+        outgoing: &Outgoing,
+        received: &mut Received,
+        show: Option<&mut (dyn FnMut(&str) + Send)>,
+    ) -> Result<Value, Failure> {
+        let client = self.client.as_ref().as_ref().map_err(|fault| Error::fatal(Code::ModelNotConfigured, fault))?;
+        let request =
+            client.post(outgoing.url.clone()).headers(self.endpoint.headers.clone()).body(outgoing.body.clone());
         let late =
             |_| Failure::outage(Code::ModelTimeout, "the provider did not answer within the model's `timeout_ms`");
-        tokio::time::timeout(self.timeout(), call).await.map_err(late)?.map_err(|error| {
-            let mut failure = Failure::of(error);
-            // Some providers quote a key that they do not accept.
-            for key in self.target.iter().flat_map(|target| target.auth.single_key_value()) {
-                failure.error.message = failure.error.message.replace(&key, "[key]");
-            }
+        let exchange = Box::pin(received.exchange(request, outgoing.protocol, show));
+        let reply = tokio::time::timeout(outgoing.timeout, exchange).await.map_err(late)?;
+        reply.and_then(|reply| Failure::in_body(&reply).map_or(Ok(reply), Err)).map_err(|mut failure| {
+            // Some providers quote a key that they do not accept. It is cut short afterwards, or a part would be left.
+            let redacted = self.endpoint.redactor.text(&failure.error.message);
+            failure.error.message = redacted.chars().take(QUOTED_CHARACTERS).collect();
             failure
         })
     }
 
-    fn options(&self, protocol: AdapterKind, request: &Request) -> ChatOptions {
-        let mut options = ChatOptions {
-            temperature: request.temperature,
-            top_p: request.sampling.top_p,
-            stop_sequences: request.sampling.stop.clone(),
-            ..ChatOptions::default()
+    pub(crate) async fn complete(
+        &self,
+        outgoing: &Outgoing,
+        received: &mut Received,
+        show: Option<&mut (dyn FnMut(&str) + Send)>,
+    ) -> Result<Completion, Failure> {
+        let completion = outgoing.protocol.read(&self.exchange(outgoing, received, show).await?);
+        // A server that does not know `truncate` cuts the prompt to fit.
+        if outgoing.context_tokens.is_some_and(|context| completion.facts.usage.input_tokens >= context) {
+            let message = "the prompt does not fit the context; raise `context_tokens` or shorten the input";
+            return Err(Error::fatal(Code::ModelRequestRejected, message).into());
         }
-        .with_capture_raw_body(true);
-        let schema =
-            request.schema.filter(|it| self.settings.structured_output != Some(false) && it["type"] == "object");
-        if protocol != AdapterKind::OpenAI {
-            options.max_tokens =
-                request.max_tokens.or((protocol == AdapterKind::Anthropic).then_some(ANTHROPIC_MAX_TOKENS));
-            options.response_format = schema.map(|schema| JsonSpec::new("output", schema.clone()).into());
-            return options;
-        }
-        // The library would send a strict schema, which forbids optional fields, and guess the cap's field.
-        let mut fields = json!({});
-        if let Some(schema) = schema {
-            fields["response_format"] =
-                json!({"type": "json_schema", "json_schema": {"name": "output", "schema": schema}});
-        }
-        let penalties = [
-            ("frequency_penalty", request.sampling.frequency_penalty),
-            ("presence_penalty", request.sampling.presence_penalty),
-        ];
-        penalties
-            .into_iter()
-            .filter(|(_, penalty)| penalty.is_some())
-            .for_each(|(field, penalty)| fields[field] = json!(penalty));
-        if let Some(most) = request.max_tokens {
-            let usual = if self.settings.base_url.is_none() && self.settings.model.to_lowercase().starts_with("openai/")
-            {
-                "max_completion_tokens"
-            } else {
-                "max_tokens"
-            };
-            fields[self.settings.max_tokens_field.as_deref().unwrap_or(usual)] = most.into();
-        }
-        options.with_extra_body(fields)
+        Ok(completion)
     }
-}
 
-fn read(response: ChatResponse, prefill: Option<&str>, usage: &mut Usage) -> Result<Said, Failure> {
-    let tokens = |count: Option<i32>| count.unwrap_or(0).max(0) as u64;
-    usage.input_tokens += tokens(response.usage.prompt_tokens);
-    usage.output_tokens += tokens(response.usage.completion_tokens);
-    if let Some(failure) = response.captured_raw_body.as_ref().and_then(Failure::in_body) {
-        return Err(failure);
+    /// Returns the tokens that were read too.
+    pub(crate) async fn embed(&self, outgoing: &Outgoing, received: &mut Received) -> Result<(Vec<f32>, u64), Failure> {
+        let (vector, tokens) = outgoing.protocol.read_embedding(&self.exchange(outgoing, received, None).await?);
+        if vector.is_empty() { Err(Failure::empty()) } else { Ok((vector, tokens)) }
     }
-    let mut text = response.texts().concat();
-    if let Some(start) = prefill {
-        // Some servers repeat the start, and some do not. What a model adds after the value is no part of its answer.
-        text = format!("{start}{}", text.strip_prefix(start).unwrap_or(&text));
-        if let Some(Ok(value)) = serde_json::Deserializer::from_str(&text).into_iter::<Value>().next() {
-            return Ok(Said::Text(value.to_string()));
-        }
-    }
-    match (&response.stop_reason.clone(), text) {
-        (Some(StopReason::MaxTokens(_)), _) => Err(Failure::truncated()),
-        (Some(StopReason::ContentFilter(reason)), _) => Err(Failure::refused(reason)),
-        _ if !response.tool_calls().is_empty() => Ok(Said::Calls(response.into_tool_calls())),
-        (_, text) if text.trim().is_empty() => Err(Failure::empty()),
-        (_, text) => Ok(Said::Text(text)),
+
+    /// Without the model's keys.
+    pub async fn redacted(&self, body: &[u8]) -> Value {
+        self.endpoint.redactor.output(String::from_utf8_lossy(body).into()).await
     }
 }

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock};
 
-use genai::adapter::AdapterKind;
-use genai::resolver::{AuthData, Endpoint};
-use genai::{ModelIden, ServiceTarget};
-use quorate_plan::Agent;
+use quorate_plan::{Agent, Effort};
 use quorate_wire::{Code, Error};
-use reqwest::Url;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use super::{Client, Model};
+use super::endpoint::{Endpoint, PROVIDERS, variables_in};
+use super::{Client, Model, Protocol};
+
+/// What Quorate says in a body is not for `body` to replace.
+const OWN_FIELDS: [&str; 9] =
+    ["model", "messages", "input", "contents", "system", "instructions", "systemInstruction", "tools", "stream"];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -26,40 +28,61 @@ pub struct ModelSettings {
     pub max_concurrency: Option<NonZeroU32>,
     pub requests_per_minute: Option<NonZeroU32>,
     pub timeout_ms: Option<NonZeroU32>,
-    /// The field that caps the answer's length, for servers that speak OpenAI's protocol.
+    /// Which of OpenAI's two protocols to speak.
+    pub protocol: Option<Protocol>,
+    /// The field that caps the answer's length, in chat completions.
     pub max_tokens_field: Option<String>,
-    /// `false` keeps an output schema to the prompt.
+    /// Whether an output schema also goes to the provider's structured output.
     pub structured_output: Option<bool>,
+    /// For roles that name none.
+    pub effort: Option<Effort>,
+    /// For the models of Anthropic and Gemini that take a budget for thinking, and no effort.
+    pub thinking_tokens: Option<NonZeroU32>,
+    /// For Ollama: one size of context for all calls.
+    pub context_tokens: Option<NonZeroU32>,
+    /// For Anthropic, which caches only when it is asked to.
+    pub prompt_caching: Option<bool>,
+    /// `${NAME}` in a value stands for a variable.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// It is merged into the body of every request.
+    #[serde(default)]
+    pub body: Map<String, Value>,
     /// For a million tokens.
     pub input_price: Option<f64>,
     pub output_price: Option<f64>,
+    pub cached_input_price: Option<f64>,
+    pub cache_write_price: Option<f64>,
 }
 
-struct Provider {
-    name: &'static str,
-    protocol: AdapterKind,
-    base_url: Option<&'static str>,
-    key_variable: Option<&'static str>,
-}
-
-const PROVIDERS: [Provider; 5] = {
-    use AdapterKind::{Anthropic, Gemini, OpenAI};
-    const fn provider(
-        name: &'static str,
-        protocol: AdapterKind,
-        base_url: Option<&'static str>,
-        key_variable: Option<&'static str>,
-    ) -> Provider {
-        Provider { name, protocol, base_url, key_variable }
+impl ModelSettings {
+    /// Refuses what would have no effect.
+    fn check(&self, protocol: Protocol) -> Result<(), String> {
+        use Protocol::{Anthropic, Chat, Gemini, Ollama, Responses};
+        let only_for: [(&str, bool, &[Protocol], &str); 5] = [
+            ("protocol", self.protocol.is_some(), &[Chat, Responses], "openai and openai-compatible"),
+            ("max_tokens_field", self.max_tokens_field.is_some(), &[Chat], "chat completions"),
+            ("thinking_tokens", self.thinking_tokens.is_some(), &[Anthropic, Gemini], "anthropic and gemini"),
+            ("context_tokens", self.context_tokens.is_some(), &[Ollama], "ollama"),
+            ("prompt_caching", self.prompt_caching.is_some(), &[Anthropic], "anthropic"),
+        ];
+        if let Some((key, .., users)) = only_for.iter().find(|(_, is_set, fit, _)| *is_set && !fit.contains(&protocol))
+        {
+            return Err(format!("`{key}` is only for {users}"));
+        }
+        if let Some(name) = OWN_FIELDS.into_iter().find(|name| self.body.contains_key(*name)) {
+            return Err(format!("`body` cannot set `{name}`"));
+        }
+        let of_cache = self.cached_input_price.iter().chain(&self.cache_write_price);
+        if of_cache.clone().next().is_some() && self.input_price.zip(self.output_price).is_none() {
+            return Err("a price for the cache needs `input_price` and `output_price`".to_owned());
+        }
+        if of_cache.chain(&self.input_price).chain(&self.output_price).any(|price| !(0.0..=1e9).contains(price)) {
+            return Err("a price is a number from 0 up".to_owned());
+        }
+        Ok(())
     }
-    [
-        provider("openai", OpenAI, Some("https://api.openai.com"), Some("OPENAI_API_KEY")),
-        provider("anthropic", Anthropic, Some("https://api.anthropic.com"), Some("ANTHROPIC_API_KEY")),
-        provider("gemini", Gemini, Some("https://generativelanguage.googleapis.com"), Some("GEMINI_API_KEY")),
-        provider("ollama", OpenAI, Some("http://127.0.0.1:11434"), None),
-        provider("openai-compatible", OpenAI, None, None),
-    ]
-};
+}
 
 #[derive(Default)]
 pub struct Models {
@@ -74,16 +97,17 @@ impl Models {
         settings: BTreeMap<String, ModelSettings>,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, String> {
-        let client: Arc<Client> = Arc::new(LazyLock::new(super::client));
-        let model = |(name, settings): (String, ModelSettings)| {
-            let target = target(&settings, &variable).map_err(|fault| format!("the model `{name}`: {fault}"))?;
-            Ok((name.clone(), Model { name, settings, target, client: client.clone() }))
-        };
-        settings
-            .into_iter()
-            .map(model)
-            .collect::<Result<_, String>>()
-            .map(|by_name| Self { by_name, default_replaces_vendors: false })
+        let client: Arc<Client> = Arc::new(LazyLock::new(super::http_client));
+        let mut by_name = BTreeMap::new();
+        for (name, settings) in settings {
+            let of_model = |fault| format!("the model `{name}`: {fault}");
+            let endpoint = Endpoint::new(&settings, &variable).map_err(of_model)?;
+            settings.check(endpoint.protocol).map_err(of_model)?;
+            let model =
+                Model { name: name.clone(), settings, endpoint, client: client.clone(), refused: Default::default() };
+            by_name.insert(name, model);
+        }
+        Ok(Self { by_name, default_replaces_vendors: false })
     }
 
     pub fn get(&self, name: &str) -> Option<&Model> {
@@ -95,7 +119,9 @@ impl Models {
     /// The variables that keys are read from.
     pub fn key_variables(&self) -> impl Iterator<Item = String> {
         let usual = PROVIDERS.iter().filter_map(|provider| Some(provider.key_variable?.to_owned()));
-        usual.chain(self.by_name.values().filter_map(|model| model.settings.api_key_env.clone()))
+        let settings = || self.by_name.values().map(|model| &model.settings);
+        let in_headers = settings().flat_map(|it| it.headers.values()).flat_map(|value| variables_in(value));
+        usual.chain(settings().filter_map(|it| it.api_key_env.clone())).chain(in_headers.map(str::to_owned))
     }
 
     /// The agent's model and its fallback.
@@ -114,48 +140,12 @@ impl Models {
         };
         let message = format!("{user} needs the model `{name}`; {remedy}, or stub the role in a draft");
         let model = self.get(name).ok_or_else(|| Error::fatal(Code::ModelNotConfigured, message))?;
-        model.target().map(|_| model)
+        match &model.endpoint.missing_variable {
+            None => Ok(model),
+            Some(variable) => Err(Error::fatal(
+                Code::ModelNotConfigured,
+                format!("the model `{}` needs a key in {variable}", model.name),
+            )),
+        }
     }
-}
-
-/// The inner error names a key's variable that is not set. That matters only to those who call the model.
-fn target(
-    settings: &ModelSettings,
-    variable: impl Fn(&str) -> Option<String>,
-) -> Result<Result<ServiceTarget, String>, String> {
-    let (provider, model) = settings.model.split_once('/').unwrap_or_default();
-    let provider =
-        PROVIDERS.iter().find(|it| it.name.eq_ignore_ascii_case(provider) && !model.is_empty()).ok_or_else(|| {
-            format!(
-                "`{}` is not provider/model; the providers are {}",
-                settings.model,
-                PROVIDERS.map(|it| it.name).join(", ")
-            )
-        })?;
-    if settings.max_tokens_field.is_some() && provider.protocol != AdapterKind::OpenAI {
-        return Err("`max_tokens_field` is only for servers that speak OpenAI's protocol".to_owned());
-    }
-    if settings.input_price.iter().chain(&settings.output_price).any(|price| !(0.0..=1e9).contains(price)) {
-        return Err("a price is a number from 0 up".to_owned());
-    }
-    let url = settings.base_url.as_deref().or(provider.base_url).ok_or("it needs a `base_url`")?;
-    let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let mut url = url.ok_or("its `base_url` must start with http:// or https://")?;
-    url.set_path(&match url.path().trim_end_matches('/') {
-        "" if provider.protocol == AdapterKind::Gemini => "/v1beta/".to_owned(),
-        "" => "/v1/".to_owned(),
-        path => format!("{path}/"),
-    });
-    let key_variable = settings.api_key_env.as_deref().or(provider.key_variable);
-    let key = key_variable.and_then(variable).map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-    // A server of one's own often takes no key.
-    let needs_key = settings.base_url.is_none() || settings.api_key_env.is_some();
-    if let Some(name) = key_variable.filter(|_| key.is_none() && needs_key) {
-        return Ok(Err(name.to_owned()));
-    }
-    Ok(Ok(ServiceTarget {
-        endpoint: Endpoint::from_owned(url.to_string()),
-        auth: AuthData::from_single(key.unwrap_or_else(|| super::NO_KEY.to_owned())),
-        model: ModelIden::new(provider.protocol, model),
-    }))
 }

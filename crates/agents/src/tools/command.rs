@@ -12,7 +12,7 @@ use tokio::process::Command;
 use super::process::{self, Group};
 use super::redact::Redactor;
 use super::secrets::Recipient;
-use super::{Sent, Tools, done, not_configured, too_large};
+use super::{CallContext, Sent, Tools, done, not_configured, not_text, too_large};
 
 /// The statuses of sysexits.h by which a program says that it did nothing.
 const REFUSED: i32 = 65;
@@ -51,7 +51,8 @@ pub(super) async fn exchange(
         let complaint = redactor.quote_last_line(&String::from_utf8_lossy(&complaints));
         return Ok(failed(status.code(), format!("ended with {status}: {complaint}")));
     }
-    let sent = done(&output, redactor).await;
+    let Some(text) = quorate_plan::decode_text(&output) else { return Ok(not_text()) };
+    let sent = done(&text, redactor).await;
     // Of a call in doubt nothing may live on, or it could make the write after a person has looked.
     if matches!(sent, Sent::Done(_)) {
         group.release();
@@ -75,8 +76,9 @@ pub(super) struct CommandCall {
 }
 
 impl CommandCall {
-    pub async fn send(mut self, arguments: &Value, key: Option<&str>) -> Result<Sent, Error> {
-        if let Some(key) = key {
+    pub async fn send(mut self, arguments: &Value, context: &CallContext) -> Result<Sent, Error> {
+        self.command.env("CORRELATION_ID", context.plain_correlation_id()).env("TRACEPARENT", &context.traceparent);
+        if let Some(key) = &context.key {
             self.command.env("IDEMPOTENCY_KEY", key);
         }
         let sent = exchange(self.command, arguments, &self.redactor, failure).await;

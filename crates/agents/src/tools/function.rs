@@ -17,7 +17,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::process::{self, Group};
 use super::redact::Redactor;
 use super::secrets::Environment;
-use super::{Sent, Tools, not_configured, not_text, too_large};
+use super::{CallContext, Sent, Tools, not_configured, not_text, too_large};
 
 const PROTOCOL: u32 = 1;
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -51,7 +51,8 @@ struct Request<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     convention: Option<Convention>,
     input: &'a Value,
-    key: Option<&'a str>,
+    #[serde(flatten)]
+    context: &'a CallContext,
 }
 
 #[derive(Deserialize)]
@@ -209,7 +210,7 @@ impl Drop for FunctionCall {
 }
 
 impl FunctionCall {
-    pub async fn send(mut self, input: &Value, key: Option<&str>) -> Result<Sent, Error> {
+    pub async fn send(mut self, input: &Value, context: &CallContext) -> Result<Sent, Error> {
         let name = &self.name;
         let mut process = self.process.take().expect("a call is sent only once");
         if !process.group.is_running() {
@@ -218,7 +219,7 @@ impl FunctionCall {
                 format!("the process of `{name}` ended before the call"),
             ));
         }
-        let request = Request { function: name, convention: self.convention, input, key };
+        let request = Request { function: name, convention: self.convention, input, context };
         let mut request = serde_json::to_vec(&request).expect("a JSON value can be written");
         request.push(b'\n');
         let line = match process.input.write_all(&request).await {
@@ -229,7 +230,7 @@ impl FunctionCall {
             return Ok(too_large());
         }
         let Ok(text) = str::from_utf8(&line) else { return Ok(not_text()) };
-        let Ok(Response { output, error }) = serde_json::from_str(&quorate_data::with_long_ids_quoted(text)) else {
+        let Ok(Response { output, error }) = serde_json::from_str(&quorate_plan::with_long_ids_quoted(text)) else {
             let message = format!("the process of `{name}` ended, or did not answer in JSON");
             return Ok(Sent::Unknown(Error::transient(Code::ToolFailed, message)));
         };

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use encoding_rs::Encoding;
+use mime::Mime;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use quorate_plan::{ARGUMENTS, Expr, Piece, Tool, Transport, With};
 use quorate_wire::{Code, Error, MAX_VALUE_BYTES};
@@ -10,12 +12,13 @@ use reqwest::{Client, RequestBuilder, Response, Url};
 use serde_json::Value;
 
 use super::secrets::{Granted, Recipient};
-use super::{Sent, Tools, done, not_configured, too_large};
-use crate::model::{root_cause, wait_ms};
+use super::{CallContext, Sent, Tools, done, not_configured, not_text, too_large};
+use crate::attachment::data_url;
+use crate::model::{redirection, root_cause, wait_ms};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-pub(super) fn encoded(text: &str) -> String {
+pub(crate) fn encoded(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
@@ -107,7 +110,7 @@ impl HttpCall {
             .map_err(|_| invalid(format!("the header `{name}` would hold a control character")))
     }
 
-    fn request(&self, arguments: &Value, key: Option<&str>) -> Result<RequestBuilder, Error> {
+    fn request(&self, arguments: &Value, context: &CallContext) -> Result<RequestBuilder, Error> {
         let Transport::Http { method, url, headers, .. } = &self.tool.transport else {
             unreachable!("it was prepared as a request")
         };
@@ -116,20 +119,27 @@ impl HttpCall {
         for (name, pieces) in headers {
             request = request.header(name, self.header(name, pieces, arguments)?);
         }
-        if !self.tool.takes_query() {
-            if !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type")) {
-                request = request.header(CONTENT_TYPE, "application/json");
+        let usual = [
+            ("Content-Type", (!self.tool.takes_query()).then(|| "application/json".to_owned())),
+            ("X-Correlation-ID", Some(context.plain_correlation_id())),
+            ("traceparent", Some(context.traceparent.clone())),
+        ];
+        for (name, value) in usual {
+            if let Some(value) = value.filter(|_| !headers.iter().any(|(own, _)| own.eq_ignore_ascii_case(name))) {
+                request = request.header(name, value);
             }
-            request = request.body(arguments.to_string());
         }
-        if let Some(key) = key {
+        if let Some(key) = &context.key {
             request = request.header("Idempotency-Key", key);
+        }
+        if !self.tool.takes_query() {
+            request = request.body(arguments.to_string());
         }
         Ok(request)
     }
 
-    pub async fn send(self, arguments: &Value, key: Option<&str>) -> Result<Sent, Error> {
-        let mut response = match self.request(arguments, key)?.send().await {
+    pub async fn send(self, arguments: &Value, context: &CallContext) -> Result<Sent, Error> {
+        let mut response = match self.request(arguments, context)?.send().await {
             Ok(response) => response,
             Err(error) => return Ok(self.broken(error)),
         };
@@ -142,10 +152,18 @@ impl HttpCall {
                 Err(error) => return Ok(self.broken(error)),
             }
         }
-        if response.status().is_success() {
-            return Ok(done(&body, &self.secrets.redactor).await);
+        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.parse::<Mime>().ok());
+        let kind = kind.unwrap_or(mime::TEXT_PLAIN);
+        let status = response.status();
+        if let Some(file) = data_url(kind.essence_str(), &body).filter(|_| status.is_success()) {
+            return Ok(Sent::Done(file.into()));
         }
-        Ok(self.failure(&response, &body))
+        let declared = kind.get_param(mime::CHARSET).and_then(|name| Encoding::for_label(name.as_str().as_bytes()));
+        let (text, _, is_malformed) = declared.unwrap_or(encoding_rs::UTF_8).decode(&body);
+        if !status.is_success() {
+            return Ok(self.failure(&response, &text));
+        }
+        Ok(if is_malformed { not_text() } else { done(&text, &self.secrets.redactor).await })
     }
 
     fn broken(&self, error: reqwest::Error) -> Sent {
@@ -155,21 +173,25 @@ impl HttpCall {
         if was_never_sent { error.into() } else { Sent::Unknown(error) }
     }
 
-    fn failure(&self, response: &Response, body: &[u8]) -> Sent {
+    fn failure(&self, response: &Response, body: &str) -> Sent {
         let status = response.status().as_u16();
-        let quote = self.secrets.redactor.quote(&String::from_utf8_lossy(body));
+        let quote = self.secrets.redactor.quote(redirection(status, response.headers()).as_deref().unwrap_or(body));
         let message = format!("the tool answered {status}: {quote}");
+        let retry_after_ms = wait_ms(response.headers(), &Value::Null);
+        let unknown = |error| match retry_after_ms {
+            Some(retry_after_ms) => Sent::Busy { error, retry_after_ms },
+            None => Sent::Unknown(error),
+        };
         match status {
-            408 | 429 => Sent::Refused {
-                error: Error::transient(Code::ToolUnavailable, message),
-                retry_after_ms: wait_ms(response.headers(), &Value::Null),
-            },
             // With a key, this is how a server says that an earlier try is still under way.
-            409 if self.tool.is_keyed => Sent::Unknown(Error::transient(Code::ToolUnavailable, message)),
+            409 if self.tool.is_keyed => unknown(Error::transient(Code::ToolUnavailable, message)),
+            400..500 if matches!(status, 408 | 429) || retry_after_ms.is_some() => {
+                Sent::Refused { error: Error::transient(Code::ToolUnavailable, message), retry_after_ms }
+            }
             400..500 => Error::fatal(Code::ToolRefused, message).into(),
             // A redirect is not followed, and may come after the work was done.
             300..400 => Sent::Unknown(Error::fatal(Code::ToolFailed, message)),
-            _ => Sent::Unknown(Error::transient(Code::ToolFailed, message)),
+            _ => unknown(Error::transient(Code::ToolFailed, message)),
         }
     }
 }

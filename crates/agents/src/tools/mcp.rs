@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use quorate_plan::Effect;
 use quorate_wire::{Code, Error};
-use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode, MetaObject, RequestMetaObject};
-use rmcp::service::{RunningService, ServiceError};
+use rmcp::RoleClient;
+use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode, MetaObject, ProtocolVersion, RequestMetaObject};
+use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{RoleClient, ServiceExt};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -20,9 +20,9 @@ use tokio::time::timeout;
 use super::process::{self, Group};
 use super::redact::Redactor;
 use super::secrets::Recipient;
-use super::{Sent, Tools, done, not_configured};
+use super::{CallContext, Sent, Tools, mcp_results, not_configured};
 
-const START_TIMEOUT: Duration = Duration::from_secs(20);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// The errors by which a server says that it did not begin the work.
 const REFUSALS: [ErrorCode; 3] = [ErrorCode::INVALID_REQUEST, ErrorCode::METHOD_NOT_FOUND, ErrorCode::INVALID_PARAMS];
 
@@ -117,14 +117,17 @@ impl Drop for McpCall {
 }
 
 impl McpCall {
-    pub async fn send(mut self, arguments: &Value, key: Option<&str>) -> Result<Sent, Error> {
+    pub async fn send(mut self, arguments: &Value, context: &CallContext) -> Result<Sent, Error> {
         let fields =
             arguments.as_object().ok_or_else(|| Error::fatal(Code::ArgumentsInvalid, "an MCP tool takes an object"))?;
         let mut request = CallToolRequestParams::new(self.tool.clone()).with_arguments(fields.clone());
-        if let Some(key) = key {
-            let meta = [("idempotency_key".to_owned(), key.into())];
-            request.meta = Some(RequestMetaObject(MetaObject(meta.into_iter().collect())));
-        }
+        let meta = [
+            ("idempotency_key", context.key.as_ref()),
+            ("correlation_id", Some(&context.correlation_id)),
+            ("traceparent", Some(&context.traceparent)),
+        ];
+        let meta = meta.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.as_str().into())));
+        request.meta = Some(RequestMetaObject(MetaObject(meta.collect())));
         if !self.session.is_usable() {
             return Err(unavailable(&self.server, "ended before the call"));
         }
@@ -148,17 +151,18 @@ impl McpCall {
     }
 
     async fn read_result(&self, result: CallToolResult) -> Sent {
-        let texts: Vec<&str> = result.content.iter().filter_map(|block| Some(&*block.as_text()?.text)).collect();
-        let text = texts.join("\n");
+        let text = mcp_results::text_of(&result);
         // Servers report an exception in the middle of the work like this too.
         if result.is_error == Some(true) {
             return Sent::Unknown(Error::fatal(Code::ToolFailed, self.quote(&text)));
         }
-        match result.structured_content {
-            Some(output) => Sent::Done(self.session.redactor.output(output).await),
-            None => done(text.as_bytes(), &self.session.redactor).await,
-        }
+        Sent::Done(self.session.redactor.output(mcp_results::output_of(result, &text)).await)
     }
+}
+
+/// Servers of the 2026-07-28 revision may know no `initialize`, and earlier ones know nothing else.
+fn any_revision() -> ClientLifecycleMode {
+    ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::V_2026_07_28], legacy_version: None }
 }
 
 impl Tools {
@@ -202,7 +206,8 @@ impl Tools {
         command.envs(secrets.values).stderr(Stdio::null());
         let (group, input, output) = Group::start(command)
             .map_err(|error| not_configured(format!("the MCP server `{name}` cannot be started: {error}")))?;
-        let service = ().serve((output, input)).await.map_err(|_| unreachable_server(name))?;
+        let service =
+            ().serve_with_lifecycle((output, input), any_revision()).await.map_err(|_| unreachable_server(name))?;
         Ok(Session::new(service, secrets.redactor, Some(group)))
     }
 
@@ -215,7 +220,7 @@ impl Tools {
         }
         let client = self.http.as_ref().map_err(not_configured)?.clone();
         let transport = StreamableHttpClientTransport::with_client(client, config);
-        let service = ().serve(transport).await.map_err(|_| unreachable_server(name))?;
+        let service = ().serve_with_lifecycle(transport, any_revision()).await.map_err(|_| unreachable_server(name))?;
         Ok(Session::new(service, secrets.redactor, None))
     }
 

@@ -5,6 +5,7 @@ mod escapes;
 mod function;
 mod http;
 mod mcp;
+mod mcp_results;
 mod process;
 mod redact;
 mod registered;
@@ -19,7 +20,9 @@ use quorate_wire::{Code, Error};
 use serde_json::Value;
 
 pub use function::{FunctionFailure, FunctionHost};
+pub(crate) use http::encoded;
 pub use mcp::McpServer;
+pub(crate) use redact::Redactor;
 pub use registered::NativeFunction;
 use secrets::{Environment, SecretPolicy};
 
@@ -32,6 +35,36 @@ pub enum Sent {
         retry_after_ms: Option<u64>,
     },
     Unknown(Error),
+    /// It is unknown too, and the tool asks for a wait before another try.
+    Busy {
+        error: Error,
+        retry_after_ms: u64,
+    },
+}
+
+impl Sent {
+    fn into_output(self) -> Result<Value, Error> {
+        match self {
+            Self::Done(output) => Ok(output),
+            Self::Refused { error, .. } | Self::Unknown(error) | Self::Busy { error, .. } => Err(error),
+        }
+    }
+}
+
+/// What a call bears besides its arguments.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct CallContext {
+    /// The idempotency key. It is passed on only to a tool that takes one.
+    pub key: Option<String>,
+    pub correlation_id: String,
+    pub traceparent: String,
+}
+
+impl CallContext {
+    /// Its sender chose it, and a header or a variable can hold only some characters.
+    fn plain_correlation_id(&self) -> String {
+        percent_encoding::utf8_percent_encode(&self.correlation_id, percent_encoding::CONTROLS).to_string()
+    }
 }
 
 impl From<Error> for Sent {
@@ -87,15 +120,14 @@ enum Channel {
 }
 
 impl PreparedCall {
-    /// `key` is the idempotency key. It is passed on only to a tool that takes one.
-    pub async fn send(self, arguments: &Value, key: &str) -> Sent {
-        let key = self.is_keyed.then_some(key);
+    pub async fn send(self, arguments: &Value, mut context: CallContext) -> Sent {
+        context.key.take_if(|_| !self.is_keyed);
         let sent = match self.channel {
-            Channel::Http(call) => call.send(arguments, key).await,
-            Channel::Command(call) => call.send(arguments, key).await,
-            Channel::Function(call) => call.send(arguments, key).await,
-            Channel::Native(call) => Ok(call.send(arguments, key).await),
-            Channel::Mcp(call) => call.send(arguments, key).await,
+            Channel::Http(call) => call.send(arguments, &context).await,
+            Channel::Command(call) => call.send(arguments, &context).await,
+            Channel::Function(call) => call.send(arguments, &context).await,
+            Channel::Native(call) => Ok(call.send(arguments, context).await),
+            Channel::Mcp(call) => call.send(arguments, &context).await,
             Channel::Sandbox(code) => sandbox::run(&code, arguments).await,
         };
         sent.unwrap_or_else(Sent::from)
@@ -112,16 +144,18 @@ fn too_large() -> Sent {
 
 /// The tool has run, so it is not certain that a write was not made.
 fn not_text() -> Sent {
-    Sent::Unknown(Error::fatal(Code::OutputInvalid, "the tool's reply is not text in UTF-8"))
+    Sent::Unknown(Error::fatal(
+        Code::OutputInvalid,
+        "the tool's reply is not text in UTF-8, nor in an encoding that it declares",
+    ))
 }
 
 /// A reply is JSON if it is that, and otherwise text.
-async fn done(reply: &[u8], redactor: &Arc<redact::Redactor>) -> Sent {
-    let Ok(text) = str::from_utf8(reply) else { return not_text() };
+async fn done(text: &str, redactor: &Arc<Redactor>) -> Sent {
     if text.trim().is_empty() {
         return Sent::Done(Value::Null);
     }
-    let output = serde_json::from_str(text).unwrap_or_else(|_| text.into());
+    let output = quorate_plan::parse_json(text).unwrap_or_else(|_| text.into());
     Sent::Done(redactor.output(output).await)
 }
 

@@ -21,7 +21,7 @@ const MOST_LAYERS: usize = 4;
 const QUOTED_CHARACTERS: usize = 300;
 
 #[derive(Default)]
-pub(super) struct Redactor {
+pub(crate) struct Redactor {
     /// It matches each spelling of each secret.
     spellings: Option<Regex>,
 }

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::function::{Pool, Program, answered};
 use super::redact::Redactor;
-use super::{Channel, FunctionFailure, PreparedCall, Sent, Tools, not_configured};
+use super::{CallContext, Channel, FunctionFailure, PreparedCall, Sent, Tools, not_configured};
 
 /// For a role without a `latency_budget_ms`.
 const AGENT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -23,8 +23,7 @@ const AGENT_TIMEOUT: Duration = Duration::from_secs(600);
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 type Answering = BoxFuture<'static, Result<Value, FunctionFailure>>;
-/// It takes the input and the idempotency key.
-pub type NativeFunction = Arc<dyn Fn(Value, Option<String>) -> Answering + Send + Sync>;
+pub type NativeFunction = Arc<dyn Fn(Value, CallContext) -> Answering + Send + Sync>;
 
 pub(super) struct NativeCall {
     name: String,
@@ -33,8 +32,8 @@ pub(super) struct NativeCall {
 }
 
 impl NativeCall {
-    pub async fn send(self, input: &Value, key: Option<&str>) -> Sent {
-        let answering = (self.function)(input.clone(), key.map(str::to_owned));
+    pub async fn send(self, input: &Value, context: CallContext) -> Sent {
+        let answering = (self.function)(input.clone(), context);
         // A task of its own, so that a panic is the call's failure and not the delivery's.
         match AbortOnDropHandle::new(tokio::spawn(answering)).await {
             Ok(answer) => answered(answer, &self.redactor).await,
@@ -118,13 +117,17 @@ impl Tools {
 
     /// One attempt of a role that is a function. Its answer is held to all that a model's is, and its clock starts once
     /// it has a process.
-    pub async fn ask_function(&self, name: &str, agent: &Agent, names: &dyn Names) -> Result<Value, Error> {
+    pub async fn ask_function(
+        &self,
+        name: &str,
+        agent: &Agent,
+        names: &dyn Names,
+        context: CallContext,
+    ) -> Result<Value, Error> {
         let call = PreparedCall { channel: self.prepare_registered(name).await?, is_keyed: false };
         let limit = agent.latency_budget_ms.map_or(AGENT_TIMEOUT, Duration::from_millis);
-        let sending = call.send(names.get(PREVIOUS).unwrap_or(&Value::Null), "");
-        match timeout(limit, sending).await.map_err(|_| crate::agent::over_budget())? {
-            Sent::Done(output) => crate::answer::checked(agent, output, names),
-            Sent::Refused { error, .. } | Sent::Unknown(error) => Err(error),
-        }
+        let sending = call.send(names.get(PREVIOUS).unwrap_or(&Value::Null), context);
+        let output = timeout(limit, sending).await.map_err(|_| crate::call::over_budget())?.into_output()?;
+        Ok(crate::answer::checked(agent, output, names)?)
     }
 }

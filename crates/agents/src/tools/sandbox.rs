@@ -50,7 +50,7 @@ async fn probe() -> Result<(), Error> {
     let nothing = Script { language: Language::Shell, source: String::new(), memory_mb: 64 };
     match confine(&nothing, &Value::Null, unavailable).await? {
         Sent::Done(_) => Ok(()),
-        Sent::Refused { error, .. } | Sent::Unknown(error) => Err(error),
+        Sent::Refused { error, .. } | Sent::Unknown(error) | Sent::Busy { error, .. } => Err(error),
     }
 }
 

@@ -139,7 +139,7 @@ impl Folder {
         let bytes = std::fs::read(&path).map_err(|error| unreadable(&error))?;
         let text = &*decode_text(&bytes).ok_or_else(|| unreadable(&"it is not UTF-8 text"))?;
         match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
-            "json" => serde_json::from_str(text).map_err(|error| unreadable(&error)),
+            "json" => quorate_plan::parse_json(text).map_err(|error| unreadable(&error)),
             "yml" | "yaml" => parse(&path),
             "csv" => {
                 let mut rows = Vec::new();

@@ -12,7 +12,7 @@ const TYPES: [&str; 8] = ["string", "number", "integer", "boolean", "object", "a
 
 const KEYWORDS: &str = "$anchor $comment $defs $dynamicAnchor $dynamicRef $id $ref $schema additionalItems \
     additionalProperties allOf anyOf const contains contentEncoding contentMediaType contentSchema default definitions \
-    dependencies dependentRequired dependentSchemas deprecated description else enum examples exclusiveMaximum \
+    dependencies dependentRequired dependentSchemas deprecated description discriminator else enum example examples exclusiveMaximum \
     exclusiveMinimum format if items maxContains maxItems maxLength maxProperties maximum minContains minItems \
     minLength minProperties minimum multipleOf not oneOf pattern patternProperties prefixItems properties \
     propertyNames readOnly required then title type unevaluatedItems unevaluatedProperties uniqueItems writeOnly";

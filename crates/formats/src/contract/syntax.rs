@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 
 use quorate_plan::{
-    Backoff, BudgetScope, ConflictResolution, Effect, JoinKind, Language, Missed, OnFailure, Overlap, TextFormat,
-    VotingFunction, WaitFor,
+    Backoff, BudgetScope, ConflictResolution, Effect, Effort, JoinKind, Language, Missed, OnFailure, Overlap,
+    TextFormat, VotingFunction, WaitFor,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -67,6 +67,8 @@ records! {
         pub composition_notes: Option<String>,
         /// What users must do about a MAJOR version's incompatible changes.
         pub migration_notes: Option<String>,
+        /// `false` keeps no record of what models were sent and what they replied.
+        pub transcripts: Option<bool>,
     }
 
     pub struct CronSource {
@@ -100,6 +102,10 @@ records! {
         pub queue: Option<String>,
         pub max_output_tokens: Option<NonZeroU32>,
         pub temperature: Option<f64>,
+        /// How much the model thinks before it answers.
+        pub effort: Option<Effort>,
+        /// Readers get the answer's text as it comes.
+        pub stream: Option<bool>,
         /// How often an invalid answer is sent back to the model within one attempt.
         pub max_reasks: Option<u32>,
         /// The time that one attempt may take.
@@ -218,6 +224,8 @@ records! {
         pub cache_ms: Option<NonZeroU64>,
         /// Neither a planner nor `tune` may change the step or get round it.
         pub anchor: Option<bool>,
+        /// The text of the step's role also streams to a page's token.
+        pub public: Option<bool>,
     }
 
     pub struct Code {

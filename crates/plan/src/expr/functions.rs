@@ -41,6 +41,7 @@ pub(super) fn apply(function: Function, arguments: &[&Value], fuel: &Fuel) -> Re
         (Function::Merge, _) => Some(merge(&terms(function, arguments)?)),
         (Function::Min, _) => extreme(&terms(function, arguments)?, Ordering::Less, fuel)?,
         (Function::Number, [Number(number)]) => Some(Number(number.clone())),
+        (Function::Number, [Text(text)]) if crate::long_ids::is_long_id(text.trim()) => Some(text.trim().into()),
         (Function::Number, [Text(text)]) => text.trim().parse().ok().map(Number),
         (Function::Pick, [object @ Object(_), Array(keys)]) => Some(pick(object, keys, fuel)?),
         (Function::Pluck, [Array(items), Text(key)]) => Some(pluck(items, key, fuel)?),

@@ -53,7 +53,7 @@ fn word<'a>(rest: &mut &'a str) -> winnow::Result<&'a str> {
 fn number(rest: &mut &str) -> winnow::Result<Value> {
     let exponent = opt((one_of(['e', 'E']), opt(one_of(['+', '-'])), digit1));
     terminated((opt('-'), digit1, opt(('.', digit1)), exponent).take(), not(one_of(is_word_character)))
-        .verify_map(|text| serde_json::from_str(text).ok())
+        .verify_map(|text| crate::parse_json(text).ok())
         .parse_next(rest)
 }
 

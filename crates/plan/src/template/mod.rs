@@ -1,7 +1,10 @@
 //! Prompt templates: Jinja, with the hyphenated names of the expression language.
 
+mod filters;
 mod limits;
 
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use minijinja::value::{Serde, ValueKind};
@@ -63,11 +66,18 @@ fn python(value: &serde_json::Value) -> String {
 
 impl Template {
     pub fn parse(source: &str) -> Result<Self, String> {
-        Written::Own(source.to_owned()).try_into()
+        Self::try_from(Written::Own(source.to_owned()))?.with_known_filters()
     }
 
     pub fn parse_as_python(source: &str, within: &str) -> Result<Self, String> {
-        Written::Python { source: source.to_owned(), within: within.to_owned() }.try_into()
+        Self::try_from(Written::Python { source: source.to_owned(), within: within.to_owned() })?.with_known_filters()
+    }
+
+    /// A stored template is not held to this, since it may never come to the filter.
+    fn with_known_filters(self) -> Result<Self, String> {
+        let (Written::Own(source) | Written::Python { source, .. }) = &self.written;
+        code_in(source).try_for_each(|code| filters::check_are_known(&self.environment, &code))?;
+        Ok(self)
     }
 
     /// What it reads of the names in reach.
@@ -128,14 +138,31 @@ impl Template {
     }
 }
 
+/// Its first group is a tag that is neither in a comment nor in a raw block.
+static TAG: LazyLock<Regex> = LazyLock::new(|| {
+    const RAW: &str = r"\{%-?\s*raw\s*-?%\}.*?(?:\{%-?\s*endraw\s*-?%\}|\z)";
+    Regex::new(&format!(r"(?s){RAW}|\{{#.*?#\}}|(\{{\{{.*?\}}\}}|\{{%.*?%\}})")).expect("a valid pattern")
+});
+
+/// The tags, without their strings.
+fn code_in(source: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    static STRING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?s)"(?:[^"\\]|\\.)*(?:"|\z)|'(?:[^'\\]|\\.)*(?:'|\z)"#).expect("a valid pattern")
+    });
+    TAG.captures_iter(source).filter_map(|found| Some(STRING.replace_all(found.get(1)?.as_str(), "''")))
+}
+
+/// The names that are called as methods, as `items` is in `input.items()`.
+fn methods_in(source: &str) -> HashSet<String> {
+    static CALL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\.(\w+)\s*\(").expect("a valid pattern"));
+    let of_tag = |code: Cow<str>| CALL.captures_iter(&code).map(|found| found[1].to_owned()).collect::<Vec<_>>();
+    code_in(source).flat_map(of_tag).collect()
+}
+
 /// Rewrites `step-1.a-b` to `step__hyphen__1["a-b"]`, inside tags and outside their strings.
 fn protect_hyphens(source: &str) -> String {
-    const RAW: &str = r"\{%-?\s*raw\s*-?%\}.*?(?:\{%-?\s*endraw\s*-?%\}|\z)";
-    static TAG: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(&format!(r"(?s){RAW}|(\{{\{{.*?\}}\}}|\{{%.*?%\}})")).expect("a valid pattern"));
-    static WORD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#""[^"]*"|'[^']*'|(\.?)([A-Za-z_][A-Za-z0-9_]*(?:-[A-Za-z0-9_]+)+)"#).expect("a valid pattern")
-    });
+    static WORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""[^"]*"|'[^']*'|(\.?)([\p{L}_]\w*(?:-\w+)+)"#).expect("a valid pattern"));
     let word = |found: &Captures| match found.get(2).map(|name| name.as_str()) {
         Some(name) if found[1].is_empty() => name.replace('-', HYPHEN),
         Some(field) => format!("[\"{field}\"]"),
@@ -156,6 +183,8 @@ impl TryFrom<Written> for Template {
         environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         // Debug mode would put the values of variables into error messages.
         environment.set_debug(false);
+        filters::add_to(&mut environment);
+        with_python_methods(&mut environment);
         let (source, print): (String, fn(&serde_json::Value) -> String) = match &written {
             Written::Own(source) => (protect_hyphens(source), ToString::to_string),
             Written::Python { source, .. } => {
@@ -165,8 +194,6 @@ impl TryFrom<Written> for Template {
                     .keep_trailing_newline(true)
                     .build();
                 environment.set_syntax(syntax.map_err(|error| error.to_string())?);
-                minijinja_contrib::add_to_environment(&mut environment);
-                with_python_methods(&mut environment);
                 (source.clone(), python)
             }
         };
@@ -191,11 +218,14 @@ impl TryFrom<Written> for Template {
         let indexed = SLICE.replace_all(template.source(), "[0]");
         let mut paths = template.undeclared_variables(true);
         paths.extend(environment.template_from_str(&indexed).iter().flat_map(|it| it.undeclared_variables(true)));
+        let methods = if matches!(written, Written::Own(_)) { methods_in(template.source()) } else { HashSet::new() };
         let mut reads: Vec<Read> = paths
             .iter()
             .filter_map(|path| {
                 let mut parts = path.split('.').map(|part| part.replace(HYPHEN, "-"));
-                Some(Read { name: parts.next()?, fields: parts.collect() })
+                let mut read = Read { name: parts.next()?, fields: parts.collect() };
+                read.fields.pop_if(|last| methods.contains(last));
+                Some(read)
             })
             .filter(|read| environment.globals().all(|(global, _)| global != read.name))
             .collect();
@@ -262,6 +292,29 @@ mod tests {
             assert!(error.contains("more work than the limit") || error.contains("32 MiB"), "{source}: {error}");
         }
         assert_eq!(render("{{ ' a ' | trim }}{{ 'xbx' | trim('x') }}{{ 7 | trim }}").unwrap(), "ab7");
+    }
+
+    #[test]
+    fn it_takes_what_people_write_in_pythons_jinja() {
+        let names = json!({"input": {"name": " Ada ", "größe": 3, "maß-b": 4, "items": [1], "text": "one two three four five"}});
+        for (source, wanted) in [
+            ("{% for key, _ in input.items() %}{{ key[0] }}{% endfor %}{{ input.items }}", "ngmit[1]"),
+            ("{{ input.name.strip().upper() }}{{ input.get('none', 1) }}", "ADA1"),
+            ("{{ input.größe }}{{ input.maß-b }}", "34"),
+            (
+                "{{ input.text | truncate(12) }} {{ input.text | truncate(6, true, '~', leeway=0) }}",
+                "one two... one t~",
+            ),
+            ("{# {{ a | nope }} #}{{ 'a | nope' }} a | nope", "a | nope a | nope"),
+        ] {
+            assert_eq!(Template::parse(source).unwrap().render(&names).unwrap(), wanted);
+        }
+        assert_eq!(Template::parse("{{ input.name.strip() }}").unwrap().reads()[0].fields, ["name"]);
+        for source in
+            ["{% if false %}{{ 1 | nope }}{% endif %}", "{{ 1 is not nope }}", "{% filter nope %}{% endfilter %}"]
+        {
+            assert!(Template::parse(source).unwrap_err().contains("`nope`"), "{source}");
+        }
     }
 
     #[test]

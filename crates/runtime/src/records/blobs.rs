@@ -2,11 +2,12 @@
 //!
 //! Every read and write passes through here, and few have blobs. So the work on blobs is boxed, to keep callers' futures small.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use quorate_bus::Bus;
 use quorate_wire::{Content, Data, HoldsData, Message, RunId};
+use regex::bytes::Regex;
 
 use crate::{Archive, Error, Result, all};
 
@@ -17,6 +18,12 @@ const CACHED_BYTES: u64 = 64 << 20;
 const CHUNK_COUNT: &str = "Quorate-Chunks";
 /// CloudEvents' attribute for a body that is kept elsewhere.
 const DATA_REFERENCE: &str = "dataref";
+
+/// How an outline begins. Neither JSON nor a message begins with a zero.
+const OUTLINE: &[u8] = b"\0";
+/// In an outline, it stands on both sides of a file's digest.
+const FILE_MARK: u8 = 0;
+const SMALLEST_FILE_BYTES: usize = 8 << 10;
 
 /// An id can come back as a new run once its key has expired, so what was seen in the journal is not trusted for long.
 const KNOWN_STORED_MS: u64 = 5000;
@@ -41,6 +48,26 @@ pub(crate) fn blob_cache() -> Cache {
     let mut options = quick_cache::OptionsBuilder::new();
     let options = options.shards(1).estimated_items_capacity(1024).weight_capacity(CACHED_BYTES).build();
     Cache::with_options(options.expect("both capacities are set"), ByLength, Default::default(), Default::default())
+}
+
+/// An image or a PDF is in the input, in outputs and in each provider's form of a request, and is always the same run of
+/// base64. So such runs become blobs of their own, by their digests, and the outline that is returned names them.
+fn without_files(bytes: &Bytes) -> (Bytes, Vec<(String, Bytes)>) {
+    static FILE: LazyLock<Regex> = LazyLock::new(|| Regex::new("[+/0-9A-Za-z]{64,}").expect("a valid pattern"));
+    let mut outline = OUTLINE.to_vec();
+    let mut files = Vec::new();
+    let mut end = 0;
+    for found in FILE.find_iter(bytes).filter(|found| found.len() >= SMALLEST_FILE_BYTES) {
+        let digest = Data::digest(found.as_bytes());
+        outline.extend([&bytes[end..found.start()], &[FILE_MARK], digest.as_bytes(), &[FILE_MARK]].concat());
+        files.push((digest, bytes.slice(found.range())));
+        end = found.end();
+    }
+    if files.is_empty() || files[0].1.len() == bytes.len() || bytes.contains(&FILE_MARK) {
+        return (bytes.clone(), Vec::new());
+    }
+    outline.extend_from_slice(&bytes[end..]);
+    (outline.into(), files)
 }
 
 pub struct Blobs {
@@ -87,23 +114,48 @@ impl Blobs {
         if self.cache.get(&subject).is_some_and(|(_, seen_at_ms)| self.bus.now_ms() < seen_at_ms + KNOWN_STORED_MS) {
             return Ok(());
         }
+        let (outline, files) = without_files(bytes);
+        for (digest, file) in files {
+            self.store_unless_there(&self.blob_subject(run, &digest)?, &file).await?;
+        }
+        self.store_unless_there(&subject, &outline).await?;
+        self.cache.insert(subject, (content.clone(), self.bus.now_ms()));
+        Ok(())
+    }
+
+    async fn store_unless_there(&self, subject: &str, bytes: &Bytes) -> Result<()> {
         // The last chunk is written last.
         let last = bytes.len().saturating_sub(1) / CHUNK_BYTES;
         if last == 0 || self.bus.broker.last(&format!("{subject}.{last}")).await?.is_none() {
-            self.store_chunks(&subject, bytes).await?;
+            self.store_chunks(subject, bytes).await?;
         }
-        self.cache.insert(subject, (content.clone(), self.bus.now_ms()));
         Ok(())
+    }
+
+    async fn with_files(&self, run: &RunId, outline: &[u8]) -> Result<Bytes> {
+        let mut whole = Vec::new();
+        for (index, part) in outline.split(|byte| *byte == FILE_MARK).enumerate() {
+            if index % 2 == 0 {
+                whole.extend_from_slice(part);
+            } else {
+                let subject = self.blob_subject(run, &String::from_utf8_lossy(part))?;
+                whole.extend_from_slice(&self.load_chunks(&subject).await?.ok_or(Error::Retired)?);
+            }
+        }
+        Ok(whole.into())
     }
 
     async fn load_blob(&self, run: &RunId, digest: &str) -> Result<Content> {
         let subject = self.blob_subject(run, digest)?;
         let load = async {
-            match self.load_chunks(&subject).await? {
-                Some(bytes) if Data::digest(&bytes) == digest => Ok((Content::new(bytes), self.bus.now_ms())),
-                Some(_) => Err(Error::malformed("a blob does not match its digest")),
-                None => Err(Error::Retired),
+            let mut bytes = self.load_chunks(&subject).await?.ok_or(Error::Retired)?;
+            if let Some(outline) = bytes.strip_prefix(OUTLINE) {
+                bytes = self.with_files(run, outline).await?;
             }
+            if Data::digest(&bytes) != digest {
+                return Err(Error::malformed("a blob does not match its digest"));
+            }
+            Ok((Content::new(bytes), self.bus.now_ms()))
         };
         self.cache.get_or_insert_async(&subject, load).await.map(|(content, _)| content)
     }

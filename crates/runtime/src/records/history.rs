@@ -1,8 +1,11 @@
 //! Reading a run's records: from the journal or, once the run has left it, from the ledger.
 
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
+use quorate_bus::{Cursor, Since};
 use quorate_flow::repair::open_waits;
 use quorate_flow::{Frontier, frontier};
 use quorate_plan::Plan;
@@ -109,6 +112,23 @@ impl Journal {
         Ok(Some(self.open_record(id, &message).await?.1.try_into()?))
     }
 
+    /// A run's records, oldest first: those that it has, and then each as it comes. It ends after the outcome.
+    pub fn follow(self: &Arc<Self>, history: History) -> impl Stream<Item = Result<(Key, Body)>> + Send + use<> {
+        let follower = Follower {
+            journal: self.clone(),
+            id: history.admission.run.id,
+            seen: history.records.iter().map(|(key, _)| key.clone()).collect(),
+            unread: history.records.into(),
+            cursor: None,
+        };
+        futures::stream::try_unfold(Some(follower), |follower| async {
+            let Some(mut follower) = follower else { return Ok(None) };
+            let record = follower.next().await?;
+            let goes_on = record.0 != Key::Outcome;
+            Ok(Some((record, goes_on.then_some(follower))))
+        })
+    }
+
     pub async fn wait_for(&self, id: &RunId) -> Result<Outcome> {
         let mut announced = self.bus.broker.subscribe(&self.bus.subjects.journal(id, Key::Announcement)).await?;
         loop {
@@ -119,5 +139,48 @@ impl Journal {
                 return self.stored_outcome(id).await;
             }
         }
+    }
+}
+
+struct Follower {
+    journal: Arc<Journal>,
+    id: RunId,
+    seen: HashSet<Key>,
+    unread: VecDeque<(Key, Body)>,
+    cursor: Option<Box<dyn Cursor>>,
+}
+
+impl Follower {
+    async fn next(&mut self) -> Result<(Key, Body)> {
+        loop {
+            match self.unread.pop_front() {
+                Some(record) => return Ok(record),
+                None => self.read_more().await?,
+            }
+        }
+    }
+
+    async fn read_more(&mut self) -> Result<()> {
+        let Self { journal, id, seen, unread, cursor } = self;
+        let bus = &journal.bus;
+        let cursor = match cursor {
+            Some(cursor) => cursor,
+            none => none.insert(bus.broker.cursor(&bus.subjects.journal(id, "*"), Since::Sequence(1)).await?),
+        };
+        let Ok(batch) = tokio::time::timeout(POLL_EVERY, cursor.wait()).await else {
+            // The run may have left the journal before its last records were read.
+            if journal.archive.is_in_ledger(id).await? {
+                let history = journal.history(id).await?.ok_or(Error::Retired)?;
+                unread.extend(history.records.into_iter().filter(|(key, _)| seen.insert(key.clone())));
+            }
+            return Ok(());
+        };
+        for stored in batch? {
+            let key = bus.subjects.in_journal(&stored.message.subject).and_then(|(_, key)| Key::parse(key));
+            if let Some(key) = key.filter(|key| seen.insert(key.clone())) {
+                unread.push_back((key, journal.open_record(id, &stored.message).await?.1));
+            }
+        }
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use quorate_bus::Bus;
 use quorate_flow::{budget, check_input, concurrency_key};
 use quorate_plan::{canonical, digest};
 use quorate_wire::{
-    Admission, Budget, Closure, Code, Data, Error as Refusal, Key, Parallelism, Parent, Run, RunId, Status,
+    Admission, Budget, Closure, Code, Data, Error as Refusal, FirstRun, Key, Parallelism, Parent, Run, RunId, Status,
 };
 use serde_json::Value;
 
@@ -99,8 +99,12 @@ impl Admissions {
         if let Some(closure) = self.archive.closure(id).await? {
             return Ok(closed(closure));
         }
+        let first = match &origin.replay_of {
+            Some(earlier) => Box::pin(self.first_of(earlier)).await?,
+            None => None,
+        };
         let run = match self.new_run(deployed, id, &input, origin) {
-            Ok(run) => run,
+            Ok(run) => Run { first, ..run },
             Err(refusal) => return Ok(Creation { answer: Err(refusal), admission: None }),
         };
         let version = deployed.plan.workflow.version.to_string();
@@ -117,6 +121,13 @@ impl Admissions {
                 .observe(|observer| observer.committed(&admission.run, &Key::Admission, &admission.clone().into()));
         }
         Ok(Creation { answer: answer(id, admission.input_digest == input_digest, won), admission: Some(admission) })
+    }
+
+    async fn first_of(&self, earlier: &RunId) -> Result<Option<FirstRun>> {
+        let admission = self.journal.read_archived::<Admission>(earlier, &Key::Admission).await?;
+        Ok(admission.map(|Admission { run, .. }| {
+            run.first.unwrap_or(FirstRun { id: run.id, started_at_ms: run.started_at_ms })
+        }))
     }
 
     fn new_run(
@@ -150,6 +161,7 @@ impl Admissions {
             parent: origin.parent,
             concurrency_key: concurrency_key(plan, input.value())?,
             replay_of: origin.replay_of,
+            first: None,
         })
     }
 }

@@ -4,8 +4,10 @@ mod backlog;
 mod barriers;
 mod events;
 mod messages;
+mod texts;
 
 pub use backlog::{Backlog, Queue};
 pub use barriers::{BarrierId, BarrierStore};
 pub use events::{Events, MAX_EVENT_BYTES};
 pub use messages::{Messages, Sending};
+pub use texts::{LiveTexts, Streamed, TextWriter};

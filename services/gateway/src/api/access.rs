@@ -206,7 +206,7 @@ impl<const ANY_OF: u8> FromRequestParts<Arc<Api>> for Allowed<ANY_OF> {
 }
 
 impl<const ANY_OF: u8> Allowed<ANY_OF> {
-    fn has(&self, scope: Scope) -> bool {
+    pub fn has(&self, scope: Scope) -> bool {
         self.key.as_ref().is_none_or(|key| key.has(scope))
     }
 

@@ -1,26 +1,27 @@
 //! Server-sent events. A stream that meets a fault just ends, and its reader goes on with `Last-Event-ID`.
 
-use std::collections::HashSet;
 use std::convert::Infallible;
-use std::time::Duration;
+use std::pin::pin;
 
 use axum::extract::Query;
 use axum::http::HeaderMap;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
+use futures::TryStreamExt;
 use quorate_bus::Since;
-use quorate_runtime::{History, Runtime};
-use quorate_wire::{Body, Key, Status};
+use quorate_plan::Step;
+use quorate_runtime::{Runtime, Streamed};
+use quorate_wire::{Body, RunId, Status};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::access::Reader;
+use super::access::{Allowed, Reader};
 use super::request::{Id, after_place, history, text_of, time};
 use super::{ApiError, Result};
+use crate::keys::Scope;
 use crate::views::happening;
 
-const POLL_EVERY: Duration = Duration::from_secs(5);
 const LAST_EVENT_ID: &str = "last-event-id";
 
 struct Out(mpsc::Sender<Event>);
@@ -32,8 +33,8 @@ impl Out {
     }
 }
 
-fn stream<F: Future<Output = quorate_runtime::Result<()>> + Send + 'static>(
-    caller: Reader,
+fn stream<const ANY_OF: u8, F: Future<Output = quorate_runtime::Result<()>> + Send + 'static>(
+    caller: Allowed<ANY_OF>,
     produce: impl FnOnce(Runtime, Out) -> F,
 ) -> Response {
     let (sender, mut receiver) = mpsc::channel(16);
@@ -50,7 +51,8 @@ fn stream<F: Future<Output = quorate_runtime::Result<()>> + Send + 'static>(
     });
     let events =
         futures::stream::poll_fn(move |task| receiver.poll_recv(task).map(|event| event.map(Ok::<_, Infallible>)));
-    Sse::new(events).keep_alive(KeepAlive::default()).into_response()
+    // Without the header, nginx holds events back until its buffer is full.
+    ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response()
 }
 
 #[derive(Deserialize)]
@@ -114,72 +116,51 @@ pub async fn outcomes(caller: Reader, Query(mut filter): Query<Filter>, headers:
     }))
 }
 
-/// An event's id is its place in the timeline, which is the same in the journal and in the ledger.
-struct Teller {
-    out: Out,
-    run: quorate_wire::Run,
-    seen: HashSet<Key>,
-    told: u64,
-    known_to_reader: u64,
-}
-
-impl Teller {
-    /// Returns whether that was the end.
-    async fn tell(&mut self, key: &Key, record: &Body) -> bool {
-        if let Some(entry) = self.seen.insert(key.clone()).then(|| happening(&self.run, key, record)).flatten() {
-            self.told += 1;
-            if self.told > self.known_to_reader {
-                self.out
-                    .send(Event::default().event("timeline").id(self.told.to_string()).data(entry.to_string()))
-                    .await;
-            }
-        }
-        let Body::Outcome(outcome) = record else { return false };
-        self.out.send(Event::default().event("outcome").data(outcome.envelope().to_string())).await;
-        true
-    }
-
-    async fn tell_all(&mut self, history: History) -> bool {
-        for (key, record) in &history.records {
-            if self.tell(key, record).await {
-                return true;
-            }
-        }
-        false
-    }
-
-    async fn follow(&mut self, runtime: &Runtime) -> quorate_runtime::Result<()> {
-        let bus = &runtime.bus;
-        let id = self.run.id.clone();
-        let mut cursor = bus.broker.cursor(&bus.subjects.journal(&id, "*"), Since::Sequence(1)).await?;
-        loop {
-            let Ok(batch) = tokio::time::timeout(POLL_EVERY, cursor.wait()).await else {
-                // The run may have left the journal before its last records were read.
-                if runtime.archive.closure(&id).await?.is_some() {
-                    self.tell_all(runtime.journal.history(&id).await?.ok_or(quorate_runtime::Error::Retired)?).await;
-                    return Ok(());
-                }
-                continue;
-            };
-            for stored in batch? {
-                let key = bus.subjects.in_journal(&stored.message.subject).and_then(|(_, key)| Key::parse(key));
-                if let Some(key) = key.filter(|key| !self.seen.contains(key))
-                    && self.tell(&key, &runtime.journal.open_record(&id, &stored.message).await?.1).await
-                {
-                    return Ok(());
-                }
-            }
-        }
-    }
-}
-
 pub async fn of_run(caller: Reader, Id(id): Id, headers: HeaderMap) -> Result<Response> {
     let known = text_of(&headers, LAST_EVENT_ID).map_or(Ok(0), str::parse);
     let known_to_reader = known.map_err(|_| ApiError::invalid("`Last-Event-ID` is the id of an earlier event"))?;
     let history = history(&caller.runtime, &id).await?;
+    let run = history.admission.run.clone();
     Ok(stream(caller, |runtime, out| async move {
-        let mut teller =
-            Teller { out, run: history.admission.run.clone(), seen: HashSet::new(), told: 0, known_to_reader };
-        if teller.tell_all(history).await { Ok(()) } else { teller.follow(&runtime).await }
+        let mut records = pin!(runtime.journal.follow(history));
+        // An event's id is its place in the timeline, which is the same in the journal and in the ledger.
+        let mut place: u64 = 0;
+        while let Some((key, record)) = records.try_next().await? {
+            if let Some(entry) = happening(&run, &key, &record) {
+                place += 1;
+                if place > known_to_reader {
+                    out.send(Event::default().event("timeline").id(place.to_string()).data(entry.to_string())).await;
+                }
+            }
+            if let Body::Outcome(outcome) = record {
+                out.send(Event::default().event("outcome").data(outcome.envelope().to_string())).await;
+            }
+        }
+        Ok(())
     }))
+}
+
+/// A reader that comes again is sent each step's text from its start, so these events have no ids.
+pub async fn text_of_run<const ANY_OF: u8>(caller: Allowed<ANY_OF>, id: &RunId) -> Result<Response> {
+    let history = history(&caller.runtime, id).await?;
+    let is_shown: fn(&Step) -> bool = if caller.has(Scope::Read) { |_| true } else { |step| step.is_public };
+    let streamed = caller.runtime.texts.follow(history, is_shown).await?;
+    let is_token = caller.token().is_some();
+    let first = Event::default().event("run").data(json!({"run_id": id.value}).to_string());
+    Ok(stream(caller, |_, out| async move {
+        out.send(first).await;
+        let mut streamed = pin!(streamed);
+        while let Some(next) = streamed.try_next().await? {
+            let (name, data) = match next {
+                Streamed::Text(event) => ((&event.change).into(), json!(event)),
+                Streamed::Outcome(outcome) => ("outcome", super::runs::envelope_for(is_token, &outcome)),
+            };
+            out.send(Event::default().event(name).data(data.to_string())).await;
+        }
+        Ok(())
+    }))
+}
+
+pub async fn text(caller: Reader, Id(id): Id) -> Result<Response> {
+    text_of_run(caller, &id).await
 }

@@ -10,6 +10,7 @@ mod pages;
 mod request;
 mod runs;
 mod signed;
+mod transcripts;
 mod waits;
 mod workflows;
 
@@ -120,6 +121,8 @@ pub fn routes(options: ApiOptions, metrics: MethodRouter) -> Router {
         .route("/v1/runs/{run_id}/steps/{step}", get(runs::step))
         .route("/v1/runs/{run_id}/trace", get(runs::trace))
         .route("/v1/runs/{run_id}/events", get(events::of_run))
+        .route("/v1/runs/{run_id}/stream", get(events::text))
+        .route("/v1/runs/{run_id}/transcript", get(transcripts::list))
         .route("/v1/runs/{run_id}/cancel", post(runs::cancel))
         .route("/v1/runs/{run_id}/promote", post(runs::promote))
         .route("/v1/events", get(events::outcomes))

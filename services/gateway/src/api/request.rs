@@ -31,7 +31,7 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     let text = std::str::from_utf8(body)
         .map_err(|_| ApiError::invalid("the body is not UTF-8"))?
         .trim_start_matches('\u{feff}');
-    serde_json::from_str(&quorate_data::with_long_ids_quoted(if text.trim().is_empty() { "{}" } else { text }))
+    serde_json::from_str(&quorate_plan::with_long_ids_quoted(if text.trim().is_empty() { "{}" } else { text }))
         .map_err(|error| ApiError::invalid(format!("the body is not the JSON that this takes: {error}")))
 }
 

@@ -8,7 +8,9 @@ use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use quorate_runtime::{Admitted, Deployed, History, Origin, Runtime};
-use quorate_wire::{About, Code, Instance, RunId, RunSummary, RunsQuestion, Status, is_traceparent, timestamp};
+use quorate_wire::{
+    About, Code, Instance, Outcome, RunId, RunSummary, RunsQuestion, Status, is_traceparent, timestamp,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -72,17 +74,19 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
             ended => ended,
         };
         let Some(outcome) = outcome else { return Ok(started(run)) };
-        let mut envelope = outcome.envelope();
-        // Messages quote tools and providers, and the rest names approvers and costs.
-        if self.token().is_some() {
-            let errors = outcome.ending.errors.iter();
-            let result = Some(envelope["result"].take()).filter(|_| outcome.ending.status().has_result());
-            let errors: Value = errors.map(|error| json!({"code": error.code})).collect();
-            envelope =
-                json!({"run_id": run.id.value, "status": envelope["status"], "result": result, "errors": errors});
-        }
-        Ok(Json(envelope).into_response())
+        Ok(Json(envelope_for(self.token().is_some(), &outcome)).into_response())
     }
+}
+
+/// A token is told little. Messages quote tools and providers, and the rest names approvers and costs.
+pub fn envelope_for(is_token: bool, outcome: &Outcome) -> Value {
+    let mut envelope = outcome.envelope();
+    if !is_token {
+        return envelope;
+    }
+    let result = Some(envelope["result"].take()).filter(|_| outcome.ending.status().has_result());
+    let errors: Value = outcome.ending.errors.iter().map(|error| json!({"code": error.code})).collect();
+    json!({"run_id": outcome.run.id.value, "status": envelope["status"], "result": result, "errors": errors})
 }
 
 pub fn started(run: &Admitted) -> Response {
@@ -94,6 +98,8 @@ pub fn started(run: &Admitted) -> Response {
 pub struct Start {
     #[serde(default)]
     wait: bool,
+    #[serde(default)]
+    stream: bool,
     timeout: Option<u64>,
     version: Option<String>,
     correlation_id: Option<String>,
@@ -107,8 +113,14 @@ pub async fn start(
     body: Body,
 ) -> Result<Response> {
     let wait_limit = wait_limit(query.timeout)?;
+    if query.stream && (query.wait || query.timeout.is_some()) {
+        return Err(ApiError::invalid("a stream lasts until the outcome, and takes neither `wait` nor `timeout`"));
+    }
     let deployed = caller.find(&workflow_id, query.version.as_deref()).await?;
     let run = caller.admit(&deployed, caller.body(body).await?, &headers, query.correlation_id).await?;
+    if query.stream {
+        return super::events::text_of_run(caller, &run.id).await;
+    }
     if query.wait { caller.outcome(&run, wait_limit).await } else { Ok(started(&run)) }
 }
 

@@ -57,7 +57,8 @@ fn check_key_is_listed(api: &Api, step: &Step, callback: &Callback) -> Result<()
 
 fn reply_in(body: &[u8], callback: &Callback) -> Result<Data> {
     let invalid = |fault: String| ApiError::of(Code::ReplyInvalid, fault);
-    let reply = serde_json::from_slice(body).map_err(|error| invalid(format!("it is not JSON: {error}")))?;
+    let text = quorate_plan::decode_text(body).ok_or_else(|| invalid("it is not UTF-8".to_owned()))?;
+    let reply = quorate_plan::parse_json(&text).map_err(|error| invalid(format!("it is not JSON: {error}")))?;
     callback.schema.as_ref().map_or(Ok(()), |schema| schema.check("reply", &reply)).map_err(invalid)?;
     Data::within_limits(reply).map_err(|excess| invalid(format!("it {excess}")))
 }

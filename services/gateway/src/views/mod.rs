@@ -2,6 +2,7 @@
 
 mod steps;
 mod timeline;
+mod transcript;
 
 use chrono::{DateTime, NaiveDate, Utc};
 use quorate_runtime::{RegistryEntry, Result, Runtime};
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 pub(crate) use steps::Steps;
 pub(crate) use timeline::happening;
 pub use timeline::run;
+pub use transcript::{model_call, transcript};
 
 pub fn describe(error: &Error) -> String {
     let step = error.step_id.as_ref().map(|step| format!(" at {step}")).unwrap_or_default();

@@ -39,6 +39,10 @@ fn in_brief(key: &Key, record: &Body) -> Option<(u64, String, &'static str, Stri
             let error = it.error.as_ref().map(describe).unwrap_or_default();
             (it.at_ms, step.to_string(), "called_tool", format!("{} {error}", it.state().as_str_name().to_lowercase()))
         }
+        (Key::Part(_, step, _), Body::ModelReply(it)) => {
+            let tokens = || format!("{} tokens in, {} out", it.usage.input_tokens, it.usage.output_tokens);
+            (it.at_ms, step.to_string(), "called_model", it.error.as_ref().map_or_else(tokens, describe))
+        }
         (Key::Part(_, step, _), Body::Ruling(quorate_wire::Ruling { decision: it, at_ms, .. })) => {
             (*at_ms, step.to_string(), "ruled", format!("{}, by {}: {}", it.decision, it.by, it.reason))
         }

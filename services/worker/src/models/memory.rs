@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 
 use quorate_agents::{Exchange, Memories, prompt};
+use quorate_flow::transcript::Purpose;
 use quorate_flow::{Scope, evaluate, lacks_a_part};
 use quorate_plan::{Agent, Memory};
 use quorate_wire::{Code, Embedding, Error, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::ModelCalls;
+use super::access::Access;
 use crate::step::{Context, Stop};
 
 /// Of a prompt, and of an answer.
@@ -104,8 +106,9 @@ impl<'a> AgentMemory<'a> {
         let mut related = Vec::new();
         if let Some((most, model)) = &memory.recall {
             let prompt = prompt(agent, &Scope(self.context.token)).map_err(Stop::failed)?;
+            let access = Access { calls, purpose: Purpose::Memory, writer: None };
             let embedding =
-                calls.models.embed(model, cut(&prompt, EMBEDDED_BYTES), calls).await?.map_err(Stop::failed)?;
+                calls.models.embed(model, cut(&prompt, EMBEDDED_BYTES), &access).await?.map_err(Stop::failed)?;
             related = nearest(older, &embedding, *most as usize);
             self.context.progress().embedding = Some(embedding);
         }

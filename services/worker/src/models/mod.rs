@@ -1,9 +1,11 @@
 //! Asking agents.
 
+mod access;
 mod breaker;
 mod calls;
 mod memory;
 mod toolbox;
+mod transcript;
 
 pub(crate) use breaker::Breakers;
 pub(crate) use calls::ModelCalls;

@@ -95,6 +95,11 @@ impl<'a> Claims<'a> {
         }
     }
 
+    /// Of the latest claim that this message has made.
+    pub fn number(&self) -> u32 {
+        self.held().map_or(0, |held| held.number)
+    }
+
     /// Records that a model is about to be called, so that the call is counted whatever becomes of this worker.
     pub async fn announce_call(&self) -> Result<(), Stop> {
         let held = self.held().expect("a step is claimed before it calls a model");

@@ -1,9 +1,11 @@
 //! One attempt of one step on this worker: what every part of the work needs to know of it.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use quorate_agents::{StandIn, Stub, Stubs};
+use quorate_flow::transcript::{Chain, Purpose};
 use quorate_plan::{PREVIOUS, Plan, Step};
 use quorate_runtime::{Runtime, Seat};
 use quorate_wire::{Code, Data, Embedding, Error, Instance, Key, Part, PolicyDecision, Run, Slot, Token, Usage};
@@ -26,6 +28,8 @@ pub(crate) struct Context<'a> {
     /// The worker is draining.
     pub stopping: &'a CancellationToken,
     pub progress: Mutex<Progress>,
+    /// A step holds one reservation at a time, though it may call several tools at once.
+    pub spending: tokio::sync::Mutex<()>,
 }
 
 /// What the attempt has come by so far. An attempt that starts again gathers it anew, from its records.
@@ -37,6 +41,7 @@ pub(crate) struct Progress {
     pub policy: Vec<PolicyDecision>,
     pub stubbed: bool,
     pub embedding: Option<Embedding>,
+    pub transcripts: HashMap<Purpose, Chain>,
 }
 
 impl Progress {

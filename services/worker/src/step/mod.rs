@@ -102,6 +102,7 @@ impl Worker {
             seat,
             stopping: &self.stop,
             progress: Default::default(),
+            spending: Default::default(),
         };
         let claims = Claims::new(&context, position);
         let execution = Execution { worker: self, context: &context, claims: &claims };

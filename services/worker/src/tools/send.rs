@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_agents::{PreparedCall, Sent, StandIn, Stub};
+use quorate_agents::{CallContext, PreparedCall, Sent, StandIn, Stub};
 use quorate_flow::calls::{Try, may_repeat};
 use quorate_flow::verdict_key;
 use quorate_plan::{Action, PREVIOUS, Tool, With};
@@ -57,6 +57,9 @@ pub(super) fn receipt_of(sent: Sent, at_ms: u64) -> Receipt {
         },
         Sent::Refused { error, retry_after_ms } => Receipt { retry_after_ms, ..failed(ReceiptState::Refused, error) },
         Sent::Unknown(error) => failed(ReceiptState::Unknown, error),
+        Sent::Busy { error, retry_after_ms } => {
+            Receipt { retry_after_ms: Some(retry_after_ms), ..failed(ReceiptState::Unknown, error) }
+        }
     }
 }
 
@@ -183,7 +186,7 @@ impl ReadyTry {
                 run: &self.run,
                 step: &self.step,
                 attempt: self.attempt,
-                callee: Callee::Tool(&self.tool.name),
+                callee: Callee::Tool(&self.tool.name, &self.intent_key),
                 started_at_ms: intent.at_ms,
                 error_code: receipt.error.as_ref().map(|error| &*error.code),
             })
@@ -212,7 +215,14 @@ impl ReadyTry {
         }
         let calling = async {
             match receiver {
-                Receiver::Tool(Ok(prepared)) => prepared.send(&self.arguments, &self.intent.key).await,
+                Receiver::Tool(Ok(prepared)) => {
+                    let context = CallContext {
+                        key: Some(self.intent.key.clone()),
+                        correlation_id: self.run.correlation_id.clone(),
+                        traceparent: self.run.traceparent_within(&self.intent_key),
+                    };
+                    prepared.send(&self.arguments, context).await
+                }
                 Receiver::Tool(Err(error)) => error.into(),
                 Receiver::Stub(stub) => {
                     let output = stub.give(self.attempt, &With(PREVIOUS, &self.arguments, &Value::Null)).await;

@@ -94,11 +94,11 @@ impl<'a> Compiler<'a, '_> {
         let properties = json!({"decision": {"enum": ["allow", "escalate", "block"]}, "reason": {"type": "string"}});
         let implied = Some(json!({"type": "object", "required": ["decision"], "properties": properties}));
         let declared = self.roles.get(role).copied().flatten();
-        if declared.is_some_and(|role| role.tools.is_some() || role.memory.is_some()) {
+        if declared.is_some_and(|role| role.tools.is_some() || role.memory.is_some() || role.stream == Some(true)) {
             self.report.error(
                 at,
                 FaultCode::InvalidValue,
-                "a guard has neither tools nor memory",
+                "a guard has neither tools nor memory, and does not stream",
                 "give the gate a role of its own",
             );
         }

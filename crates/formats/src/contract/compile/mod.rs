@@ -21,7 +21,9 @@ mod transforms;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use quorate_plan::{Expr, INPUT, Kind, Node, NodeId, OUTPUT, PREVIOUS, Plan, RetryPolicy, Trigger, Workflow};
+use quorate_plan::{
+    Expr, INPUT, Kind, Node, NodeId, OUTPUT, PREVIOUS, Plan, RUN, RetryPolicy, Schema, Trigger, Workflow,
+};
 use serde_json::Value;
 
 use super::shape::{Shape, Visible};
@@ -121,6 +123,12 @@ pub(super) fn contract(
     let concurrency = compiler.concurrency();
     let trigger = compiler.trigger(input.as_ref()).unwrap_or(Trigger::Direct);
 
+    if !compiler.spelled_ids.contains(RUN) && !compiler.roles.contains_key(RUN) {
+        let text = Shape::of(Schema::parse(serde_json::json!({"type": "string"})).ok().as_ref());
+        compiler
+            .visible
+            .bind(RUN, Shape::fields(["id", "correlation_id", "started_at"].map(|name| (name, text.clone()))));
+    }
     compiler.declare_tools();
     compiler.check_compensations();
     compiler.visible.bind(PREVIOUS, Shape::of(input.as_ref()));
@@ -156,6 +164,7 @@ pub(super) fn contract(
         tools: std::mem::take(&mut compiler.tools),
         nodes: Vec::new(),
         records: None,
+        omits_transcripts: contract.transcripts == Some(false),
     };
     compiler.place_inline_children(&plan);
     plan.nodes = std::mem::take(&mut compiler.nodes);

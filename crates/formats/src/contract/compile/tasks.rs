@@ -160,7 +160,8 @@ impl Compiler<'_, '_> {
         }
         match self.step_type(task, at, context) {
             Some(StepType::AgentDriven) => {
-                let keys = "step_type agent_role task_class prompt model retry_policy accept_partial cache_ms anchor";
+                let keys =
+                    "step_type agent_role task_class prompt model retry_policy accept_partial cache_ms anchor public";
                 self.allow_only(at, &[keys_of_context, keys], "an agent's step in this place");
                 self.report.require(&task.agent_role, at, "agent_role");
                 self.agent(task, id, at, &at.join("agent_role"), implied);
@@ -319,6 +320,8 @@ impl Compiler<'_, '_> {
             sampling: None,
             answers_in_text: false,
             function: role.function.clone(),
+            effort: role.effort,
+            streams: role.stream.unwrap_or_default(),
             model: task.model.clone().or(role.model.clone()).unwrap_or_else(|| DEFAULT_MODEL.to_owned()),
             fallback_model: role.fallback_model.clone(),
             instructions: role.instructions.as_ref().and_then(|it| self.template(it, &role_at.join("instructions"))),
@@ -374,9 +377,14 @@ impl Compiler<'_, '_> {
             timeout_ms: task.timeout_ms.map(NonZeroU64::get),
             accept_partial: task.accept_partial.unwrap_or_default(),
             is_anchor: task.anchor.unwrap_or_default(),
+            is_public: task.public.unwrap_or_default(),
             cache_ms: task.cache_ms.map(NonZeroU64::get),
             ..Step::new(id.to_owned(), action, queue, self.retry_policy(&task.retry_policy, at))
         };
+        if step.is_public && !step.streams() {
+            let message = "the step is public, and its role does not stream";
+            self.report.error(&at.join("public"), FaultCode::InvalidValue, message, "add `stream: true` to the role");
+        }
         self.check_anchor(&step, at);
         self.check_cache(&step, at);
         self.add(Kind::Step(step));
