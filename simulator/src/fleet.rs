@@ -160,6 +160,7 @@ async fn rewind(world: &Arc<World>, copy: &EmbeddedSnapshot) {
     let binding = world.broker.last(&world.truth.bus.subjects.ledger_binding()).await.expect(INFALLIBLE);
     std::mem::take(&mut world.state().others).cancel();
     world.broker.restore(copy);
+    world.state().was_rewound = true;
     world.redis.flush();
     if let Some(binding) = binding.filter(|_| world.simulation.sabotage == Some(Sabotage::LedgerProof)) {
         world.broker.append(&binding.message).await.expect(INFALLIBLE);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use quorate_bus::{Result, Store, Stored};
+use quorate_flow::retention::ORPHAN_MS;
 use quorate_wire::{Key, RunId};
 
 use crate::fleet::stall_limit_ms;
@@ -35,10 +36,12 @@ async fn breach_by_removing(world: &World, run: &RunId, name: &str, stored: &Sto
     let subjects = &world.truth.bus.subjects;
     // Without an admission, or with one that came after the closure, it is a late write into a run that has left.
     let Some(admission) = world.broker.last(&subjects.journal(run, Key::Admission)).await? else { return Ok(None) };
-    let Some(closure) = world.broker.last(&subjects.closure(run)).await? else {
+    let closure = world.broker.last(&subjects.closure(run)).await?;
+    // A rewind may take a closure away at any moment. The ledger then stores it anew.
+    if closure.is_none() && !world.state().was_rewound {
         return Ok(Some(format!("its {name} was removed from the journal before it was closed")));
-    };
-    let is_late = closure.at_ms <= admission.at_ms.max(stored.at_ms);
+    }
+    let is_late = closure.is_some_and(|closure| closure.at_ms <= admission.at_ms.max(stored.at_ms));
     let is_lost = !is_late && !world.database.holds(run, name, &stored.message);
     Ok(is_lost.then(|| format!("its {name} was removed from the journal, and the ledger does not hold it")))
 }
@@ -84,10 +87,16 @@ pub(crate) async fn await_expiry(world: &World) {
 }
 
 async fn await_none(world: &World, breach: &str, remaining: impl AsyncFn() -> BTreeSet<RunId>) {
-    let deadline_ms = world.now_ms() + stall_limit_ms(world);
+    let mut deadline_ms = world.now_ms() + stall_limit_ms(world);
+    // A rewind can leave records that the ledger takes for a lost run's, and keeps for a while.
+    let mut may_have_orphans = world.state().was_rewound;
     while let Some(run) = remaining().await.pop_first() {
         if world.now_ms() > deadline_ms {
-            return world.breach(&run, breach);
+            if !std::mem::take(&mut may_have_orphans) {
+                return world.breach(&run, breach);
+            }
+            tokio::time::advance(Duration::from_millis(ORPHAN_MS)).await;
+            deadline_ms = world.now_ms() + stall_limit_ms(world);
         }
         tokio::time::sleep(POLL_EVERY).await;
     }

@@ -40,6 +40,7 @@ pub(crate) struct State {
     pub dice: Dice,
     pub log: Vec<Happening>,
     pub is_stormy: bool,
+    pub was_rewound: bool,
     /// Until then something is known to be under way.
     pub busy_until_ms: u64,
     pub open: BTreeSet<RunId>,
@@ -123,6 +124,7 @@ impl World {
                 dice,
                 log: Vec::new(),
                 is_stormy: true,
+                was_rewound: false,
                 busy_until_ms: 0,
                 open: BTreeSet::new(),
                 admitted: HashSet::new(),

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use quorate_plan::{COMPENSATION, Plan};
-use quorate_wire::{Admission, Body, Code, Instance, Key, Outcome, Part, RunId, Slot, Token, Verdict, Wait};
+use quorate_wire::{Admission, Body, ClaimKind, Code, Instance, Key, Outcome, Part, RunId, Slot, Token, Verdict, Wait};
 
 use crate::{Mismatch, OpenBarrier, Tally, deadline_ms, fork_at, frontier, is_settled, step_at};
 
@@ -143,7 +143,7 @@ pub fn repairs(
             return Ok((repairs, schedule));
         }
     }
-    repairs.extend(events_of_overtaken_waits(records));
+    repairs.extend(events_without_a_worker(records));
     repairs.extend(frontier.outcome.map(|outcome| ending(plan, outcome)));
 
     let waiting = waiting_steps(records, now_ms);
@@ -242,14 +242,21 @@ fn waiting_steps(records: &[(Key, Body)], now_ms: u64) -> HashSet<&Instance> {
     unexpired.map(|(step, ..)| step).filter(|step| !to_wake.contains(step)).collect()
 }
 
-/// A step that waits has no message. So if whoever then commits its verdict dies, be that a halter or a worker that had
-/// lost its lease, nobody else would send the step's event.
-fn events_of_overtaken_waits(records: &[(Key, Body)]) -> Vec<Repair> {
-    let waiting: HashSet<&Instance> = open_waits(records).map(|(step, ..)| step).collect();
+/// A step that waits has no message, and one that was halted before any claim may never have had one. So if whoever commits
+/// its verdict dies, be that a halter or a worker that had lost its lease, nobody else would send the step's event.
+fn events_without_a_worker(records: &[(Key, Body)]) -> Vec<Repair> {
+    let mut workerless: HashSet<&Instance> = open_waits(records).map(|(step, ..)| step).collect();
+    for record in records {
+        if let (Key::Start { step, claim: 0, .. }, Body::Start(start)) = record
+            && start.kind() == ClaimKind::Fence
+        {
+            workerless.insert(step);
+        }
+    }
     let mut events = Vec::new();
     for record in records {
         if let (Key::Verdict { step, .. }, Body::Verdict(verdict)) = record
-            && waiting.contains(step)
+            && workerless.contains(step)
         {
             events.push(Repair::SendEvent(step.clone(), verdict.clone().into()));
         }

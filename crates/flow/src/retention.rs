@@ -12,7 +12,7 @@ mod tests;
 /// A time that never comes. It fits a signed column.
 pub const NEVER: u64 = i64::MAX as u64;
 /// Records can come before their run's admission. If that has not followed by then, it never will.
-const ORPHAN_MS: u64 = 3_600_000;
+pub const ORPHAN_MS: u64 = 3_600_000;
 const RECHECK_MS: u64 = 1000;
 
 /// Names one message of the journal. A broker that was restored from a copy gives out sequences a second time, but not

@@ -45,14 +45,22 @@ impl Ledger {
     async fn close(&self, entry: JournalEntry, now_ms: u64) -> Result<(JournalEntry, Closing)> {
         let mut decision = closing(&entry, self.awaits_copying(&entry).await?, now_ms);
         if let Closing::Close { input_digest } = &decision {
-            self.runtime.archive.close(&entry.id, input_digest.clone()).await?;
+            let is_new = self.runtime.archive.close(&entry.id, input_digest.clone()).await?;
             // After a rewind the id was free until now, and a trigger may have taken it.
-            if self.awaits_copying(&entry).await? {
+            if self.awaits_copying(&entry).await? || (is_new && self.has_lost_its_ending(&entry).await?) {
                 self.remove_closure(&entry.id).await?;
                 decision = closing(&entry, true, now_ms);
             }
         }
         Ok((entry, decision))
+    }
+
+    /// The journal may have been rewound since it was last proved, and the run may then have ended in another way.
+    async fn has_lost_its_ending(&self, entry: &JournalEntry) -> Result<bool> {
+        let runtime = &self.runtime;
+        Ok(!entry.is_unconfirmed
+            && !runtime.bus.broker.holds(&self.journal(), entry.last.sequence, entry.last.at_ms).await?
+            && runtime.journal.holds(&entry.id, &Key::Admission).await?)
     }
 
     async fn awaits_copying(&self, entry: &JournalEntry) -> Result<bool> {

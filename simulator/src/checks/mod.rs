@@ -5,6 +5,7 @@ mod events;
 mod limits;
 mod steps;
 mod story;
+mod transcripts;
 mod undoing;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -102,6 +103,7 @@ pub(crate) async fn check(world: &World, stalled: &BTreeSet<RunId>) -> Played {
         checks.locks();
         checks.budgets();
         checks.usage();
+        checks.transcripts();
         let branches_taken = checks.steps().await?;
         checks.triggers();
         checks.events();

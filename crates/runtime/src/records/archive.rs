@@ -45,11 +45,10 @@ impl Archive {
         }
     }
 
-    /// Must be stored before any of the run's records is removed.
-    pub async fn close(&self, id: &RunId, input_digest: String) -> Result<()> {
+    /// Must be stored before any of the run's records is removed. Returns whether there was none before.
+    pub async fn close(&self, id: &RunId, input_digest: String) -> Result<bool> {
         let closure = Closure { input_digest, at_ms: self.bus.now_ms() };
         let record = Record { format: FORMAT, body: Some(closure.into()), ..Record::default() };
-        self.bus.broker.create(&Message::bare(self.bus.subjects.closure(id), record.encode_to_vec())).await?;
-        Ok(())
+        Ok(self.bus.broker.create(&Message::bare(self.bus.subjects.closure(id), record.encode_to_vec())).await?)
     }
 }

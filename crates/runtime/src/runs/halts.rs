@@ -49,10 +49,14 @@ impl Halts {
                         after_verdict(plan, token, &verdict)?
                     }
                     (Next::Step(token), _) => {
-                        match self.journal.read(&token.run.id, &verdict_key(plan, &token)?).await? {
-                            Some(verdict) => after_verdict(plan, token, &verdict)?,
-                            None => return Ok(Next::Step(token)),
+                        let verdict: Option<Verdict> =
+                            self.journal.read(&token.run.id, &verdict_key(plan, &token)?).await?;
+                        let Some(verdict) = verdict else { return Ok(Next::Step(token)) };
+                        // Whoever halted the step may have died before its event, and nobody else may come this way.
+                        if verdict.ending.status().is_halt() {
+                            self.events.send_event(&token.run, &step_at(plan, &token)?.1, &verdict).await?;
                         }
+                        after_verdict(plan, token, &verdict)?
                     }
                     (Next::Fork(opening), _) => {
                         let key = Key::Decision(fork_at(plan, &opening.token)?.1);

@@ -69,7 +69,7 @@ impl<'a> Claims<'a> {
             let committed = runtime.journal.commit(&token.run, &self.key(held.number), proposal).await?;
             if committed.won {
                 *self.held() = Some(held);
-                return Ok(());
+                return self.stop_if_inherited().await;
             }
             let mut latest = committed.record;
             while let Some(later) = runtime.journal.read(&token.run.id, &self.key(held.number + 1)).await? {
@@ -93,6 +93,16 @@ impl<'a> Claims<'a> {
                 ClaimAction::GiveUp(error) => return Err(Stop::failed(error)),
             }
         }
+    }
+
+    /// An inherited result has no claim, and what it was inherited from is the first of a run to leave the journal.
+    async fn stop_if_inherited(&self) -> Result<(), Stop> {
+        let Context { runtime, plan, token, .. } = *self.context;
+        if token.run.replay_of.is_none() {
+            return Ok(());
+        }
+        let verdict = runtime.journal.read(&token.run.id, &verdict_key(plan, token)?).await?;
+        verdict.map_or(Ok(()), |verdict| Err(Stop::Settled(Box::new(verdict))))
     }
 
     /// Of the latest claim that this message has made.
