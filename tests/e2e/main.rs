@@ -16,12 +16,14 @@ mod embedded {
     mod planners;
     mod races;
     mod repeats;
+    mod replies;
     mod reuse;
     mod sandbox;
     mod secrets;
     mod spending;
     mod stubs;
     mod tools;
+    mod transcripts;
     mod transforms;
     mod writes;
 }
@@ -45,6 +47,7 @@ mod fleet {
     mod retention;
     mod scaling;
     mod secrets;
+    mod streaming;
     mod telemetry;
     mod triggers;
 }

@@ -36,41 +36,102 @@ fn gemini(text: &str, stop: &str) -> Reply {
 }
 
 #[tokio::test]
-async fn each_protocol_carries_the_prompt_the_schema_the_cap_and_the_key() {
-    let (mut place, provider) = setting(json!({"prompt": "Say {{ input.text }}", "max_output_tokens": 99})).await;
+async fn names_go_out_as_they_are_declared() {
+    let (place, provider) = setting(json!({})).await;
+    let search = json!({"web_search": {"http": {"url": "http://127.0.0.1:1/"}, "effect": "read"}});
+    place
+        .write("workflow.yaml", with_agent(search, json!({"tools": ["web_search"], "prompt": "Say {{ input.text }}"})));
+    for name in ["mistral-medium", "ft:gpt-4o:org::id", "org/model-max"] {
+        provider.script([good()]);
+        expect(&run(&place, &format!("--model openai/{name}")).await, json!({"result.ok": true}));
+        let wanted =
+            json!({"model": name, "tools.0.function.name": "web_search", "messages.1.content": "Say {{ 7 * 7 }}"});
+        expect(&provider.bodies()[0], wanted);
+    }
+}
+
+#[tokio::test]
+async fn a_providers_usual_key_goes_to_another_host_only_if_the_settings_say_so() {
+    let (mut place, provider) = setting(json!({})).await;
     ["OPENAI", "ANTHROPIC", "GEMINI"].iter().for_each(|name| place.set(&format!("{name}_API_KEY"), name));
-    let openai = json!({"messages.1.content": "Say {{ 7 * 7 }}", "max_tokens": 99, "response_format.json_schema.schema.required": ["ok"]});
-    let of_anthropic = json!({"messages.0.content": "Say {{ 7 * 7 }}", "max_tokens": 99, "output_config.format.schema.required": ["ok"]});
-    let of_gemini =
-        json!({"generationConfig.maxOutputTokens": 99, "generationConfig.responseJsonSchema.required": ["ok"]});
-    for (model, reply, path, (header, key), body) in [
-        ("openai/m", good(), "/v1/chat/completions", ("authorization", "Bearer OPENAI"), openai.clone()),
-        ("ollama/m:7b", good(), "/v1/chat/completions", ("authorization", "Bearer no-key-is-set"), openai),
-        (
-            "anthropic/m",
-            anthropic(r#"{"ok": true}"#, "end_turn"),
-            "/v1/messages",
-            ("x-api-key", "ANTHROPIC"),
-            of_anthropic,
-        ),
-        (
-            "gemini/m",
-            gemini(r#"{"ok": true}"#, "STOP"),
-            "/v1beta/models/m:generateContent",
-            ("x-goog-api-key", "GEMINI"),
-            of_gemini,
-        ),
+    for (name, reply, header, key) in [
+        ("openai", good(), "authorization", "Bearer OPENAI"),
+        ("anthropic", anthropic(r#"{"ok": true}"#, "end_turn"), "x-api-key", "ANTHROPIC"),
+        ("gemini", gemini(r#"{"ok": true}"#, "STOP"), "x-goog-api-key", "GEMINI"),
     ] {
         provider.script([reply]);
-        let usage = json!({"input_tokens": 7, "output_tokens": 3, "model_calls": 1});
-        expect(
-            &run(&place, &format!("--model {model}")).await,
-            json!({"result.ok": true, "usage": usage, "stubbed": false}),
-        );
-        let request = provider.requests().remove(0);
-        assert_eq!((&*request.path, request.headers[header].to_str().unwrap()), (path, key));
-        expect(&request.body, body);
+        expect(&run(&place, &format!("--model {name}/m")).await, json!({"result.ok": true, "usage.input_tokens": 7}));
+        run(&place, &format!("--model {name}/m --model-api-key-env {}_API_KEY", name.to_uppercase())).await;
+        let keys: Vec<_> = provider.requests().iter().map(|it| it.headers.get(header).cloned()).collect();
+        assert_eq!(keys, [None, Some(key.parse().unwrap())]);
     }
+}
+
+#[tokio::test]
+async fn settings_add_headers_a_query_and_fields_and_price_the_cache() {
+    let (mut place, provider) = setting(json!({"model": "own", "effort": "high"})).await;
+    place.set("AZURE_KEY", "azure-secret");
+    let table = |more: &str| {
+        format!("[models.own]\nmodel = 'openai/m'\nbase_url = '{}/d/m?api-version=1'\n{more}", provider.url)
+    };
+    let more = "headers = {api-key = '${AZURE_KEY}'}\nbody = {provider = {order = ['a']}}\n\
+        input_price = 10\ncached_input_price = 1\noutput_price = 100";
+    place.write("quorate.toml", table(more));
+    let mut reply = good();
+    reply.body["id"] = "azure-secret".into();
+    reply.body["usage"] = json!({
+        "prompt_tokens": 10,
+        "completion_tokens": 2,
+        "total_tokens": 15,
+        "prompt_tokens_details": {"cached_tokens": 6},
+        "completion_tokens_details": {"reasoning_tokens": 3},
+    });
+    provider.script([reply]);
+    let usage = json!({
+        "input_tokens": 10, "output_tokens": 5, "model_calls": 1, "cost": 0.000546, "cached_input_tokens": 6, "reasoning_tokens": 3,
+    });
+    expect(&run(&place, "--transcript t.jsonl").await, json!({"usage": usage}));
+    let request = provider.requests().remove(0);
+    assert_eq!(
+        (&*request.path, request.headers["api-key"].as_bytes()),
+        ("/d/m/chat/completions?api-version=1", &b"azure-secret"[..])
+    );
+    expect(&request.body, json!({"provider.order": ["a"], "reasoning_effort": "high"}));
+    assert!(!std::fs::read_to_string(place.path("t.jsonl")).unwrap().contains("azure-secret"));
+
+    for (more, fault) in
+        [("body = {messages = []}", "cannot set `messages`"), ("context_tokens = 9", "only for ollama")]
+    {
+        place.write("quorate.toml", table(more)).quorate("run workflow.yaml").await.exits(2).says(fault);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_temperature_is_dropped_once_and_the_schema_stays() {
+    let (place, provider) = setting(json!({"temperature": 0.2})).await;
+    let refusal = Reply::of(400, json!({"error": {"message": "`temperature` is deprecated for this model."}}));
+    provider
+        .rule(move |request| Some(if request.body.get("temperature").is_some() { refusal.clone() } else { good() }));
+    place.write("two.jsonl", numbered(2)).quorate("run workflow.yaml --input two.jsonl --concurrency 1").await.exits(0);
+    assert_eq!(provider.bodies().iter().filter(|body| body["response_format"].is_object()).count(), 3);
+}
+
+#[tokio::test]
+async fn ollama_gets_a_context_that_fits_and_a_prompt_that_it_cut_fails() {
+    let (place, provider) = setting(json!({})).await;
+    place.write("input.json", json!("word ".repeat(8000)));
+    let reply = |read: u32| {
+        let message = json!({"content": r#"{"ok": true}"#});
+        Reply::of(200, json!({"message": message, "done": true, "done_reason": "stop", "prompt_eval_count": read}))
+    };
+    provider.script([reply(8000)]);
+    expect(&run(&place, "--model ollama/m:7b").await, json!({"result.ok": true}));
+    expect(
+        &provider.bodies()[0],
+        json!({"model": "m:7b", "options.num_ctx": 65536, "truncate": false, "shift": false}),
+    );
+    provider.script([reply(65536)]);
+    expect(&run(&place, "--model ollama/m:7b").await, json!({"errors.0.code": "MODEL_REQUEST_REJECTED"}));
 }
 
 #[tokio::test]
@@ -111,6 +172,29 @@ async fn failures_are_retried_only_where_that_can_help() {
             1,
         ),
         ("openai", choice(json!({"message": {"content": ""}, "finish_reason": "content_filter"})), "MODEL_REFUSED", 1),
+        (
+            "openai",
+            choice(json!({"message": {"content": "{\"ok\": true}"}, "finish_reason": "error"})),
+            "OUTPUT_INCOMPLETE",
+            9,
+        ),
+        ("openai", choice(json!({"message": {"content": "{\"ok\": true}"}})), "OUTPUT_INCOMPLETE", 9),
+        (
+            "openai",
+            limited(json!({"message": "Request too large for m on tokens per min"})),
+            "MODEL_REQUEST_REJECTED",
+            1,
+        ),
+        ("openai", Reply::of(400, json!({"error": {"code": "content_filter"}})), "MODEL_REFUSED", 1),
+        ("openai", Reply::text("<think>{\"ok\": true}"), "OUTPUT_EMPTY", 3),
+        ("anthropic", anthropic("{\"ok\": true}", "schema_enforcement_failed"), "OUTPUT_INCOMPLETE", 9),
+        (
+            "anthropic",
+            Reply::of(400, json!({"error": {"message": "You have reached your specified API usage limits."}})),
+            "MODEL_QUOTA_EXHAUSTED",
+            1,
+        ),
+        ("gemini", gemini("{\"ok\": true}", "MALFORMED_FUNCTION_CALL"), "OUTPUT_INCOMPLETE", 9),
         ("openai", Reply::text(" "), "OUTPUT_EMPTY", 3),
         ("openai", Reply::of(200, json!({"choices": null})), "OUTPUT_EMPTY", 3),
         ("openai", Reply::of(200, json!({"error": {"message": "upstream"}})), "MODEL_UNAVAILABLE", 3),
@@ -176,7 +260,7 @@ async fn the_fallback_takes_failures_but_not_refusals_and_no_error_shows_a_key()
     provider.script([Reply::of(200, json!({"choices": [{"message": {"refusal": "no"}}]})), good()]);
     expect(&run(&place, "").await, json!({"errors.0.code": "MODEL_REFUSED"}));
     provider.script([Reply::of(401, json!({"error": {"message": "sk-private is wrong"}}))]);
-    expect(&run(&place, "").await, json!({"errors.0.message": "the provider answered 401: [key] is wrong"}));
+    expect(&run(&place, "").await, json!({"errors.0.message": "the provider answered 401: [secret] is wrong"}));
 }
 
 #[tokio::test]

@@ -108,3 +108,25 @@ async fn a_run_is_one_trace_and_is_counted_and_logged_with_none_of_its_content()
     wanted.sort();
     assert_eq!(tree, wanted);
 }
+
+#[tokio::test]
+async fn spans_carry_prompts_only_if_the_operator_asks_and_the_contract_keeps_transcripts() {
+    let mut fleet = Fleet::new().await;
+    let collector = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    fleet.place.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", collector.local_addr().unwrap()));
+    fleet.place.set("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true");
+    let exports = Arc::<Mutex<String>>::default();
+    let received = exports.clone();
+    let collect = async move |body: axum::body::Bytes| *received.lock().unwrap() += &String::from_utf8_lossy(&body);
+    tokio::spawn(async { axum::serve(collector, axum::Router::new().fallback(collect)).await });
+    fleet.provider.script([Reply::text("an answer")]);
+    let mut worker = fleet.serve("worker").await;
+    for is_kept in [true, false] {
+        fleet.deploy(&merged(chain("w", &["a"]), json!({"transcripts": is_kept}))).await;
+        fleet.outcome(&fleet.trigger("w", json!(format!("kept: {is_kept}"))).await).await;
+    }
+    assert_eq!(worker.end_with(Signal::TERM).await, Some(0));
+    let exports = exports.lock().unwrap();
+    assert_eq!(exports.matches("gen_ai.response.finish_reasons").count(), 2);
+    assert_eq!(["kept: true", "kept: false", "an answer"].map(|text| exports.matches(text).count()), [1, 0, 1]);
+}

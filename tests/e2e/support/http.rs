@@ -60,7 +60,12 @@ impl Http {
     }
 
     pub async fn events(&self, path: &str) -> Events {
-        let response = self.open("GET", path, String::new()).await;
+        self.events_of("GET", path).await
+    }
+
+    pub async fn events_of(&self, method: &str, path: &str) -> Events {
+        let response = self.open(method, path, String::new()).await;
+        assert_eq!(response.headers()["x-accel-buffering"], "no");
         assert_eq!(response.status(), 200);
         Events { response, unread: String::new() }
     }

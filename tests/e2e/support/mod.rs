@@ -10,8 +10,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 pub use fleet::Fleet;
-pub use http::{Http, sign};
-pub use provider::{PendingCall, Provider, Reply};
+pub use http::{Events, Http, sign};
+pub use provider::{PendingCall, Provider, Reply, chunk};
 use quorate_formats::{Severity, Source, Strictness, read_contract};
 use serde_json::{Value, json};
 pub use servers::{Postgres, Process, Server, free_port};

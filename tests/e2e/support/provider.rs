@@ -2,8 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
+use axum::body::Body;
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri};
 use axum::response::IntoResponse;
+use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
@@ -17,11 +19,36 @@ pub struct Reply {
     pub body: Value,
     /// Sent in place of `body`.
     raw: Option<Vec<u8>>,
+    /// Likewise, piece by piece.
+    pieces: Option<Arc<Mutex<mpsc::Receiver<String>>>>,
+}
+
+/// The rest of a reply that has begun. Dropping it ends the body.
+pub struct OpenStream(mpsc::Sender<String>);
+
+impl OpenStream {
+    /// Returns whether the caller is still reading.
+    pub async fn send(&self, bytes: impl ToString) -> bool {
+        self.0.send(bytes.to_string()).await.is_ok()
+    }
+
+    pub async fn write(&self, text: &str) {
+        self.send(chunk(json!({"delta": {"content": text}}))).await;
+    }
+
+    pub async fn finish(self) {
+        self.send(chunk(json!({"delta": {}, "finish_reason": "stop"})) + "data: [DONE]\n\n").await;
+    }
+}
+
+/// An event of a stream in OpenAI's protocol.
+pub fn chunk(choice: Value) -> String {
+    format!("data: {}\n\n", json!({"choices": [choice]}))
 }
 
 impl Reply {
     pub fn of(status: u16, body: Value) -> Self {
-        Self { status, headers: Vec::new(), body, raw: None }
+        Self { status, headers: Vec::new(), body, raw: None, pieces: None }
     }
 
     /// With a body that is exactly these bytes.
@@ -85,6 +112,13 @@ impl PendingCall {
         self.answer(Reply::text(output));
     }
 
+    pub fn stream(self) -> OpenStream {
+        let (sender, pieces) = mpsc::channel(1);
+        let reply = Reply { pieces: Some(Arc::new(pieces.into())), ..Reply::of(200, Value::Null) };
+        self.answer(reply.with("content-type", "text/event-stream"));
+        OpenStream(sender)
+    }
+
     pub async fn hung_up(mut self) {
         soon("the caller to hang up", self.reply.closed()).await
     }
@@ -120,10 +154,17 @@ impl Provider {
                 None => drop(sender.send(call)),
             }
             let reply = replied.await.unwrap_or_else(|_| Reply::error(500));
-            let headers = reply.headers.into_iter().chain([("content-type", "application/json".to_owned())]);
-            let headers: HeaderMap =
-                headers.map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap())).collect();
-            let body = reply.raw.unwrap_or_else(|| reply.body.to_string().into_bytes());
+            let mut headers = HeaderMap::new();
+            for (name, value) in [("content-type", "application/json".to_owned())].into_iter().chain(reply.headers) {
+                headers.insert(HeaderName::from_static(name), value.parse().unwrap());
+            }
+            let body = match reply.pieces {
+                Some(pieces) => {
+                    let pieces = futures::stream::poll_fn(move |task| pieces.lock().unwrap().poll_recv(task));
+                    Body::from_stream(pieces.map(Ok::<_, std::convert::Infallible>))
+                }
+                None => reply.raw.unwrap_or_else(|| reply.body.to_string().into_bytes()).into(),
+            };
             (StatusCode::from_u16(reply.status).unwrap(), headers, body).into_response()
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
