@@ -117,8 +117,15 @@ channels:
     tags: *internal
   signals:
     address: os.signal.{signal}
-    description: "`halted` stops steps that are running. Workers answer `roll-call` on `present.CALLER`."
+    description: |
+      `halted` stops steps that are running. Workers answer `roll-call` on `present.CALLER`. On `catch-up.RUN_ID`, they
+      send that run's texts again from their start.
     parameters: {signal: {}}
+    tags: *internal
+  texts:
+    address: os.stream.{run_id}.{step}
+    description: Pieces of a streaming step's text, from its worker to its readers. Nothing stores them.
+    parameters: {run_id: {}, step: {}}
     tags: *internal
 
 components:
@@ -285,6 +292,15 @@ components:
               type: integer
               minimum: 0
               description: Those among `model_calls` that may have been billed, and whose tokens and cost are not counted
+            cached_input_tokens:
+              type: integer
+              minimum: 0
+              description: Those among `input_tokens` that were read from a provider's cache
+            cache_write_tokens:
+              type: integer
+              minimum: 0
+              description: Those among `input_tokens` that were written to a provider's cache
+            reasoning_tokens: {type: integer, minimum: 0, description: Those among `output_tokens` that were thoughts}
         stubbed: {type: boolean}
         step_id: {type: string}
         outcome_version: {const: "1.0"}

@@ -75,17 +75,26 @@ paths:
       operationId: startRun
       x-scope: trigger
       summary: Start a run
-      description: The body is the input, as JSON, whatever its `Content-Type`. An empty body is `{}`.
+      description: |
+        The body is the input, as JSON, whatever its `Content-Type`. An empty body is `{}`.
+        With `stream`, the answer has the events of `streamRun`. A caller without the scope `read` gets the text of
+        `public` steps alone, and a token's `outcome` is a `PublicOutcome`. To connect again, repeat the request with
+        the same `Idempotency-Key`.
       parameters:
         - {$ref: "#/components/parameters/Wait"}
         - {$ref: "#/components/parameters/Timeout"}
         - {$ref: "#/components/parameters/IdempotencyKey"}
+        - {name: stream, in: query, description: "Stream the run's text, and then its outcome. It takes neither `wait` nor `timeout`", schema: {type: boolean, default: false}}
         - {name: version, in: query, description: "A version, a range or an alias", schema: {type: string}}
         - {name: correlation_id, in: query, schema: {type: string, minLength: 1, maxLength: 512}}
         - {name: traceparent, in: header, description: The run joins this trace, schema: {type: string}}
       requestBody: {content: {application/json: {schema: {}}}}
       responses:
-        "200": {$ref: "#/components/responses/Outcome"}
+        "200":
+          description: "With `wait`, the run has ended, however it did. With `stream`, events"
+          content:
+            application/json: {schema: {anyOf: [{$ref: "#/components/schemas/Outcome"}, {$ref: "#/components/schemas/PublicOutcome"}]}}
+            text/event-stream: {}
         "202": {$ref: "#/components/responses/Started"}
         default: {$ref: "#/components/responses/Error"}
   /v1/workflows/{workflow_id}/pause:
@@ -353,6 +362,44 @@ paths:
       parameters: [{$ref: "#/components/parameters/LastEventId"}]
       responses:
         "200": {description: Events, content: {text/event-stream: {}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runs/{run_id}/stream:
+    parameters: [{$ref: "#/components/parameters/RunId"}]
+    get:
+      operationId: streamRun
+      x-scope: read
+      summary: The text of a run's streaming steps as server-sent events, while it is written
+      description: |
+        The first event is `run`, with `run_id`. Each `reset`, `delta` and `end` event is a `TextEvent`. The last event
+        is `outcome`, with the envelope. A stream that ends without it has failed, and its reader connects again.
+        Events have no ids: each connection gets each step's text from its start, after a `reset`. Only the run's own
+        steps stream, not those of its children.
+      responses:
+        "200": {description: Events, content: {text/event-stream: {}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runs/{run_id}/transcript:
+    parameters: [{$ref: "#/components/parameters/RunId"}]
+    get:
+      operationId: getTranscript
+      x-scope: read
+      summary: A run's calls to models, in the order in which they were made
+      description: A page ends before `limit` once its requests and responses come to 4 MiB.
+      parameters:
+        - {name: step, in: query, description: "A step's id, then its round or item, as in `draft@2`", schema: {type: string}}
+        - {$ref: "#/components/parameters/Limit"}
+        - {$ref: "#/components/parameters/After"}
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [kept, calls, next]
+                properties:
+                  kept: {type: boolean, description: "False if the contract has `transcripts: false`"}
+                  calls: {type: array, items: {$ref: "#/components/schemas/ModelCall"}}
+                  next: {$ref: "#/components/schemas/Next"}
         default: {$ref: "#/components/responses/Error"}
   /v1/runs/{run_id}/cancel:
     parameters: [{$ref: "#/components/parameters/RunId"}]
@@ -747,6 +794,9 @@ components:
         model_calls: {type: integer}
         cost: {type: number, description: "Of the calls to models that have prices, in the unit of those. Absent if none has"}
         calls_with_unknown_tokens: {type: integer, description: "Those among `model_calls` that may have been billed, and whose tokens and cost are not counted. Absent if there are none"}
+        cached_input_tokens: {type: integer, description: "Those among `input_tokens` that were read from a provider's cache. Absent if there are none"}
+        cache_write_tokens: {type: integer, description: "Those among `input_tokens` that were written to a provider's cache. Absent if there are none"}
+        reasoning_tokens: {type: integer, description: "Those among `output_tokens` that were thoughts. Absent if there are none"}
     Outcome:
       type: object
       description: The outcome envelope
@@ -793,10 +843,57 @@ components:
       properties:
         at: {type: string}
         step: {type: [string, "null"]}
-        event: {type: string, description: "Such as `admitted`, `started`, `retrying`, `succeeded`, `waiting`, `approved` or `decided`"}
+        event: {type: string, description: "Such as `admitted`, `started`, `called_model`, `called_tool`, `retrying`, `succeeded`, `waiting`, `approved` or `decided`"}
         detail: {type: string}
         output: {description: At the end of an attempt}
         envelope: {description: "At the end of an agent's step, its outcome"}
+    TextEvent:
+      description: A change to a step's text. `step` is the step's id, then its round or item, as in `draft@2`
+      oneOf: [{$ref: "#/components/schemas/TextReset"}, {$ref: "#/components/schemas/TextDelta"}, {$ref: "#/components/schemas/TextEnd"}]
+    TextReset:
+      type: object
+      description: The step's text is empty, and begins anew
+      required: [type, step, attempt]
+      properties: {type: {enum: [reset]}, step: {type: string}, attempt: {type: integer}}
+    TextDelta:
+      type: object
+      description: The step's text grows by `text`
+      required: [type, step, attempt, text]
+      properties: {type: {enum: [delta]}, step: {type: string}, attempt: {type: integer}, text: {type: string}}
+    TextEnd:
+      type: object
+      description: The step's text is now its output, as JSON if that is no string. It is empty if the step has no result
+      required: [type, step, attempt, status]
+      properties: {type: {enum: [end]}, step: {type: string}, attempt: {type: integer}, status: {$ref: "#/components/schemas/Status"}}
+    ModelCall:
+      type: object
+      description: A request to a model, and its reply. A call that is under way, was cancelled or lost its worker has no reply
+      required: [run_id, step, call, attempt, model, url, started_at, duration_ms, status, usage, error, messages, text, request, response]
+      properties:
+        run_id: {type: string}
+        step: {type: string, description: "Its id, then its round or item, as in `draft@2`"}
+        call: {type: string, description: "`agent`, `guard` or `memory`, then a number, as in `agent-2`"}
+        attempt: {type: integer}
+        model: {type: string, description: As provider/model}
+        url: {type: string}
+        started_at: {type: string}
+        duration_ms: {type: [integer, "null"], description: Null without a reply}
+        status: {type: [integer, "null"], description: "The HTTP status, or null if the provider did not answer"}
+        usage: {anyOf: [{$ref: "#/components/schemas/Usage"}, {type: "null"}]}
+        error: {anyOf: [{$ref: "#/components/schemas/Error"}, {type: "null"}]}
+        messages:
+          type: array
+          description: "The request's conversation, in one form for all providers. Thoughts are left out, and files are only named"
+          items: {$ref: "#/components/schemas/ModelMessage"}
+        text: {type: [string, "null"], description: "What the model wrote, or null without a reply"}
+        request: {description: "The body as it was sent, in the provider's protocol"}
+        response: {description: "The body as it came, or null if none did. One that is not JSON, such as a stream, is text"}
+    ModelMessage:
+      type: object
+      required: [role, text]
+      properties:
+        role: {type: string, description: "Such as `system`, `user`, `assistant` or `tool`"}
+        text: {type: string}
     Run:
       type: object
       required: [run_id, workflow_id, version, status, correlation_id, started_at, initiator, parent, replay_of, input, timeline, waiting_for, outcome]

@@ -50,6 +50,10 @@ export type Roles =
   | {
       [k: string]: Role;
     };
+/**
+ * How much a model thinks before it answers.
+ */
+export type Effort = "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max";
 export type Tools =
   | string[]
   | {
@@ -70,6 +74,10 @@ export type WorkflowClass =
 export type Status = "success" | "partial" | "failure" | "blocked" | "escalated" | "timeout" | "cancelled";
 export type State =
   "open" | "lost" | "success" | "partial" | "failure" | "blocked" | "escalated" | "timeout" | "cancelled";
+/**
+ * A change to a step's text. `step` is the step's id, then its round or item, as in `draft@2`
+ */
+export type TextEvent = TextReset | TextDelta | TextEnd;
 
 /**
  * A Quorate workflow contract.
@@ -136,6 +144,10 @@ export interface Contract {
    * What users must do about a MAJOR version's incompatible changes.
    */
   migration_notes?: string;
+  /**
+   * `false` keeps no record of what models were sent and what they replied.
+   */
+  transcripts?: boolean;
 }
 export interface CronSource {
   /**
@@ -313,6 +325,10 @@ export interface Task {
    * Neither a planner nor `tune` may change the step or get round it.
    */
   anchor?: boolean;
+  /**
+   * The text of the step's role also streams to a page's token.
+   */
+  public?: boolean;
 }
 export interface TransformSettings {
   schema?: {
@@ -481,6 +497,11 @@ export interface Role {
   queue?: string;
   max_output_tokens?: number;
   temperature?: number;
+  effort?: Effort;
+  /**
+   * Readers get the answer's text as it comes.
+   */
+  stream?: boolean;
   /**
    * How often an invalid answer is sent back to the model within one attempt.
    */
@@ -743,7 +764,7 @@ export interface Happening {
   at: string;
   step: string | null;
   /**
-   * Such as `admitted`, `started`, `retrying`, `succeeded`, `waiting`, `approved` or `decided`
+   * Such as `admitted`, `started`, `called_model`, `called_tool`, `retrying`, `succeeded`, `waiting`, `approved` or `decided`
    */
   event: string;
   detail: string;
@@ -755,6 +776,85 @@ export interface Happening {
    * At the end of an agent's step, its outcome
    */
   envelope?: unknown;
+}
+/**
+ * A request to a model, and its reply. A call that is under way, was cancelled or lost its worker has no reply
+ */
+export interface ModelCall {
+  run_id: string;
+  /**
+   * Its id, then its round or item, as in `draft@2`
+   */
+  step: string;
+  /**
+   * `agent`, `guard` or `memory`, then a number, as in `agent-2`
+   */
+  call: string;
+  attempt: number;
+  /**
+   * As provider/model
+   */
+  model: string;
+  url: string;
+  started_at: string;
+  /**
+   * Null without a reply
+   */
+  duration_ms: number | null;
+  /**
+   * The HTTP status, or null if the provider did not answer
+   */
+  status: number | null;
+  usage: Usage | null;
+  error: Cause | null;
+  /**
+   * The request's conversation, in one form for all providers. Thoughts are left out, and files are only named
+   */
+  messages: ModelMessage[];
+  /**
+   * What the model wrote, or null without a reply
+   */
+  text: string | null;
+  /**
+   * The body as it was sent, in the provider's protocol
+   */
+  request: unknown;
+  /**
+   * The body as it came, or null if none did. One that is not JSON, such as a stream, is text
+   */
+  response: unknown;
+}
+export interface Usage {
+  input_tokens: number;
+  output_tokens: number;
+  model_calls: number;
+  /**
+   * Of the calls to models that have prices, in the unit of those. Absent if none has
+   */
+  cost?: number;
+  /**
+   * Those among `model_calls` that may have been billed, and whose tokens and cost are not counted. Absent if there are none
+   */
+  calls_with_unknown_tokens?: number;
+  /**
+   * Those among `input_tokens` that were read from a provider's cache. Absent if there are none
+   */
+  cached_input_tokens?: number;
+  /**
+   * Those among `input_tokens` that were written to a provider's cache. Absent if there are none
+   */
+  cache_write_tokens?: number;
+  /**
+   * Those among `output_tokens` that were thoughts. Absent if there are none
+   */
+  reasoning_tokens?: number;
+}
+export interface ModelMessage {
+  /**
+   * Such as `system`, `user`, `assistant` or `tool`
+   */
+  role: string;
+  text: string;
 }
 /**
  * The outcome envelope
@@ -788,19 +888,6 @@ export interface Outcome {
   usage: Usage;
   stubbed: boolean;
 }
-export interface Usage {
-  input_tokens: number;
-  output_tokens: number;
-  model_calls: number;
-  /**
-   * Of the calls to models that have prices, in the unit of those. Absent if none has
-   */
-  cost?: number;
-  /**
-   * Those among `model_calls` that may have been billed, and whose tokens and cost are not counted. Absent if there are none
-   */
-  calls_with_unknown_tokens?: number;
-}
 export interface Run {
   run_id: string;
   workflow_id: string;
@@ -833,6 +920,32 @@ export interface RunSummary {
   started_at: string;
   completed_at: string | null;
   replay_of: string | null;
+}
+/**
+ * The step's text grows by `text`
+ */
+export interface TextDelta {
+  type: "delta";
+  step: string;
+  attempt: number;
+  text: string;
+}
+/**
+ * The step's text is now its output, as JSON if that is no string. It is empty if the step has no result
+ */
+export interface TextEnd {
+  type: "end";
+  step: string;
+  attempt: number;
+  status: Status;
+}
+/**
+ * The step's text is empty, and begins anew
+ */
+export interface TextReset {
+  type: "reset";
+  step: string;
+  attempt: number;
 }
 export interface Approval {
   id: string;

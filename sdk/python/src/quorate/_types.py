@@ -126,6 +126,10 @@ class Memory(TypedDict):
     """A name from `quorate.toml`."""
 
 
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+"""How much a model thinks before it answers."""
+
+
 class Http(TypedDict):
     method: NotRequired[str]
     """By default, POST."""
@@ -233,12 +237,18 @@ class Happening(TypedDict):
     at: str
     step: str | None
     event: str
-    """Such as `admitted`, `started`, `retrying`, `succeeded`, `waiting`, `approved` or `decided`"""
+    """Such as `admitted`, `started`, `called_model`, `called_tool`, `retrying`, `succeeded`, `waiting`, `approved` or `decided`"""
     detail: str
     output: NotRequired[Any]
     """At the end of an attempt"""
     envelope: NotRequired[Any]
     """At the end of an agent's step, its outcome"""
+
+
+class ModelMessage(TypedDict):
+    role: str
+    """Such as `system`, `user`, `assistant` or `tool`"""
+    text: str
 
 
 class Source(TypedDict):
@@ -287,6 +297,32 @@ State: TypeAlias = Literal[
 Status: TypeAlias = Literal["success", "partial", "failure", "blocked", "escalated", "timeout", "cancelled"]
 
 
+class TextDelta(TypedDict):
+    """The step's text grows by `text`"""
+
+    type: Literal["delta"]
+    step: str
+    attempt: int
+    text: str
+
+
+class TextEnd(TypedDict):
+    """The step's text is now its output, as JSON if that is no string. It is empty if the step has no result"""
+
+    type: Literal["end"]
+    step: str
+    attempt: int
+    status: Status
+
+
+class TextReset(TypedDict):
+    """The step's text is empty, and begins anew"""
+
+    type: Literal["reset"]
+    step: str
+    attempt: int
+
+
 class Usage(TypedDict):
     input_tokens: int
     output_tokens: int
@@ -295,6 +331,12 @@ class Usage(TypedDict):
     """Of the calls to models that have prices, in the unit of those. Absent if none has"""
     calls_with_unknown_tokens: NotRequired[int]
     """Those among `model_calls` that may have been billed, and whose tokens and cost are not counted. Absent if there are none"""
+    cached_input_tokens: NotRequired[int]
+    """Those among `input_tokens` that were read from a provider's cache. Absent if there are none"""
+    cache_write_tokens: NotRequired[int]
+    """Those among `input_tokens` that were written to a provider's cache. Absent if there are none"""
+    reasoning_tokens: NotRequired[int]
+    """Those among `output_tokens` that were thoughts. Absent if there are none"""
 
 
 class Approval(TypedDict):
@@ -459,6 +501,9 @@ class Role(TypedDict):
     """A queue for the role's steps, in place of the workflow's."""
     max_output_tokens: NotRequired[int]
     temperature: NotRequired[float]
+    effort: NotRequired[Effort]
+    stream: NotRequired[bool]
+    """Readers get the answer's text as it comes."""
     max_reasks: NotRequired[int]
     """How often an invalid answer is sent back to the model within one attempt."""
     latency_budget_ms: NotRequired[int]
@@ -554,6 +599,35 @@ class DeadLetter(TypedDict):
     body: NotRequired[str]
 
 
+class ModelCall(TypedDict):
+    """A request to a model, and its reply. A call that is under way, was cancelled or lost its worker has no reply"""
+
+    run_id: str
+    step: str
+    """Its id, then its round or item, as in `draft@2`"""
+    call: str
+    """`agent`, `guard` or `memory`, then a number, as in `agent-2`"""
+    attempt: int
+    model: str
+    """As provider/model"""
+    url: str
+    started_at: str
+    duration_ms: int | None
+    """Null without a reply"""
+    status: int | None
+    """The HTTP status, or null if the provider did not answer"""
+    usage: Usage | None
+    error: Cause | None
+    messages: list[ModelMessage]
+    """The request's conversation, in one form for all providers. Thoughts are left out, and files are only named"""
+    text: str | None
+    """What the model wrote, or null without a reply"""
+    request: Any
+    """The body as it was sent, in the provider's protocol"""
+    response: Any
+    """The body as it came, or null if none did. One that is not JSON, such as a stream, is text"""
+
+
 class Outcome(TypedDict):
     """The outcome envelope"""
 
@@ -597,6 +671,10 @@ class RunSummary(TypedDict):
     started_at: str
     completed_at: str | None
     replay_of: str | None
+
+
+TextEvent: TypeAlias = TextReset | TextDelta | TextEnd
+"""A change to a step's text. `step` is the step's id, then its round or item, as in `draft@2`"""
 
 
 TriggerSource: TypeAlias = str | CronSource
@@ -670,6 +748,8 @@ class Contract(TypedDict):
     """How patterns are nested. A release that nests them needs it."""
     migration_notes: NotRequired[str]
     """What users must do about a MAJOR version's incompatible changes."""
+    transcripts: NotRequired[bool]
+    """`false` keeps no record of what models were sent and what they replied."""
 
 
 Pattern = TypedDict(
@@ -761,6 +841,7 @@ Task = TypedDict(
         "code": NotRequired[Code],
         "cache_ms": NotRequired[int],
         "anchor": NotRequired[bool],
+        "public": NotRequired[bool],
     },
 )
 
