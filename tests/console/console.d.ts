@@ -21,7 +21,16 @@ declare global {
     type Scope = 'trigger' | 'read' | 'approve' | 'admin';
     type Caller = {owner: string | null; scopes: Scope[]; has_key: boolean};
     type Error = {code: string; message: string; step_id?: string | null};
-    type Usage = {input_tokens: number; output_tokens: number; cost?: number; calls_with_unknown_tokens?: number};
+
+    interface Usage {
+      input_tokens: number;
+      output_tokens: number;
+      cached_input_tokens?: number;
+      cache_write_tokens?: number;
+      reasoning_tokens?: number;
+      cost?: number;
+      calls_with_unknown_tokens?: number;
+    }
 
     interface RunSummary {
       run_id: string;
@@ -67,6 +76,27 @@ declare global {
       output: unknown;
       tool_calls: {tool: string; arguments: unknown; state: string; output: unknown; error: Error | null}[];
     }
+
+    interface ModelCall {
+      call: string;
+      attempt: number;
+      model: string;
+      url: string;
+      started_at: string;
+      duration_ms: number | null;
+      status: number | null;
+      usage: Usage | null;
+      error: Error | null;
+      messages: {role: string; text: string}[];
+      text: string | null;
+      request: unknown;
+      response: unknown;
+    }
+
+    type Transcript = {kept: boolean; calls: ModelCall[]; next: string | null};
+    type TextEvent = {step: string; attempt: number} & (
+      {type: 'reset'} | {type: 'delta'; text: string} | {type: 'end'; status: string}
+    );
 
     type Tally = {required: number; decision: unknown; votes: {voter: string; vote: unknown; weight: number}[]};
     type Barrier = {step: string; step_id: string; state: string; width: number; arrived: number; tally: Tally | null};

@@ -68,7 +68,7 @@ test('a run is followed live, through its vote and its approval', async (t) => {
 
   // What the person is doing outlasts the updates.
   const details = region(page, 'Step details');
-  assert.equal(await valueOf(details, 'Prompt'), 'Change: Add an index');
+  assert.equal(await valueOf(details, 'Message 2: user'), 'Change: Add an index');
   await page.getByLabel('Find a step').fill('e');
   assess();
   await node(page, 'assess: success').waitFor();
@@ -84,7 +84,7 @@ test('a run is followed live, through its vote and its approval', async (t) => {
   await shows(rows(vote), /testing.*reject/);
   await shows(rows(vote), /reliability.*no vote yet/);
   assert.equal(await fact(vote, 'Decision'), 'not yet');
-  await details.getByRole('figure', {name: 'Prompt'}).locator('pre').selectText();
+  await details.getByRole('figure', {name: 'Message 2: user'}).locator('pre').selectText();
   reliability();
   await shows(vote.locator('dd'), 'approve');
   assert.deepEqual(await vote.getByRole('listitem').allTextContents(), ['approve 2', 'reject 1']);
@@ -95,6 +95,7 @@ test('a run is followed live, through its vote and its approval', async (t) => {
   await page.getByLabel('Your name').fill('release-team');
   await button(page, 'Approve').click();
   await hasStatus(page, 'success');
+  assert.equal(await region(page, 'Live text').count(), 0);
   await node(page, 'announce: success').waitFor();
   await shows(rows(region(page, 'Timeline')), /approved.*release-team/);
   assert.equal(await fact(page, 'Tokens'), '6,000 in, 400 out');

@@ -10,6 +10,8 @@ import {basename, join} from 'node:path';
 import {text} from 'node:stream/consumers';
 import {promisify} from 'node:util';
 
+import {scriptedModel} from './scripted-model.js';
+
 const BINARY = process.env.QUORATE_BINARY;
 
 /** The task for which the model reports no tokens. */
@@ -62,6 +64,8 @@ export async function startFleet() {
   const folder = await mkdtemp(join(tmpdir(), 'quorate-console-'));
   const world = outsideWorld();
   const outside = await listen(world.server);
+  const scripted = scriptedModel();
+  const scriptedAddress = await listen(scripted.server);
   const [broker, gateway] = await freeAddresses(2);
 
   await mkdir(join(folder, 'contracts'));
@@ -75,6 +79,13 @@ export async function startFleet() {
     model = "openai-compatible/small"
     base_url = "http://${outside}/v1"
     input_price = 2.0
+    output_price = 10.0
+
+    [models.scripted]
+    model = "openai-compatible/scripted"
+    base_url = "http://${scriptedAddress}/v1"
+    input_price = 2.0
+    cached_input_price = 1.0
     output_price = 10.0
   `);
 
@@ -103,6 +114,7 @@ export async function startFleet() {
     url,
     folder,
     hold: world.hold,
+    nextCall: scripted.nextCall,
     key: undefined,
 
     /** A string is sent as it is, so that it may hold numbers that JavaScript cannot. */
@@ -129,6 +141,7 @@ export async function startFleet() {
 
     async stop() {
       world.server.close().closeAllConnections();
+      scripted.server.close().closeAllConnections();
       dev.kill();
       await ended;
       await rm(folder, {recursive: true, force: true});

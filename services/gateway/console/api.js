@@ -89,21 +89,33 @@ export async function remove(url) {
   await request(url, {method: 'DELETE'});
 }
 
+/** @typedef {{name: string, id: string, data: string}} SentEvent */
+
+/**
+ * The gateway writes each field on one line.
+ * @param {string} lines
+ * @returns {SentEvent}
+ */
+function sentEvent(lines) {
+  const field = (/** @type {string} */ name) => new RegExp(`(?:^|\\n)${name}: ?([^\\r\\n]*)`).exec(lines)?.[1] ?? '';
+  return {name: field('event'), id: field('id'), data: field('data')};
+}
+
 /**
  * Reads server-sent events until the stream ends. `EventSource` will not do, since it cannot send a key.
  * @param {string} url
  * @param {string} after The id of the last event that was seen, if any.
  * @param {AbortSignal} signal
- * @param {(lastId: string) => void} onEvents Called once for all the events that came together.
+ * @param {(events: SentEvent[]) => void} onEvents Called once for all the events that came together.
  */
 export async function follow(url, after, signal, onEvents) {
   const response = await request(url, {signal, headers: after ? {'Last-Event-ID': after} : {}});
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = '';
   for (let chunk = await reader?.read(); chunk?.value; chunk = await reader?.read()) {
-    const events = (unfinished + chunk.value).split(/\r?\n\r?\n/);
-    unfinished = events.pop() ?? '';
-    const last = events.findLast((event) => /(?:^|\n)data:/.test(event));
-    if (last) onEvents(/(?:^|\n)id: ?(.*)/.exec(last)?.[1] ?? '');
+    const blocks = (unfinished + chunk.value).split(/\r?\n\r?\n/);
+    unfinished = blocks.pop() ?? '';
+    const events = blocks.map(sentEvent).filter(({data}) => data);
+    if (events.length) onEvents(events);
   }
 }

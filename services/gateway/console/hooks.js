@@ -82,7 +82,7 @@ export function useLoad(load, inputs, everyMs = () => false) {
  * Follows a stream of events, and takes it up again if it breaks. A hidden tab lets go of its connection, because a
  * browser has only six for one host.
  * @param {string | null} url
- * @param {() => void} onEvents
+ * @param {(events: import('./api.js').SentEvent[]) => void} onEvents It is given none when the stream has ended.
  */
 export function useEvents(url, onEvents) {
   useEffect(() => {
@@ -97,12 +97,12 @@ export function useEvents(url, onEvents) {
       if (document.hidden) return;
       const {signal} = (connection = new AbortController());
       // Whatever breaks the stream also fails the load that follows, which shows the error.
-      await follow(url, lastId, signal, (id) => {
-        lastId = id;
-        onEvents();
+      await follow(url, lastId, signal, (events) => {
+        lastId = events[events.length - 1].id;
+        onEvents(events);
       }).catch(() => {});
       if (signal.aborted) return;
-      onEvents();
+      onEvents([]);
       timer = setTimeout(connect, RECONNECT_MS);
     };
     connect();
@@ -112,6 +112,19 @@ export function useEvents(url, onEvents) {
       disconnect();
     };
   }, [url, onEvents]);
+}
+
+/** Whether this is the window that the person is working in. */
+export function useHasFocus() {
+  const [hasFocus, setHasFocus] = useState(document.hasFocus());
+  useLayoutEffect(() => {
+    const stop = new AbortController();
+    const update = () => setHasFocus(document.hasFocus());
+    addEventListener('focus', update, {signal: stop.signal});
+    addEventListener('blur', update, {signal: stop.signal});
+    return () => stop.abort();
+  }, []);
+  return hasFocus;
 }
 
 /** Runs one action at a time, and keeps its failure. */

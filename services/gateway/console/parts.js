@@ -58,6 +58,17 @@ export const button = (label, onClick, {isOff = false, kind} = {}) =>
  */
 export const chooser = (label, onClick) => h('button', {type: 'button', class: 'link', onClick}, label);
 
+/**
+ * What is folded away is not drawn, so it costs nothing however large it is.
+ * @param {{summary: Children, style?: string, startsOpen?: boolean, children?: Children}} props
+ */
+export function Fold({summary, style, startsOpen = false, children}) {
+  const [isOpen, setOpen] = useState(startsOpen);
+  const onToggle = (/** @type {Event} */ event) =>
+    setOpen(/** @type {HTMLDetailsElement} */ (event.currentTarget).open);
+  return h('details', {class: style, open: isOpen, onToggle}, h('summary', null, summary), isOpen && children);
+}
+
 /** @param {string} id */
 export const runLink = (id) => h('a', {class: 'id', href: path`#/runs/${id}`}, id);
 

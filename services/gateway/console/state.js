@@ -41,6 +41,7 @@ const STATES = {
   approval: ['warn', 'person', 'needs approval'],
   effect: ['warn', 'query', 'write in doubt'],
   unknown: ['warn', 'query'],
+  unanswered: ['idle', 'query', 'no reply'],
 };
 
 /** @param {string} state */

@@ -2,14 +2,16 @@
 
 import {pretty} from './json.js';
 
-const {h} = preact;
+const {h, Fragment} = preact;
 const {useMemo, useState} = preactHooks;
 
 /** Characters that have no shape, look like a plain space, or reorder their neighbours. */
 const UNSEEN = /((?![\n\t ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
 const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*":?|-?\d[-+.\deE]*|true|false|null)/;
 /** A longer value gets no colours, and is cut unless it is being decided on. */
-const LONG = 20_000;
+export const LONG = 20_000;
+/** To lay out more than this at once would freeze the page, so a longer value is shown in parts. */
+const HUGE = 100_000;
 
 /** @param {string} character */
 const codePoint = (character) => `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, '0')}`;
@@ -36,22 +38,70 @@ const coloured = (json) => json.split(TOKEN).map((part, index) => {
 });
 
 /**
- * A value as JSON or, with `isText`, a string as it is.
- * @param {{label: string, value: unknown, isText?: boolean, isWhole?: boolean}} props
+ * Like `slice`, but it never cuts a character in two.
+ * @param {string} text
+ * @param {number} from
+ * @param {number} to
  */
-export function Value({label, value, isText = false, isWhole = false}) {
+export function excerpt(text, from, to) {
+  const whole = (/** @type {number} */ at) => ((text.codePointAt(at - 1) ?? 0) > 0xffff ? at - 1 : at);
+  return text.slice(whole(from), whole(to));
+}
+
+/** @param {string} text */
+async function copy(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  // A page that came over plain HTTP from another host has only the old way.
+  const supply = (/** @type {ClipboardEvent} */ event) => {
+    event.preventDefault();
+    event.clipboardData?.setData('text/plain', text);
+  };
+  document.addEventListener('copy', supply);
+  const isCopied = document.execCommand('copy');
+  document.removeEventListener('copy', supply);
+  if (!isCopied) throw new Error('the browser refused to copy');
+}
+
+/** @param {{text: string}} props */
+function Copy({text}) {
+  const [said, say] = useState('');
+  const onClick = () => copy(text).then(() => say('Copied.'), () => say('The browser refused to copy.'));
+  return h(Fragment, null,
+    h('button', {type: 'button', onClick, onBlur: () => say('')}, 'Copy'),
+    h('span', {role: 'status'}, said));
+}
+
+/**
+ * A value as JSON or, with `isText`, a string as it is.
+ * @param {{label: string, value: unknown, isText?: boolean, isWhole?: boolean, hasCopy?: boolean}} props
+ */
+export function Value({label, value, isText = false, isWhole = false, hasCopy = false}) {
   const [isOpened, setOpened] = useState(false);
+  const [chosenPart, choosePart] = useState(0);
   const text = useMemo(() => (isText ? String(value) : pretty(value)), [value, isText]);
-  const isCut = text.length > LONG && !isWhole && !isOpened;
+  const hasParts = text.length > HUGE && !isWhole;
+  const isCut = hasParts || (text.length > LONG && !isWhole && !isOpened);
+  const lastPart = hasParts ? Math.ceil(text.length / LONG) - 1 : 0;
+  const part = Math.min(chosenPart, lastPart);
   const content = useMemo(() => {
-    const shown = isCut ? text.slice(0, LONG) : text;
+    const shown = isCut ? excerpt(text, part * LONG, (part + 1) * LONG) : text;
     return isText || text.length > LONG ? visible(shown) : coloured(shown);
-  }, [text, isCut, isText]);
+  }, [text, isCut, isText, part]);
+  const turn = (/** @type {string} */ name, /** @type {number} */ to) => {
+    const isOff = to === part || to < 0 || to > lastPart;
+    return h('button', {'type': 'button', 'aria-disabled': isOff, 'onClick': () => isOff || choosePart(to)}, name);
+  };
   return h('figure', {class: isWhole ? 'value whole' : 'value', 'aria-label': label},
     h('figcaption', null, label),
-    h('pre', null, content),
-    isCut && h('button', {type: 'button', onClick: () => setOpened(true)},
-      `Show all ${count(text.length)} characters`));
+    h('pre', {key: part}, content),
+    (isCut || hasCopy) && h('div', {class: 'actions'},
+      isCut && !hasParts && h('button', {type: 'button', onClick: () => setOpened(true)},
+        `Show all ${count(text.length)} characters`),
+      hasParts && [
+        h('span', null, `Part ${count(part + 1)} of ${count(lastPart + 1)}`),
+        turn('First', 0), turn('Previous', part - 1), turn('Next', part + 1), turn('Last', lastPart),
+      ],
+      (hasParts || hasCopy) && h(Copy, {text})));
 }
 
 /** @param {number} number */

@@ -1,12 +1,13 @@
 // One run, kept up to date while it is open.
 
 import {Failure, get, path, post, withQuery} from '../api.js';
-import {useEvents, useLoad, useScope, useTitle} from '../hooks.js';
+import {useLoad, useScope, useTitle} from '../hooks.js';
 import {alert, button, Confirm, errorLine, facts, field, note, panel, progress, runLink, useDetails} from '../parts.js';
 import {badge} from '../state.js';
 import {cost, count, time, tokens, took, Value, visible} from '../text.js';
 import {Decision} from './decision.js';
 import {Graph} from './graph.js';
+import {Live} from './live.js';
 import {Replay} from './replay.js';
 import {BarrierDetails, StepDetails, Tally} from './step.js';
 import {Steps, Timeline, Waiting} from './timeline.js';
@@ -171,6 +172,7 @@ function Page({plan, initialStep, reload, ...snapshot}) {
           run.outcome && h(Value, {label: 'Result', value: run.outcome.result}),
           h(Value, {label: 'Input', value: run.input})))),
       h('div', {class: 'stack'},
+        h(Live, {run, onChange: reload, onChoose}),
         run.status === 'open' && h(Waiting, {waits: run.waiting_for, onChoose}),
         h(Steps, {run, steps, chosen, onChoose}),
         votes.slice(0, FEW).map(({step, ...vote}) =>
@@ -187,7 +189,6 @@ export function Run({id, query}) {
   /** @type {Loaded<Api.Graph>} */
   const plan = useLoad((signal) => get(path`v1/runs/${id}/graph`, {}, signal), [id]);
   const run = loaded.data?.run;
-  useEvents(run?.status === 'open' ? path`v1/runs/${id}/events` : null, loaded.reload);
   useTitle(run ? `${run.workflow_id}: ${run.status}` : 'Run');
   return h(Fragment, null,
     progress(loaded),

@@ -5,6 +5,7 @@ import {useLoad} from '../hooks.js';
 import {errorLine, facts, progress, runLink, table, useSlice} from '../parts.js';
 import {badge} from '../state.js';
 import {cost, count, time, tokens, took, Value, visible} from '../text.js';
+import {ModelCalls, useTranscript} from './transcript.js';
 
 const {h, Fragment} = preact;
 const {useEffect, useRef} = preactHooks;
@@ -61,10 +62,14 @@ const toolCall = (call) => h('details', null,
 export function StepDetails({runId, step}) {
   /** @type {Loaded<Api.StepDetails>} */
   const loaded = useLoad((signal) => get(path`v1/runs/${runId}/steps/${step.step}`, {}, signal), [runId, step.step]);
+  const transcript = useTranscript(runId, step.step);
   // Each load of the run brings a new `step`. One that had ended before has nothing new.
   const known = useRef(step);
   useEffect(() => {
-    if (known.current !== step && !known.current.ended_at) loaded.reload();
+    if (known.current !== step && !known.current.ended_at) {
+      loaded.reload();
+      transcript.refresh();
+    }
     known.current = step;
   }, [step]);
   const {data} = loaded;
@@ -82,8 +87,9 @@ export function StepDetails({runId, step}) {
     }),
     progress(loaded),
     data && h(Value, {label: 'Input', value: data.input}),
-    data?.prompt && h(Value, {label: 'Prompt', value: data.prompt, isText: true}),
+    data?.prompt && transcript.lacksPrompt && h(Value, {label: 'Prompt', value: data.prompt, isText: true}),
     data?.ended_at && h(Value, {label: 'Output', value: data.output}),
+    data && h(ModelCalls, {transcript, step}),
     !!data?.tool_calls.length && h('div', null, h('h3', null, 'Tool calls'), data.tool_calls.map(toolCall)),
     step.policy.length > 0 && h('div', null, h('h3', null, 'Gates and approvers'), table(step.policy, [
       ['Decision', (it) => it.decision, 'tight'],
