@@ -2,8 +2,12 @@
 
 usage: fleet.py QUORATE_BINARY FUNCTIONS_FILE...
 
-When it is ready, it prints {"url", "admin_key", "trigger_key", "worker_log"} as one line. For each line that it reads,
-it kills the gateway, starts another on the same port, and prints the same again.
+When it is ready, it prints {"url", "admin_key", "trigger_key", "worker_log"} as one line. It then obeys these lines,
+and answers each with one:
+
+restart            Kills the gateway, and starts another on the same port.
+release            Lets the model finish one reply that it holds.
+token WORKFLOW_ID  Answers with a page's token for that workflow, as JSON.
 """
 
 import json
@@ -13,14 +17,17 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.client import HTTPConnection, HTTPException
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 HOST = "127.0.0.1"
 SERVICES = ("gateway", "worker", "coordinator", "ledger")
+RELEASES = threading.Semaphore(0)
 
 
 def free_ports(*names: str) -> dict[str, int]:
@@ -42,9 +49,39 @@ def is_ready(port: int) -> bool:
         connection.close()
 
 
+class Model(BaseHTTPRequestHandler):
+    """Streams its prompt back as a chat completion. At each `|`, which it leaves out, it waits for a release."""
+
+    def handle(self) -> None:
+        # A worker hangs up when its run is cancelled.
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        first, *held = request["messages"][-1]["content"].split("|")
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        self.send_chunk(choices=[{"delta": {"role": "assistant", "content": first}}])
+        for piece in held:
+            RELEASES.acquire()
+            self.send_chunk(choices=[{"delta": {"content": piece}}])
+        usage = {"prompt_tokens": 100, "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": 60}}
+        self.send_chunk(choices=[{"delta": {}, "finish_reason": "stop"}], usage=usage)
+        self.wfile.write(b"data: [DONE]\n\n")
+
+    def send_chunk(self, **chunk: object) -> None:
+        self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+
+    def log_message(self, *_: object, **__: object) -> None:
+        pass
+
+
 class Fleet:
     def __init__(self, binary: str, functions: str, folder: Path) -> None:
         self.binary, self.functions, self.folder = binary, functions, folder
+        self.model = ThreadingHTTPServer((HOST, 0), Model)
         self.ports = free_ports("nats", "redis", *SERVICES)
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("QUORATE_")} | {
@@ -52,6 +89,8 @@ class Fleet:
             "QUORATE_NATS_URL": f"nats://{HOST}:{self.ports['nats']}",
             "QUORATE_REDIS_URL": f"redis://{HOST}:{self.ports['redis']}",
             "QUORATE_DATA_DIR": str(folder / "data"),
+            "QUORATE_MODEL": "openai-compatible/echo",
+            "QUORATE_MODEL_BASE_URL": f"http://{HOST}:{self.model.server_port}",
             "TMPDIR": str(folder),
         }
 
@@ -76,11 +115,12 @@ class Fleet:
         options = ["--functions", self.functions, "--python", sys.executable] if service == "worker" else []
         self.spawn(service, self.binary, "serve", service, *options, QUORATE_LISTEN=f"{HOST}:{self.ports[service]}")
 
-    def create_key(self, owner: str, scope: str) -> str:
-        command = [self.binary, "keys", "create", owner, "--scope", scope, "--json"]
+    def create_key(self, owner: str, *options: str) -> str:
+        command = [self.binary, "keys", "create", owner, *options, "--json"]
         return str(json.loads(subprocess.check_output(command, cwd=self.folder, env=self.env))["key"])
 
     def start(self) -> dict[str, str]:
+        threading.Thread(target=self.model.serve_forever, daemon=True).start()
         nats = os.environ.get("NATS_SERVER", "nats-server")
         self.spawn("nats", nats, "-js", "-a", HOST, "-p", str(self.ports["nats"]), "-sd", "nats")
         self.spawn("redis", "redis-server", "--bind", HOST, "--port", str(self.ports["redis"]), "--save", "")
@@ -88,8 +128,8 @@ class Fleet:
             self.wait_until(server, listens)
         details = {
             "url": f"http://{HOST}:{self.ports['gateway']}",
-            "admin_key": self.create_key("operator", "trigger,read,approve,admin"),
-            "trigger_key": self.create_key("shop", "trigger"),
+            "admin_key": self.create_key("operator", "--scope", "trigger,read,approve,admin"),
+            "trigger_key": self.create_key("shop", "--scope", "trigger"),
             "worker_log": str(self.folder / "worker.log"),
         }
         for service in SERVICES:
@@ -97,6 +137,20 @@ class Fleet:
         for service in SERVICES:
             self.wait_until(service, is_ready)
         return details
+
+    def obey(self, line: str) -> str | None:
+        match line.split():
+            case ["restart"]:
+                self.kill("gateway")
+                self.serve("gateway")
+                self.wait_until("gateway", is_ready)
+            case ["release"]:
+                RELEASES.release()
+            case ["token", workflow_id]:
+                return self.create_key("page", "--workflow", workflow_id, "--origin", "https://shop.example.com")
+            case _:
+                sys.exit(f"there is no such command: {line}")
+        return None
 
     def kill(self, name: str) -> None:
         process = self.processes.pop(name)
@@ -109,13 +163,9 @@ def main(binary: str, *functions: str) -> None:
     with tempfile.TemporaryDirectory(prefix="quorate-sdk-") as folder:
         fleet = Fleet(os.path.abspath(binary), ",".join(map(os.path.abspath, functions)), Path(folder))
         try:
-            details = json.dumps(fleet.start())
-            print(details, flush=True)
-            for _ in sys.stdin:
-                fleet.kill("gateway")
-                fleet.serve("gateway")
-                fleet.wait_until("gateway", is_ready)
-                print(details, flush=True)
+            print(json.dumps(fleet.start()), flush=True)
+            for line in sys.stdin:
+                print(json.dumps(fleet.obey(line)), flush=True)
         finally:
             for name in reversed(list(fleet.processes)):
                 fleet.kill(name)

@@ -39,6 +39,11 @@ def pay(input: Any, key: str) -> dict[str, str]:
     raise StepError("the bank is busy", code="BANK_BUSY", retry=True)
 
 
+@step
+def trace(input: Any, correlation_id: str, *, traceparent: str) -> dict[str, str]:
+    return {"correlation_id": correlation_id, "traceparent": traceparent}
+
+
 @dataclass
 class Parcel:
     postage: int

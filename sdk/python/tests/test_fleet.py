@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -15,7 +16,7 @@ from typing import TypeVar
 
 import pytest
 
-from quorate import Client, Contract, QuorateError, Tool
+from quorate import Client, Contract, QuorateError, TextStream, Tool
 
 HERE = Path(__file__).resolve().parent
 T = TypeVar("T")
@@ -27,9 +28,15 @@ class Fleet:
         self.commands, self.reports = launcher.stdin, launcher.stdout
         self.details: dict[str, str] = json.loads(self.reports.readline())
 
+    def command(self, line: str) -> str:
+        self.commands.write(f"{line}\n".encode())
+        return json.loads(self.reports.readline()) or ""
+
     def restart_gateway(self) -> None:
-        self.commands.write(b"restart\n")
-        assert self.reports.readline()
+        self.command("restart")
+
+    def release_reply(self) -> None:
+        self.command("release")
 
     def worker_log(self) -> str:
         return Path(self.details["worker_log"]).read_text()
@@ -53,6 +60,11 @@ def shop(fleet: Fleet, monkeypatch: pytest.MonkeyPatch) -> Iterator[Client]:
     monkeypatch.setenv("QUORATE_API_KEY", fleet.details["trigger_key"])
     with Client(fleet.details["url"]) as client:
         yield client
+
+
+@pytest.fixture
+def chat(client: Client) -> str:
+    return client.deploy((HERE / "../../chat.yaml").read_text())["workflow_id"]
 
 
 def deploy(client: Client, workflow_id: str, tool: Tool, *, gated: bool = False) -> None:
@@ -82,6 +94,11 @@ def refusal(request: Callable[[], object]) -> QuorateError:
     with pytest.raises(QuorateError) as caught:
         request()
     return caught.value
+
+
+def read_until(stream: TextStream, answer: str) -> None:
+    while stream.texts.get("answer") != answer:
+        next(stream)
 
 
 def test_a_function_is_a_step_and_a_key_that_can_only_trigger_gets_its_result(client: Client, shop: Client) -> None:
@@ -154,6 +171,13 @@ def test_a_recoverable_error_is_retried_under_the_same_key(client: Client) -> No
     assert outcome["status"] == "success"
     assert outcome["result"]["key"]
     assert [happening["event"] for happening in client.get(outcome["run_id"])["timeline"]].count("retrying") == 1
+
+
+def test_a_function_gets_the_correlation_id_and_the_trace(client: Client) -> None:
+    deploy(client, "trace", {"function": "trace"})
+    result = client.run("trace", correlation_id="ticket ü")["result"]
+    assert result["correlation_id"] == "ticket ü"
+    assert re.fullmatch("00-[0-9a-f]{32}-[0-9a-f]{16}-0[01]", result["traceparent"])
 
 
 def test_a_refused_write_is_a_dead_letter_which_a_corrected_input_mends(client: Client) -> None:
@@ -237,6 +261,88 @@ def test_a_stream_begins_at_its_call_and_goes_on_after_a_restart(client: Client,
         assert (event["run_id"], event["result"]) == (second["run_id"], {"words": 2})
 
 
+def test_a_runs_text_comes_while_it_is_written_and_anew_after_a_restart(
+    client: Client, fleet: Fleet, chat: str
+) -> None:
+    run_id = client.start(chat, {"text": "ü\u2028🦉\none| two"})
+    with client.stream(run_id) as stream:
+        read_until(stream, "ü\u2028🦉\none")
+        fleet.restart_gateway()
+        read_until(stream, "")
+        read_until(stream, "ü\u2028🦉\none")
+        fleet.release_reply()
+        assert list(stream)[-1] == {"type": "end", "step": "answer", "attempt": 1, "status": "success"}
+
+    assert stream.texts == {"think": "notes", "answer": "ü\u2028🦉\none two"}
+    assert stream.outcome == client.wait(run_id)
+
+
+def test_a_step_ends_once_however_often_its_stream_connects(client: Client, fleet: Fleet, chat: str) -> None:
+    with client.start_stream(chat, {"text": "one| two"}) as stream:
+        assert next(event for event in stream if event["type"] == "end")["step"] == "think"
+        fleet.restart_gateway()
+        fleet.release_reply()
+        assert {event["step"] for event in stream} == {"answer"}
+
+
+def test_a_token_streams_only_public_text_and_connects_again_to_the_same_run(
+    client: Client, fleet: Fleet, chat: str
+) -> None:
+    with Client(fleet.details["url"], api_key=fleet.command(f"token {chat}")) as page:
+        stream = page.start_stream(chat, {"text": "one| two"}, correlation_id="page")
+        read_until(stream, "one")
+        fleet.restart_gateway()
+        fleet.release_reply()
+        assert "reset" in [event["type"] for event in stream]
+        assert refusal(lambda: page.stream(stream.run_id)).status == 403
+
+    assert stream.texts == {"answer": "one two"}
+    result = {"answer": "one two"}
+    assert dict(stream.outcome or {}) == {"run_id": stream.run_id, "status": "success", "result": result, "errors": []}
+    assert client.get(stream.run_id)["correlation_id"] == "page"
+
+
+def test_a_step_that_is_cancelled_between_two_connections_loses_its_text(
+    client: Client, fleet: Fleet, chat: str
+) -> None:
+    with client.start_stream(chat, {"text": "one| two"}) as stream:
+        read_until(stream, "one")
+        fleet.restart_gateway()
+        client.cancel(stream.run_id)
+        client.wait(stream.run_id)
+        fleet.release_reply()
+        assert list(stream)[-1] == {"type": "end", "step": "answer", "attempt": 1, "status": "cancelled"}
+    assert stream.texts["answer"] == ""
+
+
+def test_a_transcript_is_read_across_pages(client: Client) -> None:
+    steps = [f"step-{number}" for number in range(52)]
+    contract: Contract = {
+        "workflow_id": "long",
+        "agent_roles": {"writer": {"prompt": "hello", "stream": True}},
+        "execution_pattern": {
+            "primary": "sequential",
+            "steps": [{"step_id": step, "agent_role": "writer"} for step in steps],
+        },
+    }
+    client.deploy(contract, draft=True)
+    run_id = client.run("long")["run_id"]
+    assert [call["step"] for call in client.transcript(run_id)] == steps
+
+    [call] = client.transcript(run_id, step="step-7")
+    assert (call["messages"][-1], call["text"]) == ({"role": "user", "text": "hello"}, "hello")
+    assert call["usage"]
+    assert call["usage"]["cached_input_tokens"] == 60
+
+
+@contextmanager
+def serving(handler: type[BaseHTTPRequestHandler]) -> Iterator[str]:
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
 @contextmanager
 def flaky_gateway(keys: list[str]) -> Iterator[str]:
     """Drops the first request, answers the second as a proxy would, and accepts the others."""
@@ -250,10 +356,8 @@ def flaky_gateway(keys: list[str]) -> Iterator[str]:
                 self.end_headers()
                 self.wfile.write(b"Bad Gateway" if len(keys) == 2 else b'{"run_id": "r", "new": false}')
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serving(Handler) as url:
+        yield url
 
 
 def test_a_start_whose_answer_is_lost_is_sent_again_under_one_key() -> None:
@@ -268,6 +372,26 @@ def test_an_absent_gateway_is_an_error() -> None:
     with flaky_gateway([]) as url, Client(url, api_key="", retry_for=0) as client:
         assert refusal(lambda: client.run("any")).code == "GATEWAY_UNREACHABLE"
         assert refusal(lambda: client.run("any")).code == "UNEXPECTED_RESPONSE"
+
+
+def test_a_step_that_a_later_connection_never_names_is_ended_with_the_run() -> None:
+    """A gateway answers so if the step's worker was lost before the run was cancelled."""
+    run = ("run", {"run_id": "r"})
+    reset = {"type": "reset", "step": "answer", "attempt": 1}
+    delta = reset | {"type": "delta", "text": "one"}
+    connections: list[list[tuple[str, object]]] = [[run, ("reset", reset), ("delta", delta)], [run, ("outcome", {})]]
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            for name, data in connections.pop(0):
+                self.wfile.write(f"event: {name}\ndata: {json.dumps(data)}\n\n".encode())
+
+    with serving(Handler) as url, Client(url, api_key="") as client:
+        events: list[object] = list(client.stream("r"))
+    assert events == [reset, delta, reset, reset | {"type": "end", "status": "cancelled"}]
 
 
 def test_a_file_of_steps_loads_no_http_client_and_exits_when_its_input_ends() -> None:

@@ -3,7 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { EventSourceParserStream } from "eventsource-parser/stream";
+import { type EventSourceMessage, EventSourceParserStream } from "eventsource-parser/stream";
 
 import { encode } from "./json.js";
 import type {
@@ -13,12 +13,14 @@ import type {
   Decision,
   Deployment,
   Fault,
+  ModelCall,
   Outcome,
   OutcomeEvent,
   Run,
   RunSummary,
   State,
   Status,
+  TextEvent,
 } from "./types.js";
 
 // Proxies commonly drop a request that has been silent for 30 seconds.
@@ -50,6 +52,11 @@ interface WaitOptions {
   signal?: AbortSignal;
 }
 
+interface StreamOptions {
+  /** It ends the stream, and the run goes on. */
+  signal?: AbortSignal;
+}
+
 interface Answer {
   reason?: string;
   /** The answer counts only if this is what the approval is about. */
@@ -69,7 +76,7 @@ export class QuorateError extends Error {
   readonly status: number | undefined;
   /** What is wrong with a contract. */
   readonly faults: Fault[];
-  /** The run that a wait gave up on. */
+  /** The run that a wait or a stream left. */
   runId: string | undefined;
 
   constructor(
@@ -82,6 +89,63 @@ export class QuorateError extends Error {
     this.status = options.status;
     this.faults = options.faults ?? [];
     this.runId = options.runId;
+  }
+}
+
+/** A run's text while it is written. It yields each `TextEvent`, and stops once the run has ended. */
+export class TextStream implements AsyncIterable<TextEvent> {
+  readonly runId: string;
+  /** Each step's text as of the last event. */
+  readonly texts = new Map<string, string>();
+  /** It is there once the stream has stopped. */
+  outcome: Outcome | undefined;
+  readonly #received: AsyncGenerator<EventSourceMessage, void>;
+  readonly #events = this.#applyChanges();
+
+  constructor(runId: string, received: AsyncGenerator<EventSourceMessage, void>) {
+    this.runId = runId;
+    this.#received = received;
+  }
+
+  [Symbol.asyncIterator](): AsyncGenerator<TextEvent, void> {
+    return this.#events;
+  }
+
+  /** Closes a stream that no loop reads. Leaving a loop closes it too, and a `signal` ends one that waits. */
+  async close(): Promise<void> {
+    await this.#events.return();
+    await this.#received.return();
+  }
+
+  async *#applyChanges(): AsyncGenerator<TextEvent, void> {
+    try {
+      for await (const event of this.#changes()) {
+        const held = this.texts.get(event.step) ?? "";
+        if (event.type === "reset") this.texts.set(event.step, "");
+        if (event.type === "delta") this.texts.set(event.step, held + event.text);
+        yield event;
+      }
+    } catch (error) {
+      if (error instanceof QuorateError) error.runId = this.runId;
+      throw error;
+    }
+  }
+
+  async *#changes(): AsyncGenerator<TextEvent, void> {
+    const latest = new Map<string, TextEvent>();
+    for await (const { event: name = "", data } of this.#received) {
+      if (name === "outcome") {
+        yield* cancellations(latest.values());
+        this.outcome = JSON.parse(data) as Outcome;
+        return;
+      }
+      if (!["reset", "delta", "end"].includes(name)) continue;
+      const event = JSON.parse(data) as TextEvent;
+      // A new connection repeats the steps that have ended.
+      if (latest.get(event.step)?.type === "end") continue;
+      latest.set(event.step, event);
+      yield event;
+    }
   }
 }
 
@@ -129,9 +193,29 @@ export class Client {
     return this.#await(trigger(workflowId, input, options), options);
   }
 
+  /** The text of a run's streaming steps, from its start until the run has ended. */
+  async stream(runId: string, { signal }: StreamOptions = {}): Promise<TextStream> {
+    return this.#stream({ method: "GET", path: `/v1/runs/${segment(runId)}/stream`, signal });
+  }
+
+  /** Does `start` and `stream` in one. A token, or a key without the scope `read`, gets only `public` steps. */
+  async startStream(
+    workflowId: string,
+    input?: unknown,
+    options: StartOptions & StreamOptions = {},
+  ): Promise<TextStream> {
+    const call = trigger(workflowId, input, options);
+    return this.#stream({ ...call, query: { ...call.query, stream: true }, signal: options.signal });
+  }
+
   /** A run's timeline, and its outcome or what it waits for. */
   async get(runId: string): Promise<Run> {
     return this.#json({ method: "GET", path: `/v1/runs/${segment(runId)}`, query: { format: "quorate" } });
+  }
+
+  /** A run's calls to models, oldest first. There are none if its contract keeps no transcripts. */
+  transcript(runId: string, filter: { step?: string } = {}): AsyncGenerator<ModelCall, void> {
+    return this.#pages(`/v1/runs/${segment(runId)}/transcript`, "calls", { step: filter.step });
   }
 
   /** The runs that match, newest first. `since` and `until` are a time, a date, or how long ago, such as `2h`. */
@@ -255,6 +339,29 @@ export class Client {
     }
   }
 
+  async #stream(call: Call): Promise<TextStream> {
+    const received = this.#listen(call);
+    for (;;) {
+      const { value } = await received.next();
+      if (value?.event !== "run") continue;
+      const run = JSON.parse(value.data) as { run_id: string };
+      return new TextStream(run.run_id, received);
+    }
+  }
+
+  /** Sends the same request again whenever its events end, until the caller leaves this. */
+  async *#listen(call: Call): AsyncGenerator<EventSourceMessage, void> {
+    for (let tries = 0, retryForMs = this.#retryForMs; ; tries++, retryForMs = Infinity) {
+      const events = await this.#send(call, eventStream, retryForMs);
+      try {
+        yield* events;
+      } catch (error) {
+        if (!isBroken(error)) throw error;
+      }
+      await pause(backoffMs(tries), call.signal);
+    }
+  }
+
   /** Every request of this client is safe to repeat, so any that got no final answer is sent again. */
   async #send<T>(
     call: Call,
@@ -305,6 +412,15 @@ function trigger(workflowId: string, input: unknown, options: StartOptions): Cal
     headers: { "Idempotency-Key": Buffer.from(options.key ?? randomUUID()).toString("latin1") },
     body: encode(input ?? {}, "input"),
   };
+}
+
+/** A step that was cut off between two connections is unknown to the second, which therefore never ends it. */
+function* cancellations(latest: Iterable<TextEvent>): Generator<TextEvent, void> {
+  for (const { type, step, attempt } of latest) {
+    if (type === "end") continue;
+    yield { type: "reset", step, attempt };
+    yield { type: "end", step, attempt, status: "cancelled" };
+  }
 }
 
 function segment(id: string): string {

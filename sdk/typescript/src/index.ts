@@ -1,4 +1,4 @@
-export { Client, QuorateError } from "./client.js";
+export { Client, QuorateError, type TextStream } from "./client.js";
 export { serve, step, StepError } from "./steps.js";
 export type {
   Approval,
@@ -8,6 +8,7 @@ export type {
   Deployment,
   Fault,
   Gate,
+  ModelCall,
   Outcome,
   OutcomeEvent,
   Pattern,
@@ -15,5 +16,6 @@ export type {
   Run,
   RunSummary,
   Task,
+  TextEvent,
   Tool,
 } from "./types.js";

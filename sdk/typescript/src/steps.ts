@@ -6,12 +6,23 @@ import { inspect, promisify } from "node:util";
 
 import { encode } from "./json.js";
 
-type Handler<Input> = (input: Input, call: { key: string | null }) => unknown;
+interface Context {
+  /** The idempotency key, if the tool is `idempotent`. */
+  key: string | null;
+  /** The run's correlation id. */
+  correlationId: string | null;
+  /** The W3C trace context. */
+  traceparent: string | null;
+}
+
+type Handler<Input> = (input: Input, context: Context) => unknown;
 
 interface Call {
   function: string;
   input: unknown;
   key?: string | null;
+  correlation_id?: string | null;
+  traceparent?: string | null;
 }
 
 const steps = new Map<string, Handler<never>>();
@@ -39,7 +50,7 @@ export class StepError extends Error {
 /**
  * Registers a function, or anything with `invoke`, for `serve`.
  *
- * It is called with the step's input. A function also gets the idempotency key.
+ * It is called with the step's input. A function also gets the idempotency key, the correlation id and the trace.
  */
 export function step<Input>(name: string, target: Handler<Input> | { invoke(input: Input): unknown }): void {
   if (typeof name !== "string" || !name) throw new TypeError("a step needs a name: step(name, target)");
@@ -111,9 +122,10 @@ async function answer(call: Call): Promise<string> {
   if (!handler) {
     return failure(new StepError(`there is no step named ${name}`, { code: "TOOL_NOT_CONFIGURED", refused: true }));
   }
+  const { key = null, correlation_id: correlationId = null, traceparent = null } = call;
   let output: unknown;
   try {
-    output = await handler(call.input as never, { key: call.key ?? null });
+    output = await handler(call.input as never, { key, correlationId, traceparent });
   } catch (thrown) {
     if (thrown instanceof StepError) return failure(thrown);
     const { kind, message, frames } = describe(thrown);

@@ -10,7 +10,7 @@ import { createInterface } from "node:readline";
 import { after, test } from "node:test";
 import { fileURLToPath } from "node:url";
 
-import { type Approval, Client, type Contract, QuorateError, type Tool } from "quorate";
+import { type Approval, Client, type Contract, QuorateError, type TextStream, type Tool } from "quorate";
 
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 
@@ -29,9 +29,28 @@ after(async () => {
   await once(launcher, "exit");
 });
 
-async function restartGateway(): Promise<void> {
-  launcher.stdin.write("restart\n");
-  assert(!(await reports.next()).done);
+async function command(line: string): Promise<unknown> {
+  launcher.stdin.write(`${line}\n`);
+  return JSON.parse((await reports.next()).value as string);
+}
+
+const restartGateway = () => command("restart");
+const releaseReply = () => command("release");
+
+async function deployChat(): Promise<void> {
+  await client.deploy(readFileSync(here("../../chat.yaml"), "utf8"));
+}
+
+/** It does without `for await`, which would close the stream. */
+async function readUntil(stream: TextStream, answer: string): Promise<void> {
+  const events = stream[Symbol.asyncIterator]();
+  while (stream.texts.get("answer") !== answer) assert(!(await events.next()).done);
+}
+
+async function all<T>(iterable: AsyncIterable<T>): Promise<T[]> {
+  const items: T[] = [];
+  for await (const item of iterable) items.push(item);
+  return items;
 }
 
 /** Deploys a workflow whose one step calls a function. */
@@ -56,8 +75,7 @@ function deployGated(id: string): Promise<void> {
 async function listed<T>(count: number, list: () => AsyncIterable<T>): Promise<[T, ...T[]]> {
   const deadline = performance.now() + 30_000;
   for (;;) {
-    const items: T[] = [];
-    for await (const item of list()) items.push(item);
+    const items = await all(list());
     if (items.length === count) return items as [T, ...T[]];
     assert(performance.now() < deadline, `the list has ${items.length} items, not ${count}`);
   }
@@ -140,6 +158,14 @@ test("a recoverable error is retried under the same key", async () => {
   assert.match((outcome.result as { key: string }).key, /./);
   const { timeline } = await client.get(outcome.run_id);
   assert.equal(timeline.filter(({ event }) => event === "retrying").length, 1);
+});
+
+test("a function gets the correlation id and the trace", async () => {
+  await deploy("trace", { function: "trace" });
+  const { result } = await client.run("trace", {}, { correlationId: "ticket ü" });
+  const { correlationId, traceparent } = result as { correlationId: string; traceparent: string };
+  assert.equal(correlationId, "ticket ü");
+  assert.match(traceparent, /^00-[0-9a-f]{32}-[0-9a-f]{16}-0[01]$/);
 });
 
 test("a refused write is a dead letter, which a corrected input mends", async () => {
@@ -226,6 +252,88 @@ test("a stream begins at its call, and goes on after a restart with no gap and n
   await assert.rejects(third, { name: "AbortError" });
 });
 
+test("a run's text comes while it is written, and anew after a restart", async () => {
+  await deployChat();
+  const runId = await client.start("chat", { text: "ü\u2028🦉\none| two" });
+  const stream = await client.stream(runId);
+  await readUntil(stream, "ü\u2028🦉\none");
+
+  await restartGateway();
+  await readUntil(stream, "");
+  await readUntil(stream, "ü\u2028🦉\none");
+  await releaseReply();
+  assert.deepEqual((await all(stream)).at(-1), { type: "end", step: "answer", attempt: 1, status: "success" });
+  assert.deepEqual(Object.fromEntries(stream.texts), { think: "notes", answer: "ü\u2028🦉\none two" });
+  assert.deepEqual(stream.outcome, await client.wait(runId));
+});
+
+test("a step ends once, however often its stream connects", async () => {
+  await deployChat();
+  const ended: string[] = [];
+  for await (const event of await client.startStream("chat", { text: "one| two" })) {
+    if (event.type !== "end") continue;
+    ended.push(event.step);
+    if (ended.length > 1) continue;
+    await restartGateway();
+    await releaseReply();
+  }
+  assert.deepEqual(ended, ["think", "answer"]);
+});
+
+test("a token streams only public text, and connects again to the same run", async () => {
+  await deployChat();
+  const page = new Client({ url: fleet.url, apiKey: (await command("token chat")) as string });
+  const stream = await page.startStream("chat", { text: "one| two" }, { correlationId: "page" });
+  await readUntil(stream, "one");
+  await restartGateway();
+  await releaseReply();
+  assert((await all(stream)).some(({ type }) => type === "reset"));
+
+  const result = { answer: "one two" };
+  assert.deepEqual(Object.fromEntries(stream.texts), result);
+  assert.deepEqual(stream.outcome, { run_id: stream.runId, status: "success", result, errors: [] });
+  assert.equal((await client.get(stream.runId)).correlation_id, "page");
+  assert.equal((await refusal(page.stream(stream.runId))).status, 403);
+});
+
+test("a signal ends a stream, and a step that is cancelled between two connections loses its text", async () => {
+  await deployChat();
+  const stream = await client.startStream("chat", { text: "one| two" });
+  await readUntil(stream, "one");
+
+  const stop = new AbortController();
+  const reading = all(await client.stream(stream.runId, { signal: stop.signal }));
+  stop.abort();
+  await assert.rejects(reading, { name: "AbortError" });
+
+  await restartGateway();
+  await client.cancel(stream.runId);
+  await client.wait(stream.runId);
+  await releaseReply();
+  assert.deepEqual((await all(stream)).at(-1), { type: "end", step: "answer", attempt: 1, status: "cancelled" });
+  assert.equal(stream.texts.get("answer"), "");
+});
+
+test("a transcript is read across pages", async () => {
+  const steps = Array.from({ length: 52 }, (_, number) => `step-${number}`);
+  const contract: Contract = {
+    workflow_id: "long",
+    agent_roles: { writer: { prompt: "hello", stream: true } },
+    execution_pattern: { primary: "sequential", steps: steps.map((step) => ({ step_id: step, agent_role: "writer" })) },
+  };
+  await client.deploy(contract, { draft: true });
+  const { run_id: runId } = await client.run("long");
+  const calls = await all(client.transcript(runId));
+  assert.deepEqual(
+    calls.map((call) => call.step),
+    steps,
+  );
+
+  const [call, ...others] = await all(client.transcript(runId, { step: "step-7" }));
+  assert.deepEqual([call?.messages.at(-1), call?.text, others], [{ role: "user", text: "hello" }, "hello", []]);
+  assert.equal(call?.usage?.cached_input_tokens, 60);
+});
+
 test("a start whose answer is lost is sent again under one key, and an absent gateway is an error", async () => {
   const keys: unknown[] = [];
   const server = createServer((request, response) => {
@@ -245,6 +353,32 @@ test("a start whose answer is lost is sent again under one key, and an absent ga
     const impatient = new Client({ url, apiKey: "", retryForMs: 0 });
     assert.equal((await refusal(impatient.run("any"))).code, "GATEWAY_UNREACHABLE");
     assert.equal((await refusal(impatient.run("any"))).code, "UNEXPECTED_RESPONSE");
+  } finally {
+    server.close();
+  }
+});
+
+// A gateway answers so if the step's worker was lost before the run was cancelled.
+test("a step that a later connection never names is ended with the run", async () => {
+  const run = { run_id: "r" };
+  const reset = { type: "reset", step: "answer", attempt: 1 };
+  const delta = { ...reset, type: "delta", text: "one" };
+  const connections = [
+    { run, reset, delta },
+    { run, outcome: {} },
+  ];
+  const server = createServer((_, response) => {
+    response.writeHead(200, { "Content-Type": "text/event-stream" });
+    for (const [name, data] of Object.entries(connections.shift() ?? {})) {
+      response.write(`event: ${name}\ndata: ${JSON.stringify(data)}\n\n`);
+    }
+    response.end();
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  try {
+    const events = await all(await new Client({ url, apiKey: "" }).stream("r"));
+    assert.deepEqual(events, [reset, delta, reset, { ...reset, type: "end", status: "cancelled" }]);
   } finally {
     server.close();
   }

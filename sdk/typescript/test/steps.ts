@@ -30,6 +30,8 @@ step("pay", (_, { key }) => {
   throw new StepError("the bank is busy", { code: "BANK_BUSY", retry: true });
 });
 
+step("trace", (_, { correlationId, traceparent }) => ({ correlationId, traceparent }));
+
 step("ship", (input: { country: string }) => {
   if (input.country !== "DE") throw new StepError("no such country", { code: "UNKNOWN_COUNTRY", refused: true });
   return { postage: 5 };

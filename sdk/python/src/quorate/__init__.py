@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ._steps import StepError, serve, step
 
 if TYPE_CHECKING:
-    from ._client import Client, QuorateError
+    from ._client import Client, QuorateError, TextStream
     from ._types import (
         Approval,
         Contract,
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         Deployment,
         Fault,
         Gate,
+        ModelCall,
         Outcome,
         OutcomeEvent,
         Pattern,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         Run,
         RunSummary,
         Task,
+        TextEvent,
         Tool,
     )
 else:
@@ -29,7 +31,8 @@ else:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("._client" if name in ("Client", "QuorateError") else "._types", __name__), name)
+        module = "._client" if name in ("Client", "QuorateError", "TextStream") else "._types"
+        return getattr(import_module(module, __name__), name)
 
     def __dir__():
         return __all__
@@ -44,6 +47,7 @@ __all__ = [
     "Deployment",
     "Fault",
     "Gate",
+    "ModelCall",
     "Outcome",
     "OutcomeEvent",
     "Pattern",
@@ -53,6 +57,8 @@ __all__ = [
     "RunSummary",
     "StepError",
     "Task",
+    "TextEvent",
+    "TextStream",
     "Tool",
     "serve",
     "step",

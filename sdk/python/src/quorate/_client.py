@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import random
 import time
 import uuid
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, Literal, cast
 from urllib.parse import quote
 
 import httpx
-from httpx_sse import EventSource, SSEError
+from httpx_sse import EventSource, ServerSentEvent, SSEError
 
 from ._json import encode
 from ._types import (
@@ -24,12 +25,14 @@ from ._types import (
     Decision,
     Deployment,
     Fault,
+    ModelCall,
     Outcome,
     OutcomeEvent,
     Run,
     RunSummary,
     State,
     Status,
+    TextEvent,
 )
 
 if TYPE_CHECKING:
@@ -46,7 +49,7 @@ class QuorateError(Exception):
     """A request that was refused or not answered. A run that fails is not an error, but an `Outcome`.
 
     `code` is the API's, or else `GATEWAY_UNREACHABLE`, `UNEXPECTED_RESPONSE` or `WAIT_TIMEOUT`. `status` is the HTTP
-    status, `faults` says what is wrong with a contract, and `run_id` names the run that a wait gave up on.
+    status, `faults` says what is wrong with a contract, and `run_id` names the run that a wait or a stream left.
     """
 
     def __init__(
@@ -69,6 +72,66 @@ class QuorateError(Exception):
         errors = [fault for fault in self.faults if fault["severity"] == "error"]
         lines = [f"  {fault['code']}: {fault['message']}; {fault['remedy']}" for fault in errors]
         return "\n".join([f"{self.code}: {self.message}", *lines])
+
+
+class TextStream:
+    """A run's text while it is written. It yields each `TextEvent`, and stops once the run has ended.
+
+    `texts` has each step's text as of the last event, and `outcome` is `None` until the stream has stopped. Close it if
+    you leave it before then; the run goes on.
+    """
+
+    def __init__(self, received: Generator[ServerSentEvent, None, None]) -> None:
+        first = next(event for event in received if event.event == "run")
+        self.run_id: str = first.json()["run_id"]
+        self.texts: dict[str, str] = {}
+        self.outcome: Outcome | None = None
+        self._received = received
+        self._events = self._apply_changes()
+
+    def close(self) -> None:
+        """Closes its connection."""
+        self._events.close()
+        self._received.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> TextEvent:
+        try:
+            return next(self._events)
+        except QuorateError as error:
+            error.run_id = self.run_id
+            raise
+
+    def _apply_changes(self) -> Generator[TextEvent, None, None]:
+        for event in self._changes():
+            if event["type"] == "reset":
+                self.texts[event["step"]] = ""
+            elif event["type"] == "delta":
+                self.texts[event["step"]] += event["text"]
+            yield event
+
+    def _changes(self) -> Iterator[TextEvent]:
+        latest: dict[str, TextEvent] = {}
+        for received in self._received:
+            if received.event == "outcome":
+                self._received.close()
+                yield from _cancellations(latest.values())
+                self.outcome = received.json()
+            elif received.event in ("reset", "delta", "end"):
+                event: TextEvent = received.json()
+                step = event["step"]
+                # A new connection repeats the steps that have ended.
+                if step not in latest or latest[step]["type"] != "end":
+                    latest[step] = event
+                    yield event
 
 
 class Client:
@@ -139,9 +202,30 @@ class Client:
         request = self._trigger(workflow_id, input, key, {"version": version, "correlation_id": correlation_id})
         return self._await(request, timeout, None)
 
+    def stream(self, run_id: str) -> TextStream:
+        """The text of a run's streaming steps, from its start until the run has ended."""
+        return TextStream(self._listen(self._request("GET", f"/v1/runs/{_segment(run_id)}/stream")))
+
+    def start_stream(
+        self,
+        workflow_id: str,
+        input: object = None,
+        *,
+        key: str | None = None,
+        version: str | None = None,
+        correlation_id: str | None = None,
+    ) -> TextStream:
+        """Does `start` and `stream` in one. A token, or a key without the scope `read`, gets only `public` steps."""
+        query = {"stream": True, "version": version, "correlation_id": correlation_id}
+        return TextStream(self._listen(self._trigger(workflow_id, input, key, query)))
+
     def get(self, run_id: str) -> Run:
         """A run's timeline, and its outcome or what it waits for."""
         return cast(Run, _body(self._send(self._request("GET", f"/v1/runs/{_segment(run_id)}", {"format": "quorate"}))))
+
+    def transcript(self, run_id: str, *, step: str | None = None) -> Iterator[ModelCall]:
+        """A run's calls to models, oldest first. There are none if its contract keeps no transcripts."""
+        return self._pages(f"/v1/runs/{_segment(run_id)}/transcript", "calls", {"step": step})
 
     def runs(
         self,
@@ -271,16 +355,20 @@ class Client:
                 request = self._request("GET", "/v1/events", query | {"since": since})
             with closing(self._send(request, retry_for, stream=True)) as response:
                 retry_for = math.inf
-                try:
-                    for event in EventSource(response).iter_sse():
-                        last_id = event.id or last_id
-                        if event.event == "outcome":
-                            yield event.json()
-                except SSEError:
-                    raise _unexpected(response) from None
-                except _BROKEN:
-                    pass
+                for event in _events(response):
+                    last_id = event.id or last_id
+                    if event.event == "outcome":
+                        yield event.json()
             time.sleep(_backoff(1))
+
+    def _listen(self, request: httpx.Request) -> Generator[ServerSentEvent, None, None]:
+        """Sends the same request again whenever its events end, until the caller closes this."""
+        retry_for = self._retry_for
+        for tries in itertools.count():
+            with closing(self._send(request, retry_for, stream=True)) as response:
+                yield from _events(response)
+            retry_for = math.inf
+            time.sleep(_backoff(tries))
 
     def _send(
         self,
@@ -317,6 +405,24 @@ class Client:
                 raise error
             time.sleep(pause)
             tries += 1
+
+
+def _events(response: httpx.Response) -> Iterator[ServerSentEvent]:
+    """They end quietly if the connection breaks."""
+    try:
+        yield from EventSource(response).iter_sse()
+    except SSEError:
+        raise _unexpected(response) from None
+    except _BROKEN:
+        pass
+
+
+def _cancellations(latest: Iterable[TextEvent]) -> Iterator[TextEvent]:
+    """A step that was cut off between two connections is unknown to the second, which therefore never ends it."""
+    for event in latest:
+        if event["type"] != "end":
+            yield {"type": "reset", "step": event["step"], "attempt": event["attempt"]}
+            yield {"type": "end", "step": event["step"], "attempt": event["attempt"], "status": "cancelled"}
 
 
 def _backoff(tries: int) -> float:

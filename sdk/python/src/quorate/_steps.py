@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _EXIT_GRACE_SECONDS = 2
+# The fields of a call that a function gets if it has parameters of these names.
+_OFFERED = ("key", "correlation_id", "traceparent")
 
-_steps: dict[str, Callable[[Any, str | None], Any]] = {}
+_steps: dict[str, Callable[[dict[str, Any]], Any]] = {}
 
 
 class StepError(Exception):
@@ -44,7 +46,8 @@ def step(*, name: str) -> Callable[[T], T]: ...
 def step(target: Any = None, /, *, name: str | None = None) -> Any:
     """Registers a function, or anything with `ainvoke` or `invoke`, for `serve`, and returns it unchanged.
 
-    It is called with the step's input. A function with a further parameter `key` gets the idempotency key there.
+    It is called with the step's input. A function with a further parameter `key`, `correlation_id` or `traceparent`
+    gets there the idempotency key, the run's correlation id or the W3C trace context.
     """
     if target is None:
         return functools.partial(step, name=name)
@@ -56,8 +59,8 @@ def step(target: Any = None, /, *, name: str | None = None) -> Any:
         raise TypeError("this step needs a name: step(..., name=...)")
     if name in _steps:
         raise ValueError(f"there is already a step named {name}")
-    takes_key = _takes_key(function)
-    _steps[name] = lambda input, key: function(input, key=key) if takes_key else function(input)
+    wanted = _wanted_fields(function)
+    _steps[name] = lambda call: function(call.get("input"), **{field: call.get(field) for field in wanted})
     return target
 
 
@@ -78,11 +81,12 @@ def serve() -> NoReturn:
     sys.exit(0)
 
 
-def _takes_key(function: Callable[..., Any]) -> bool:
+def _wanted_fields(function: Callable[..., Any]) -> list[str]:
     try:
-        return "key" in list(inspect.signature(function).parameters)[1:]
+        further = list(inspect.signature(function).parameters)[1:]
     except ValueError:
-        return False
+        return []
+    return [name for name in further if name in _OFFERED]
 
 
 def _take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
@@ -109,7 +113,7 @@ def _answer(call: dict[str, Any]) -> bytes:
     if name not in _steps:
         return _failure(StepError(f"there is no step named {name}", code="TOOL_NOT_CONFIGURED", refused=True))
     try:
-        output = _steps[name](call.get("input"), call.get("key"))
+        output = _steps[name](call)
         if inspect.isawaitable(output):
             output = _loop().run_until_complete(output)
     except StepError as error:
