@@ -23,6 +23,12 @@ output_price = 10
 [webhooks.payout]
 secret_env = "SIGNING_SECRET"
 """
+USAGE = {
+    "prompt_tokens": 100,
+    "completion_tokens": 10,
+    "prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 20},
+    "completion_tokens_details": {"reasoning_tokens": 4},
+}
 
 
 def completion(request):
@@ -34,8 +40,15 @@ def completion(request):
         message = {"content": json.dumps({"vote": "approve", "reason": "It is in order."})}
     return {
         "choices": [{"message": {"role": "assistant", **message}, "finish_reason": "stop"}],
-        "usage": {"prompt_tokens": 100, "completion_tokens": 10},
+        "usage": USAGE,
     }
+
+
+def as_stream(reply):
+    """The whole of a completion in one chunk."""
+    (choice,) = reply["choices"]
+    chunk = reply | {"choices": [{"delta": choice["message"], "finish_reason": choice["finish_reason"]}]}
+    return f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
 
 
 class Outside(BaseHTTPRequestHandler):
@@ -43,16 +56,19 @@ class Outside(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        # A fuzzed input may be any JSON.
+        order_id = request.get("order_id") if isinstance(request, dict) else None
         status, reply = 200, {"done": True}
         if self.path.endswith("/chat/completions"):
             reply = completion(request)
-        elif request.get("order_id") == "busy" and not self.server.was_busy:
+        elif order_id == "busy" and not self.server.was_busy:
             status, self.server.was_busy = 429, True
         else:
-            status = {"missing": 404, "doubtful": 500}.get(str(request.get("order_id")), 200)
-        body = json.dumps(reply).encode()
+            status = {"missing": 404, "doubtful": 500}.get(str(order_id), 200)
+        is_stream = self.path.endswith("/chat/completions") and request.get("stream")
+        body = (as_stream(reply) if is_stream else json.dumps(reply)).encode()
         self.send_response(status)
-        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Type", "text/event-stream" if is_stream else "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

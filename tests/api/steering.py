@@ -128,9 +128,10 @@ def before_call(context, case, kwargs):
             sign(case, operation)
     if operation in DISRUPTIVE and str(case.path_parameters["workflow_id"]) in NEEDED:
         case.path_parameters["workflow_id"] = "spare"
-    # A timeout that will be refused is left as it is.
+    # A timeout that will be refused is left as it is. A stream takes none, and `cut_short` ends it.
     timeout = str(case.query.get("timeout", 300))
-    if operation in WAITING and timeout.isdecimal() and 1 < int(timeout) <= 3600:
+    is_stream = operation == "startRun" and str(case.query.get("stream")).lower() == "true"
+    if operation in WAITING and not is_stream and timeout.isdecimal() and 1 < int(timeout) <= 3600:
         case.query["timeout"] = 1
 
 

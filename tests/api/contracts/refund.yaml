@@ -3,7 +3,7 @@ workflow_id: refund
 version: 1.0.0
 input_contract: {order_id: string, amount: number}
 agent_roles:
-  clerk: {instructions: Assess the refund., prompt: "{{ input.order_id }}", tools: [find-order]}
+  clerk: {instructions: Assess the refund., prompt: "{{ input.order_id }}", tools: [find-order], stream: true}
   reviewer: {instructions: Vote on the refund.}
 tool_dependencies:
   find-order: {http: {url: "http://shop.test/orders"}, effect: read, input_schema: {order_id: string}}
