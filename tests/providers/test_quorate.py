@@ -194,13 +194,22 @@ def test_tools_over_several_turns_with_a_schema(quorate, mock, protocol):
     for key in ("own_1", "own_3"):
         assert (kept("default-model", key) in last) != (protocol == "chat")
     # A server of one's own would hold every token to the schema, and its model could call no tool.
-    assert bool(quorate.sent_schema()) != (protocol in ("deepseek", "ollama"))
+    assert bool(quorate.sent_schema()) != (protocol in ("chat", "deepseek", "ollama"))
 
 
-@only("deepseek", "ollama")
+@only("chat", "deepseek", "ollama")
 def test_a_schema_can_be_forced_beside_tools(quorate):
     quorate.run(ANSWER, tools=["weather"], output_schema=CITY, model={"structured_output": True})
     assert quorate.sent_schema()
+
+
+@only("chat")
+@pytest.mark.parametrize(("name", "is_sent"), [("gpt-5", True), ("gpt-oss-20b", False)])
+def test_openai_behind_a_proxy_gets_a_schema_beside_tools(quorate, name, is_sent):
+    quorate.add_model("default", "chat")
+    quorate.settings = quorate.settings.replace("default-model", name)
+    quorate.run(ANSWER, tools=["weather"], output_schema=CITY)
+    assert bool(quorate.sent_schema()) == is_sent
 
 
 @pytest.mark.parametrize("fallback", MODELS)

@@ -1,6 +1,6 @@
 //! `quorate run`. Its journal is a file until every record is done, so the same command resumes an interrupted run.
 
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 use std::pin::pin;
 use std::process::ExitCode;
 
@@ -114,6 +114,9 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
                 file,
                 "--transcript cannot be used with a contract that has `transcripts: false`",
             ));
+        }
+        if arguments.export.as_ref().is_some_and(|export| absolute(export).ok() == absolute(file).ok()) {
+            return Err(Failure::of_file(file, "--transcript and --export need a file each"));
         }
         let sources = [&input_files, arguments.stubs.as_slice(), std::slice::from_ref(&arguments.path)].concat();
         transcript = Some(TranscriptFile::create(file, &sources)?);

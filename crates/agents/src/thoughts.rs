@@ -5,24 +5,47 @@ use crate::TextSink;
 
 const TAGS: [(&str, &str); 4] =
     [("<think>", "</think>"), ("<thinking>", "</thinking>"), ("<thought>", "</thought>"), ("[THINK]", "[/THINK]")];
-const LONGEST_TAG: usize = 11;
+/// The longest tag, and a space after it.
+const LOOK_BACK: usize = 12;
 
 fn opens_thoughts(text: &str) -> bool {
     TAGS.iter().any(|(opening, _)| text.trim_start().starts_with(opening))
 }
 
-/// What follows the first closing tag from `from` on. One that follows a backtick is only being talked about.
-fn after_closing_tag(text: &str, from: usize) -> Option<&str> {
-    let starts = text[from..].match_indices(['<', '[']).map(|(index, _)| from + index);
-    let mut unquoted = starts.filter(|start| !text[..*start].ends_with('`'));
-    unquoted.find_map(|start| TAGS.iter().find_map(|(_, closing)| text[start..].strip_prefix(closing)))
+/// Whether a tag between these texts is only being talked about: it is quoted, or stands in the middle of a sentence.
+/// `None` while that depends on what is yet to come.
+fn is_mention(before: &str, after: &str) -> Option<bool> {
+    if before.ends_with('`') {
+        return Some(true);
+    }
+    if opens_thoughts(before) {
+        return Some(false);
+    }
+    if let Some(quote) = before.chars().next_back().filter(|it| ['"', '\''].contains(it)) {
+        return after.chars().next().map(|next| next == quote);
+    }
+    if !before.strip_suffix(' ').is_some_and(|words| words.ends_with(char::is_alphabetic)) {
+        return Some(false);
+    }
+    let next = after.strip_prefix(' ').unwrap_or(after).chars().next()?;
+    Some(next.is_lowercase() || ".,;:?)".contains(next))
+}
+
+/// What follows the first closing tag from `from` on. `is_whole` says that no more text will come.
+fn after_closing_tag(text: &str, from: usize, is_whole: bool) -> Option<&str> {
+    text[from..].match_indices(['<', '[']).find_map(|(index, _)| {
+        let (before, rest) = text.split_at(from + index);
+        let after = TAGS.iter().find_map(|(_, closing)| rest.strip_prefix(closing))?;
+        let closes = is_mention(before, after).map_or(is_whole, |is_mention| !is_mention);
+        closes.then_some(after)
+    })
 }
 
 /// Empty if the thoughts never end.
 pub(crate) fn without_thoughts(text: &str) -> &str {
-    let mut answer = after_closing_tag(text, 0).map_or(text, str::trim_start);
+    let mut answer = after_closing_tag(text, 0, true).map_or(text, str::trim_start);
     while opens_thoughts(answer) {
-        answer = after_closing_tag(answer, 0).unwrap_or_default().trim_start();
+        answer = after_closing_tag(answer, 0, true).unwrap_or_default().trim_start();
     }
     answer
 }
@@ -43,12 +66,12 @@ impl<'a> ThoughtFilter<'a> {
     }
 
     pub fn push(&mut self, piece: &str) {
-        let unsearched = self.text.floor_char_boundary(self.text.len().saturating_sub(LONGEST_TAG));
+        let unsearched = self.text.floor_char_boundary(self.text.len().saturating_sub(LOOK_BACK));
         self.text += if self.text.is_empty() { piece.trim_start() } else { piece };
         let is_answer = self.is_shown && self.has_seen_thoughts;
-        if let Some(rest) = after_closing_tag(&self.text, unsearched).filter(|_| !is_answer) {
+        if let Some(rest) = after_closing_tag(&self.text, unsearched, false).filter(|_| !is_answer) {
             let mut rest = rest.trim_start();
-            while let Some(later) = after_closing_tag(rest, 0).filter(|_| opens_thoughts(rest)) {
+            while let Some(later) = after_closing_tag(rest, 0, false).filter(|_| opens_thoughts(rest)) {
                 rest = later.trim_start();
             }
             self.text = rest.to_owned();
@@ -94,6 +117,11 @@ mod tests {
             ("<think>secret, for ever", "", true),
             ("secret</think>Yes", "Yes", false),
             ("End with `</think>`.", "End with `</think>`.", true),
+            ("The tag </think> ends thoughts.", "The tag </think> ends thoughts.", true),
+            ("Split at '</think>'.", "Split at '</think>'.", true),
+            ("a secret. </think> yes", "yes", false),
+            ("a secret </think> {}", "{}", false),
+            ("<think>a secret </think> yes", "yes", true),
         ] {
             assert_eq!(without_thoughts(written), answer);
             let characters: Vec<char> = written.chars().collect();

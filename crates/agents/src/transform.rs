@@ -224,7 +224,8 @@ fn parse(format: TextFormat, input: &Value, fuel: &Fuel) -> Result<Value, Error>
     match format {
         TextFormat::Json => quorate_plan::parse_json(text).map_err(failed),
         TextFormat::Jsonl => {
-            serde_json::Deserializer::from_str(text).into_iter::<Value>().collect::<Result<_, _>>().map_err(failed)
+            let text = quorate_plan::with_long_ids_quoted(text);
+            serde_json::Deserializer::from_str(&text).into_iter::<Value>().collect::<Result<_, _>>().map_err(failed)
         }
         TextFormat::Yaml => quorate_data::read_yaml(text).map_err(failed),
         TextFormat::Csv => {

@@ -9,6 +9,7 @@ mod json;
 mod misreadings;
 mod table;
 mod workbook;
+mod yaml;
 
 use std::io::{BufReader, Read};
 use std::path::Path;
@@ -21,6 +22,7 @@ use serde_json::{Value, json};
 pub use error::{Error, Result};
 pub use export::{write_csv, write_table};
 use table::Table;
+pub use yaml::read_yaml;
 
 /// For the formats that cannot be read as a stream.
 const MAX_WHOLE_BYTES: u64 = 1 << 30;
@@ -157,16 +159,6 @@ fn text_records(text: &str, layout: Layout) -> Result<Vec<Value>> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let record = |chunk: &str| if layout.takes("string") { json!(chunk) } else { json!({"content": chunk}) };
     Ok(split_text(&text, layout.chunks)?.into_iter().map(record).collect())
-}
-
-/// The parser's own budgets bound nesting (64), nodes (250,000) and the expansion of aliases.
-pub fn read_yaml(text: &str) -> Result<Value> {
-    let options = serde_saphyr::options! {
-        strict_booleans: true,
-        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::Error,
-        with_snippet: false
-    };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| Error::Yaml(error.into()))
 }
 
 /// Every row below the header, since no run is made of them.

@@ -108,7 +108,7 @@ impl Texts {
         if held.has_ended || piece.draft < held.draft {
             return Vec::new();
         }
-        if piece.draft > held.draft {
+        if piece.draft > held.draft || !held.has_begun {
             held.draft = piece.draft;
             held.reset(&mut changes);
         }
@@ -116,6 +116,12 @@ impl Texts {
         held.has_gap = known.is_none();
         held.append(known.and_then(|known| piece.text.get(known..)).unwrap_or_default(), &mut changes);
         events(step, piece.draft.attempt, changes)
+    }
+
+    /// A reader may hold text of the step from an earlier connection, so it must hear of the step's end.
+    pub fn add_start(&mut self, step: &Instance, attempt: u32) {
+        let draft = Draft { attempt, ..Draft::default() };
+        self.0.entry(step.clone()).or_insert_with(|| Held { draft, ..Held::default() });
     }
 
     pub fn add_verdict(&mut self, step: &Instance, verdict: &Verdict) -> Vec<TextEvent> {
@@ -160,6 +166,14 @@ mod tests {
     use crate::fixtures::instance;
 
     const DRAFTS: [(u32, u32, &str); 3] = [(1, 0, "first try"), (1, 2, "after a crash"), (2, 0, "the answer")];
+
+    #[test]
+    fn a_reader_who_has_heard_only_of_a_start_is_told_to_drop_what_it_held() {
+        let mut texts = Texts::default();
+        texts.add_start(&instance("a"), 1);
+        let changes: Vec<Change> = texts.close().into_iter().map(|event| event.change).collect();
+        assert_eq!(changes, [Change::Reset, Change::End { status: "cancelled" }]);
+    }
 
     proptest! {
         #[test]

@@ -3,9 +3,15 @@
 
 use std::collections::HashMap;
 
-use quorate_wire::{Body, Data, Instance, Key, ModelReply, ModelRequest, Part, Slot};
+use quorate_plan::Plan;
+use quorate_wire::{Body, Data, Instance, Key, ModelReply, ModelRequest, Part, Run, Slot};
 use serde::Serialize;
 use serde_json::Value;
+
+/// A child sees its parent's data, so it keeps no transcripts if an ancestor keeps none.
+pub fn are_kept(plan: &Plan, run: &Run) -> bool {
+    !plan.omits_transcripts && !run.parent.as_ref().is_some_and(|parent| parent.omits_transcripts())
+}
 
 /// Who calls a model within a step. Each has a chain of requests of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::AsRefStr)]

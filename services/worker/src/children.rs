@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use quorate_flow::transcript::are_kept;
 use quorate_flow::{Attempt, FIRST_CALL, SharedChild, deadline_ms, doubt_terms, ready_event_id, verdict_key};
 use quorate_runtime::{History, Origin, Sending, state_of_child};
 use quorate_wire::{
@@ -178,6 +179,7 @@ impl Children<'_> {
             depth,
             is_partial: call.inline.as_ref().map(|_| token.notes.partial),
             doubt_terms: Some(doubt_terms(plan, &step.id, None, of_parent)).filter(|terms| *terms != Terms::default()),
+            omits_transcripts: (!are_kept(plan, run)).then_some(true),
         };
         let origin = Origin {
             parent: Some(parent),

@@ -97,8 +97,10 @@ async fn a_flag_beats_a_variable_which_beats_the_file() {
     let mut place = Place::new();
     let provider = Provider::serve(&mut place).await;
     provider.script([Reply::text(1)]);
-    place.write("w.yaml", chain("w", &["a"])).write("quorate.toml", "model = \"ollama/file\"\nconcurrency = 2");
-    place.quorate("run w.yaml --model ollama/flag").await.exits(0);
+    place
+        .write("w.yaml", chain("w", &["a"]))
+        .write("quorate.toml", "model = \"openai-compatible/file\"\nconcurrency = 2");
+    place.quorate("run w.yaml --model openai-compatible/flag").await.exits(0);
     place.quorate("run w.yaml").await.exits(0);
     place.set("QUORATE_MODEL", "");
     place.quorate("run w.yaml").await.exits(0);

@@ -27,6 +27,7 @@ async fn every_call_is_written_as_it_was_on_the_wire_with_reasks_fallbacks_and_c
     );
     expect(&calls[2], json!({"step": "a", "model": "openai/spare", "usage.input_tokens": 7, "text": "{\"ok\":true}"}));
     place.quorate("run top.yaml --transcript top.yaml").await.exits(2).says("would replace");
+    place.quorate("run top.yaml --transcript t.jsonl --export ./t.jsonl").await.exits(2).says("a file each");
 }
 
 #[tokio::test]
@@ -46,6 +47,14 @@ async fn a_contract_can_keep_no_transcripts() {
         );
     }
     fleet.quorate("run w.yaml --transcript t.jsonl").await.exits(2).says("transcripts: false");
+
+    fleet.deploy(&contract).await;
+    fleet.deploy(&merged(parent("top", json!([{"workflow_id": "w"}])), json!({"transcripts": false}))).await;
+    let run = fleet.trigger("top", json!({})).await;
+    expect(&fleet.outcome(&run).await, json!({"status": "success"}));
+    let subjects = fleet.runtime.bus.broker.subjects("os.journal.>").await.unwrap();
+    let requests = subjects.iter().filter(|subject| subject.contains("request:"));
+    assert_eq!(requests.count(), 1, "a child keeps none if its parent keeps none");
 }
 
 #[tokio::test]

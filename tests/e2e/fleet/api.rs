@@ -43,6 +43,7 @@ async fn a_key_makes_one_run_whose_outcome_can_be_awaited_listed_and_followed() 
     let envelope = keyed.post(&format!("{START}?wait=true"), json!({"n": 1})).await.is(200);
     expect(&envelope, json!({"status": "success", "result": "done"}));
     assert_eq!(http.get(&format!("{run}/outcome")).await.is(200), envelope);
+    expect(&timeline.next().await.unwrap().2, json!({"step": "a", "event": "called_model"}));
     expect(&timeline.next().await.unwrap().2, json!({"step": "a", "output": "done"}));
     timeline.next().await;
     assert_eq!((timeline.next().await.unwrap().2, timeline.next().await), (envelope.clone(), None));

@@ -52,13 +52,13 @@ async fn keeps_history(mut fleet: Fleet, ledgers: usize) {
     assert!(list("--until 1h").await.is_empty());
     expect(&fleet.events("OS_EVENTS").await.next().await, json!({"data.counts": {"failure": 1, "success": 519}}));
 
-    // One run that stays open keeps only its own records in the journal.
-    until("ended runs to leave the journal", async || fleet.stream("OS_JOURNAL").await.messages == 2).await;
+    // One run that stays open keeps only its own records in the journal: its admission, a start and a request.
+    until("ended runs to leave the journal", async || fleet.stream("OS_JOURNAL").await.messages == 3).await;
     fleet.publish(&format!("os.journal.{succeeded}.blob.x.0"), &[], "a straggler's").await;
-    until("a late write to leave it too", async || fleet.stream("OS_JOURNAL").await.messages == 2).await;
+    until("a late write to leave it too", async || fleet.stream("OS_JOURNAL").await.messages == 3).await;
     expect(
         &fleet.show(succeeded).await,
-        json!({"outcome": outcomes[1], "timeline.2.event": "succeeded", "timeline.2.envelope.result": 1}),
+        json!({"outcome": outcomes[1], "timeline.3.event": "succeeded", "timeline.3.envelope.result": 1}),
     );
     expect(&fleet.show(&open).await, json!({"waiting_for.0.state": "running"}));
 

@@ -118,8 +118,6 @@ async fn a_reask_and_a_retry_start_the_text_again_and_a_failed_step_leaves_none(
 async fn only_public_steps_stream_to_a_token() {
     let mut fleet = Fleet::new().await;
     let http = fleet.open_api("").await;
-    let (token, _) = fleet.with_key(&http, "site --workflow w").await;
-    let (starter, _) = fleet.with_key(&http, "app --scope trigger").await;
     let steps = json!([
         agent_with("a", json!({"step_id": "notes"})),
         agent_with("a", json!({"step_id": "reply", "public": true}))
@@ -128,6 +126,8 @@ async fn only_public_steps_stream_to_a_token() {
     let source = quorate_formats::Source::new("w.yaml", contract.to_string());
     let plan = quorate_formats::read_contract(&source, quorate_formats::Strictness::Draft).plan.unwrap();
     fleet.runtime.registry.deploy(&plan, true, &[]).await.unwrap().unwrap();
+    let (token, _) = fleet.with_key(&http, "site --workflow w").await;
+    let (starter, _) = fleet.with_key(&http, "app --scope trigger").await;
     for caller in [token, starter] {
         let caller = caller.with("idempotency-key", "k");
         let reader = async || Reader::of(caller.events_of("POST", "/v1/workflows/w/runs?stream=true").await, "reply");

@@ -171,7 +171,8 @@ impl Provider {
         let url = format!("http://{}", listener.local_addr().unwrap());
         place.set("QUORATE_MODEL", "openai-compatible/mock");
         place.set("QUORATE_MODEL_BASE_URL", &url);
-        let server = tokio::spawn(async { axum::serve(listener, axum::Router::new().fallback(handle)).await });
+        let routes = axum::Router::new().fallback(handle).layer(axum::extract::DefaultBodyLimit::disable());
+        let server = tokio::spawn(async { axum::serve(listener, routes).await });
         Self { url, calls: calls.into(), seen, _server: AbortOnDropHandle::new(server) }
     }
 

@@ -98,7 +98,7 @@ impl Failure {
             Some(Code::ModelQuotaExhausted)
         } else if is_named(&FILTER_NAMES) {
             Some(Code::ModelRefused)
-        } else if status == 413 || is_named(&SIZE_NAMES) || is_said(&SIZE_WORDS) {
+        } else if status == 413 || is_named(&SIZE_NAMES) || (is_client_error && is_said(&SIZE_WORDS)) {
             Some(Code::ModelRequestRejected)
         } else {
             is_named(&["API_KEY_INVALID"]).then_some(Code::ModelUnauthorised)

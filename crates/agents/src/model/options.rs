@@ -25,19 +25,22 @@ pub(super) enum Extra {
     PromptCaching,
     StreamUsage,
     EncryptedThoughts,
+    /// A turn that another model wrote, with no thoughts in it. DeepSeek demands some.
+    ThoughtlessTurns,
 }
 
 /// With the effort of the request, since some models take a temperature only while they do not think.
 pub(super) type Refusal = (Extra, Option<Effort>);
 
 /// How a provider's complaint names each, in lower case, and the text by which a body shows that it has it.
-const EXTRAS: [(Extra, &str, &str); 6] = [
+const EXTRAS: [(Extra, &str, &str); 7] = [
     (Extra::Temperature, "temperature", "\"temperature\":"),
     (Extra::TopP, "top_p", "\"top_p\":"),
     (Extra::TopP, "topp", "\"topP\":"),
     (Extra::PromptCaching, "cache_control", "\"cache_control\":"),
     (Extra::StreamUsage, "stream_options", "\"stream_options\":"),
     (Extra::EncryptedThoughts, "encrypted content is not supported", "\"include\":"),
+    (Extra::ThoughtlessTurns, "reasoning_content", "\"tool_calls\":"),
 ];
 
 /// What a default cap grows by.
@@ -83,11 +86,18 @@ impl Model {
         self.settings.timeout_ms.map_or(usual, |ms| Duration::from_millis(ms.get().into()))
     }
 
+    /// Directly, or through Azure or a proxy. People also call a server of their own `openai/`.
+    fn is_served_by_openai(&self) -> bool {
+        let name = &self.endpoint.model;
+        let is_closed_model = name.starts_with("ft:") || (name.starts_with("gpt-") && !name.starts_with("gpt-oss"));
+        self.endpoint.is_openai && (self.settings.base_url.is_none() || is_closed_model)
+    }
+
     fn schema_for<'a>(&self, request: &Request<'a>) -> Option<&'a Value> {
         // Servers of one's own hold every token to the schema, so their models could never ask for a tool.
         let allows_tools = match self.endpoint.protocol {
-            Protocol::Chat | Protocol::Responses => self.endpoint.is_openai,
-            Protocol::Anthropic | Protocol::Gemini => true,
+            Protocol::Chat => self.is_served_by_openai(),
+            Protocol::Responses | Protocol::Anthropic | Protocol::Gemini => true,
             Protocol::Ollama => false,
         };
         let is_sent = self.settings.structured_output.unwrap_or(allows_tools || request.tools.is_empty());
@@ -124,6 +134,7 @@ impl Model {
             caches_prompt: settings.prompt_caching != Some(false) && takes(Extra::PromptCaching),
             asks_for_stream_usage: takes(Extra::StreamUsage),
             asks_for_encrypted_thoughts: takes(Extra::EncryptedThoughts),
+            pads_thoughts: !takes(Extra::ThoughtlessTurns),
         }
     }
 

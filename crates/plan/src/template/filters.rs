@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use minijinja::value::{Kwargs, Rest};
+use minijinja::value::{Kwargs, Rest, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 use regex::Regex;
 
@@ -12,8 +12,9 @@ pub(super) fn add_to(environment: &mut Environment) {
 }
 
 /// The library's takes its arguments only by name, and Python's also by position.
-fn truncate(state: &mut State, value: &Value, arguments: Rest<Value>) -> Result<Value, Error> {
+fn truncate(state: &mut State, value: &Value, arguments: Rest<ValueOrKwargs>) -> Result<Value, Error> {
     const NAMES: [&str; 4] = ["length", "killwords", "end", "leeway"];
+    let arguments: Vec<Value> = arguments.0.into_iter().map(ValueOrKwargs::into_value).collect();
     let (by_position, by_name): (&[Value], Kwargs) = minijinja::value::from_args(&arguments)?;
     if by_position.len() > NAMES.len() {
         return Err(ErrorKind::TooManyArguments.into());

@@ -122,6 +122,10 @@ impl Reader {
                 Some((Key::Verdict { step, .. }, Body::Verdict(verdict))) if self.steps.contains(step.id()) => {
                     self.texts.add_verdict(&step, &verdict)
                 }
+                Some((Key::Start { step, attempt, .. }, _)) if self.steps.contains(step.id()) => {
+                    self.texts.add_start(&step, attempt);
+                    Vec::new()
+                }
                 Some(_) => Vec::new(),
             },
         };

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::Query;
-use quorate_flow::transcript::model_calls;
+use quorate_flow::transcript::{are_kept, model_calls};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -32,7 +32,7 @@ pub async fn list(Reader { runtime, .. }: Reader, Id(id): Id, Query(query): Quer
         .map_err(|_| ApiError::invalid("`after` is the `next` of an earlier page"))?;
     let history = history(&runtime, &id).await?;
     let run = &history.admission.run;
-    let is_kept = !runtime.registry.plan_of(run).await?.omits_transcripts;
+    let is_kept = are_kept(&*runtime.registry.plan_of(run).await?, run);
     let wanted =
         model_calls(&history.records).filter(|call| query.step.as_ref().is_none_or(|it| *it == call.step.to_string()));
     let mut page = Vec::new();

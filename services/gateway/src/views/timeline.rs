@@ -40,7 +40,10 @@ fn in_brief(key: &Key, record: &Body) -> Option<(u64, String, &'static str, Stri
             (it.at_ms, step.to_string(), "called_tool", format!("{} {error}", it.state().as_str_name().to_lowercase()))
         }
         (Key::Part(_, step, _), Body::ModelReply(it)) => {
-            let tokens = || format!("{} tokens in, {} out", it.usage.input_tokens, it.usage.output_tokens);
+            let tokens = || match it.usage.calls_with_unknown_tokens() {
+                0 => format!("{} tokens in, {} out", it.usage.input_tokens, it.usage.output_tokens),
+                _ => "its tokens are unknown".to_owned(),
+            };
             (it.at_ms, step.to_string(), "called_model", it.error.as_ref().map_or_else(tokens, describe))
         }
         (Key::Part(_, step, _), Body::Ruling(quorate_wire::Ruling { decision: it, at_ms, .. })) => {

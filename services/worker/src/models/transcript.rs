@@ -1,7 +1,7 @@
 //! Recording what a step sends to its models, and what comes back.
 
 use quorate_agents::{Called, Model, Outgoing};
-use quorate_flow::transcript::Purpose;
+use quorate_flow::transcript::{Purpose, are_kept};
 use quorate_runtime::Result;
 use quorate_wire::{Data, ModelReply, ModelRequest, Part, Slot, Usage};
 
@@ -15,7 +15,7 @@ impl Transcript<'_> {
     /// Returns the call's slot, unless the contract keeps no transcripts.
     pub async fn add_request(&self, purpose: Purpose, model: &Model, outgoing: &Outgoing) -> Result<Option<Slot>> {
         let Context { runtime, plan, token, .. } = *self.context;
-        if plan.omits_transcripts {
+        if !are_kept(plan, &token.run) {
             return Ok(None);
         }
         let mut chain = self.context.progress().transcripts.remove(&purpose).unwrap_or_default();

@@ -30,7 +30,7 @@ fn user(words: &str, attachments: &[Attachment]) -> Value {
     json!({"role": "user", "content": parts})
 }
 
-fn turn(turn: &ToolTurn, results: &[Content]) -> Vec<Value> {
+fn turn(turn: &ToolTurn, results: &[Content], options: &Options) -> Vec<Value> {
     let native = turn.native.as_ref().unwrap_or(&Value::Null);
     let call = |(index, call): (usize, &ToolCall)| {
         let function = json!({"name": call.name, "arguments": call.arguments_to_send().to_string()});
@@ -40,6 +40,9 @@ fn turn(turn: &ToolTurn, results: &[Content]) -> Vec<Value> {
     };
     let calls: Value = turn.calls.iter().enumerate().map(call).collect();
     let mut message = json!({"role": "assistant", "content": turn.text, "tool_calls": calls});
+    if options.pads_thoughts {
+        message["reasoning_content"] = " ".into();
+    }
     for name in THOUGHTS.into_iter().filter(|name| !native[name].is_null()) {
         message[name] = native[name].clone();
     }
@@ -64,7 +67,7 @@ pub fn body(request: &Request, options: &Options) -> Value {
         match message {
             Message::User(content) => messages.push(user(&content.text, &content.attachments)),
             Message::Assistant(words) => messages.push(json!({"role": "assistant", "content": words})),
-            Message::Turn(it, results) => messages.extend(turn(it, results)),
+            Message::Turn(it, results) => messages.extend(turn(it, results, options)),
         }
     }
     // Strict mode would forbid optional fields and open objects.

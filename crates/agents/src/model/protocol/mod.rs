@@ -44,6 +44,7 @@ pub(super) struct Options<'a> {
     pub caches_prompt: bool,
     pub asks_for_stream_usage: bool,
     pub asks_for_encrypted_thoughts: bool,
+    pub pads_thoughts: bool,
 }
 
 /// What one event of a stream has brought.

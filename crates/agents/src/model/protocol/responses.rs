@@ -138,6 +138,12 @@ pub fn read(reply: &Value) -> Completion {
 /// The last event holds the whole reply.
 pub fn fold(reply: &mut Value, mut event: Value) -> Progress {
     match text(&event["type"]) {
+        // Until then, the reply holds only the item that is being written.
+        "response.output_item.added" => {
+            *reply = json!({"output": [event["item"].take()]});
+            Progress::default()
+        }
+        "response.output_text.delta" if reply["output"][0]["phase"] == "commentary" => Progress::default(),
         "response.output_text.delta" => Progress { text: text(&event["delta"]).to_owned(), is_end: false },
         "response.completed" | "response.incomplete" | "response.failed" => {
             *reply = event["response"].take();
