@@ -76,6 +76,9 @@ enum Command {
     /// Move the fleet's history to another database
     #[command(subcommand)]
     Ledger(fleet::ledger::Command),
+    /// Change how the broker keeps the fleet's streams
+    #[command(subcommand)]
+    Streams(fleet::streams::Command),
     /// Erase agents' memory
     #[command(subcommand)]
     Memory(fleet::waits::Memory),
@@ -123,6 +126,7 @@ pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>
         Command::Completions { shell } => completions(shell),
         Command::Keys(command) => fleet::keys::execute(context, command).await,
         Command::Ledger(command) => fleet::ledger::execute(context, command).await,
+        Command::Streams(command) => fleet::streams::execute(context, command).await,
         Command::Dev(arguments) => fleet::dev::dev(context, arguments).await,
         Command::Serve(arguments) => fleet::serve::serve(context, arguments).await,
         Command::Deploy(arguments) => fleet::registry::deploy(context, arguments).await,

@@ -117,9 +117,15 @@ pub struct Settings {
     /// How long outcomes can be replayed. It applies when the streams are created
     #[arg(long, default_value = "7d", value_parser = parse_duration, value_name = "TIME")]
     pub event_retention: Duration,
-    /// Copies of each stream. It applies when the streams are created
+    /// Copies of each stream. It applies when the streams are created or rebuilt
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u8).range(1..=5))]
     pub replicas: u8,
+    /// How many streams the journal is divided into. It applies when the journal is created
+    #[arg(long, default_value = "4", value_parser = clap::value_parser!(u32).range(1..=16))]
+    pub journal_streams: u32,
+    /// The broker's monitoring address. With it, a service says so if the broker neither syncs nor replicates
+    #[arg(long, value_name = "URL")]
+    pub nats_monitor_url: Option<String>,
 
     /// A NATS .creds file
     #[arg(long, value_name = "FILE")]

@@ -14,6 +14,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     config
         .btree_map(["."])
         .bytes(["."])
+        .boxed(".quorate.v1.Token.first_claim")
+        .boxed(".quorate.v1.Verdict.kept")
         .extern_path(".quorate.v1.Data", "crate::Data")
         .type_attribute(".quorate.v1.RunId", "#[derive(PartialOrd, Ord)]")
         .type_attribute(".quorate.v1.PolicyDecision", "#[derive(serde::Serialize)]")

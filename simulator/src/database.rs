@@ -11,7 +11,7 @@ use quorate_flow::retention::{
 };
 use quorate_ledger::tables::{Changes, DueRun, EndedBatch, Tables};
 use quorate_ledger::{Error, Result};
-use quorate_wire::{Admission, Key, Message, RunId, RunSummary, RunsQuestion};
+use quorate_wire::{Admission, Key, Message, Partition, RunId, RunSummary, RunsQuestion};
 
 use crate::process::Process;
 
@@ -21,7 +21,8 @@ pub(crate) struct Database(Arc<Mutex<Rows>>);
 
 #[derive(Default)]
 struct Rows {
-    progress: CopyProgress,
+    database_id: String,
+    progress: BTreeMap<Partition, CopyProgress>,
     /// By run and name, each with its sequence.
     records: BTreeMap<RunId, BTreeMap<String, (u64, Message)>>,
     runs: BTreeMap<RunId, RunRow>,
@@ -60,8 +61,7 @@ impl RunRow {
 
 impl Database {
     pub fn named(database_id: &str) -> Self {
-        let progress = CopyProgress { database_id: database_id.to_owned(), ..CopyProgress::default() };
-        Self(Arc::new(Mutex::new(Rows { progress, ..Rows::default() })))
+        Self(Arc::new(Mutex::new(Rows { database_id: database_id.to_owned(), ..Rows::default() })))
     }
 
     pub fn seen_by(&self, process: Process) -> Arc<dyn Tables> {
@@ -100,8 +100,15 @@ impl Rows {
         self.entries.get(id).cloned().unwrap_or_default()
     }
 
+    fn progress(&mut self, partition: Partition) -> &mut CopyProgress {
+        self.progress.get_mut(&partition).expect("a ledger divides its database first")
+    }
+
+    fn entries_of(&self, partition: Partition) -> impl Iterator<Item = (&RunId, &EntryRow)> + Clone {
+        self.entries.iter().filter(move |(id, _)| partition.holds(id))
+    }
+
     fn apply(&mut self, changes: Changes) {
-        self.progress.position = changes.position;
         for id in &changes.replaced {
             self.runs.remove(id);
             self.records.entry(id.clone()).or_default().retain(|name, _| Key::parse(name).is_none());
@@ -130,6 +137,8 @@ impl Rows {
         for id in &changes.announced {
             if let Some(run) = self.runs.get_mut(id) {
                 run.check_at_ms = None;
+                run.is_lost |= run.ended_at_ms.is_none();
+                run.ended_at_ms.get_or_insert(changes.now_ms);
             }
             if let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.closable_at_ms == NEVER) {
                 entry.closable_at_ms = 0;
@@ -198,45 +207,63 @@ impl Tables for Connection {
         false
     }
 
-    async fn progress(&self) -> Result<CopyProgress> {
-        self.read(|rows| rows.progress.clone()).await
-    }
-
-    async fn note_revision(&self, pass: u64, revision: u64) -> Result<()> {
+    async fn divide(&self, count: u32) -> Result<()> {
         self.write(|rows| {
-            if rows.progress.pass == pass {
-                rows.progress.revision = rows.progress.revision.max(revision);
+            for index in 0..count {
+                let fresh = CopyProgress { database_id: rows.database_id.clone(), ..CopyProgress::default() };
+                rows.progress.entry(Partition { index, count }).or_insert(fresh);
             }
         })
         .await
     }
 
-    async fn start_again(&self, pass: u64, fresh: &CopyProgress, closes_again: bool) -> Result<()> {
+    async fn progress(&self, partition: Partition) -> Result<CopyProgress> {
+        self.read(|rows| rows.progress[&partition].clone()).await
+    }
+
+    async fn note_revision(&self, partition: Partition, pass: u64, revision: u64) -> Result<()> {
         self.write(|rows| {
-            if rows.progress.pass != pass {
+            if rows.progress(partition).pass == pass {
+                rows.progress(partition).revision = rows.progress(partition).revision.max(revision);
+            }
+        })
+        .await
+    }
+
+    async fn start_again(
+        &self,
+        partition: Partition,
+        pass: u64,
+        fresh: &CopyProgress,
+        closes_again: bool,
+    ) -> Result<()> {
+        self.write(|rows| {
+            if rows.progress(partition).pass != pass {
                 return;
             }
-            rows.progress = fresh.clone();
-            for (_, records) in rows.records.iter_mut().filter(|(id, _)| !rows.runs.contains_key(id)) {
+            *rows.progress(partition) = fresh.clone();
+            let is_stray = |id: &RunId| partition.holds(id) && !rows.runs.contains_key(id);
+            for (_, records) in rows.records.iter_mut().filter(|(id, _)| is_stray(id)) {
                 records.retain(|name, _| Key::parse(name).is_none());
             }
-            for (id, run) in &mut rows.runs {
+            for (id, run) in rows.runs.iter_mut().filter(|(id, _)| partition.holds(id)) {
                 run.check_at_ms = run.check_at_ms.and(Some(0));
                 if closes_again && !run.is_lost {
                     rows.entries.entry(id.clone()).or_default();
                 }
             }
-            for entry in rows.entries.values_mut() {
+            for (_, entry) in rows.entries.iter_mut().filter(|(id, _)| partition.holds(id)) {
                 *entry = EntryRow { touched_at_ms: entry.touched_at_ms, is_unconfirmed: true, ..EntryRow::default() };
             }
         })
         .await
     }
 
-    async fn newest_stamps(&self) -> Result<Vec<Stamp>> {
+    async fn newest_stamps(&self, partition: Partition) -> Result<Vec<Stamp>> {
         self.read(|rows| {
-            let newest = rows.entries.values().map(|entry| entry.last).max();
-            let unclosed = rows.entries.values().filter(|entry| entry.closed_at_ms.is_none());
+            let entries = rows.entries_of(partition).map(|(_, entry)| entry);
+            let newest = entries.clone().map(|entry| entry.last).max();
+            let unclosed = entries.filter(|entry| entry.closed_at_ms.is_none());
             newest.into_iter().chain(unclosed.map(|entry| entry.last).max()).collect()
         })
         .await
@@ -255,10 +282,12 @@ impl Tables for Connection {
         .await
     }
 
-    async fn copy(&self, from: &CopyProgress, changes: Changes) -> Result<bool> {
+    async fn copy(&self, partition: Partition, from: &CopyProgress, changes: Changes) -> Result<bool> {
         self.write(|rows| {
-            let is_next = rows.progress.pass == from.pass && rows.progress.position == from.position;
+            let is_next =
+                rows.progress(partition).pass == from.pass && rows.progress(partition).position == from.position;
             if is_next {
+                rows.progress(partition).position = changes.position;
                 rows.apply(changes);
             }
             is_next
@@ -286,10 +315,20 @@ impl Tables for Connection {
         Err(Error::Unfit("nobody in a simulation lists runs".to_owned()))
     }
 
-    async fn due_runs(&self, now_ms: u64, most: usize) -> Result<Vec<DueRun>> {
+    async fn runs_open_since(&self, since_ms: u64, before: &(u64, RunId), most: usize) -> Result<Vec<(u64, RunId)>> {
+        self.read(|rows| {
+            let runs = rows.runs.iter().filter(|(_, run)| run.ended_at_ms.is_none_or(|time| time >= since_ms));
+            let runs: BTreeSet<_> = runs.map(|(id, run)| (run.admission.run.started_at_ms, id.clone())).collect();
+            runs.range(..before).rev().take(most).cloned().collect()
+        })
+        .await
+    }
+
+    async fn due_runs(&self, partition: Partition, now_ms: u64, most: usize) -> Result<Vec<DueRun>> {
         self.read(|rows| {
             let mut due: Vec<_> =
                 rows.runs.iter().filter(|(_, run)| run.check_at_ms.is_some_and(|time| time <= now_ms)).collect();
+            due.retain(|(id, _)| partition.holds(id));
             due.sort_by_key(|(_, run)| run.check_at_ms);
             let describe = |(id, run): (&RunId, &RunRow)| {
                 let EntryRow { last, is_unconfirmed, touched_at_ms, .. } = rows.entry(id);
@@ -302,7 +341,7 @@ impl Tables for Connection {
         .await
     }
 
-    async fn reschedule(&self, checked: Vec<(DueRun, Schedule)>) -> Result<()> {
+    async fn reschedule(&self, _: Partition, checked: Vec<(DueRun, Schedule)>) -> Result<()> {
         self.write(|rows| {
             for (read, schedule) in checked {
                 let has_changed = rows.entry(&read.id).last != read.last;
@@ -315,7 +354,7 @@ impl Tables for Connection {
         .await
     }
 
-    async fn mark_lost(&self, read: &DueRun, now_ms: u64) -> Result<bool> {
+    async fn mark_lost(&self, _: Partition, read: &DueRun, now_ms: u64) -> Result<bool> {
         self.write(|rows| {
             let has_changed = rows.entry(&read.id).last != read.last;
             let Some(run) = rows.runs.get_mut(&read.id) else { return false };
@@ -346,7 +385,7 @@ impl Tables for Connection {
         .await
     }
 
-    async fn closable_entries(&self, now_ms: u64, most: usize) -> Result<Vec<JournalEntry>> {
+    async fn closable_entries(&self, partition: Partition, now_ms: u64, most: usize) -> Result<Vec<JournalEntry>> {
         self.read(|rows| {
             let owner = |run: &RunRow| Owner::Run {
                 state: run.state(),
@@ -361,39 +400,46 @@ impl Tables for Connection {
                 is_unconfirmed: entry.is_unconfirmed,
             };
             let closable =
-                rows.entries.iter().filter(|(_, it)| it.closed_at_ms.is_none() && it.closable_at_ms <= now_ms);
+                rows.entries_of(partition).filter(|(_, it)| it.closed_at_ms.is_none() && it.closable_at_ms <= now_ms);
             closable.take(most).map(describe).collect()
         })
         .await
     }
 
-    async fn settle_entries(&self, pass: u64, closings: Vec<(JournalEntry, Closing)>, now_ms: u64) -> Result<()> {
+    async fn settle_entries(
+        &self,
+        partition: Partition,
+        pass: u64,
+        closings: Vec<(JournalEntry, Closing)>,
+        now_ms: u64,
+    ) -> Result<()> {
         self.write(|rows| {
-            if rows.progress.pass == pass {
+            if rows.progress(partition).pass == pass {
                 closings.into_iter().for_each(|(entry, closing)| rows.settle(entry, closing, now_ms));
             }
         })
         .await
     }
 
-    async fn closed_entries(&self, most: usize) -> Result<(Option<u64>, Vec<ClosedEntry>)> {
+    async fn closed_entries(&self, partition: Partition, most: usize) -> Result<(Option<u64>, Vec<ClosedEntry>)> {
         self.read(|rows| {
             let describe = |(id, entry): (&RunId, &EntryRow)| {
                 Some(ClosedEntry { closed_at_ms: entry.closed_at_ms?, id: id.clone(), last: entry.last })
             };
-            let mut closed: Vec<ClosedEntry> = rows.entries.iter().filter_map(describe).collect();
+            let mut closed: Vec<ClosedEntry> = rows.entries_of(partition).filter_map(describe).collect();
             closed.sort_by_key(|entry| entry.last);
             closed.truncate(most);
-            let kept = rows.entries.values().filter(|entry| entry.closed_at_ms.is_none() && entry.first_sequence > 0);
+            let entries = rows.entries_of(partition).map(|(_, entry)| entry);
+            let kept = entries.filter(|entry| entry.closed_at_ms.is_none() && entry.first_sequence > 0);
             (kept.map(|entry| entry.first_sequence).min(), closed)
         })
         .await
     }
 
-    async fn forget_entries(&self, pass: u64, entries: Vec<ClosedEntry>) -> Result<()> {
+    async fn forget_entries(&self, partition: Partition, pass: u64, entries: Vec<ClosedEntry>) -> Result<()> {
         self.write(|rows| {
             for read in entries {
-                if rows.progress.pass == pass && rows.entry(&read.id).last == read.last {
+                if rows.progress(partition).pass == pass && rows.entry(&read.id).last == read.last {
                     rows.entries.remove(&read.id);
                 }
             }

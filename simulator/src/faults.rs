@@ -29,10 +29,12 @@ pub enum Fault {
     SecondLedger,
     /// The broker goes back to a copy of its store, while the ledger runs.
     BrokerRewind,
+    /// The broker restarts, and each queue that is not synced has lost its latest messages.
+    QueueTail,
 }
 
 impl Fault {
-    pub const ALL: [Self; 13] = {
+    pub const ALL: [Self; 14] = {
         use Fault::*;
         [
             Crash,
@@ -48,6 +50,7 @@ impl Fault {
             RedisTail,
             SecondLedger,
             BrokerRewind,
+            QueueTail,
         ]
     };
 
@@ -66,6 +69,7 @@ impl Fault {
             Self::RedisTail => "redis_tail",
             Self::SecondLedger => "second_ledger",
             Self::BrokerRewind => "broker_rewind",
+            Self::QueueTail => "queue_tail",
         }
     }
 
@@ -77,7 +81,7 @@ impl Fault {
             Self::SlowCall | Self::Refusal | Self::LateWrite => 0.003,
             Self::LostAcknowledgement | Self::RedisFlush | Self::RedisTail => 0.01,
             Self::Duplicate | Self::Delay | Self::LostSignal => 0.03,
-            Self::SecondLedger => 0.005,
+            Self::SecondLedger | Self::QueueTail => 0.005,
             // A seed has one opportunity.
             Self::BrokerRewind => 0.1,
         }
@@ -112,4 +116,6 @@ pub enum Sabotage {
     LedgerProof,
     /// A step that is halted does not give back what it has reserved of a budget, and keeps it for ten minutes.
     ReleaseOfReservation,
+    /// The ledger is never told that the broker has restarted.
+    Recovery,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_bus::{EmbeddedSnapshot, Queues, Store};
+use quorate_bus::{EmbeddedSnapshot, Queues, Store, Stored};
 use quorate_flow::{deadline_ms, step_at};
 use quorate_ledger::Ledger;
 use quorate_runtime::{Result, Runtime};
@@ -30,8 +30,7 @@ const SHORT_HISTORY_RETENTION_MS: std::ops::Range<u64> = 2000..12_000;
 const INFALLIBLE: &str = "the true ports do not fail";
 
 pub(crate) fn stall_limit_ms(world: &World) -> u64 {
-    let leases = std::env::var("STALL").map_or(STALL_LEASES, |it| it.parse().unwrap()); // EXPERIMENT
-    leases * world.broker.lease().as_millis() as u64
+    STALL_LEASES * world.broker.lease().as_millis() as u64
 }
 
 /// A rewound broker has not kept what it acknowledged, which most promises rest on. So they are all checked first, and a
@@ -122,9 +121,13 @@ async fn try_another_database(process: Process, runtime: Runtime) {
 
 /// Until the first ledger has bound the fleet, any database would be the fleet's.
 async fn await_binding(world: &World) {
-    while world.broker.last(&world.truth.bus.subjects.ledger_binding()).await.expect(INFALLIBLE).is_none() {
+    while bindings(world).await.len() < world.truth.bus.subjects.partitions().len() {
         sleep(Duration::from_millis(TICK_MS)).await;
     }
+}
+
+async fn bindings(world: &World) -> Vec<Stored> {
+    world.broker.scan(&world.truth.bus.subjects.of("ledger.binding.*")).await.expect(INFALLIBLE)
 }
 
 async fn run_second_ledger(world: Arc<World>) {
@@ -157,12 +160,12 @@ async fn copy_broker(world: Arc<World>, within_ms: u64) -> EmbeddedSnapshot {
 /// As the manual says to: every service but the ledger starts again, and Redis is emptied.
 async fn rewind(world: &Arc<World>, copy: &EmbeddedSnapshot) {
     world.note(&"broker".into(), Event::Fault(Fault::BrokerRewind));
-    let binding = world.broker.last(&world.truth.bus.subjects.ledger_binding()).await.expect(INFALLIBLE);
+    let bindings = bindings(world).await;
     std::mem::take(&mut world.state().others).cancel();
     world.broker.restore(copy);
     world.state().was_rewound = true;
     world.redis.flush();
-    if let Some(binding) = binding.filter(|_| world.simulation.sabotage == Some(Sabotage::LedgerProof)) {
+    for binding in bindings.iter().filter(|_| world.simulation.sabotage == Some(Sabotage::LedgerProof)) {
         world.broker.append(&binding.message).await.expect(INFALLIBLE);
     }
     people::go_on(world, STORM_AFTER_REWIND_MS / 2).await;
@@ -233,6 +236,9 @@ async fn watch(
             world.redis.flush();
         } else if world.strikes(Fault::RedisTail, &redis) {
             world.redis.restore(&earlier);
+        }
+        if world.strikes(Fault::QueueTail, &"broker".into()) {
+            world.broker.lose_tails(|| world.now_ms() - world.within(0..LONG_MS.end));
         }
         if world.strikes(Fault::SecondLedger, &"operator".into()) {
             tokio::spawn(run_second_ledger(world.clone()));

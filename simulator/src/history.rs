@@ -49,8 +49,11 @@ async fn breach_by_removing(world: &World, run: &RunId, name: &str, stored: &Sto
 /// The runs of which the journal holds a record under the key.
 pub(crate) async fn runs_with(world: &World, key: Key) -> BTreeSet<RunId> {
     let subjects = &world.truth.bus.subjects;
-    let found = world.broker.subjects(&subjects.of(format!("journal.*.{key}"))).await;
-    let found = found.expect("the true ports do not fail");
+    let mut found = Vec::new();
+    for partition in subjects.partitions() {
+        let of_partition = world.broker.subjects(&subjects.of_every_run(partition, &key)).await;
+        found.extend(of_partition.expect("the true ports do not fail"));
+    }
     found.iter().filter_map(|subject| subjects.in_journal(subject)).map(|(run, _)| run).collect()
 }
 

@@ -33,7 +33,7 @@ fn act<T: Send, F: Future<Output = Result<T>> + Send>(
 
 pub(crate) async fn start(world: &Arc<World>, within_ms: u64) {
     on_each(world, LISTED_WAITS, notice_wait).await;
-    on_each(world, "journal.*.admission", |world, message| {
+    on_each(world, "journal.*.*.admission", |world, message| {
         if let Some((id, _)) = world.truth.bus.subjects.in_journal(&message.subject).filter(|_| world.chance(0.04)) {
             cancel(world, id);
         }

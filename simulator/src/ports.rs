@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use quorate_bus::{
-    Acker, BarrierState, Barriers, Broker, Consumer, Cursor, Delivery, Limits, Queues, Result, Signal, Signals, Since,
-    Store, Stored,
+    Acker, BarrierState, Barriers, Broker, Consumer, Cursor, Delivery, Limits, Queues, Restart, Result, Signal,
+    Signals, Since, Store, Stored,
 };
 use quorate_runtime::{stamp, unstamp};
 use quorate_wire::{Instance, Key, MESSAGE_ID, Message, RunId, Verdict};
@@ -211,6 +211,11 @@ impl Queues for Process {
         self.read(self.broker().is_queued(position)).await
     }
 
+    async fn last_restart(&self) -> Result<Option<Restart>> {
+        let restart = self.read(self.broker().last_restart()).await?;
+        Ok(restart.filter(|_| !self.is_sabotaged(Sabotage::Recovery)))
+    }
+
     fn lease(&self) -> Duration {
         self.broker().lease()
     }
@@ -249,7 +254,7 @@ impl Consumer for Faulty<Arc<dyn Consumer>> {
 
     async fn wait(&self) -> Result<Delivery> {
         loop {
-            if let Some(delivery) = self.0.deliver(self.0.read(self.1.wait()).await?).await {
+            if let Some(delivery) = self.0.deliver(self.0.read(self.0.while_alive(self.1.wait())).await?).await {
                 return Ok(delivery);
             }
         }

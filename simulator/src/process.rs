@@ -67,6 +67,15 @@ impl Process {
         }
     }
 
+    /// A broker forgets the pulls of a process that has ended.
+    pub async fn while_alive<T>(&self, waiting: impl Future<Output = T>) -> T {
+        tokio::select! {
+            biased;
+            () = self.killed.cancelled() => std::future::pending().await,
+            value = waiting => value,
+        }
+    }
+
     /// A place at which it may crash or pause.
     pub async fn risk(&self) {
         self.turn().await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use quorate_bus::{Bus, Clock, Embedded, EmbeddedOptions, EmbeddedState};
 use quorate_runtime::Runtime;
-use quorate_wire::{Decided, Instance, Key, Message, RunId, WaitId};
+use quorate_wire::{Decided, Instance, Key, Message, RunId, Subjects, WaitId};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
@@ -107,15 +107,12 @@ impl World {
     pub fn new(simulation: Simulation, seed: u64) -> Arc<Self> {
         let mut dice = Dice::seed_from_u64(seed);
         let clock = Clock::Virtual(tokio::time::Instant::now());
-        let broker = Embedded::open(EmbeddedOptions { clock, ..Default::default() }).expect("it has no file");
+        let subjects = Subjects::default().with_partitions(1 + (seed % 3) as u32);
+        let broker = Embedded::open(EmbeddedOptions { subjects: subjects.clone(), clock, ..Default::default() })
+            .expect("it has no file");
         let redis = Arc::new(EmbeddedState::default());
-        let bus = Bus {
-            subjects: Default::default(),
-            broker: Arc::new(broker.clone()),
-            barriers: redis.clone(),
-            limits: redis.clone(),
-            clock,
-        };
+        let bus =
+            Bus { subjects, broker: Arc::new(broker.clone()), barriers: redis.clone(), limits: redis.clone(), clock };
         let options = quorate_runtime::Options { journal_retention: JOURNAL_RETENTION, ..Default::default() };
         Arc::new(Self {
             odds: if simulation.has_faults { Odds::draw(&mut dice) } else { Odds::default() },

@@ -48,6 +48,7 @@ mod fleet {
     mod scaling;
     mod secrets;
     mod streaming;
+    mod streams;
     mod telemetry;
     mod triggers;
 }

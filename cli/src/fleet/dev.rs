@@ -15,6 +15,7 @@ use crate::settings::Settings;
 use crate::{Context, files};
 
 const USUAL_PORT: u16 = 8080;
+const SYNCED: &str = "jetstream { sync_interval: always }\n";
 const POLL_EVERY: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
@@ -90,16 +91,30 @@ async fn start_broker(settings: &Settings, program: Option<PathBuf>, log: &std::
         return Err(Failure::Failed(format!("port {port}: {error}; choose another in QUORATE_NATS_URL")));
     }
     std::fs::create_dir_all(&settings.data_dir).map_err(|error| Failure::of_file(&settings.data_dir, error))?;
-    let mut command = Command::new(program.unwrap_or_else(|| "nats-server".into()));
+    let program = program.unwrap_or_else(|| "nats-server".into());
+    let cannot_start =
+        |error| Failure::Failed(format!("cannot start nats-server: {error}; install it, or give --nats-server"));
+    let config = settings.data_dir.join("nats.conf");
+    std::fs::write(&config, SYNCED).map_err(|error| Failure::of_file(&config, error))?;
+    let check = broker_command(&program).arg("-t").arg("--config").arg(&config).output().await;
+    let mut command = broker_command(&program);
+    if check.map_err(cannot_start)?.status.success() {
+        command.arg("--config").arg(&config);
+    } else {
+        note("warning: this nats-server cannot sync each write, so a loss of power can lose runs; 2.10 and later can");
+    }
     command.args(["--jetstream", "--addr", "127.0.0.1", "--port", &port.to_string()]);
     command.arg("--store_dir").arg(settings.data_dir.join("nats")).arg("--log").arg(log);
+    // A group of its own keeps Ctrl-C from it while the worker drains.
+    command.process_group(0).kill_on_drop(true).spawn().map_err(cannot_start)
+}
+
+fn broker_command(program: &std::path::Path) -> Command {
+    let mut command = Command::new(program);
     // Debian puts it in /usr/sbin. It needs none of the models' keys.
     command.env_clear().env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap_or_default()));
-    // A group of its own keeps Ctrl-C from it while the worker drains.
-    let broker = command.stdin(Stdio::null()).process_group(0).kill_on_drop(true).spawn();
-    broker.map_err(|error| {
-        Failure::Failed(format!("cannot start nats-server: {error}; install it, or give --nats-server"))
-    })
+    command.stdin(Stdio::null());
+    command
 }
 
 /// A contract with faults is reported, and the last good one goes on serving.

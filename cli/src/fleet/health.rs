@@ -78,7 +78,7 @@ impl Health {
         let bus = &runtime.bus;
         let has_barriers = async { matches!(timeout(PROBE_TIMEOUT, bus.barriers.epoch()).await, Ok(Ok(_))) };
         let has_journal = async {
-            matches!(timeout(PROBE_TIMEOUT, bus.broker.last(&bus.subjects.of("journal.probe"))).await, Ok(Ok(_)))
+            matches!(timeout(PROBE_TIMEOUT, bus.broker.last(&bus.subjects.of("journal.0.probe"))).await, Ok(Ok(_)))
         };
         if self.stop.is_cancelled() {
             Some("stopping")

@@ -4,12 +4,14 @@ mod again;
 pub mod choosing;
 pub mod dev;
 pub mod dlq;
+mod durability;
 pub mod health;
 pub mod keys;
 pub mod ledger;
 pub mod registry;
 pub mod runs;
 pub mod serve;
+pub mod streams;
 mod timeline;
 pub mod trigger;
 pub mod waits;
@@ -44,6 +46,7 @@ fn nats_options(settings: &Settings) -> Result<NatsOptions> {
         client_certificate: certificate("nats", &settings.nats_cert_file, &settings.nats_key_file)?,
         tls_first: settings.nats_tls_first,
         replicas: settings.replicas.into(),
+        journal_streams: settings.journal_streams,
         event_retention: settings.event_retention,
         lease: settings.lease,
         ..NatsOptions::at(&settings.nats_url)
@@ -59,7 +62,7 @@ fn redis(settings: &Settings) -> Result<Arc<Redis>> {
 
 /// Without Redis, barriers and limits are this process's own.
 fn runtime(settings: &Settings, nats: Nats, redis: Option<Arc<Redis>>, observer: Option<Arc<dyn Observer>>) -> Runtime {
-    let mut bus = Bus::in_one_process(settings.prefix.clone(), Arc::new(nats), Clock::System);
+    let mut bus = Bus::in_one_process(nats.subjects().clone(), Arc::new(nats), Clock::System);
     if let Some(redis) = redis {
         bus.barriers = redis.clone();
         bus.limits = redis;
@@ -71,6 +74,10 @@ fn runtime(settings: &Settings, nats: Nats, redis: Option<Arc<Redis>>, observer:
 
 /// For commands. None of them touches a barrier or a limit.
 pub async fn connect(settings: &Settings) -> Result<Runtime> {
+    Ok(runtime(settings, connect_to_broker(settings).await?, None, None))
+}
+
+async fn connect_to_broker(settings: &Settings) -> Result<Nats> {
     let nats = Nats::connect(
         settings.prefix.clone(),
         NatsOptions { retry_timeout: COMMAND_RETRY_TIMEOUT, ..nats_options(settings)? },
@@ -82,5 +89,5 @@ pub async fn connect(settings: &Settings) -> Result<Runtime> {
         }
         refusal => refusal.into(),
     };
-    Ok(runtime(settings, nats.map_err(hint)?, None, None))
+    nats.map_err(hint)
 }

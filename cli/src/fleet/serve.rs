@@ -133,6 +133,9 @@ pub async fn start(
     };
     let broker = persist("connecting", &connect).await?;
     let runtime = super::runtime(settings, broker, redis.clone(), Some(telemetry.clone()));
+    if let Some(url) = settings.nats_monitor_url.clone().filter(|_| settings.replicas == 1) {
+        tokio::spawn(super::durability::warn_unless_synced(url));
+    }
     let mut tasks = JoinSet::new();
     // First, so that a process whose ledger is refused has taken no work.
     let ledger = if role.includes(Role::Ledger) { Some(start_ledger(settings, &runtime, stop).await?) } else { None };

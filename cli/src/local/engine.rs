@@ -67,11 +67,11 @@ pub fn worker_options(settings: &Settings, family: &Family, stubs: Stubs) -> Res
     })
 }
 
-/// The runs in the journal, in the order of their admission.
+/// The runs in the journal, which has one partition here, in the order of their admission.
 pub async fn runs_in(runtime: &Runtime) -> Result<Vec<RunId>> {
     let bus = &runtime.bus;
     let mut runs = Vec::new();
-    for admission in bus.broker.scan(&bus.subjects.of(format_args!("journal.*.{}", Key::Admission))).await? {
+    for admission in bus.broker.scan(&bus.subjects.of(format_args!("journal.0.*.{}", Key::Admission))).await? {
         let Some((id, _)) = bus.subjects.in_journal(&admission.message.subject) else {
             return Err(Failure::Failed("the journal is damaged".to_owned()));
         };

@@ -37,7 +37,7 @@ impl Progress {
         if runs == 1 && std::io::stderr().is_terminal() {
             progress.bar = ProgressBar::new_spinner();
             progress.bar.enable_steady_tick(Duration::from_millis(100));
-            let records = runtime.bus.broker.subscribe(&runtime.bus.subjects.of("journal.*.*")).await?;
+            let records = runtime.bus.broker.subscribe(&runtime.bus.subjects.of("journal.*.*.*")).await?;
             progress.steps.spawn(show_steps(
                 records,
                 runtime.bus.subjects.clone(),
@@ -87,6 +87,7 @@ async fn show_steps(
             }
             (Some(Key::Verdict { step, .. }), Ok((_, Body::Verdict(verdict)))) => {
                 running.remove(&step.to_string());
+                running.extend(verdict.kept.as_ref().map(|kept| kept.step.clone()));
                 let state = if verdict.retry_at_ms.is_some() { "retrying" } else { verdict.ending.status().word() };
                 let code = verdict.ending.errors.first().map_or("", |error| &error.code);
                 let took = duration(verdict.at_ms.saturating_sub(verdict.reached_at_ms));

@@ -4,6 +4,7 @@
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
 mod embedded;
+mod gather;
 mod nats;
 mod ports;
 mod redis;
@@ -16,10 +17,10 @@ use std::time::{Duration, SystemTime};
 use quorate_wire::Subjects;
 
 pub use embedded::{Embedded, EmbeddedOptions, EmbeddedSnapshot, EmbeddedState};
-pub use nats::{Nats, NatsOptions};
+pub use nats::{Nats, NatsOptions, Rebuilt};
 pub use ports::{
-    Acker, BarrierState, Barriers, Broker, Consumer, Cursor, Delivery, Error, Limits, Queues, Result, Signal, Signals,
-    Since, Store, Stored,
+    Acker, BarrierState, Barriers, Broker, Consumer, Cursor, Delivery, Error, Limits, Queues, Restart, Result, Signal,
+    Signals, Since, Store, Stored,
 };
 pub use redis::{Redis, RedisOptions};
 

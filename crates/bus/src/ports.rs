@@ -84,6 +84,11 @@ pub trait Store: Send + Sync {
     /// Likewise, but it removes only what matches.
     async fn purge_through(&self, filter: &str, sequence: u64, at_ms: u64) -> Result<bool>;
 
+    /// Returns once all that has been stored is on disk. A broker that syncs at all does so before it acknowledges.
+    async fn sync(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Everything that matches now, oldest first.
     async fn scan(&self, filter: &str) -> Result<Vec<Stored>> {
         let mut cursor = self.cursor(filter, Since::Sequence(1)).await?;
@@ -116,9 +121,19 @@ pub trait Queues: Send + Sync {
     async fn drop_source(&self, name: &str, subject: &str) -> Result<bool>;
     /// Whether the message of a delivery is still to be acknowledged.
     async fn is_queued(&self, position: &str) -> Result<bool>;
+    /// `None` unless the queues of steps and barriers are not synced, and the broker has restarted since they were made.
+    async fn last_restart(&self) -> Result<Option<Restart>>;
 
     /// A delivery that is not touched for this long goes to another taker.
     fn lease(&self) -> Duration;
+}
+
+/// It may have cost queues their latest messages.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Restart {
+    /// Different for each.
+    pub id: String,
+    pub queues_made_at_ms: u64,
 }
 
 #[async_trait]

@@ -1,6 +1,6 @@
 //! The streams, and which subjects each one holds.
 
-use quorate_wire::Subjects;
+use quorate_wire::{Partition, Subjects};
 
 use crate::{Error, Result};
 
@@ -27,18 +27,34 @@ pub(crate) struct Stream {
     pub retention: Retention,
 }
 
-pub(crate) const JOURNAL: &str = "JOURNAL";
+pub(crate) const STEPS: &str = "STEPS";
+pub(crate) const OUTCOMES: &str = "OUTCOMES";
 pub(crate) const TRIGGERS: &str = "TRIGGERS";
 pub(crate) const STATE: &str = "STATE";
 pub(crate) const CACHE: &str = "CACHE";
 pub(crate) const MEMORY: &str = "MEMORY";
 
+/// All that these hold can be made again from the journal, so they need no sync of their own.
+pub(crate) const DERIVED: [&str; 3] = [STEPS, "FIRST_STEPS", "BARRIERS"];
+
+macro_rules! journals {
+    ($($index:literal)*) => {
+        [$(Stream {
+            name: concat!("JOURNAL_", $index),
+            subjects: &[concat!("journal.", $index, ".>")],
+            retention: Retention::Records,
+        }),*]
+    };
+}
+
+/// A fleet has the first few.
+pub(crate) static JOURNALS: [Stream; Partition::MOST as usize] = journals!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+
 /// Kinds of work have streams of their own, since a consumer pays for every message that it has to skip.
-pub(crate) const STREAMS: [Stream; 16] = [
-    Stream { name: JOURNAL, subjects: &["journal.>"], retention: Retention::Records },
-    Stream { name: "STEPS", subjects: &["step.ready.*"], retention: Retention::QueuePerSubject },
+static OTHERS: [Stream; 15] = [
+    Stream { name: STEPS, subjects: &["step.ready.*"], retention: Retention::QueuePerSubject },
     Stream { name: "FIRST_STEPS", subjects: &["step.ready.*.first"], retention: Retention::QueuePerSubject },
-    Stream { name: "OUTCOMES", subjects: &["outcome.*"], retention: Retention::Events },
+    Stream { name: OUTCOMES, subjects: &["outcome.*"], retention: Retention::Events },
     Stream {
         name: "BARRIERS",
         subjects: &["vote.cast", "branch.arrived", "barrier.opened"],
@@ -56,16 +72,28 @@ pub(crate) const STREAMS: [Stream; 16] = [
     Stream { name: MEMORY, subjects: &["memory.*"], retention: Retention::Latest(1000) },
     Stream { name: CACHE, subjects: &["cache.*"], retention: Retention::Events },
     Stream { name: STATE, subjects: &["state.>"], retention: Retention::Latest(1) },
-    Stream { name: "LEDGER", subjects: &["ledger.binding"], retention: Retention::Latest(1) },
+    Stream { name: "LEDGER", subjects: &["ledger.binding.*"], retention: Retention::Latest(1) },
     Stream { name: "REFUSED", subjects: &["refused.>"], retention: Retention::Records },
     Stream { name: "DLQ", subjects: &["dlq.>"], retention: Retention::Records },
 ];
 
+impl Stream {
+    pub fn is_journal(&self) -> bool {
+        self.name.starts_with("JOURNAL_")
+    }
+}
+
+pub(crate) fn streams(subjects: &Subjects) -> impl Iterator<Item = &'static Stream> + use<> {
+    JOURNALS[..subjects.partitions().len()].iter().chain(&OTHERS)
+}
+
 pub(crate) fn stream_of(subjects: &Subjects, filter: &str) -> Result<&'static Stream> {
-    let holds = |stream: &&Stream| {
-        subjects.strip(filter).is_some_and(|rest| stream.subjects.iter().any(|it| matches(it, rest)))
+    let rest = subjects.strip(filter).unwrap_or_default();
+    let found = match rest.strip_prefix("journal.").and_then(|rest| rest.split_once('.')) {
+        Some((index, _)) => index.parse().ok().and_then(|it: usize| JOURNALS[..subjects.partitions().len()].get(it)),
+        None => OTHERS.iter().find(|stream| stream.subjects.iter().any(|it| matches(it, rest))),
     };
-    STREAMS.iter().find(holds).ok_or_else(|| Error::Refused(format!("no stream holds {filter}")))
+    found.ok_or_else(|| Error::Refused(format!("no stream holds {filter}")))
 }
 
 pub(crate) fn matches(filter: &str, subject: &str) -> bool {

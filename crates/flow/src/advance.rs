@@ -68,6 +68,7 @@ pub(crate) fn wake(token: &mut Token, key: &Key, at_ms: u64) {
     token.reached_at_ms = at_ms;
     token.not_before_ms = None;
     token.is_first = false;
+    token.first_claim = None;
     token.causation_id = token.run.id.event_id(key);
 }
 

@@ -6,7 +6,7 @@ use quorate_plan::Plan;
 use quorate_wire::{Admission, Arrival, Body, Instance, Key, Opening, Outcome, Token};
 
 use crate::{
-    Mismatch, Next, after_decision, after_verdict, first_branches, fork_at, next_in_chain, relays, start, verdict_key,
+    Mismatch, Next, after_decision, after_verdict, first_branches, fork_at, relays, start, started_items, verdict_key,
     width,
 };
 
@@ -26,6 +26,8 @@ pub struct OpenBarrier {
     pub width: u32,
     /// What the barrier's store should hold.
     pub arrivals: Vec<Arrival>,
+    /// Of a map: the indexes of the items that have taken others' slots, in order.
+    pub later_items: Vec<u32>,
 }
 
 /// Replays the journal through the very functions that live runs use.
@@ -76,18 +78,21 @@ fn walk(
                         continue;
                     }
                 }
-                let starts = first_branches(plan, &opening)?;
+                let (later_items, later_starts): (Vec<u32>, Vec<Next>) =
+                    started_items(plan, &opening, journal)?.into_iter().unzip();
+                let mut starts = first_branches(plan, &opening)?;
+                starts.extend(later_starts);
                 moving.extend(starts.into_iter().rev().map(|next| (next, Some(frontier.barriers.len()))));
                 frontier.barriers.push(OpenBarrier {
                     instance,
                     width: width(fork, &opening),
                     opening,
                     arrivals: Vec::new(),
+                    later_items,
                 });
             }
             Next::Arrive(arrival) => {
                 let open = &mut frontier.barriers[barrier.ok_or(Mismatch)?];
-                moving.extend(next_in_chain(plan, &open.opening, &arrival)?.map(|next| (next, barrier)));
                 relays(plan, &arrival)?
                     .into_iter()
                     .for_each(|it| relayed.entry(it.barrier.clone()).or_default().push(it));

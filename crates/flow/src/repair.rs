@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use quorate_plan::{COMPENSATION, Plan};
 use quorate_wire::{Admission, Body, ClaimKind, Code, Instance, Key, Outcome, Part, RunId, Slot, Token, Verdict, Wait};
 
-use crate::{Mismatch, OpenBarrier, Tally, deadline_ms, fork_at, frontier, is_settled, step_at};
+use crate::{Mismatch, OpenBarrier, Tally, deadline_ms, fork_at, frontier, is_settled, later_items, step_at};
 
 #[cfg(test)]
 mod tests;
@@ -200,7 +200,8 @@ pub fn needs_restoring(barrier: &OpenBarrier, tally: Option<&Tally>) -> bool {
     tally.is_none_or(|tally| (tally.values().sum::<u32>() as usize) < barrier.arrivals.len())
 }
 
-/// Whether a barrier that the store still holds open should have been decided, or closed after its decision.
+/// Whether a barrier that the store still holds open should have been decided, closed after its decision, or have started
+/// more items.
 pub fn needs_coordinator(
     plan: &Plan,
     barrier: &OpenBarrier,
@@ -208,7 +209,9 @@ pub fn needs_coordinator(
     is_decided: bool,
 ) -> Result<bool, Mismatch> {
     let (fork, _) = fork_at(plan, &barrier.opening.token)?;
-    Ok(is_decided || tally.is_some_and(|tally| is_settled(fork, barrier.width, tally)))
+    let mut due_items = later_items(fork, barrier.width, barrier.arrivals.len() as u32);
+    let has_free_slot = due_items.any(|index| barrier.later_items.binary_search(&index).is_err());
+    Ok(is_decided || has_free_slot || tally.is_some_and(|tally| is_settled(fork, barrier.width, tally)))
 }
 
 /// The waits that have no response.
@@ -228,7 +231,7 @@ fn has_begun_compensation(records: &[(Key, Body)]) -> bool {
 }
 
 /// The steps that need no message until someone responds.
-fn waiting_steps(records: &[(Key, Body)], now_ms: u64) -> HashSet<&Instance> {
+pub(crate) fn waiting_steps(records: &[(Key, Body)], now_ms: u64) -> HashSet<&Instance> {
     // A step may have left an earlier wait behind, unanswered. If it has not run since a response, it must be woken.
     let mut to_wake = HashSet::new();
     for (key, _) in records {

@@ -83,8 +83,10 @@ pub fn check_binding(progress: &CopyProgress, binding: Option<&Binding>) -> Bind
 }
 
 /// Whether a database may take a fleet that is bound to none. A fleet that has closed runs has its history somewhere.
+///
+/// The partitions that a journal of format 1 was divided into have incarnations that begin with its own.
 pub fn may_bind(progress: &CopyProgress, incarnation: &str, has_closed_runs: bool) -> bool {
-    !has_closed_runs || progress.incarnation == incarnation
+    !has_closed_runs || (!progress.incarnation.is_empty() && incarnation.starts_with(&progress.incarnation))
 }
 
 /// What the broker says of its journal.

@@ -149,6 +149,7 @@ pub fn judge(plan: &Plan, token: &Token, attempt: Attempt, now_ms: u64) -> Resul
         policy: attempt.policy,
         has_child_writes: attempt.has_child_writes.then_some(true),
         embedding: attempt.embedding,
+        kept: None,
     })
 }
 
@@ -164,7 +165,15 @@ fn backoff_ms(backoff: Backoff, failed_attempt: u32, seed: &str) -> u64 {
     delay.saturating_add(delay.saturating_mul(share) / 1024).min(backoff.max_ms)
 }
 
-pub fn after_verdict(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result<Next, Mismatch> {
+pub fn after_verdict(plan: &Plan, token: Token, verdict: &Verdict) -> Result<Next, Mismatch> {
+    let mut next = move_on(plan, token, verdict)?;
+    if let (Next::Step(successor), Some(kept)) = (&mut next, &verdict.kept) {
+        successor.first_claim = Some(kept.claim.clone().into());
+    }
+    Ok(next)
+}
+
+fn move_on(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result<Next, Mismatch> {
     let key = verdict_key(plan, &token)?;
     let status = verdict.ending.status();
     let is_partial = status == Status::Partial;

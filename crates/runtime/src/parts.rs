@@ -8,7 +8,8 @@ use crate::records::{Turns, blob_cache};
 use crate::registry::Plans;
 use crate::{
     Admissions, Archive, Backlog, BarrierStore, Blobs, DeadLetters, Dispatcher, Events, Halts, Inheritances, Jobs,
-    Journal, LiveTexts, MemoryStore, Messages, Observer, Options, Registry, Replays, ResultCache, SharedState, Waits,
+    Journal, LiveTexts, MemoryStore, Messages, Observer, Options, Registry, Replays, ResultCache, SharedReads,
+    SharedState, Waits,
 };
 
 /// A handle to all the parts, which is cheap to clone.
@@ -22,6 +23,7 @@ pub struct Parts {
     pub blobs: Arc<Blobs>,
     pub journal: Arc<Journal>,
     pub state: Arc<SharedState>,
+    pub shared_reads: Arc<SharedReads>,
     pub dead_letters: Arc<DeadLetters>,
     pub registry: Arc<Registry>,
     pub messages: Arc<Messages>,
@@ -58,7 +60,13 @@ impl Runtime {
         let journal = Arc::new(Journal { bus: bus.clone(), archive: archive.clone(), blobs: blobs.clone(), observer });
         let state = Arc::new(SharedState { bus: bus.clone(), turns: Turns::default() });
         let dead_letters = Arc::new(DeadLetters { bus: bus.clone(), blobs: blobs.clone() });
-        let registry = Arc::new(Registry { bus: bus.clone(), blobs: blobs.clone(), plans: Plans::new(512) });
+        let shared_reads = Arc::new(SharedReads::new(bus.clone()));
+        let registry = Arc::new(Registry {
+            bus: bus.clone(),
+            blobs: blobs.clone(),
+            shared_reads: shared_reads.clone(),
+            plans: Plans::new(512),
+        });
         let messages = Arc::new(Messages { bus: bus.clone(), blobs: blobs.clone() });
         let events = Arc::new(Events { bus: bus.clone(), options });
         let barriers = Arc::new(BarrierStore { bus: bus.clone(), blobs: blobs.clone() });
@@ -119,6 +127,7 @@ impl Runtime {
             blobs,
             journal,
             state,
+            shared_reads,
             dead_letters,
             registry,
             messages,

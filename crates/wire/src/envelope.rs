@@ -167,6 +167,11 @@ impl Verdict {
         })
     }
 
+    /// `None` if it has no event.
+    pub fn event_id(&self, run: &Run, step: &Instance) -> Option<String> {
+        self.summary(run, step).map(|summary| summary.id)
+    }
+
     pub fn event(&self, subjects: &Subjects, run: &Run, step: &Instance) -> Option<Message> {
         self.summary(run, step).map(|summary| summary.event(subjects, &self.causation_id, summary.metadata()))
     }

@@ -8,6 +8,7 @@ mod dead_letter;
 mod envelope;
 mod event;
 mod ids;
+mod partition;
 mod parts;
 mod record;
 mod subjects;
@@ -37,7 +38,9 @@ pub use generated::{
 };
 pub use generated::{Adoption, Cutoff, EarlierWrite, Embedding, EqualWrites, FirstRun, ModelReply, ModelRequest};
 pub use generated::{Budget, Effect, Intent, PolicyDecision, Receipt, Response, Ruling, Terms, Turn, Wait};
+pub use generated::{ItemStart, KeptStep, Pack, PackedRecord};
 pub use ids::{Instance, Key, Part, Slot, WaitId};
+pub use partition::Partition;
 pub use parts::GateDecision;
 pub use record::{FORMAT, HoldsData, Unreadable};
 pub use subjects::Subjects;

@@ -34,6 +34,15 @@ impl Record {
     }
 }
 
+impl Body {
+    /// The claim that a verdict makes on the next step, as the record that it stands for.
+    pub fn kept_claim(&self) -> Option<(Key, Self)> {
+        let Self::Verdict(Verdict { kept: Some(kept), .. }) = self else { return None };
+        let key = Key::Start { step: Instance::parse(&kept.step)?, attempt: 1, claim: 0 };
+        Some((key, kept.claim.clone().into()))
+    }
+}
+
 impl Work {
     pub fn read(bytes: Bytes) -> Result<WorkBody, Unreadable> {
         let work = Self::decode(bytes).map_err(|error| Unreadable::Malformed(error.to_string()))?;
@@ -110,6 +119,7 @@ impl HoldsData for Body {
             Self::ModelReply(reply) => vec![&reply.body, &reply.text],
             Self::Batch(batch) => vec![&batch.runs],
             Self::Start(_)
+            | Self::ItemStart(_)
             | Self::Stop(_)
             | Self::Announcement(_)
             | Self::Closure(_)
@@ -155,4 +165,4 @@ record_bodies!(
     Closure
 );
 record_bodies!(Wait, Response, Ruling, Turn, Intent, Receipt, Cutoff, EqualWrites, Adoption);
-record_bodies!(ModelRequest, ModelReply);
+record_bodies!(ModelRequest, ModelReply, ItemStart);

@@ -2,16 +2,17 @@
 
 use std::fmt::{Display, Write};
 
-use crate::{RunId, Status};
+use crate::{Partition, RunId, Status};
 
 #[derive(Clone, Debug)]
 pub struct Subjects {
     prefix: String,
+    partitions: u32,
 }
 
 impl Default for Subjects {
     fn default() -> Self {
-        Self { prefix: "os".to_owned() }
+        Self { prefix: "os".to_owned(), partitions: 1 }
     }
 }
 
@@ -24,7 +25,21 @@ impl Subjects {
         if !(1..=32).contains(&prefix.len()) || !prefix.bytes().all(is_allowed) {
             return Err("a prefix is 1 to 32 lower-case letters, digits and hyphens".to_owned());
         }
-        Ok(Self { prefix: prefix.to_owned() })
+        Ok(Self { prefix: prefix.to_owned(), partitions: 1 })
+    }
+
+    /// For a journal of so many streams.
+    pub fn with_partitions(self, count: u32) -> Self {
+        Self { partitions: count.clamp(1, Partition::MOST), ..self }
+    }
+
+    pub fn partitions(&self) -> impl ExactSizeIterator<Item = Partition> + DoubleEndedIterator + use<> {
+        let count = self.partitions;
+        (0..count).map(move |index| Partition { index, count })
+    }
+
+    pub fn partition_of(&self, run: &RunId) -> Partition {
+        Partition::of(run, self.partitions)
     }
 
     pub fn prefix(&self) -> &str {
@@ -61,13 +76,31 @@ impl Subjects {
     }
 
     pub fn journal(&self, run: &RunId, key: impl Display) -> String {
-        self.of(format_args!("journal.{run}.{key}"))
+        self.of(format_args!("journal.{}.{run}.{key}", self.partition_of(run).index))
     }
 
-    /// The run and the key that a journal subject names.
+    /// All that one of the journal's streams holds.
+    pub fn partition(&self, partition: Partition) -> String {
+        self.of(format_args!("journal.{}.>", partition.index))
+    }
+
+    /// The record under the key, of every run in one of the journal's streams.
+    pub fn of_every_run(&self, partition: Partition, key: impl Display) -> String {
+        self.of(format_args!("journal.{}.*.{key}", partition.index))
+    }
+
+    /// The run and the key that a journal subject names. One of format 1 names no partition.
     pub fn in_journal<'a>(&self, subject: &'a str) -> Option<(RunId, &'a str)> {
-        let (run, key) = self.strip(subject)?.strip_prefix("journal.")?.split_once('.')?;
-        Some((RunId::parse(run)?, key))
+        let mut tokens = self.strip(subject)?.strip_prefix("journal.")?.split_once('.')?;
+        if tokens.0.parse::<u8>().is_ok() {
+            tokens = tokens.1.split_once('.')?;
+        }
+        Some((RunId::parse(tokens.0)?, tokens.1))
+    }
+
+    /// Where a stored message belongs now, if it is of the journal.
+    pub fn in_its_partition(&self, subject: &str) -> Option<String> {
+        self.in_journal(subject).map(|(run, key)| self.journal(&run, key))
     }
 
     pub fn closure(&self, run: &RunId) -> String {
@@ -115,8 +148,13 @@ impl Subjects {
         self.of("ledger.question")
     }
 
-    /// Says which database holds the fleet's history.
-    pub fn ledger_binding(&self) -> String {
-        self.of("ledger.binding")
+    /// Says which database holds the history of a partition's runs.
+    pub fn ledger_binding(&self, partition: Partition) -> String {
+        self.of(format_args!("ledger.binding.{}", partition.index))
+    }
+
+    /// Each ledger says there that it is at work, so that they can share the partitions.
+    pub fn ledgers(&self) -> String {
+        self.of("signal.ledgers")
     }
 }

@@ -1,17 +1,19 @@
-//! The coordinator: it counts arrivals at barriers, and commits each barrier's one decision. Any number can run.
+//! The coordinator: it counts arrivals at barriers, starts a map's items as slots come free, and commits each barrier's
+//! one decision. Any number can run.
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_bus::{BarrierState, Delivery};
 use quorate_flow::{
-    Attempt, after_decision, decide, fork_at, is_settled, needs_cutoff, width, width_at, with_uncounted,
+    Attempt, after_decision, decide, fork_at, is_settled, later_items, needs_cutoff, width, width_at, with_uncounted,
 };
 use quorate_plan::{Fork, NodeId, Plan};
 use quorate_runtime::{BarrierId, Error, Handled, Handler, Intake, Result, Runtime, Seat, all, persist};
-use quorate_wire::{Arrival, Decision, Key, Opening, WorkBody};
+use quorate_wire::{Arrival, Decision, ItemStart, Key, Opening, WorkBody};
 use tokio_util::sync::CancellationToken;
 
 const MESSAGES_AT_ONCE: usize = 128;
@@ -57,16 +59,7 @@ impl Handler for Coordinator {
                 let fork = plan.fork(NodeId(arrival.fork)).filter(|fork| arrival.branch < width_at(fork, &arrival));
                 let fork = fork.ok_or(quorate_flow::Mismatch)?;
                 let id = BarrierId::of_arrival(&arrival)?;
-                // Every arrival after the settling one finds it settled too. One decides, and if it dies its message
-                // comes back under the same position.
-                let limits = &runtime.bus.limits;
-                let turn = format!("deciding:{id}");
-                if settles(fork, width_at(fork, &arrival), &runtime.barriers.keep_arrival(fork, arrival).await?)
-                    && limits.hold(&turn, &delivery.position, 1, runtime.bus.lease()).await?
-                {
-                    self.decide(&id).await?;
-                    limits.let_go(&turn, &delivery.position).await?;
-                }
+                self.unless_retired(&id, self.arrive(&plan, fork, &id, arrival, &delivery.position).await).await?
             }
             WorkBody::Ready(_) => return Err(Error::malformed("it is a step, and no barrier's event")),
         }
@@ -82,7 +75,49 @@ fn settles(fork: &Fork, width: u32, state: &BarrierState) -> bool {
     matches!(state, BarrierState::Open(tally) if is_settled(fork, width, tally))
 }
 
+fn count_of(state: &BarrierState) -> u32 {
+    match state {
+        BarrierState::Open(tally) => tally.values().sum(),
+        BarrierState::Unopened | BarrierState::Closed => 0,
+    }
+}
+
 impl Coordinator {
+    async fn arrive(&self, plan: &Plan, fork: &Fork, id: &BarrierId, arrival: Arrival, position: &str) -> Result<()> {
+        let runtime = &self.runtime;
+        let width = width_at(fork, &arrival);
+        let causation_id = arrival.causation_id.clone();
+        let state = runtime.barriers.keep_arrival(fork, arrival).await?;
+        if !settles(fork, width, &state) {
+            // Each arrival finds another count, and so starts another item.
+            let ended = count_of(&state);
+            let before = later_items(fork, width, ended.saturating_sub(1));
+            let items = before.end..later_items(fork, width, ended).end;
+            if items.is_empty() {
+                return Ok(());
+            }
+            let opening = runtime.journal.read(&id.run, &Key::Opening(id.instance.clone())).await?;
+            return Box::pin(self.start_items(plan, &opening.ok_or(Error::Retired)?, items, &causation_id)).await;
+        }
+        // Every arrival after the settling one finds it settled too. One decides, and if it dies its message comes back
+        // under the same position.
+        let limits = &runtime.bus.limits;
+        let turn = format!("deciding:{id}");
+        if limits.hold(&turn, position, 1, runtime.bus.lease()).await? {
+            self.decide(id).await?;
+            limits.let_go(&turn, position).await?;
+        }
+        Ok(())
+    }
+
+    async fn start_items(&self, plan: &Plan, opening: &Opening, items: Range<u32>, causation_id: &str) -> Result<()> {
+        let start = |index| async move {
+            let proposal = ItemStart { at_ms: self.runtime.now_ms(), causation_id: causation_id.to_owned() };
+            self.runtime.dispatcher.start_item(plan, opening, index, proposal).await
+        };
+        all(items.map(start)).await.map(drop)
+    }
+
     async fn open(&self, plan: &Plan, opening: &Opening, arrivals: Vec<Arrival>) -> Result<()> {
         let id = BarrierId::of(plan, opening)?;
         let state = self.runtime.barriers.keep_barrier(plan, opening, arrivals).await?;
@@ -96,7 +131,12 @@ impl Coordinator {
             return self.close(plan, opening, &id, &decision).await;
         }
         let fork = fork_at(plan, &opening.token)?.0;
-        if settles(fork, width(fork, opening), &state) { self.decide(&id).await } else { Ok(()) }
+        let width = width(fork, opening);
+        if settles(fork, width, &state) {
+            return self.decide(&id).await;
+        }
+        // Arrivals that came before the opening have started no item.
+        self.start_items(plan, opening, later_items(fork, width, count_of(&state)), &opening.token.causation_id).await
     }
 
     /// For a barrier that is settled or past its deadline. Few arrivals come this far, so it is boxed.

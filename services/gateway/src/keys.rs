@@ -112,10 +112,10 @@ pub async fn revoke(runtime: &Runtime, id: &str) -> Result<Option<ApiKey>> {
 
 /// `None` if it is unknown or revoked.
 pub(crate) async fn find(runtime: &Runtime, secret: &str) -> Result<Option<ApiKey>> {
-    let stored = runtime.bus.broker.last(&subject(runtime, &digest(secret))).await?;
+    let stored = runtime.shared_reads.last(&subject(runtime, &digest(secret))).await?;
     Ok(stored.map(|it| unstamp::<ApiKey>(&it.message.body)).transpose()?.filter(|key| !key.revoked))
 }
 
 pub async fn are_in_use(runtime: &Runtime) -> Result<bool> {
-    Ok(runtime.bus.broker.last(&subject(runtime, "*")).await?.is_some())
+    Ok(runtime.shared_reads.last(&subject(runtime, "*")).await?.is_some())
 }

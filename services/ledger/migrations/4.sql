@@ -12,3 +12,7 @@ ALTER TABLE journalled ADD COLUMN last_at_ms BIGINT NOT NULL DEFAULT 0;
 
 -- 1 from the start of a pass until it comes to the id's admission. Its sequences are 0 until it comes to any record.
 ALTER TABLE journalled ADD COLUMN unconfirmed BIGINT NOT NULL DEFAULT 0;
+
+-- `progress` has a row for each of the journal's partitions.
+ALTER TABLE progress ADD COLUMN journal BIGINT NOT NULL DEFAULT 0;
+CREATE UNIQUE INDEX progress_by_journal ON progress (journal);

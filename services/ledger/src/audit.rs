@@ -70,6 +70,21 @@ impl Audit {
         message: &Message,
     ) -> quorate_runtime::Result<()> {
         let body = Record::read(runtime.blobs.whole_body(message).await?)?.1;
+        let claim = body.kept_claim();
+        self.note_record(runtime, id, key, body).await?;
+        if let Some((key, claim)) = claim {
+            self.note_record(runtime, id, &key, claim).await?;
+        }
+        Ok(())
+    }
+
+    async fn note_record(
+        &mut self,
+        runtime: &Runtime,
+        id: &RunId,
+        key: &Key,
+        body: Body,
+    ) -> quorate_runtime::Result<()> {
         let is_audited = match &body {
             Body::Admission(admission) => {
                 self.open.insert(id.clone(), admission.run.clone().into());

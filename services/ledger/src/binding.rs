@@ -7,10 +7,10 @@ use quorate_flow::retention::{
     start_again,
 };
 use quorate_runtime::{Runtime, stamp, unstamp};
-use quorate_wire::Message;
+use quorate_wire::{Message, Partition};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Ledger, Result};
+use crate::{Error, PartitionLedger, Result};
 
 /// Ledgers on a database that was restored under them fall silent well within these.
 const ROLL_CALLS: u32 = 4;
@@ -46,14 +46,16 @@ struct BindingFields {
 struct StoredBinding(#[serde(with = "BindingFields")] Binding);
 
 /// With its sequence, for compare-and-set.
-pub(crate) async fn read_binding(runtime: &Runtime) -> Result<Option<(Binding, u64)>> {
-    let Some(stored) = runtime.bus.broker.last(&runtime.bus.subjects.ledger_binding()).await? else { return Ok(None) };
+pub(crate) async fn read_binding(runtime: &Runtime, partition: Partition) -> Result<Option<(Binding, u64)>> {
+    let Some(stored) = runtime.bus.broker.last(&runtime.bus.subjects.ledger_binding(partition)).await? else {
+        return Ok(None);
+    };
     let StoredBinding(binding) = unstamp(&stored.message.body)?;
     Ok(Some((binding, stored.sequence)))
 }
 
-pub(crate) fn binding_message(runtime: &Runtime, binding: Binding) -> Message {
-    Message::bare(runtime.bus.subjects.ledger_binding(), stamp(StoredBinding(binding)))
+pub(crate) fn binding_message(runtime: &Runtime, partition: Partition, binding: Binding) -> Message {
+    Message::bare(runtime.bus.subjects.ledger_binding(partition), stamp(StoredBinding(binding)))
 }
 
 /// A database and a broker that were found to be in step.
@@ -63,11 +65,11 @@ struct Bound {
     binding_sequence: u64,
 }
 
-impl Ledger {
+impl PartitionLedger {
     /// A database that was restored from a copy takes over, unless a ledger still serves from a newer one.
-    pub(crate) async fn claim_fleet(&self) -> Result<()> {
+    pub(crate) async fn claim(&self) -> Result<()> {
         for _ in 0..ROLL_CALLS {
-            let progress = self.tables.progress().await?;
+            let progress = self.tables.progress(self.partition).await?;
             match self.proved_progress().await {
                 Err(Error::WrongDatabase(WrongDatabase::OlderCopy)) => {}
                 other => return other.map(drop),
@@ -77,7 +79,7 @@ impl Ledger {
                 tracing::warn!(
                     "the database is an older copy; runs that have left the journal since are missing from it"
                 );
-                let (binding, _) = read_binding(&self.runtime).await?.unwrap_or_default();
+                let (binding, _) = read_binding(&self.runtime, self.partition).await?.unwrap_or_default();
                 return self.start_again(&progress, &binding, false).await;
             }
             tokio::time::sleep(ROLL_CALL_PAUSE).await;
@@ -116,8 +118,14 @@ impl Ledger {
             }
             let revised = binding.revised(&progress);
             let revision = revised.revision;
-            if self.runtime.bus.broker.replace(&binding_message(&self.runtime, revised), binding_sequence).await? {
-                self.tables.note_revision(pass, revision).await?;
+            if self
+                .runtime
+                .bus
+                .broker
+                .replace(&binding_message(&self.runtime, self.partition, revised), binding_sequence)
+                .await?
+            {
+                self.tables.note_revision(self.partition, pass, revision).await?;
                 return Ok(true);
             }
         }
@@ -125,8 +133,8 @@ impl Ledger {
 
     async fn bound(&self) -> Result<Bound> {
         loop {
-            let progress = self.tables.progress().await?;
-            let stored = read_binding(&self.runtime).await?;
+            let progress = self.tables.progress(self.partition).await?;
+            let stored = read_binding(&self.runtime, self.partition).await?;
             let state = check_binding(&progress, stored.as_ref().map(|(binding, _)| binding));
             let (binding, binding_sequence) = stored.unwrap_or_default();
             match state {
@@ -134,7 +142,7 @@ impl Ledger {
                 BindingState::Unbound => self.bind(&progress).await?,
                 BindingState::OtherDatabase => return Err(WrongDatabase::Another.into()),
                 BindingState::DatabaseIsOlder => {
-                    if self.tables.progress().await? == progress {
+                    if self.tables.progress(self.partition).await? == progress {
                         return Err(WrongDatabase::OlderCopy.into());
                     }
                 }
@@ -148,16 +156,21 @@ impl Ledger {
         }
     }
 
-    /// Another ledger may come first, so the binding is to be read again.
+    /// The first partition's binding decides for all. Another ledger may come first, so the binding is to be read again.
     async fn bind(&self, progress: &CopyProgress) -> Result<()> {
-        let bus = &self.runtime.bus;
+        let runtime = &self.runtime;
+        let bus = &runtime.bus;
+        let first = Partition { index: 0, ..self.partition };
+        let binding = || Binding { database_id: progress.database_id.clone(), ..Binding::default() };
         let has_closed_runs = bus.broker.next(&bus.subjects.of("closed.*"), 1).await?.is_some();
-        if may_bind(progress, &bus.broker.incarnation(&self.journal()).await?, has_closed_runs) {
-            let binding = Binding { database_id: progress.database_id.clone(), ..Binding::default() };
-            bus.broker.create(&binding_message(&self.runtime, binding)).await?;
-        } else if read_binding(&self.runtime).await?.is_none() {
+        let incarnation = bus.broker.incarnation(&bus.subjects.partition(first)).await?;
+        if may_bind(&self.tables.progress(first).await?, &incarnation, has_closed_runs) {
+            bus.broker.create(&binding_message(runtime, first, binding())).await?;
+        }
+        if read_binding(runtime, first).await?.is_none_or(|(it, _)| it.database_id != progress.database_id) {
             return Err(WrongDatabase::Another.into());
         }
+        bus.broker.create(&binding_message(runtime, self.partition, binding())).await?;
         Ok(())
     }
 
@@ -169,7 +182,7 @@ impl Ledger {
             return Ok(JournalState::Continues);
         }
         let mut proved = 0;
-        for stamp in self.tables.newest_stamps().await? {
+        for stamp in self.tables.newest_stamps(self.partition).await? {
             if stamp.sequence > proved && broker.holds(&journal, stamp.sequence, stamp.at_ms).await? {
                 proved = stamp.sequence;
             }
@@ -185,6 +198,8 @@ impl Ledger {
 
     async fn start_again(&self, progress: &CopyProgress, binding: &Binding, closes_again: bool) -> Result<()> {
         let incarnation = self.runtime.bus.broker.incarnation(&self.journal()).await?;
-        self.tables.start_again(progress.pass, &start_again(progress, binding, incarnation), closes_again).await
+        self.tables
+            .start_again(self.partition, progress.pass, &start_again(progress, binding, incarnation), closes_again)
+            .await
     }
 }

@@ -13,7 +13,9 @@ const AT_ONCE: usize = 1000;
 
 impl Ledger {
     pub(crate) async fn expire(&self) -> Result<Left> {
-        self.proved_progress().await?;
+        for partition in &self.partitions {
+            partition.proved_progress().await?;
+        }
         let now_ms = self.now_ms();
         let retention_ms = u64::try_from(self.history_retention.as_millis()).unwrap_or(u64::MAX);
         let cutoff_ms = now_ms.saturating_sub(retention_ms);

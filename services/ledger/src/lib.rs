@@ -1,5 +1,6 @@
 //! The ledger: it copies the journal into a database, answers questions about runs, repairs open runs that have stalled,
-//! and removes what has been kept long enough. Several can share one PostgreSQL database.
+//! and removes what has been kept long enough. Several can share one PostgreSQL database, and then share the journal's
+//! partitions between them.
 //!
 //! It reads, asks `quorate_flow::repair` or `quorate_flow::retention` what follows, and does that.
 //!
@@ -10,10 +11,13 @@ mod batches;
 mod binding;
 mod expiry;
 mod moving;
+mod partition;
 mod projection;
 mod questions;
+mod recovery;
 mod repair;
 mod retention;
+mod sharing;
 mod sql;
 mod sweep;
 pub mod tables;
@@ -22,11 +26,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use quorate_bus::Cursor;
 use quorate_runtime::Runtime;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 pub use binding::WrongDatabase;
 pub use moving::move_fleet;
+use partition::PartitionLedger;
+use sharing::Share;
 pub use sql::Database;
 use tables::Tables;
 
@@ -65,8 +72,8 @@ pub struct Ledger {
     runtime: Runtime,
     tables: Arc<dyn Tables>,
     history_retention: Duration,
-    /// Where the copying of the journal has got to. Whoever holds the lock may drop it.
-    cursor: tokio::sync::Mutex<Option<Box<dyn Cursor>>>,
+    partitions: Vec<Arc<PartitionLedger>>,
+    joined_at_ms: u64,
 }
 
 /// What a round of some task left undone.
@@ -91,22 +98,43 @@ impl Ledger {
         tables: Arc<dyn Tables>,
         history_retention: Duration,
     ) -> std::result::Result<Self, WrongDatabase> {
-        let ledger = Self { runtime, tables, history_retention, cursor: None.into() };
+        let of_partition = |partition| Arc::new(PartitionLedger::new(runtime.clone(), tables.clone(), partition));
+        let partitions = runtime.bus.subjects.partitions().map(of_partition).collect();
+        let ledger = Self { joined_at_ms: runtime.now_ms(), runtime, tables, history_retention, partitions };
         persist("joining the fleet", || ledger.claim_fleet()).await?;
         Ok(ledger)
+    }
+
+    async fn claim_fleet(&self) -> Result<()> {
+        self.tables.divide(self.partitions.len() as u32).await?;
+        for partition in &self.partitions {
+            partition.claim().await?;
+        }
+        Ok(())
     }
 
     /// Serves until it is dropped, or the fleet turns out to have another database.
     pub async fn serve(&self) -> WrongDatabase {
         let expiry_pause = (self.history_retention / 4).clamp(ROUND, 1200 * ROUND);
+        let share = watch::Sender::new(Share::WHOLE);
+        let name = uuid::Uuid::new_v4().to_string();
         loop {
+            let mut partitions = JoinSet::new();
+            for partition in &self.partitions {
+                partitions.spawn(partition.clone().serve_while_own(share.subscribe()));
+            }
+            let of_any_partition = async move {
+                if let Some(Err(error)) = partitions.join_next().await {
+                    std::panic::resume_unwind(error.into_panic());
+                }
+            };
             let tasks = [
-                repeat("copying the journal", ROUND, || self.copy_journal()).boxed(),
+                of_any_partition.boxed(),
+                repeat("meeting the other ledgers", ROUND, || self.share_partitions(&name, &share)).boxed(),
                 repeat("answering questions", ROUND, || self.answer_questions()).boxed(),
                 repeat("watching the store of barriers", ROUND, || self.watch_barriers()).boxed(),
-                repeat("sweeping open runs", ROUND, || self.sweep()).boxed(),
+                repeat("watching for the broker's restart", 2 * ROUND, || self.recover(&share)).boxed(),
                 repeat("completing batches", ROUND, || self.complete_batches()).boxed(),
-                repeat("emptying the journal", 2 * ROUND, || self.empty_journal()).boxed(),
                 repeat("expiring history", expiry_pause, || self.expire()).boxed(),
             ];
             drop(futures::future::select_all(tasks).await);
@@ -119,14 +147,6 @@ impl Ledger {
 
     fn now_ms(&self) -> u64 {
         self.runtime.now_ms()
-    }
-
-    fn lease_ms(&self) -> u64 {
-        self.runtime.bus.lease().as_millis() as u64
-    }
-
-    fn journal(&self) -> String {
-        self.runtime.bus.subjects.of("journal.>")
     }
 }
 

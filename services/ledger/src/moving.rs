@@ -2,6 +2,7 @@
 
 use quorate_flow::retention::{Binding, start_again};
 use quorate_runtime::Runtime;
+use quorate_wire::Partition;
 
 use crate::binding::{binding_message, read_binding};
 use crate::tables::Tables;
@@ -14,8 +15,12 @@ const NO_DATABASE: &str = "none";
 /// A move that is cut short can be repeated.
 pub async fn move_fleet(runtime: &Runtime, old: Option<&Database>, new: &Database) -> Result<()> {
     let broker = &runtime.bus.broker;
-    let progress = new.progress().await?;
-    let current = read_binding(runtime).await?.map(|(binding, _)| binding.database_id);
+    let subjects = &runtime.bus.subjects;
+    let count = subjects.partitions().len() as u32;
+    let first = Partition { index: 0, count };
+    new.divide(count).await?;
+    let progress = new.progress(first).await?;
+    let current = read_binding(runtime, first).await?.map(|(binding, _)| binding.database_id);
     let binding_to = |database_id: &str| Binding { database_id: database_id.to_owned(), ..Binding::default() };
     let refuse = |reason: &str| Err(Error::Unfit(reason.to_owned()));
 
@@ -23,7 +28,8 @@ pub async fn move_fleet(runtime: &Runtime, old: Option<&Database>, new: &Databas
         return refuse("it is the fleet's already");
     }
     if let Some(old) = old {
-        let old_progress = old.progress().await?;
+        old.divide(count).await?;
+        let old_progress = old.progress(first).await?;
         let is_the_fleets = current.is_none_or(|id| id == old_progress.database_id || id == NO_DATABASE);
         if !is_the_fleets || old_progress.incarnation.is_empty() {
             return refuse("the one to move from is not this fleet's");
@@ -31,11 +37,23 @@ pub async fn move_fleet(runtime: &Runtime, old: Option<&Database>, new: &Databas
         if new.has_runs().await? {
             return refuse("it holds runs already; give an empty one, or take it as it is with --without-history");
         }
-        broker.append(&binding_message(runtime, binding_to(NO_DATABASE))).await?;
+        for partition in subjects.partitions() {
+            broker.append(&binding_message(runtime, partition, binding_to(NO_DATABASE))).await?;
+        }
         new.copy_history_of(old).await?;
     }
-    let binding = binding_to(&progress.database_id);
-    let incarnation = broker.incarnation(&runtime.bus.subjects.of("journal.>")).await?;
-    new.start_again(progress.pass, &start_again(&progress, &binding, incarnation), false).await?;
-    Ok(broker.append(&binding_message(runtime, binding)).await?)
+    // The first comes last, since it says that the move is over.
+    for partition in subjects.partitions().rev() {
+        let mut progress = new.progress(partition).await?;
+        let pass = progress.pass;
+        if let Some(old) = old {
+            // What is copied from now on must come after the records that were taken over.
+            progress.pass = pass.max(old.progress(partition).await?.pass);
+        }
+        let binding = binding_to(&progress.database_id);
+        let incarnation = broker.incarnation(&subjects.partition(partition)).await?;
+        new.start_again(partition, pass, &start_again(&progress, &binding, incarnation), false).await?;
+        broker.append(&binding_message(runtime, partition, binding)).await?;
+    }
+    Ok(())
 }

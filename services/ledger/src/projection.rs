@@ -10,14 +10,14 @@ use quorate_wire::{Body, Key, Message, Record, RunId, Unreadable};
 
 use crate::audit::Audit;
 use crate::tables::{Changes, RecordRow};
-use crate::{Ledger, Left, Result};
+use crate::{Left, PartitionLedger, Result};
 
 /// Lets records gather, so that a transaction holds many.
-const GATHER: Duration = Duration::from_millis(50);
+const GATHER: Duration = Duration::from_millis(150);
 const ENOUGH: usize = 1000;
 const PROVE_EVERY: Duration = Duration::from_secs(2);
 
-impl Ledger {
+impl PartitionLedger {
     /// Returns when its cursor no longer stands at the database's position.
     pub(crate) async fn copy_journal(&self) -> Result<Left> {
         let mut progress = self.proved_progress().await?;
@@ -35,7 +35,7 @@ impl Ledger {
             }
             let changes = self.changes(batch, &mut audit).await?;
             let position = changes.position;
-            if !self.tables.copy(&progress, changes).await? {
+            if !self.tables.copy(self.partition, &progress, changes).await? {
                 // Another ledger has gone ahead.
                 return Ok(Left::More);
             }
@@ -134,16 +134,15 @@ impl Ledger {
                     continue;
                 }
                 changes.replaced.push(run.id.clone());
-                if run.replay_of.is_some() {
-                    self.copy_again_what_came_first(&run.id, changes).await?;
-                }
+                self.copy_again_what_came_first(&run.id, changes).await?;
             }
             changes.admissions.push(admission);
         }
         Ok(())
     }
 
-    /// A replay's first records come before its admission. Those of earlier batches go with the run that it replaces.
+    /// A replay's first records come before its admission, and so do late writes that a new run then adopts. Those of
+    /// earlier batches go with the run that it replaces.
     async fn copy_again_what_came_first(&self, run: &RunId, changes: &mut Changes) -> Result<()> {
         let bus = &self.runtime.bus;
         let first_in_batch = changes.spans.get(run).map_or(0, |(first, _)| *first);

@@ -10,6 +10,7 @@ use quorate_wire::{About, Answer, Captured, Message, Question, RecordsQuestion, 
 use crate::{Ledger, Left, Result};
 
 const QUESTIONS_AT_ONCE: usize = 16;
+const LONGEST_CATCH_UP: Duration = Duration::from_secs(3);
 const LARGEST_PAGE: u32 = 500;
 /// A record is at most 512 KiB and its headers, so a page always holds one, and fits one message.
 const PAGE_BYTES: usize = 768 << 10;
@@ -33,24 +34,26 @@ impl Ledger {
         Ok(Left::Nothing)
     }
 
-    /// Gives the copying a moment, so that a list holds the run that its reader has just seen end.
-    async fn catch_up(&self) -> Result<()> {
-        let last = self.runtime.bus.broker.last(&self.journal()).await?;
-        let Some(last) = last else { return Ok(()) };
-        for _ in 0..100 {
+    /// Returns once all that the journal holds now has been copied.
+    pub(crate) async fn catch_up(&self) -> Result<()> {
+        for it in &self.partitions {
+            let broker = &self.runtime.bus.broker;
+            let Some(last) = broker.last(&it.journal()).await? else { continue };
             // A position from before a rewind has a high sequence, but an early time.
-            let position = self.tables.progress().await?.position;
-            if position.sequence >= last.sequence && position.at_ms >= last.at_ms {
-                break;
+            while let position = self.tables.progress(it.partition).await?.position
+                && (position.sequence < last.sequence || position.at_ms < last.at_ms)
+                && broker.holds(&it.journal(), last.sequence, last.at_ms).await?
+            {
+                tokio::time::sleep(Duration::from_millis(30)).await;
             }
-            tokio::time::sleep(Duration::from_millis(30)).await;
         }
         Ok(())
     }
 
     async fn runs(&self, mut question: RunsQuestion) -> Result<Answer> {
+        // So that a list holds the run that its reader has just seen end.
         if question.after.is_none() {
-            self.catch_up().await?;
+            tokio::time::timeout(LONGEST_CATCH_UP, self.catch_up()).await.unwrap_or(Ok(()))?;
         }
         question.limit = question.limit.min(LARGEST_PAGE);
         Ok(Answer { runs: self.tables.list_runs(question).await?, ..Answer::default() })

@@ -9,7 +9,7 @@ use quorate_plan::Plan;
 use quorate_runtime::{BarrierId, Result, Sending};
 use quorate_wire::{Key, Run};
 
-use crate::Ledger;
+use crate::PartitionLedger;
 
 /// When the oldest message of each queue was stored, by subject. The steps of a wide fork share one read.
 type OldestMessages = HashMap<String, Option<u64>>;
@@ -21,7 +21,7 @@ fn tally_of(state: &BarrierState) -> Option<&Tally> {
     }
 }
 
-impl Ledger {
+impl PartitionLedger {
     pub(crate) async fn make_repairs(
         &self,
         plan: &Plan,
@@ -64,6 +64,11 @@ impl Ledger {
 
     async fn has_lost_its_message(&self, step: &QueuedStep, oldest: &mut OldestMessages) -> Result<bool> {
         let runtime = &self.runtime;
+        if let Some(kept) = &step.token.first_claim
+            && runtime.messages.is_queued(&kept.message).await?
+        {
+            return Ok(false);
+        }
         let subject = runtime.bus.subjects.ready(&step.queue, step.token.is_first);
         if !oldest.contains_key(&subject) {
             let first = runtime.bus.broker.next(&subject, 1).await?;

@@ -5,16 +5,16 @@ use quorate_flow::retention::{ClosedEntry, Closing, JournalEntry, closing, remov
 use quorate_runtime::FAN;
 use quorate_wire::{Key, RunId};
 
-use crate::{Ledger, Left, Result};
+use crate::{Left, PartitionLedger, Result};
 
 const AT_ONCE: usize = 1000;
 /// The journal is not copied meanwhile.
 const PURGES_AT_ONCE: usize = 256;
 
-impl Ledger {
+impl PartitionLedger {
     pub(crate) async fn empty_journal(&self) -> Result<Left> {
         // Read first, so that all that is read after it belongs to this pass or fails its checks.
-        let pass = self.tables.progress().await?.pass;
+        let pass = self.tables.progress(self.partition).await?.pass;
         let to_close = self.close_ended(pass).await?;
         let to_remove = self.remove_closed(pass).await?;
         Ok(if to_close == Left::More { to_close } else { to_remove })
@@ -26,7 +26,7 @@ impl Ledger {
 
     async fn close_ended(&self, pass: u64) -> Result<Left> {
         let now_ms = self.now_ms();
-        let entries = self.tables.closable_entries(now_ms, AT_ONCE).await?;
+        let entries = self.tables.closable_entries(self.partition, now_ms, AT_ONCE).await?;
         if entries.is_empty() {
             return Ok(Left::Nothing);
         }
@@ -37,7 +37,7 @@ impl Ledger {
         let closings = futures::stream::iter(entries).map(|entry| self.close(entry, now_ms));
         let closings = closings.buffered(FAN).try_collect().await?;
         if self.revise_binding(pass).await? {
-            self.tables.settle_entries(pass, closings, now_ms).await?;
+            self.tables.settle_entries(self.partition, pass, closings, now_ms).await?;
         }
         Ok(left)
     }
@@ -76,7 +76,7 @@ impl Ledger {
     }
 
     async fn remove_closed(&self, pass: u64) -> Result<Left> {
-        let (first_kept, closed) = self.tables.closed_entries(AT_ONCE).await?;
+        let (first_kept, closed) = self.tables.closed_entries(self.partition, AT_ONCE).await?;
         let retention_ms = self.runtime.options.journal_retention.as_millis() as u64;
         let mut planned = removals(first_kept, closed, retention_ms, self.now_ms());
         if planned.trim.is_empty() && planned.purge.is_empty() {
@@ -91,7 +91,7 @@ impl Ledger {
         removed.extend(self.purge(pass, planned.purge).await?);
         let left = if has_more && !removed.is_empty() { Left::More } else { Left::Nothing };
         if self.revise_binding(pass).await? {
-            self.tables.forget_entries(pass, removed).await?;
+            self.tables.forget_entries(self.partition, pass, removed).await?;
         }
         Ok(left)
     }

@@ -7,7 +7,7 @@ use quorate_runtime::Error;
 use quorate_wire::{Key, Message};
 
 use crate::tables::DueRun;
-use crate::{Ledger, Left, Result};
+use crate::{Ledger, Left, PartitionLedger, Result};
 
 const RUNS_AT_ONCE: usize = 32;
 const ASK_FOR_EPOCH_EVERY: Duration = Duration::from_secs(1);
@@ -28,9 +28,11 @@ impl Ledger {
             tokio::time::sleep(ASK_FOR_EPOCH_EVERY).await;
         }
     }
+}
 
+impl PartitionLedger {
     pub(crate) async fn sweep(&self) -> Result<Left> {
-        let due = self.tables.due_runs(self.now_ms(), RUNS_AT_ONCE).await?;
+        let due = self.tables.due_runs(self.partition, self.now_ms(), RUNS_AT_ONCE).await?;
         if due.is_empty() {
             return Ok(Left::Nothing);
         }
@@ -42,7 +44,7 @@ impl Ledger {
             }
             (run, schedule)
         };
-        self.tables.reschedule(futures::future::join_all(due.into_iter().map(check)).await).await?;
+        self.tables.reschedule(self.partition, futures::future::join_all(due.into_iter().map(check)).await).await?;
         Ok(left)
     }
 
@@ -86,7 +88,7 @@ impl Ledger {
     }
 
     async fn mark_lost(&self, run: &DueRun) -> Result<()> {
-        if self.tables.mark_lost(run, self.now_ms()).await? {
+        if self.tables.mark_lost(self.partition, run, self.now_ms()).await? {
             tracing::error!(run = %run.id, "the run is lost: it left the journal before the ledger saw it end");
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Stamp};
-use quorate_wire::{Admission, Batch, Message, RunId, RunSummary, RunsQuestion, Status};
+use quorate_wire::{Admission, Batch, Message, Partition, RunId, RunSummary, RunsQuestion, Status};
 
 use crate::Result;
 pub use crate::audit::AuditRows;
@@ -16,42 +16,58 @@ pub use crate::audit::AuditRows;
 pub trait Tables: Send + Sync {
     fn keeps_audit(&self) -> bool;
 
-    async fn progress(&self) -> Result<CopyProgress>;
+    /// Gives each partition a progress, if it has none. The calls that name a partition touch only its runs.
+    async fn divide(&self, partitions: u32) -> Result<()>;
+    async fn progress(&self, partition: Partition) -> Result<CopyProgress>;
     /// Does nothing in another pass, or if the revision is higher already.
-    async fn note_revision(&self, pass: u64, revision: u64) -> Result<()>;
+    async fn note_revision(&self, partition: Partition, pass: u64, revision: u64) -> Result<()>;
     /// Begins a new pass, unless `pass` is over. Every entry becomes unconfirmed and loses its sequences, and every open
     /// run falls due. With `closes_again`, every ended run gets such an entry. Records that are of no run are deleted, or
     /// they would keep out those that the journal now has under their names.
-    async fn start_again(&self, pass: u64, fresh: &CopyProgress, closes_again: bool) -> Result<()>;
+    async fn start_again(
+        &self,
+        partition: Partition,
+        pass: u64,
+        fresh: &CopyProgress,
+        closes_again: bool,
+    ) -> Result<()>;
     /// The last messages of the newest entry, and of the newest that is not closed.
-    async fn newest_stamps(&self) -> Result<Vec<Stamp>>;
+    async fn newest_stamps(&self, partition: Partition) -> Result<Vec<Stamp>>;
     async fn held_runs(&self, ids: &[RunId]) -> Result<Vec<HeldRun>>;
     /// Returns `false`, and does nothing, if the pass or the position is no longer that of `from`.
-    async fn copy(&self, from: &CopyProgress, changes: Changes) -> Result<bool>;
+    async fn copy(&self, partition: Partition, from: &CopyProgress, changes: Changes) -> Result<bool>;
 
-    /// A run's records without its blobs, oldest first, each with its sequence.
+    /// A run's records without its blobs, oldest first, each with its position. Of two under one name, the first counts.
     async fn records(&self, run: &RunId, after: u64, most: usize) -> Result<Vec<(u64, Message)>>;
     async fn record(&self, run: &RunId, name: &str) -> Result<Option<(u64, Message)>>;
     async fn list_runs(&self, question: RunsQuestion) -> Result<Vec<RunSummary>>;
+    /// The starts and ids of the runs that had not ended before the time. They come newest first, from below `before`.
+    async fn runs_open_since(&self, since_ms: u64, before: &(u64, RunId), most: usize) -> Result<Vec<(u64, RunId)>>;
 
     /// Those that have been due the longest.
-    async fn due_runs(&self, now_ms: u64, most: usize) -> Result<Vec<DueRun>>;
+    async fn due_runs(&self, partition: Partition, now_ms: u64, most: usize) -> Result<Vec<DueRun>>;
     /// A run of which more was copied during its check falls due at `not_before_ms`.
-    async fn reschedule(&self, checked: Vec<(DueRun, Schedule)>) -> Result<()>;
+    async fn reschedule(&self, partition: Partition, checked: Vec<(DueRun, Schedule)>) -> Result<()>;
     /// Returns `false`, and does nothing, if more of the run has been copied since it was read.
-    async fn mark_lost(&self, run: &DueRun, now_ms: u64) -> Result<bool>;
+    async fn mark_lost(&self, partition: Partition, run: &DueRun, now_ms: u64) -> Result<bool>;
     /// Every open run that has opened a barrier falls due.
     async fn wake_forked_runs(&self, now_ms: u64) -> Result<()>;
 
     /// Entries that are not closed, and whose time to be asked about has come.
-    async fn closable_entries(&self, now_ms: u64, most: usize) -> Result<Vec<JournalEntry>>;
+    async fn closable_entries(&self, partition: Partition, now_ms: u64, most: usize) -> Result<Vec<JournalEntry>>;
     /// It passes over entries that have changed since they were read, and does nothing in another pass. An entry that is
     /// closed without any message in the journal is forgotten.
-    async fn settle_entries(&self, pass: u64, closings: Vec<(JournalEntry, Closing)>, now_ms: u64) -> Result<()>;
+    async fn settle_entries(
+        &self,
+        partition: Partition,
+        pass: u64,
+        closings: Vec<(JournalEntry, Closing)>,
+        now_ms: u64,
+    ) -> Result<()>;
     /// The first sequence of any entry that is not closed, and the closed entries with the lowest last sequences.
-    async fn closed_entries(&self, most: usize) -> Result<(Option<u64>, Vec<ClosedEntry>)>;
+    async fn closed_entries(&self, partition: Partition, most: usize) -> Result<(Option<u64>, Vec<ClosedEntry>)>;
     /// It passes over entries of which more has been copied, and does nothing in another pass.
-    async fn forget_entries(&self, pass: u64, entries: Vec<ClosedEntry>) -> Result<()>;
+    async fn forget_entries(&self, partition: Partition, pass: u64, entries: Vec<ClosedEntry>) -> Result<()>;
 
     /// Runs that ended before the time, in the order of their starts and ids.
     async fn old_runs(&self, before_ms: u64, after: &OldRun, most: usize) -> Result<Vec<OldRun>>;
@@ -82,6 +98,7 @@ pub struct Changes {
     /// Admissions that only confirm their entries.
     pub repeated: Vec<RunId>,
     pub endings: Vec<(RunId, Status, u64)>,
+    /// One that has no ending is lost: the broker was rewound between its outcome and this.
     pub announced: Vec<RunId>,
     /// When the open runs among `spans` fall due, unless their schedules forbid it.
     pub check_at_ms: u64,

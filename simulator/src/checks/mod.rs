@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use quorate_bus::{Bus, Embedded};
+use quorate_bus::{Bus, Embedded, EmbeddedOptions};
 use quorate_plan::Plan;
 use quorate_runtime::{History, Result, Runtime};
 use quorate_wire::{Key, Message, RunId};
@@ -171,7 +171,8 @@ fn stored(log: &[Happening]) -> impl Iterator<Item = (usize, &Message)> {
 impl<'a> Checks<'a> {
     async fn of(world: &'a World, log: &'a [Happening]) -> Result<Self> {
         let truth = &world.truth;
-        let broker = Arc::new(Embedded::open(Default::default())?);
+        let broker =
+            Arc::new(Embedded::open(EmbeddedOptions { subjects: truth.bus.subjects.clone(), ..Default::default() })?);
         let bus = Bus::in_one_process(truth.bus.subjects.clone(), broker, truth.bus.clock);
         let archive = Runtime::new(bus, truth.options);
         let mut positions = HashMap::new();

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use quorate_flow::{
-    Next, after_decision, after_verdict, decide, first_branches, fork_at, next_in_chain, relays, start, verdict_key,
+    Next, after_decision, after_verdict, decide, first_branches, fork_at, relays, start, started_items, verdict_key,
     width,
 };
 use quorate_plan::Plan;
@@ -92,10 +92,9 @@ impl Checks<'_> {
                 Next::Fork(opening) => {
                     let (fork, barrier) = fork_at(plan, &opening.token)?;
                     let mut arrivals = Vec::<Arrival>::new();
-                    let mut starts = std::collections::VecDeque::from(first_branches(plan, opening)?);
-                    while let Some(start) = starts.pop_front() {
+                    let later = started_items(plan, opening, &history.records.iter().cloned().collect())?;
+                    for start in first_branches(plan, opening)?.into_iter().chain(later.into_iter().map(|it| it.1)) {
                         let Next::Arrive(arrival) = self.walk(plan, history, start, rests)? else { continue };
-                        starts.extend(next_in_chain(plan, opening, &arrival)?);
                         for relayed in relays(plan, &arrival)?.into_iter().map(Next::Arrive) {
                             rests.insert(name_of(plan, &relayed)?, relayed);
                         }

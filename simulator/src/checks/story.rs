@@ -34,7 +34,10 @@ pub(super) fn story(log: &[Happening], subjects: &Subjects, id: &RunId) -> Vec<S
     };
     let is_grave = |entry: &Happening| {
         use Fault::*;
-        matches!(entry.event, Event::Fault(Crash | Pause | RedisFlush | RedisTail | SecondLedger | BrokerRewind))
+        matches!(
+            entry.event,
+            Event::Fault(Crash | Pause | RedisFlush | RedisTail | SecondLedger | BrokerRewind | QueueTail)
+        )
     };
     let start = log.iter().position(is_about).unwrap_or(0);
     let end = log.iter().rposition(is_about).map_or(0, |last| last + 1);

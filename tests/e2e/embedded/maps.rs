@@ -27,6 +27,22 @@ async fn a_map_keeps_its_order_and_a_failed_item_is_null() {
 }
 
 #[tokio::test]
+async fn a_slow_item_holds_up_none_of_the_others() {
+    let mut place = Place::new();
+    let model = Provider::serve(&mut place).await;
+    let list: Vec<u32> = (0..9).collect();
+    place.write("w.yaml", over_input(json!({"max_concurrency": 2}))).write("in.json", json!({"list": list}));
+    model.rule(|request| (request.input() != 0).then(|| Reply::text(request.input())));
+    let answering = async {
+        let slow = model.next().await;
+        until("every other item", async || model.requests().len() == list.len()).await;
+        slow.say(json!(0));
+    };
+    let (ran, ()) = tokio::join!(place.quorate("run w.yaml --input in.json --json"), answering);
+    expect(&ran.exits(0).value(), json!({"result": list}));
+}
+
+#[tokio::test]
 async fn a_map_takes_an_empty_list_and_refuses_what_is_none_or_too_long() {
     let ends = async |list| run(over_input(json!({"max_items": 2})), list, json!({"a": broken()})).await;
     expect(&ends(json!([])).await, json!({"status": "success", "result": []}));

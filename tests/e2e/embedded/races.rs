@@ -6,11 +6,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use quorate_agents::{Estimate, Saying, Sent, StandIn, Stubs};
 use quorate_bus::{BarrierState, Bus, Clock, Delivery, Embedded, EmbeddedOptions, EmbeddedState};
-use quorate_flow::{Attempt, judge, verdict_key};
+use quorate_flow::{Attempt, Next, after_verdict, judge, verdict_key};
 use quorate_formats::{Source, Strictness, read_contract};
 use quorate_plan::{Agent, Plan, Tool};
 use quorate_runtime::{Error, Origin, Runtime, Sending};
-use quorate_wire::{Data, Ending, Instance, Key, RunId, Start, Stop, Token, WorkBody};
+use quorate_wire::{Data, Ending, Instance, KeptStep, Key, RunId, Start, Stop, Token, WorkBody};
 use quorate_worker::MakeStandIn;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -98,7 +98,7 @@ impl Stage {
         self.runtime
             .bus
             .broker
-            .subjects("os.journal.>")
+            .subjects("os.journal.0.>")
             .await
             .unwrap()
             .iter()
@@ -128,13 +128,13 @@ async fn a_worker_that_wakes_after_its_run_was_removed_does_nothing() {
     let admission = runtime.journal.history(&stage.run).await.unwrap().unwrap().admission;
     let_pass(61).await;
     runtime.archive.close(&stage.run, admission.input_digest).await.unwrap();
-    runtime.bus.broker.purge("os.journal.>").await.unwrap();
+    runtime.bus.broker.purge("os.journal.0.>").await.unwrap();
 
     assert!(matches!(
         runtime.dispatcher.end_attempt(&stage.plan, stale.clone(), success(json!(1))).await,
         Err(Error::Retired)
     ));
-    runtime.bus.broker.purge("os.journal.>").await.unwrap();
+    runtime.bus.broker.purge("os.journal.0.>").await.unwrap();
     runtime.messages.enqueue(&stage.plan, stale, Sending::Repair).await.unwrap();
     stage.start_worker(json!({"*": says(json!(1))}));
     assert!(!stage.admit().await);
@@ -149,7 +149,7 @@ async fn of_two_writers_of_equal_records_only_one_is_told_that_it_won() {
     let (one, other) = tokio::join!(write(), write());
     assert_ne!(one.unwrap().won, other.unwrap().won);
     assert_eq!(
-        stage.runtime.bus.broker.last("os.journal.>").await.unwrap().unwrap().message.header("Nats-Msg-Id"),
+        stage.runtime.bus.broker.last("os.journal.0.>").await.unwrap().unwrap().message.header("Nats-Msg-Id"),
         None
     );
 }
@@ -237,7 +237,7 @@ async fn a_barrier_whose_opening_comes_long_after_its_arrivals_still_decides() {
     for sent in broker.consumer("os.barrier.opened").await.unwrap().take(9).await.unwrap() {
         sent.acker.acknowledge().await;
     }
-    let openings = broker.scan("os.journal.>").await.unwrap();
+    let openings = broker.scan("os.journal.0.>").await.unwrap();
     broker.delete(openings.iter().rfind(|it| it.message.subject.contains(".opening:")).unwrap()).await.unwrap();
     stage.start_coordinator();
     stage.start_worker(json!({"*": says(json!(1))}));
@@ -317,7 +317,7 @@ async fn branches_carry_only_what_they_read_and_a_wide_decision_fits_its_message
     stage.start_worker(json!({"task": says(json!("t".repeat(15_000))), "after": {"output_from": "previous"}}));
     stage.start_coordinator();
     expect(&stage.outcome().await, json!({"result.99": "t".repeat(15_000), "result.100": "b".repeat(15_000)}));
-    assert!(sizes("os.journal.>").await.iter().all(|size| *size <= 512 << 10));
+    assert!(sizes("os.journal.0.>").await.iter().all(|size| *size <= 512 << 10));
 }
 
 #[tokio::test(start_paused = true)]
@@ -398,4 +398,89 @@ async fn a_step_that_panics_fails_its_run_and_is_not_sent_round_again() {
         expect(&stage.outcome().await, json!({"status": "failure", "errors.0.code": "INTERNAL"}));
         assert_eq!(stage.count("os.dlq.>").await, 1);
     }
+}
+
+impl Stage {
+    async fn later_messages(&self) -> u64 {
+        self.runtime.bus.broker.last_sequence("os.step.ready.w").await.unwrap()
+    }
+
+    /// Each event's step, or null for the workflow's.
+    async fn announced_steps(&self) -> Value {
+        let events = self.runtime.bus.broker.scan("os.outcome.*").await.unwrap();
+        events
+            .iter()
+            .map(|it| serde_json::from_slice::<Value>(&it.message.body).unwrap()["data"]["step_id"].take())
+            .collect()
+    }
+
+    async fn steps_that_started(&self) -> Vec<String> {
+        let history = self.runtime.journal.history(&self.run).await.unwrap().unwrap();
+        history.records.iter().map(|(key, _)| key.to_string()).filter(|key| key.starts_with("start:")).collect()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_keeps_the_next_step_for_a_second_and_each_step_has_its_start_and_its_event() {
+    for (delay_ms, messages) in [(0, 0), (600, 1), (1000, 3)] {
+        let stage = Stage::new(chain("w", &["a", "b", "c", "d"])).await;
+        stage.start_worker(json!({"*": {"delay_ms": delay_ms, "output": 1}}));
+        expect(&stage.outcome().await, json!({"result": 1}));
+        assert_eq!(stage.later_messages().await, messages);
+        assert_eq!(stage.claims().await as u64, 1 + messages);
+        assert_eq!(stage.steps_that_started().await, ["a", "b", "c", "d"].map(|step| format!("start:{step}:1:0")));
+        assert_eq!(stage.announced_steps().await, json!(["a", "b", "c", "d", null]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_holds_the_step_after_the_one_that_is_running() {
+    let stage = Stage::new(chain("w", &["a", "b"])).await;
+    stage.start_worker(json!({"*": {"delay_ms": 500, "output": 1}}));
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    let pause = |entry: &mut quorate_runtime::RegistryEntry| {
+        entry.paused = true;
+        Ok(())
+    };
+    stage.runtime.registry.amend("w", pause).await.unwrap().unwrap();
+    let_pass(60).await;
+    assert_eq!(stage.steps_that_started().await, ["start:a:1:0"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kept_step_is_cancelled_at_once_and_a_repair_does_not_run_it_again() {
+    let stage = Stage::new(chain("w", &["a", "b"])).await;
+    stage.start_worker(json!({"a": says(json!(1)), "b": never()}));
+    let_pass(1).await;
+    let history = stage.runtime.journal.history(&stage.run).await.unwrap().unwrap();
+    let kept = history.frontier(&stage.plan).unwrap().steps.remove(0);
+    stage.runtime.messages.enqueue(&stage.plan, kept, Sending::Repair).await.unwrap();
+    let_pass(1).await;
+    assert_eq!(stage.claims().await, 1);
+    assert!(stage.runtime.halts.cancel(&stage.run, "enough").await.unwrap());
+    let_pass(1).await;
+    expect(&stage.outcome().await, json!({"status": "cancelled"}));
+    assert_eq!(stage.count("os.step.ready.w.first").await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn whoever_gets_a_dead_workers_message_goes_on_from_the_last_step_that_it_kept() {
+    let stage = Stage::new(chain("w", &["a", "b", "c"])).await;
+    let (delivery, mut token) = stage.take().await;
+    let claim = Start { message: delivery.position, held_until_ms: u64::MAX, ..Start::default() };
+    let first = Key::Start { step: Instance::new("a", &[]), attempt: 1, claim: 0 };
+    stage.runtime.journal.commit(&token.run, &first, claim.clone()).await.unwrap();
+    for successor in ["b", "c"] {
+        let mut verdict = judge(&stage.plan, &token, success(json!("old")), stage.runtime.now_ms()).unwrap();
+        verdict.kept = Some(KeptStep { step: successor.to_owned(), claim: claim.clone() }.into());
+        let key = verdict_key(&stage.plan, &token).unwrap();
+        stage.runtime.journal.commit(&token.run, &key, verdict.clone()).await.unwrap();
+        let Ok(Next::Step(next)) = after_verdict(&stage.plan, token, &verdict) else { panic!("no step") };
+        token = next;
+    }
+    stage.start_worker(json!({"c": computes("previous + ' and new'")}));
+    expect(&stage.outcome().await, json!({"result": "old and new"}));
+    assert_eq!(stage.steps_that_started().await, ["start:a:1:0", "start:b:1:0", "start:c:1:0", "start:c:1:1"]);
+    assert_eq!(stage.announced_steps().await, json!(["a", "b", "c", null]));
+    assert_eq!(stage.later_messages().await, 0);
 }

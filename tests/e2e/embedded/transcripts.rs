@@ -52,7 +52,7 @@ async fn a_contract_can_keep_no_transcripts() {
     fleet.deploy(&merged(parent("top", json!([{"workflow_id": "w"}])), json!({"transcripts": false}))).await;
     let run = fleet.trigger("top", json!({})).await;
     expect(&fleet.outcome(&run).await, json!({"status": "success"}));
-    let subjects = fleet.runtime.bus.broker.subjects("os.journal.>").await.unwrap();
+    let subjects = fleet.journal_subjects().await;
     let requests = subjects.iter().filter(|subject| subject.contains("request:"));
     assert_eq!(requests.count(), 1, "a child keeps none if its parent keeps none");
 }
@@ -91,7 +91,7 @@ async fn an_image_and_a_long_conversation_are_each_stored_once_across_attempts_a
     assert_eq!(last[1]["text"], "Compare [attachment 1]");
     // A result is in its receipt, and in one request.
     let needed = image.len() * 4 / 3 + 2 * TURNS * RESULT_BYTES;
-    let stored = fleet.stream("OS_JOURNAL").await.bytes as usize;
+    let stored = fleet.journal_total(|stream| stream.bytes).await as usize;
     assert!(stored < needed + 300_000, "{stored} bytes for {needed}");
     let calls = fleet.show(&run).await["model_calls"].take();
     assert!(calls.as_array().unwrap().iter().map(|call| &call["request"]).eq(&bodies));

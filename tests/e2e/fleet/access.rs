@@ -112,7 +112,7 @@ async fn a_key_is_stored_as_a_digest_and_revoking_it_ends_its_streams_and_opens_
     let key = fleet.quorate("keys create ops --scope read --json").await.exits(0).value();
     let secret = key["key"].as_str().unwrap();
     let id = key["id"].as_str().unwrap();
-    let stored = fleet.runtime.bus.broker.scan("os.state.>").await.unwrap();
+    let stored = fleet.runtime.bus.broker.scan("os.state.key.>").await.unwrap();
     assert!(stored.len() == 1 && !format!("{stored:?}").contains(&secret[3..20]));
     let client = http.with("x-arcflow-api-key", secret);
     assert_eq!(client.get("/v1/me").await.is(200), json!({"owner": "ops", "scopes": ["read"], "has_key": true}));

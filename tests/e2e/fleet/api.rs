@@ -90,7 +90,7 @@ async fn a_step_shows_its_input_attempts_and_cost_and_a_vote_its_tally_even_from
     calls.pop().unwrap().say(json!({"vote": "approve"}));
     expect(&http.get(&format!("{run}/outcome?wait=true")).await.is(200), json!({"usage.cost": 0.026}));
 
-    until("the run to leave the journal", async || fleet.stream("OS_JOURNAL").await.messages == 0).await;
+    until("the run to leave the journal", async || fleet.journal_total(|stream| stream.messages).await == 0).await;
     let tally = json!({"barriers.0.tally.decision": "approve", "barriers.0.tally.votes.2": {"voter": "slow", "vote": null, "weight": 1.0}});
     expect(&steps().await, merged(tally, json!({"status": "success", "steps.2.state": "cancelled"})));
     expect(

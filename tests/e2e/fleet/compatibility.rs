@@ -80,7 +80,7 @@ async fn write_fixture() {
         unanswered.push(fleet.provider.next().await);
     }
     until("the approval", async || fleet.quorate("approvals list --json").await.values().len() == 1).await;
-    let early_vote = format!("os.journal.{}.verdict:early:1", runs["voting"].as_str().unwrap());
+    let early_vote = fleet.journal_subject(runs["voting"].as_str().unwrap(), "verdict:early:1");
     until("the vote", async || fleet.runtime.bus.broker.last(&early_vote).await.unwrap().is_some()).await;
     embedded.end_with(Signal::KILL).await;
     services.end_with(Signal::KILL).await;

@@ -78,16 +78,16 @@ fn bodies(stored: impl IntoIterator<Item = Stored>) -> String {
 
 async fn fill(bus: &Bus) {
     for (subject, body) in [("a.x", 1), ("b.x", 2), ("a.y", 3), ("a.blob.0", 4), ("ab.x", 5)] {
-        bus.broker.append(&message(&format!("os.journal.{subject}"), body).with_header("Kept", "yes")).await.unwrap();
+        bus.broker.append(&message(&format!("os.journal.0.{subject}"), body).with_header("Kept", "yes")).await.unwrap();
     }
 }
 
 async fn one_of_many_creators_wins(bus: Bus) {
-    let messages: Vec<Message> = (0..20).map(|writer| message("os.journal.a.x", writer)).collect();
+    let messages: Vec<Message> = (0..20).map(|writer| message("os.journal.0.a.x", writer)).collect();
     let won = futures::future::try_join_all(messages.iter().map(|it| bus.broker.create(it))).await.unwrap();
     let winners: Vec<usize> = (0..20).filter(|writer| won[*writer]).collect();
     assert_eq!(winners.len(), 1);
-    assert_eq!(bodies(bus.broker.scan("os.journal.>").await.unwrap()), winners[0].to_string());
+    assert_eq!(bodies(bus.broker.scan("os.journal.0.>").await.unwrap()), winners[0].to_string());
 }
 
 async fn a_repeated_id_is_dropped(bus: Bus) {
@@ -99,52 +99,52 @@ async fn a_repeated_id_is_dropped(bus: Bus) {
 
 async fn reads_follow_filters_and_order(bus: Bus) {
     let broker = &bus.broker;
-    assert!(broker.last("os.journal.>").await.unwrap().is_none());
+    assert!(broker.last("os.journal.0.>").await.unwrap().is_none());
     fill(&bus).await;
-    assert_eq!(bodies(broker.last("os.journal.a.*").await.unwrap()), "3");
-    assert_eq!(bodies(broker.last("os.journal.>").await.unwrap()), "5");
-    assert_eq!(broker.last("os.journal.a.x").await.unwrap().unwrap().message.header("kept"), Some("yes"));
-    assert_eq!(bodies(broker.next("os.journal.a.*", 2).await.unwrap()), "3");
-    assert_eq!(bodies(broker.scan("os.journal.a.*").await.unwrap()), "13");
+    assert_eq!(bodies(broker.last("os.journal.0.a.*").await.unwrap()), "3");
+    assert_eq!(bodies(broker.last("os.journal.0.>").await.unwrap()), "5");
+    assert_eq!(broker.last("os.journal.0.a.x").await.unwrap().unwrap().message.header("kept"), Some("yes"));
+    assert_eq!(bodies(broker.next("os.journal.0.a.*", 2).await.unwrap()), "3");
+    assert_eq!(bodies(broker.scan("os.journal.0.a.*").await.unwrap()), "13");
     assert_eq!(
-        broker.subjects("os.journal.*.x").await.unwrap(),
-        ["os.journal.a.x", "os.journal.ab.x", "os.journal.b.x"]
+        broker.subjects("os.journal.0.*.x").await.unwrap(),
+        ["os.journal.0.a.x", "os.journal.0.ab.x", "os.journal.0.b.x"]
     );
     for (since, expected) in [(Since::Sequence(4), "45"), (Since::TimeMs(1), "12345"), (Since::Now, "")] {
-        assert_eq!(bodies(broker.cursor("os.journal.>", since).await.unwrap().read().await.unwrap()), expected);
+        assert_eq!(bodies(broker.cursor("os.journal.0.>", since).await.unwrap().read().await.unwrap()), expected);
     }
-    let mut cursor = broker.cursor("os.journal.>", Since::Now).await.unwrap();
-    let late = message("os.journal.c.x", 6);
+    let mut cursor = broker.cursor("os.journal.0.>", Since::Now).await.unwrap();
+    let late = message("os.journal.0.c.x", 6);
     assert_eq!(bodies(tokio::join!(cursor.wait(), broker.append(&late)).0.unwrap()), "6");
 }
 
 async fn removal_takes_only_what_is_named(bus: Bus) {
     let broker = &bus.broker;
-    let left = async || bodies(bus.broker.scan("os.journal.>").await.unwrap());
+    let left = async || bodies(bus.broker.scan("os.journal.0.>").await.unwrap());
     fill(&bus).await;
-    broker.trim("os.journal.>", 1).await.unwrap();
+    broker.trim("os.journal.0.>", 1).await.unwrap();
     assert_eq!(left().await, "12345");
-    broker.trim("os.journal.>", 2).await.unwrap();
+    broker.trim("os.journal.0.>", 2).await.unwrap();
     assert_eq!(left().await, "2345");
     for (bound, spared) in [(0, "2345"), (1, "2345"), (3, "2345"), (4, "245")] {
-        broker.purge_below("os.journal.a.>", Some(bound)).await.unwrap();
+        broker.purge_below("os.journal.0.a.>", Some(bound)).await.unwrap();
         assert_eq!(left().await, spared, "below {bound}");
     }
-    broker.purge("os.journal.a.>").await.unwrap();
+    broker.purge("os.journal.0.a.>").await.unwrap();
     assert_eq!(left().await, "25");
-    let last = broker.last("os.journal.>").await.unwrap().unwrap();
+    let last = broker.last("os.journal.0.>").await.unwrap().unwrap();
     broker.delete(&last).await.unwrap();
     broker.delete(&last).await.unwrap();
     assert_eq!(left().await, "2");
-    assert!(broker.create(&message("os.journal.a.x", 7)).await.unwrap());
+    assert!(broker.create(&message("os.journal.0.a.x", 7)).await.unwrap());
 }
 
 async fn removal_makes_no_reader_skip(bus: Bus) {
-    let mut cursor = bus.broker.cursor("os.journal.>", Since::Sequence(1)).await.unwrap();
+    let mut cursor = bus.broker.cursor("os.journal.0.>", Since::Sequence(1)).await.unwrap();
     assert!(cursor.read().await.unwrap().is_empty());
     fill(&bus).await;
-    bus.broker.purge("os.journal.b.>").await.unwrap();
-    bus.broker.trim("os.journal.>", 2).await.unwrap();
+    bus.broker.purge("os.journal.0.b.>").await.unwrap();
+    bus.broker.trim("os.journal.0.>", 2).await.unwrap();
     assert_eq!(bodies(cursor.read().await.unwrap()), "345");
 }
 
@@ -286,10 +286,10 @@ async fn places_and_turns_are_limited(bus: Bus) {
 #[tokio::test]
 async fn a_cursor_whose_wait_is_given_up_deletes_its_consumer() {
     let (bus, _servers) = servers().await;
-    let listen = async |call| bus.broker.subscribe(&format!("$JS.API.CONSUMER.{call}.OS_JOURNAL.*")).await.unwrap();
+    let listen = async |call| bus.broker.subscribe(&format!("$JS.API.CONSUMER.{call}.OS_JOURNAL_0.*")).await.unwrap();
     let mut pulls = listen("MSG.NEXT").await;
     let mut deletions = listen("DELETE").await;
-    let mut cursor = bus.broker.cursor("os.journal.>", Since::Now).await.unwrap();
+    let mut cursor = bus.broker.cursor("os.journal.0.>", Since::Now).await.unwrap();
     // The first pull finds nothing, and the second waits.
     let mut second = pulls.by_ref().skip(1);
     let pull = tokio::select! {
@@ -298,6 +298,6 @@ async fn a_cursor_whose_wait_is_given_up_deletes_its_consumer() {
     };
     let deletion = soon("the deletion", deletions.next()).await.unwrap();
     assert_eq!(deletion.message.subject, pull.message.subject.replace("MSG.NEXT", "DELETE"));
-    bus.broker.append(&message("os.journal.a.x", 1)).await.unwrap();
+    bus.broker.append(&message("os.journal.0.a.x", 1)).await.unwrap();
     assert_eq!(bodies(cursor.wait().await.unwrap()), "1");
 }

@@ -84,7 +84,7 @@ async fn a_replay_finds_its_writes_wherever_they_have_moved_and_as_often_as_they
         shop.rule(|request| (request.body != "B").then(paid));
         let run = fleet.trigger("w", json!({"to": ["A", "B", "C"]})).await;
         let refused = shop.next().await;
-        let records = format!("os.journal.{run}.*");
+        let records = fleet.journal_subject(&run, "*");
         until("A and C to be paid", async || {
             let subjects = fleet.runtime.bus.broker.subjects(&records).await.unwrap();
             subjects.iter().filter(|subject| subject.contains(".verdict:")).count() == 2

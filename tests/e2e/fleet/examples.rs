@@ -83,7 +83,7 @@ async fn values_of_many_megabytes_pass_by_reference_and_are_stored_once() {
     fleet.deploy(&chain("large", &["a", "b", "c"])).await;
     let input = json!({"text": "x".repeat((32 << 20) - 11)});
     assert!(fleet.outcome(&fleet.trigger("large", input.clone()).await).await["result"] == input);
-    assert!(fleet.stream("OS_JOURNAL").await.bytes < 33 << 20);
+    assert!(fleet.journal_total(|stream| stream.bytes).await < 33 << 20);
     expect(&fleet.workflow_outcomes().await[0], json!({"result": null, "result_ref.bytes": 32 << 20}));
     fleet.write("input.json", json!({"text": "x".repeat(32 << 20)}));
     fleet.quorate("trigger large --input input.json").await.exits(2).says("larger than 32 MiB");

@@ -53,9 +53,9 @@ async fn keeps_history(mut fleet: Fleet, ledgers: usize) {
     expect(&fleet.events("OS_EVENTS").await.next().await, json!({"data.counts": {"failure": 1, "success": 519}}));
 
     // One run that stays open keeps only its own records in the journal: its admission, a start and a request.
-    until("ended runs to leave the journal", async || fleet.stream("OS_JOURNAL").await.messages == 3).await;
-    fleet.publish(&format!("os.journal.{succeeded}.blob.x.0"), &[], "a straggler's").await;
-    until("a late write to leave it too", async || fleet.stream("OS_JOURNAL").await.messages == 3).await;
+    until("ended runs to leave the journal", async || fleet.journal_total(|stream| stream.messages).await == 3).await;
+    fleet.publish(&fleet.journal_subject(succeeded, "blob.x.0"), &[], "a straggler's").await;
+    until("a late write to leave it too", async || fleet.journal_total(|stream| stream.messages).await == 3).await;
     expect(
         &fleet.show(succeeded).await,
         json!({"outcome": outcomes[1], "timeline.3.event": "succeeded", "timeline.3.envelope.result": 1}),

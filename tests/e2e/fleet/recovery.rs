@@ -139,7 +139,7 @@ async fn a_key_makes_a_new_run_after_the_broker_has_lost_its_first() {
         fleet.quorate(&format!("runs list --status {status}")).await.out.contains(&run)
     };
     assert!(is_listed(&fleet, "open").await);
-    for stream in ["OS_JOURNAL", "OS_FIRST_STEPS"] {
+    for stream in ["OS_JOURNAL_0", "OS_JOURNAL_1", "OS_JOURNAL_2", "OS_JOURNAL_3", "OS_FIRST_STEPS"] {
         async_nats::jetstream::new(fleet.client.clone()).delete_stream(stream).await.unwrap();
     }
     until("the run to be lost", async || is_listed(&fleet, "lost").await).await;
@@ -153,23 +153,7 @@ async fn a_key_makes_a_new_run_after_the_broker_has_lost_its_first() {
 #[tokio::test]
 async fn a_cluster_with_three_replicas_loses_no_delivery() {
     let mut place = Place::new();
-    let ports = [(); 3].map(|()| free_port());
-    let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
-    let node = async |route: &String| {
-        let arguments = [
-            "--cluster_name",
-            "test",
-            "--server_name",
-            &route[17..],
-            "--cluster",
-            route,
-            "--routes",
-            &routes.join(","),
-        ];
-        Server::nats(free_port(), &arguments).await
-    };
-    let (nodes, redis) =
-        tokio::join!(futures::future::join_all(routes.iter().map(node)), Server::redis(free_port(), &[]));
+    let (nodes, redis) = tokio::join!(Server::nats_cluster(), Server::redis(free_port(), &[]));
     place.set("QUORATE_NATS_URL", nodes.iter().map(|node| node.url("nats")).collect::<Vec<_>>().join(","));
     place.set("QUORATE_REDIS_URL", redis.url("redis"));
     place.set("QUORATE_REPLICAS", 3);

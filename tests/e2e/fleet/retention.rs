@@ -58,7 +58,7 @@ async fn approve(fleet: &Fleet, run: &str) -> Value {
 
 async fn until_journal_holds_only(fleet: &Fleet, open: &[&str]) {
     let holds_only_those = async || {
-        let subjects = fleet.runtime.bus.broker.subjects("os.journal.>").await.unwrap();
+        let subjects = fleet.journal_subjects().await;
         subjects.iter().all(|subject| open.iter().any(|run| subject.contains(run)))
     };
     until("ended runs to leave the journal", holds_only_those).await
@@ -174,20 +174,20 @@ async fn a_removal_does_nothing_on_a_broker_that_has_given_its_sequence_to_anoth
     let mut fleet = Fleet::new().await;
     let copy = fleet.nats.back_up().await;
     let broker = fleet.runtime.bus.broker.clone();
-    let message = |body| quorate_wire::Message::bare("os.journal.a.x".to_owned(), body);
+    let message = |body| quorate_wire::Message::bare("os.journal.0.a.x".to_owned(), body);
     broker.append(&message("old")).await.unwrap();
-    let old = broker.last("os.journal.>").await.unwrap().unwrap();
+    let old = broker.last("os.journal.0.>").await.unwrap().unwrap();
     fleet.nats.restore(&copy).await;
     assert!(broker.create(&message("new")).await.is_ok());
-    let new = broker.last("os.journal.>").await.unwrap().unwrap();
+    let new = broker.last("os.journal.0.>").await.unwrap().unwrap();
     assert_eq!(new.sequence, old.sequence);
 
-    assert!(!broker.trim_through("os.journal.>", old.sequence, old.at_ms).await.unwrap());
-    assert!(!broker.purge_through("os.journal.a.>", old.sequence, old.at_ms).await.unwrap());
-    assert!(broker.holds("os.journal.>", new.sequence, new.at_ms).await.unwrap());
-    assert!(broker.trim_through("os.journal.>", new.sequence, new.at_ms).await.unwrap());
-    assert!(broker.last("os.journal.>").await.unwrap().is_none());
-    assert_eq!(broker.last_sequence("os.journal.>").await.unwrap(), new.sequence);
+    assert!(!broker.trim_through("os.journal.0.>", old.sequence, old.at_ms).await.unwrap());
+    assert!(!broker.purge_through("os.journal.0.a.>", old.sequence, old.at_ms).await.unwrap());
+    assert!(broker.holds("os.journal.0.>", new.sequence, new.at_ms).await.unwrap());
+    assert!(broker.trim_through("os.journal.0.>", new.sequence, new.at_ms).await.unwrap());
+    assert!(broker.last("os.journal.0.>").await.unwrap().is_none());
+    assert_eq!(broker.last_sequence("os.journal.0.>").await.unwrap(), new.sequence);
 }
 
 #[tokio::test]
@@ -234,7 +234,7 @@ async fn a_ledger_on_another_database_refuses() {
 
     // A fleet from before bindings has none, but its closures show that it has a history.
     fleet.runtime.archive.close(&RunId::derive("key", "quick", "1"), String::new()).await.unwrap();
-    fleet.runtime.bus.broker.purge("os.ledger.binding").await.unwrap();
+    fleet.runtime.bus.broker.purge("os.ledger.binding.*").await.unwrap();
     fleet.quorate("serve ledger --data-dir elsewhere").await.exits(1).says(OTHER_DATABASE);
     fleet.add(&["ledger"]).await;
 }

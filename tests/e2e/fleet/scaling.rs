@@ -66,7 +66,7 @@ async fn heartbeats_keep_a_step_for_longer_than_a_lease() {
     fleet.add(&["worker --stubs stubs.json", "worker --stubs stubs.json", "ledger"]).await;
     fleet.deploy(&chain("w", &["a"])).await;
     fleet.quorate("trigger w --wait").await.exits(0);
-    let records = fleet.runtime.bus.broker.subjects("os.journal.>").await.unwrap();
+    let records = fleet.journal_subjects().await;
     assert_eq!(records.iter().filter(|subject| subject.contains(".start:")).count(), 1);
 }
 

@@ -61,14 +61,14 @@ async fn a_worker_is_killed_in_mid_stream_and_every_reader_ends_with_the_committ
     let mut early = reader().await;
 
     let lost = fleet.provider.next().await.stream();
-    let records = fleet.stream("OS_JOURNAL").await.last_sequence;
+    let records = fleet.journal_total(|stream| stream.last_sequence).await;
     let mut written = String::new();
     for piece in ["The ", "first ", "wörker"] {
         lost.write(piece).await;
         written += piece;
         early.comes_to(&written).await;
     }
-    assert_eq!(fleet.stream("OS_JOURNAL").await.last_sequence, records);
+    assert_eq!(fleet.journal_total(|stream| stream.last_sequence).await, records);
     let mut late = reader().await;
     late.comes_to("The first wörker").await;
     let mut leaving = reader().await;

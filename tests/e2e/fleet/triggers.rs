@@ -63,7 +63,7 @@ async fn one_key_makes_one_run_among_gateways_and_after_the_run_has_left_the_jou
         .await;
     fleet.idle().await;
     fleet.add(&["ledger"]).await;
-    until("the journal to empty", async || fleet.stream("OS_JOURNAL").await.messages == 0).await;
+    until("the journal to empty", async || fleet.journal_total(|stream| stream.messages).await == 0).await;
 
     fleet.publish("os.trigger.pay", &[], json!({"sum": 5.0, "order": 1})).await;
     fleet.publish("os.trigger.pay", &[], json!({"order": 1, "sum": 6})).await;
@@ -176,7 +176,7 @@ async fn each_slot_makes_one_run_however_many_gateways_there_are() {
     let fleet = echoing(&["gateway", "gateway", "gateway", "worker"]).await;
     fleet.deploy(&every_second("tick", "allow")).await;
     until("four slots", async || slots(&fleet).await.len() >= 4).await;
-    let runs = fleet.runtime.bus.broker.subjects("os.journal.*.admission").await.unwrap().len();
+    let runs = fleet.journal_subjects().await.iter().filter(|subject| subject.ends_with(".admission")).count();
     let times: Vec<u64> = slots(&fleet).await.iter().map(|slot| slot["at_ms"].as_u64().unwrap()).collect();
     assert!((3..=times.len()).contains(&runs), "{runs} runs for {times:?}");
     assert!(times.windows(2).all(|pair| pair[1] - pair[0] == 1000), "{times:?}");

@@ -128,11 +128,12 @@ fn the_checks_catch_the_loss_of_each_safeguard() {
         ),
         (Sabotage::IntentRecord, with_tools(json!([calls("pay")]), pay), Promise::SafeWrites),
         (Sabotage::LedgerProof, chain("w", &["a", "b"]), Promise::History),
+        (Sabotage::Recovery, chain("w", &["a", "b"]), Promise::Delivery),
         (Sabotage::ReleaseOfReservation, votes_under_a_budget(3000), Promise::Progress),
     ] {
         let mut simulation = Simulation::of(vec![plan(&contract)]);
         simulation.sabotage = Some(sabotage);
-        let seed = (0..50).find(|seed| simulation.play(*seed).violations.iter().any(|it| it.promise == promise));
+        let seed = (0..200).find(|seed| simulation.play(*seed).violations.iter().any(|it| it.promise == promise));
         let seed = seed.unwrap_or_else(|| panic!("{sabotage:?} went unnoticed"));
         println!("{sabotage:?} breaks {} under seed {seed}", promise.name());
         simulation.sabotage = None;

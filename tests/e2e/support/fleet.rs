@@ -48,7 +48,7 @@ impl Fleet {
             provider: Provider::serve(&mut place).await,
             client: async_nats::connect(nats.url("nats")).await.unwrap(),
             runtime: Runtime::new(
-                Bus::in_one_process(Default::default(), Arc::new(broker), Clock::System),
+                Bus::in_one_process(broker.subjects().clone(), Arc::new(broker), Clock::System),
                 Default::default(),
             ),
             services: Vec::new(),
@@ -139,6 +139,28 @@ impl Fleet {
 
     pub async fn stream(&self, name: &str) -> jetstream::stream::State {
         jetstream::new(self.client.clone()).get_stream(name).await.unwrap().cached_info().state.clone()
+    }
+
+    /// Over all the journal's streams.
+    pub async fn journal_total(&self, measure: fn(&jetstream::stream::State) -> u64) -> u64 {
+        let mut total = 0;
+        for partition in self.runtime.bus.subjects.partitions() {
+            total += measure(&self.stream(&format!("OS_JOURNAL_{}", partition.index)).await);
+        }
+        total
+    }
+
+    pub async fn journal_subjects(&self) -> Vec<String> {
+        let bus = &self.runtime.bus;
+        let mut all = Vec::new();
+        for partition in bus.subjects.partitions() {
+            all.extend(bus.broker.subjects(&bus.subjects.partition(partition)).await.unwrap());
+        }
+        all
+    }
+
+    pub fn journal_subject(&self, run: &str, key: &str) -> String {
+        self.runtime.bus.subjects.journal(&quorate_wire::RunId::parse(run).unwrap(), key)
     }
 
     /// Returns when no service has anything left to do.

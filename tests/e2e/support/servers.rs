@@ -106,6 +106,17 @@ impl Server {
         Self::start(command, port, "Server is ready", data).await
     }
 
+    pub async fn nats_cluster() -> Vec<Self> {
+        let routes = [(); 3].map(|()| format!("nats://127.0.0.1:{}", free_port()));
+        let all = routes.join(",");
+        let node = async |route: &String| {
+            let arguments =
+                ["--cluster_name", "test", "--server_name", &route[17..], "--cluster", route, "--routes", &all];
+            Self::nats(free_port(), &arguments).await
+        };
+        futures::future::join_all(routes.iter().map(node)).await
+    }
+
     pub async fn redis(port: u16, arguments: &[&str]) -> Self {
         let data = tempfile::tempdir().unwrap();
         let mut command = Command::new("redis-server");
@@ -141,6 +152,17 @@ impl Server {
         self.process.end_with(Signal::INT).await;
         std::fs::remove_dir_all(self.data.path()).unwrap();
         Self::copy_folder(copy.path(), self.data.path()).await;
+        self.start_again().await;
+    }
+
+    /// Like [`Self::restore`], for the messages of the streams that are not synced. Their consumers stay ahead.
+    pub async fn lose_tails(&mut self, copy: &tempfile::TempDir) {
+        self.process.end_with(Signal::INT).await;
+        for stream in ["OS_FIRST_STEPS", "OS_STEPS", "OS_BARRIERS"] {
+            let messages = Path::new("jetstream/$G/streams").join(stream).join("msgs");
+            std::fs::remove_dir_all(self.data.path().join(&messages)).unwrap();
+            Self::copy_folder(&copy.path().join(&messages), &self.data.path().join(&messages)).await;
+        }
         self.start_again().await;
     }
 

@@ -1,22 +1,61 @@
 //! The journal of an embedded run on disk: a stamp, then length-delimited `Captured` messages.
 //!
-//! Each write reaches the operating system before it is acknowledged, so it survives the end of the process. It is
-//! not synced, so a loss of power may cost the latest ones.
+//! Each write reaches the operating system before it is acknowledged, so it survives the end of the process. A thread
+//! syncs them in groups, so a loss of power costs only the last moments. Whoever cannot bear that syncs for itself.
 
 use std::fs::{File, OpenOptions};
 use std::io::{Error, ErrorKind, Read, Result, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message as _;
 use quorate_wire::{Captured, Message};
 
-const STAMP: &[u8] = b"quorate journal 1\n";
+const STAMP: &[u8] = b"quorate journal 2\n";
+/// Its subjects name no partition.
+const FORMER_STAMP: &[u8] = b"quorate journal 1\n";
+const BETWEEN_SYNCS: Duration = Duration::from_millis(20);
 
 pub(super) struct JournalFile {
     file: File,
     length: u64,
+    syncer: Arc<Syncer>,
+    /// Wakes the thread that syncs, which ends with this.
+    written: SyncSender<()>,
+}
+
+/// It has a handle of its own, which holds no lock.
+pub(super) struct Syncer {
+    file: File,
+    /// Those that may have been made for the file. They are synced once.
+    folders: Mutex<Vec<PathBuf>>,
+    /// The system reports a failure once, and later syncs succeed without what was lost.
+    has_failed: AtomicBool,
+}
+
+impl Syncer {
+    fn of(path: &Path) -> Result<Self> {
+        let folders: Vec<PathBuf> = path.canonicalize()?.ancestors().skip(1).take(3).map(Path::to_owned).collect();
+        Ok(Self { file: File::open(path)?, folders: folders.into(), has_failed: false.into() })
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        let mut folders = self.folders.lock().expect(super::UNPOISONED);
+        for folder in folders.drain(..) {
+            // Not every system syncs a folder, and not every folder may be read.
+            let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        }
+        self.file.sync_data().inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))?;
+        if self.has_failed.load(Ordering::Relaxed) {
+            return Err(Error::other("an earlier write did not reach the disk"));
+        }
+        Ok(())
+    }
 }
 
 /// Made apart from the write, so that no lock is held meanwhile.
@@ -50,15 +89,35 @@ fn open_locked(path: &Path) -> Result<File> {
 }
 
 impl JournalFile {
+    fn new(path: &Path, file: File, length: usize) -> Result<Self> {
+        let syncer = Arc::new(Syncer::of(path)?);
+        let (written, writes) = sync_channel(1);
+        let shared = syncer.clone();
+        std::thread::Builder::new().spawn(move || {
+            for () in writes {
+                std::thread::sleep(BETWEEN_SYNCS);
+                // Whoever depends on it is told by its own sync.
+                let _ = shared.sync();
+            }
+        })?;
+        Ok(Self { file, length: length as u64, syncer, written })
+    }
+
+    pub fn syncer(&self) -> Arc<Syncer> {
+        self.syncer.clone()
+    }
+
     pub fn open(path: &Path) -> Result<(Self, Vec<Message>)> {
         let mut file = open_locked(path)?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         if let Some(missing) = STAMP.strip_prefix(&bytes[..]) {
             file.write_all(missing)?;
-            return Ok((Self { file, length: STAMP.len() as u64 }, Vec::new()));
+            return Ok((Self::new(path, file, STAMP.len())?, Vec::new()));
         }
-        if !bytes.starts_with(STAMP) {
+        if bytes.starts_with(FORMER_STAMP) {
+            OpenOptions::new().write(true).open(path)?.write_all(STAMP)?;
+        } else if !bytes.starts_with(STAMP) {
             return Err(Error::new(ErrorKind::InvalidData, "it is no journal, or a newer release wrote it"));
         }
         let total = bytes.len();
@@ -72,7 +131,7 @@ impl JournalFile {
         }
         // What is left is a write that was cut short, and so never acknowledged.
         file.set_len(length as u64)?;
-        Ok((Self { file, length: length as u64 }, messages))
+        Ok((Self::new(path, file, length)?, messages))
     }
 
     pub fn append(&mut self, Encoded(bytes): Encoded) -> Result<()> {
@@ -81,6 +140,8 @@ impl JournalFile {
             return Err(error);
         }
         self.length += bytes.len() as u64;
+        // If it is full, a sync is due already.
+        let _ = self.written.try_send(());
         Ok(())
     }
 }

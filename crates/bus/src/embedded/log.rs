@@ -82,6 +82,14 @@ impl Log {
         self.get(sequence).is_some_and(|entry| entry.at_ms == at_ms)
     }
 
+    pub fn lose_since(&mut self, time_ms: u64) {
+        while let Some((&last, _)) = self.entries.last_key_value().filter(|(_, entry)| entry.at_ms >= time_ms) {
+            self.remove(last);
+        }
+        self.recent_ids.clear();
+        self.recent_order.clear();
+    }
+
     /// Removes all that is below the sequence.
     pub fn trim(&mut self, sequence: u64) {
         while let Some((&first, _)) = self.entries.range(..sequence).next() {

@@ -10,13 +10,14 @@ mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::Duration;
 
 use quorate_wire::Subjects;
 use tokio::sync::Notify;
 
-use crate::streams::{STREAMS, stream_of};
+use crate::streams::{stream_of, streams};
 use crate::{Clock, Error, Result};
 use file::JournalFile;
 pub use snapshot::EmbeddedSnapshot;
@@ -57,6 +58,7 @@ pub struct Embedded(Arc<Shared>);
 struct Shared {
     options: EmbeddedOptions,
     incarnation: String,
+    restarts: AtomicU64,
     /// Each has a lock of its own, so that threads seldom wait for each other. No two are held at once.
     streams: BTreeMap<&'static str, Mutex<StreamState>>,
     /// These are locked after a stream, never before.
@@ -80,14 +82,18 @@ const UNPOISONED: &str = "nothing panics while it holds the lock";
 impl Embedded {
     /// `Unavailable` means that another process has the file.
     pub fn open(options: EmbeddedOptions) -> Result<Self> {
-        let names = STREAMS.iter().map(|stream| stream.name).chain([queues::SOURCES]);
+        let names = streams(&options.subjects).map(|stream| stream.name).chain([queues::SOURCES]);
         let streams: BTreeMap<_, Mutex<StreamState>> = names.map(|name| (name, Mutex::default())).collect();
         let load = |path: &PathBuf| {
             let (file, messages) = JournalFile::open(path).map_err(|error| match error.kind() {
                 std::io::ErrorKind::WouldBlock => Error::Unavailable(format!("{} is in use", path.display())),
                 _ => Error::Refused(format!("{}: {error}", path.display())),
             })?;
-            for message in messages.into_iter().map(Arc::new) {
+            for mut message in messages {
+                if let Some(subject) = options.subjects.in_its_partition(&message.subject) {
+                    message.subject = subject;
+                }
+                let message = Arc::new(message);
                 let stream = stream_of(&options.subjects, &message.subject)?;
                 let log = &mut streams[stream.name].lock().expect(UNPOISONED).log;
                 log.push(message.clone(), options.clock.now_ms());
@@ -99,7 +105,15 @@ impl Embedded {
         let memory_file = options.memory_file.as_ref().map(load).transpose()?;
         let incarnation = uuid::Uuid::new_v4().to_string();
         let listeners = RwLock::default();
-        Ok(Self(Arc::new(Shared { options, incarnation, streams, listeners, journal_file, memory_file })))
+        Ok(Self(Arc::new(Shared {
+            options,
+            incarnation,
+            restarts: 0.into(),
+            streams,
+            listeners,
+            journal_file,
+            memory_file,
+        })))
     }
 
     fn lock(&self, stream: &str) -> MutexGuard<'_, StreamState> {

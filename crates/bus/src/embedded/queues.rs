@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,7 +13,7 @@ use tokio::time::Instant;
 use super::log::Log;
 use super::{Embedded, StreamState, UNPOISONED};
 use crate::streams::{Retention, Stream, stream_of};
-use crate::{Acker, Consumer, Delivery, Error, Queues, Result};
+use crate::{Acker, Consumer, Delivery, Error, Queues, Restart, Result};
 
 /// Holds a copy of a message for each source that takes it.
 pub(super) const SOURCES: &str = "SOURCES";
@@ -134,6 +135,11 @@ impl Queues for Embedded {
         let [stream, sequence, incarnation] = position.split(':').collect::<Vec<_>>()[..] else { return Ok(false) };
         let holds = |sequence| self.0.streams.contains_key(stream) && self.lock(stream).log.get(sequence).is_some();
         Ok(incarnation == self.0.incarnation && sequence.parse().is_ok_and(holds))
+    }
+
+    async fn last_restart(&self) -> Result<Option<Restart>> {
+        let restarts = self.0.restarts.load(Ordering::Relaxed);
+        Ok((restarts > 0).then(|| Restart { id: restarts.to_string(), queues_made_at_ms: 0 }))
     }
 
     fn lease(&self) -> Duration {

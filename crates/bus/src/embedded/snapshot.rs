@@ -1,9 +1,12 @@
-//! Copying the broker's streams and putting the copy back, as an operator does with a real broker's store.
+//! Copying the broker's streams and putting the copy back, as an operator does with a real broker's store, and losing
+//! what a loss of power takes from one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 
 use super::Embedded;
 use super::log::Log;
+use crate::streams::DERIVED;
 
 pub struct EmbeddedSnapshot(BTreeMap<&'static str, StreamCopy>);
 
@@ -13,6 +16,14 @@ struct StreamCopy {
 }
 
 impl Embedded {
+    /// Each stream that is not synced loses what it has taken since a time of its own.
+    pub fn lose_tails(&self, mut synced_until_ms: impl FnMut() -> u64) {
+        self.0.restarts.fetch_add(1, Ordering::Relaxed);
+        for name in DERIVED {
+            self.lock(name).log.lose_since(synced_until_ms());
+        }
+    }
+
     pub fn snapshot(&self) -> EmbeddedSnapshot {
         let copy = |name: &&'static str| {
             let state = self.lock(name);

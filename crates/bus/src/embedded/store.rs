@@ -9,7 +9,7 @@ use quorate_wire::Message;
 use super::file::{Encoded, JournalFile};
 use super::log::{Log, LogEntry};
 use super::{Embedded, UNPOISONED};
-use crate::streams::{CACHE, JOURNAL, MEMORY, Retention, STATE, Stream, matches, stream_of};
+use crate::streams::{CACHE, MEMORY, Retention, STATE, Stream, matches, stream_of};
 use crate::{Cursor, Error, Result, Since, Store, Stored};
 
 const BATCH: usize = 1024;
@@ -28,10 +28,10 @@ impl Embedded {
     fn file_for(&self, stream: &Stream, subject: &str) -> Option<&Mutex<JournalFile>> {
         let is_plan = || self.0.options.subjects.strip(subject).is_some_and(|it| it.starts_with("registry.plan."));
         match stream.name {
-            JOURNAL | STATE => self.0.journal_file.as_ref(),
+            STATE => self.0.journal_file.as_ref(),
             MEMORY => self.0.memory_file.as_ref(),
             // A later release may compile the same contract to another plan, and an open run keeps its own.
-            _ => self.0.journal_file.as_ref().filter(|_| is_plan()),
+            _ => self.0.journal_file.as_ref().filter(|_| stream.is_journal() || is_plan()),
         }
     }
 
@@ -158,6 +158,13 @@ impl Store for Embedded {
 
     async fn delete(&self, stored: &Stored) -> Result<()> {
         self.with_log(&stored.message.subject, |log| log.remove(stored.sequence)).map(drop)
+    }
+
+    async fn sync(&self) -> Result<()> {
+        let Some(file) = &self.0.journal_file else { return Ok(()) };
+        let syncer = file.lock().expect(UNPOISONED).syncer();
+        let synced = tokio::task::spawn_blocking(move || syncer.sync()).await.unwrap_or_else(|it| Err(it.into()));
+        synced.map_err(|error| Error::Unavailable(format!("syncing the journal: {error}")))
     }
 
     async fn incarnation(&self, _: &str) -> Result<String> {

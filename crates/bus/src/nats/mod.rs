@@ -1,33 +1,36 @@
-//! The broker on NATS JetStream. It uses nothing that nats-server 2.9 lacks.
+//! The broker on NATS JetStream. It needs nothing that nats-server 2.9 lacks.
 
+mod batches;
 mod cursor;
+mod layout;
 mod pull;
 mod queues;
+mod rebuild;
 mod signals;
 mod store;
+mod upgrade;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::jetstream::stream::{Config, DiscardPolicy, Info, RetentionPolicy, StorageType};
 use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{
     Client, ConnectOptions, Event, HeaderMap, HeaderName, HeaderValue, Request, RequestErrorKind, ServerAddr,
 };
 use bytes::Bytes;
-use quorate_wire::{FORMAT, Message, Subjects};
-use serde::de::{DeserializeOwned, IgnoredAny};
+use quorate_wire::{Message, Subjects};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
+use crate::gather::Gatherer;
 use crate::retry::retry;
-use crate::streams::{Retention, STREAMS, TRIGGERS, stream_of};
+use crate::streams::stream_of;
 use crate::{Error, Result};
 
+pub use rebuild::Rebuilt;
+
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-/// For messages between services. The server holds every id of the window in memory, and by default for two minutes.
-const DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct NatsOptions {
@@ -41,6 +44,8 @@ pub struct NatsOptions {
     pub tls_first: bool,
     /// For streams that do not exist yet.
     pub replicas: usize,
+    /// For a journal that does not exist yet.
+    pub journal_streams: u32,
     /// How long outcomes and other events are kept, in streams that do not exist yet.
     pub event_retention: Duration,
     pub lease: Duration,
@@ -58,6 +63,7 @@ impl NatsOptions {
             client_certificate: None,
             tls_first: false,
             replicas: 1,
+            journal_streams: 4,
             event_retention: Duration::from_secs(7 * 24 * 3600),
             lease: Duration::from_secs(10),
             retry_timeout: Duration::from_secs(60),
@@ -72,6 +78,8 @@ pub struct Nats {
     jetstream: jetstream::Context,
     subjects: Subjects,
     options: Arc<NatsOptions>,
+    /// If their stream takes batches.
+    outcomes: Option<Arc<Gatherer<Message, ()>>>,
 }
 
 /// What JetStream answered: the result, or its own account of why it did not do something.
@@ -98,59 +106,22 @@ impl Nats {
     /// Connects, and creates the streams that are missing. Those that exist are left as their operator has set them.
     pub async fn connect(subjects: Subjects, options: NatsOptions) -> Result<Self> {
         let client = connect(&options).await?;
-        let nats = Self { jetstream: jetstream::new(client.clone()), client, subjects, options: Arc::new(options) };
-        nats.create_streams().await?;
+        let jetstream = jetstream::new(client.clone());
+        let mut nats = Self { jetstream, client, subjects, options: Arc::new(options), outcomes: None };
+        let former_journal = nats.seal_former_journal().await?;
+        let count = nats.count_partitions(former_journal.as_deref()).await?;
+        nats.subjects = nats.subjects.with_partitions(count);
+        nats.create_streams(former_journal.as_deref()).await?;
+        if former_journal.is_some() {
+            nats.divide_former_journal().await?;
+        }
+        nats.outcomes = nats.gather_outcomes().await?.map(Arc::new);
         Ok(nats)
     }
 
-    async fn create_streams(&self) -> Result<()> {
-        for stream in &STREAMS {
-            let subjects = stream.subjects.iter().map(|subject| self.subjects.of(subject)).collect();
-            self.create_stream(&self.stream_name(stream.name), subjects, stream.retention).await?;
-        }
-        Ok(())
-    }
-
-    async fn create_stream(&self, name: &str, subjects: Vec<String>, retention: Retention) -> Result<()> {
-        match self.api::<Info>(&format!("STREAM.INFO.{name}"), &json!({})).await? {
-            Err(error) if error.error_code() == ErrorCode::STREAM_NOT_FOUND => {}
-            found => {
-                let kept = found?.config.num_replicas;
-                let wanted = self.options.replicas;
-                if kept < wanted {
-                    tracing::warn!(
-                        "the stream {name} has {kept} replicas, not {wanted}; `nats stream edit` changes that"
-                    );
-                }
-                return Ok(());
-            }
-        }
-        let max_age = if retention == Retention::Events { self.options.event_retention } else { Duration::ZERO };
-        let is_work = matches!(retention, Retention::QueuePerSubject | Retention::OneQueue(_));
-        let window = if is_work && name != self.stream_name(TRIGGERS) { DUPLICATE_WINDOW } else { Duration::ZERO };
-        let config = Config {
-            name: name.to_owned(),
-            // A restore from backup keeps this, but not the time of creation.
-            description: Some(format!("Quorate, format {FORMAT}, incarnation {}", uuid::Uuid::new_v4())),
-            subjects,
-            storage: StorageType::File,
-            retention: match retention {
-                Retention::QueuePerSubject | Retention::OneQueue(_) => RetentionPolicy::WorkQueue,
-                Retention::Records | Retention::Events | Retention::Latest(_) => RetentionPolicy::Limits,
-                Retention::Sourced => RetentionPolicy::Interest,
-            },
-            // A full stream refuses new messages rather than dropping accepted ones.
-            discard: if retention == Retention::Events { DiscardPolicy::Old } else { DiscardPolicy::New },
-            max_age,
-            duplicate_window: window,
-            max_messages_per_subject: if let Retention::Latest(count) = retention { count as i64 } else { -1 },
-            num_replicas: self.options.replicas,
-            ..Config::default()
-        };
-        match self.api::<IgnoredAny>(&format!("STREAM.CREATE.{name}"), &config).await? {
-            Err(error) if error.error_code() != ErrorCode::STREAM_NAME_EXIST => Err(error.into()),
-            _ => Ok(()),
-        }
+    /// With as many partitions as the fleet's journal has.
+    pub fn subjects(&self) -> &Subjects {
+        &self.subjects
     }
 
     fn stream_name(&self, name: &str) -> String {

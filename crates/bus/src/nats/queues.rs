@@ -1,11 +1,12 @@
 //! Queues: one durable consumer each, shared by all who take from it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use async_nats::Subject;
 use async_nats::jetstream::consumer::{AckPolicy, Config, DeliverPolicy, Info};
 use async_nats::jetstream::{AckKind, ErrorCode};
-use async_nats::{Client, Subject};
 use async_trait::async_trait;
 use quorate_wire::{Data, Message};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -14,10 +15,10 @@ use serde_json::{Value, json};
 use super::Nats;
 use super::pull::LONGEST_WAIT;
 use crate::streams::{Retention, stream_of};
-use crate::{Acker, Consumer, Delivery, Error, Queues, Result};
+use crate::{Acker, Consumer, Delivery, Error, Queues, Restart, Result, Signals};
 
 struct NatsQueue {
-    nats: Nats,
+    nats: Arc<Nats>,
     stream: String,
     name: String,
     config: Config,
@@ -47,7 +48,7 @@ impl Nats {
         if existing.is_some_and(|info| info.config.ack_wait != config.ack_wait) {
             tracing::warn!("the queue {name} had another lease; every service must now have {:?}", self.options.lease);
         }
-        let queue = NatsQueue { nats: self.clone(), stream, name, config };
+        let queue = NatsQueue { nats: self.clone().into(), stream, name, config };
         queue.create().await?;
         Ok(Arc::new(queue))
     }
@@ -92,7 +93,7 @@ impl Queues for Nats {
             Some(existing) => existing,
             None => {
                 let stream = self.stream_name(&format!("SOURCE_{}", &Data::digest(subject.as_bytes())[..12]));
-                self.create_stream(&stream, vec![subject.to_owned()], Retention::Sourced).await?;
+                self.create_stream(&stream, self.plain_config(vec![subject.to_owned()], Retention::Sourced)).await?;
                 stream
             }
         };
@@ -110,11 +111,14 @@ impl Queues for Nats {
     }
 
     async fn is_queued(&self, position: &str) -> Result<bool> {
-        let mut parts = position.split(':');
-        let Some((stream, Ok(sequence))) = parts.next().zip(parts.next().map(str::parse::<u64>)) else {
-            return Ok(false);
-        };
-        Ok(self.get_from(stream, json!({"seq": sequence})).await?.is_some())
+        let [stream, sequence, at_ns] = position.split(':').collect::<Vec<_>>()[..] else { return Ok(false) };
+        let (Ok(sequence), Ok(at_ns)) = (sequence.parse::<u64>(), at_ns.parse::<u64>()) else { return Ok(false) };
+        let stored = self.get_from(stream, json!({"seq": sequence})).await?;
+        Ok(stored.is_some_and(|stored| stored.at_ms == at_ns / 1_000_000))
+    }
+
+    async fn last_restart(&self) -> Result<Option<Restart>> {
+        self.restart_of_server().await
     }
 
     fn lease(&self) -> Duration {
@@ -131,22 +135,27 @@ impl NatsQueue {
 
     async fn pull(&self, most: usize, wait: bool) -> Result<Vec<Delivery>> {
         let started = tokio::time::Instant::now();
+        let connection = self.nats.connections();
         let pulled = match self.nats.pull(&self.stream, &self.name, most, wait).await {
             Ok(pulled) => pulled,
             Err(error) => {
                 // A broker that came back empty has neither the streams nor the consumer.
-                self.nats.create_streams().await?;
+                self.nats.create_streams(None).await?;
                 self.create().await?;
                 // 2.9 may let a waiting pull expire without a word.
                 return if wait && started.elapsed() >= LONGEST_WAIT { Ok(Vec::new()) } else { Err(error) };
             }
         };
-        let delivery = |pulled: super::pull::Pulled| Delivery {
-            message: pulled.message.into(),
-            // The time tells apart messages that have one sequence, because the stream was made anew between them.
-            position: format!("{}:{}:{}", self.stream, pulled.stream_sequence, pulled.at_ns),
-            was_last: pulled.pending == 0,
-            acker: Arc::new(NatsAcker { client: self.nats.client.clone(), reply_to: pulled.reply_to }),
+        let delivery = |pulled: super::pull::Pulled| {
+            // The time tells apart messages that have one sequence, because the stream lost the first or was made anew.
+            let position = format!("{}:{}:{}", self.stream, pulled.stream_sequence, pulled.at_ns);
+            let acker = NatsAcker {
+                nats: self.nats.clone(),
+                reply_to: pulled.reply_to,
+                position: position.clone(),
+                connection: connection.into(),
+            };
+            Delivery { message: pulled.message.into(), position, was_last: pulled.pending == 0, acker: Arc::new(acker) }
         };
         Ok(pulled.into_iter().map(delivery).collect())
     }
@@ -168,13 +177,31 @@ impl Consumer for NatsQueue {
 }
 
 struct NatsAcker {
-    client: Client,
+    nats: Arc<Nats>,
     reply_to: Subject,
+    position: String,
+    /// The last one over which the message was known to be in its queue.
+    connection: AtomicU64,
 }
 
 impl NatsAcker {
+    /// A reply names only a sequence. A broker that has been away may have lost the message, and given that to another.
+    async fn names_own_message(&self) -> bool {
+        let connection = self.nats.connections();
+        if self.nats.is_connected() && connection == self.connection.load(Ordering::Relaxed) {
+            return true;
+        }
+        let is_queued = Box::pin(self.nats.is_queued(&self.position)).await.unwrap_or(false);
+        if is_queued {
+            self.connection.store(connection, Ordering::Relaxed);
+        }
+        is_queued
+    }
+
     async fn reply(&self, kind: AckKind) {
-        if let Err(error) = self.client.publish(self.reply_to.clone(), kind.into()).await {
+        if self.names_own_message().await
+            && let Err(error) = self.nats.client.publish(self.reply_to.clone(), kind.into()).await
+        {
             tracing::debug!(%error, "a reply to a delivery was lost");
         }
     }

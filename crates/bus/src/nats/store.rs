@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::cursor::NatsCursor;
 use super::{Nats, api_request, received, unavailable};
 use crate::retry::retry;
+use crate::streams::{OUTCOMES, stream_of};
 use crate::{Cursor, Result, Signals, Since, Store, Stored};
 
 /// A cluster is still deciding on another write to the subject, which may yet fail.
@@ -22,7 +23,7 @@ const WRITE_IN_FLIGHT: ErrorCode = ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTAN
 
 impl Nats {
     /// `false` if the subject was not as the message expected.
-    async fn publish(&self, message: &Message) -> Result<bool> {
+    pub(super) async fn publish(&self, message: &Message) -> Result<bool> {
         retry(self.options.retry_timeout, || async {
             match self.exchange::<PublishAck>(message).await? {
                 // A 2.10 cluster calls a message a duplicate of one that it has noted but not stored.
@@ -99,7 +100,12 @@ impl Nats {
 #[async_trait]
 impl Store for Nats {
     async fn append(&self, message: &Message) -> Result<()> {
-        self.publish(message).await.map(drop)
+        match &self.outcomes {
+            Some(outcomes) if stream_of(&self.subjects, &message.subject)?.name == OUTCOMES => {
+                outcomes.call(message.clone()).await
+            }
+            _ => self.publish(message).await.map(drop),
+        }
     }
 
     async fn replace(&self, message: &Message, sequence: u64) -> Result<bool> {

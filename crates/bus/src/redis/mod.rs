@@ -11,6 +11,7 @@ use quorate_wire::Subjects;
 use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use redis::{Client, ClientTlsConfig, FromRedisValue, Script, ScriptInvocation, TlsCertificates};
 
+use crate::gather::Gatherer;
 use crate::ports::{REMEMBER_CLOSED, TURN_CREDIT};
 use crate::retry::retry;
 use crate::{BarrierState, Barriers, Error, Limits, Result};
@@ -32,6 +33,30 @@ pub struct RedisOptions {
 }
 
 pub struct Redis {
+    server: Server,
+    /// One script does all that have come meanwhile.
+    operations: Gatherer<Operation, BarrierState>,
+}
+
+/// On one barrier. `barrier.lua` says which fields each kind reads.
+#[derive(Default)]
+struct Operation {
+    kind: &'static str,
+    id: String,
+    branch: u32,
+    mark: String,
+    bytes: Bytes,
+    time_ms: Option<u64>,
+}
+
+impl Operation {
+    fn on(id: &str, kind: &'static str) -> Self {
+        Self { kind, id: id.to_owned(), ..Self::default() }
+    }
+}
+
+#[derive(Clone)]
+struct Server {
     connection: ConnectionManager,
     /// Holds a hash tag, which keeps all the keys of a script in one slot.
     prefix: String,
@@ -66,16 +91,22 @@ impl Redis {
         let connection = client.and_then(|client| ConnectionManager::new_lazy_with_config(client, config));
         let connection =
             connection.map_err(|error| Error::Refused(format!("the Redis settings are wrong: {error}")))?;
-        Ok(Self { connection, prefix: format!("{{{}}}:v1", subjects.prefix()) })
+        let server = Server { connection, prefix: format!("{{{}}}:v1", subjects.prefix()) };
+        let shared = server.clone();
+        Ok(Self { server, operations: Gatherer::spawn(move |operations| shared.clone().apply(operations)) })
     }
 
     /// The eviction policy, if it is one that could drop barriers. Some hosts do not allow the question.
     pub async fn unsafe_eviction_policy(&self) -> Option<String> {
-        let setting =
-            self.query::<BTreeMap<String, String>>(redis::cmd("CONFIG").arg("GET").arg("maxmemory-policy")).await;
+        let setting = self
+            .server
+            .query::<BTreeMap<String, String>>(redis::cmd("CONFIG").arg("GET").arg("maxmemory-policy"))
+            .await;
         setting.ok()?.into_values().find(|policy| policy != "noeviction")
     }
+}
 
+impl Server {
     fn key(&self, kind: &str, name: &str) -> String {
         format!("{}:{kind}:{name}", self.prefix)
     }
@@ -88,31 +119,30 @@ impl Redis {
         retry(TIMEOUT, || async { call.invoke_async(&mut self.connection.clone()).await.map_err(unavailable) }).await
     }
 
-    fn barrier(&self, id: &str, operation: &str) -> ScriptInvocation<'static> {
+    async fn apply(self, operations: Vec<Operation>) -> Vec<Result<BarrierState>> {
         let mut call = BARRIER.prepare_invoke();
-        call.key(self.key("barrier", id))
-            .key(self.key("tally", id))
-            .key(self.key("closed", id))
-            .key(self.key("due", "all"))
-            .key(self.key("open", "all"));
-        call.arg(operation).arg(id);
-        call
-    }
-
-    async fn state_after(&self, call: &ScriptInvocation<'_>) -> Result<BarrierState> {
-        let (state, tally): (String, BTreeMap<String, u32>) = self.run(call).await?;
-        Ok(match state.as_str() {
-            "open" => BarrierState::Open(tally),
-            "closed" => BarrierState::Closed,
-            _ => BarrierState::Unopened,
-        })
+        call.key(self.key("due", "all")).key(self.key("open", "all"));
+        for Operation { kind, id, branch, mark, bytes, time_ms } in &operations {
+            call.key(self.key("barrier", id)).key(self.key("tally", id)).key(self.key("closed", id));
+            let time = time_ms.map(|time| time.to_string()).unwrap_or_default();
+            call.arg(kind).arg(id).arg(branch).arg(mark).arg(&bytes[..]).arg(time);
+        }
+        let read = |(state, tally): (String, BTreeMap<String, u32>)| match state.as_str() {
+            "open" => Ok(BarrierState::Open(tally)),
+            "closed" => Ok(BarrierState::Closed),
+            _ => Ok(BarrierState::Unopened),
+        };
+        match self.run::<Vec<_>>(&call).await {
+            Ok(states) => states.into_iter().map(read).collect(),
+            Err(error) => vec![Err(error); operations.len()],
+        }
     }
 }
 
 #[async_trait]
 impl Barriers for Redis {
     async fn open(&self, id: &str, opening: Bytes, deadline_ms: Option<u64>) -> Result<BarrierState> {
-        self.state_after(self.barrier(id, "open").arg(&opening[..]).arg(deadline_ms)).await
+        self.operations.call(Operation { bytes: opening, time_ms: deadline_ms, ..Operation::on(id, "open") }).await
     }
 
     async fn arrive(
@@ -123,53 +153,60 @@ impl Barriers for Redis {
         arrival: Bytes,
         recheck_at_ms: u64,
     ) -> Result<BarrierState> {
-        self.state_after(self.barrier(id, "arrive").arg(branch).arg(mark).arg(&arrival[..]).arg(recheck_at_ms)).await
+        let mark = mark.to_owned();
+        let time_ms = Some(recheck_at_ms);
+        self.operations.call(Operation { branch, mark, bytes: arrival, time_ms, ..Operation::on(id, "arrive") }).await
     }
 
     async fn state(&self, id: &str) -> Result<BarrierState> {
-        self.state_after(&self.barrier(id, "state")).await
+        self.operations.call(Operation::on(id, "state")).await
     }
 
     async fn contents(&self, id: &str) -> Result<(Option<Bytes>, Vec<Bytes>)> {
         let mut fields: BTreeMap<String, Vec<u8>> =
-            self.query(redis::cmd("HGETALL").arg(self.key("barrier", id))).await?;
+            self.server.query(redis::cmd("HGETALL").arg(self.server.key("barrier", id))).await?;
         Ok((fields.remove("opening").map(Bytes::from), fields.into_values().map(Bytes::from).collect()))
     }
 
     async fn close(&self, id: &str) -> Result<()> {
-        self.state_after(self.barrier(id, "close").arg(REMEMBER_CLOSED.as_millis() as u64)).await.map(drop)
+        let time_ms = Some(REMEMBER_CLOSED.as_millis() as u64);
+        self.operations.call(Operation { time_ms, ..Operation::on(id, "close") }).await.map(drop)
     }
 
     async fn lease_due(&self, now_ms: u64, until_ms: u64, most: usize) -> Result<Vec<String>> {
-        self.run(DUE.key(self.key("due", "all")).arg(now_ms).arg(until_ms).arg(most)).await
+        self.server.run(DUE.key(self.server.key("due", "all")).arg(now_ms).arg(until_ms).arg(most)).await
     }
 
     async fn count_open(&self) -> Result<u64> {
-        self.query(redis::cmd("SCARD").arg(self.key("open", "all"))).await
+        self.server.query(redis::cmd("SCARD").arg(self.server.key("open", "all"))).await
     }
 
     async fn epoch(&self) -> Result<String> {
-        let key = self.key("epoch", "all");
+        let key = self.server.key("epoch", "all");
         let fresh = uuid::Uuid::new_v4().to_string();
-        self.query::<()>(redis::cmd("SETNX").arg(&key).arg(fresh)).await?;
-        Ok(self.query::<Option<String>>(redis::cmd("GET").arg(key)).await?.unwrap_or_default())
+        self.server.query::<()>(redis::cmd("SETNX").arg(&key).arg(fresh)).await?;
+        Ok(self.server.query::<Option<String>>(redis::cmd("GET").arg(key)).await?.unwrap_or_default())
     }
 }
 
 #[async_trait]
 impl Limits for Redis {
     async fn hold(&self, name: &str, holder: &str, permits: u32, lease: Duration) -> Result<bool> {
-        self.run(HOLD.key(self.key("places", name)).arg(holder).arg(permits).arg(lease.as_millis() as u64)).await
+        self.server
+            .run(HOLD.key(self.server.key("places", name)).arg(holder).arg(permits).arg(lease.as_millis() as u64))
+            .await
     }
 
     async fn let_go(&self, name: &str, holder: &str) -> Result<()> {
-        self.query(redis::cmd("ZREM").arg(self.key("places", name)).arg(holder)).await
+        self.server.query(redis::cmd("ZREM").arg(self.server.key("places", name)).arg(holder)).await
     }
 
     async fn take_turn(&self, name: &str, interval: Duration) -> Result<Option<Duration>> {
         let micros = |time: Duration| time.as_micros() as u64;
-        let wait: u64 =
-            self.run(TURN.key(self.key("turn", name)).arg(micros(interval)).arg(micros(TURN_CREDIT))).await?;
+        let wait: u64 = self
+            .server
+            .run(TURN.key(self.server.key("turn", name)).arg(micros(interval)).arg(micros(TURN_CREDIT)))
+            .await?;
         Ok((wait > 0).then(|| Duration::from_micros(wait)))
     }
 }

@@ -1,11 +1,14 @@
-//! Maps. The items run in chains: the end of one starts the next of its chain, so the cap needs no shared counter.
+//! Maps. The first items start with the barrier, and each item that ends leaves its slot to the first that has none.
+
+use std::collections::HashMap;
+use std::ops::Range;
 
 use quorate_plan::{BarrierRule, Each, Fork, Join, OnItemFailure, Plan, WaitFor};
-use quorate_wire::{Arrival, Code, Data, Ending, Error, Opening, Status, Token};
+use quorate_wire::{Arrival, Body, ChildCall, Code, Data, Ending, Error, ItemStart, Key, Opening, Status, Token};
 
-use super::{Count, Resolution, join, start_of};
+use super::{Count, Resolution, branch, join, start_of, width};
 use crate::advance::{advance, value_of};
-use crate::{Mismatch, Next};
+use crate::{Mismatch, Next, fork_at, step_at, verdict_key};
 
 /// The list, in an opening. No contract can spell it.
 pub(crate) const ITEMS: &str = "$items";
@@ -39,20 +42,73 @@ pub(super) fn rule(rule: &Each, count: Count) -> Resolution {
     join::rule(as_join(rule), rule.on_failure != OnItemFailure::NullEvenIfAll, count, outputs)
 }
 
-/// The item that this arrival starts.
-pub fn successor(fork: &Fork, arrival: &Arrival) -> Option<u32> {
-    let BarrierRule::Each(rule) = &fork.rule else { return None };
-    let goes_on = !join::settles_alone(as_join(rule), join::mark(arrival));
-    arrival.branch.checked_add(rule.at_once).filter(|next| goes_on && Some(*next) < arrival.width)
+/// The items that take the slots of others, once so many have ended. Empty for a barrier that is no map.
+pub fn later_items(fork: &Fork, width: u32, ended: u32) -> Range<u32> {
+    match &fork.rule {
+        BarrierRule::Each(rule) => rule.at_once.min(width)..rule.at_once.saturating_add(ended).min(width),
+        _ => 0..0,
+    }
 }
 
-pub fn next_in_chain(plan: &Plan, opening: &Opening, arrival: &Arrival) -> Result<Option<Next>, Mismatch> {
-    let Some(index) = successor(crate::fork_at(plan, &opening.token)?.0, arrival) else { return Ok(None) };
+/// Whether a map goes on after this arrival.
+pub fn frees_slot(fork: &Fork, arrival: &Arrival) -> bool {
+    matches!(&fork.rule, BarrierRule::Each(rule) if !join::settles_alone(as_join(rule), join::mark(arrival)))
+}
+
+/// Where one of the [`later_items`] first comes to rest.
+pub fn later_item(plan: &Plan, opening: &Opening, index: u32, start: &ItemStart) -> Result<Next, Mismatch> {
     let token = Token {
-        reached_at_ms: arrival.at_ms,
-        causation_id: arrival.causation_id.clone(),
+        reached_at_ms: start.at_ms,
+        causation_id: start.causation_id.clone(),
         is_first: false,
         ..start_of(plan, opening, index)?
     };
-    advance(plan, token).map(Some)
+    advance(plan, token)
+}
+
+/// Those of the [`later_items`] that have started, each with its index.
+pub fn started_items(
+    plan: &Plan,
+    opening: &Opening,
+    journal: &HashMap<Key, Body>,
+) -> Result<Vec<(u32, Next)>, Mismatch> {
+    let (fork, barrier) = fork_at(plan, &opening.token)?;
+    let width = width(fork, opening);
+    let mut started = Vec::new();
+    for index in later_items(fork, width, width) {
+        let start = match journal.get(&Key::Item(barrier.clone(), index)) {
+            Some(Body::ItemStart(start)) => Some(start.clone()),
+            _ if plan.format == 1 => unrecorded_start(plan, opening, index, journal)?,
+            _ => None,
+        };
+        if let Some(start) = start {
+            started.push((index, later_item(plan, opening, index, &start)?));
+        }
+    }
+    Ok(started)
+}
+
+/// Format 1 recorded no item's start, so the item's own first record tells of it.
+fn unrecorded_start(
+    plan: &Plan,
+    opening: &Opening,
+    index: u32,
+    journal: &HashMap<Key, Body>,
+) -> Result<Option<ItemStart>, Mismatch> {
+    let keys = match branch(plan, opening, index)? {
+        Next::Step(token) => {
+            let step = step_at(plan, &token)?.1;
+            let claim = Key::Start { step: step.clone(), attempt: 1, claim: 0 };
+            vec![verdict_key(plan, &token)?, Key::Call(step), claim]
+        }
+        Next::Fork(inner) => vec![Key::Opening(fork_at(plan, &inner.token)?.1)],
+        Next::Arrive(_) | Next::Finish(_) => Vec::new(),
+    };
+    let at_ms = match keys.iter().find_map(|key| journal.get(key)) {
+        Some(Body::Verdict(verdict)) => verdict.reached_at_ms,
+        Some(Body::Start(claim)) => claim.at_ms,
+        Some(Body::ChildCall(ChildCall { token, .. }) | Body::Opening(Opening { token, .. })) => token.reached_at_ms,
+        _ => return Ok(None),
+    };
+    Ok(Some(ItemStart { at_ms, causation_id: opening.token.causation_id.clone() }))
 }

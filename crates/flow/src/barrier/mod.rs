@@ -80,6 +80,7 @@ fn start_of(plan: &Plan, opening: &Opening, index: u32) -> Result<Token, Mismatc
         deadline_ms: opening.deadline_ms.into_iter().chain(at_fork.deadline_ms).min(),
         causation_id: at_fork.causation_id.clone(),
         failure: None,
+        first_claim: None,
         ..*at_fork
     })
 }

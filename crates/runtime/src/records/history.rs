@@ -4,8 +4,9 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
-use quorate_bus::{Cursor, Since};
+use quorate_bus::{Cursor, Signal, Since};
 use quorate_flow::repair::open_waits;
 use quorate_flow::{Frontier, frontier};
 use quorate_plan::Plan;
@@ -81,13 +82,21 @@ impl Journal {
     /// `None` if the admission is not among the messages.
     pub async fn history_of(&self, id: &RunId, messages: &[Message]) -> Result<Option<History>> {
         let mut records = Vec::new();
+        let mut seen = HashSet::new();
         for message in messages {
-            if let Some(key) = self.bus.subjects.in_journal(&message.subject).and_then(|(_, key)| Key::parse(key)) {
-                records.push((key, self.open_record(id, message).await?.1));
-            }
+            records.extend(self.unseen_records(id, message, &mut seen).await?);
         }
         let Some((_, admission)) = records.iter().find(|(key, _)| *key == Key::Admission) else { return Ok(None) };
         Ok(Some(History { admission: admission.clone().try_into()?, records }))
+    }
+
+    /// What a message stands for: its record, and the claim on a step that it keeps. The first of each key counts.
+    async fn unseen_records(&self, id: &RunId, message: &Message, seen: &mut HashSet<Key>) -> Result<Vec<(Key, Body)>> {
+        let key = self.bus.subjects.in_journal(&message.subject).and_then(|(_, key)| Key::parse(key));
+        let Some(key) = key.filter(|key| !seen.contains(key)) else { return Ok(Vec::new()) };
+        let body = self.open_record(id, message).await?.1;
+        let claim = body.kept_claim();
+        Ok([(key, body)].into_iter().chain(claim).filter(|(key, _)| seen.insert(key.clone())).collect())
     }
 
     /// The run's outcome, once it has been announced.
@@ -130,15 +139,43 @@ impl Journal {
     }
 
     pub async fn wait_for(&self, id: &RunId) -> Result<Outcome> {
-        let mut announced = self.bus.broker.subscribe(&self.bus.subjects.journal(id, Key::Announcement)).await?;
+        self.listen_for_end(id).await?.outcome(false).await
+    }
+
+    pub async fn listen_for_end<'a>(&'a self, id: &'a RunId) -> Result<EndListener<'a>> {
+        let announced = self.bus.broker.subscribe(&self.bus.subjects.journal(id, Key::Announcement)).await?;
+        Ok(EndListener { journal: self, id, announced })
+    }
+}
+
+pub struct EndListener<'a> {
+    journal: &'a Journal,
+    id: &'a RunId,
+    announced: BoxStream<'static, Signal>,
+}
+
+impl EndListener<'_> {
+    /// `is_new` says that the run was admitted after the listening began, so that it cannot have ended before.
+    pub async fn outcome(mut self, is_new: bool) -> Result<Outcome> {
+        let Self { journal, id, .. } = self;
+        if is_new
+            && self.hears_of_end().await
+            && let Some(outcome) = journal.read(id, &Key::Outcome).await?
+        {
+            return Ok(outcome);
+        }
         loop {
-            if let Some(outcome) = self.outcome(id).await? {
+            if let Some(outcome) = journal.outcome(id).await? {
                 return Ok(outcome);
             }
-            if let Ok(Some(_)) = tokio::time::timeout(POLL_EVERY, announced.next()).await {
-                return self.stored_outcome(id).await;
+            if self.hears_of_end().await {
+                return journal.stored_outcome(id).await;
             }
         }
+    }
+
+    async fn hears_of_end(&mut self) -> bool {
+        matches!(tokio::time::timeout(POLL_EVERY, self.announced.next()).await, Ok(Some(_)))
     }
 }
 
@@ -176,10 +213,7 @@ impl Follower {
             return Ok(());
         };
         for stored in batch? {
-            let key = bus.subjects.in_journal(&stored.message.subject).and_then(|(_, key)| Key::parse(key));
-            if let Some(key) = key.filter(|key| seen.insert(key.clone())) {
-                unread.push_back((key, journal.open_record(id, &stored.message).await?.1));
-            }
+            unread.extend(journal.unseen_records(id, &stored.message, seen).await?);
         }
         Ok(())
     }

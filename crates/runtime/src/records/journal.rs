@@ -30,7 +30,12 @@ impl Journal {
         let Committed { record, won } = self.write_once(&run.id, key, proposal.into()).await?;
         self.confirm_kept(run).await?;
         if won {
-            self.observe(|observer| observer.committed(run, key, &record));
+            self.observe(|observer| {
+                observer.committed(run, key, &record);
+                if let Some((key, claim)) = record.kept_claim() {
+                    observer.committed(run, &key, &claim);
+                }
+            });
         }
         Ok(Committed { record: record.try_into()?, won })
     }
@@ -88,6 +93,11 @@ impl Journal {
         let (nonce, body) = Record::read(self.blobs.whole_body(message).await?)?;
         self.blobs.fill_blobs(id, &body).await?;
         Ok((nonce, body))
+    }
+
+    /// Returns once all that has been committed would outlast a loss of power, as far as the broker is set to.
+    pub async fn sync(&self) -> Result<()> {
+        Ok(self.bus.broker.sync().await?)
     }
 
     pub async fn is_open(&self, run: &RunId) -> Result<bool> {

@@ -7,6 +7,7 @@ mod dead_letters;
 mod history;
 mod journal;
 mod memories;
+mod shared_reads;
 mod state;
 
 pub use archive::Archive;
@@ -14,8 +15,9 @@ pub use blobs::Blobs;
 pub(crate) use blobs::blob_cache;
 pub use cache::ResultCache;
 pub use dead_letters::{DeadLetters, Letter};
-pub use history::History;
+pub use history::{EndListener, History};
 pub use journal::{Committed, Journal};
 pub use memories::MemoryStore;
+pub use shared_reads::SharedReads;
 pub(crate) use state::Turns;
 pub use state::{SharedState, stamp, state_of_child, unstamp};

@@ -13,7 +13,7 @@ use quorate_wire::{Code, Error as Refusal, Message, Run, Unreadable};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::{Blobs, Error, Refusable, Result, persist};
+use crate::{Blobs, Error, Refusable, Result, SharedReads, persist};
 
 use entry::Deployment;
 pub use entry::RegistryEntry;
@@ -56,6 +56,7 @@ fn unknown(workflow_id: &str) -> Refusal {
 pub struct Registry {
     pub(crate) bus: Bus,
     pub(crate) blobs: Arc<Blobs>,
+    pub(crate) shared_reads: Arc<SharedReads>,
     pub(crate) plans: Plans,
 }
 
@@ -91,7 +92,7 @@ impl Registry {
     pub async fn entry(&self, workflow_id: &str) -> Refusable<RegistryEntry> {
         let mut latest = None;
         if is_name(workflow_id) {
-            latest = self.bus.broker.last(&self.entry_subject(workflow_id, "*")).await?;
+            latest = self.shared_reads.last(&self.entry_subject(workflow_id, "*")).await?;
         }
         Ok(latest.map(|stored| read_entry(&stored.message)).transpose()?.ok_or_else(|| unknown(workflow_id)))
     }

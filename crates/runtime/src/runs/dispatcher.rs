@@ -6,16 +6,15 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use quorate_bus::Bus;
 use quorate_flow::{
-    Attempt, Next, after_verdict, first_branches, fork_at, judge, next_in_chain, relays, start, step_at, successor,
-    verdict_key,
+    Attempt, Next, after_verdict, first_branches, fork_at, judge, later_item, relays, start, step_at, verdict_key,
 };
-use quorate_plan::{NodeId, Plan};
-use quorate_wire::{Arrival, Data, Key, Opening, RunId, Token, Trigger, Verdict};
+use quorate_plan::Plan;
+use quorate_wire::{Arrival, Data, ItemStart, Key, Opening, RunId, Token, Trigger, Verdict};
 
 use super::admissions::Creation;
 use crate::{
-    Admissions, Admitted, BarrierId, BarrierStore, Deployed, Events, History, Inheritances, Journal, Messages, Origin,
-    Refusable, Registry, Result, Sending, Waits, all,
+    Admissions, Admitted, BarrierStore, Deployed, Events, History, Inheritances, Journal, Messages, Origin, Refusable,
+    Registry, Result, Sending, Waits, all,
 };
 
 pub struct Dispatcher {
@@ -75,15 +74,10 @@ impl Dispatcher {
 
     /// Commits what came of an attempt, and goes on from whichever verdict is stored. Returns that verdict.
     pub async fn end_attempt(&self, plan: &Plan, token: Token, attempt: Attempt) -> Result<Verdict> {
-        let verdict = self.commit_verdict(plan, &token, attempt, self.bus.now_ms()).await?;
+        let proposal = judge(plan, &token, attempt, self.bus.now_ms())?;
+        let verdict = self.journal.commit(&token.run, &verdict_key(plan, &token)?, proposal).await?.record;
         self.go_on(plan, token, &verdict).await?;
         Ok(verdict)
-    }
-
-    /// Returns the verdict that is stored, which may be another's.
-    pub async fn commit_verdict(&self, plan: &Plan, token: &Token, attempt: Attempt, at_ms: u64) -> Result<Verdict> {
-        let proposal = judge(plan, token, attempt, at_ms)?;
-        Ok(self.journal.commit(&token.run, &verdict_key(plan, token)?, proposal).await?.record)
     }
 
     /// Emits all that a stored verdict leads to.
@@ -101,30 +95,24 @@ impl Dispatcher {
         all(starts.into_iter().map(|start| self.perform(plan, start))).await.map(drop)
     }
 
-    /// The end of a branch also reaches the gathers that it feeds, and starts the next item of its chain.
-    async fn arrive(&self, plan: &Plan, mut arrival: Arrival) -> Result<()> {
-        let fork = plan.fork(NodeId(arrival.fork)).ok_or(quorate_flow::Mismatch)?;
-        let mut opening = None;
-        if successor(fork, &arrival).is_some() {
-            // If a repair sent the item ahead of its opening, the sweep commits that and starts the next.
-            opening =
-                self.journal.read(&arrival.run.id, &Key::Opening(BarrierId::of_arrival(&arrival)?.instance)).await?;
+    /// The end of a branch also reaches the gathers that it feeds.
+    async fn arrive(&self, plan: &Plan, arrival: Arrival) -> Result<()> {
+        let relayed = relays(plan, &arrival)?;
+        // Nearly every branch sends only its own arrival, which is not worth what `all` allocates.
+        if relayed.is_empty() {
+            return self.messages.send_arrival(plan, arrival).await;
         }
-        loop {
-            let next = opening.as_ref().map(|opening| next_in_chain(plan, opening, &arrival)).transpose()?.flatten();
-            // Nearly every branch sends only its own arrival, which is not worth what `all` allocates.
-            match relays(plan, &arrival)? {
-                relayed if relayed.is_empty() => self.messages.send_arrival(plan, arrival).await?,
-                relayed => drop(
-                    all(relayed.into_iter().chain([arrival]).map(|it| self.messages.send_arrival(plan, it))).await?,
-                ),
-            }
-            match next {
-                Some(Next::Arrive(stepless)) => arrival = stepless,
-                Some(next) => return self.perform(plan, next).await,
-                None => return Ok(()),
-            }
+        all(relayed.into_iter().chain([arrival]).map(|it| self.messages.send_arrival(plan, it))).await.map(drop)
+    }
+
+    /// Starts one of a map's later items, unless someone has.
+    pub async fn start_item(&self, plan: &Plan, opening: &Opening, index: u32, proposal: ItemStart) -> Result<()> {
+        let key = Key::Item(fork_at(plan, &opening.token)?.1, index);
+        let committed = self.journal.commit(&opening.token.run, &key, proposal).await?;
+        if !committed.won {
+            return Ok(());
         }
+        self.perform(plan, later_item(plan, opening, index, &committed.record)?).await
     }
 
     /// Sends again all that an open run waits for. It is for when its messages and barriers are known to be lost.

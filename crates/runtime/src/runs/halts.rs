@@ -10,13 +10,13 @@ use futures::{FutureExt, Stream, StreamExt};
 use quorate_bus::Bus;
 use quorate_flow::claims::usage_so_far;
 use quorate_flow::{
-    Attempt, Next, after_decision, after_verdict, branch, fork_at, halted_decision, judge, needs_cutoff, next_in_chain,
-    relays, start, step_at, verdict_key, width, with_uncounted,
+    Attempt, Next, after_decision, after_verdict, branch, fork_at, frees_slot, halted_decision, judge, later_item,
+    later_items, needs_cutoff, relays, start, step_at, verdict_key, width, with_uncounted,
 };
 use quorate_plan::{Action, BarrierRule, Gather, Plan};
 use quorate_wire::{
-    Admission, Arrival, Body, ChildCall, ChildOutcome, ClaimKind, Cutoff, Decision, Instance, Key, Message, Opening,
-    Run, RunId, Start, Status, Stop, Token, Usage, Verdict,
+    Admission, Arrival, Body, ChildCall, ChildOutcome, ClaimKind, Cutoff, Decision, Instance, ItemStart, Key, Message,
+    Opening, Run, RunId, Start, Status, Stop, Token, Usage, Verdict,
 };
 
 use crate::{Archive, Dispatcher, Events, Journal, Messages, Registry, Result, Sending, all};
@@ -54,6 +54,7 @@ impl Halts {
                         let Some(verdict) = verdict else { return Ok(Next::Step(token)) };
                         // Whoever halted the step may have died before its event, and nobody else may come this way.
                         if verdict.ending.status().is_halt() {
+                            self.journal.confirm_kept(&token.run).await?;
                             self.events.send_event(&token.run, &step_at(plan, &token)?.1, &verdict).await?;
                         }
                         after_verdict(plan, token, &verdict)?
@@ -120,6 +121,10 @@ impl Halts {
             ..Start::default()
         };
         let mut claim = 0;
+        if let Some(kept) = &token.first_claim {
+            fence.usage = kept.usage;
+            claim = 1;
+        }
         loop {
             let key = Key::Start { step: step.clone(), attempt: token.attempt, claim };
             let committed = self.journal.create(&token.run.id, &key, fence.clone()).await?;
@@ -207,31 +212,78 @@ impl Halts {
         which: &[u32],
         halt: Option<&Attempt>,
     ) -> Result<Vec<Arrival>> {
-        let chains: std::collections::BTreeSet<u32> = match &fork_at(plan, &opening.token)?.0.rule {
-            BarrierRule::Gather(gather) => return self.follow_sources(plan, opening, gather, which, halt).await,
-            BarrierRule::Each(each) => which.iter().map(|item| item % each.at_once).collect(),
-            _ => which.iter().copied().collect(),
-        };
-        let arrivals = all(chains.into_iter().map(|first| self.follow_chain(plan, opening, first, halt))).await?;
-        Ok(arrivals.into_iter().flatten().filter(|arrival| which.binary_search(&arrival.branch).is_ok()).collect())
+        match &fork_at(plan, &opening.token)?.0.rule {
+            BarrierRule::Gather(gather) => self.follow_sources(plan, opening, gather, which, halt).await,
+            BarrierRule::Each(_) => self.follow_items(plan, opening, which, halt).await,
+            _ => self.follow_each(plan, opening, which, halt).await,
+        }
     }
 
-    async fn follow_chain(
+    /// An item may start as soon as another has ended. So it goes on for as long as those that it follows free slots.
+    async fn follow_items(
         &self,
         plan: &Plan,
         opening: &Opening,
-        first: u32,
+        mut which: &[u32],
         halt: Option<&Attempt>,
     ) -> Result<Vec<Arrival>> {
-        let mut next = Some(branch(plan, opening, first)?);
+        let fork = fork_at(plan, &opening.token)?.0;
+        let width = width(fork, opening);
+        let mut ended = width - which.len() as u32;
         let mut arrivals = Vec::new();
-        while let Some(start) = next
-            && let Next::Arrive(arrival) = self.follow(plan, start, halt).await?
-        {
-            next = next_in_chain(plan, opening, &arrival)?;
-            arrivals.push(arrival);
+        loop {
+            let first_without_slot = later_items(fork, width, ended).end;
+            let (with_slots, others) = which.split_at(which.partition_point(|index| *index < first_without_slot));
+            if with_slots.is_empty() {
+                return Ok(arrivals);
+            }
+            let followed = self.follow_each(plan, opening, with_slots, halt).await?;
+            ended += followed.iter().filter(|arrival| frees_slot(fork, arrival)).count() as u32;
+            arrivals.extend(followed);
+            which = others;
         }
-        Ok(arrivals)
+    }
+
+    async fn follow_each(
+        &self,
+        plan: &Plan,
+        opening: &Opening,
+        which: &[u32],
+        halt: Option<&Attempt>,
+    ) -> Result<Vec<Arrival>> {
+        let arrivals = all(which.iter().map(|index| self.follow_branch(plan, opening, *index, halt))).await?;
+        Ok(arrivals.into_iter().flatten().collect())
+    }
+
+    async fn follow_branch(
+        &self,
+        plan: &Plan,
+        opening: &Opening,
+        index: u32,
+        halt: Option<&Attempt>,
+    ) -> Result<Option<Arrival>> {
+        let Some(start) = self.start_of(plan, opening, index, halt.is_some()).await? else { return Ok(None) };
+        match self.follow(plan, start, halt).await? {
+            Next::Arrive(arrival) => Ok(Some(arrival)),
+            _ => Ok(None),
+        }
+    }
+
+    /// `None` for an item that has not started. A halt starts it, or a coordinator could do so behind its back.
+    async fn start_of(&self, plan: &Plan, opening: &Opening, index: u32, halts: bool) -> Result<Option<Next>> {
+        let (fork, barrier) = fork_at(plan, &opening.token)?;
+        let width = width(fork, opening);
+        if !later_items(fork, width, width).contains(&index) {
+            return Ok(Some(branch(plan, opening, index)?));
+        }
+        let Token { run, causation_id, .. } = &opening.token;
+        let key = Key::Item(barrier, index);
+        let mut start = self.journal.read(&run.id, &key).await?;
+        if start.is_none() && halts {
+            let proposal = ItemStart { at_ms: self.bus.now_ms(), causation_id: causation_id.clone() };
+            start = Some(self.journal.commit(run, &key, proposal).await?.record);
+        }
+        Ok(start.map(|start| later_item(plan, opening, index, &start)).transpose()?)
     }
 
     /// A gather halts only the predecessors that nothing else depends on. The graph still waits for their arrivals.
@@ -253,9 +305,7 @@ impl Halts {
         let outer = if sources.is_empty() { None } else { self.journal.read::<Opening>(run, &key).await? };
         let Some(outer) = outer else { return Ok(Vec::new()) };
         let mut relayed = Vec::new();
-        for arrival in
-            all(sources.into_iter().map(|it| self.follow_chain(plan, &outer, it, halt))).await?.into_iter().flatten()
-        {
+        for arrival in self.follow_each(plan, &outer, &sources, halt).await? {
             relayed.extend(relays(plan, &arrival)?.into_iter().filter(|it| it.fork == opening.token.node));
             if halt.is_some() {
                 // What was read may be a late write into a run that has left the journal.

@@ -17,9 +17,13 @@ impl Events {
     /// Sends the outcome event of a verdict, if it is an agent's last.
     pub async fn send_event(&self, run: &Run, step: &Instance, verdict: &Verdict) -> Result<()> {
         if let Some(event) = verdict.event(&self.bus.subjects, run, step) {
-            self.bus.broker.append(&event).await?;
+            self.send(&event).await?;
         }
         Ok(())
+    }
+
+    pub async fn send(&self, event: &Message) -> Result<()> {
+        Ok(self.bus.broker.append(event).await?)
     }
 
     /// Sends all that users are told of the end of a run.

@@ -7,9 +7,9 @@ use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use quorate_runtime::{Admitted, Deployed, History, Origin, Runtime};
+use quorate_runtime::{Admitted, Deployed, EndListener, History, Origin, Runtime};
 use quorate_wire::{
-    About, Code, Instance, Outcome, RunId, RunSummary, RunsQuestion, Status, is_traceparent, timestamp,
+    About, Code, Data, Instance, Outcome, RunId, RunSummary, RunsQuestion, Status, is_traceparent, timestamp,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,6 +21,12 @@ use crate::views::{self, Steps};
 
 const MAX_ID_BYTES: usize = 512;
 const MAX_REASON_CHARACTERS: usize = 1000;
+
+struct NewRun {
+    id: RunId,
+    input: Data,
+    origin: Origin,
+}
 
 impl Starter {
     pub async fn find(&self, workflow_id: &str, version: Option<&str>) -> Result<Deployed> {
@@ -46,6 +52,17 @@ impl Starter {
         headers: &HeaderMap,
         correlation_id: Option<String>,
     ) -> Result<Admitted> {
+        let NewRun { id, input, origin } = self.new_run(deployed, input, headers, correlation_id)?;
+        Ok(self.runtime.dispatcher.admit(deployed, id, input, origin).await??)
+    }
+
+    fn new_run(
+        &self,
+        deployed: &Deployed,
+        input: Value,
+        headers: &HeaderMap,
+        correlation_id: Option<String>,
+    ) -> Result<NewRun> {
         let key = headers.get("idempotency-key").map(|key| String::from_utf8(key.as_bytes().to_vec())).transpose();
         let key = key.map_err(|_| ApiError::invalid("an `Idempotency-Key` is text in UTF-8"))?;
         if key.iter().chain(&correlation_id).any(|id| !(1..=MAX_ID_BYTES).contains(&id.len())) {
@@ -63,13 +80,13 @@ impl Starter {
         });
         let traceparent = text_of(headers, "traceparent").filter(|it| is_traceparent(it)).map(str::to_owned);
         let origin = Origin { correlation_id, traceparent, initiator: self.owner.clone(), ..Origin::default() };
-        Ok(self.runtime.dispatcher.admit(deployed, id, input, origin).await??)
+        Ok(NewRun { id, input, origin })
     }
 }
 
 impl<const ANY_OF: u8> Allowed<ANY_OF> {
-    async fn outcome(&self, run: &Admitted, wait_limit: Duration) -> Result<Response> {
-        let outcome = match self.waiting(wait_limit, self.runtime.journal.wait_for(&run.id)).await? {
+    async fn outcome(&self, run: &Admitted, end: EndListener<'_>, wait_limit: Duration) -> Result<Response> {
+        let outcome = match self.waiting(wait_limit, end.outcome(run.is_new)).await? {
             None => self.runtime.journal.outcome(&run.id).await?,
             ended => ended,
         };
@@ -117,11 +134,15 @@ pub async fn start(
         return Err(ApiError::invalid("a stream lasts until the outcome, and takes neither `wait` nor `timeout`"));
     }
     let deployed = caller.find(&workflow_id, query.version.as_deref()).await?;
-    let run = caller.admit(&deployed, caller.body(body).await?, &headers, query.correlation_id).await?;
-    if query.stream {
-        return super::events::text_of_run(caller, &run.id).await;
+    let input = caller.body(body).await?;
+    let NewRun { id, input, origin } = caller.new_run(&deployed, input, &headers, query.correlation_id)?;
+    let runtime = &caller.runtime;
+    let end = if query.wait { Some(runtime.journal.listen_for_end(&id).await?) } else { None };
+    let run = runtime.dispatcher.admit(&deployed, id.clone(), input, origin).await??;
+    if let Some(end) = end {
+        return caller.outcome(&run, end, wait_limit).await;
     }
-    if query.wait { caller.outcome(&run, wait_limit).await } else { Ok(started(&run)) }
+    if query.stream { super::events::text_of_run(caller, &run.id).await } else { Ok(started(&run)) }
 }
 
 #[derive(Deserialize)]
@@ -137,7 +158,9 @@ pub async fn outcome(caller: Reader, Id(id): Id, Query(query): Query<Waiting>) -
     if !caller.runtime.journal.was_admitted(&id).await? {
         return Err(views::unknown_run(&id).into());
     }
-    caller.outcome(&Admitted { id, is_new: false }, if query.wait { wait_limit } else { Duration::ZERO }).await
+    let end = caller.runtime.journal.listen_for_end(&id).await?;
+    let run = Admitted { id: id.clone(), is_new: false };
+    caller.outcome(&run, end, if query.wait { wait_limit } else { Duration::ZERO }).await
 }
 
 #[derive(Deserialize)]

@@ -110,7 +110,7 @@ impl<'a> Steps<'a> {
         self.barriers.iter().map(|barrier| self.barrier(barrier)).collect()
     }
 
-    fn barrier(&self, OpenBarrier { instance, opening, width, arrivals }: &OpenBarrier) -> Result<Value> {
+    fn barrier(&self, OpenBarrier { instance, opening, width, arrivals, .. }: &OpenBarrier) -> Result<Value> {
         let decision: Option<&Decision> = match self.standing.records.get(&Key::Decision(instance.clone())) {
             Some(Body::Decision(decision)) => Some(decision),
             _ => None,

@@ -1,23 +1,22 @@
 //! The statements that add a batch of the journal's records to the tables.
 
-use prost::Message as _;
 use quorate_flow::retention::NEVER;
-use quorate_wire::{Admission, Batch, Captured, RunId};
+use quorate_wire::{Admission, Batch, RunId};
 use serde_json::Value;
 use sqlx::AnyConnection;
 
+use super::packs::pack;
 use super::{for_cells, for_ids, for_rows, signed};
 use crate::Result;
 use crate::tables::Changes;
 
-pub(super) async fn apply(sql: &mut AnyConnection, changes: Changes) -> Result<()> {
+pub(super) async fn apply(sql: &mut AnyConnection, pass: u64, changes: Changes) -> Result<()> {
     for_ids(sql, "DELETE FROM records WHERE run_id IN ({}) AND name NOT LIKE 'blob.%'", &changes.replaced).await?;
     for_ids(sql, "DELETE FROM runs WHERE id IN ({})", &changes.replaced).await?;
 
     let insert = "INSERT INTO records VALUES {} ON CONFLICT DO NOTHING";
-    for_rows(sql, insert, 4, changes.records, |statement, row| {
-        let message = Captured::from(row.message).encode_to_vec();
-        statement.bind(row.run.value).bind(row.name).bind(signed(row.sequence)).bind(message)
+    for_rows(sql, insert, 4, pack(changes.records, pass), |statement, row| {
+        statement.bind(row.run.value).bind(row.name).bind(signed(row.position)).bind(row.message)
     })
     .await?;
 
@@ -41,7 +40,10 @@ pub(super) async fn apply(sql: &mut AnyConnection, changes: Changes) -> Result<(
     })
     .await?;
 
-    for_ids(sql, "UPDATE runs SET sweep_at_ms = NULL WHERE id IN ({})", &changes.announced).await?;
+    let update = "UPDATE runs SET sweep_at_ms = NULL, state = CASE state WHEN 'open' THEN 'lost' ELSE state END,
+        ended_at_ms = COALESCE(ended_at_ms, it.column2) FROM (VALUES {}) AS it WHERE id = it.column1";
+    let announced = changes.announced.iter().map(|id| (id.to_string(), changes.now_ms)).collect();
+    for_rows(sql, update, 2, announced, |statement, (id, now_ms)| statement.bind(id).bind(signed(now_ms))).await?;
     let update = "UPDATE journalled SET closable_at_ms = 0 FROM (VALUES {}) AS it
         WHERE id = it.column1 AND closable_at_ms = it.column2";
     for_rows(sql, update, 2, changes.announced, |statement, id| statement.bind(id.value).bind(signed(NEVER))).await?;

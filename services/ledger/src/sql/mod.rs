@@ -2,12 +2,13 @@
 //! on both SQLite and PostgreSQL.
 
 mod copying;
+mod packs;
 mod tables;
 mod transfer;
 
 use std::time::Duration;
 
-use quorate_wire::RunId;
+use quorate_wire::{Partition, RunId};
 use sqlx::any::{AnyArguments, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::query::Query;
@@ -52,7 +53,7 @@ impl Database {
         }
         // SQLite has one writer anyway, and one connection never finds it busy.
         let options =
-            AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { 8 }).test_before_acquire(!is_sqlite);
+            AnyPoolOptions::new().max_connections(if is_sqlite { 1 } else { 12 }).test_before_acquire(!is_sqlite);
         let pool = options.acquire_timeout(Duration::from_secs(if is_sqlite { 120 } else { 5 })).connect(url).await?;
         if is_sqlite {
             // Without `temp_store`, an insert of many rows copies the pages that it changes to a file.
@@ -80,15 +81,31 @@ impl Database {
         Ok(Self { pool })
     }
 
-    /// For changes to many rows. They take turns on the row of `progress`, since two that locked rows in different orders
-    /// would deadlock.
+    /// For changes to many rows. They take turns on the rows of `progress`, since two that locked rows in different
+    /// orders would deadlock.
     async fn begin(&self) -> Result<sqlx::Transaction<'static, Any>> {
         let mut transaction = self.pool.begin().await?;
         if !is_sqlite(&transaction) {
-            sqlx::query("SELECT 1 FROM progress FOR UPDATE").execute(&mut *transaction).await?;
+            sqlx::query("SELECT 1 FROM progress ORDER BY journal FOR UPDATE").execute(&mut *transaction).await?;
         }
         Ok(transaction)
     }
+
+    /// The same, for rows that are all of one partition's runs.
+    async fn begin_in(&self, partition: Partition) -> Result<sqlx::Transaction<'static, Any>> {
+        let mut transaction = self.pool.begin().await?;
+        if !is_sqlite(&transaction) {
+            within(partition, "SELECT 1 FROM progress WHERE OWN_ROW FOR UPDATE").execute(&mut *transaction).await?;
+        }
+        Ok(transaction)
+    }
+}
+
+/// In the statement, `OWN_ROW` stands for the partition's row of `progress`, and `OWN_DIGITS` for what its ids begin with.
+fn within(partition: Partition, statement: &'static str) -> Statement {
+    let digits: Vec<String> = partition.digits().map(|digit| format!("'{digit}'")).collect();
+    let statement = statement.replace("OWN_ROW", &format!("journal = {}", partition.index));
+    sqlx::query(AssertSqlSafe(statement.replace("OWN_DIGITS", &format!("({})", digits.join(",")))))
 }
 
 fn is_sqlite(connection: &AnyConnection) -> bool {

@@ -1,16 +1,17 @@
 //! The ledger's tables, in SQL.
 
 use async_trait::async_trait;
-use prost::Message as _;
+use futures::TryStreamExt;
 use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{
     ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Owner, RunState, Stamp,
 };
-use quorate_wire::{Captured, Message, RunId, RunSummary, RunsQuestion};
+use quorate_wire::{Message, Partition, RunId, RunSummary, RunsQuestion};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use super::{Database, Statement, copying, for_ids, for_rows, signed};
+use super::packs::unpack;
+use super::{Database, Statement, copying, for_ids, for_rows, signed, within};
 use crate::Result;
 use crate::tables::{Changes, DueRun, EndedBatch, Tables};
 
@@ -58,10 +59,10 @@ impl Columns {
         Ok(Owner::Unknown)
     }
 
-    fn record(&self) -> sqlx::Result<(u64, Message)> {
-        let bytes: Vec<u8> = self.0.try_get("message")?;
-        let captured = Captured::decode(&bytes[..]).map_err(|error| sqlx::Error::Decode(error.into()))?;
-        Ok((self.number("position")?, captured.into()))
+    fn records(&self) -> sqlx::Result<Vec<(u64, Message)>> {
+        let name: String = self.0.try_get("name")?;
+        let records = unpack(&name, self.number("position")?, self.0.try_get("message")?);
+        records.map_err(|error| sqlx::Error::Decode(error.into()))
     }
 }
 
@@ -69,8 +70,8 @@ fn read_all<T>(rows: Vec<AnyRow>, read: impl Fn(&Columns) -> sqlx::Result<T>) ->
     Ok(rows.into_iter().map(|row| read(&Columns(row))).collect::<sqlx::Result<_>>()?)
 }
 
-async fn is_in_pass(sql: &mut AnyConnection, pass: u64) -> Result<bool> {
-    let current: i64 = sqlx::query_scalar("SELECT pass FROM progress").fetch_one(sql).await?;
+async fn is_in_pass(sql: &mut AnyConnection, partition: Partition, pass: u64) -> Result<bool> {
+    let current: i64 = within(partition, "SELECT pass FROM progress WHERE OWN_ROW").fetch_one(sql).await?.try_get(0)?;
     Ok(current == signed(pass))
 }
 
@@ -86,9 +87,19 @@ impl Tables for Database {
         true
     }
 
-    async fn progress(&self) -> Result<CopyProgress> {
-        let select = "SELECT database_id, incarnation, pass, sequence, sequence_at_ms, revision FROM progress";
-        let row = Columns(sqlx::query(select).fetch_one(&self.pool).await?);
+    async fn divide(&self, partitions: u32) -> Result<()> {
+        let insert = "INSERT INTO progress (prefix, incarnation, sequence, database_id, journal)
+            SELECT prefix, '', 0, database_id, $1 FROM progress WHERE journal = 0 ON CONFLICT DO NOTHING";
+        for index in 1..partitions {
+            sqlx::query(insert).bind(i64::from(index)).execute(&self.pool).await?;
+        }
+        Ok(())
+    }
+
+    async fn progress(&self, partition: Partition) -> Result<CopyProgress> {
+        let select =
+            "SELECT database_id, incarnation, pass, sequence, sequence_at_ms, revision FROM progress WHERE OWN_ROW";
+        let row = Columns(within(partition, select).fetch_one(&self.pool).await?);
         Ok(CopyProgress {
             database_id: row.0.try_get("database_id")?,
             incarnation: row.0.try_get("incarnation")?,
@@ -98,40 +109,52 @@ impl Tables for Database {
         })
     }
 
-    async fn note_revision(&self, pass: u64, revision: u64) -> Result<()> {
-        let update = sqlx::query("UPDATE progress SET revision = $1 WHERE pass = $2 AND revision < $1");
+    async fn note_revision(&self, partition: Partition, pass: u64, revision: u64) -> Result<()> {
+        let update =
+            within(partition, "UPDATE progress SET revision = $1 WHERE pass = $2 AND revision < $1 AND OWN_ROW");
         update.bind(signed(revision)).bind(signed(pass)).execute(&self.pool).await?;
         Ok(())
     }
 
-    async fn start_again(&self, pass: u64, fresh: &CopyProgress, closes_again: bool) -> Result<()> {
-        let mut sql = self.begin().await?;
+    async fn start_again(
+        &self,
+        partition: Partition,
+        pass: u64,
+        fresh: &CopyProgress,
+        closes_again: bool,
+    ) -> Result<()> {
+        let mut sql = self.begin_in(partition).await?;
         let update = "UPDATE progress SET incarnation = $1, pass = $2, revision = $3, sequence = 0, sequence_at_ms = 0
-            WHERE pass = $4";
-        let update = sqlx::query(update).bind(&fresh.incarnation).bind(signed(fresh.pass)).bind(signed(fresh.revision));
+            WHERE pass = $4 AND OWN_ROW";
+        let update =
+            within(partition, update).bind(&fresh.incarnation).bind(signed(fresh.pass)).bind(signed(fresh.revision));
         if update.bind(signed(pass)).execute(&mut *sql).await?.rows_affected() == 0 {
             return Ok(());
         }
         let reset = "UPDATE journalled SET unconfirmed = 1, first_sequence = 0, last_sequence = 0, last_at_ms = 0,
-            closed_at_ms = NULL, closable_at_ms = 0";
-        sqlx::query(reset).execute(&mut *sql).await?;
+            closed_at_ms = NULL, closable_at_ms = 0 WHERE SUBSTR(id, 1, 1) IN OWN_DIGITS";
+        within(partition, reset).execute(&mut *sql).await?;
         let delete = "DELETE FROM records WHERE name <> 'batch' AND name NOT LIKE 'blob.%'
-            AND run_id IN (SELECT id FROM journalled WHERE NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = journalled.id))";
-        sqlx::query(delete).execute(&mut *sql).await?;
-        sqlx::query("UPDATE runs SET sweep_at_ms = 0 WHERE sweep_at_ms IS NOT NULL").execute(&mut *sql).await?;
+            AND run_id IN (SELECT id FROM journalled WHERE SUBSTR(id, 1, 1) IN OWN_DIGITS
+            AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = journalled.id))";
+        within(partition, delete).execute(&mut *sql).await?;
+        let wake = "UPDATE runs SET sweep_at_ms = 0 WHERE sweep_at_ms IS NOT NULL AND SUBSTR(id, 1, 1) IN OWN_DIGITS";
+        within(partition, wake).execute(&mut *sql).await?;
         if closes_again {
             let insert = "INSERT INTO journalled (id, first_sequence, last_sequence, touched_at_ms, unconfirmed)
-                SELECT id, 0, 0, 0, 1 FROM runs WHERE state <> 'lost' ON CONFLICT DO NOTHING";
-            sqlx::query(insert).execute(&mut *sql).await?;
+                SELECT id, 0, 0, 0, 1 FROM runs WHERE state <> 'lost' AND SUBSTR(id, 1, 1) IN OWN_DIGITS ON CONFLICT DO NOTHING";
+            within(partition, insert).execute(&mut *sql).await?;
         }
         Ok(sql.commit().await?)
     }
 
-    async fn newest_stamps(&self) -> Result<Vec<Stamp>> {
-        let select = "SELECT last_sequence, last_at_ms FROM journalled WHERE last_sequence > 0 AND last_sequence IN (
-            (SELECT MAX(last_sequence) FROM journalled),
-            (SELECT MAX(last_sequence) FROM journalled WHERE closed_at_ms IS NULL)) ORDER BY last_sequence DESC";
-        read_all(sqlx::query(select).fetch_all(&self.pool).await?, Columns::last)
+    async fn newest_stamps(&self, partition: Partition) -> Result<Vec<Stamp>> {
+        let select = "SELECT last_sequence, last_at_ms FROM journalled WHERE last_sequence > 0
+            AND SUBSTR(id, 1, 1) IN OWN_DIGITS AND last_sequence IN (
+            (SELECT MAX(last_sequence) FROM journalled WHERE SUBSTR(id, 1, 1) IN OWN_DIGITS),
+            (SELECT MAX(last_sequence) FROM journalled WHERE closed_at_ms IS NULL AND SUBSTR(id, 1, 1) IN OWN_DIGITS))
+            ORDER BY last_sequence DESC";
+        read_all(within(partition, select).fetch_all(&self.pool).await?, Columns::last)
     }
 
     async fn held_runs(&self, ids: &[RunId]) -> Result<Vec<HeldRun>> {
@@ -157,29 +180,58 @@ impl Tables for Database {
         })
     }
 
-    async fn copy(&self, from: &CopyProgress, changes: Changes) -> Result<bool> {
-        let mut sql = self.begin().await?;
-        let advance = "UPDATE progress SET sequence = $1, sequence_at_ms = $2 WHERE pass = $3 AND sequence = $4";
-        let advance = sqlx::query(advance).bind(signed(changes.position.sequence)).bind(signed(changes.position.at_ms));
+    async fn copy(&self, partition: Partition, from: &CopyProgress, changes: Changes) -> Result<bool> {
+        let mut sql = self.begin_in(partition).await?;
+        let advance =
+            "UPDATE progress SET sequence = $1, sequence_at_ms = $2 WHERE pass = $3 AND sequence = $4 AND OWN_ROW";
+        let advance =
+            within(partition, advance).bind(signed(changes.position.sequence)).bind(signed(changes.position.at_ms));
         let advance = advance.bind(signed(from.pass)).bind(signed(from.position.sequence));
         if advance.execute(&mut *sql).await?.rows_affected() == 0 {
             return Ok(false);
         }
-        copying::apply(&mut sql, changes).await?;
+        copying::apply(&mut sql, from.pass, changes).await?;
         sql.commit().await?;
         Ok(true)
     }
 
     async fn records(&self, run: &RunId, after: u64, most: usize) -> Result<Vec<(u64, Message)>> {
-        let select = "SELECT position, message FROM records WHERE run_id = $1 AND position > $2
+        let select = "SELECT name, position, message FROM records WHERE run_id = $1 AND position > $2
             AND name NOT LIKE 'blob.%' ORDER BY position LIMIT $3";
-        let select = sqlx::query(select).bind(&run.value).bind(signed(after)).bind(signed(most));
-        read_all(select.fetch_all(&self.pool).await?, Columns::record)
+        let mut rows = sqlx::query(select).bind(&run.value).bind(signed(after)).bind(signed(most)).fetch(&self.pool);
+        let mut records = Vec::new();
+        while records.len() < most
+            && let Some(row) = rows.try_next().await?
+        {
+            records.extend(Columns(row).records()?.into_iter().filter(|(position, _)| *position > after));
+        }
+        records.truncate(most);
+        Ok(records)
     }
 
     async fn record(&self, run: &RunId, name: &str) -> Result<Option<(u64, Message)>> {
-        let select = sqlx::query("SELECT position, message FROM records WHERE run_id = $1 AND name = $2");
-        Ok(read_all(select.bind(&run.value).bind(name).fetch_all(&self.pool).await?, Columns::record)?.pop())
+        let select = sqlx::query("SELECT name, position, message FROM records WHERE run_id = $1 AND name = $2");
+        if let Some(row) = select.bind(&run.value).bind(name).fetch_optional(&self.pool).await? {
+            return Ok(Columns(row).records()?.pop());
+        }
+        let select =
+            "SELECT name, position, message FROM records WHERE run_id = $1 AND name LIKE '% %' ORDER BY position";
+        let mut packs = sqlx::query(select).bind(&run.value).fetch(&self.pool);
+        let ending = format!(".{run}.{name}");
+        while let Some(pack) = packs.try_next().await? {
+            if let Some(found) = Columns(pack).records()?.into_iter().find(|(_, it)| it.subject.ends_with(&ending)) {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn runs_open_since(&self, since_ms: u64, before: &(u64, RunId), most: usize) -> Result<Vec<(u64, RunId)>> {
+        let select = "SELECT id, started_at_ms FROM runs WHERE (started_at_ms, id) < ($1, $2)
+            AND (ended_at_ms IS NULL OR ended_at_ms >= $3) ORDER BY started_at_ms DESC, id DESC LIMIT $4";
+        let select = sqlx::query(select).bind(signed(before.0)).bind(&before.1.value);
+        let rows = select.bind(signed(since_ms)).bind(signed(most)).fetch_all(&self.pool).await?;
+        read_all(rows, |row| Ok((row.number("started_at_ms")?, row.id()?)))
     }
 
     async fn list_runs(&self, question: RunsQuestion) -> Result<Vec<RunSummary>> {
@@ -218,28 +270,31 @@ impl Tables for Database {
         })
     }
 
-    async fn due_runs(&self, now_ms: u64, most: usize) -> Result<Vec<DueRun>> {
+    async fn due_runs(&self, partition: Partition, now_ms: u64, most: usize) -> Result<Vec<DueRun>> {
         let select = "SELECT runs.id AS id, kept_until_ms, last_sequence, last_at_ms, unconfirmed, touched_at_ms,
             repaired_at_ms FROM runs LEFT JOIN journalled ON journalled.id = runs.id
-            WHERE sweep_at_ms <= $1 ORDER BY sweep_at_ms LIMIT $2";
-        read_all(sqlx::query(select).bind(signed(now_ms)).bind(signed(most)).fetch_all(&self.pool).await?, |row| {
-            Ok(DueRun {
-                id: row.id()?,
-                kept_until_ms: row.number("kept_until_ms")?,
-                last: row.last()?,
-                is_unconfirmed: row.flag("unconfirmed")?,
-                touched_at_ms: row.number("touched_at_ms")?,
-                repaired_at_ms: row.number("repaired_at_ms")?,
-            })
-        })
+            WHERE sweep_at_ms <= $1 AND SUBSTR(runs.id, 1, 1) IN OWN_DIGITS ORDER BY sweep_at_ms LIMIT $2";
+        read_all(
+            within(partition, select).bind(signed(now_ms)).bind(signed(most)).fetch_all(&self.pool).await?,
+            |row| {
+                Ok(DueRun {
+                    id: row.id()?,
+                    kept_until_ms: row.number("kept_until_ms")?,
+                    last: row.last()?,
+                    is_unconfirmed: row.flag("unconfirmed")?,
+                    touched_at_ms: row.number("touched_at_ms")?,
+                    repaired_at_ms: row.number("repaired_at_ms")?,
+                })
+            },
+        )
     }
 
-    async fn reschedule(&self, checked: Vec<(DueRun, Schedule)>) -> Result<()> {
+    async fn reschedule(&self, partition: Partition, checked: Vec<(DueRun, Schedule)>) -> Result<()> {
         let update = "UPDATE runs SET rest_until_ms = it.column3, repaired_at_ms = it.column4, sweep_at_ms = CASE
             WHEN (SELECT last_sequence FROM journalled WHERE journalled.id = runs.id) <> it.column5
             THEN it.column3 ELSE it.column2 END
             FROM (VALUES {}) AS it WHERE id = it.column1 AND sweep_at_ms IS NOT NULL";
-        let mut sql = self.begin().await?;
+        let mut sql = self.begin_in(partition).await?;
         for_rows(&mut sql, update, 5, checked, |statement, (run, schedule)| {
             statement
                 .bind(run.id.value)
@@ -252,8 +307,8 @@ impl Tables for Database {
         Ok(sql.commit().await?)
     }
 
-    async fn mark_lost(&self, run: &DueRun, now_ms: u64) -> Result<bool> {
-        let mut sql = self.begin().await?;
+    async fn mark_lost(&self, partition: Partition, run: &DueRun, now_ms: u64) -> Result<bool> {
+        let mut sql = self.begin_in(partition).await?;
         // A run whose outcome was copied keeps it.
         let update = "UPDATE runs SET state = CASE state WHEN 'open' THEN 'lost' ELSE state END,
             ended_at_ms = COALESCE(ended_at_ms, $1), sweep_at_ms = NULL WHERE id = $2 AND sweep_at_ms IS NOT NULL
@@ -276,24 +331,34 @@ impl Tables for Database {
         Ok(sql.commit().await?)
     }
 
-    async fn closable_entries(&self, now_ms: u64, most: usize) -> Result<Vec<JournalEntry>> {
+    async fn closable_entries(&self, partition: Partition, now_ms: u64, most: usize) -> Result<Vec<JournalEntry>> {
         let select = "SELECT journalled.id AS id, last_sequence, last_at_ms, touched_at_ms, unconfirmed, input_digest,
             kept_until_ms, sweep_at_ms, CAST(CASE state WHEN 'lost' THEN 1 ELSE 0 END AS BIGINT) AS is_lost,
             batches.started_at_ms AS batch_at_ms, completed_at_ms FROM journalled
             LEFT JOIN runs ON runs.id = journalled.id LEFT JOIN batches ON batches.id = journalled.id
-            WHERE closed_at_ms IS NULL AND closable_at_ms <= $1 ORDER BY closable_at_ms LIMIT $2";
-        read_all(sqlx::query(select).bind(signed(now_ms)).bind(signed(most)).fetch_all(&self.pool).await?, |row| {
-            Ok(JournalEntry {
-                id: row.id()?,
-                owner: row.owner()?,
-                last: row.last()?,
-                touched_at_ms: row.number("touched_at_ms")?,
-                is_unconfirmed: row.flag("unconfirmed")?,
-            })
-        })
+            WHERE closed_at_ms IS NULL AND closable_at_ms <= $1 AND SUBSTR(journalled.id, 1, 1) IN OWN_DIGITS
+            ORDER BY closable_at_ms LIMIT $2";
+        read_all(
+            within(partition, select).bind(signed(now_ms)).bind(signed(most)).fetch_all(&self.pool).await?,
+            |row| {
+                Ok(JournalEntry {
+                    id: row.id()?,
+                    owner: row.owner()?,
+                    last: row.last()?,
+                    touched_at_ms: row.number("touched_at_ms")?,
+                    is_unconfirmed: row.flag("unconfirmed")?,
+                })
+            },
+        )
     }
 
-    async fn settle_entries(&self, pass: u64, closings: Vec<(JournalEntry, Closing)>, now_ms: u64) -> Result<()> {
+    async fn settle_entries(
+        &self,
+        partition: Partition,
+        pass: u64,
+        closings: Vec<(JournalEntry, Closing)>,
+        now_ms: u64,
+    ) -> Result<()> {
         let mut waiting = Vec::new();
         let mut closed = Vec::new();
         let mut discarded = Vec::new();
@@ -307,8 +372,8 @@ impl Tables for Database {
                 }
             }
         }
-        let mut sql = self.begin().await?;
-        if !is_in_pass(&mut sql, pass).await? {
+        let mut sql = self.begin_in(partition).await?;
+        if !is_in_pass(&mut sql, partition, pass).await? {
             return Ok(());
         }
         let wait = "UPDATE journalled SET closable_at_ms = it.column4 FROM (VALUES {}) AS it
@@ -322,29 +387,29 @@ impl Tables for Database {
             SELECT id FROM journalled WHERE id IN ({}) AND closed_at_ms IS NOT NULL)";
         for_ids(&mut sql, discard, &discarded).await?;
         if has_empty {
-            sqlx::query("DELETE FROM journalled WHERE closed_at_ms > 0 AND last_sequence = 0")
-                .execute(&mut *sql)
-                .await?;
+            let forget = "DELETE FROM journalled WHERE closed_at_ms > 0 AND last_sequence = 0 AND SUBSTR(id, 1, 1) IN OWN_DIGITS";
+            within(partition, forget).execute(&mut *sql).await?;
         }
         Ok(sql.commit().await?)
     }
 
-    async fn closed_entries(&self, most: usize) -> Result<(Option<u64>, Vec<ClosedEntry>)> {
-        let mut sql = self.begin().await?;
+    async fn closed_entries(&self, partition: Partition, most: usize) -> Result<(Option<u64>, Vec<ClosedEntry>)> {
+        let mut sql = self.begin_in(partition).await?;
         let select = "SELECT id, last_sequence, last_at_ms, closed_at_ms FROM journalled WHERE closed_at_ms > 0
-            ORDER BY last_sequence LIMIT $1";
-        let closed = read_all(sqlx::query(select).bind(signed(most)).fetch_all(&mut *sql).await?, |row| {
+            AND SUBSTR(id, 1, 1) IN OWN_DIGITS ORDER BY last_sequence LIMIT $1";
+        let closed = read_all(within(partition, select).bind(signed(most)).fetch_all(&mut *sql).await?, |row| {
             Ok(ClosedEntry { id: row.id()?, last: row.last()?, closed_at_ms: row.number("closed_at_ms")? })
         })?;
-        let select = "SELECT MIN(first_sequence) FROM journalled WHERE closed_at_ms IS NULL AND first_sequence > 0";
-        let first_kept: Option<i64> = sqlx::query_scalar(select).fetch_one(&mut *sql).await?;
+        let select = "SELECT MIN(first_sequence) FROM journalled WHERE closed_at_ms IS NULL AND first_sequence > 0
+            AND SUBSTR(id, 1, 1) IN OWN_DIGITS";
+        let first_kept: Option<i64> = within(partition, select).fetch_one(&mut *sql).await?.try_get(0)?;
         sql.commit().await?;
         Ok((first_kept.map(|sequence| sequence as u64), closed))
     }
 
-    async fn forget_entries(&self, pass: u64, entries: Vec<ClosedEntry>) -> Result<()> {
-        let mut sql = self.begin().await?;
-        if !is_in_pass(&mut sql, pass).await? {
+    async fn forget_entries(&self, partition: Partition, pass: u64, entries: Vec<ClosedEntry>) -> Result<()> {
+        let mut sql = self.begin_in(partition).await?;
+        if !is_in_pass(&mut sql, partition, pass).await? {
             return Ok(());
         }
         let delete = "DELETE FROM journalled WHERE id IN (SELECT id FROM journalled AS entry

@@ -54,24 +54,48 @@ impl<'a> Claims<'a> {
         }
     }
 
+    fn opening_claim(&self, held: HeldClaim) -> Start {
+        let Context { plan, token, step, .. } = *self.context;
+        let used = self.context.progress().usage;
+        Start {
+            agent: source(plan, step),
+            deadline_ms: deadline_ms(step, token),
+            ..self.claim(held.lost, if held.covers_next_call { used + Usage::UNKNOWN_CALL } else { used })
+        }
+    }
+
+    /// For the verdict of the step before to carry. `calls_at_once` is as for [`Self::take`].
+    pub fn first_claim(&self, calls_at_once: bool) -> Start {
+        self.opening_claim(HeldClaim { number: 0, lost: 0, covers_next_call: calls_at_once })
+    }
+
+    /// For a step whose first claim this worker has just stored, with the verdict before.
+    pub fn hold_first_claim(&self) {
+        let usage = self.context.token.first_claim.as_ref().and_then(|claim| claim.usage).unwrap_or_default();
+        *self.held() = Some(HeldClaim { number: 0, lost: 0, covers_next_call: usage.model_calls > 0 });
+    }
+
     /// Returns once this message has the attempt. `calls_at_once` lets the first claim announce a call too, which spares
     /// most steps a record.
     pub async fn take(&self, resumes: bool, calls_at_once: bool) -> Result<(), Stop> {
-        let Context { runtime, plan, token, step, .. } = *self.context;
+        let Context { runtime, plan, token, .. } = *self.context;
+        if self.held().is_some() {
+            return Ok(());
+        }
         let mut held = HeldClaim { number: 0, lost: 0, covers_next_call: calls_at_once };
         loop {
-            let used = self.context.progress().usage;
-            let proposal = Start {
-                agent: source(plan, step),
-                deadline_ms: deadline_ms(step, token),
-                ..self.claim(held.lost, if held.covers_next_call { used + Usage::UNKNOWN_CALL } else { used })
+            let mut latest = match token.first_claim.as_deref().filter(|_| held.number == 0) {
+                Some(kept) => kept.clone(),
+                None => {
+                    let key = self.key(held.number);
+                    let committed = runtime.journal.commit(&token.run, &key, self.opening_claim(held)).await?;
+                    if committed.won {
+                        *self.held() = Some(held);
+                        return self.stop_if_inherited().await;
+                    }
+                    committed.record
+                }
             };
-            let committed = runtime.journal.commit(&token.run, &self.key(held.number), proposal).await?;
-            if committed.won {
-                *self.held() = Some(held);
-                return self.stop_if_inherited().await;
-            }
-            let mut latest = committed.record;
             while let Some(later) = runtime.journal.read(&token.run.id, &self.key(held.number + 1)).await? {
                 latest = later;
                 held.number += 1;

@@ -7,6 +7,7 @@ use quorate_plan::{Action, ToolUse, Transform};
 use quorate_runtime::MAX_EVENT_BYTES;
 use quorate_wire::{Code, Data, EffectKind, Ending, Error};
 
+use super::halts::Watch;
 use super::{Claims, Context, Stop, delay_of};
 use crate::Worker;
 use crate::budgets::Budgets;
@@ -63,7 +64,13 @@ impl<'a> Execution<'a> {
         }
     }
 
-    pub async fn attempt(&self, resumes: bool) -> Result<Attempt, Stop> {
+    pub fn calls_at_once(&self) -> bool {
+        let Context { step, token, .. } = *self.context;
+        refusal_to_write(step, token).is_none() && self.model_calls().will_call_at_once()
+    }
+
+    /// `watch` is that of a step which has been claimed already.
+    pub async fn attempt(&self, resumes: bool, watch: Option<Watch<'_>>) -> Result<Attempt, Stop> {
         let context = self.context;
         let Context { runtime, plan, token, step, .. } = *context;
         let deadline_ms = deadline_ms(step, token);
@@ -80,8 +87,10 @@ impl<'a> Execution<'a> {
             return Box::pin(children.call(call, resumes)).await;
         }
         // Begun before the claim, so that a halt which follows the claim is heard.
-        let key = verdict_key(plan, token)?;
-        let watch = self.worker.halts.watch(&token.run.id, &key);
+        let watch = match watch {
+            Some(watch) => watch,
+            None => self.worker.halts.watch(token.run.id.clone(), verdict_key(plan, token)?),
+        };
         let overdue = async {
             match deadline_ms {
                 Some(deadline) => runtime.bus.clock.sleep_until(deadline).await,
@@ -100,10 +109,8 @@ impl<'a> Execution<'a> {
     async fn claim_and_execute(&self, earlier: &EarlierRun<'_>, resumes: bool) -> Result<Attempt, Stop> {
         let Context { step, token, .. } = *self.context;
         let _permits = self.within_concurrency().await?;
-        let refusal = refusal_to_write(step, token);
-        let calls_at_once = refusal.is_none() && self.model_calls().will_call_at_once();
-        Box::pin(self.claims.take(resumes, calls_at_once)).await?;
-        if let Some(refusal) = refusal {
+        Box::pin(self.claims.take(resumes, self.calls_at_once())).await?;
+        if let Some(refusal) = refusal_to_write(step, token) {
             return Ok(Attempt::failed(refusal));
         }
         if let Some(cached) = Cache::new(self.context, &self.worker.options.models).find().await? {

@@ -33,8 +33,8 @@ pub(crate) struct HaltListener {
 
 pub(crate) struct Watch<'a> {
     halts: &'a HaltListener,
-    run: &'a RunId,
-    key: &'a Key,
+    run: RunId,
+    key: Key,
     subject: String,
     signal: Arc<Notify>,
 }
@@ -53,8 +53,8 @@ impl HaltListener {
         Ok(Self { runtime: runtime.clone(), watched, _listener: AbortOnDropHandle::new(listener) })
     }
 
-    pub fn watch<'a>(&'a self, run: &'a RunId, key: &'a Key) -> Watch<'a> {
-        let subject = self.runtime.bus.subjects.journal(run, key);
+    pub fn watch(&self, run: RunId, key: Key) -> Watch<'_> {
+        let subject = self.runtime.bus.subjects.journal(&run, &key);
         let signal = Arc::new(Notify::new());
         self.watched.lock().entry(subject.clone()).or_default().push(signal.clone());
         Watch { halts: self, run, key, subject, signal }
@@ -66,7 +66,7 @@ impl Watch<'_> {
     pub async fn until_ended(&self) -> Stop {
         loop {
             let is_signalled = tokio::time::timeout(POLL_EVERY, self.signal.notified()).await.is_ok();
-            match Box::pin(self.halts.runtime.journal.read::<Verdict>(self.run, self.key)).await {
+            match Box::pin(self.halts.runtime.journal.read::<Verdict>(&self.run, &self.key)).await {
                 // Whoever halts a step signals only after it has sent the step's event.
                 Ok(Some(verdict)) if is_signalled => return Stop::Halted(verdict.into()),
                 Ok(Some(verdict)) => return Stop::Settled(verdict.into()),

@@ -1,4 +1,4 @@
-//! The life of one delivery: from the queue to a stored verdict, and on from there.
+//! The life of one delivery: from the queue, through its step and those that are kept, to its acknowledgement.
 //!
 //! A future is as large as its largest branch, and is copied as it is passed on. So the branches on a step's way are
 //! boxed, and a step that waits for a model holds only what it is using.
@@ -7,29 +7,25 @@ mod claims;
 mod context;
 mod execute;
 mod halts;
+mod held;
 mod stop;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use quorate_bus::Delivery;
-use quorate_flow::{Attempt, after_verdict, step_at, verdict_key};
-use quorate_plan::Plan;
+use quorate_flow::keeping::Hold;
 use quorate_runtime::{Error, Handled, Handler, Result, Seat, Sending};
-use quorate_wire::{Code, Part, Ready, Token, Unreadable, Verdict, WorkBody};
+use quorate_wire::{Ready, Token, WorkBody};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 pub(crate) use self::claims::Claims;
 pub(crate) use self::context::Context;
-use self::execute::Execution;
 pub(crate) use self::halts::HaltListener;
+use self::held::{HeldMessage, Task, Then};
 pub(crate) use self::stop::Stop;
 use crate::Worker;
-use crate::cache::Cache;
-use crate::models::AgentMemory;
 
 /// Expressions, templates and schemas can keep a thread busy for long over this much data.
 const HEAVY_BYTES: usize = 64 << 10;
@@ -50,10 +46,6 @@ async fn apart<T>(mut work: impl Future<Output = T> + Unpin) -> T {
     std::future::poll_fn(|waker| tokio::task::block_in_place(|| work.poll_unpin(waker))).await
 }
 
-fn internal_error(reason: &str) -> Stop {
-    Stop::failed(quorate_wire::Error::fatal(Code::Internal, format!("the worker could not do the step: {reason}")))
-}
-
 impl Handler for Worker {
     async fn handle(&self, delivery: &Delivery, seat: &Seat) -> Result<Handled> {
         let runtime = &self.runtime;
@@ -72,118 +64,26 @@ impl Handler for Worker {
                 .await?;
             return Ok(Handled::Done);
         }
-        if self.catalog.borrow().get(&token.run.workflow_id).is_some_and(|entry| entry.paused) {
+        if self.is_paused(&token) {
             return Ok(Handled::Later(delay_of(&token, runtime.now_ms())));
         }
-        let is_heavy = token.scope.values().map(|data| data.json().len()).sum::<usize>() > HEAVY_BYTES;
-        let taking = Box::pin(self.take_step(&plan, &token, resume, &delivery.position, seat));
-        if is_heavy { apart(taking).await } else { taking.await }
+        let hold = Hold { since_ms: runtime.now_ms(), steps: 0 };
+        let mut held = HeldMessage { worker: self, plan: &plan, position: &delivery.position, seat, hold };
+        let mut task = Box::new(Task::new(token, resume));
+        loop {
+            held.hold.steps += 1;
+            let is_heavy = task.token.scope.values().map(|data| data.json().len()).sum::<usize>() > HEAVY_BYTES;
+            let taking = Box::pin(held.take_step(task));
+            match if is_heavy { apart(taking).await? } else { taking.await? } {
+                Then::Handled(handled) => return Ok(handled),
+                Then::GoOn(kept) => task = kept,
+            }
+        }
     }
 }
 
 impl Worker {
-    async fn take_step(
-        &self,
-        plan: &Arc<Plan>,
-        token: &Token,
-        resumes: bool,
-        position: &str,
-        seat: &Seat,
-    ) -> Result<Handled> {
-        let (step, instance) = step_at(plan, token)?;
-        let context = Context {
-            runtime: &self.runtime,
-            plan,
-            token,
-            step,
-            instance,
-            stand_in: self.options.stand_in.as_ref().map(|make| make(plan, token)),
-            stubs: &self.options.stubs,
-            seat,
-            stopping: &self.stop,
-            progress: Default::default(),
-            spending: Default::default(),
-        };
-        let claims = Claims::new(&context, position);
-        let execution = Execution { worker: self, context: &context, claims: &claims };
-        // What would go wrong on every delivery fails the step. As a dead letter, it would be sent again by the sweep.
-        let stop = match AssertUnwindSafe(Box::pin(execution.attempt(resumes))).catch_unwind().await {
-            Ok(Ok(attempt)) => Stop::Ended(attempt.into()),
-            Ok(Err(Stop::Broken(Error::Unreadable(Unreadable::Malformed(reason))))) => internal_error(&reason),
-            Ok(Err(stop)) => stop,
-            Err(_) => internal_error("it ended in a panic"),
-        };
-        let handled = Box::pin(self.conclude(&context, &claims, stop)).await;
-        if matches!(handled, Err(Error::Retired)) && step.agent().is_some() {
-            Box::pin(self.settle_debts(&context)).await?;
-        }
-        handled
-    }
-
-    async fn conclude(&self, context: &Context<'_>, claims: &Claims<'_>, stop: Stop) -> Result<Handled> {
-        let Context { runtime, plan, token, .. } = *context;
-        match stop {
-            Stop::Ended(mut attempt) => {
-                let ended_at_ms = runtime.now_ms();
-                claims.count_calls_of_successors().await?;
-                let progress = std::mem::take(&mut *context.progress());
-                attempt.usage += progress.usage_by_now();
-                attempt.stubbed |= progress.stubbed;
-                attempt.policy.extend(progress.policy);
-                attempt.embedding = progress.embedding;
-                let verdict = runtime.dispatcher.commit_verdict(plan, token, *attempt, ended_at_ms).await?;
-                // Later runs must see only the answer that was stored, which may be another worker's.
-                AgentMemory::new(context).remember(&verdict).await?;
-                Cache::new(context, &self.options.models).store(&verdict).await;
-                runtime.dispatcher.go_on(plan, token.clone(), &verdict).await?;
-            }
-            Stop::Settled(verdict) => {
-                // What was read may be a late write into a run that has left the journal.
-                runtime.journal.confirm_kept(&token.run).await?;
-                Box::pin(AgentMemory::new(context).remember_unless_known(&verdict)).await?;
-                Box::pin(runtime.dispatcher.go_on(plan, token.clone(), &verdict)).await?;
-            }
-            Stop::Halted(verdict) => {
-                runtime.journal.confirm_kept(&token.run).await?;
-                runtime.dispatcher.perform(plan, after_verdict(plan, token.clone(), &verdict)?).await?;
-            }
-            Stop::Overdue => {
-                let verdict = Box::pin(runtime.halts.halt_step(plan, token, &Attempt::timed_out())).await?;
-                let is_halted = verdict.ending.status().is_halt();
-                let stop = if is_halted { Stop::Halted(verdict.into()) } else { Stop::Settled(verdict.into()) };
-                return Box::pin(self.conclude(context, claims, stop)).await;
-            }
-            Stop::Waiting(id) => {
-                if !Box::pin(claims.release()).await? {
-                    return Ok(Handled::Later(claims::AFTER_A_FENCE));
-                }
-                // The message of a response that came while the claim was held has been dropped.
-                if runtime.journal.holds(&id.run, &id.key(Part::Response)).await? {
-                    Box::pin(runtime.waits.wake(token.clone())).await?;
-                }
-            }
-            Stop::HandedOver(queue) => {
-                Box::pin(claims.release()).await?;
-                let queue = queue.as_ref().unwrap_or(&context.step.queue);
-                Box::pin(runtime.messages.enqueue_on(queue, plan, token.clone(), Sending::Resume)).await?;
-            }
-            Stop::Later(delay) => return Ok(Handled::Later(delay)),
-            Stop::Superfluous => {}
-            Stop::Broken(error) => return Err(error),
-        }
-        Ok(Handled::Done)
-    }
-
-    /// The sweep may have finished the run from a verdict whose writer died before it sent the step's event.
-    async fn settle_debts(&self, context: &Context<'_>) -> Result<()> {
-        let key = verdict_key(context.plan, context.token)?;
-        let Some(verdict) = self.runtime.journal.read_archived::<Verdict>(&context.run().id, &key).await? else {
-            return Ok(());
-        };
-        let memory = AgentMemory::new(context);
-        if memory.outlives_run() {
-            memory.remember_unless_known(&verdict).await?;
-        }
-        self.runtime.events.send_event(context.run(), &context.instance, &verdict).await
+    fn is_paused(&self, token: &Token) -> bool {
+        self.catalog.borrow().get(&token.run.workflow_id).is_some_and(|entry| entry.paused)
     }
 }

@@ -179,6 +179,9 @@ impl ReadyTry {
             return Ok((Try { intent, receipt, is_over: false }, None));
         }
         let stubbed = matches!(receiver, Receiver::Stub(_));
+        if self.tool.is_write() && !stubbed {
+            runtime.journal.sync().await?;
+        }
         let sent = self.call_unless_barred(receiver).await?;
         let receipt = Receipt { stubbed, ..receipt_of(sent, runtime.now_ms()) };
         runtime.journal.observe(|observer| {
