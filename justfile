@@ -19,7 +19,7 @@ real-model base_url model="smollm2":
     cargo build --quiet -p quorate
     tests/real-model {{quote(base_url)}} {{quote(model)}}
 
-# Compare speed and memory with Restate's and LangGraph's. NATS_SERVER names a broker of 2.10 or later
+# Compare speed and memory with Restate's and LangGraph's. NATS_SERVER names a broker of 2.14 or later
 bench peers="../shared/peers/run": release
     python3 bench/speed.py target/release/quorate {{quote(peers)}}
 
@@ -40,8 +40,8 @@ simulate seeds="0..4500":
     SEEDS={{quote(seeds)}} cargo test --profile simulation -p quorate --test e2e -- --nocapture simulated::
 
 # Put real processes under load and faults. NATS_SERVER names a broker other than the one on the PATH
-faults runs="10000" faults="50" seed="1": release
-    target/venv/bin/python3 tests/faults/run.py target/release/quorate --runs {{quote(runs)}} --faults {{quote(faults)}} --seed {{quote(seed)}}
+faults runs="10000" faults="50" seed="1" brokers="3": release
+    target/venv/bin/python3 tests/faults/run.py target/release/quorate --runs {{quote(runs)}} --faults {{quote(faults)}} --seed {{quote(seed)}} --brokers {{quote(brokers)}}
 
 # Fuzz the expression parser and the readers of events
 fuzz seconds="300":

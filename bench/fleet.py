@@ -30,24 +30,34 @@ def until(what: str, holds: Callable[[], object], seconds: float = 60) -> None:
 
 
 class Fleet(ExitStack):
-    """Settings are those of `quorate.toml`. NATS_SERVER names a broker other than the one on the PATH."""
+    """Settings are those of `quorate.toml`. There is a broker for each of its `replicas`.
+
+    NATS_SERVER names a broker other than the one on the PATH.
+    """
 
     def __init__(self, quorate: str, synced: bool = False, /, **settings: object) -> None:
         super().__init__()
         self.quorate = str(Path(quorate).resolve())
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
-        self.port, self.monitor, nats, redis = (free_port() for _ in range(4))
+        self.port, redis = free_port(), free_port()
+        clients, routes, monitors = ([free_port() for _ in range(int(str(settings.get("replicas", 1))))] for _ in range(3))
+        self.monitor = monitors[0]
         self.variables = {
             "PATH": os.environ["PATH"] + ":/usr/sbin",
-            "QUORATE_NATS_URL": f"nats://127.0.0.1:{nats}",
+            "QUORATE_NATS_URL": ",".join(f"nats://127.0.0.1:{port}" for port in clients),
             "QUORATE_REDIS_URL": f"redis://127.0.0.1:{redis}",
             "QUORATE_KEYLESS": "true",
             **{f"QUORATE_{name.upper()}": str(value) for name, value in settings.items()},
         }
-        self.write("nats.conf", f"jetstream {{ store_dir: broker{', sync_interval: always' if synced else ''} }}")
-        broker = os.environ.get("NATS_SERVER", "nats-server")
-        self.start("broker", "Server is ready", broker, f"-c nats.conf -a 127.0.0.1 -p {nats} -m {self.monitor}")
+        peers = ",".join(f"nats://127.0.0.1:{port}" for port in routes)
+        for client, route, monitor in zip(clients, routes, monitors, strict=True):
+            sync = ", sync_interval: always" if synced else ""
+            self.write(f"{client}.conf", f"jetstream {{ store_dir: broker-{client}{sync} }}")
+            arguments = f"-c {client}.conf -n nats-{client} -a 127.0.0.1 -p {client} -m {monitor}"
+            if len(clients) > 1:
+                arguments += f" --cluster_name bench --cluster nats://127.0.0.1:{route} --routes {peers}"
+            self.start("broker", "Server is ready", os.environ.get("NATS_SERVER", "nats-server"), arguments)
         self.start("redis", "Ready to accept", "redis-server", f"--bind 127.0.0.1 --port {redis}")
 
     def start(self, name: str, ready: str, program: str, arguments: str) -> None:
@@ -103,13 +113,17 @@ class Fleet(ExitStack):
         [account] = self.ask_broker("jsz?streams=true")["account_details"]
         return {stream["name"].removeprefix("OS_"): stream["state"] for stream in account["stream_detail"]}
 
+    def journal(self, measure: str) -> int:
+        """Over all its streams."""
+        return sum(state[measure] for name, state in self.streams().items() if name.startswith("JOURNAL"))
+
     def ask_ledger(self, query: str) -> int:
         with closing(sqlite3.connect(self.folder / ".quorate" / "ledger-os.sqlite")) as database:
             return int(database.execute(query).fetchone()[0])
 
     def ledger_behind(self) -> int:
         """How many of the journal's records it has yet to copy."""
-        return max(0, int(self.streams()["JOURNAL"]["last_seq"]) - self.ask_ledger("SELECT sequence FROM progress"))
+        return max(0, self.journal("last_seq") - self.ask_ledger("SELECT SUM(sequence) FROM progress"))
 
     def runs_due_for_a_look(self) -> int:
         return self.ask_ledger(f"SELECT COUNT(*) FROM runs WHERE sweep_at_ms <= {time.time() * 1000:.0f}")

@@ -45,7 +45,7 @@ async def calls_in_flight(quorate: str, size: int) -> None:
                 await asyncio.sleep(5)
                 held, answered = held - 1, answered + 1
                 message = {"role": "assistant", "content": json.dumps({"said": request["messages"][-1]["content"]})}
-                writer.write(json_message("HTTP/1.1 200 OK", {"choices": [{"message": message}]}))
+                writer.write(json_message("HTTP/1.1 200 OK", {"choices": [{"message": message, "finish_reason": "stop"}]}))
         except (EOFError, ConnectionError):
             writer.close()
 
@@ -124,7 +124,7 @@ def retention(quorate: str) -> None:
                 steps_per_s=rate,
                 broker_mib=memory["broker"],
                 redis_mib=memory["redis"],
-                journal_records=fleet.streams()["JOURNAL"]["messages"],
+                journal_records=fleet.journal("messages"),
                 ledger_behind=fleet.ledger_behind(),
             )
         if len(fleet.command("approvals list --json")) != 1:
@@ -136,9 +136,9 @@ def time_and_bytes(quorate: str, workload: Workload) -> tuple[float, float]:
         fleet.deploy(workload.contract())
         fleet.serve_all(STUBS)
         took = drive(fleet.port, workload, 1, runs=6)
-        streams = fleet.streams()
+        stored = fleet.journal("bytes") + fleet.streams()["OUTCOMES"]["bytes"]
         # The first run also loads the plan.
-        return statistics.median(took[1:]), (streams["JOURNAL"]["bytes"] + streams["OUTCOMES"]["bytes"]) / len(took)
+        return statistics.median(took[1:]), stored / len(took)
 
 
 def shapes(quorate: str) -> None:

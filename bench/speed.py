@@ -14,13 +14,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from fleet import Fleet
+from fleet import Fleet, free_port
 from load import drive, throughput_and_cost
 from workloads import STUBS, Workload, chain, document, fan, vote5
 
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
 EMBEDDED_STEPS = 100_000
-EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "sequential"
+LANGGRAPH = ["langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.1.2", "aiohttp==3.*"]
+BENCH = Path(__file__).resolve().parent
+EXAMPLE = BENCH.parent / "examples" / "sequential"
 
 Figures = dict[str, float]
 
@@ -30,8 +32,8 @@ def of_peer(program: str, peer: str, workload: Workload) -> Figures:
     return {name: value for name, value in json.loads(printed).items() if not isinstance(value, str)}
 
 
-def of_fleet(quorate: str, workload: Workload, synced: bool) -> Figures:
-    with Fleet(quorate, synced) as fleet:
+def of_fleet(quorate: str, workload: Workload, synced: bool, **settings: object) -> Figures:
+    with Fleet(quorate, synced, **settings) as fleet:
         fleet.deploy(workload.contract())
         fleet.serve_all(STUBS)
         drive(fleet.port, workload, 8, seconds=4)
@@ -44,6 +46,31 @@ def of_fleet(quorate: str, workload: Workload, synced: bool) -> Figures:
             "broker_rss_mb": peaks["broker"],
             "ledger_behind": fleet.ledger_behind(),
         }
+
+
+def langgraph_python() -> str:
+    folder = BENCH.parent / "target" / "langgraph"
+    if not (folder / "is-installed").exists():
+        subprocess.check_call([sys.executable, "-m", "venv", folder])
+        subprocess.check_call([folder / "bin" / "pip", "install", "--quiet", "--disable-pip-version-check", *LANGGRAPH])
+        (folder / "is-installed").touch()
+    return str(folder / "bin" / "python")
+
+
+def with_model(quorate: str, who: str) -> Figures:
+    """A chain whose steps call a model over HTTP. `who` is `langgraph`, `synced` or `fleet`."""
+    workload, port = chain(10), free_port()
+    url = f"http://127.0.0.1:{port}/v1"
+    with Fleet(quorate, who == "synced", model="openai-compatible/mock", model_base_url=url) as fleet:
+        fleet.start("model", "serving", sys.executable, f"{BENCH / 'mock_model.py'} {port}")
+        if who == "langgraph":
+            fleet.start(who, "serving", langgraph_python(), f"{BENCH / 'langgraph_chain.py'} {fleet.port} {url}")
+        else:
+            roles = {"next": {"output_schema": {"value": "integer", "pad": "string"}}}
+            fleet.deploy(workload.contract() | {"agent_roles": roles})
+            fleet.serve_all({})
+        drive(fleet.port, workload, 8, seconds=4)
+        return throughput_and_cost(fleet, workload, seconds=10)
 
 
 def timed_run(quorate: str, files: dict[str, str], *arguments: str | Path) -> tuple[float, list[str]]:
@@ -97,12 +124,19 @@ def main() -> None:
             keep("synced", workload.name, of_fleet(quorate, workload, synced=True))
             keep("langgraph", workload.name, of_peer(peers, "langgraph", workload))
             keep("embedded", workload.name, embedded(quorate, workload))
+        keep("cluster", "chain10", of_fleet(quorate, chain(10), synced=False, replicas=3))
+        for who in ("fleet", "synced", "langgraph"):
+            keep(who, "model10", with_model(quorate, who))
 
     for name, peer in [("fleet", "restate"), ("synced", "restate"), ("embedded", "langgraph")]:
         for workload in workloads:
             compare(name, peer, workload.name, "steps_per_s")
     for name, figure in [("fleet", "p50_ms"), ("synced", "p50_ms"), ("fleet", "rss_mb"), ("synced", "rss_mb")]:
         compare(name, "restate", "chain10", figure)
+    compare("cluster", "restate", "chain10", "steps_per_s")
+    compare("cluster", "restate", "chain10", "p50_ms")
+    for name in ("fleet", "synced"):
+        compare(name, "langgraph", "model10", "steps_per_s")
     compare("example", "langgraph", "chain10", "first_run_s")
 
 

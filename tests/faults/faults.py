@@ -1,12 +1,14 @@
 """The faults: choosing them from a seed, and causing them."""
 
 import asyncio
+import json
 import logging
 import random
+import shutil
 import signal
 from dataclasses import dataclass
 
-from fleet import LEASE, SERVICES, Fleet, Unavailable
+from fleet import LEASE, SERVICES, Fleet, Halted, Unavailable
 from nats.js import JetStreamContext
 from observe import QUEUES
 from processes import Process
@@ -21,10 +23,15 @@ KINDS = {
     "kill-leader": (1.0, 8.0),
     "restart-broker": (0.0, 3.0),
     "flush-redis": (0.0, 0.0),
+    "lose-tails": (0.5, 3.0),
 }
+# One broker has no leader to lose, and only its queues go unsynced.
+IN_A_CLUSTER = [kind for kind in KINDS if kind != "lose-tails"]
+ALONE = [kind for kind in KINDS if kind != "kill-leader"]
+UNSYNCED = ["OS_FIRST_STEPS", "OS_STEPS", "OS_BARRIERS"]
 WORKERS = [name for name in SERVICES if name.startswith("worker")]
 # Every run passes through the journal, many times.
-STREAMS = [*QUEUES, "OS_OUTCOMES", *["OS_JOURNAL"] * 4]
+STREAMS = [*QUEUES, "OS_OUTCOMES", *(f"OS_JOURNAL_{index}" for index in range(4))]
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,14 @@ class Fault:
     seconds: float
 
 
-def choose(count: int, chance: random.Random) -> list[Fault]:
+def choose(count: int, kinds: list[str], chance: random.Random) -> list[Fault]:
     """In rounds of every kind. Workers hold the most that can be lost, so every other round is sure to hit them."""
     plan: list[Fault] = []
     while len(plan) < count:
-        targets = {"kill-leader": STREAMS, "restart-broker": ["nats"], "flush-redis": ["redis"]}
-        if len(plan) // len(KINDS) % 2 == 0:
+        targets = {"kill-leader": STREAMS, "restart-broker": ["nats"], "lose-tails": ["nats"], "flush-redis": ["redis"]}
+        if len(plan) // len(kinds) % 2 == 0:
             targets |= {"kill-service": WORKERS, "freeze-past-lease": WORKERS}
-        for kind in chance.sample(list(KINDS), len(KINDS)):
+        for kind in chance.sample(kinds, len(kinds)):
             plan.append(Fault(kind, chance.choice(targets.get(kind, SERVICES)), chance.uniform(*KINDS[kind])))
     return plan[:count]
 
@@ -67,6 +74,9 @@ async def cause(fault: Fault, fleet: Fleet, stream: JetStreamContext) -> None:
         case "restart-broker":
             await kill_for(fault.seconds, list(fleet.nodes.values()))
             await fleet.until_healthy()
+        case "lose-tails":
+            await lose_tails(fault.seconds, fleet)
+            await fleet.until_healthy()
         case "flush-redis":
             await fleet.flush_redis()
     log.debug("%s is over", fault.kind)
@@ -79,3 +89,22 @@ async def kill_for(seconds: float, processes: list[Process]) -> None:
     await asyncio.sleep(seconds)
     for process in processes:
         process.start()
+
+
+async def lose_tails(seconds: float, fleet: Fleet) -> None:
+    """As a loss of power would: the broker comes back with its unsynced queues as they were so long before."""
+    [broker] = fleet.nodes.values()
+    streams = fleet.folder / broker.name / "jetstream" / "$G" / "streams"
+    for name in UNSYNCED:
+        if json.loads((streams / name / "meta.inf").read_text()).get("persist_mode") != "async":
+            raise Halted(f"{name} is synced; this fault needs nats-server 2.14")
+    broker.send(signal.SIGSTOP)
+    for name in UNSYNCED:
+        shutil.copytree(streams / name / "msgs", fleet.folder / f"earlier-{name}")
+    broker.send(signal.SIGCONT)
+    await asyncio.sleep(seconds)
+    broker.kill()
+    for name in UNSYNCED:
+        shutil.rmtree(streams / name / "msgs")
+        (fleet.folder / f"earlier-{name}").rename(streams / name / "msgs")
+    broker.start()

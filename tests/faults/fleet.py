@@ -1,4 +1,4 @@
-"""A cluster of three brokers, Redis and the services, on loopback."""
+"""One broker or a cluster of three, Redis and the services, on loopback."""
 
 import asyncio
 import json
@@ -30,17 +30,17 @@ class Halted(Exception):
 
 
 class Fleet:
-    def __init__(self, binary: str, folder: Path, patience: float) -> None:
+    def __init__(self, binary: str, folder: Path, patience: float, brokers: int) -> None:
         self.folder, self.patience, self._binary = folder, patience, binary
         ports = free_ports()
-        clients, routes, self._monitors = ([next(ports) for _ in range(3)] for _ in range(3))
+        clients, routes, self._monitors = ([next(ports) for _ in range(brokers)] for _ in range(3))
         self._redis_port = next(ports)
         self.urls = [f"nats://127.0.0.1:{port}" for port in clients]
         self._variables = {
             "PATH": os.environ["PATH"] + ":/usr/sbin",
             "QUORATE_NATS_URL": ",".join(self.urls),
             "QUORATE_REDIS_URL": f"redis://127.0.0.1:{self._redis_port}",
-            "QUORATE_REPLICAS": "3",
+            "QUORATE_REPLICAS": str(brokers),
             "QUORATE_LEASE": f"{LEASE}s",
             # Short, so that late repeats and woken services meet runs that have left the journal.
             "QUORATE_JOURNAL_RETENTION": "10s",
@@ -53,8 +53,8 @@ class Fleet:
             name: self._process(
                 name,
                 broker,
-                f"-js -sd {name} -n {name} -a 127.0.0.1 -p {client} -m {monitor} "
-                f"--cluster_name faults --cluster nats://127.0.0.1:{route} --routes {peers}",
+                f"-js -sd {name} -n {name} -a 127.0.0.1 -p {client} -m {monitor}"
+                + f" --cluster_name faults --cluster nats://127.0.0.1:{route} --routes {peers}" * (brokers > 1),
             )
             for name, client, route, monitor in zip(["nats-1", "nats-2", "nats-3"], clients, routes, self._monitors)
         }

@@ -44,7 +44,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="the quorate binary")
     parser.add_argument("--runs", type=int, default=300, help="triggers, not counting repeats (%(default)s)")
-    parser.add_argument("--faults", type=int, default=6, help=f"{len(faults.KINDS)} cover all kinds (%(default)s)")
+    parser.add_argument("--faults", type=int, default=6, help="six cover all kinds (%(default)s)")
+    parser.add_argument("--brokers", type=int, default=3, choices=[1, 3], help="one needs 2.14 (%(default)s)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="by default, a new one")
     parser.add_argument("--rate", type=float, default=20, help="the most triggers a second (%(default)s)")
     parser.add_argument("--patience", type=float, default=180, help="seconds to bear without progress (%(default)s)")
@@ -88,7 +89,8 @@ async def exercise(arguments: argparse.Namespace, fleet: Fleet, shop: Shop, clie
         log.debug("the connection: %r", error)
 
     began, chance, findings = time.monotonic(), random.Random(arguments.seed), Counter[str]()
-    plan, triggers = faults.choose(arguments.faults, chance), load.triggers(arguments.runs, chance)
+    kinds = faults.ALONE if arguments.brokers == 1 else faults.IN_A_CLUSTER
+    plan, triggers = faults.choose(arguments.faults, kinds, chance), load.triggers(arguments.runs, chance)
     sent = load.with_repeats(triggers, chance)
     expected = [run for it in triggers for run in workflows.expected(it.workflow, it.order, it.n)]
 
@@ -127,7 +129,8 @@ async def supervise(arguments: argparse.Namespace, folder: Path) -> bool:
     assert task
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    fleet, shop, client = Fleet(str(arguments.binary.resolve()), folder, arguments.patience), Shop(), Client()
+    fleet = Fleet(str(arguments.binary.resolve()), folder, arguments.patience, arguments.brokers)
+    shop, client = Shop(), Client()
     has_passed = False
     try:
         has_passed = await exercise(arguments, fleet, shop, client)
