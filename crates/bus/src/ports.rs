@@ -123,6 +123,11 @@ pub trait Queues: Send + Sync {
     async fn is_queued(&self, position: &str) -> Result<bool>;
     /// `None` unless the queues of steps and barriers are not synced, and the broker has restarted since they were made.
     async fn last_restart(&self) -> Result<Option<Restart>>;
+    /// Such a queue may also have lost that a message was removed, while its consumer knows that it was acknowledged. The
+    /// broker would neither deliver nor remove that message.
+    async fn remove_acknowledged(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// A delivery that is not touched for this long goes to another taker.
     fn lease(&self) -> Duration;

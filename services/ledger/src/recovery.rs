@@ -91,6 +91,10 @@ impl Ledger {
         } else if mark.is_some_and(|mark| at_ms < mark.at_ms + MARK_EVERY_MS) {
             return Ok(Left::Nothing);
         }
+        // Again at each mark, since a consumer tells only how far all its messages are acknowledged.
+        if restart.is_some() {
+            bus.broker.remove_acknowledged().await?;
+        }
         let mark = Mark { restart: restart.map(|restart| restart.id), at_ms };
         bus.broker.append(&Message::bare(subject, stamp(mark))).await?;
         Ok(Left::Nothing)

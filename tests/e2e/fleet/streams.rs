@@ -190,3 +190,20 @@ async fn a_rebuild_gives_every_stream_replicas_even_one_that_was_not_synced() {
     }
     assert_eq!(api(&client, "STREAM.INFO.OS_FIRST_STEPS", json!({})).await["state"]["messages"], 1);
 }
+
+#[tokio::test]
+#[ignore = "it needs nats-server 2.14"]
+async fn a_message_that_a_queue_has_again_after_it_was_acknowledged_is_removed() {
+    let mut fleet = Fleet::with(&["ledger"]).await;
+    let broker = fleet.runtime.bus.broker.clone();
+    let queue = broker.consumer("os.step.ready.w").await.unwrap();
+    for subject in ["os.step.ready.other", "os.step.ready.w"] {
+        broker.append(&Message::bare(subject.to_owned(), "")).await.unwrap();
+    }
+    let copy = fleet.nats.back_up().await;
+    soon("a delivery", queue.wait()).await.unwrap().acker.acknowledge().await;
+    let is_done = async |fleet: &Fleet| fleet.stream("OS_STEPS").await.messages == 1;
+    until("the acknowledgement", async || is_done(&fleet).await).await;
+    fleet.nats.lose_tails(&copy).await;
+    until("the removal", async || broker.subjects("os.step.ready.*").await.unwrap() == ["os.step.ready.other"]).await;
+}

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::Nats;
 use super::pull::LONGEST_WAIT;
-use crate::streams::{Retention, stream_of};
+use crate::streams::{DERIVED, Retention, stream_of};
 use crate::{Acker, Consumer, Delivery, Error, Queues, Restart, Result, Signals};
 
 struct NatsQueue {
@@ -119,6 +119,21 @@ impl Queues for Nats {
 
     async fn last_restart(&self) -> Result<Option<Restart>> {
         self.restart_of_server().await
+    }
+
+    async fn remove_acknowledged(&self) -> Result<()> {
+        for stream in DERIVED.map(|name| self.stream_name(name)) {
+            let connection = self.connections();
+            let state = self.stream_info(&stream).await?.unwrap_or_default()["state"].take();
+            for consumer in self.consumers_of(&stream).await? {
+                let floor = consumer["ack_floor"]["stream_seq"].as_u64().unwrap_or(0);
+                if state["first_seq"].as_u64().is_some_and(|first| (1..=floor).contains(&first)) {
+                    let request = json!({"seq": floor + 1, "filter": consumer["config"]["filter_subject"]});
+                    self.remove_from(&stream, connection, "PURGE", request).await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn lease(&self) -> Duration {

@@ -128,7 +128,7 @@ impl Nats {
         Ok(())
     }
 
-    async fn consumers_of(&self, stream: &str) -> Result<Vec<Value>> {
+    pub(super) async fn consumers_of(&self, stream: &str) -> Result<Vec<Value>> {
         let mut consumers = Vec::new();
         loop {
             let page: Value =

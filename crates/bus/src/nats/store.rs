@@ -78,7 +78,17 @@ impl Nats {
     /// Sends a removal by sequence, once, and only over the connection that showed what the sequence means. A broker that
     /// has been away may have come back from a copy, with other messages under the same sequences.
     async fn remove_over(&self, connection: u64, call: &str, filter: &str, request: impl Serialize) -> Result<()> {
-        let request = api_request(&format!("STREAM.{call}.{}", self.stream_of(filter)?), &request);
+        self.remove_from(&self.stream_of(filter)?, connection, call, request).await
+    }
+
+    pub(super) async fn remove_from(
+        &self,
+        stream: &str,
+        connection: u64,
+        call: &str,
+        request: impl Serialize,
+    ) -> Result<()> {
+        let request = api_request(&format!("STREAM.{call}.{stream}"), &request);
         if !self.is_connected() || self.connections() != connection {
             return Err(unavailable("the connection was lost before a removal"));
         }
