@@ -232,14 +232,15 @@ fn has_begun_compensation(records: &[(Key, Body)]) -> bool {
 
 /// The steps that need no message until someone responds.
 pub(crate) fn waiting_steps(records: &[(Key, Body)], now_ms: u64) -> HashSet<&Instance> {
-    // A step may have left an earlier wait behind, unanswered. If it has not run since a response, it must be woken.
+    // A step is at rest once it has given up its claim: only then is it sure that the question has been put. It may have
+    // left an earlier wait behind, unanswered, so after any response it must be woken.
     let mut to_wake = HashSet::new();
-    for (key, _) in records {
-        if let Key::Part(Part::Response, step, _) = key {
-            to_wake.insert(step);
-        } else if let Key::Start { step, .. } = key {
-            to_wake.remove(step);
-        }
+    for record in records {
+        match record {
+            (Key::Start { step, .. }, Body::Start(claim)) if claim.message.is_empty() => to_wake.remove(step),
+            (Key::Start { step, .. } | Key::Part(Part::Response, step, _), _) => to_wake.insert(step),
+            _ => false,
+        };
     }
     let unexpired = open_waits(records).filter(|(.., wait)| wait.deadline_ms().is_none_or(|time| time > now_ms));
     unexpired.map(|(step, ..)| step).filter(|step| !to_wake.contains(step)).collect()

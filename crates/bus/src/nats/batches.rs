@@ -1,8 +1,11 @@
 //! Storing outcomes many at a time. They all go to one stream, which syncs once for each message or batch.
+//!
+//! While that stream keeps up, single messages are quicker. So only those go in batches that find many others on their way.
 
 use async_nats::jetstream::publish::PublishAck;
 use futures::future::join_all;
 use quorate_wire::Message;
+use tokio::sync::Semaphore;
 
 use super::Nats;
 use crate::gather::Gatherer;
@@ -11,15 +14,31 @@ use crate::{Result, Signals};
 
 /// A batch costs the broker about as much as twenty synced messages.
 const SMALLEST_BATCH: usize = 32;
+const MOST_SINGLES: usize = 64;
+
+pub(super) struct Outcomes {
+    singles: Semaphore,
+    overflow: Gatherer<Message, ()>,
+}
+
+impl Outcomes {
+    pub async fn append(&self, nats: &Nats, message: &Message) -> Result<()> {
+        match self.singles.try_acquire() {
+            Ok(_on_its_way) => nats.publish(message).await.map(drop),
+            Err(_) => self.overflow.call(message.clone()).await,
+        }
+    }
+}
 
 impl Nats {
-    pub(super) async fn gather_outcomes(&self) -> Result<Option<Gatherer<Message, ()>>> {
+    pub(super) async fn gather_outcomes(&self) -> Result<Option<Outcomes>> {
         let info = self.stream_info(&self.stream_name(OUTCOMES)).await?.unwrap_or_default();
         if info["config"]["allow_atomic"] != true {
             return Ok(None);
         }
         let nats = self.clone();
-        Ok(Some(Gatherer::spawn(move |group| nats.clone().append_group(group))))
+        let overflow = Gatherer::spawn(move |group| nats.clone().append_group(group));
+        Ok(Some(Outcomes { singles: Semaphore::new(MOST_SINGLES), overflow }))
     }
 
     /// The broker refuses a whole batch for one repeated id. Its messages then go one by one, as a few always do.

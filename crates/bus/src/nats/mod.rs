@@ -23,7 +23,6 @@ use quorate_wire::{Message, Subjects};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::gather::Gatherer;
 use crate::retry::retry;
 use crate::streams::stream_of;
 use crate::{Error, Result};
@@ -79,7 +78,7 @@ pub struct Nats {
     subjects: Subjects,
     options: Arc<NatsOptions>,
     /// If their stream takes batches.
-    outcomes: Option<Arc<Gatherer<Message, ()>>>,
+    outcomes: Option<Arc<batches::Outcomes>>,
 }
 
 /// What JetStream answered: the result, or its own account of why it did not do something.

@@ -112,7 +112,7 @@ impl Store for Nats {
     async fn append(&self, message: &Message) -> Result<()> {
         match &self.outcomes {
             Some(outcomes) if stream_of(&self.subjects, &message.subject)?.name == OUTCOMES => {
-                outcomes.call(message.clone()).await
+                outcomes.append(self, message).await
             }
             _ => self.publish(message).await.map(drop),
         }

@@ -80,15 +80,20 @@ impl Messages {
             WorkBody::Arrival(arrival) => (&arrival.run, &arrival.causation_id),
         };
         self.blobs.store_blobs(&run.id, &body).await?;
-        // The time tells this run from an earlier one of the same id, whose key has expired.
-        let broker_id = match sending {
-            Sending::Usual => format!("{id}:{}", run.started_at_ms),
-            Sending::Repair | Sending::Resume => uuid::Uuid::new_v4().to_string(),
+        let broker_id = match (&body, sending) {
+            // A barrier counts a branch once, and the broker would hold each id in memory.
+            (WorkBody::Arrival(_), _) => None,
+            // The time tells this run from an earlier one of the same id, whose key has expired.
+            (_, Sending::Usual) => Some(format!("{id}:{}", run.started_at_ms)),
+            (_, Sending::Repair | Sending::Resume) => Some(uuid::Uuid::new_v4().to_string()),
         };
         let lineage = run.lineage(cause);
         let run = run.id.clone();
-        let message = Message::binary(subject, &self.bus.subjects.of(kind), id, &lineage, encode(body));
-        Ok(self.bus.broker.append(&self.blobs.shrink(&run, message.with_header(MESSAGE_ID, broker_id)).await?).await?)
+        let mut message = Message::binary(subject, &self.bus.subjects.of(kind), id, &lineage, encode(body));
+        if let Some(broker_id) = broker_id {
+            message = message.with_header(MESSAGE_ID, broker_id);
+        }
+        Ok(self.bus.broker.append(&self.blobs.shrink(&run, message).await?).await?)
     }
 
     /// Reads a message between services, with its blobs filled.

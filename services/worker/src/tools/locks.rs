@@ -1,5 +1,6 @@
 //! Locks that make writes on one key take turns, across runs and workflows.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use quorate_flow::evaluate;
@@ -31,6 +32,8 @@ pub(super) struct Lock {
     runtime: Runtime,
     name: String,
     holder: Holder,
+    /// Another try of the same call held it when it was taken.
+    earlier: Holder,
     pub taken_at_ms: u64,
 }
 
@@ -46,16 +49,20 @@ impl Locks<'_> {
             let _head = line.head().await;
             loop {
                 let now_ms = runtime.now_ms();
-                let mine = Holder { by: key.to_owned(), until_ms: now_ms + tool.timeout_ms + GRACE_MS };
+                let until_ms = now_ms + tool.timeout_ms + GRACE_MS;
+                let earlier = OnceLock::new();
                 let take = |holder: &mut Holder| {
-                    let is_free = holder.by == key || holder.until_ms <= now_ms;
-                    if is_free {
-                        *holder = mine.clone();
+                    let is_held = now_ms < holder.until_ms;
+                    if is_held && holder.by != key {
+                        return None;
                     }
-                    is_free
+                    earlier.get_or_init(|| if is_held { holder.clone() } else { Holder::default() });
+                    *holder = Holder { by: key.to_owned(), until_ms: until_ms.max(holder.until_ms) };
+                    Some(holder.clone())
                 };
-                if runtime.state.update(&name, take).await? {
-                    return Ok(Some(Lock { runtime: runtime.clone(), name, holder: mine, taken_at_ms: now_ms }));
+                if let Some(holder) = runtime.state.update(&name, take).await? {
+                    let earlier = earlier.into_inner().unwrap_or_default();
+                    return Ok(Some(Lock { runtime: runtime.clone(), name, holder, earlier, taken_at_ms: now_ms }));
                 }
                 tokio::time::sleep(ASK_EVERY).await;
             }
@@ -65,10 +72,11 @@ impl Locks<'_> {
 }
 
 impl Lock {
-    pub async fn release(self) -> quorate_runtime::Result<()> {
+    /// Unless the write has been made, an earlier try may still be making it, and gets the lock back.
+    pub async fn release(self, is_made: bool) -> quorate_runtime::Result<()> {
         let release = |holder: &mut Holder| {
             if *holder == self.holder {
-                *holder = Holder::default();
+                *holder = if is_made { Holder::default() } else { self.earlier.clone() };
             }
         };
         self.runtime.state.update(&self.name, release).await

@@ -201,7 +201,7 @@ impl ReadyTry {
         let receipt = runtime.journal.commit(&self.run, &self.receipt_key, receipt).await?.record;
         // A write of unknown result may still be going on, so its lock runs out instead.
         if let Some(lock) = self.lock.filter(|_| is_known) {
-            lock.release().await?;
+            lock.release(receipt.state() == ReceiptState::Done).await?;
         }
         Ok((Try { intent, receipt: Some(receipt), is_over: true }, None))
     }
