@@ -96,9 +96,9 @@ channels:
   arrivals: {address: os.branch.arrived, description: A branch has ended., tags: *internal, messages: *work}
   votes: {address: os.vote.cast, description: A voter has ended., tags: *internal, messages: *work}
   journal:
-    address: os.journal.{run_id}.{key}
+    address: os.journal.{partition}.{run_id}.{key}
     description: Each record of a run, written once. Large values lie beside them, in chunks.
-    parameters: {run_id: {}, key: {}}
+    parameters: {partition: {}, run_id: {}, key: {}}
     tags: *internal
     messages: &record {record: {$ref: "#/components/messages/Record"}}
   closures:
