@@ -64,7 +64,7 @@ services:
       QUORATE_DATABASE_URL: postgres://quorate:${POSTGRES_PASSWORD:?}@postgres/quorate
 
   nats:
-    image: nats:2.12
+    image: nats:2.14
     command: [--config, /etc/nats/base.conf]
     environment:
       # The inner quotes are for NATS, which would read some passwords as numbers.

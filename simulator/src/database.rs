@@ -315,11 +315,19 @@ impl Tables for Connection {
         Err(Error::Unfit("nobody in a simulation lists runs".to_owned()))
     }
 
-    async fn runs_open_since(&self, since_ms: u64, before: &(u64, RunId), most: usize) -> Result<Vec<(u64, RunId)>> {
+    async fn open_runs(&self) -> Result<Vec<RunId>> {
         self.read(|rows| {
-            let runs = rows.runs.iter().filter(|(_, run)| run.ended_at_ms.is_none_or(|time| time >= since_ms));
-            let runs: BTreeSet<_> = runs.map(|(id, run)| (run.admission.run.started_at_ms, id.clone())).collect();
-            runs.range(..before).rev().take(most).cloned().collect()
+            let mut open: Vec<_> = rows.runs.iter().filter(|(_, run)| run.state() == RunState::Open).collect();
+            open.sort_by_key(|(_, run)| std::cmp::Reverse(run.admission.run.started_at_ms));
+            open.into_iter().map(|(id, _)| id.clone()).collect()
+        })
+        .await
+    }
+
+    async fn runs_ended_since(&self, since_ms: u64) -> Result<Vec<RunId>> {
+        self.read(|rows| {
+            let ended = rows.runs.iter().filter(|(_, run)| run.ended_at_ms >= Some(since_ms));
+            ended.map(|(id, _)| id.clone()).collect()
         })
         .await
     }

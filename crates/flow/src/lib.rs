@@ -32,7 +32,7 @@ use serde_json::Value;
 
 pub use admission::{budget, check_input, concurrency_key, lacks_a_part};
 pub use advance::start;
-pub use barrier::each::{frees_slot, later_item, later_items, started_items};
+pub use barrier::each::{Slots, later_item, later_items, started_items};
 pub use barrier::graph::relays;
 pub use barrier::quorum::vote;
 pub use barrier::{

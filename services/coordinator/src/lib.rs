@@ -91,13 +91,11 @@ impl Coordinator {
         if !settles(fork, width, &state) {
             // Each arrival finds another count, and so starts another item.
             let ended = count_of(&state);
-            let before = later_items(fork, width, ended.saturating_sub(1));
-            let items = before.end..later_items(fork, width, ended).end;
-            if items.is_empty() {
+            let given_before = later_items(fork, width, ended.saturating_sub(1));
+            let Some(index) = (given_before.end..later_items(fork, width, ended).end).next() else {
                 return Ok(());
-            }
-            let opening = runtime.journal.read(&id.run, &Key::Opening(id.instance.clone())).await?;
-            return Box::pin(self.start_items(plan, &opening.ok_or(Error::Retired)?, items, &causation_id)).await;
+            };
+            return Box::pin(self.start_item(plan, id, index, causation_id)).await;
         }
         // Every arrival after the settling one finds it settled too. One decides, and if it dies its message comes back
         // under the same position.
@@ -110,12 +108,24 @@ impl Coordinator {
         Ok(())
     }
 
-    async fn start_items(&self, plan: &Plan, opening: &Opening, items: Range<u32>, causation_id: &str) -> Result<()> {
-        let start = |index| async move {
-            let proposal = ItemStart { at_ms: self.runtime.now_ms(), causation_id: causation_id.to_owned() };
-            self.runtime.dispatcher.start_item(plan, opening, index, proposal).await
+    async fn start_item(&self, plan: &Plan, id: &BarrierId, index: u32, causation_id: String) -> Result<()> {
+        let runtime = &self.runtime;
+        let opening = runtime.journal.read(&id.run, &Key::Opening(id.instance.clone())).await?.ok_or(Error::Retired)?;
+        let proposal = ItemStart { at_ms: runtime.now_ms(), causation_id };
+        let item = runtime.dispatcher.give_slot(plan, &opening, index, proposal).await?;
+        // Even if it had its slot, since whoever gave it that may have died.
+        runtime.dispatcher.perform(plan, item.record).await
+    }
+
+    /// Most of them may be over, so only those are sent that had no slot.
+    async fn fill_slots(&self, plan: &Plan, opening: &Opening, items: Range<u32>) -> Result<()> {
+        let runtime = &self.runtime;
+        let fill = |index| async move {
+            let proposal = ItemStart { at_ms: runtime.now_ms(), causation_id: opening.token.causation_id.clone() };
+            let item = runtime.dispatcher.give_slot(plan, opening, index, proposal).await?;
+            if item.won { runtime.dispatcher.perform(plan, item.record).await } else { Ok(()) }
         };
-        all(items.map(start)).await.map(drop)
+        all(items.map(fill)).await.map(drop)
     }
 
     async fn open(&self, plan: &Plan, opening: &Opening, arrivals: Vec<Arrival>) -> Result<()> {
@@ -136,7 +146,7 @@ impl Coordinator {
             return self.decide(&id).await;
         }
         // Arrivals that came before the opening have started no item.
-        self.start_items(plan, opening, later_items(fork, width, count_of(&state)), &opening.token.causation_id).await
+        self.fill_slots(plan, opening, later_items(fork, width, count_of(&state))).await
     }
 
     /// For a barrier that is settled or past its deadline. Few arrivals come this far, so it is boxed.

@@ -66,8 +66,18 @@ struct Bound {
 }
 
 impl PartitionLedger {
-    /// A database that was restored from a copy takes over, unless a ledger still serves from a newer one.
     pub(crate) async fn claim(&self) -> Result<()> {
+        self.take_over().await?;
+        // A binding that was never revised would not show that the broker has lost its closures.
+        let progress = self.tables.progress(self.partition).await?;
+        if progress.revision == 0 {
+            self.revise_binding(progress.pass).await?;
+        }
+        Ok(())
+    }
+
+    /// A database that was restored from a copy takes over, unless a ledger still serves from a newer one.
+    async fn take_over(&self) -> Result<()> {
         for _ in 0..ROLL_CALLS {
             let progress = self.tables.progress(self.partition).await?;
             match self.proved_progress().await {

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use futures::future::try_join_all;
 use quorate_bus::{Cursor, Since};
 use quorate_flow::recovery::{UNSYNCED_MS, queued_steps, unannounced_steps};
-use quorate_flow::retention::NEVER;
 use quorate_plan::Plan;
 use quorate_runtime::{History, Sending, stamp, unstamp};
 use quorate_wire::{MESSAGE_ID, Message, RunId, Token};
@@ -26,6 +25,10 @@ const SKEW_MS: u64 = 60_000;
 struct Mark {
     restart: Option<String>,
     at_ms: u64,
+    /// The next restart can have lost messages that are owed since then.
+    owed_since_ms: u64,
+    /// That stays until this time, since what was sent again may be lost in its turn.
+    held_until_ms: u64,
 }
 
 /// The ids of the outcome events that the broker holds, from some time on.
@@ -46,28 +49,6 @@ impl SentEvents {
     }
 }
 
-/// The runs that were open at some time or have begun since, newest first.
-struct Pages<'a> {
-    ledger: &'a Ledger,
-    since_ms: u64,
-    before: (u64, RunId),
-}
-
-impl<'a> Pages<'a> {
-    fn new(ledger: &'a Ledger, since_ms: u64) -> Self {
-        Self { ledger, since_ms, before: (NEVER, RunId::default()) }
-    }
-
-    async fn next(&mut self) -> Result<Option<Vec<History>>> {
-        let ledger = self.ledger;
-        let runs = persist(|| ledger.tables.runs_open_since(self.since_ms, &self.before, RUNS_AT_ONCE)).await?;
-        let Some(last) = runs.last() else { return Ok(None) };
-        self.before = last.clone();
-        let histories = try_join_all(runs.iter().map(|(_, id)| persist(|| ledger.readable_history(id)))).await?;
-        Ok(Some(histories.into_iter().flatten().collect()))
-    }
-}
-
 /// One failure must not start the whole recovery again.
 async fn persist<T, F: Future<Output = Result<T>>>(task: impl Fn() -> F) -> Result<T> {
     Ok(crate::persist("sending lost steps again", task).await?)
@@ -84,18 +65,25 @@ impl Ledger {
         let restart = bus.broker.last_restart().await?;
         let mark: Option<Mark> = bus.broker.last(&subject).await?.map(|it| unstamp(&it.message.body)).transpose()?;
         let is_recovered = |id: &String| mark.as_ref().is_some_and(|mark| mark.restart.as_ref() == Some(id));
+        let mut owed_since_ms = at_ms.saturating_sub(UNSYNCED_MS);
+        let mut held_until_ms = 0;
         if let Some(restart) = restart.as_ref().filter(|restart| !is_recovered(&restart.id)) {
-            let since_ms = mark.as_ref().map_or(restart.queues_made_at_ms, |mark| mark.at_ms);
-            let count = self.send_lost_steps(since_ms.saturating_sub(UNSYNCED_MS)).await?;
+            owed_since_ms =
+                mark.as_ref().map_or(restart.queues_made_at_ms.saturating_sub(SKEW_MS), |mark| mark.owed_since_ms);
+            let count = self.send_lost_steps(owed_since_ms).await?;
+            held_until_ms = self.now_ms() + UNSYNCED_MS;
             tracing::info!(count, "the broker has restarted; the steps that its queues may have lost were sent again");
-        } else if mark.is_some_and(|mark| at_ms < mark.at_ms + MARK_EVERY_MS) {
+        } else if mark.as_ref().is_some_and(|mark| at_ms < mark.at_ms + MARK_EVERY_MS) {
             return Ok(Left::Nothing);
+        } else if let Some(mark) = mark.filter(|mark| at_ms < mark.held_until_ms) {
+            owed_since_ms = mark.owed_since_ms;
+            held_until_ms = mark.held_until_ms;
         }
         // Again at each mark, since a consumer tells only how far all its messages are acknowledged.
         if restart.is_some() {
             bus.broker.remove_acknowledged().await?;
         }
-        let mark = Mark { restart: restart.map(|restart| restart.id), at_ms };
+        let mark = Mark { restart: restart.map(|restart| restart.id), at_ms, owed_since_ms, held_until_ms };
         bus.broker.append(&Message::bare(subject, stamp(mark))).await?;
         Ok(Left::Nothing)
     }
@@ -112,8 +100,9 @@ impl Ledger {
         self.tables.wake_forked_runs(self.now_ms()).await?;
 
         let mut count = 0;
-        let mut open = Pages::new(self, NEVER);
-        while let Some(runs) = open.next().await? {
+        let mut ids = self.tables.open_runs().await?;
+        for page in ids.chunks(RUNS_AT_ONCE) {
+            let runs = self.histories(page).await?;
             let find = |plan: &Plan, run: &History| queued_steps(plan, &run.admission, &run.records, self.now_ms());
             count += self.send_steps(&runs, find).await?;
         }
@@ -121,8 +110,9 @@ impl Ledger {
         let since = Since::TimeMs(since_ms.saturating_sub(SKEW_MS));
         let cursor = bus.broker.cursor(&bus.subjects.of("outcome.*"), since).await?;
         let mut sent = SentEvents { cursor, ids: HashSet::new() };
-        let mut recent = Pages::new(self, since_ms);
-        while let Some(runs) = recent.next().await? {
+        ids.extend(persist(|| self.tables.runs_ended_since(since_ms)).await?);
+        for page in ids.chunks(RUNS_AT_ONCE) {
+            let runs = self.histories(page).await?;
             sent.catch_up().await?;
             let ids = &sent.ids;
             let was_sent = |id: &str| Uuid::try_parse(id).is_ok_and(|id| ids.contains(&id));
@@ -153,6 +143,11 @@ impl Ledger {
         };
         let sends = runs.iter().map(|run| persist(|| unless_unreadable(&run.admission.run.id, send(run))));
         Ok(try_join_all(sends).await?.into_iter().sum())
+    }
+
+    async fn histories(&self, ids: &[RunId]) -> Result<Vec<History>> {
+        let histories = try_join_all(ids.iter().map(|id| persist(|| self.readable_history(id)))).await?;
+        Ok(histories.into_iter().flatten().collect())
     }
 
     async fn readable_history(&self, id: &RunId) -> Result<Option<History>> {

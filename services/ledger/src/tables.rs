@@ -41,8 +41,9 @@ pub trait Tables: Send + Sync {
     async fn records(&self, run: &RunId, after: u64, most: usize) -> Result<Vec<(u64, Message)>>;
     async fn record(&self, run: &RunId, name: &str) -> Result<Option<(u64, Message)>>;
     async fn list_runs(&self, question: RunsQuestion) -> Result<Vec<RunSummary>>;
-    /// The starts and ids of the runs that had not ended before the time. They come newest first, from below `before`.
-    async fn runs_open_since(&self, since_ms: u64, before: &(u64, RunId), most: usize) -> Result<Vec<(u64, RunId)>>;
+    /// Newest first.
+    async fn open_runs(&self) -> Result<Vec<RunId>>;
+    async fn runs_ended_since(&self, since_ms: u64) -> Result<Vec<RunId>>;
 
     /// Those that have been due the longest.
     async fn due_runs(&self, partition: Partition, now_ms: u64, most: usize) -> Result<Vec<DueRun>>;

@@ -189,6 +189,18 @@ async fn a_rebuild_gives_every_stream_replicas_even_one_that_was_not_synced() {
         assert_eq!(config_of(&client, stream["stream"].as_str().unwrap()).await["num_replicas"], 3);
     }
     assert_eq!(api(&client, "STREAM.INFO.OS_FIRST_STEPS", json!({})).await["state"]["messages"], 1);
+    place.quorate("streams rebuild").await.exits(1).says("takes none away");
+}
+
+#[tokio::test]
+async fn a_journal_keeps_its_replicas_when_a_command_without_that_setting_divides_it() {
+    let nodes = Server::nats_cluster().await;
+    let client = async_nats::connect(nodes[0].url("nats")).await.unwrap();
+    let journal = json!({"name": "OS_JOURNAL", "subjects": ["os.journal.>"], "num_replicas": 3});
+    until("the journal", async || api(&client, "STREAM.CREATE.OS_JOURNAL", journal.clone()).await["error"].is_null())
+        .await;
+    Nats::connect(Default::default(), NatsOptions::at(&nodes[0].url("nats"))).await.unwrap();
+    until("three replicas", async || config_of(&client, "OS_JOURNAL_3").await["num_replicas"] == 3).await;
 }
 
 #[tokio::test]

@@ -107,10 +107,16 @@ impl Nats {
         let client = connect(&options).await?;
         let jetstream = jetstream::new(client.clone());
         let mut nats = Self { jetstream, client, subjects, options: Arc::new(options), outcomes: None };
-        let former_journal = nats.seal_former_journal().await?;
-        let count = nats.count_partitions(former_journal.as_deref()).await?;
+        let former = nats.seal_former_journal().await?;
+        // It may be a command that upgrades the fleet, without the services' settings.
+        if let Some(replicas) = former.as_ref().and_then(|config| config["num_replicas"].as_u64()) {
+            let options = Arc::make_mut(&mut nats.options);
+            options.replicas = options.replicas.max(replicas as usize);
+        }
+        let former_journal = former.as_ref().map(layout::description_of);
+        let count = nats.count_partitions(former_journal).await?;
         nats.subjects = nats.subjects.with_partitions(count);
-        nats.create_streams(former_journal.as_deref()).await?;
+        nats.create_streams(former_journal).await?;
         if former_journal.is_some() {
             nats.divide_former_journal().await?;
         }

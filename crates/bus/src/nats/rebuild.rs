@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::layout::is_unsynced;
 use super::{Nats, unavailable};
-use crate::streams::{Retention, Stream, streams};
+use crate::streams::{JOURNALS, Retention, Stream, streams};
 use crate::{Error, Result, Signals};
 
 /// What an operator may have set.
@@ -26,6 +26,12 @@ pub struct Rebuilt {
 impl Nats {
     pub async fn rebuild_streams(&self) -> Result<Vec<Rebuilt>> {
         let replicas = self.options.replicas;
+        let journal = self.config_of(&self.stream_name(JOURNALS[0].name)).await?;
+        if let Some(kept) = journal["num_replicas"].as_u64().filter(|kept| *kept > replicas as u64) {
+            return Err(Error::Refused(format!(
+                "the journal has {kept} replicas, and a rebuild takes none away; give `--replicas {kept}`"
+            )));
+        }
         let mut changed = Vec::new();
         for stream in streams(&self.subjects) {
             let name = self.stream_name(stream.name);

@@ -4,17 +4,16 @@
 //! nobody uses the partitions until then. Such a service then refuses to start, since it cannot make its stream again.
 
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Nats;
-use super::layout::description_of;
 use crate::{Error, Result, Store};
 
 const FORMER_JOURNAL: &str = "JOURNAL";
 
 impl Nats {
-    /// Returns its incarnation, or `None` if there is no such stream.
-    pub(super) async fn seal_former_journal(&self) -> Result<Option<String>> {
+    /// Returns its settings, or `None` if there is no such stream.
+    pub(super) async fn seal_former_journal(&self) -> Result<Option<Value>> {
         let name = self.stream_name(FORMER_JOURNAL);
         if self.stream_info(&name).await?.is_none() {
             return Ok(None);
@@ -33,7 +32,7 @@ impl Nats {
             config["subjects"] = sealed;
             self.api::<IgnoredAny>(&format!("STREAM.UPDATE.{name}"), config).await??;
         }
-        Ok(Some(description_of(config).to_owned()))
+        Ok(Some(config.take()))
     }
 
     pub(super) async fn divide_former_journal(&self) -> Result<()> {

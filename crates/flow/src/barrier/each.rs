@@ -1,6 +1,6 @@
 //! Maps. The first items start with the barrier, and each item that ends leaves its slot to the first that has none.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use quorate_plan::{BarrierRule, Each, Fork, Join, OnItemFailure, Plan, WaitFor};
@@ -50,9 +50,43 @@ pub fn later_items(fork: &Fork, width: u32, ended: u32) -> Range<u32> {
     }
 }
 
-/// Whether a map goes on after this arrival.
-pub fn frees_slot(fork: &Fork, arrival: &Arrival) -> bool {
-    matches!(&fork.rule, BarrierRule::Each(rule) if !join::settles_alone(as_join(rule), join::mark(arrival)))
+/// Tells which of a map's outstanding items may have started, as it learns of the ends of others.
+pub struct Slots<'a> {
+    fork: &'a Fork,
+    width: u32,
+    outstanding: BTreeSet<u32>,
+    ended: u32,
+    /// Format 1 gave an item's slot to the one this far after it.
+    former_stride: Option<u32>,
+    former_successors: Vec<u32>,
+}
+
+impl<'a> Slots<'a> {
+    /// All other items than the outstanding ones have ended.
+    pub fn new(plan: &Plan, fork: &'a Fork, width: u32, outstanding: &[u32]) -> Self {
+        let outstanding: BTreeSet<u32> = outstanding.iter().copied().collect();
+        let former_stride = (plan.format == 1).then(|| later_items(fork, width, 0).start);
+        let ended = (0..width).filter(|index| !outstanding.contains(index));
+        let former_successors = ended.filter_map(|index| Some(index + former_stride?)).collect();
+        Self { fork, width, ended: width - outstanding.len() as u32, outstanding, former_stride, former_successors }
+    }
+
+    pub fn add(&mut self, arrival: &Arrival) {
+        if let BarrierRule::Each(rule) = &self.fork.rule
+            && !join::settles_alone(as_join(rule), join::mark(arrival))
+        {
+            self.ended += 1;
+            self.former_successors.extend(self.former_stride.map(|stride| arrival.branch + stride));
+        }
+    }
+
+    /// Those that have a slot by now, each once.
+    pub fn take_items(&mut self) -> Vec<u32> {
+        let first_without_slot = later_items(self.fork, self.width, self.ended).end;
+        let mut items: Vec<u32> = self.outstanding.extract_if(..first_without_slot, |_| true).collect();
+        items.extend(self.former_successors.drain(..).filter(|index| self.outstanding.remove(index)));
+        items
+    }
 }
 
 /// Where one of the [`later_items`] first comes to rest.
@@ -111,4 +145,45 @@ fn unrecorded_start(
         _ => return Ok(None),
     };
     Ok(Some(ItemStart { at_ms, causation_id: opening.token.causation_id.clone() }))
+}
+
+#[cfg(test)]
+mod tests {
+    use quorate_wire::{Admission, Instance, Verdict};
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{calls, plan_with_writes};
+
+    /// Of nine items, two at once.
+    fn map(format: u32) -> (Plan, Opening) {
+        let mut step = calls("send", "ship");
+        step["for_each"] = "input".into();
+        step["max_concurrency"] = 2.into();
+        let plan = Plan { format, ..plan_with_writes(json!([step]), json!([])) };
+        let admission = Admission { input: Data::new(json!([1, 1, 1, 1, 1, 1, 1, 1, 1])), ..Admission::default() };
+        let Ok(Next::Fork(opening)) = crate::start(&plan, &admission) else { panic!("no map") };
+        (plan, opening)
+    }
+
+    #[test]
+    fn a_halt_reaches_each_item_that_may_have_started_under_either_format() {
+        for (format, first, then) in [(2, vec![0, 2, 4], vec![]), (1, vec![0, 2, 4, 7], vec![6])] {
+            let (plan, opening) = map(format);
+            let mut slots = Slots::new(&plan, fork_at(&plan, &opening.token).unwrap().0, 9, &[0, 2, 4, 6, 7, 8]);
+            assert_eq!(slots.take_items(), first);
+            slots.add(&Arrival { branch: 0, ending: Ending::of(Status::Cancelled, []), ..Arrival::default() });
+            slots.add(&Arrival { branch: 4, ending: Ending::of(Status::Success, []), ..Arrival::default() });
+            assert_eq!(slots.take_items(), then);
+        }
+    }
+
+    #[test]
+    fn an_item_of_format_1_has_started_if_it_has_a_record() {
+        let (plan, opening) = map(1);
+        let key = Key::Verdict { step: Instance::parse("send@6").unwrap(), attempt: 1 };
+        let journal = [(key, Verdict { reached_at_ms: 77, ..Verdict::default() }.into())].into();
+        let started = started_items(&plan, &opening, &journal).unwrap();
+        assert!(matches!(&started[..], [(5, Next::Step(token))] if token.reached_at_ms == 77));
+    }
 }

@@ -13,8 +13,8 @@ use quorate_wire::{Arrival, Data, ItemStart, Key, Opening, RunId, Token, Trigger
 
 use super::admissions::Creation;
 use crate::{
-    Admissions, Admitted, BarrierStore, Deployed, Events, History, Inheritances, Journal, Messages, Origin, Refusable,
-    Registry, Result, Sending, Waits, all,
+    Admissions, Admitted, BarrierStore, Committed, Deployed, Events, History, Inheritances, Journal, Messages, Origin,
+    Refusable, Registry, Result, Sending, Waits, all,
 };
 
 pub struct Dispatcher {
@@ -105,14 +105,17 @@ impl Dispatcher {
         all(relayed.into_iter().chain([arrival]).map(|it| self.messages.send_arrival(plan, it))).await.map(drop)
     }
 
-    /// Starts one of a map's later items, unless someone has.
-    pub async fn start_item(&self, plan: &Plan, opening: &Opening, index: u32, proposal: ItemStart) -> Result<()> {
+    /// Gives one of a map's later items its slot, unless someone has. Returns where it first comes to rest.
+    pub async fn give_slot(
+        &self,
+        plan: &Plan,
+        opening: &Opening,
+        index: u32,
+        proposal: ItemStart,
+    ) -> Result<Committed<Next>> {
         let key = Key::Item(fork_at(plan, &opening.token)?.1, index);
-        let committed = self.journal.commit(&opening.token.run, &key, proposal).await?;
-        if !committed.won {
-            return Ok(());
-        }
-        self.perform(plan, later_item(plan, opening, index, &committed.record)?).await
+        let Committed { record, won } = self.journal.commit(&opening.token.run, &key, proposal).await?;
+        Ok(Committed { record: later_item(plan, opening, index, &record)?, won })
     }
 
     /// Sends again all that an open run waits for. It is for when its messages and barriers are known to be lost.

@@ -10,7 +10,7 @@ use futures::{FutureExt, Stream, StreamExt};
 use quorate_bus::Bus;
 use quorate_flow::claims::usage_so_far;
 use quorate_flow::{
-    Attempt, Next, after_decision, after_verdict, branch, fork_at, frees_slot, halted_decision, judge, later_item,
+    Attempt, Next, Slots, after_decision, after_verdict, branch, fork_at, halted_decision, judge, later_item,
     later_items, needs_cutoff, relays, start, step_at, verdict_key, width, with_uncounted,
 };
 use quorate_plan::{Action, BarrierRule, Gather, Plan};
@@ -224,23 +224,20 @@ impl Halts {
         &self,
         plan: &Plan,
         opening: &Opening,
-        mut which: &[u32],
+        which: &[u32],
         halt: Option<&Attempt>,
     ) -> Result<Vec<Arrival>> {
         let fork = fork_at(plan, &opening.token)?.0;
-        let width = width(fork, opening);
-        let mut ended = width - which.len() as u32;
+        let mut slots = Slots::new(plan, fork, width(fork, opening), which);
         let mut arrivals = Vec::new();
         loop {
-            let first_without_slot = later_items(fork, width, ended).end;
-            let (with_slots, others) = which.split_at(which.partition_point(|index| *index < first_without_slot));
+            let with_slots = slots.take_items();
             if with_slots.is_empty() {
                 return Ok(arrivals);
             }
-            let followed = self.follow_each(plan, opening, with_slots, halt).await?;
-            ended += followed.iter().filter(|arrival| frees_slot(fork, arrival)).count() as u32;
+            let followed = self.follow_each(plan, opening, &with_slots, halt).await?;
+            followed.iter().for_each(|arrival| slots.add(arrival));
             arrivals.extend(followed);
-            which = others;
         }
     }
 

@@ -88,8 +88,8 @@ impl Tables for Database {
     }
 
     async fn divide(&self, partitions: u32) -> Result<()> {
-        let insert = "INSERT INTO progress (prefix, incarnation, sequence, database_id, journal)
-            SELECT prefix, '', 0, database_id, $1 FROM progress WHERE journal = 0 ON CONFLICT DO NOTHING";
+        let insert = "INSERT INTO progress (prefix, incarnation, sequence, database_id, revision, journal)
+            SELECT prefix, '', 0, database_id, revision, $1 FROM progress WHERE journal = 0 ON CONFLICT DO NOTHING";
         for index in 1..partitions {
             sqlx::query(insert).bind(i64::from(index)).execute(&self.pool).await?;
         }
@@ -226,12 +226,15 @@ impl Tables for Database {
         Ok(None)
     }
 
-    async fn runs_open_since(&self, since_ms: u64, before: &(u64, RunId), most: usize) -> Result<Vec<(u64, RunId)>> {
-        let select = "SELECT id, started_at_ms FROM runs WHERE (started_at_ms, id) < ($1, $2)
-            AND (ended_at_ms IS NULL OR ended_at_ms >= $3) ORDER BY started_at_ms DESC, id DESC LIMIT $4";
-        let select = sqlx::query(select).bind(signed(before.0)).bind(&before.1.value);
-        let rows = select.bind(signed(since_ms)).bind(signed(most)).fetch_all(&self.pool).await?;
-        read_all(rows, |row| Ok((row.number("started_at_ms")?, row.id()?)))
+    async fn open_runs(&self) -> Result<Vec<RunId>> {
+        // The sum keeps the database from reading all of history in the order of another index.
+        let select = "SELECT id FROM runs WHERE sweep_at_ms IS NOT NULL ORDER BY started_at_ms + 0 DESC";
+        read_all(sqlx::query(select).fetch_all(&self.pool).await?, Columns::id)
+    }
+
+    async fn runs_ended_since(&self, since_ms: u64) -> Result<Vec<RunId>> {
+        let select = sqlx::query("SELECT id FROM runs WHERE ended_at_ms >= $1").bind(signed(since_ms));
+        read_all(select.fetch_all(&self.pool).await?, Columns::id)
     }
 
     async fn list_runs(&self, question: RunsQuestion) -> Result<Vec<RunSummary>> {
