@@ -112,8 +112,9 @@ channels:
     description: A request with `quorate.v1.Question`, whose reply is `quorate.v1.Answer`.
     tags: *internal
   ledgerBinding:
-    address: os.ledger.binding
-    description: Which database holds the fleet's history. `OS_LEDGER` keeps the latest.
+    address: os.ledger.binding.{partition}
+    description: Which database holds the history of a partition's runs. `OS_LEDGER` keeps the latest.
+    parameters: {partition: {}}
     tags: *internal
   signals:
     address: os.signal.{signal}

@@ -23,6 +23,7 @@ pub use data::{Content, Data, MAX_VALUE_BYTES, MAX_VALUE_DEPTH};
 pub use dead_letter::{DeadLetter, LetterKind};
 pub use envelope::timestamp;
 pub use event::{Lineage, MESSAGE_ID, Message};
+pub use generated::Call as ChildCall;
 pub use generated::effect::Kind as EffectKind;
 pub use generated::question::About;
 pub use generated::receipt::State as ReceiptState;
@@ -32,9 +33,9 @@ pub use generated::start::Kind as ClaimKind;
 pub use generated::wait::{Kind as WaitKind, Reply as ExpectedReply};
 pub use generated::work::Body as WorkBody;
 pub use generated::{
-    Admission, Announcement, Answer, Arrival, Batch, Captured, ChildCall, ChildOutcome, Closure, Decision, Emission,
-    Ending, Error, Frame, Inheritance, Notes, Opening, Outcome, Parallelism, Parent, Question, Ready, Record,
-    RecordsQuestion, Run, RunId, RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
+    Admission, Announcement, Answer, Arrival, Batch, Captured, ChildOutcome, Closure, Decision, Emission, Ending,
+    Error, Frame, Inheritance, Notes, Opening, Outcome, Parallelism, Parent, Question, Ready, Record, RecordsQuestion,
+    Run, RunId, RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
 };
 pub use generated::{Adoption, Cutoff, EarlierWrite, Embedding, EqualWrites, FirstRun, ModelReply, ModelRequest};
 pub use generated::{Budget, Effect, Intent, PolicyDecision, Receipt, Response, Ruling, Terms, Turn, Wait};

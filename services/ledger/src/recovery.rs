@@ -107,6 +107,8 @@ impl Ledger {
             count += self.send_steps(&runs, find).await?;
         }
 
+        // A worker whose message was lost may have ended a step meanwhile, and then only the step after it was sent.
+        self.catch_up().await?;
         let since = Since::TimeMs(since_ms.saturating_sub(SKEW_MS));
         let cursor = bus.broker.cursor(&bus.subjects.of("outcome.*"), since).await?;
         let mut sent = SentEvents { cursor, ids: HashSet::new() };
