@@ -37,7 +37,10 @@ impl PartitionLedger {
                     runtime.halts.cancel(&run.id, &reason).await?;
                 }
                 Repair::SendEvent(step, verdict) => runtime.events.send_event(run, &step, &verdict).await?,
-                Repair::Finish(outcome) => runtime.dispatcher.perform(plan, Next::Finish(*outcome)).await?,
+                Repair::Finish(outcome) => {
+                    self.remove_early_announcement(run).await?;
+                    runtime.dispatcher.perform(plan, Next::Finish(*outcome)).await?;
+                }
                 Repair::CheckBarrier(barrier) => {
                     // A chain beside the barrier must not go unrepaired while Redis is away.
                     if let Err(error) = self.repair_barrier(plan, *barrier).await {
@@ -58,6 +61,18 @@ impl PartitionLedger {
                     }
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// One that precedes the outcome is a late write of an earlier run under this id, which a restored broker has lost.
+    async fn remove_early_announcement(&self, run: &Run) -> Result<()> {
+        let bus = &self.runtime.bus;
+        let announcement = bus.broker.last(&bus.subjects.journal(&run.id, Key::Announcement)).await?;
+        let Some(announcement) = announcement else { return Ok(()) };
+        let outcome = bus.broker.last(&bus.subjects.journal(&run.id, Key::Outcome)).await?;
+        if outcome.is_some_and(|outcome| announcement.sequence < outcome.sequence) {
+            bus.broker.delete(&announcement).await?;
         }
         Ok(())
     }

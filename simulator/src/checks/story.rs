@@ -46,9 +46,6 @@ pub(super) fn story(log: &[Happening], subjects: &Subjects, id: &RunId) -> Vec<S
         let line = format!("{seconds:9.3} s  {:13} {}{}", entry.by, entry.event, ending_in(subjects, id, entry));
         line.replace(&id.value, "RUN")
     };
-    if std::env::var("ALL").is_ok() {
-        return log.iter().map(describe).collect();
-    } // EXPERIMENT
     log[start..end].iter().filter(|entry| is_about(entry) || is_grave(entry)).map(describe).collect()
 }
 
