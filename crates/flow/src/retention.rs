@@ -156,13 +156,25 @@ pub struct HeldRun {
     pub is_unconfirmed: bool,
 }
 
+/// When the broker stored an id's closure, against an admission under that id.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Closed {
+    Never,
+    BeforeAdmission,
+    AfterAdmission,
+}
+
 /// Whether an admission in the journal takes the place of the run that the ledger has under its id. The journal is the
 /// truth about an open run, so it does, unless it is about a run that has ended and been closed.
-pub fn replaces(held: &HeldRun, started_at_ms: u64, has_closure: bool) -> bool {
-    // A late duplicate of a trigger writes an admission too, until it sees the closure. But a closure that is being
-    // restored may have come after the admission.
-    let is_another_run = held.is_unconfirmed && held.started_at_ms != started_at_ms;
-    held.state != RunState::Ended || !has_closure || is_another_run
+pub fn replaces(held: &HeldRun, started_at_ms: u64, closed: Closed) -> bool {
+    match closed {
+        _ if held.state != RunState::Ended => true,
+        Closed::Never => true,
+        // A late duplicate of a trigger writes an admission too, until it sees the closure.
+        Closed::BeforeAdmission => false,
+        // A closure that is being restored may have come after another run took the id.
+        Closed::AfterAdmission => held.is_unconfirmed && held.started_at_ms != started_at_ms,
+    }
 }
 
 /// An id that has records in the journal, or had when copying started again.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use quorate_bus::{Since, Stored};
 use quorate_flow::repair::quiet_ms;
-use quorate_flow::retention::{CopyProgress, Stamp, replaces};
+use quorate_flow::retention::{Closed, CopyProgress, Stamp, replaces};
 use quorate_wire::{Body, Key, Message, Record, RunId, Unreadable};
 
 use crate::audit::Audit;
@@ -128,8 +128,7 @@ impl PartitionLedger {
         for admission in std::mem::take(&mut changes.admissions) {
             let run = &admission.run;
             if let Some(held) = held.get(&run.id) {
-                let has_closure = self.runtime.archive.closure(&run.id).await?.is_some();
-                if !replaces(held, run.started_at_ms, has_closure) {
+                if !replaces(held, run.started_at_ms, self.when_closed(&run.id).await?) {
                     changes.repeated.push(run.id.clone());
                     continue;
                 }
@@ -139,6 +138,15 @@ impl PartitionLedger {
             changes.admissions.push(admission);
         }
         Ok(())
+    }
+
+    async fn when_closed(&self, id: &RunId) -> Result<Closed> {
+        let bus = &self.runtime.bus;
+        let Some(closure) = bus.broker.last(&bus.subjects.closure(id)).await? else { return Ok(Closed::Never) };
+        // A late duplicate takes its own admission out again.
+        let admission = bus.broker.last(&bus.subjects.journal(id, Key::Admission)).await?;
+        let came_first = admission.is_some_and(|admission| admission.at_ms <= closure.at_ms);
+        Ok(if came_first { Closed::AfterAdmission } else { Closed::BeforeAdmission })
     }
 
     /// A replay's first records come before its admission, and so do late writes that a new run then adopts. Those of

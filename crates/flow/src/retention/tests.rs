@@ -72,18 +72,20 @@ fn journals() {
 
 #[test]
 fn admissions_under_a_known_id() {
+    use Closed::*;
     use RunState::*;
-    for (case, state, is_unconfirmed, started_at_ms, has_closure, expected) in [
-        ("a late duplicate", Ended, false, 2, true, false),
-        ("a closed run that is copied again", Ended, true, 1, true, false),
-        ("a key that has expired", Ended, false, 2, false, true),
-        ("a run that a rewind has opened again", Ended, true, 1, false, true),
-        ("a run that came before a restored closure", Ended, true, 2, true, true),
-        ("the key of a lost run", Lost, false, 2, false, true),
-        ("a run that ended after the database was copied", Open, true, 1, true, true),
+    for (case, state, is_unconfirmed, started_at_ms, closed, expected) in [
+        ("a late duplicate", Ended, false, 2, BeforeAdmission, false),
+        ("a late duplicate while copying starts again", Ended, true, 2, BeforeAdmission, false),
+        ("a closed run that is copied again", Ended, true, 1, AfterAdmission, false),
+        ("a key that has expired", Ended, false, 2, Never, true),
+        ("a run that a rewind has opened again", Ended, true, 1, Never, true),
+        ("a run that came before a restored closure", Ended, true, 2, AfterAdmission, true),
+        ("the key of a lost run", Lost, false, 2, Never, true),
+        ("a run that ended after the database was copied", Open, true, 1, AfterAdmission, true),
     ] {
         let held = HeldRun { id: RunId::default(), state, started_at_ms: 1, is_unconfirmed };
-        assert_eq!(replaces(&held, started_at_ms, has_closure), expected, "{case}");
+        assert_eq!(replaces(&held, started_at_ms, closed), expected, "{case}");
     }
 }
 
