@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     config
         .btree_map(["."])
         .bytes(["."])
+        .boxed(".quorate.v1.Run.ancestry")
         .boxed(".quorate.v1.Token.first_claim")
         .boxed(".quorate.v1.Verdict.kept")
         .extern_path(".quorate.v1.Data", "crate::Data")

@@ -70,7 +70,8 @@ execution_pattern:
       execution_pattern:
         primary: verify
         voters: [{agent_role: desk-sceptic, count: 3}]
-    - {step_id: upheld, step_type: deterministic, transform: filter, settings: {keep: item.verified}}
+    # A claim whose sceptics failed is left out too, and the run is then partial.
+    - {step_id: upheld, step_type: deterministic, transform: filter, settings: {keep: "coalesce(item.verified, false)"}}
     - {step_id: report, step_type: agent-driven, agent_role: desk-editor, with: "pluck(upheld, 'finding')"}
 
 output_contract:

@@ -2,7 +2,7 @@ workflow_id: security-sweep
 name: Security sweep
 version: 1.0.0
 domain: security
-purpose: Audit each route file of a commit for missing access checks, and report what verifiers confirm.
+purpose: Audit each route file of a commit for missing access checks, and report what verifiers do not refute.
 workflow_class: decision-support
 composition_notes: Each file streams through its stages by itself, and each of its findings goes to a vote.
 
@@ -65,6 +65,7 @@ execution_pattern:
             execution_pattern:
               primary: verify
               voters: [{agent_role: flaw-verifier, count: 3}]
+    # A finding whose verifiers failed stays in the report, and the run is then partial.
     - {step_id: confirmed, step_type: deterministic, transform: filter, with: flatten(swept), settings: {keep: item.verified}}
     - step_id: sweep-report
       step_type: deterministic

@@ -84,6 +84,7 @@ paths:
         - {$ref: "#/components/parameters/Wait"}
         - {$ref: "#/components/parameters/Timeout"}
         - {$ref: "#/components/parameters/IdempotencyKey"}
+        - {$ref: "#/components/parameters/Visitor"}
         - {name: stream, in: query, description: "Stream the run's text, and then its outcome. It takes neither `wait` nor `timeout`", schema: {type: boolean, default: false}}
         - {name: version, in: query, description: "A version, a range or an alias", schema: {type: string}}
         - {name: correlation_id, in: query, schema: {type: string, minLength: 1, maxLength: 512}}
@@ -229,7 +230,7 @@ paths:
       x-scope: trigger
       summary: Run a workflow until it ends or is interrupted
       description: It takes `workflow_ref`, or `workflow` and `agents`. A definition in the request needs `admin`.
-      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}, {$ref: "#/components/parameters/Timeout"}]
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}, {$ref: "#/components/parameters/Visitor"}, {$ref: "#/components/parameters/Timeout"}]
       requestBody:
         required: true
         content:
@@ -688,6 +689,11 @@ components:
       in: header
       description: One key makes one run of a workflow. A contract's own `idempotency_strategy` goes before it
       schema: {type: string, minLength: 1, maxLength: 512}
+    Visitor:
+      name: Quorate-Visitor
+      in: header
+      description: Whose memory the run has. A token that sends none is given a new id, in the answer's header of this name
+      schema: {type: string, pattern: "^qv_[0-9a-f]{64}$"}
     LastEventId: {name: Last-Event-ID, in: header, description: Go on after this event, schema: {type: string}}
     Signature: {name: Quorate-Signature, in: header, description: "`sha256=` and an HMAC-SHA256 in hex", schema: {type: string}}
   responses:
@@ -943,7 +949,7 @@ components:
             properties: {from: {type: string}, to: {type: string}, label: {type: [string, "null"]}, dashed: {type: boolean}}
     Step:
       type: object
-      required: [step, step_id, state, reached_at, ended_at, attempts, usage, model, stubbed, child, inherited_from, policy]
+      required: [step, step_id, state, reached_at, ended_at, attempts, usage, model, stubbed, child, inherited_from, exchanges_left_out, policy]
       properties:
         step: {type: string, description: "Its id, then its round or item, as in `draft@2`"}
         step_id: {type: string}
@@ -969,6 +975,7 @@ components:
         stubbed: {type: boolean}
         child: {type: [string, "null"], description: The run that it started}
         inherited_from: {type: [string, "null"], description: The run whose result it took}
+        exchanges_left_out: {type: integer, description: How many exchanges of its memory the model was not shown}
         policy:
           type: array
           description: What its gates and approvers decided

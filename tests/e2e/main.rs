@@ -11,6 +11,7 @@ mod embedded {
     mod gates;
     mod graphs;
     mod maps;
+    pub mod memory;
     mod models;
     mod patterns;
     mod planners;
@@ -40,6 +41,7 @@ mod fleet {
     mod governance;
     mod ledger;
     mod manual;
+    mod memory;
     mod operations;
     mod operators;
     mod recovery;

@@ -44,9 +44,7 @@ fn files_for(settings: &Settings, setup: &Setup) -> EmbeddedOptions {
     if matches!(setup.scope, Scope::Case(_)) {
         return broker_options();
     }
-    let steps = setup.family.plans.iter().flat_map(Plan::steps);
-    let mut memories = steps.filter_map(|step| step.agent()?.memory.as_ref());
-    let has_lasting_memory = memories.any(|memory| memory.namespace.is_some());
+    let has_lasting_memory = setup.family.plans.iter().any(Plan::has_lasting_memory);
     EmbeddedOptions {
         memory_file: has_lasting_memory.then(|| settings.data_dir.join("memory")),
         cache_folder: Some(settings.data_dir.join("cache")),

@@ -69,10 +69,17 @@ fn of_item(expr: &Expr, item: &Value, names: &dyn Names, fuel: &Fuel) -> Result<
     expr.evaluate_with(&With(Transform::ITEM, item, names), fuel).map_err(expression_failed)
 }
 
+/// What `verify` gives when too many of its voters failed. An outage must not pass for a refutation.
+fn is_undecided_finding(item: &Value) -> bool {
+    item.get("verified").is_some_and(Value::is_null) && item.get("finding").is_some() && item.get("votes").is_some()
+}
+
 fn filter(items: &[Value], keep: &Expr, names: &dyn Names, fuel: &Fuel) -> Result<Value, Error> {
     let mut kept = Vec::new();
     for item in items {
-        if keep.test_with(&With(Transform::ITEM, item, names), fuel).map_err(expression_failed)? {
+        let names = With(Transform::ITEM, item, names);
+        let holds = keep.test_with(&names, fuel).map_err(expression_failed)?;
+        if holds || (is_undecided_finding(item) && !keep.is_ruled_out(&names)) {
             kept.push(item.clone());
         }
     }

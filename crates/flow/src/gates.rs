@@ -82,6 +82,7 @@ pub fn terms(declared: &ApprovalTerms) -> Terms {
     Terms {
         approvers: declared.approvers.clone(),
         excludes_initiator: declared.excludes_initiator,
+        admits_initiator: declared.admits_initiator.then_some(true),
         timeout_ms: Some(declared.timeout_ms),
     }
 }
@@ -96,6 +97,7 @@ pub fn doubt_terms(plan: &Plan, step_id: &str, tool: Option<&Tool>, of_parent: O
     let mut terms = Terms {
         approvers: common_approvers(&gates),
         excludes_initiator: gates.iter().any(|gate| gate.terms.excludes_initiator),
+        admits_initiator: (!gates.is_empty() && gates.iter().all(|gate| gate.terms.admits_initiator)).then_some(true),
         timeout_ms: None,
     };
     if let Some(of_parent) = of_parent.filter(|_| gates.is_empty()) {
@@ -103,6 +105,9 @@ pub fn doubt_terms(plan: &Plan, step_id: &str, tool: Option<&Tool>, of_parent: O
     }
     if let Some(tool) = tool {
         terms.excludes_initiator |= tool.excludes_initiator;
+        if tool.admits_initiator {
+            terms.admits_initiator = Some(true);
+        }
         if !tool.approvers.is_empty() {
             terms.approvers = tool.approvers.clone();
         }

@@ -270,6 +270,8 @@ pub fn inherited_result(inheritance: &Inheritance, step: &Step, token: &Token) -
         model: verdict.model.clone(),
         child: verdict.child.clone(),
         policy: verdict.policy.clone(),
+        embedding: verdict.embedding.clone(),
+        exchanges_left_out: verdict.exchanges_left_out,
         inherited_from: Some(inheritance.from.clone()),
         has_child_writes: inheritance.effects.iter().any(Effect::is_of_child),
         ..verdict.ending.clone().into()

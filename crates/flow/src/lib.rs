@@ -5,6 +5,7 @@
 
 mod admission;
 mod advance;
+mod ancestry;
 mod barrier;
 pub mod budget;
 pub mod calls;
@@ -32,6 +33,7 @@ use serde_json::Value;
 
 pub use admission::{budget, check_input, concurrency_key, lacks_a_part};
 pub use advance::start;
+pub use ancestry::{ancestry_of_child, check_child, is_high_impact};
 pub use barrier::each::{Slots, later_item, later_items, started_items};
 pub use barrier::graph::relays;
 pub use barrier::quorum::vote;

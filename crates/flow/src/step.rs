@@ -24,6 +24,7 @@ pub struct Attempt {
     pub policy: Vec<PolicyDecision>,
     pub has_child_writes: bool,
     pub embedding: Option<Embedding>,
+    pub exchanges_left_out: Option<u32>,
 }
 
 impl Attempt {
@@ -149,6 +150,7 @@ pub fn judge(plan: &Plan, token: &Token, attempt: Attempt, now_ms: u64) -> Resul
         policy: attempt.policy,
         has_child_writes: attempt.has_child_writes.then_some(true),
         embedding: attempt.embedding,
+        exchanges_left_out: attempt.exchanges_left_out,
         kept: None,
     })
 }

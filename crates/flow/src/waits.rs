@@ -4,7 +4,7 @@ use quorate_plan::{Action, Plan, Schema};
 use quorate_wire::{Code, Data, Decided, Ending, Error, ExpectedReply, Response, Status, Wait, WaitKind, timestamp};
 use serde_json::Value;
 
-use crate::{Mismatch, deadline_ms, step_at};
+use crate::{Mismatch, deadline_ms, is_high_impact, step_at};
 
 const MAX_REASON_CHARACTERS: usize = 1000;
 
@@ -61,6 +61,14 @@ pub fn reply_schema<'a>(plan: &'a Plan, wait: &Wait) -> Option<&'a Schema> {
         ExpectedReply::OfTool => plan.tools.get(wait.subject.value()["tool"].as_str()?)?.output_schema.as_ref(),
         ExpectedReply::OfJob => step_at(plan, &wait.token).ok()?.0.callback()?.schema.as_ref(),
         ExpectedReply::Unread => None,
+    }
+}
+
+/// In a run of high impact, whoever started it decides nothing, unless the contract says that they may.
+pub fn separate_duties(plan: &Plan, wait: &mut Wait) {
+    let asks_a_person = wait.kind() != WaitKind::Callback;
+    if asks_a_person && is_high_impact(plan, &wait.token.run) && !wait.terms.admits_initiator() {
+        wait.terms.excludes_initiator = true;
     }
 }
 
@@ -131,7 +139,7 @@ mod tests {
     #[test]
     fn only_an_approver_who_did_not_start_the_run_may_respond() {
         let terms =
-            Terms { approvers: vec!["Finance".into(), "sales".into()], excludes_initiator: true, timeout_ms: None };
+            Terms { approvers: vec!["Finance".into(), "sales".into()], excludes_initiator: true, ..Terms::default() };
         let mut wait = Wait { terms, ..Wait::default() };
         wait.token.run.initiator = Some("sales".into());
         for (by, may) in [(" finance", true), ("SALES", false), ("ops", false), ("", false)] {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use quorate_plan::Plan;
 use serde_json::Value;
 
+use crate::source::At;
 use crate::{Fault, FaultCode, Project, Severity, Source, Strictness, agent_actions, arcflow, read_contract};
 
 #[derive(Default)]
@@ -158,9 +159,37 @@ impl Reader<'_> {
             self.family.faults.push(fault);
         }
         if let Some(plan) = reading.plan {
+            if plan.is_high_impact {
+                self.check_gates_of_children(&plan, &reading.children, &source);
+            }
             self.ancestors.pop();
             self.family.plans.push(plan);
         }
+    }
+
+    fn check_gates_of_children(&mut self, plan: &Plan, children: &[(String, At)], source: &Source) {
+        let ungated: HashSet<&str> = plan.ungated_children().collect();
+        for (child, at) in children.iter().filter(|(child, _)| ungated.contains(child.as_str())) {
+            if let Some((workflow, step)) = self.ungated_write_below(child) {
+                let message = format!("a run can reach the write in `{step}` of `{workflow}` past no gate");
+                let remedy = format!("add `{{before: {child}}}` to `approval_requirements`, or a gate to `{workflow}`");
+                self.family.faults.push(source.fault_at(at, FaultCode::ApprovalRequired, message, remedy));
+            }
+        }
+    }
+
+    /// The ids of a workflow and of its step, among a child and its descendants.
+    fn ungated_write_below(&self, child: &str) -> Option<(String, String)> {
+        let mut seen = HashSet::from([child]);
+        let mut reached = vec![child];
+        while let Some(id) = reached.pop() {
+            let Some(plan) = self.family.plans.iter().find(|plan| plan.workflow.id == id) else { continue };
+            if let Some(step) = plan.ungated_writes().first() {
+                return Some((id.to_owned(), step.id.clone()));
+            }
+            reached.extend(plan.ungated_children().filter(|id| seen.insert(id)));
+        }
+        None
     }
 
     fn files_of(&mut self, workflow_id: &str) -> Vec<PathBuf> {

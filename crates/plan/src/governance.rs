@@ -38,6 +38,9 @@ pub struct ApprovalTerms {
     /// Empty means anyone.
     pub approvers: Vec<String>,
     pub excludes_initiator: bool,
+    /// The contract says that whoever started the run may answer, even if it is of high impact.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub admits_initiator: bool,
     pub timeout_ms: u64,
 }
 
@@ -72,10 +75,19 @@ pub enum BudgetScope {
 pub struct Memory {
     /// Without it, the memory is the role's own within one run.
     pub namespace: Option<Expr>,
+    /// The name under which workflows share it. Without one, it is its workflow's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<String>,
     /// How many of the latest exchanges go into the conversation.
     pub window: u32,
     /// How many older ones are found by meaning, and the model that embeds them.
     pub recall: Option<(u32, String)>,
+}
+
+impl ApprovalTerms {
+    pub fn anyone_within(timeout_ms: u64) -> Self {
+        Self { approvers: Vec::new(), excludes_initiator: false, admits_initiator: false, timeout_ms }
+    }
 }
 
 impl Gate {

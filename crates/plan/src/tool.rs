@@ -37,6 +37,8 @@ pub struct Tool {
     pub approvers: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub excludes_initiator: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub admits_initiator: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -162,6 +164,7 @@ impl Tool {
             queue: None,
             approvers: Vec::new(),
             excludes_initiator: false,
+            admits_initiator: false,
         }
     }
 

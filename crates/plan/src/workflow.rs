@@ -45,6 +45,9 @@ pub struct Plan {
     /// Its calls to models are not kept.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub omits_transcripts: bool,
+    /// Or approval-gated. Its writes and its children's need gates, and whoever started a run does not answer them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_high_impact: bool,
 }
 
 /// How a file becomes inputs.
@@ -204,6 +207,7 @@ impl Plan {
             declarations: None,
             records: None,
             omits_transcripts: false,
+            is_high_impact: false,
         }
     }
 
@@ -297,11 +301,11 @@ impl Plan {
         self.steps().flat_map(|step| [step].into_iter().chain(step.gates().filter_map(Gate::guard)))
     }
 
-    /// The steps that can write, and that a run can reach without passing a gate.
-    pub fn ungated_writes(&self) -> Vec<&Step> {
+    /// The steps that a run can reach without passing a gate.
+    pub fn ungated_steps(&self) -> Vec<&Step> {
         let mut seen = vec![false; self.nodes.len()];
         let mut reached = vec![NodeId(0)];
-        let mut writes = Vec::new();
+        let mut steps = Vec::new();
         while let Some(id) = reached.pop() {
             let Some(node) = self.node(id).filter(|_| !std::mem::replace(&mut seen[id.0 as usize], true)) else {
                 continue;
@@ -309,15 +313,37 @@ impl Plan {
             match &node.kind {
                 Kind::Step(Step { action: Action::Checkpoint(_) | Action::Review(_), .. }) => continue,
                 Kind::Step(step) => {
-                    let is_ungated = step.tools().iter().any(|tool| tool.is_write() && tool.gates.is_empty());
-                    writes.extend((is_ungated || step.published_subject().is_some()).then_some(step));
-                    writes.extend(step.inline_plan().into_iter().flat_map(Self::ungated_writes));
+                    steps.push(step);
+                    steps.extend(step.inline_plan().into_iter().flat_map(Self::ungated_steps));
                 }
                 _ => {}
             }
             reached.extend(node.successors());
         }
-        writes
+        steps
+    }
+
+    /// Those of them that can write, with no gate before the tool either.
+    pub fn ungated_writes(&self) -> Vec<&Step> {
+        let writes = |step: &&Step| {
+            let has_ungated_tool = step.tools().iter().any(|tool| tool.is_write() && tool.gates.is_empty());
+            has_ungated_tool || step.published_subject().is_some()
+        };
+        self.ungated_steps().into_iter().filter(writes).collect()
+    }
+
+    /// The other workflows that a run can start without passing a gate.
+    pub fn ungated_children(&self) -> impl Iterator<Item = &str> {
+        self.ungated_steps().into_iter().filter_map(|step| match &step.action {
+            Action::Call(call) if call.inline.is_none() => Some(call.workflow_id.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Whether one of its roles has a memory that outlasts the run.
+    pub fn has_lasting_memory(&self) -> bool {
+        let mut memories = self.steps().filter_map(|step| step.agent()?.memory.as_ref());
+        memories.any(|memory| memory.namespace.is_some())
     }
 
     /// Those of its rules, routes, loops, gates and output contract.

@@ -89,6 +89,7 @@ impl Runtime {
             Arc::new(Admissions { bus: bus.clone(), options, archive: archive.clone(), journal: journal.clone() });
         let inheritances =
             Arc::new(Inheritances { bus: bus.clone(), journal: journal.clone(), registry: registry.clone() });
+        let memories = Arc::new(MemoryStore { bus: bus.clone(), journal: journal.clone() });
         let dispatcher = Arc::new(Dispatcher {
             bus: bus.clone(),
             journal: journal.clone(),
@@ -99,6 +100,7 @@ impl Runtime {
             waits: waits.clone(),
             admissions: admissions.clone(),
             inheritances: inheritances.clone(),
+            memories: memories.clone(),
         });
         let halts = Arc::new(Halts {
             bus: bus.clone(),
@@ -117,7 +119,6 @@ impl Runtime {
             inheritances: inheritances.clone(),
             dispatcher: dispatcher.clone(),
         });
-        let memories = Arc::new(MemoryStore { bus: bus.clone() });
         let cache = Arc::new(ResultCache { bus: bus.clone() });
         let texts = Arc::new(LiveTexts { bus: bus.clone(), journal: journal.clone(), registry: registry.clone() });
         Self(Arc::new(Parts {

@@ -6,6 +6,7 @@ pub enum Code {
     AgentError,
     AlreadyDecided,
     ApprovalRejected,
+    ApprovalRequired,
     ApprovalTimeout,
     ArgumentsInvalid,
     Blocked,

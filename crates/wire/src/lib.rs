@@ -37,7 +37,9 @@ pub use generated::{
     Error, Frame, Inheritance, Notes, Opening, Outcome, Parallelism, Parent, Question, Ready, Record, RecordsQuestion,
     Run, RunId, RunSummary, RunsQuestion, Source, Start, Status, Stop, Token, Usage, Verdict, Work,
 };
-pub use generated::{Adoption, Cutoff, EarlierWrite, Embedding, EqualWrites, FirstRun, ModelReply, ModelRequest};
+pub use generated::{
+    Adoption, Ancestry, Cutoff, EarlierWrite, Embedding, EqualWrites, FirstRun, ModelReply, ModelRequest,
+};
 pub use generated::{Budget, Effect, Intent, PolicyDecision, Receipt, Response, Ruling, Terms, Turn, Wait};
 pub use generated::{ItemStart, KeptStep, Pack, PackedRecord};
 pub use ids::{Instance, Key, Part, Slot, WaitId};

@@ -204,6 +204,7 @@ def test_the_gateways_refusals_keep_their_codes_and_faults(client: Client, fleet
     deploy(client, "keyed", {"function": "count_words"})
     first = client.start("keyed", {"text": "a"}, key="order-7")
     assert client.start("keyed", {"text": "a"}, key="order-7") == first
+    assert client.start("keyed", {"text": "a"}, key="order-7", visitor="qv_" + "5a" * 32) != first
     assert refusal(lambda: client.start("keyed", {"text": "b"}, key="order-7")).code == "IDEMPOTENCY_CONFLICT"
 
     assert refusal(lambda: client.start("keyed/runs?", {"text": "a"})).code == "UNKNOWN_WORKFLOW"

@@ -41,6 +41,8 @@ interface Call {
 interface StartOptions {
   /** One key makes one run. By default, a random one. */
   key?: string;
+  /** Whose memory the run has: `qv_` and 64 hex digits that nobody else can guess. */
+  visitor?: string;
   /** A version, a range or an alias. */
   version?: string;
   correlationId?: string;
@@ -408,8 +410,11 @@ function trigger(workflowId: string, input: unknown, options: StartOptions): Cal
     method: "POST",
     path: `/v1/workflows/${segment(workflowId)}/runs`,
     query: { version: options.version, correlation_id: options.correlationId },
-    // Fetch sends each character of a header as one byte.
-    headers: { "Idempotency-Key": Buffer.from(options.key ?? randomUUID()).toString("latin1") },
+    headers: {
+      // Fetch sends each character of a header as one byte.
+      "Idempotency-Key": Buffer.from(options.key ?? randomUUID()).toString("latin1"),
+      ...(options.visitor === undefined ? undefined : { "Quorate-Visitor": options.visitor }),
+    },
     body: encode(input ?? {}, "input"),
   };
 }

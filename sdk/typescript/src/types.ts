@@ -517,6 +517,10 @@ export interface Memory {
    */
   namespace?: unknown;
   /**
+   * Workflows that give the same name, and an equal namespace, share one memory. By default, each has its own.
+   */
+  shared?: string;
+  /**
    * How many of the latest exchanges go into the conversation.
    */
   window?: number;
@@ -633,6 +637,9 @@ export interface Gate {
    * By default, a day.
    */
   timeout_ms?: number;
+  /**
+   * Whoever started the run may not answer. By default, true in a high-impact workflow.
+   */
   exclude_initiator?: boolean;
 }
 export interface Budget {
@@ -653,6 +660,9 @@ export interface Budget {
   on_exhausted?: OnExhausted;
   approvers?: string[];
   timeout_ms?: number;
+  /**
+   * Whoever started the run may not answer. By default, true in a high-impact workflow.
+   */
   exclude_initiator?: boolean;
 }
 export interface Output {
@@ -706,6 +716,10 @@ export interface Errors {
    * How long an escalation waits. By default, a day.
    */
   escalation_timeout_ms?: number;
+  /**
+   * Whoever started the run may not approve an escalation. By default, true in a high-impact workflow.
+   */
+  exclude_initiator?: boolean;
 }
 /**
  * At most `limit` steps run at once among the runs that share a key.

@@ -189,6 +189,8 @@ test("the gateway's refusals keep their codes and faults", async () => {
   await deploy("keyed", { function: "count_words" });
   const first = await client.start("keyed", { text: "a" }, { key: "order-7" });
   assert.equal(await client.start("keyed", { text: "a" }, { key: "order-7" }), first);
+  const visitor = `qv_${"5a".repeat(32)}`;
+  assert.notEqual(await client.start("keyed", { text: "a" }, { key: "order-7", visitor }), first);
   assert.equal((await refusal(client.start("keyed", { text: "b" }, { key: "order-7" }))).code, "IDEMPOTENCY_CONFLICT");
 
   assert.equal((await refusal(client.start("keyed/runs?", { text: "a" }))).code, "UNKNOWN_WORKFLOW");

@@ -1,7 +1,9 @@
 //! Runs and errors as ArcFlow's clients expect to read them.
 
+use std::collections::HashMap;
+
 use quorate_runtime::History;
-use quorate_wire::{Body, Code, Error, Status, Verdict, WaitKind, timestamp};
+use quorate_wire::{Body, Code, Error, Key, Status, Verdict, WaitId, WaitKind, timestamp};
 use serde_json::{Value, json};
 
 /// ArcFlow's code for one of ours, if it has one.
@@ -60,6 +62,24 @@ fn describe_error(error: &Error) -> Value {
     })
 }
 
+/// A run's approvals, each with the key that answers it alone. Where a key comes again, as in a cycle, it gets a number.
+pub(crate) fn approval_keys(history: &History) -> Vec<(WaitId, String)> {
+    let mut counts = HashMap::<&str, u32>::new();
+    let mut keys = Vec::new();
+    for record in &history.records {
+        if let (Key::Part(_, step, slot), Body::Wait(wait)) = record
+            && wait.kind() == WaitKind::Approval
+        {
+            let declared = wait.subject.value()["approval_key"].as_str().unwrap_or(step.id());
+            let count = counts.entry(declared).or_default();
+            *count += 1;
+            let key = if *count == 1 { declared.to_owned() } else { format!("{declared}@{count}") };
+            keys.push((WaitId { run: history.admission.run.id.clone(), step: step.clone(), slot: slot.clone() }, key));
+        }
+    }
+    keys
+}
+
 pub fn describe_run(history: &History) -> Value {
     let run = &history.admission.run;
     let outcome = history.outcome();
@@ -71,9 +91,9 @@ pub fn describe_run(history: &History) -> Value {
     };
     let wait = history.open_waits().next().filter(|_| outcome.is_none());
     let interrupt = wait.map(|(id, wait)| {
-        let key = wait.subject.value()["approval_key"].as_str().filter(|_| wait.kind() == WaitKind::Approval);
+        let key = approval_keys(history).into_iter().find(|(approval, _)| *approval == id).map(|(_, key)| key);
         json!({
-            "approval_key": key.unwrap_or(id.step.id()),
+            "approval_key": key.as_deref().unwrap_or(id.step.id()),
             "expires_at": wait.deadline_ms().map(timestamp),
             "step_index": step_count,
         })

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use quorate_flow::transcript::are_kept;
-use quorate_flow::{Attempt, FIRST_CALL, SharedChild, deadline_ms, doubt_terms, ready_event_id, verdict_key};
+use quorate_flow::{
+    Attempt, FIRST_CALL, SharedChild, ancestry_of_child, check_child, deadline_ms, doubt_terms, ready_event_id,
+    verdict_key,
+};
 use quorate_runtime::{History, Origin, Sending, state_of_child};
 use quorate_wire::{
     Admission, ChildCall, ChildOutcome, Code, Data, Effect, EffectKind, Ending, Error, Key, Outcome, Parent, RunId,
@@ -148,6 +151,8 @@ impl Children<'_> {
                 runtime.registry.resolve(&call.workflow_id, call.version.as_deref()).await?.map_err(Stop::failed)?
             }
         };
+        let ancestry = ancestry_of_child(plan, run, step);
+        check_child(&deployed.plan, &ancestry, run.visitor.is_some()).map_err(Stop::failed)?;
         let (input, keyed) = deployed.accept(self.context.input().value().clone()).map_err(Stop::failed)?;
         if let Some(keyed) = &keyed
             && self.is_awaited_by(keyed).await?
@@ -183,6 +188,7 @@ impl Children<'_> {
         };
         let origin = Origin {
             parent: Some(parent),
+            ancestry: Some(ancestry.into()),
             budgets: run.budgets.clone(),
             parallelism: run.parallelism.clone(),
             replay_of: earlier.map(|it| it.history.admission.run.id),

@@ -3,6 +3,7 @@
 mod effects;
 mod events;
 mod limits;
+mod memory;
 mod steps;
 mod story;
 mod transcripts;
@@ -104,6 +105,7 @@ pub(crate) async fn check(world: &World, stalled: &BTreeSet<RunId>) -> Played {
         checks.budgets();
         checks.usage();
         checks.transcripts();
+        checks.memories().await?;
         let branches_taken = checks.steps().await?;
         checks.triggers();
         checks.events();

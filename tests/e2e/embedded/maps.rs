@@ -94,6 +94,26 @@ async fn text_is_split_at_its_own_boundaries_and_reduced_in_layers() {
 }
 
 #[tokio::test]
+async fn a_filter_drops_a_refuted_finding_and_keeps_one_whose_voters_failed() {
+    let verify = json!({"primary": "verify", "voters": [{"agent_role": "two", "count": 2}, {"agent_role": "one"}]});
+    let rejects = says(json!({"vote": "reject"}));
+    for (keep, two, one, status, kept) in [
+        ("item.verified", broken(), rejects.clone(), "partial", 1),
+        ("item.verified == true", broken(), rejects.clone(), "partial", 1),
+        ("coalesce(item.verified, false)", broken(), rejects.clone(), "partial", 0),
+        ("item.verified", rejects.clone(), broken(), "success", 0),
+    ] {
+        let steps = json!([
+            {"step_id": "checked", "for_each": "[1]", "execution_pattern": verify},
+            {"step_id": "upheld", "step_type": "deterministic", "transform": "filter", "settings": {"keep": keep}},
+        ]);
+        let contract = draft("w", pattern("sequential", steps));
+        let outcome = run(contract, json!(1), json!({"two": two, "one": one})).await;
+        assert_eq!((&outcome["status"], outcome["result"].as_array().unwrap().len()), (&json!(status), kept), "{keep}");
+    }
+}
+
+#[tokio::test]
 async fn verifiers_see_only_the_finding_and_a_failed_one_is_no_rejection() {
     let voters = json!([{"agent_role": "a"}, {"agent_role": "b"}, {"agent_role": "c"}]);
     let contract = draft("w", json!({"primary": "verify", "voters": voters}));
@@ -106,7 +126,7 @@ async fn verifiers_see_only_the_finding_and_a_failed_one_is_no_rejection() {
         json!({"status": "success", "result.verified": true, "result.finding.list": 1}),
     );
     expect(&votes(says(json!({"vote": "reject"}))).await, json!({"status": "success", "result.verified": false}));
-    expect(&votes(broken()).await, json!({"status": "partial", "result.verified": false}));
+    expect(&votes(broken()).await, json!({"status": "partial", "result.verified": null}));
     let with_role = |role| errors_in(merged(contract.clone(), json!({"agent_roles": {"a": role, "b": {}, "c": {}}})));
     assert_eq!(with_role(json!({"prompt": "{{ finding }}"})), [""; 0]);
     assert_eq!(with_role(json!({"prompt": "{{ finding }} {{ input }}"})), ["UNKNOWN_NAME"]);

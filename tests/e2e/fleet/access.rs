@@ -46,6 +46,27 @@ async fn dev_needs_no_key_unless_it_is_told_to() {
 }
 
 #[tokio::test]
+async fn under_dev_one_person_starts_and_approves_a_high_impact_run() {
+    quorate_agents::install_tls();
+    let mut place = Place::new();
+    place.set("QUORATE_NATS_URL", format!("nats://127.0.0.1:{}", free_port()));
+    place.set("QUORATE_NATS_SERVER", Server::nats_program());
+    place.set("QUORATE_USER", "alone");
+    let gated = json!({"impact": "high", "approval_requirements": [{"before": "a"}]});
+    place.write("w.yaml", merged(chain("w", &["a"]), gated)).write("stubs.yaml", json!({"a": says(json!(1))}));
+    let http = Http::on_a_free_port();
+    let mut dev = Process::start(&mut place.command(&http.listening("dev w.yaml --stubs stubs.yaml")));
+    dev.logs("The console and the API").await;
+    until("the draft", async || http.get("/v1/workflows").await.text.contains("1.0.0")).await;
+    http.post(START, "").await.is(202);
+    let open = async || http.get("/v1/approvals").await.is(200)["approvals"][0].clone();
+    until("the approval", async || !open().await.is_null()).await;
+    let answer = http.post(&format!("/v1/approvals/{}/approve", open().await["id"].as_str().unwrap()), "").await;
+    dev.end_with(rustix::process::Signal::TERM).await;
+    expect(&answer.is(200), json!({"by": "alone"}));
+}
+
+#[tokio::test]
 async fn a_keyless_gateway_answers_only_this_machine_and_no_other_site() {
     let mut fleet = Fleet::new().await;
     let http = fleet.open_api("").await;

@@ -95,3 +95,26 @@ async fn a_published_version_is_found_by_range_and_alias_and_comes_back_as_it_wa
     faulty["agents"] = json!([]);
     assert_eq!(http.post("/v1/runs", faulty).await.is(422)["arcflow_code"], "InvalidWorkflowDefinition");
 }
+
+#[tokio::test]
+async fn an_approvals_key_answers_only_the_round_that_it_was_read_in() {
+    let mut fleet = Fleet::new().await;
+    let http = fleet.open_api("").await;
+    let graph = json!({
+        "entry_node": "a",
+        "max_iterations": 5,
+        "nodes": [{"id": "a", "step_ref": "a"}, {"id": "b", "step_ref": "b"}],
+        "edges": [{"from": "a", "to": "b"}, {"from": "b", "to": "a", "condition": "again"}],
+    });
+    let mut inline = request(&["a", "b"], json!({"execution_mode": "graph", "graph": graph}));
+    inline["workflow"]["steps"][0]["hitl"] = json!({"approval_key": "review", "timeout_seconds": 600});
+    fleet.provider.script([Reply::text("again"), Reply::text("done")]);
+    let run = http.post("/v1/runs", &inline).await.run(200);
+    let approve = async |key: &str| http.post(&format!("{run}/approve/{key}"), json!({"approved": true})).await;
+
+    approve("review@2").await.is(404);
+    expect(&approve("review").await.is(200), json!({"status": "Interrupted"}));
+    assert_eq!(approve("review").await.is(409)["arcflow_code"], "AlreadyApproved");
+    expect(&http.get(&run).await.is(200), json!({"interrupt.approval_key": "review@2"}));
+    expect(&approve("review@2").await.is(200), json!({"status": "Completed"}));
+}

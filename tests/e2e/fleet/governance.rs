@@ -442,3 +442,68 @@ async fn an_agent_that_is_halted_with_no_worker_still_has_its_outcome_event() {
         }
     }
 }
+
+#[tokio::test]
+async fn whoever_started_a_high_impact_run_may_not_approve_it_or_its_child_unless_the_gate_says_so() {
+    let mut fleet = Fleet::new().await;
+    let http = fleet.open_api("").await;
+    fleet.provider.rule(|_| Some(Reply::text("done")));
+    let gated = |id: &str, gate: Value| {
+        merged(chain(id, &["a"]), json!({"approval_requirements": [merged(json!({"before": "a"}), gate)]}))
+    };
+    let high = json!({"impact": "high"});
+    let passes = json!({"approval_requirements": [{"before": "plain", "when": "false"}]});
+    let (clerk, _) = fleet.with_key(&http, "clerk --scope admin").await;
+    let (manager, _) = fleet.with_key(&http, "manager --scope approve").await;
+    for (contract, may_approve) in [
+        (gated("plain", json!({})), true),
+        (merged(gated("high", json!({})), high.clone()), false),
+        (merged(gated("class", json!({})), json!({"workflow_class": "approval-gated"})), false),
+        (merged(gated("lenient", json!({"exclude_initiator": false})), high.clone()), true),
+        (merged(merged(parent("parent", json!([{"workflow_id": "plain"}])), passes), high), false),
+    ] {
+        fleet.deploy(&contract).await;
+        let id = contract["workflow_id"].as_str().unwrap();
+        let run = clerk.post(&format!("/v1/workflows/{id}/runs"), "").await.run(202);
+        let open = async || clerk.get("/v1/approvals").await.is(200)["approvals"][0].clone();
+        until("the approval", async || !open().await.is_null()).await;
+        let approve = format!("/v1/approvals/{}/approve", open().await["id"].as_str().unwrap());
+        if may_approve {
+            clerk.post(&approve, "").await.is(200);
+        } else {
+            clerk.post(&approve, "").await.refuses(403, "NOT_AN_APPROVER");
+            manager.post(&approve, "").await.is(200);
+        }
+        expect(&clerk.get(&format!("{run}/outcome?wait=true")).await.is(200), json!({"status": "success"}));
+    }
+}
+
+#[tokio::test]
+async fn a_high_impact_workflow_cannot_write_past_its_gates_through_its_descendants() {
+    let (mut fleet, shop) = with_shop().await;
+    let pays = with_tools(json!([calls("pay")]), json!({"pay": shop.write_tool("pay", true)}));
+    let middle = parent("middle", json!([{"workflow_id": "w"}]));
+    let top = |before: &str| {
+        let children = json!([{"workflow_id": "middle"}, {"workflow_id": "other", "depends_on": ["middle"]}]);
+        merged(parent("top", children), json!({"impact": "high", "approval_requirements": [{"before": before}]}))
+    };
+    let family = [pays, middle, chain("other", &["a"])];
+    let beside = Place::new();
+    for contract in &family {
+        beside.write(&format!("{}.yaml", contract["workflow_id"].as_str().unwrap()), contract);
+        fleet.deploy(contract).await;
+    }
+    beside.write("top.yaml", top("middle")).quorate("validate top.yaml").await.exits(0);
+    let refused = beside.write("top.yaml", top("other")).quorate("validate top.yaml").await;
+    refused.says("APPROVAL_REQUIRED").says("`pay` of `w`");
+
+    let http = fleet.open_api("").await;
+    http.post("/v1/workflows?draft=true", top("other")).await.is(200);
+    let outcome = http.post("/v1/workflows/top/runs?wait=true", "").await;
+    assert!(outcome.is(200)["errors"].to_string().contains("APPROVAL_REQUIRED"), "{}", outcome.text);
+    let child = http.get(&format!("{}/steps/middle", outcome.run(200))).await.is(200)["child"].take();
+    let rerun = fleet.quorate(&format!("runs rerun {} --from w --json", child.as_str().unwrap())).await;
+    let rerun = fleet.outcome(rerun.exits(0).value()["run_id"].as_str().unwrap()).await;
+    expect(&rerun, json!({"errors.0.code": "APPROVAL_REQUIRED"}));
+    assert!(shop.requests().is_empty());
+}

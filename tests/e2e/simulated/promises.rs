@@ -55,7 +55,9 @@ fn assert_as_reference(workflow: &Workflow, history: &History, seed: u64) -> boo
 /// By default, the first few and those that once broke a promise.
 fn seeds() -> Vec<u64> {
     let Ok(seeds) = std::env::var("SEEDS") else {
-        return (0..40).chain([131, 488, 701, 828, 1133, 1334, 1883, 2435, 2667, 2763, 4185, 4444, 4700]).collect();
+        return (0..40)
+            .chain([131, 488, 701, 828, 1133, 1334, 1380, 1883, 2435, 2667, 2763, 4185, 4444, 4700])
+            .collect();
     };
     let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..1000");
     (first.parse().unwrap()..end.parse().unwrap()).collect()
@@ -93,6 +95,27 @@ fn generated_contracts_keep_every_promise_and_match_the_reference() {
     let counts = counts.into_inner().unwrap();
     println!("{} seeds: {counts:?}", seeds().len());
     assert!(counts["compared"] * 2 > counts["runs"], "{counts:?}");
+}
+
+#[test]
+fn memories_hold_the_answers_that_were_delivered_and_no_others() {
+    let schema = json!({"text": "string", "score": "number"});
+    let roles = json!({"agent_roles": {"a": {"output_schema": schema, "memory": {"namespace": "'all'"}}, "b": {}}});
+    let gate = |before: &str| json!({"approval_requirements": [{"before": before}]});
+    let child = merged(chain("child", &["a", "b"]), roles.clone());
+    let call = json!({"step_id": "call", "execution_pattern": {"primary": "hierarchical", "sub_workflows": [{"workflow_id": "child"}]}});
+    let parent = merged(draft("w", pattern("sequential", json!([call, agent("a"), agent("b")]))), roles);
+    let plans = vec![plan(&child), plan(&merged(parent, gate("b")))];
+    let is_chosen = std::env::var("SEEDS").is_ok();
+    let seeds: Vec<u64> =
+        if is_chosen { seeds().into_iter().take(500).collect() } else { (0..8).chain([189]).collect() };
+    let simulation = Simulation::of(plans);
+    let mut statuses = std::collections::HashSet::new();
+    for played in seeds.into_iter().map(|seed| simulation.play(seed)) {
+        assert_kept(&played, "memory");
+        statuses.extend(played.runs.iter().map(|run| run.outcome().unwrap().ending.status()));
+    }
+    assert!(statuses.contains(&Status::Success) && statuses.contains(&Status::Escalated), "{statuses:?}");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 pub use fleet::Fleet;
-pub use http::{Events, Http, sign};
+pub use http::{Events, Http, HttpReply, sign};
 pub use provider::{PendingCall, Provider, Reply, chunk};
 use quorate_formats::{Severity, Source, Strictness, read_contract};
 use serde_json::{Value, json};

@@ -135,10 +135,19 @@ impl Store for Nats {
     }
 
     async fn counts(&self, filter: &str) -> Result<BTreeMap<String, u64>> {
-        let mut info: Value = self.stream_call("INFO", filter, json!({"subjects_filter": filter})).await?;
-        let counts: Option<BTreeMap<String, u64>> =
-            serde_json::from_value(info["state"]["subjects"].take()).map_err(unavailable)?;
-        Ok(counts.unwrap_or_default())
+        let mut counts = BTreeMap::new();
+        // An answer has at most 100,000 subjects.
+        loop {
+            let request = json!({"subjects_filter": filter, "offset": counts.len()});
+            let mut info: Value = self.stream_call("INFO", filter, request).await?;
+            let page: Option<BTreeMap<String, u64>> =
+                serde_json::from_value(info["state"]["subjects"].take()).map_err(unavailable)?;
+            let known = counts.len();
+            counts.extend(page.unwrap_or_default());
+            if counts.len() == known || counts.len() as u64 >= info["total"].as_u64().unwrap_or(0) {
+                return Ok(counts);
+            }
+        }
     }
 
     async fn purge_below(&self, filter: &str, bound: Option<u64>) -> Result<()> {

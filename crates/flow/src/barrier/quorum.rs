@@ -48,11 +48,8 @@ pub(super) fn mark(quorum: &Quorum, arrival: &Arrival) -> String {
         voters_so_far += group.count;
         arrival.branch < voters_so_far
     });
-    format!(
-        "{}:{}",
-        group.unwrap_or_default(),
-        vote(quorum, arrival).map(|vote| ballot(quorum, &vote)).unwrap_or_default()
-    )
+    let ballot = vote(quorum, arrival).map(|vote| ballot(quorum, &vote));
+    format!("{}:{}", group.unwrap_or_default(), ballot.unwrap_or_default())
 }
 
 /// Votes that differ only in letter case are one, unless `proceed_on` tells them apart.
@@ -162,6 +159,11 @@ pub(super) fn is_settled(quorum: &Quorum, tally: &Tally) -> bool {
 
     let free = weight(quorum, outstanding.iter().copied().enumerate());
     let needed = needed(quorum);
+    // Whether a finding is refuted or undecided must not depend on who answered first.
+    let is_verifying = quorum.on_failure == Fallback::GoOn && now == Count::Missed;
+    if is_verifying && free > 0 && !is_refuted(quorum, &ballots) {
+        return false;
+    }
     let mut shortfalls: Vec<u64> =
         values.iter().map(|value| needed.saturating_sub(score(quorum, &ballots, value))).collect();
     shortfalls.sort_unstable();
@@ -180,6 +182,14 @@ pub(super) fn is_settled(quorum: &Quorum, tally: &Tally) -> bool {
         }
         count(quorum, &landslide) == now
     })
+}
+
+/// Whether so many have voted against that all the others could not make the quorum.
+fn is_refuted(quorum: &Quorum, ballots: &Ballots) -> bool {
+    let everyone = weight(quorum, quorum.voters.iter().map(|group| group.count).enumerate());
+    let unfavourable = ballots.keys().filter(|value| !proceeds(quorum, value));
+    let against: u64 = unfavourable.map(|value| score(quorum, ballots, value)).sum();
+    everyone.saturating_sub(against) < needed(quorum)
 }
 
 pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival>, tally: &Tally) -> Resolution {
@@ -201,7 +211,7 @@ pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival
         .map(|(voter, branch)| (&voter.id, counted.get(&branch).and_then(|it| vote(quorum, it))));
     let spelled = |value| counted.values().filter_map(|it| vote(quorum, it)).find(|vote| ballot(quorum, vote) == value);
     let decision = decision.and_then(spelled);
-    let output = Some(Data::new(json!({"decision": decision, "votes": votes.collect::<Value>()})));
+    let mut output = json!({"decision": decision, "votes": votes.collect::<Value>()});
 
     let cast: u32 = ballots.values().flat_map(BTreeMap::values).sum();
     let silent = counted.len() as u32 - cast;
@@ -228,6 +238,7 @@ pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival
         Count::Missed if quorum.on_failure == Fallback::GoOn => {
             let failed = counted.values().filter(|arrival| !arrival.ending.status().has_result()).count();
             if failed > 0 && (in_favour as usize + out + failed) as f64 >= quorum.required {
+                output["is_undecided"] = true.into();
                 notes.absorb(Notes::partial(with_causes(missed).collect()));
             }
             Ending::of(Status::Success, [])
@@ -237,7 +248,7 @@ pub(super) fn rule(fork: &Fork, quorum: &Quorum, counted: &BTreeMap<u32, Arrival
     };
     let kept =
         counted.values().filter(|arrival| arrival.ending.status().has_result()).map(|arrival| arrival.branch).collect();
-    Resolution { ending: Ending { output, ..ending }, notes, kept }
+    Resolution { ending: Ending { output: Some(Data::new(output)), ..ending }, notes, kept }
 }
 
 #[cfg(test)]
@@ -248,6 +259,20 @@ mod tests {
     use super::*;
 
     const VOTES: [&str; 4] = ["", "\"a\"", "\"b\"", "\"c\""];
+
+    #[test]
+    fn a_failed_verifier_and_one_rejection_wait_for_the_third() {
+        let quorum = Quorum {
+            voters: vec![VoterGroup { count: 3, weight: 1.0, silo: None }],
+            required: 2.0,
+            function: Default::default(),
+            conflict: Default::default(),
+            on_failure: Fallback::GoOn,
+            proceed_on: Some(vec!["approve".into()]),
+        };
+        let tally = |failed, rejected| Tally::from([("0:".to_owned(), failed), ("0:\"reject\"".to_owned(), rejected)]);
+        assert_eq!([tally(1, 1), tally(1, 2), tally(0, 2)].map(|it| is_settled(&quorum, &it)), [false, true, true]);
+    }
 
     fn quorums() -> impl Strategy<Value = Quorum> {
         let voter = (1..4u8, prop::option::of(0..2u8));

@@ -105,6 +105,7 @@ impl Compiler<'_, '_> {
             "workflow" => self.id.clone(),
             _ => format!("{} {}", self.id, agent.id),
         };
+        let shared = owner.is_empty().then(|| "arcflow".to_owned());
         let namespace =
             Some(fixed(&quoted(&format!("arcflow {owner} {}", written.namespace.as_deref().unwrap_or_default()))));
         if retrieval.and_then(|it| it.mode.as_ref()).is_some_and(|mode| !mode.eq_ignore_ascii_case("dense")) {
@@ -112,12 +113,12 @@ impl Compiler<'_, '_> {
                 .has_no_effect(at, format!("the agent `{}`: retrieval is dense, whatever its `mode`", agent.name));
         }
         match &*kind {
-            "persistent" => Memory { namespace, window: WINDOW, recall: None },
+            "persistent" => Memory { namespace, shared, window: WINDOW, recall: None },
             "vector" => {
                 let (vendor, model) =
                     written.embedding.as_deref().unwrap_or(DEFAULT_EMBEDDING).split_once('/').unwrap_or_default();
                 let most = retrieval.and_then(|it| it.top_k).unwrap_or(DEFAULT_TOP_K).min(100);
-                Memory { namespace, window: 0, recall: Some((most, self.project.add_embedding(vendor, model))) }
+                Memory { namespace, shared, window: 0, recall: Some((most, self.project.add_embedding(vendor, model))) }
             }
             other => {
                 if other == "shared" {
@@ -133,7 +134,7 @@ impl Compiler<'_, '_> {
                         "use session, shared, persistent or vector",
                     );
                 }
-                Memory { namespace: None, window: WINDOW, recall: None }
+                Memory { namespace: None, shared: None, window: WINDOW, recall: None }
             }
         }
     }

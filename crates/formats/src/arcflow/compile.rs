@@ -52,10 +52,6 @@ fn milliseconds(seconds: Option<f64>) -> Option<u64> {
     seconds.map(|seconds| (seconds * 1000.0).ceil().max(1.0) as u64)
 }
 
-fn anyone_within(timeout_ms: u64) -> ApprovalTerms {
-    ApprovalTerms { approvers: Vec::new(), excludes_initiator: false, timeout_ms }
-}
-
 pub fn plan(
     workflow: &Workflow,
     agents: &[Agent],
@@ -374,7 +370,7 @@ impl<'a> Compiler<'a, '_> {
                 self.set(PREVIOUS, &format!("merge({{approval_key: {}}}, `{CONTEXT}`)", quoted(&hitl.approval_key)));
                 let question = Action::Question {
                     text: hitl.approval_key.clone(),
-                    terms: anyone_within(u64::from(hitl.timeout_seconds) * 1000),
+                    terms: ApprovalTerms::anyone_within(u64::from(hitl.timeout_seconds) * 1000),
                 };
                 self.add_step(name, question, RetryPolicy::default());
                 self.fail_if(
@@ -523,7 +519,7 @@ impl<'a> Compiler<'a, '_> {
                 this.set(ESCALATION, &format!("{{code: 'JOB_FAILED', message: {}}}", quoted(&message)));
                 this.add_step(
                     &format!("{}-review", binding.id),
-                    Action::Review(anyone_within(timeout_ms)),
+                    Action::Review(ApprovalTerms::anyone_within(timeout_ms)),
                     RetryPolicy::default(),
                 );
             };

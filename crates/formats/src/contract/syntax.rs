@@ -350,6 +350,8 @@ records! {
         pub escalate_to: Option<String>,
         /// How long an escalation waits. By default, a day.
         pub escalation_timeout_ms: Option<NonZeroU64>,
+        /// Whoever started the run may not approve an escalation. By default, true in a high-impact workflow.
+        pub exclude_initiator: Option<bool>,
     }
 
     pub struct Tool {
@@ -425,6 +427,7 @@ records! {
         pub approvers: Option<Vec<String>>,
         /// By default, a day.
         pub timeout_ms: Option<NonZeroU64>,
+        /// Whoever started the run may not answer. By default, true in a high-impact workflow.
         pub exclude_initiator: Option<bool>,
     }
 
@@ -440,12 +443,15 @@ records! {
         pub on_exhausted: Option<OnExhausted>,
         pub approvers: Option<Vec<String>>,
         pub timeout_ms: Option<NonZeroU64>,
+        /// Whoever started the run may not answer. By default, true in a high-impact workflow.
         pub exclude_initiator: Option<bool>,
     }
 
     pub struct Memory {
         /// An expression, or a list of them. Without it, the memory lasts for one run.
         pub namespace: Option<Value>,
+        /// Workflows that give the same name, and an equal namespace, share one memory. By default, each has its own.
+        pub shared: Option<String>,
         /// How many of the latest exchanges go into the conversation.
         pub window: Option<u32>,
         /// How many older ones are found by meaning.

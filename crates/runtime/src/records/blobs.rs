@@ -12,7 +12,7 @@ use regex::bytes::Regex;
 use crate::{Archive, Error, Result, all};
 
 /// Half of the broker's default limit on a message.
-const CHUNK_BYTES: usize = 512 << 10;
+pub(super) const CHUNK_BYTES: usize = 512 << 10;
 /// Of JSON text. What has been parsed takes several times as much.
 const CACHED_BYTES: u64 = 64 << 20;
 const CHUNK_COUNT: &str = "Quorate-Chunks";

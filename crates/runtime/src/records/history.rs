@@ -64,7 +64,12 @@ impl History {
 
 impl Journal {
     pub async fn history(&self, id: &RunId) -> Result<Option<History>> {
-        let stored = self.bus.broker.scan(&self.bus.subjects.journal(id, "*")).await?;
+        self.history_of(id, &self.messages(id, "*").await?).await
+    }
+
+    /// Those whose keys match the filter or, from the ledger, all of the run's.
+    pub(crate) async fn messages(&self, id: &RunId, filter: &str) -> Result<Vec<Message>> {
+        let stored = self.bus.broker.scan(&self.bus.subjects.journal(id, filter)).await?;
         let mut messages: Vec<Message> = stored.into_iter().map(|stored| stored.message).collect();
         // Looked at last, since the run may have left the journal during the scan.
         if !self.holds(id, &Key::Admission).await? || self.archive.is_in_ledger(id).await? {
@@ -76,7 +81,7 @@ impl Journal {
                 question.after = answer.position;
             }
         }
-        self.history_of(id, &messages).await
+        Ok(messages)
     }
 
     /// `None` if the admission is not among the messages.

@@ -17,7 +17,7 @@ pub use cache::ResultCache;
 pub use dead_letters::{DeadLetters, Letter};
 pub use history::{EndListener, History};
 pub use journal::{Committed, Journal};
-pub use memories::MemoryStore;
+pub use memories::{MemoryId, MemoryStore};
 pub use shared_reads::SharedReads;
 pub(crate) use state::Turns;
 pub use state::{SharedState, stamp, state_of_child, unstamp};

@@ -6,7 +6,8 @@ use quorate_bus::Bus;
 use quorate_flow::{budget, check_input, concurrency_key};
 use quorate_plan::{canonical, digest};
 use quorate_wire::{
-    Admission, Budget, Closure, Code, Data, Error as Refusal, FirstRun, Key, Parallelism, Parent, Run, RunId, Status,
+    Admission, Ancestry, Budget, Closure, Code, Data, Error as Refusal, FirstRun, Key, Parallelism, Parent, Run, RunId,
+    Status,
 };
 use serde_json::Value;
 
@@ -25,6 +26,9 @@ pub struct Origin {
     pub replay_of: Option<RunId>,
     pub undoes: Option<Status>,
     pub initiator: Option<String>,
+    /// The digest of a visitor's id.
+    pub visitor: Option<String>,
+    pub ancestry: Option<Box<Ancestry>>,
     pub batch: Option<RunId>,
     /// Those of its ancestors.
     pub budgets: Vec<Budget>,
@@ -38,6 +42,8 @@ impl Origin {
             causation_id: Some(causation_id),
             traceparent: Some(run.traceparent.clone()),
             initiator: run.initiator.clone(),
+            visitor: run.visitor.clone(),
+            ancestry: run.ancestry.clone(),
             ..Self::default()
         }
     }
@@ -157,6 +163,8 @@ impl Admissions {
             budgets,
             parallelism,
             initiator: origin.initiator,
+            visitor: origin.visitor,
+            ancestry: origin.ancestry,
             undoes: origin.undoes.map(Into::into),
             parent: origin.parent,
             concurrency_key: concurrency_key(plan, input.value())?,

@@ -13,8 +13,8 @@ use quorate_wire::{Arrival, Data, ItemStart, Key, Opening, RunId, Token, Trigger
 
 use super::admissions::Creation;
 use crate::{
-    Admissions, Admitted, BarrierStore, Committed, Deployed, Events, History, Inheritances, Journal, Messages, Origin,
-    Refusable, Registry, Result, Sending, Waits, all,
+    Admissions, Admitted, BarrierStore, Committed, Deployed, Events, History, Inheritances, Journal, MemoryStore,
+    Messages, Origin, Refusable, Registry, Result, Sending, Waits, all,
 };
 
 pub struct Dispatcher {
@@ -27,6 +27,7 @@ pub struct Dispatcher {
     pub(crate) waits: Arc<Waits>,
     pub(crate) admissions: Arc<Admissions>,
     pub(crate) inheritances: Arc<Inheritances>,
+    pub(crate) memories: Arc<MemoryStore>,
 }
 
 impl Dispatcher {

@@ -34,8 +34,14 @@ impl Dispatcher {
 
     async fn announce(&self, outcome: &Outcome) -> Result<()> {
         let run = &outcome.run;
+        let plan = self.registry.plan_of(run).await?;
+        let may_have_exchanges = plan.has_lasting_memory() || plan.calls().next().is_some();
+        // First, since whoever hears of the result may start the next turn at once.
+        if may_have_exchanges && outcome.ending.status().has_result() {
+            Box::pin(self.memories.pass_on(run)).await?;
+        }
         self.events.send_outcome(outcome).await?;
-        if self.registry.plan_of(run).await?.may_wait() || run.budgets.iter().any(|budget| budget.approval.is_some()) {
+        if plan.may_wait() || run.budgets.iter().any(|budget| budget.approval.is_some()) {
             self.waits.unlist_waits(&run.id).await?;
         }
         if let Some(parent) = run.parent.as_ref().filter(|parent| parent.awaited) {

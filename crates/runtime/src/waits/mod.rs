@@ -10,7 +10,8 @@ use std::sync::Arc;
 use quorate_bus::{Bus, Stored};
 use quorate_flow::verdict_key;
 use quorate_flow::waits::{
-    already_decided, check_responder, check_response, expiry, no_longer_waiting, wake_at_ms, withdrawal,
+    already_decided, check_responder, check_response, expiry, no_longer_waiting, separate_duties, wake_at_ms,
+    withdrawal,
 };
 use quorate_wire::{
     Code, Decided, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind, timestamp,
@@ -80,17 +81,18 @@ impl Waits {
     }
 
     /// Returns the response, or `None` if the step is to stop until there is one. `given` is one that need not be waited for.
-    pub async fn open(&self, id: &WaitId, proposal: Wait, given: Option<Response>) -> Result<Option<Response>> {
+    pub async fn open(&self, id: &WaitId, mut proposal: Wait, given: Option<Response>) -> Result<Option<Response>> {
         let stored = self.journal.read::<Response>(&id.run, &id.key(Part::Response)).await?;
         // If it is still listed, whoever responded may not have told of it.
         if stored.is_some() && self.bus.broker.last(&self.listing(proposal.kind(), id)).await?.is_none() {
             return Ok(stored);
         }
+        let plan = self.registry.plan_of(&proposal.token.run).await?;
+        separate_duties(&plan, &mut proposal);
         let wait = self.journal.commit(&proposal.token.run.clone(), &id.key(Part::Wait), proposal).await?.record;
         if let Some(response) = stored.or(expiry(&wait, self.bus.now_ms())).or(given) {
             return Ok(Some(self.close_wait(id, &wait, response).await?.0));
         }
-        let plan = self.registry.plan_of(&wait.token.run).await?;
         if let Some(due_at_ms) = wake_at_ms(&plan, &wait)? {
             self.messages
                 .send_timer(&plan, Token { is_first: false, ..wait.token.clone() }, due_at_ms, Sending::Usual)

@@ -177,11 +177,13 @@ class Client:
         input: object = None,
         *,
         key: str | None = None,
+        visitor: str | None = None,
         version: str | None = None,
         correlation_id: str | None = None,
     ) -> str:
         """Starts a run, and returns its id. One `key` makes one run."""
-        request = self._trigger(workflow_id, input, key, {"version": version, "correlation_id": correlation_id})
+        query = {"version": version, "correlation_id": correlation_id}
+        request = self._trigger(workflow_id, input, key, visitor, query)
         return cast(str, _body(self._send(request))["run_id"])
 
     def wait(self, run_id: str, *, timeout: float | None = None) -> Outcome:
@@ -194,12 +196,14 @@ class Client:
         input: object = None,
         *,
         key: str | None = None,
+        visitor: str | None = None,
         version: str | None = None,
         correlation_id: str | None = None,
         timeout: float | None = None,
     ) -> Outcome:
         """Does `start` and `wait` in one, and needs only the scope `trigger`."""
-        request = self._trigger(workflow_id, input, key, {"version": version, "correlation_id": correlation_id})
+        query = {"version": version, "correlation_id": correlation_id}
+        request = self._trigger(workflow_id, input, key, visitor, query)
         return self._await(request, timeout, None)
 
     def stream(self, run_id: str) -> TextStream:
@@ -212,12 +216,13 @@ class Client:
         input: object = None,
         *,
         key: str | None = None,
+        visitor: str | None = None,
         version: str | None = None,
         correlation_id: str | None = None,
     ) -> TextStream:
         """Does `start` and `stream` in one. A token, or a key without the scope `read`, gets only `public` steps."""
         query = {"stream": True, "version": version, "correlation_id": correlation_id}
-        return TextStream(self._listen(self._trigger(workflow_id, input, key, query)))
+        return TextStream(self._listen(self._trigger(workflow_id, input, key, visitor, query)))
 
     def get(self, run_id: str) -> Run:
         """A run's timeline, and its outcome or what it waits for."""
@@ -310,9 +315,13 @@ class Client:
         encoded = httpx.Headers(headers, encoding="utf-8")
         return self._http.build_request(method, path, params=_given(query or {}), content=body, headers=encoded)
 
-    def _trigger(self, workflow_id: str, input: object, key: str | None, query: dict[str, Any]) -> httpx.Request:
+    def _trigger(
+        self, workflow_id: str, input: object, key: str | None, visitor: str | None, query: dict[str, Any]
+    ) -> httpx.Request:
         body = encode({} if input is None else input, "input")
         headers = {"Idempotency-Key": str(uuid.uuid4()) if key is None else key}
+        if visitor is not None:
+            headers["Quorate-Visitor"] = visitor
         return self._request("POST", f"/v1/workflows/{_segment(workflow_id)}/runs", query, body, headers)
 
     def _post(self, path: str, **fields: object) -> Any:

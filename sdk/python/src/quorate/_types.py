@@ -118,6 +118,8 @@ Isolation: TypeAlias = Literal["nested", "run"]
 class Memory(TypedDict):
     namespace: NotRequired[Any]
     """An expression, or a list of them. Without it, the memory lasts for one run."""
+    shared: NotRequired[str]
+    """Workflows that give the same name, and an equal namespace, share one memory. By default, each has its own."""
     window: NotRequired[int]
     """How many of the latest exchanges go into the conversation."""
     recall: NotRequired[int]
@@ -549,6 +551,7 @@ class Gate(TypedDict):
     timeout_ms: NotRequired[int]
     """By default, a day."""
     exclude_initiator: NotRequired[bool]
+    """Whoever started the run may not answer. By default, true in a high-impact workflow."""
 
 
 class Budget(TypedDict):
@@ -564,6 +567,7 @@ class Budget(TypedDict):
     approvers: NotRequired[list[str]]
     timeout_ms: NotRequired[int]
     exclude_initiator: NotRequired[bool]
+    """Whoever started the run may not answer. By default, true in a high-impact workflow."""
 
 
 Emitted: TypeAlias = str | EmittedDetails
@@ -579,6 +583,8 @@ class Errors(TypedDict):
     """Who approves of escalations. It is named in the outcome's `escalation.target`."""
     escalation_timeout_ms: NotRequired[int]
     """How long an escalation waits. By default, a day."""
+    exclude_initiator: NotRequired[bool]
+    """Whoever started the run may not approve an escalation. By default, true in a high-impact workflow."""
 
 
 class DeadLetter(TypedDict):

@@ -81,6 +81,7 @@ export function StepDetails({runId, step}) {
       'Model': step.stubbed ? 'a stub' : step.model && visible(step.model),
       'Tokens': tokens(step.usage),
       'Cost': cost(step.usage),
+      'Left out of memory': step.exchanges_left_out > 0 && `${step.exchanges_left_out} of the earlier exchanges`,
       'Reached': time(step.reached_at),
       'Child run': step.child && runLink(step.child),
       'Inherited from': step.inherited_from && runLink(step.inherited_from),

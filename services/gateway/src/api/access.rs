@@ -71,7 +71,7 @@ pub async fn around(
     if may_be_read {
         let headers = response.headers_mut();
         headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
-        headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after"));
+        headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("quorate-visitor, retry-after"));
     }
     response
 }
@@ -87,7 +87,7 @@ pub async fn preflight(State(api): State<Arc<Api>>) -> Result<impl IntoResponse>
         (header::ACCESS_CONTROL_ALLOW_METHODS, "POST"),
         (
             header::ACCESS_CONTROL_ALLOW_HEADERS,
-            "authorization, content-type, idempotency-key, traceparent, x-arcflow-api-key",
+            "authorization, content-type, idempotency-key, quorate-visitor, traceparent, x-arcflow-api-key",
         ),
         (header::ACCESS_CONTROL_MAX_AGE, "600"),
     ];

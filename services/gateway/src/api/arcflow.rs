@@ -6,20 +6,23 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use quorate_formats::{Fault, Strictness, read_arcflow, workflow_id_of};
 use quorate_plan::Plan;
 use quorate_runtime::{History, Runtime};
-use quorate_wire::{Body as Record, Code, Decided, Key, Part, RunId, Usage, WaitId, WaitKind, timestamp};
+use quorate_wire::{Body as Record, Code, Decided, Key, Part, RunId, Usage, WaitKind, timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::access::{Admin, Allowed, Approver, Reader, Starter};
 use super::request::{Given, history, run_id, wait_limit};
+use super::runs::NewRun;
+use super::visitors::with_new_id;
 use super::waits::Reply;
 use super::{ApiError, JsonReply, Result, workflows};
-use crate::arcflow::{code_in_run, describe_run};
+use crate::arcflow::{approval_keys, code_in_run, describe_run};
 use crate::keys::Scope;
 
 const POLL_EVERY: Duration = Duration::from_secs(2);
@@ -40,13 +43,13 @@ async fn come_to_rest(runtime: &Runtime, id: &RunId) -> quorate_runtime::Result<
     let records = runtime.bus.broker.subscribe(&runtime.bus.subjects.journal(id, "*")).await?;
     let mut rests = records.filter(|record| {
         let key = runtime.bus.subjects.in_journal(&record.message.subject).and_then(|(_, key)| Key::parse(key));
-        std::future::ready(matches!(key, Some(Key::Outcome | Key::Part(Part::Wait, ..))))
+        std::future::ready(matches!(key, Some(Key::Announcement | Key::Part(Part::Wait, ..))))
     });
     while runtime
         .journal
         .history(id)
         .await?
-        .is_some_and(|it| it.outcome().is_none() && it.open_waits().next().is_none())
+        .is_some_and(|it| it.get(&Key::Announcement).is_none() && it.open_waits().next().is_none())
     {
         if let Ok(None) = tokio::time::timeout(POLL_EVERY, rests.next()).await {
             break;
@@ -79,7 +82,7 @@ struct Reference {
     version: String,
 }
 
-pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderMap, body: Body) -> JsonReply {
+pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderMap, body: Body) -> Result<Response> {
     let wait_limit = wait_limit(query.timeout)?;
     let mut request = caller.body::<serde_json::Map<String, Value>>(body).await?;
     request.retain(|_, value| !value.is_null());
@@ -128,10 +131,11 @@ pub async fn run(caller: Starter, Query(query): Query<Waiting>, headers: HeaderM
         }
         _ => return Err(ApiError::invalid("give `workflow` and `agents`, or `workflow_ref`, but not both")),
     };
-    let run = caller.admit(&deployed, input, &headers, None).await?;
+    let NewRun { id, input, origin, visitor } = caller.new_run(&deployed, input, &headers, None)?;
+    let run = caller.runtime.dispatcher.admit(&deployed, id, input, origin).await??;
     let mut answer = caller.at_rest(&run.id, wait_limit).await?;
     answer["warnings"] = json!(warnings);
-    Ok(Json(answer))
+    Ok(with_new_id(Json(answer).into_response(), &run, visitor))
 }
 
 #[derive(Deserialize)]
@@ -149,20 +153,9 @@ pub async fn approve(
     let wait_limit = wait_limit(query.timeout)?;
     let id = run_id(&id)?;
     let history = history(&caller.runtime, &id).await?;
-    let is_named = |step: &quorate_wire::Instance, wait: &quorate_wire::Wait| {
-        wait.kind() == WaitKind::Approval && wait.subject.value()["approval_key"].as_str().unwrap_or(step.id()) == key
+    let Some((wait, _)) = approval_keys(&history).into_iter().find(|(_, known)| *known == key) else {
+        return Err(ApiError::of(Code::UnknownId, "the run has asked for no approval under this key"));
     };
-    let open = history.open_waits().find(|(id, wait)| is_named(&id.step, wait)).map(|(id, _)| id);
-    // With none open, the latest says why: it was answered, or it has expired.
-    let latest = history.records.iter().rev().find_map(|record| match record {
-        (Key::Part(_, step, slot), Record::Wait(wait)) if is_named(step, wait) => {
-            Some(WaitId { run: id.clone(), step: step.clone(), slot: slot.clone() })
-        }
-        _ => None,
-    });
-    let wait = open
-        .or(latest)
-        .ok_or_else(|| ApiError::of(Code::UnknownId, "the run has asked for no approval under this key"))?;
     // ArcFlow has no place for a name, and its gates name no approvers.
     let by = caller.owner.is_none().then(|| "an ArcFlow client".to_owned());
     let decision = if given.approved { Decided::Yes } else { Decided::No };

@@ -11,6 +11,7 @@ mod request;
 mod runs;
 mod signed;
 mod transcripts;
+mod visitors;
 mod waits;
 mod workflows;
 

@@ -16,16 +16,18 @@ use serde_json::{Value, json};
 
 use super::access::{Admin, Allowed, Reader, Starter};
 use super::request::{self, Given, Id, history, page_size, text_of, time, wait_limit};
+use super::visitors::{Visitor, with_new_id};
 use super::{ApiError, JsonReply, Result, arcflow};
 use crate::views::{self, Steps};
 
 const MAX_ID_BYTES: usize = 512;
 const MAX_REASON_CHARACTERS: usize = 1000;
 
-struct NewRun {
-    id: RunId,
-    input: Data,
-    origin: Origin,
+pub struct NewRun {
+    pub id: RunId,
+    pub input: Data,
+    pub origin: Origin,
+    pub visitor: Option<Visitor>,
 }
 
 impl Starter {
@@ -45,18 +47,7 @@ impl Starter {
         Ok(deployed)
     }
 
-    pub async fn admit(
-        &self,
-        deployed: &Deployed,
-        input: Value,
-        headers: &HeaderMap,
-        correlation_id: Option<String>,
-    ) -> Result<Admitted> {
-        let NewRun { id, input, origin } = self.new_run(deployed, input, headers, correlation_id)?;
-        Ok(self.runtime.dispatcher.admit(deployed, id, input, origin).await??)
-    }
-
-    fn new_run(
+    pub fn new_run(
         &self,
         deployed: &Deployed,
         input: Value,
@@ -73,14 +64,29 @@ impl Starter {
         let (input, keyed) = deployed.accept(input)?;
         let workflow_id = &deployed.plan.workflow.id;
         let key = key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-        // The public must not be able to take a key that an application will use.
-        let id = keyed.unwrap_or_else(|| match self.token() {
-            Some(token) => RunId::derive("token", workflow_id, &format!("{} {key}", token.id)),
-            None => RunId::derive("command", workflow_id, &key),
-        });
+        let visitor = Visitor::of(headers, self.token().is_some())?;
+        let id = match (keyed, self.token(), &visitor) {
+            (Some(_), _, Some(_)) => {
+                let message = "a visitor cannot start a workflow that makes its idempotency key of its input";
+                return Err(ApiError::of(Code::Forbidden, message));
+            }
+            (Some(id), _, None) => id,
+            // Nobody may take a key that an application or another visitor will use, or read the result of theirs.
+            (None, _, Some(known @ Visitor::Known(_))) => {
+                RunId::derive("visitor", workflow_id, &format!("{} {key}", known.digest()))
+            }
+            (None, Some(token), _) => RunId::derive("token", workflow_id, &format!("{} {key}", token.id)),
+            (None, None, _) => RunId::derive("command", workflow_id, &key),
+        };
         let traceparent = text_of(headers, "traceparent").filter(|it| is_traceparent(it)).map(str::to_owned);
-        let origin = Origin { correlation_id, traceparent, initiator: self.owner.clone(), ..Origin::default() };
-        Ok(NewRun { id, input, origin })
+        let origin = Origin {
+            correlation_id,
+            traceparent,
+            initiator: self.owner.clone(),
+            visitor: visitor.as_ref().map(Visitor::digest),
+            ..Origin::default()
+        };
+        Ok(NewRun { id, input, origin, visitor })
     }
 }
 
@@ -135,14 +141,15 @@ pub async fn start(
     }
     let deployed = caller.find(&workflow_id, query.version.as_deref()).await?;
     let input = caller.body(body).await?;
-    let NewRun { id, input, origin } = caller.new_run(&deployed, input, &headers, query.correlation_id)?;
+    let NewRun { id, input, origin, visitor } = caller.new_run(&deployed, input, &headers, query.correlation_id)?;
     let runtime = &caller.runtime;
     let end = if query.wait { Some(runtime.journal.listen_for_end(&id).await?) } else { None };
     let run = runtime.dispatcher.admit(&deployed, id.clone(), input, origin).await??;
     if let Some(end) = end {
-        return caller.outcome(&run, end, wait_limit).await;
+        return Ok(with_new_id(caller.outcome(&run, end, wait_limit).await?, &run, visitor));
     }
-    if query.stream { super::events::text_of_run(caller, &run.id).await } else { Ok(started(&run)) }
+    let response = if query.stream { super::events::text_of_run(caller, &run.id).await? } else { started(&run) };
+    Ok(with_new_id(response, &run, visitor))
 }
 
 #[derive(Deserialize)]

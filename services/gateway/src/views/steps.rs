@@ -72,6 +72,7 @@ impl<'a> Steps<'a> {
             "stubbed": verdicts.iter().any(|it| it.stubbed),
             "child": child.map(|run| &run.value),
             "inherited_from": end.and_then(|it| Some(&it.inherited_from.as_ref()?.value)),
+            "exchanges_left_out": end.map_or(0, Verdict::exchanges_left_out),
             "policy": end.map_or(&[][..], |it| &it.policy),
         }))
     }

@@ -21,6 +21,11 @@ fn in_brief(key: &Key, record: &Body) -> Option<(u64, String, &'static str, Stri
         (Key::Verdict { step, .. }, Body::Verdict(it)) => match &it.inherited_from {
             Some(run) => (it.at_ms, step.to_string(), "inherited", format!("from {run}")),
             None if it.retry_at_ms.is_some() => (it.at_ms, step.to_string(), "retrying", first_error(&it.ending)),
+            None if it.exchanges_left_out() > 0 && it.ending.errors.is_empty() => {
+                let detail =
+                    format!("its memory's window left out {} of the earlier exchanges", it.exchanges_left_out());
+                (it.at_ms, step.to_string(), it.ending.status().word(), detail)
+            }
             None => (it.at_ms, step.to_string(), it.ending.status().word(), first_error(&it.ending)),
         },
         (Key::Call(step), Body::ChildCall(it)) => {

@@ -5,22 +5,23 @@ use std::collections::HashSet;
 use quorate_agents::{Exchange, Memories, prompt};
 use quorate_flow::transcript::Purpose;
 use quorate_flow::{Scope, evaluate, lacks_a_part};
-use quorate_plan::{Agent, Memory};
-use quorate_wire::{Code, Embedding, Error, Verdict};
+use quorate_plan::{Agent, Memory, digest};
+use quorate_runtime::MemoryId;
+use quorate_wire::{Code, Embedding, Error, Key, Outcome, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::ModelCalls;
 use super::access::Access;
 use crate::step::{Context, Stop};
 
-/// Of a prompt, and of an answer.
-const REMEMBERED_BYTES: usize = 16 << 10;
+/// Of all the exchanges in one request. One that no model can take would otherwise fail every later run, for good.
+const SHOWN_BYTES: usize = 256 << 10;
 /// Within what embedding models take.
 const EMBEDDED_BYTES: usize = 4 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct MemoryEntry {
-    /// The step that it is of. Two workers may both write it, and the later one counts.
+    /// The same for every copy of it, and for a replay that inherits the answer.
     id: String,
     prompt: String,
     answer: String,
@@ -42,7 +43,7 @@ fn cosine(one: &[f32], other: &[f32]) -> f32 {
 }
 
 /// Closest first.
-fn nearest(entries: Vec<MemoryEntry>, to: &Embedding, most: usize) -> Vec<MemoryEntry> {
+fn by_nearness(entries: Vec<MemoryEntry>, to: &Embedding) -> Vec<MemoryEntry> {
     let mut scored = Vec::new();
     for entry in entries {
         if let Some((_, vector)) = entry.embedding.as_ref().filter(|(model, _)| *model == to.model) {
@@ -50,7 +51,14 @@ fn nearest(entries: Vec<MemoryEntry>, to: &Embedding, most: usize) -> Vec<Memory
         }
     }
     scored.sort_by(|one, other| other.0.total_cmp(&one.0));
-    scored.into_iter().take(most).map(|(_, entry)| entry).collect()
+    scored.into_iter().map(|(_, entry)| entry).collect()
+}
+
+impl MemoryEntry {
+    /// Takes its size from the room that is left, if it fits.
+    fn fit_into(&self, room: &mut usize) -> bool {
+        room.checked_sub(self.prompt.len() + self.answer.len()).map(|left| *room = left).is_some()
+    }
 }
 
 impl From<MemoryEntry> for Exchange {
@@ -69,39 +77,51 @@ impl<'a> AgentMemory<'a> {
         Some((agent, agent.memory.as_ref()?))
     }
 
-    pub fn outlives_run(&self) -> bool {
-        self.declared().is_some_and(|(_, memory)| memory.namespace.is_some())
-    }
-
-    fn entry_id(&self) -> String {
-        format!("{}:{}", self.context.run().id, self.context.instance)
-    }
-
-    fn subject(&self, agent: &Agent, memory: &Memory, step: impl std::fmt::Display) -> Result<String, Error> {
-        let Context { runtime, token, .. } = *self.context;
-        let Some(expression) = &memory.namespace else {
-            return Ok(runtime.memories.of_run(&token.run.id, &agent.role, step));
-        };
-        let namespace = evaluate(expression, &Scope(token))?;
+    /// `None` for a memory that ends with its run.
+    fn id(&self, memory: &Memory) -> Result<Option<MemoryId>, Error> {
+        let Some(expression) = &memory.namespace else { return Ok(None) };
+        let namespace = evaluate(expression, &Scope(self.context.token))?;
         // Those that lack a part of it would otherwise share one memory.
         if lacks_a_part(&namespace) {
             let message = format!("the memory's namespace `{expression}` is missing or empty");
             return Err(Error::fatal(Code::NamespaceMissing, message));
         }
-        Ok(runtime.memories.of_namespace(&namespace))
+        Ok(Some(MemoryId::new(&namespace, memory.shared.as_deref(), self.context.run())))
     }
 
-    async fn entries(&self, filter: &str) -> quorate_runtime::Result<Vec<MemoryEntry>> {
-        self.context.runtime.memories.read(filter).await
+    /// Newest first.
+    async fn entries(&self, agent: &Agent, memory: &Memory) -> Result<Vec<MemoryEntry>, Stop> {
+        let store = &self.context.runtime.memories;
+        let run = self.context.run();
+        let mut subjects = Vec::new();
+        match self.id(memory).map_err(Stop::failed)? {
+            None => subjects.push(store.of_run(&run.id, &agent.role, "*")),
+            Some(id) => {
+                if run.visitor.is_none() {
+                    subjects.push(store.unowned(&id));
+                }
+                subjects.push(store.lasting(&id));
+                subjects.extend(store.pending_for(run, &id).await?);
+            }
+        }
+        let mut entries: Vec<MemoryEntry> = Vec::new();
+        for subject in subjects {
+            entries.extend(store.read(&subject).await?);
+        }
+        let mut seen = HashSet::new();
+        entries.retain(|entry| seen.insert(entry.id.clone()));
+        entries.reverse();
+        Ok(entries)
     }
 
     pub async fn recall(&self, calls: &ModelCalls<'_>) -> Result<Memories, Stop> {
         let Some((agent, memory)) = self.declared() else { return Ok(Memories::default()) };
-        let mut latest = self.entries(&self.subject(agent, memory, "*").map_err(Stop::failed)?).await?;
-        let mut seen = HashSet::from([self.entry_id()]);
-        latest.reverse();
-        latest.retain(|entry| seen.insert(entry.id.clone()));
-        let older = latest.split_off(latest.len().min(memory.window as usize));
+        let mut entries = self.entries(agent, memory).await?;
+        let count = entries.len();
+        let mut room = SHOWN_BYTES;
+        let in_window =
+            entries.iter().take(memory.window as usize).take_while(|entry| entry.fit_into(&mut room)).count();
+        let latest: Vec<MemoryEntry> = entries.drain(..in_window).collect();
 
         let mut related = Vec::new();
         if let Some((most, model)) = &memory.recall {
@@ -109,41 +129,73 @@ impl<'a> AgentMemory<'a> {
             let access = Access { calls, purpose: Purpose::Memory, writer: None };
             let embedding =
                 calls.models.embed(model, cut(&prompt, EMBEDDED_BYTES), &access).await?.map_err(Stop::failed)?;
-            related = nearest(older, &embedding, *most as usize);
+            let fitting = by_nearness(entries, &embedding).into_iter().filter(|entry| entry.fit_into(&mut room));
+            related = fitting.take(*most as usize).collect();
             self.context.progress().embedding = Some(embedding);
         }
+        let left_out = count - latest.len() - related.len();
+        self.context.progress().exchanges_left_out = (left_out > 0).then_some(left_out as u32);
         Ok(Memories {
             latest: latest.into_iter().rev().map(Exchange::from).collect(),
             related: related.into_iter().map(Exchange::from).collect(),
         })
     }
 
-    /// The entry that a stored verdict makes, and its subject. Only what a model answered in this run makes one.
-    fn entry_of(&self, verdict: &Verdict) -> Option<(String, MemoryEntry)> {
+    /// The entry that a stored verdict makes, and its memory. Only what a model answered makes one.
+    fn entry_of(&self, verdict: &Verdict) -> Option<(&'a Agent, Option<MemoryId>, MemoryEntry)> {
         let (agent, memory) = self.declared()?;
-        let is_own_answer = verdict.model.is_some() && verdict.inherited_from.is_none();
-        let output = verdict.ending.output.as_ref().filter(|_| is_own_answer)?.value();
+        let is_answer = verdict.model.is_some() && verdict.ending.status().has_result();
+        let output = verdict.ending.output.as_ref().filter(|_| is_answer)?.value();
         let answer = output.as_str().map_or_else(|| output.to_string(), str::to_owned);
+        let run = self.context.run();
+        let first_run = run.first.as_ref().map_or(&run.id, |first| &first.id);
         let entry = MemoryEntry {
-            id: self.entry_id(),
-            prompt: cut(&prompt(agent, &Scope(self.context.token)).ok()?, REMEMBERED_BYTES).to_owned(),
-            answer: cut(&answer, REMEMBERED_BYTES).to_owned(),
+            id: digest(format!("{first_run} {} {answer}", self.context.instance)),
+            prompt: prompt(agent, &Scope(self.context.token)).ok()?,
+            answer,
             embedding: verdict.embedding.clone().map(|it| (it.model, it.vector)),
         };
-        Some((self.subject(agent, memory, &self.context.instance).ok()?, entry))
+        Some((agent, self.id(memory).ok()?, entry))
     }
 
+    /// It may be called again for the same verdict, and late, by whoever takes over from its writer.
     pub async fn remember(&self, verdict: &Verdict) -> quorate_runtime::Result<()> {
-        let Some((subject, entry)) = self.entry_of(verdict) else { return Ok(()) };
-        self.context.runtime.memories.append(subject, entry).await
+        let Context { runtime, ref instance, .. } = *self.context;
+        let run = &self.context.run().id;
+        let awaited_child = verdict.child.as_ref().filter(|child| child.status.is_some());
+        if let Some(child) = awaited_child.filter(|_| verdict.inherited_from.is_some())
+            && runtime.journal.is_open(run).await?
+        {
+            return Box::pin(runtime.memories.inherit(&child.run, run)).await;
+        }
+        match self.entry_of(verdict) {
+            Some((_, Some(memory), entry)) => Box::pin(self.keep(&memory, &entry)).await,
+            Some((agent, None, entry)) if runtime.journal.is_open(run).await? => {
+                runtime.memories.append(&runtime.memories.of_run(run, &agent.role, instance), entry).await
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// For a verdict whose writer may have died before it got to the memory.
-    pub async fn remember_unless_known(&self, verdict: &Verdict) -> quorate_runtime::Result<()> {
-        let Some((subject, entry)) = self.entry_of(verdict) else { return Ok(()) };
-        if self.entries(&subject).await?.iter().any(|known| known.id == entry.id) {
+    /// A run commits its outcome and then reads its exchanges, and this does the reverse. So if the run has ended without the
+    /// entry, that is seen here, and the entry is taken on to where the others went.
+    async fn keep(&self, memory: &MemoryId, entry: &MemoryEntry) -> quorate_runtime::Result<()> {
+        let runtime = self.context.runtime;
+        let store = &runtime.memories;
+        let mut holder = Some(self.context.run().id.clone());
+        while let Some(run) = holder {
+            if runtime.journal.is_open(&run).await? {
+                store.append(&store.pending(&run, memory, &entry.id), entry).await?;
+            }
+            let outcome = runtime.journal.read_archived::<Outcome>(&run, &Key::Outcome).await?;
+            let Some(outcome) = outcome.filter(|outcome| outcome.ending.status().has_result()) else { return Ok(()) };
+            holder = outcome.run.parent.filter(|parent| parent.awaited).map(|parent| parent.run);
+        }
+        let subject = store.lasting(memory);
+        let known: Vec<MemoryEntry> = store.read(&subject).await?;
+        if known.iter().any(|known| known.id == entry.id) {
             return Ok(());
         }
-        self.remember(verdict).await
+        store.append(&subject, entry).await
     }
 }

@@ -41,6 +41,7 @@ pub(crate) struct Progress {
     pub policy: Vec<PolicyDecision>,
     pub stubbed: bool,
     pub embedding: Option<Embedding>,
+    pub exchanges_left_out: Option<u32>,
     pub transcripts: HashMap<Purpose, Chain>,
 }
 

@@ -151,7 +151,8 @@ impl<'a> HeldMessage<'a> {
         attempt.usage += progress.usage_by_now();
         attempt.stubbed |= progress.stubbed;
         attempt.policy.extend(progress.policy);
-        attempt.embedding = progress.embedding;
+        attempt.embedding = progress.embedding.or(attempt.embedding.take());
+        attempt.exchanges_left_out = progress.exchanges_left_out.or(attempt.exchanges_left_out);
 
         let mut proposal = judge(plan, token, *attempt, ended_at_ms)?;
         let mut next = after_verdict(plan, token.clone(), &proposal)?;
@@ -214,7 +215,7 @@ impl<'a> HeldMessage<'a> {
     async fn go_on_from_other(&self, context: &Context<'_>, verdict: Verdict) -> Result<Then<'a>> {
         // What was read may be a late write into a run that has left the journal.
         context.runtime.journal.confirm_kept(context.run()).await?;
-        AgentMemory::new(context).remember_unless_known(&verdict).await?;
+        AgentMemory::new(context).remember(&verdict).await?;
         let next = after_verdict(context.plan, context.token.clone(), &verdict)?;
         self.go_on(context, Box::new(Conclusion { verdict, next, claimed: None })).await
     }
@@ -271,10 +272,7 @@ impl<'a> HeldMessage<'a> {
         let Some(verdict) = runtime.journal.read_archived::<Verdict>(&token.run.id, &key).await? else {
             return Ok(DONE);
         };
-        let memory = AgentMemory::new(context);
-        if memory.outlives_run() {
-            memory.remember_unless_known(&verdict).await?;
-        }
+        AgentMemory::new(context).remember(&verdict).await?;
         runtime.events.send_event(&token.run, &context.instance, &verdict).await?;
         match after_verdict(plan, token.clone(), &verdict)? {
             Next::Step(token) if is_kept_by(&token, self.position) => Ok(Then::GoOn(Task::new(token, false).into())),

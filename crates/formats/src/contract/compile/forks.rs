@@ -134,9 +134,10 @@ impl Compiler<'_, '_> {
             );
         }
         outer.into_iter().for_each(|outer| self.assign(FINDING, outer));
+        let verified = "if(exists(previous.is_undecided), null, exists(previous.decision))";
         self.assign_composed(
             PREVIOUS,
-            &format!("{{finding: {kept}, verified: exists(previous.decision), votes: previous.votes}}"),
+            &format!("{{finding: {kept}, verified: {verified}, votes: previous.votes}}"),
             at,
         );
         self.reveal(

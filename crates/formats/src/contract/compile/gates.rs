@@ -29,12 +29,17 @@ fn terms(
 ) -> ApprovalTerms {
     ApprovalTerms {
         approvers: approvers.clone().unwrap_or_default(),
-        excludes_initiator: exclude_initiator.unwrap_or_default(),
+        excludes_initiator: exclude_initiator == Some(true),
+        admits_initiator: exclude_initiator == Some(false),
         timeout_ms: timeout_ms.map_or(DEFAULT_TIMEOUT_MS, NonZeroU64::get),
     }
 }
 
 impl<'a> Compiler<'a, '_> {
+    pub(super) fn is_high_impact(&self) -> bool {
+        self.contract.impact == Some(Impact::High) || self.contract.workflow_class == Some(WorkflowClass::ApprovalGated)
+    }
+
     fn declared_gates(&self) -> &'a [syntax::Gate] {
         if let Some(Approvals::Gates(gates)) = &self.contract.approval_requirements { gates } else { &[] }
     }
@@ -139,7 +144,8 @@ impl<'a> Compiler<'a, '_> {
         let policy = self.contract.error_policy.as_ref();
         let approvers = policy.and_then(|it| it.escalate_to.clone()).map(|approver| vec![approver]);
         let id = self.derive_id(name);
-        let terms = terms(&approvers, policy.and_then(|it| it.escalation_timeout_ms), None);
+        let timeout_ms = policy.and_then(|it| it.escalation_timeout_ms);
+        let terms = terms(&approvers, timeout_ms, policy.and_then(|it| it.exclude_initiator));
         self.add(Kind::Step(self.plain_step(id, Action::Review(terms))));
         self.assign(ESCALATION, null());
     }
@@ -214,7 +220,7 @@ impl<'a> Compiler<'a, '_> {
         }
         let class = self.contract.workflow_class;
         let top = |key| At::default().join(key);
-        if self.contract.impact == Some(Impact::High) || class == Some(WorkflowClass::ApprovalGated) {
+        if plan.is_high_impact {
             let at = top(if self.contract.impact == Some(Impact::High) { "impact" } else { "workflow_class" });
             let ungated = plan.ungated_writes();
             for step in &ungated {

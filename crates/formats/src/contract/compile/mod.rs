@@ -164,6 +164,7 @@ pub(super) fn contract(
         tools: std::mem::take(&mut compiler.tools),
         nodes: Vec::new(),
         records: None,
+        is_high_impact: compiler.is_high_impact(),
         omits_transcripts: contract.transcripts == Some(false),
     };
     compiler.place_inline_children(&plan);

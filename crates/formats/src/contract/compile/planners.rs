@@ -264,6 +264,7 @@ impl Compiler<'_, '_> {
                 max_concurrency: None,
                 budget: None,
                 declarations: None,
+                is_high_impact: false,
                 output: Default::default(),
                 errors: quorate_plan::ErrorPolicy { on_failure: Default::default(), ..parent.errors.clone() },
                 compensation,

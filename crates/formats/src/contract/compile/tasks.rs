@@ -257,7 +257,16 @@ impl Compiler<'_, '_> {
             );
         }
         let namespace = written.namespace.as_ref().map(|namespace| self.mapping(namespace, &at.join("namespace")).0);
-        Memory { namespace, window, recall: recall.zip(written.embedding_model.clone()) }
+        if let Some(name) = &written.shared {
+            self.check_name(name, &at.join("shared"));
+            self.report.require(&written.namespace, at, "namespace");
+        }
+        Memory {
+            namespace,
+            shared: written.shared.clone(),
+            window,
+            recall: recall.zip(written.embedding_model.clone()),
+        }
     }
 
     /// The agent, and its queue.
