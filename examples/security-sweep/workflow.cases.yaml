@@ -26,9 +26,9 @@
     read-route-file: {error: {code: TOOL_REFUSED, message: No such commit.}}
   expect: {status: failure, errors.0.code: TOOL_REFUSED}
 
-- name: verifiers that fail are no clean bill either
+- name: a finding whose verifiers fail is still reported
   input_file: input.json
   stubs_file: stubs.yaml
   stubs:
     flaw-verifier: {error: {code: MODEL_REFUSED, message: Declined.}}
-  expect: {status: partial, result.findings: []}
+  expect: {status: partial, result.findings.0.flaw: Any customer can read any invoice.}

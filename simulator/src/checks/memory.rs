@@ -8,12 +8,21 @@ use serde_json::Value;
 
 use super::{Checks, Promise};
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Delivery {
     Withheld,
     /// A child had its result just as its parent stopped waiting, and that parent went on to a result of its own.
     Unsure,
     Delivered,
+}
+
+fn inherits(replay: &History, child: &RunId) -> bool {
+    replay.records.iter().any(|(_, record)| match record {
+        Body::Verdict(verdict) => {
+            verdict.inherited_from.is_some() && verdict.child.as_ref().is_some_and(|it| it.run == *child)
+        }
+        _ => false,
+    })
 }
 
 impl Checks<'_> {
@@ -30,10 +39,12 @@ impl Checks<'_> {
             of_parent.get(&Key::Verdict { step, attempt: 1 }),
             Some(Body::Verdict(verdict)) if verdict.ending.status().has_result()
         );
-        match self.delivery_of(of_parent) {
+        let by_parent = match self.delivery_of(of_parent) {
             Delivery::Delivered if !was_taken => Delivery::Unsure,
             other => other,
-        }
+        };
+        let replays = self.runs.iter().map(|(_, run)| run).filter(|run| inherits(run, &history.admission.run.id));
+        replays.map(|replay| self.delivery_of(replay)).fold(by_parent, Delivery::max)
     }
 
     /// Memories hold the answers of the runs that delivered a result, and no others.
