@@ -298,7 +298,7 @@ impl Tables for Connection {
     async fn records(&self, run: &RunId, after: u64, most: usize) -> Result<Vec<(u64, Message)>> {
         self.read(|rows| {
             let all = rows.records.get(run).into_iter().flatten();
-            let wanted = all.filter(|(name, (sequence, _))| *sequence > after && Key::parse(name).is_some());
+            let wanted = all.filter(|(name, (sequence, _))| *sequence > after && !name.starts_with("blob."));
             let mut records: Vec<(u64, Message)> = wanted.map(|(_, record)| record.clone()).collect();
             records.sort_by_key(|(sequence, _)| *sequence);
             records.truncate(most);
