@@ -67,6 +67,7 @@ declare global {
       stubbed: boolean;
       child: string | null;
       inherited_from: string | null;
+      exchanges_left_out: number;
       policy: {gate: string; decision: string; by: string; reason: string}[];
     }
 
