@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::settings::{self, Settings};
 use crate::{fleet, knowledge, local, output, promote};
 
@@ -98,7 +98,7 @@ enum Command {
     /// Copy all that a fleet stores into a new folder, while it runs
     Backup { folder: PathBuf },
     /// Put a backup onto empty servers. The fleet is then paused
-    Restore { folder: PathBuf },
+    Restore(fleet::backup::Restore),
     /// Move the fleet's history to another database
     #[command(subcommand)]
     Ledger(fleet::ledger::Command),
@@ -108,12 +108,24 @@ enum Command {
     /// Erase agents' memory, or a conversation
     #[command(subcommand)]
     Memory(fleet::waits::Memory),
+    /// Remove what runs have read and written from all that the fleet stores
+    Erase(fleet::erase::Arguments),
+    /// List who has deployed, cancelled, replayed, erased or changed something, newest first
+    Actions(fleet::actions::Arguments),
     /// Hold a workflow's steps. Triggers are still accepted
     Pause(fleet::registry::Chosen),
     /// Let a paused workflow go on
     Resume(fleet::registry::Chosen),
     /// Point new runs at an earlier version
     Rollback(fleet::registry::Rollback),
+}
+
+impl Command {
+    /// Whether it works on servers that the HTTP API does not stand for.
+    fn needs_servers(&self) -> bool {
+        use Command::*;
+        matches!(self, Dev(_) | Serve(_) | Chat(_) | Doctor | Backup { .. } | Restore(_) | Ledger(_) | Streams(_))
+    }
 }
 
 /// What every command is given.
@@ -131,6 +143,9 @@ fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
 
 pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>) -> Result<ExitCode> {
     let Arguments { command, json, mut settings } = settings::parse()?;
+    if settings.has_url_flag && command.needs_servers() {
+        return Err(Failure::Invalid("this command works on the broker itself, and takes no --url".to_owned()));
+    }
     settings.tools.native_functions = functions;
     let is_service = matches!(command, Command::Serve(_) | Command::Dev(_));
     output::start_logging(
@@ -157,7 +172,7 @@ pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>
         Command::Doctor => fleet::doctor::doctor(context).await,
         Command::Settings { command } => fleet::shared::execute(context, command).await,
         Command::Backup { folder } => fleet::backup::back_up(context, &folder).await,
-        Command::Restore { folder } => fleet::backup::restore(context, &folder).await,
+        Command::Restore(arguments) => fleet::backup::restore(context, arguments).await,
         Command::Ledger(command) => fleet::ledger::execute(context, command).await,
         Command::Streams(command) => fleet::streams::execute(context, command).await,
         Command::Dev(arguments) => fleet::dev::dev(context, arguments).await,
@@ -173,6 +188,8 @@ pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>
         Command::Questions(command) => fleet::waits::questions(context, command).await,
         Command::Effects(command) => fleet::waits::effects(context, command).await,
         Command::Memory(command) => fleet::waits::memory(context, command).await,
+        Command::Erase(arguments) => fleet::erase::erase(context, arguments).await,
+        Command::Actions(arguments) => fleet::actions::list(context, arguments).await,
         Command::Pause(chosen) => fleet::registry::set_paused(context, chosen, true).await,
         Command::Resume(chosen) => fleet::registry::set_paused(context, chosen, false).await,
         Command::Rollback(arguments) => fleet::registry::roll_back(context, arguments).await,

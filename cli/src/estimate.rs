@@ -27,7 +27,7 @@ struct Totals {
 fn cost_of(models: &Models, name: &str, tokens: Estimate, is_batched: bool) -> Option<f64> {
     let model = models.get(name)?;
     let online = model.cost(tokens.as_usage())?;
-    Some(if is_batched { model.at_batch_price(online) } else { online } as f64 / 1e6)
+    Some(quorate_wire::from_millionths(if is_batched { model.at_batch_price(online) } else { online }))
 }
 
 fn likely_tokens(call: &RehearsedCall) -> Estimate {

@@ -6,11 +6,11 @@ use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use quorate_plan::Plan;
-use quorate_wire::{Data, Error, Outcome};
+use quorate_wire::{Data, Error};
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, Result};
-use crate::output::{counted, describe, note};
+use crate::output::{Envelope, counted, describe, note};
 
 /// How the inputs of one command ended.
 pub struct Results {
@@ -41,11 +41,11 @@ impl Results {
         })
     }
 
-    pub fn add(&mut self, input: &Data, ended: std::result::Result<&Outcome, &Error>) -> Result<()> {
-        let ending = ended.ok().map(|outcome| &outcome.ending);
-        let status = ending.map_or("refused", |ending| ending.status().name());
-        let has_result = ending.is_some_and(|it| it.status().has_result());
-        let result = ending.and_then(|it| it.output.as_ref()).map(Data::value);
+    pub fn add(&mut self, input: &Data, ended: std::result::Result<&Envelope, &Error>) -> Result<()> {
+        let outcome = ended.ok();
+        let status = outcome.map_or("refused", |outcome| outcome.status().name());
+        let has_result = outcome.is_some_and(|outcome| outcome.status().has_result());
+        let result = outcome.and_then(Envelope::output);
         self.went_well &= has_result;
         match (self.has_records, result.filter(|_| has_result)) {
             (false, _) => *self.counts.entry(status).or_default() += 1,
@@ -60,8 +60,8 @@ impl Results {
             }
         }
         let Some(export) = &mut self.export else { return Ok(()) };
-        let error = ending.and_then(|it| it.errors.first()).or(ended.err()).map(describe);
-        let row = json!({"run_id": ended.ok().map(|it| &it.run.id.value), "status": status, "error": error, "input": input.value(), "result": result});
+        let error = outcome.and_then(|outcome| outcome.errors().next()).or(ended.err().map(describe));
+        let row = json!({"run_id": outcome.map(|it| &it.0["run_id"]), "status": status, "error": error, "input": input.value(), "result": result});
         let rows = if self.has_records {
             result.and_then(|it| it["records"].as_array()).map_or(&[][..], Vec::as_slice)
         } else {

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 pub use quorate_gateway::views::describe;
-use quorate_wire::Outcome;
+use quorate_wire::{Error, Status};
+use serde::Deserialize;
+use serde_json::Value;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -65,32 +67,70 @@ pub fn counted(count: usize, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
-/// `location` is given when the outcome is one of many.
-pub fn outcome(outcome: &Outcome, json: bool, location: Option<&str>) {
-    let status = outcome.ending.status().name();
-    let result = outcome.ending.output.as_ref().map(|data| data.value());
-    let errors = outcome.ending.errors.iter().map(describe);
-    match location {
-        _ if json => print(outcome.envelope()),
-        Some(location) => {
-            let details: Vec<String> = result.map(ToString::to_string).into_iter().chain(errors.take(2)).collect();
-            say(format_args!("{location}: {status}: {}", details.join("; ")));
-        }
-        None => {
-            let notes = &outcome.notes;
-            let took = duration(outcome.at_ms.saturating_sub(outcome.run.started_at_ms));
-            let mut summary = format!("{}: {status} in {took}", outcome.run.workflow_id);
-            if notes.usage.model_calls > 0 {
-                let calls = notes.usage.model_calls as usize;
-                let tokens = notes.usage.input_tokens + notes.usage.output_tokens;
-                summary += &format!(", {}, {tokens} tokens", counted(calls, "model call"));
-                if let unknown @ 1.. = notes.usage.calls_with_unknown_tokens() {
-                    summary += &format!(" (unknown for {})", counted(unknown as usize, "call"));
-                }
+/// A field of an answer, for people to read. One that is null or missing is empty.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// How a run has ended, as users are told of it.
+pub struct Envelope(pub Value);
+
+impl Envelope {
+    pub fn status(&self) -> Status {
+        Status::ALL.into_iter().find(|status| self.0["status"] == status.name()).unwrap_or(Status::Failure)
+    }
+
+    /// A run without a result may still have an output, such as the tally of a vote that failed.
+    pub fn output(&self) -> Option<&Value> {
+        Some(&self.0["result"]).filter(|result| self.status().has_result() || !result.is_null())
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = String> {
+        items(&self.0["errors"]).flat_map(Error::deserialize).map(|error| describe(&error))
+    }
+
+    fn summary(&self) -> String {
+        let count = |name: &str| self.0["usage"][name].as_u64().unwrap_or(0) as usize;
+        let took = duration(self.0["timing"]["duration_ms"].as_u64().unwrap_or(0));
+        let mut summary = format!("{}: {} in {took}", text(&self.0["source"]["id"]), self.status().name());
+        if let calls @ 1.. = count("model_calls") {
+            let tokens = count("input_tokens") + count("output_tokens");
+            summary += &format!(", {}, {tokens} tokens", counted(calls, "model call"));
+            if let unknown @ 1.. = count("calls_with_unknown_tokens") {
+                summary += &format!(" (unknown for {})", counted(unknown, "call"));
             }
-            note(if notes.stubbed { summary + " (stubbed)" } else { summary });
-            errors.for_each(|error| note(format_args!("  {error}")));
-            result.into_iter().for_each(|result| print(format_args!("{result:#}")));
+        }
+        if self.0["stubbed"] == true {
+            summary += " (stubbed)";
+        }
+        if self.0.get("erased").is_some() {
+            summary += " (erased)";
+        }
+        summary
+    }
+
+    /// `location` is given when the outcome is one of many.
+    pub fn show(&self, json: bool, location: Option<&str>) {
+        match location {
+            _ if json => print(&self.0),
+            Some(location) => {
+                let output = self.output().map(ToString::to_string);
+                let details: Vec<String> = output.into_iter().chain(self.errors().take(2)).collect();
+                say(format_args!("{location}: {}: {}", self.status().name(), details.join("; ")));
+            }
+            None => {
+                note(self.summary());
+                self.errors().for_each(|error| note(format_args!("  {error}")));
+                self.output().into_iter().for_each(|output| print(format_args!("{output:#}")));
+            }
         }
     }
 }

@@ -3,13 +3,14 @@
 use std::process::ExitCode;
 
 use quorate_formats::{Severity, Source, Strictness, read_contract};
-use quorate_runtime::Runtime;
 use quorate_wire::RunId;
+use serde_json::json;
 
+use crate::Context;
 use crate::failure::{Failure, Result};
 use crate::fleet::choosing::run_id;
-use crate::output::{note, print};
-use crate::{Context, fleet};
+use crate::fleet::client::Client;
+use crate::output::{items, note, print};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,16 +22,17 @@ pub struct Arguments {
 }
 
 pub async fn promote(context: &Context, Arguments { id, workflow_id }: Arguments) -> Result<ExitCode> {
-    let runtime = fleet::connect(&context.settings).await?;
-    print(contract(&runtime, &id, workflow_id.as_deref(), context.json).await?.trim_end());
+    let client = Client::connect(&context.settings).await?;
+    print(contract(&client, &id, workflow_id.as_deref(), context.json).await?.trim_end());
     Ok(ExitCode::SUCCESS)
 }
 
 /// It is given even with faults, such as a prompt that reads a step which is gone. Those are shown.
-pub async fn contract(runtime: &Runtime, id: &RunId, workflow_id: Option<&str>, as_json: bool) -> Result<String> {
-    let history = runtime.journal.history(id).await?.ok_or_else(|| quorate_gateway::views::unknown_run(id))?;
-    let (contract, notes) = quorate_gateway::promote(runtime, &history, workflow_id).await??;
-    notes.iter().for_each(|it| note(format_args!("note: {it}")));
+pub async fn contract(client: &Client, id: &RunId, workflow_id: Option<&str>, as_json: bool) -> Result<String> {
+    let promoted =
+        client.post(format_args!("/v1/runs/{id}/promote"), &json!({"workflow_id": workflow_id})).json().await?;
+    items(&promoted["notes"]).for_each(|it| note(format_args!("note: {}", crate::output::text(it))));
+    let contract = &promoted["contract"];
     let yaml = serde_saphyr::to_string(&contract).map_err(|error| Failure::Failed(error.to_string()))?;
     let text = if as_json {
         contract.to_string()

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
+use clap::parser::ValueSource;
 use clap::{ArgAction, CommandFactory, FromArgMatches};
 use humantime::parse_duration;
 use quorate_agents::{FunctionHost, McpServer, ModelSettings, Models, Stubs, ToolSettings, Tools};
@@ -72,6 +73,12 @@ pub struct Settings {
     #[arg(long, default_value = "text", value_name = "FORMAT")]
     pub log_format: crate::output::LogFormat,
 
+    /// A gateway's address. With it, commands use the HTTP API and need no access to the broker
+    #[arg(long, value_name = "URL")]
+    url: Option<String>,
+    /// The key for that gateway. Give it in the variable, since others can see a command's arguments
+    #[arg(long, value_name = "KEY")]
+    api_key: Option<String>,
     /// One URL, or several with commas between
     #[arg(long, default_value = "nats://127.0.0.1:4222", value_name = "URL")]
     pub nats_url: String,
@@ -120,6 +127,9 @@ pub struct Settings {
     /// How long the ledger keeps an ended run, and its key makes no second run. The fleet stores it; by default it is 30d
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     pub history_retention: Option<Duration>,
+    /// How long the audit's rows are kept. The fleet stores it; by default they are kept for good
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    pub audit_retention: Option<Duration>,
     /// How long outcomes can be replayed. The fleet stores it; by default it is 7d
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     pub event_retention: Option<Duration>,
@@ -161,6 +171,9 @@ pub struct Settings {
     #[arg(long, value_name = "FILE")]
     pub redis_key_file: Option<PathBuf>,
 
+    /// It was given as a flag, and so is meant for this very command.
+    #[arg(skip)]
+    pub has_url_flag: bool,
     #[arg(skip)]
     pub models: BTreeMap<String, ModelSettings>,
     #[arg(skip)]
@@ -239,6 +252,7 @@ pub fn parse() -> Result<Arguments> {
     let matches = command.try_get_matches().map_err(|error| Failure::of_file(path, error))?;
     let mut arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let settings = &mut arguments.settings;
+    settings.has_url_flag = matches.value_source("url") == Some(ValueSource::CommandLine);
     settings.models = file.models;
     settings.webhooks = file.webhooks;
     settings.openid = file.openid;
@@ -271,6 +285,19 @@ impl Settings {
         self.history_retention.unwrap_or(quorate_runtime::Options::default().history_retention)
     }
 
+    pub fn url(&self) -> Option<&str> {
+        self.url.as_deref().map(str::trim).filter(|url| !url.is_empty())
+    }
+
+    pub fn api_key(&self) -> Option<&str> {
+        self.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty())
+    }
+
+    /// The name that was given in `--as`.
+    pub fn claimed_user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+
     pub fn user(&self) -> Option<String> {
         self.user.clone().or_else(|| std::env::var("USER").ok()).filter(|name| (1..=256).contains(&name.trim().len()))
     }
@@ -282,6 +309,7 @@ impl Settings {
     ) -> ApiOptions {
         ApiOptions {
             runtime,
+            settings: Arc::default(),
             is_keyless: self.keyless.unwrap_or(false),
             user: self.user(),
             requests_per_second: self.rate_limit,

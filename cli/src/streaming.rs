@@ -6,24 +6,22 @@ use std::pin::pin;
 
 use futures::TryStreamExt;
 use quorate_flow::streaming::{Change, TextEvent};
-use quorate_gateway::views::unknown_run;
-use quorate_runtime::{Runtime, Streamed};
-use quorate_wire::{Outcome, RunId};
+use serde::Deserialize;
 
-use crate::failure::Result;
-use crate::output::plain;
+use crate::failure::{Failure, Result};
+use crate::fleet::client::{Client, Event};
+use crate::output::{Envelope, plain};
 
 /// Gives each event to `show`, and returns the run's outcome.
-pub async fn follow(runtime: &Runtime, id: &RunId, mut show: impl FnMut(TextEvent)) -> Result<Outcome> {
-    let history = runtime.journal.history(id).await?.ok_or_else(|| unknown_run(id))?;
-    let mut streamed = pin!(runtime.texts.follow(history, |_| true).await?);
-    loop {
-        match streamed.try_next().await?.ok_or(quorate_runtime::Error::Retired)? {
-            Streamed::Text(event) => show(event),
-            Streamed::Record(..) => {}
-            Streamed::Outcome(outcome) => return Ok(*outcome),
+pub async fn follow(client: &Client, run: &str, mut show: impl FnMut(TextEvent)) -> Result<Envelope> {
+    let mut events = pin!(client.get(format_args!("/v1/runs/{run}/stream")).events().await?);
+    while let Some(Event { kind, data }) = events.try_next().await? {
+        if kind == "outcome" {
+            return Ok(Envelope(data));
         }
+        TextEvent::deserialize(data).into_iter().for_each(&mut show);
     }
+    Err(Failure::Failed("the stream has ended before the run".to_owned()))
 }
 
 /// Writes to standard error, since standard output is for the result. What is written cannot be taken back, so a text

@@ -6,16 +6,19 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use quorate_flow::transcript::{ModelCall, PlainMessage, model_calls, plain_messages};
-use quorate_gateway::views::{describe, model_call};
+use quorate_flow::transcript::model_calls;
+use quorate_gateway::views::model_call;
 use quorate_runtime::History;
-use quorate_wire::RunId;
+use quorate_wire::{Error, RunId};
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::failure::{Failure, Result};
-use crate::output::{duration, say};
+use crate::output::{describe, duration, items, say, text};
 
 /// Of each message, on the terminal.
 const SHOWN_CHARACTERS: usize = 2000;
+const UNPOISONED: &str = "nothing panics while it holds the lock";
 
 pub struct TranscriptFile {
     path: PathBuf,
@@ -36,12 +39,16 @@ impl TranscriptFile {
     /// Adds the run's calls from the time on, unless it has them.
     pub fn add(&self, history: &History, since_ms: u64) -> Result<()> {
         let run = &history.admission.run;
-        let (file, runs) = &mut *self.written.lock().expect("nothing panics while it holds the lock");
-        if !runs.insert(run.id.clone()) {
+        if !self.written.lock().expect(UNPOISONED).1.insert(run.id.clone()) {
             return Ok(());
         }
-        let mut calls = model_calls(&history.records).filter(|call| call.request.at_ms >= since_ms);
-        let writing = calls.try_for_each(|call| writeln!(file, "{}", model_call(run, call)));
+        let calls = model_calls(&history.records).filter(|call| call.request.at_ms >= since_ms);
+        self.write(calls.map(|call| model_call(run, call)))
+    }
+
+    pub fn write(&self, mut calls: impl Iterator<Item = impl std::fmt::Display>) -> Result<()> {
+        let (file, _) = &mut *self.written.lock().expect(UNPOISONED);
+        let writing = calls.try_for_each(|call| writeln!(file, "{call}"));
         writing.and_then(|()| file.flush()).map_err(|error| Failure::of_file(&self.path, error))
     }
 }
@@ -52,28 +59,30 @@ fn say_message(role: &str, text: &str) {
     say(format_args!("  {role}: {}{more}", shown.replace('\n', "\n    ")));
 }
 
-fn heading(ModelCall { step, request, reply, .. }: &ModelCall) -> String {
-    let start = format!("{step}, attempt {}, {}", request.attempt, request.model);
-    let Some(reply) = reply else { return format!("{start}: no reply") };
-    let usage = reply.usage;
-    let cost = usage.cost.map(|cost| format!(", cost {}", cost as f64 / 1e6)).unwrap_or_default();
-    let took = duration(reply.at_ms.saturating_sub(request.at_ms));
-    format!("{start}: {} tokens in, {} out{cost}, {took}", usage.input_tokens, usage.output_tokens)
+fn heading(call: &Value) -> String {
+    let start = format!("{}, attempt {}, {}", text(&call["step"]), call["attempt"], text(&call["model"]));
+    let Some(took_ms) = call["duration_ms"].as_u64() else { return format!("{start}: no reply") };
+    let usage = &call["usage"];
+    let cost = usage["cost"].as_f64().map(|cost| format!(", cost {cost}")).unwrap_or_default();
+    format!("{start}: {} tokens in, {} out{cost}, {}", usage["input_tokens"], usage["output_tokens"], duration(took_ms))
 }
 
 /// Each call with the messages that the call before it did not have.
-pub fn show(history: &History) {
-    let mut before: (Option<_>, Vec<PlainMessage>) = Default::default();
-    for call in model_calls(&history.records) {
-        say(format_args!("\n{}", heading(&call)));
-        let messages = plain_messages(&serde_json::from_str(&call.body).unwrap_or_default());
-        let earlier = if before.0 == Some(call.step) { &before.1[..] } else { &[] };
-        let repeated = messages.iter().zip(earlier).take_while(|(new, old)| new == old).count();
-        messages[repeated..].iter().for_each(|message| say_message(&message.role, &message.text));
-        if let Some(reply) = call.reply {
-            reply.text.value().as_str().filter(|text| !text.is_empty()).inspect(|text| say_message("reply", text));
-            reply.error.iter().for_each(|error| say_message("error", &describe(error)));
+pub fn show(calls: &[Value]) {
+    let mut before = &Value::Null;
+    for call in calls {
+        say(format_args!("\n{}", heading(call)));
+        let earlier = items(&before["messages"]).filter(|_| before["step"] == call["step"]);
+        let repeated = items(&call["messages"]).zip(earlier).take_while(|(new, old)| new == old).count();
+        for message in items(&call["messages"]).skip(repeated) {
+            say_message(&text(&message["role"]), &text(&message["text"]));
         }
-        before = (Some(call.step), messages);
+        if let Some(reply) = call["text"].as_str().filter(|reply| !reply.is_empty()) {
+            say_message("reply", reply);
+        }
+        if let Ok(error) = Error::deserialize(&call["error"]) {
+            say_message("error", &describe(&error));
+        }
+        before = call;
     }
 }

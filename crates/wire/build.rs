@@ -23,7 +23,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .type_attribute(".quorate.v1.RunId", "#[derive(PartialOrd, Ord)]")
         .type_attribute(".quorate.v1.PolicyDecision", "#[derive(serde::Serialize)]")
         .type_attribute(".quorate.v1.Usage", "#[derive(serde::Serialize)]")
-        .field_attribute(".quorate.v1.Usage.cost", r#"#[serde(serialize_with = "crate::parts::from_millionths")]"#)
+        .field_attribute(".quorate.v1.Usage.cost", r#"#[serde(serialize_with = "crate::parts::write_cost")]"#)
         .type_attribute(".quorate.v1.Error", "#[derive(serde::Serialize, serde::Deserialize)]")
         .field_attribute(".quorate.v1.Error.is_custom", "#[serde(skip)]")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]")

@@ -66,14 +66,7 @@ paths:
       x-scope: read
       summary: List what is deployed
       responses:
-        "200":
-          description: All workflows
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [workflows]
-                properties: {workflows: {type: array, items: {$ref: "#/components/schemas/Workflow"}}}
+        "200": {$ref: "#/components/responses/Workflows"}
         default: {$ref: "#/components/responses/Error"}
     post:
       operationId: deploy
@@ -928,7 +921,10 @@ paths:
               required: [action, ids]
               properties:
                 action: {enum: [replay, close]}
-                ids: {type: array, maxItems: 100, items: {type: string}}
+                ids: {type: array, maxItems: 500, items: {type: string}}
+                input: {description: "A corrected input, for the replay of one letter"}
+                version: {type: [string, "null"], description: "For a replay. By default, the current one"}
+                dry_run: {type: boolean, default: false, description: Make every check and change nothing}
       responses:
         "200":
           description: A result for each id, in their order. One letter's refusal does not stop the others
@@ -942,9 +938,11 @@ paths:
                     type: array
                     items:
                       type: object
-                      required: [id, run_id, error]
+                      required: [id, was_open, run_id, new, error]
                       properties:
                         id: {type: string}
+                        was_open: {type: boolean, description: "One that was replayed before is not, and gives that run"}
+                        new: {type: boolean, description: This request made the run}
                         run_id: {type: [string, "null"], description: The run that a replay started}
                         error: {anyOf: [{$ref: "#/components/schemas/Error"}, {type: "null"}]}
         default: {$ref: "#/components/responses/Error"}
@@ -1055,6 +1053,233 @@ paths:
         default:
           description: A refusal, by the gateway or as MCP words it
           content: {application/json: {schema: {anyOf: [{$ref: "#/components/schemas/Refusal"}, {$ref: "#/components/schemas/JsonRpc"}]}}}
+  /v1/runs/{run_id}/rerun:
+    parameters: [{$ref: "#/components/parameters/RunId"}]
+    post:
+      operationId: rerun
+      x-scope: admin
+      summary: Redo a step of an ended run, and what follows it, in a new run
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [from]
+              properties:
+                from: {type: string, description: The step}
+                input: {description: A corrected input}
+                version: {type: string, description: "By default, the current one"}
+                dry_run: {type: boolean, default: false, description: Make every check and start nothing}
+      responses:
+        "202": {$ref: "#/components/responses/Started"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/fleet/pause:
+    post:
+      operationId: pauseAll
+      x-scope: admin
+      summary: Hold every workflow's steps
+      responses:
+        "200": {$ref: "#/components/responses/Workflows"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/fleet/resume:
+    post:
+      operationId: resumeAll
+      x-scope: admin
+      summary: Let every workflow go on
+      responses:
+        "200": {$ref: "#/components/responses/Workflows"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/keys:
+    get:
+      operationId: listKeys
+      x-scope: admin
+      summary: List the keys, without their secrets
+      responses:
+        "200": {description: The keys, content: {application/json: {schema: {type: object, required: [keys], properties: {keys: {type: array, items: {$ref: "#/components/schemas/Key"}}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: createKey
+      x-scope: admin
+      summary: Make a key. Only this answer has its secret, in `key`
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [owner]
+              properties:
+                owner: {type: string, minLength: 1, maxLength: 256}
+                scopes: {type: array, items: {enum: [trigger, read, approve, admin]}}
+                groups: {type: array, maxItems: 100, items: {type: string}}
+                workflows: {type: array, maxItems: 100, items: {type: string}, description: "With any, it is a token for web pages"}
+                origins: {type: array, maxItems: 100, items: {type: string}, description: The sites that may use a token}
+                tenant: {type: [string, "null"]}
+                requests_per_minute: {type: [integer, "null"], minimum: 1}
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/keys/{id}:
+    parameters: [{name: id, in: path, required: true, schema: {type: string}}]
+    delete:
+      operationId: revokeKey
+      x-scope: admin
+      summary: Make a key useless
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/caps:
+    get:
+      operationId: listCaps
+      x-scope: read
+      summary: The caps on cost, and what has been spent under each
+      responses:
+        "200": {$ref: "#/components/responses/Caps"}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      operationId: setCap
+      x-scope: admin
+      summary: Set a cap
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [of, name, per, cap]
+              properties:
+                of: {enum: [tenant, workflow]}
+                name: {type: string, description: "`*` stands for each that has no cap of its own"}
+                per: {enum: [day, month]}
+                cap: {type: number, exclusiveMinimum: 0}
+                action: {enum: [hold, refuse], default: hold}
+      responses:
+        "200": {$ref: "#/components/responses/Caps"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: unsetCap
+      x-scope: admin
+      summary: Remove a cap
+      parameters:
+        - {name: of, in: query, required: true, schema: {enum: [tenant, workflow]}}
+        - {name: name, in: query, required: true, schema: {type: string}}
+        - {name: per, in: query, required: true, schema: {enum: [day, month]}}
+      responses:
+        "200": {$ref: "#/components/responses/Caps"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/settings:
+    get:
+      operationId: listSettings
+      x-scope: read
+      summary: The settings that the fleet stores
+      responses:
+        "200": {$ref: "#/components/responses/Settings"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/settings/{name}:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}}]
+    put:
+      operationId: setSetting
+      x-scope: admin
+      summary: Change a setting
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [value]
+              properties:
+                value: {type: string}
+      responses:
+        "200": {$ref: "#/components/responses/Settings"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: unsetSetting
+      x-scope: admin
+      summary: Give a setting its default again
+      responses:
+        "200": {$ref: "#/components/responses/Settings"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/erasures:
+    post:
+      operationId: erase
+      x-scope: admin
+      summary: List or erase the runs that have some labels, or some ids
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                labels: {$ref: "#/components/schemas/Labels"}
+                run_ids: {type: array, maxItems: 1000, items: {type: string, format: uuid}}
+                confirm: {type: boolean, default: false, description: "Without it, nothing is changed"}
+                timeout: {type: integer, minimum: 0, maximum: 3600, default: 300, description: The most seconds to wait for a ledger}
+      responses:
+        "200": {$ref: "#/components/responses/Erasure"}
+        "202": {$ref: "#/components/responses/Erasure"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/memory/forget:
+    post:
+      operationId: forget
+      x-scope: admin
+      summary: Erase all that agents remember under a namespace
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [namespace]
+              properties:
+                namespace: {}
+      responses:
+        "200": {description: It is gone, content: {application/json: {schema: {type: object, required: [forgotten], properties: {forgotten: {type: integer}}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/actions:
+    get:
+      operationId: listActions
+      x-scope: admin
+      summary: Who has done what to the fleet, newest first
+      parameters:
+        - {name: by, in: query, schema: {type: string}}
+        - {name: action, in: query, schema: {$ref: "#/components/schemas/ActionKind"}}
+        - {name: target, in: query, schema: {type: string}}
+        - {name: since, in: query, description: "A time, a date, or how long ago", schema: {type: string}}
+        - {name: until, in: query, schema: {type: string}}
+        - {$ref: "#/components/parameters/Limit"}
+        - {$ref: "#/components/parameters/After"}
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [actions, next]
+                properties:
+                  next: {$ref: "#/components/schemas/Next"}
+                  actions:
+                    type: array
+                    items:
+                      type: object
+                      required: [at, by, key_id, action, target, details]
+                      properties:
+                        at: {type: string}
+                        by: {type: [string, "null"]}
+                        key_id: {type: [string, "null"], description: "Without one, the name is only what the caller claimed"}
+                        action: {$ref: "#/components/schemas/ActionKind"}
+                        target: {type: string}
+                        details: {type: object}
+        default: {$ref: "#/components/responses/Error"}
 components:
   securitySchemes:
     key: {type: http, scheme: bearer}
@@ -1128,6 +1353,49 @@ components:
     Conversation: {description: The conversation, content: {application/json: {schema: {$ref: "#/components/schemas/Conversation"}}}}
     Accepted: {description: It is stored, content: {application/json: {schema: {type: object, required: [accepted], properties: {accepted: {const: true}}}}}}
     Workflow: {description: The workflow, content: {application/json: {schema: {$ref: "#/components/schemas/Workflow"}}}}
+    Workflows: {description: All workflows, content: {application/json: {schema: {type: object, required: [workflows], properties: {workflows: {type: array, items: {$ref: "#/components/schemas/Workflow"}}}}}}}
+    Key: {description: The key, content: {application/json: {schema: {$ref: "#/components/schemas/Key"}}}}
+    Settings: {description: All the fleet's settings, content: {application/json: {schema: {type: object, required: [settings], properties: {settings: {type: object, additionalProperties: {type: string}}}}}}}
+    Caps:
+      description: "Each cap, and each spender that a cap on `*` applies to"
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [caps]
+            properties:
+              caps:
+                type: array
+                items:
+                  type: object
+                  required: [of, name, per, cap, spent, action, reached]
+                  properties:
+                    of: {enum: [tenant, workflow]}
+                    name: {type: string}
+                    per: {enum: [day, month]}
+                    cap: {type: number}
+                    spent: {type: number}
+                    action: {enum: [hold, refuse]}
+                    reached: {type: boolean}
+    Erasure:
+      description: What was found. A run that is still `open` after an erasure is undoing its writes, and has not been erased
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [state, runs, dead_letters]
+            properties:
+              state: {enum: [listed, erased, erasing], description: "With `erasing`, a ledger has yet to finish, and does so by itself"}
+              runs:
+                type: array
+                items:
+                  type: object
+                  required: [run_id, status, started_at]
+                  properties:
+                    run_id: {type: string}
+                    status: {anyOf: [{$ref: "#/components/schemas/State"}, {const: expired}]}
+                    started_at: {type: string}
+              dead_letters: {type: array, items: {type: string}}
     Decided:
       description: The decision is stored
       content:
@@ -1183,6 +1451,23 @@ components:
         text: {type: string}
         message: {type: string}
         remedy: {type: string}
+    ActionKind:
+      enum: [deploy, set-alias, pause, resume, rollback, cancel, rerun, replay, drop-letter, erase, forget, create-key, revoke-key, set-cap, unset-cap, set-setting, unset-setting, add-knowledge, remove-knowledge]
+    Key:
+      type: object
+      required: [id, owner, scopes, workflows, origins, requests_per_minute, revoked, created_at]
+      properties:
+        id: {type: string}
+        key: {type: string, description: "The secret, when the key is made"}
+        owner: {type: string}
+        scopes: {type: array, items: {type: string}}
+        groups: {type: array, items: {type: string}}
+        workflows: {type: array, items: {type: string}}
+        origins: {type: array, items: {type: string}}
+        tenant: {type: string}
+        requests_per_minute: {type: [integer, "null"]}
+        revoked: {type: boolean}
+        created_at: {type: string}
     Caller:
       type: object
       required: [owner, scopes, has_key, groups, is_signed_in]
@@ -1253,6 +1538,7 @@ components:
         escalation: {type: [object, "null"]}
         usage: {$ref: "#/components/schemas/Usage"}
         stubbed: {type: boolean}
+        erased: {type: object, description: "Set if the run has been erased", required: [by, at], properties: {by: {type: string}, at: {type: string}}}
     PublicOutcome:
       type: object
       description: What a token is told of an outcome
@@ -1275,6 +1561,7 @@ components:
         labels: {$ref: "#/components/schemas/Labels"}
         started_at: {type: string}
         completed_at: {type: [string, "null"]}
+        parent: {type: [string, "null"]}
         replay_of: {type: [string, "null"]}
     Happening:
       type: object
@@ -1566,6 +1853,7 @@ components:
         digest: {type: string, description: Refuse unless it is about the input of this digest}
         by: {type: string, minLength: 1, maxLength: 256, description: "Who decides, where there are no keys. With a key it can only be the key's owner"}
         data: {description: "A question's answer, the fields that a correction changes, a held step's output, or the reply to a write"}
+        text: {type: string, description: "In place of `data`: the value as a person would type it"}
     DeadLetter:
       type: object
       required: [id, kind, workflow_id, version, status, errors, correlation_id, created_at, subject]

@@ -9,9 +9,12 @@ use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{
     ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, NEVER, OldRun, Owner, RunState, Stamp,
 };
-use quorate_ledger::tables::{Changes, DueRun, EndedBatch, Tables};
+use quorate_ledger::tables::{Changes, DueRun, EndedBatch, ErasedRun, Tables};
 use quorate_ledger::{Error, Result};
-use quorate_wire::{Admission, Key, Message, Partition, RunId, RunSummary, RunsQuestion, UsageQuestion, UsageRow};
+use quorate_wire::{
+    Action, ActionsQuestion, Admission, Body, Erasure, Key, Message, Partition, Record, RunId, RunSummary,
+    RunsQuestion, UsageQuestion, UsageRow,
+};
 
 use crate::process::Process;
 
@@ -27,6 +30,8 @@ struct Rows {
     records: BTreeMap<RunId, BTreeMap<String, (u64, Message)>>,
     runs: BTreeMap<RunId, RunRow>,
     entries: BTreeMap<RunId, EntryRow>,
+    erasures: BTreeMap<RunId, Erasure>,
+    erasure_progress: Stamp,
 }
 
 struct RunRow {
@@ -72,6 +77,24 @@ impl Database {
         let rows = self.rows();
         let record = rows.records.get(run).and_then(|records| records.get(name));
         record.is_some_and(|(_, copy)| copy.body == message.body)
+    }
+
+    /// Whether it has more of the run than an erasure leaves.
+    pub fn has_content(&self, run: &RunId) -> bool {
+        let is_bare = |(_, message): &(u64, Message)| match Record::read(message.body.clone()) {
+            Ok((_, Body::Admission(admission))) => {
+                admission.input.blob().is_none() && admission.input.value().is_null()
+            }
+            Ok((_, Body::Outcome(outcome))) => outcome.ending.output.is_none() && outcome.erasure.is_some(),
+            other => matches!(other, Ok((_, Body::Announcement(_)))),
+        };
+        self.rows().records.get(run).is_some_and(|records| !records.values().all(is_bare))
+    }
+
+    pub fn has_run_after_erasure(&self, id: &RunId) -> bool {
+        let rows = self.rows();
+        let both = rows.runs.get(id).zip(rows.erasures.get(id));
+        both.is_some_and(|(run, erasure)| run.admission.run.started_at_ms > erasure.until_ms)
     }
 
     /// Each with its parent, if that is kept too.
@@ -172,6 +195,26 @@ impl Rows {
         });
     }
 
+    fn erase(&mut self, ErasedRun { erasure, spared_from_ms, remains }: ErasedRun) {
+        let id = erasure.run.clone();
+        let at_ms = erasure.at_ms;
+        self.erasures.insert(id.clone(), erasure);
+        if spared_from_ms.is_some() {
+            return;
+        }
+        self.records
+            .insert(id.clone(), remains.into_iter().map(|row| (row.name, (row.sequence, row.message))).collect());
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.is_lost |= run.ended_at_ms.is_none();
+            run.ended_at_ms.get_or_insert(at_ms);
+            run.check_at_ms = None;
+        }
+        if let Some(entry) = self.entries.get_mut(&id) {
+            entry.closable_at_ms = 0;
+            entry.is_unconfirmed = false;
+        }
+    }
+
     fn settle(&mut self, read: JournalEntry, closing: Closing, now_ms: u64) {
         let Some(entry) = self.entries.get_mut(&read.id) else { return };
         if entry.last != read.last || entry.touched_at_ms != read.touched_at_ms {
@@ -189,6 +232,10 @@ impl Rows {
             self.records.remove(&read.id);
         }
     }
+}
+
+fn no_audit() -> Error {
+    Error::Unfit("a simulation keeps no audit".to_owned())
 }
 
 /// The database behind the faults of one process.
@@ -498,6 +545,34 @@ impl Tables for Connection {
             }
         })
         .await
+    }
+
+    async fn erasure_progress(&self) -> Result<Stamp> {
+        self.read(|rows| rows.erasure_progress).await
+    }
+
+    async fn erasures(&self) -> Result<Vec<Erasure>> {
+        self.read(|rows| rows.erasures.values().cloned().collect()).await
+    }
+
+    async fn erase(&self, runs: Vec<ErasedRun>) -> Result<()> {
+        self.write(|rows| runs.into_iter().for_each(|run| rows.erase(run))).await
+    }
+
+    async fn finish_erasures(&self, progress: Stamp) -> Result<()> {
+        self.write(|rows| rows.erasure_progress = progress).await
+    }
+
+    async fn add_actions(&self, _: Vec<Action>) -> Result<()> {
+        Err(no_audit())
+    }
+
+    async fn actions(&self, _: ActionsQuestion) -> Result<Vec<Action>> {
+        Err(no_audit())
+    }
+
+    async fn expire_audit(&self, _: u64) -> Result<()> {
+        Err(no_audit())
     }
 
     // Nobody in a simulation starts a batch, so there are no rows for these four.

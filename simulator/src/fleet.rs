@@ -19,7 +19,7 @@ use crate::faults::{Fault, Sabotage};
 use crate::outside::Outside;
 use crate::process::{Group, LONG_MS, Process};
 use crate::world::{Event, World};
-use crate::{history, people};
+use crate::{erasure, history, people};
 
 const TICK_MS: u64 = 250;
 /// Triggers come in the first half.
@@ -50,6 +50,9 @@ pub(crate) async fn play(world: &Arc<World>) -> Played {
         return played;
     }
 
+    if world.simulation.has_faults && world.chance(0.3) {
+        erasure::erase_some(world, &played.runs).await;
+    }
     let mut stalled = BTreeSet::new();
     if let Some(copying) = copying {
         stalled = rewind_and_go_on(world, copying.await.expect("it does not panic")).await;
@@ -59,6 +62,7 @@ pub(crate) async fn play(world: &Arc<World>) -> Played {
     }
     if stalled.is_empty() {
         history::await_empty_journal(world, &[]).await;
+        erasure::await_no_content(world).await;
         shorten_history(world);
         history::await_expiry(world).await;
     }
@@ -168,7 +172,7 @@ async fn rewind(world: &Arc<World>, copy: &EmbeddedSnapshot) {
     let bindings = bindings(world).await;
     std::mem::take(&mut world.state().others).cancel();
     world.broker.restore(copy);
-    world.state().was_rewound = true;
+    world.state().rewinds += 1;
     world.redis.flush();
     for binding in bindings.iter().filter(|_| world.simulation.sabotage == Some(Sabotage::LedgerProof)) {
         world.broker.append(&binding.message).await.expect(INFALLIBLE);

@@ -38,11 +38,13 @@ async fn breach_by_removing(world: &World, run: &RunId, name: &str, stored: &Sto
     let Some(admission) = world.broker.last(&subjects.journal(run, Key::Admission)).await? else { return Ok(None) };
     let closure = world.broker.last(&subjects.closure(run)).await?;
     // A rewind may take a closure away at any moment. The ledger then stores it anew.
-    if closure.is_none() && !world.state().was_rewound {
+    if closure.is_none() && world.state().rewinds == 0 {
         return Ok(Some(format!("its {name} was removed from the journal before it was closed")));
     }
     let is_late = closure.is_some_and(|closure| closure.at_ms <= admission.at_ms.max(stored.at_ms));
-    let is_lost = !is_late && !world.database.holds(run, name, &stored.message);
+    let is_erased = world.state().erased.contains(run);
+    let is_held = world.unsealed(&stored.message).await.is_some_and(|plain| world.database.holds(run, name, &plain));
+    let is_lost = !is_late && !is_erased && !is_held;
     Ok(is_lost.then(|| format!("its {name} was removed from the journal, and the ledger does not hold it")))
 }
 
@@ -92,10 +94,10 @@ pub(crate) async fn await_expiry(world: &World) {
     }
 }
 
-async fn await_none(world: &World, breach: &str, remaining: impl AsyncFn() -> BTreeSet<RunId>) {
+pub(crate) async fn await_none(world: &World, breach: &str, remaining: impl AsyncFn() -> BTreeSet<RunId>) {
     let mut deadline_ms = world.now_ms() + stall_limit_ms(world);
     // A rewind can leave records that the ledger takes for a lost run's, and keeps for a while.
-    let mut may_have_orphans = world.state().was_rewound;
+    let mut may_have_orphans = world.state().rewinds > 0;
     while let Some(run) = remaining().await.pop_first() {
         if world.now_ms() > deadline_ms {
             if !std::mem::take(&mut may_have_orphans) {

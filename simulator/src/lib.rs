@@ -6,6 +6,7 @@
 mod batches;
 mod checks;
 mod database;
+mod erasure;
 mod faults;
 mod fleet;
 mod history;

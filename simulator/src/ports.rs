@@ -61,8 +61,8 @@ impl Process {
             Some(sequence) => self.broker().replace(message, sequence).await?,
             None => self.broker().append(message).await.map(|()| true)?,
         };
-        if is_stored {
-            self.world.note(&self.name, Event::Stored(message.clone()));
+        if is_stored && let Some(plain) = self.world.unsealed(message).await {
+            self.world.note(&self.name, Event::Stored(plain));
         }
         Ok(is_stored)
     }
@@ -154,6 +154,10 @@ impl Store for Process {
             Ok(())
         };
         self.write(deleting).await
+    }
+
+    fn leaves_traces(&self) -> bool {
+        true
     }
 
     async fn incarnation(&self, filter: &str) -> Result<String> {
@@ -301,7 +305,7 @@ impl Signals for Process {
     }
 
     fn connections(&self) -> u64 {
-        1
+        self.world.state().rewinds
     }
 }
 

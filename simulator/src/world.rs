@@ -40,7 +40,8 @@ pub(crate) struct State {
     pub dice: Dice,
     pub log: Vec<Happening>,
     pub is_stormy: bool,
-    pub was_rewound: bool,
+    pub rewinds: u64,
+    pub erased: BTreeSet<RunId>,
     /// Until then something is known to be under way.
     pub busy_until_ms: u64,
     pub open: BTreeSet<RunId>,
@@ -137,7 +138,8 @@ impl World {
                 dice,
                 log: Vec::new(),
                 is_stormy: true,
-                was_rewound: false,
+                rewinds: 0,
+                erased: BTreeSet::new(),
                 busy_until_ms: 0,
                 open: BTreeSet::new(),
                 admitted: HashSet::new(),
@@ -201,6 +203,11 @@ impl World {
 
     pub async fn pass(&self, milliseconds: Range<u64>) {
         tokio::time::sleep(self.expect_after(self.within(milliseconds))).await
+    }
+
+    /// `None` if its run's key is gone.
+    pub async fn unsealed(&self, message: &Message) -> Option<Message> {
+        self.truth.keys.unseal_message(message.clone()).await.expect("the true ports do not fail")
     }
 
     pub fn breach(&self, run: &RunId, what: &str) {

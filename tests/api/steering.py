@@ -48,6 +48,11 @@ def with_a_version_to_leave():
     return {"workflow_id": "spare"}
 
 
+def with_a_setting_to_unset():
+    api.call("PUT", "/v1/settings/models.spare.max_concurrency", data=json.dumps({"value": "1"}))
+    return {"name": "models.spare.max_concurrency"}
+
+
 # Most of these operations use up what they act on, so each gets its own, and then another.
 MAKERS = {
     "approve": lambda: {"id": api.approval()[1]},
@@ -67,12 +72,17 @@ MAKERS = {
     "arcflowApprove": lambda: {"run_id": api.arcflow("gated", "Interrupted"), "approval_key": "check"},
     "arcflowExternal": lambda: {"run_id": api.arcflow("bound", "Interrupted"), "binding_id": "job"},
     "rollBack": with_a_version_to_leave,
+    "rerun": lambda: {"run_id": runs()[0][0]},
+    "revokeKey": lambda: {"id": api.post("/v1/keys", BODIES["createKey"])["id"]},
+    "setSetting": lambda: {"name": "audit_retention"},
+    "unsetSetting": with_a_setting_to_unset,
 }
 made = {}
 
 WORKFLOWS = {"webhook": "payout", "arcflowGetVersion": "greet", "arcflowResolve": "greet", "arcflowPublish": "anew"}
 WORKFLOWS |= dict.fromkeys(["pause", "resume", "setAlias"], "spare")
 WORKFLOWS |= dict.fromkeys(["getConversation", "runAgUi"], "support")
+CAP = {"of": "tenant", "name": "nobody", "per": "day"}
 BODIES = {
     "deploy": spare("1.0.0"),
     "startRun": GOOD_ORDER,
@@ -81,13 +91,19 @@ BODIES = {
     "actOnDeadLetters": {"action": "close", "ids": ["none"]},
     "runAgUi": {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Hello"}]},
     "mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
+    "rerun": {"from": "assess"},
+    "createKey": {"owner": "fuzzed", "scopes": ["read"]},
+    "setCap": {**CAP, "cap": 1000},
+    "setSetting": {"value": "90days"},
+    "erase": {"labels": {"subject": "nobody"}, "confirm": True},
+    "forget": {"namespace": "nobody"},
     "setAlias": {"version": "1.0.0"},
     "arcflowPublish": bundle("anew"),
     "arcflowRun": {"workflow_ref": {"name": "greet", "version": "1.0.0"}, "input": "Hello"},
     "arcflowApprove": {"approved": True},
     "arcflowExternal": {"binding_id": "job", "status": "success"},
 }
-QUERIES = {"deploy": {"draft": "true"}, "arcflowResolve": {"range": "1"}, "startRun": {"wait": "true"}}
+QUERIES = {"deploy": {"draft": "true"}, "arcflowResolve": {"range": "1"}, "startRun": {"wait": "true"}, "unsetCap": CAP}
 # Texts that the document leaves free and the gateway does not, so that random ones seldom pass.
 TEXTS = {"since": "1h", "until": "2100-01-01", "after": "1", "version": "1.0.0", "range": "1", "Last-Event-ID": "1"}
 TEXTS |= {"by": "operator", "digest": "", "workflow_id": "payout"}
@@ -144,6 +160,8 @@ def before_call(context, case, kwargs):
         case.path_parameters = {name: ids[name] for name in case.path_parameters}
         if operation in ("callback", "webhook", "arcflowExternal"):
             sign(case, operation)
+    if operation == "unsetCap" and is_first:
+        api.call("PUT", "/v1/caps", data=json.dumps(BODIES["setCap"]))
     if operation == "mcp":
         case.headers["Accept"] = "application/json, text/event-stream"
     if operation in DISRUPTIVE and str(case.path_parameters["workflow_id"]) in NEEDED:
@@ -159,6 +177,8 @@ def before_call(context, case, kwargs):
 def after_call(context, case, response):
     operation = operation_of(case)
     statuses[operation or "other methods"][response.status_code] += 1
+    if operation == "pauseAll":
+        api.post("/v1/fleet/resume", {})
     is_used_up = response.status_code < 300 or response.status_code in (404, 409)
     # Some are kept, for the refusals that only a second try meets.
     if is_used_up and case.path_parameters == made.get(operation) and dice.random() < 0.3:

@@ -12,7 +12,7 @@ from api import GOOD_ORDER, soon
 from document import closed
 
 DOCUMENT = yaml.safe_load((Path(__file__).parents[2] / "docs/asyncapi.yaml").read_text())
-STORAGE = ("os.state.", "os.registry.", "os.refused.")
+STORAGE = ("os.state.", "os.registry.", "os.refused.", "os.data-key.", "os.action")
 OWN_SUBJECTS = {"shop.refund.assessed", "response_finalized"}
 
 

@@ -27,14 +27,16 @@ def test_letters_are_counted_by_cause_and_each_has_its_own_result(fleet):
     assert causes()[0][0] == "NOT_A_LIST"
 
     assert fleet.clerk.refusal("POST", ACTIONS, {"action": "close", "ids": [first]}) == (403, "FORBIDDEN")
-    assert api.refusal("POST", ACTIONS, {"action": "close", "ids": [first] * 101}) == (400, "REQUEST_INVALID")
+    assert api.refusal("POST", ACTIONS, {"action": "close", "ids": [first] * 501}) == (400, "REQUEST_INVALID")
     unknown, closed = act("close", "no such letter", first)
-    assert (unknown["error"]["code"], closed) == ("UNKNOWN_LETTER", {"id": first, "run_id": None, "error": None})
+    assert unknown["error"]["code"] == "UNKNOWN_LETTER"
+    assert closed == {"id": first, "was_open": True, "run_id": None, "new": False, "error": None}
     assert causes()[0] == ("NOT_A_LIST", 2)
 
     gone, *replayed = act("replay", first, second, third, third)
     assert gone["error"]["code"] == "UNKNOWN_LETTER"
     assert [api.get(f"/v1/runs/{it['run_id']}")["replay_of"] for it in replayed] == [second, third, third]
-    assert replayed[1] == replayed[2]
+    assert [it["new"] for it in replayed] == [True, True, False]
+    assert replayed[1]["run_id"] == replayed[2]["run_id"]
     for letter in (first, second, third):
         assert api.refusal("GET", f"/v1/dead-letters/{letter}") == (404, "UNKNOWN_LETTER")

@@ -43,6 +43,7 @@ mod fleet {
     mod corrections;
     mod dead_letters;
     mod doubts;
+    mod erasure;
     mod examples;
     mod governance;
     mod ledger;
@@ -53,6 +54,7 @@ mod fleet {
     mod outages;
     mod recovery;
     mod registry;
+    mod remote;
     mod retention;
     mod room;
     mod scaling;

@@ -1,15 +1,16 @@
 //! `quorate backup` and `quorate restore`.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use quorate_bus::Nats;
 use quorate_ledger::Database;
 use quorate_runtime::{Runtime, unstamp};
-use quorate_wire::{Key, Message, RunId, timestamp};
+use quorate_wire::{Erasure, Key, Message, Record, RunId, timestamp};
 use serde_json::json;
+use tempfile::TempDir;
 
 use super::archive::{DATABASE, Reader, Writer};
 use super::ledger::{database_url, sqlite_url};
@@ -19,6 +20,14 @@ use crate::failure::{Failure, Result};
 use crate::output::{counted, print, say};
 
 const MESSAGES_AT_ONCE: usize = 256;
+
+#[derive(clap::Args)]
+pub struct Restore {
+    folder: PathBuf,
+    /// A later backup, or the URL of a database that has outlasted the fleet. What it knows to be erased is erased again
+    #[arg(long, value_name = "FOLDER_OR_URL", env = "QUORATE_ERASURES_FROM", hide_env_values = true)]
+    erasures_from: Option<String>,
+}
 
 pub async fn back_up(context: &Context, folder: &Path) -> Result<ExitCode> {
     let settings = &context.settings;
@@ -55,8 +64,9 @@ pub async fn back_up(context: &Context, folder: &Path) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn restore(context: &Context, folder: &Path) -> Result<ExitCode> {
+pub async fn restore(context: &Context, Restore { folder, erasures_from }: Restore) -> Result<ExitCode> {
     let settings = &context.settings;
+    let folder = &folder;
     let backup = Reader::open(folder)?;
     let manifest = &backup.manifest;
     let prefix = settings.prefix.prefix();
@@ -66,6 +76,10 @@ pub async fn restore(context: &Context, folder: &Path) -> Result<ExitCode> {
             manifest.prefix
         )));
     }
+    let later_erasures = match erasures_from {
+        Some(source) => erasures_in(&source, prefix).await?,
+        None => Vec::new(),
+    };
     let nats = &super::connect_to_broker(settings).await?;
     let runtime = &super::runtime(nats, None, None);
     let database = Database::open(&database_url(settings)?, prefix).await?;
@@ -78,7 +92,11 @@ pub async fn restore(context: &Context, folder: &Path) -> Result<ExitCode> {
     for stream in others.into_iter().chain(journal) {
         import.stream(backup.messages(stream)?).await?;
     }
-    restore_database(runtime, folder, &database, prefix).await?;
+    let (copy, _scratch) = open_copy(folder, prefix).await?;
+    quorate_ledger::restore_history(runtime, &copy, &database).await?;
+    for erasure in later_erasures {
+        runtime.erasures.request(erasure).await?;
+    }
 
     let workflows = runtime.registry.workflows().await?;
     let paused_before: Vec<&str> = workflows.iter().filter(|it| it.paused).map(|it| &*it.workflow_id).collect();
@@ -116,19 +134,45 @@ async fn begin(nats: &Nats, runtime: &Runtime, database: &Database, backup_id: &
         Some(_) => refuse("the restore of another backup is unfinished here; repeat that, or empty the servers"),
         None if nats.holds_a_fleet().await? => refuse("the broker holds a fleet already; restore onto an empty one"),
         None if database.has_runs().await? => refuse("the ledger's database holds runs already; give an empty one"),
-        None => Stored::change(runtime, |stored| stored.restoring = Some(backup_id.to_owned())).await.map(drop),
+        None => Stored::change(runtime, |stored| stored.restoring = Some(backup_id.to_owned()))
+            .await
+            .map(drop)
+            .map_err(Into::into),
     }
 }
 
-/// To open the backup's own file could migrate it, and so change it.
-async fn restore_database(runtime: &Runtime, folder: &Path, database: &Database, prefix: &str) -> Result<()> {
+/// To open the backup's own file could migrate it, and so change it. The copy lasts as long as the folder that is returned.
+async fn open_copy(folder: &Path, prefix: &str) -> Result<(Database, TempDir)> {
     let failed = |error| Failure::Failed(format!("copying the backup's database: {error}"));
     let scratch = tempfile::tempdir().map_err(failed)?;
     let file = scratch.path().join(DATABASE);
     let mut original = std::fs::File::open(folder.join(DATABASE)).map_err(failed)?;
     std::fs::File::create(&file).and_then(|mut copy| std::io::copy(&mut original, &mut copy)).map_err(failed)?;
-    let copy = Database::open(&sqlite_url(&file), prefix).await?;
-    Ok(quorate_ledger::restore_history(runtime, &copy, database).await?)
+    Ok((Database::open(&sqlite_url(&file), prefix).await?, scratch))
+}
+
+async fn erasures_in(source: &str, prefix: &str) -> Result<Vec<Erasure>> {
+    if !["sqlite:", "postgres:", "postgresql:"].iter().any(|scheme| source.starts_with(scheme)) {
+        let later = Reader::open(source.as_ref())?;
+        if later.manifest.prefix != prefix {
+            return Err(Failure::Invalid("--erasures-from is a backup of another fleet".to_owned()));
+        }
+        let mut erasures = Vec::new();
+        for stream in later.streams().filter(|name| *name == "ERASURES") {
+            for message in later.messages(stream)? {
+                erasures.push(Record::in_message(&message?).map_err(quorate_runtime::Error::from)?);
+            }
+        }
+        return Ok(erasures);
+    }
+    let database =
+        Database::open(source, prefix).await.map_err(|it| Failure::Failed(format!("--erasures-from: {it}")))?;
+    let erasures = database.select_erasures().await?;
+    // A mistyped path makes a new file.
+    if erasures.is_empty() && !database.has_runs().await? {
+        return Err(Failure::Invalid("--erasures-from is an empty database".to_owned()));
+    }
+    Ok(erasures)
 }
 
 struct Import<'a> {

@@ -1,16 +1,16 @@
 //! `quorate caps`.
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use quorate_flow::caps::{self, Account, Cap, Caps, EACH, Period, Spender};
-use quorate_gateway::views::from_millionths;
-use serde_json::json;
+use axum::http::Method;
+use quorate_flow::caps::{Account, Period, Spender};
+use serde_json::{Value, json};
 
+use super::client::Client;
 use super::usage::money;
 use crate::Context;
-use crate::failure::{Failure, Result};
-use crate::output::{note, print, table};
+use crate::failure::Result;
+use crate::output::{note, print, table, text};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -19,8 +19,8 @@ pub enum Command {
         #[command(flatten)]
         on: On,
         /// In the unit of the models' prices
-        #[arg(value_parser = millionths)]
-        cost: u64,
+        #[arg(value_parser = cost)]
+        cost: f64,
         /// Refuse new runs, and do not hold them
         #[arg(long)]
         refuse: bool,
@@ -50,77 +50,41 @@ impl From<On> for Account {
     }
 }
 
-fn millionths(text: &str) -> std::result::Result<u64, &'static str> {
-    let cost = text.parse::<f64>().ok().filter(|cost| (1e-6..=1e12).contains(cost));
-    cost.map(|cost| (cost * 1e6).round() as u64).ok_or("give a number above 0, such as 25 or 0.50")
+fn cost(text: &str) -> std::result::Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|cost: &f64| cost.is_finite() && *cost > 0.0)
+        .ok_or("give a number above 0, such as 25 or 0.50")
+}
+
+fn row(cap: &Value) -> [String; 6] {
+    let on = format!("{} {}", text(&cap["of"]), text(&cap["name"]));
+    let state = if cap["reached"] == true { "reached" } else { "" };
+    [on, text(&cap["per"]), money(&cap["cap"]), money(&cap["spent"]), text(&cap["action"]), state.to_owned()]
 }
 
 pub async fn execute(context: &Context, command: Option<Command>) -> Result<ExitCode> {
-    let runtime = &super::connect(&context.settings).await?;
-    let now_ms = runtime.now_ms();
-    // A change is judged at once, so that no held run slips through before a ledger has looked.
-    let spent = caps::spending(&runtime.archive.usage(caps::question(now_ms)).await?, now_ms);
-    let replace = async |account: &Account, cap: Option<Cap>| {
-        let change = |caps: &mut Caps| {
-            caps.set.retain(|known| known.on != *account);
-            caps.set.extend(cap.clone());
-            caps.judge(&spent, now_ms);
-        };
-        runtime.caps.change(change).await
-    };
-    let known = runtime.caps.change(|_| {}).await?;
-    let caps = match command {
-        None => known,
+    let client = Client::connect(&context.settings).await?;
+    let call = match command {
+        None => client.get("/v1/caps"),
         Some(Command::Set { on, cost, refuse }) => {
-            let on = Account::from(on);
-            if on.of == Spender::Workflow && on.name != EACH {
-                runtime.registry.entry(&on.name).await??;
-            }
-            replace(&on, Some(Cap { on: on.clone(), cost, refuses: refuse })).await?
+            let mut cap = json!(Account::from(on));
+            cap["cap"] = cost.into();
+            cap["action"] = if refuse { "refuse" } else { "hold" }.into();
+            client.call(Method::PUT, "/v1/caps").body(cap.to_string())
         }
         Some(Command::Unset(on)) => {
-            let on = Account::from(on);
-            if known.set.iter().all(|cap| cap.on != on) {
-                return Err(Failure::Invalid("there is no such cap; `quorate caps` lists them".to_owned()));
-            }
-            replace(&on, None).await?
+            let Account { of, name, per } = on.into();
+            client.call(Method::DELETE, "/v1/caps").with("of", of).with("name", name).with("per", per)
         }
     };
-    list(context, &caps, spent);
-    Ok(ExitCode::SUCCESS)
-}
-
-/// Each cap, and each spender that a cap on `*` applies to.
-fn list(context: &Context, caps: &Caps, mut spent: BTreeMap<Account, u64>) {
-    for cap in &caps.set {
-        spent.entry(cap.on.clone()).or_default();
-    }
-    let mut rows = Vec::new();
-    for (account, cost) in &spent {
-        let Some(cap) = caps.cap_on(account) else { continue };
-        let Account { of, name, per } = account;
-        let action = if cap.refuses { "refuse" } else { "hold" };
-        let is_reached = *cost >= cap.cost;
-        if context.json {
-            let [cap, spent] = [cap.cost, *cost].map(from_millionths);
-            print(
-                json!({"of": of, "name": name, "per": per, "cap": cap, "spent": spent, "action": action, "reached": is_reached}),
-            );
-        } else {
-            let state = if is_reached { "reached" } else { "" };
-            rows.push([
-                format!("{of} {name}"),
-                per.to_string(),
-                money(cap.cost),
-                money(*cost),
-                action.to_owned(),
-                state.to_owned(),
-            ]);
-        }
-    }
-    if caps.set.is_empty() {
+    let caps = call.list("caps").await?;
+    if caps.is_empty() {
         note("no cap is set");
-    } else if !context.json {
-        table(["ON", "PER", "CAP", "SPENT", "ACTION", ""], rows);
+    } else if context.json {
+        caps.iter().for_each(print);
+    } else {
+        table(["ON", "PER", "CAP", "SPENT", "ACTION", ""], caps.iter().map(row));
     }
+    Ok(ExitCode::SUCCESS)
 }

@@ -119,6 +119,7 @@ fn broker_command(program: &std::path::Path) -> Command {
 
 /// A contract with faults is reported, and the last good one goes on serving.
 async fn deploy_on_save(context: &Context, runtime: &Runtime, paths: &[PathBuf]) -> std::convert::Infallible {
+    let client = &super::client::Client::in_process(&context.settings, runtime.clone(), None, Vec::new());
     let mut known = std::collections::HashMap::new();
     loop {
         // A child is found beside its parent, so a change to any contract in a folder counts for all in it.
@@ -137,7 +138,7 @@ async fn deploy_on_save(context: &Context, runtime: &Runtime, paths: &[PathBuf])
                         files::sound(files::families(&[contract], Strictness::Draft, Severity::Warning)?)?.plans;
                     // One person both starts and approves here. The gates have been checked as the files were read.
                     plans.iter_mut().for_each(|plan| plan.is_high_impact = false);
-                    super::registry::deploy_plans(context, runtime, &plans, false, &[]).await
+                    super::registry::deploy_plans(context, client, &plans, true, &[]).await
                 };
                 if let Err(failure) = deploying.await {
                     failure.report();

@@ -1,20 +1,22 @@
 //! `quorate dlq`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::process::ExitCode;
 
-use quorate_gateway::views;
-use quorate_runtime::{Change, Letter, Runtime};
-use quorate_wire::{DeadLetter, LetterKind, RunId, timestamp};
-use serde_json::json;
+use quorate_wire::{DeadLetter, Error, LetterKind, RunId, timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::again::Again;
-use super::choosing::{Filter, run_id};
+use super::again::{Again, Restarted};
+use super::choosing::{Filter, labels, run_id};
+use super::client::Client;
 use crate::Context;
 use crate::failure::{Failure, Result};
-use crate::output::{counted, describe, note, print, say, table};
+use crate::output::{counted, describe, note, print, say, table, text};
 
 const NONE: &str = "no dead letter matches";
+/// The most that the API takes in one request.
+const AT_ONCE: usize = 500;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -73,82 +75,94 @@ fn step_of(letter: &DeadLetter) -> &str {
 }
 
 impl Choice {
+    /// The gateway applies the other filters.
     fn takes(&self, letter: &DeadLetter) -> bool {
         let filter = &self.filter;
         let created = &letter.created_at;
         let wanted = [
-            (&filter.workflow, &*letter.workflow_id),
             (&filter.version, letter.version.as_deref().unwrap_or_default()),
             (&filter.correlation_id, &letter.correlation_id),
             (&self.step, step_of(letter)),
         ];
         wanted.iter().all(|(wanted, found)| wanted.as_deref().is_none_or(|wanted| wanted == *found))
-            && self.code.as_ref().is_none_or(|code| code.eq_ignore_ascii_case(letter.code()))
-            && filter.label.iter().all(|(name, value)| letter.labels.get(name) == Some(value))
             && filter.since.is_none_or(|time| *created >= timestamp(time))
             && filter.until.is_none_or(|time| *created < timestamp(time))
             && (self.ids.is_empty() || self.ids.iter().any(|id| id.value == letter.id))
     }
 
-    async fn letters(&self, runtime: &Runtime) -> Result<Vec<Letter>> {
-        Ok(runtime.dead_letters.list().await?.into_iter().filter(|letter| self.takes(&letter.content)).collect())
+    async fn letters(&self, client: &Client) -> Result<Vec<DeadLetter>> {
+        let call = client.get("/v1/dead-letters").with_any("workflow_id", self.filter.workflow.as_ref());
+        let call = call.with_any("code", self.code.as_ref()).with_labels(&labels(&self.filter.label)?);
+        let listed = call.pages("dead_letters", usize::MAX).await?;
+        // One that was sent twice can be on two pages.
+        let mut seen = HashSet::new();
+        let letters = listed.iter().flat_map(DeadLetter::deserialize);
+        Ok(letters.filter(|letter| self.takes(letter) && seen.insert(letter.id.clone())).collect())
     }
 
     /// For commands that change something. A letter that was replayed before is passed over, so they can be repeated.
-    async fn explicit_letters(&self, runtime: &Runtime) -> Result<Vec<Letter>> {
-        if self.ids.is_empty()
-            && !self.all
-            && self.code.is_none()
-            && self.step.is_none()
-            && self.filter == Filter::default()
-        {
+    async fn explicit_letters(&self, client: &Client) -> Result<Vec<DeadLetter>> {
+        let has_filter = self.code.is_some() || self.step.is_some() || self.filter != Filter::default();
+        if self.ids.is_empty() && !self.all && !has_filter {
             return Err(Failure::Invalid("give letters' ids, a filter, or --all".to_owned()));
         }
-        let letters = self.letters(runtime).await?;
+        let letters = self.letters(client).await?;
         if letters.is_empty() && self.ids.is_empty() {
             note(NONE);
         }
-        for id in self.ids.iter().filter(|id| letters.iter().all(|letter| letter.content.id != id.value)) {
-            let run = runtime.replays.replay_of(id).await?.ok_or_else(|| views::unknown_letter(id))?;
-            note(format_args!("{id}: it was already replayed as {run}"));
+        for id in self.ids.iter().filter(|id| letters.iter().all(|letter| letter.id != id.value)) {
+            for closed in act(client, "close", &[id.to_string()], json!({"dry_run": true})).await? {
+                note(format_args!("{id}: it was already replayed as {}", text(&closed.run?["run_id"])));
+            }
         }
         Ok(letters)
     }
 }
 
+async fn act(client: &Client, action: &str, ids: &[String], mut request: Value) -> Result<Vec<Restarted>> {
+    request["action"] = action.into();
+    request["ids"] = ids.into();
+    let read = |result: Value| {
+        let id = text(&result["id"]);
+        Restarted { id, run: Error::deserialize(&result["error"]).map_or(Ok(result), Err) }
+    };
+    Ok(client.post("/v1/dead-letter-actions", &request).list("results").await?.into_iter().map(read).collect())
+}
+
+fn ids_of(letters: Vec<DeadLetter>) -> Vec<String> {
+    letters.into_iter().map(|letter| letter.id).collect()
+}
+
 pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
-    let runtime = &super::connect(&context.settings).await?;
+    let client = &Client::connect(&context.settings).await?;
     match command {
-        Command::List { choice, by_cause } => list(context, &choice.letters(runtime).await?, by_cause),
-        Command::Show { id } => show(context, runtime, &id).await?,
+        Command::List { choice, by_cause } => list(context, &choice.letters(client).await?, by_cause),
+        Command::Show { id } => {
+            let letter = client.get(format_args!("/v1/dead-letters/{id}")).json().await?;
+            if context.json { print(letter) } else { print(format_args!("{letter:#}")) }
+        }
         Command::Replay { choice, include_refused, again } => {
-            let mut letters = choice.explicit_letters(runtime).await?;
+            let mut letters = choice.explicit_letters(client).await?;
             let is_left_out =
-                |it: &mut Letter| it.content.kind == LetterKind::Refused && choice.ids.is_empty() && !include_refused;
+                |it: &mut DeadLetter| it.kind == LetterKind::Refused && choice.ids.is_empty() && !include_refused;
             if let left_out @ 1.. = letters.extract_if(.., is_left_out).count() {
-                note(format_args!(
-                    "{} blocked, escalated or voted down left out; see --include-refused",
-                    counted(left_out, "run")
-                ));
+                let runs = counted(left_out, "run");
+                note(format_args!("{runs} blocked, escalated or voted down left out; see --include-refused"));
             }
-            let ids: Vec<String> = letters.iter().map(|letter| letter.content.id.clone()).collect();
-            return again
-                .each(context, runtime, &ids, async |index, change: &Change| {
-                    runtime.replays.replay(&letters[index], change).await
-                })
-                .await;
+            let change = again.change(letters.len())?;
+            let start = async |ids: &[String]| act(client, "replay", ids, change.clone()).await;
+            return again.each(context, client, (&ids_of(letters), AT_ONCE), start).await;
         }
         Command::Drop { choice, dry_run } => {
-            for letter in choice.explicit_letters(runtime).await? {
-                if !dry_run {
-                    runtime.dead_letters.remove(&letter).await?;
-                }
-                let id = &letter.content.id;
-                let done = if dry_run { "would be dropped" } else { "dropped" };
-                if context.json {
-                    print(json!({"id": id, "dropped": !dry_run}))
-                } else {
-                    say(format_args!("{id}: {done}"))
+            let done = if dry_run { "would be dropped" } else { "dropped" };
+            for ids in ids_of(choice.explicit_letters(client).await?).chunks(AT_ONCE) {
+                act(client, "close", ids, json!({"dry_run": dry_run})).await?;
+                for id in ids {
+                    if context.json {
+                        print(json!({"id": id, "dropped": !dry_run}))
+                    } else {
+                        say(format_args!("{id}: {done}"))
+                    }
                 }
             }
         }
@@ -156,8 +170,8 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn list(context: &Context, letters: &[Letter], by_cause: bool) {
-    let letters = letters.iter().map(|letter| &letter.content);
+fn list(context: &Context, letters: &[DeadLetter], by_cause: bool) {
+    let letters = letters.iter();
     let mut counts = BTreeMap::<[&str; 3], usize>::new();
     letters.clone().for_each(|it| *counts.entry([it.code(), &it.workflow_id, step_of(it)]).or_default() += 1);
     let mut counts: Vec<_> = counts.into_iter().collect();
@@ -184,16 +198,4 @@ fn list(context: &Context, letters: &[Letter], by_cause: bool) {
         [&*count.to_string(), code, workflow, step].map(str::to_owned)
     };
     table(["COUNT", "CODE", "WORKFLOW", "STEP"], counts.into_iter().map(row));
-}
-
-async fn show(context: &Context, runtime: &Runtime, id: &RunId) -> Result<()> {
-    let letter = runtime.dead_letters.list().await?.into_iter().find(|letter| letter.content.id == id.value);
-    let letter = letter.ok_or_else(|| views::unknown_letter(id))?.content;
-    let shown = views::letter(runtime, &letter).await?;
-    if context.json {
-        print(shown)
-    } else {
-        print(format_args!("{shown:#}"))
-    }
-    Ok(())
 }

@@ -3,34 +3,32 @@
 use std::num::NonZeroU32;
 use std::process::ExitCode;
 
-use quorate_gateway::keys::{self, ApiKey, Scope};
-use quorate_wire::timestamp;
+use axum::http::Method;
+use quorate_gateway::keys::Scope;
 use serde_json::{Value, json};
 
+use super::client::{Client, segment};
 use crate::Context;
-use crate::failure::{Failure, Result};
-use crate::output::{note, print, say, table};
-
-const TOKEN_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
+use crate::failure::Result;
+use crate::output::{items, note, print, say, table, text};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Make a key, and print it. The API takes no request without one, unless it is `keyless` and none has been made
     Create {
         /// Whose it is. Runs and approvals are recorded under this name
-        #[arg(value_parser = owner)]
         owner: String,
         /// trigger, read, approve or admin, with commas between
         #[arg(long, value_delimiter = ',', value_parser = scope, required_unless_present = "workflow")]
         scope: Vec<Scope>,
         /// The groups that its owner counts as among a gate's approvers, with commas between
-        #[arg(long, value_delimiter = ',', value_parser = owner, value_name = "NAME", conflicts_with = "workflow")]
+        #[arg(long, value_delimiter = ',', value_name = "NAME", conflicts_with = "workflow")]
         group: Vec<String>,
         /// Make a token for web pages, which can only start the releases of these workflows
         #[arg(long, value_delimiter = ',', value_name = "WORKFLOW_ID")]
         workflow: Vec<String>,
         /// The sites that may use the token, such as https://shop.example.com
-        #[arg(long, value_delimiter = ',', value_parser = origin, value_name = "URL")]
+        #[arg(long, value_delimiter = ',', value_name = "URL")]
         origin: Vec<String>,
         /// Make its runs this tenant's, and show it no others
         #[arg(long, value_parser = super::choosing::tenant, value_name = "NAME")]
@@ -45,88 +43,52 @@ pub enum Command {
     Revoke { id: String },
 }
 
-fn owner(text: &str) -> std::result::Result<String, &'static str> {
-    (1..=256).contains(&text.trim().len()).then(|| text.trim().to_owned()).ok_or("it is 1 to 256 bytes long")
-}
-
 fn scope(text: &str) -> std::result::Result<Scope, &'static str> {
     let known = Scope::ALL.into_iter().find(|scope| scope.name().eq_ignore_ascii_case(text.trim()));
     known.ok_or("the scopes are trigger, read, approve and admin")
 }
 
-fn origin(text: &str) -> std::result::Result<String, &'static str> {
-    keys::origin(text).ok_or("an origin is a scheme and a host, such as https://shop.example.com")
-}
-
-fn shown(key: &ApiKey) -> Value {
-    let mut shown = json!(key);
-    shown.as_object_mut().map(|fields| fields.shift_remove("created_at_ms"));
-    shown["created_at"] = timestamp(key.created_at_ms).into();
-    shown
-}
-
-fn row(key: &ApiKey) -> [String; 5] {
-    let tenant = key.tenant.as_ref().map(|tenant| format!("tenant={tenant}"));
-    let allowed = key
-        .scopes
-        .iter()
-        .map(|scope| scope.name())
-        .chain(key.groups.iter().chain(&key.workflows).chain(&key.origins).chain(&tenant).map(String::as_str));
-    let state = if key.revoked { "revoked" } else { "valid" }.to_owned();
-    [key.id.clone(), key.owner.clone(), state, timestamp(key.created_at_ms), allowed.collect::<Vec<_>>().join(" ")]
+fn row(key: &Value) -> [String; 5] {
+    let lists = ["scopes", "groups", "workflows", "origins"].into_iter().flat_map(|name| items(&key[name]));
+    let tenant = key["tenant"].as_str().map(|tenant| format!("tenant={tenant}"));
+    let allowed: Vec<String> = lists.map(text).chain(tenant).collect();
+    let state = if key["revoked"] == true { "revoked" } else { "valid" };
+    [text(&key["id"]), text(&key["owner"]), state.to_owned(), text(&key["created_at"]), allowed.join(" ")]
 }
 
 pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
-    let runtime = &super::connect(&context.settings).await?;
+    let client = Client::connect(&context.settings).await?;
     match command {
         Command::Create { owner, scope, group, workflow, origin, tenant, rate } => {
-            if tenant.is_some() && scope.contains(&Scope::Admin) {
-                return Err(Failure::Invalid(
-                    "an admin changes what all tenants run, and so cannot be bound to one".to_owned(),
-                ));
-            }
-            let is_token = !workflow.is_empty();
-            let has_other_scopes = scope.iter().any(|scope| *scope != Scope::Trigger);
-            if (is_token && has_other_scopes) || (!is_token && !origin.is_empty()) {
-                return Err(Failure::Invalid(
-                    "--workflow makes a token, whose only scope is trigger; --origin is for tokens".to_owned(),
-                ));
-            }
-            for workflow_id in &workflow {
-                keys::check_is_for_the_public(
-                    &runtime.registry.entry(workflow_id).await??,
-                    &runtime.registry.resolve(workflow_id, None).await??.plan,
-                )?;
-            }
-            let wanted = ApiKey {
-                owner,
-                groups: group,
-                tenant,
-                scopes: scope.into_iter().chain(is_token.then_some(Scope::Trigger)).collect(),
-                workflows: workflow.into_iter().collect(),
-                origins: origin.into_iter().collect(),
-                requests_per_minute: rate.or(is_token.then_some(TOKEN_REQUESTS_PER_MINUTE)),
-                ..ApiKey::default()
-            };
-            let (key, secret) = keys::create(runtime, wanted).await?;
+            let wanted = json!({
+                "owner": owner,
+                "scopes": scope,
+                "groups": group,
+                "workflows": workflow,
+                "origins": origin,
+                "tenant": tenant,
+                "requests_per_minute": rate,
+            });
+            let key = client.post("/v1/keys", &wanted).json().await?;
             if context.json {
-                let mut shown = shown(&key);
-                shown["key"] = secret.into();
-                print(shown);
+                print(key);
             } else {
-                note(format_args!("Its id is {}. The key is shown only this once:", key.id));
-                print(secret);
+                note(format_args!("Its id is {}. The key is shown only this once:", text(&key["id"])));
+                say(text(&key["key"]));
             }
         }
-        Command::List if context.json => keys::list(runtime).await?.iter().map(shown).for_each(print),
         Command::List => {
-            table(["ID", "OWNER", "STATE", "CREATED", "ALLOWS"], keys::list(runtime).await?.iter().map(row))
+            let keys = client.get("/v1/keys").list("keys").await?;
+            if context.json {
+                keys.iter().for_each(print);
+            } else {
+                table(["ID", "OWNER", "STATE", "CREATED", "ALLOWS"], keys.iter().map(row));
+            }
         }
-        Command::Revoke { id } => match keys::revoke(runtime, &id).await? {
-            Some(key) if context.json => print(shown(&key)),
-            Some(_) => say(format_args!("{id}: revoked")),
-            None => return Err(Failure::Invalid("no key has that id; `quorate keys list` shows them".to_owned())),
-        },
+        Command::Revoke { id } => {
+            let key = client.call(Method::DELETE, format_args!("/v1/keys/{}", segment(&id))).json().await?;
+            if context.json { print(key) } else { say(format_args!("{id}: revoked")) }
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

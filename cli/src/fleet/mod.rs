@@ -1,15 +1,18 @@
-//! The commands that work with a broker.
+//! The commands that work with a fleet.
 
+pub mod actions;
 mod again;
 mod archive;
 pub mod backup;
 pub mod caps;
 pub mod chat;
 pub mod choosing;
+pub mod client;
 pub mod dev;
 pub mod dlq;
 pub mod doctor;
 mod durability;
+pub mod erase;
 pub mod health;
 pub mod keys;
 pub mod ledger;
@@ -82,7 +85,7 @@ fn runtime(nats: &Nats, redis: Option<Arc<Redis>>, observer: Option<Arc<dyn Obse
     Runtime::observed(bus, Default::default(), observer)
 }
 
-/// For commands. None of them touches a barrier or a limit.
+/// For the commands that work on the broker itself. None of them touches a barrier or a limit.
 pub async fn connect(settings: &Settings) -> Result<Runtime> {
     let nats = connect_to_broker(settings).await?;
     let runtime = runtime(&nats, None, None);

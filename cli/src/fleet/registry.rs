@@ -5,12 +5,11 @@ use std::process::ExitCode;
 
 use quorate_formats::{Severity, Strictness};
 use quorate_plan::Plan;
-use quorate_runtime::{RegistryEntry, Runtime};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::connect;
+use super::client::{Client, segment};
 use crate::failure::{Failure, Result};
-use crate::output::{print, say, table};
+use crate::output::{items, print, say, table, text};
 use crate::{Context, files};
 
 #[derive(clap::Args)]
@@ -46,95 +45,80 @@ pub struct Rollback {
 pub async fn deploy(context: &Context, Deploy { paths, draft, alias }: Deploy) -> Result<ExitCode> {
     let strictness = if draft { Strictness::Draft } else { Strictness::Release };
     let plans = files::sound(files::families(&paths, strictness, Severity::Warning)?)?.plans;
-    deploy_plans(context, &connect(&context.settings).await?, &plans, !draft, &alias).await.map(|()| ExitCode::SUCCESS)
+    deploy_plans(context, &Client::connect(&context.settings).await?, &plans, draft, &alias).await?;
+    Ok(ExitCode::SUCCESS)
 }
 
 pub async fn deploy_plans(
     context: &Context,
-    runtime: &Runtime,
+    client: &Client,
     plans: &[Plan],
-    released: bool,
+    draft: bool,
     aliases: &[String],
 ) -> Result<()> {
     let mut names = std::collections::HashSet::new();
     if let Some(twice) = plans.iter().map(|plan| &plan.workflow).find(|it| !names.insert((&it.id, &it.version))) {
         return Err(Failure::Invalid(format!("two different files are both {} {}", twice.id, twice.version)));
     }
-    for call in
-        plans.iter().flat_map(Plan::calls).filter(|call| plans.iter().all(|it| it.workflow.id != call.workflow_id))
-    {
-        runtime.registry.resolve(&call.workflow_id, call.version.as_deref()).await??;
-    }
-    for plan in plans {
-        let id = &plan.workflow.id;
-        let version = &plan.workflow.version;
-        let (entry, changed) = runtime.registry.deploy(plan, released, aliases).await??;
-        let current = entry.resolve(None)?.0;
-        let released = entry.versions[version].released;
-        if context.json {
-            print(
-                json!({"workflow_id": id, "version": version, "released": released, "changed": changed, "current": current}),
-            );
-        } else {
-            let done = if !changed {
-                "unchanged"
-            } else if released {
-                "released"
-            } else {
-                "deployed as a draft"
-            };
-            let aside = if current == version { String::new() } else { format!("; new runs still get {current}") };
-            say(format_args!("{id} {version}: {done}{aside}"));
-        }
+    let texts: Vec<String> = plans.iter().map(|plan| String::from_utf8_lossy(&plan.to_bytes()).into_owned()).collect();
+    let deployment = json!({"plans": texts, "draft": draft, "aliases": aliases});
+    for deployed in client.post("/cli/plans", &deployment).list("deployed").await? {
+        if context.json { print(deployed) } else { say(in_words(&deployed)) }
     }
     Ok(())
 }
 
-fn show<'a>(context: &Context, entries: impl Iterator<Item = &'a RegistryEntry>) -> Result<ExitCode> {
-    let versions = |entry: &'a RegistryEntry| entry.versions.iter();
-    if context.json {
-        entries.map(quorate_gateway::views::workflow).for_each(print);
-        return Ok(ExitCode::SUCCESS);
-    }
-    let row = |entry: &'a RegistryEntry| {
-        let mark = |is_so: bool, word: &'static str| if is_so { word } else { "" };
-        let all = versions(entry).map(|(version, it)| {
-            format!("{version}{}{}", mark(!it.released, " (draft)"), mark(it.withdrawn, " (withdrawn)"))
-        });
-        let aliases = entry.aliases.iter().map(|(alias, version)| format!("{alias}={version}"));
-        [
-            entry.workflow_id.clone(),
-            entry.current.as_ref().map(ToString::to_string).unwrap_or_default(),
-            if entry.paused { "paused" } else { "active" }.to_owned(),
-            all.chain(aliases).collect::<Vec<_>>().join(", "),
-        ]
+fn in_words(deployed: &Value) -> String {
+    let [id, version, current] = ["workflow_id", "version", "current"].map(|name| text(&deployed[name]));
+    let done = if deployed["changed"] == false {
+        "unchanged"
+    } else if deployed["released"] == true {
+        "released"
+    } else {
+        "deployed as a draft"
     };
-    table(["WORKFLOW", "CURRENT", "STATE", "VERSIONS"], entries.map(row));
+    let aside = if current == version { String::new() } else { format!("; new runs still get {current}") };
+    format!("{id} {version}: {done}{aside}")
+}
+
+fn row(workflow: &Value) -> [String; 4] {
+    let versions = items(&workflow["versions"]).map(|it| {
+        let draft = if it["released"] == true { "" } else { " (draft)" };
+        let withdrawn = if it["withdrawn"] == true { " (withdrawn)" } else { "" };
+        format!("{}{draft}{withdrawn}", text(&it["version"]))
+    });
+    let aliases = workflow["aliases"].as_object().into_iter().flatten();
+    let names: Vec<String> =
+        versions.chain(aliases.map(|(alias, version)| format!("{alias}={}", text(version)))).collect();
+    let state = if workflow["paused"] == true { "paused" } else { "active" };
+    [text(&workflow["workflow_id"]), text(&workflow["current"]), state.to_owned(), names.join(", ")]
+}
+
+fn show(context: &Context, workflows: &[Value]) -> Result<ExitCode> {
+    if context.json {
+        workflows.iter().for_each(print);
+    } else {
+        table(["WORKFLOW", "CURRENT", "STATE", "VERSIONS"], workflows.iter().map(row));
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 pub async fn list(context: &Context) -> Result<ExitCode> {
-    show(context, connect(&context.settings).await?.registry.workflows().await?.iter())
+    show(context, &Client::connect(&context.settings).await?.get("/v1/workflows").list("workflows").await?)
 }
 
 pub async fn set_paused(context: &Context, chosen: Chosen, paused: bool) -> Result<ExitCode> {
-    let registry = connect(&context.settings).await?.registry.clone();
-    let Some(workflow_id) = &chosen.workflow_id else {
-        registry.set_all_paused(paused).await?;
-        return show(context, registry.workflows().await?.iter());
+    let client = Client::connect(&context.settings).await?;
+    let action = if paused { "pause" } else { "resume" };
+    let workflows = match &chosen.workflow_id {
+        Some(id) => vec![client.post(format_args!("/v1/workflows/{}/{action}", segment(id)), &json!({})).json().await?],
+        None => client.post(format_args!("/v1/fleet/{action}"), &json!({})).list("workflows").await?,
     };
-    let set = |entry: &mut RegistryEntry| {
-        entry.paused = paused;
-        Ok(())
-    };
-    show(context, [&registry.amend(workflow_id, set).await??].into_iter())
+    show(context, &workflows)
 }
 
 pub async fn roll_back(context: &Context, Rollback { workflow_id, to }: Rollback) -> Result<ExitCode> {
-    let runtime = connect(&context.settings).await?;
-    show(
-        context,
-        [&runtime.registry.amend(&workflow_id, |entry| entry.roll_back(to.as_deref(), runtime.now_ms())).await??]
-            .into_iter(),
-    )
+    let client = Client::connect(&context.settings).await?;
+    let path = format!("/v1/workflows/{}/rollback", segment(&workflow_id));
+    show(context, &[client.post(path, &json!({"to": to})).json().await?])
 }

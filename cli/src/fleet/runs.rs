@@ -1,25 +1,22 @@
 //! `quorate runs`.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 use futures::{StreamExt, TryStreamExt};
-use quorate_gateway::views::{self, unknown_run as unknown};
-use quorate_runtime::{Change, FAN, Runtime};
-use quorate_wire::{About, RunId, RunSummary, RunsQuestion, Status, timestamp};
-use serde_json::json;
+use quorate_runtime::FAN;
+use quorate_wire::{RunId, Status, time_of};
+use serde_json::{Value, json};
 
-use super::again::Again;
+use super::again::{Again, Restarted};
 use super::choosing::{Filter, labels, run_id};
+use super::client::{Client, segment};
 use crate::Context;
-use crate::failure::{Failure, Result, exit_status};
-use crate::output::{counted, duration, note, print, say, table};
+use crate::failure::{Result, exit_status};
+use crate::output::{counted, duration, note, print, say, table, text};
 use crate::streaming::Screen;
-use crate::transcript::TranscriptFile;
-
-const PAGE: usize = 500;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -54,8 +51,9 @@ pub enum Command {
         /// List the runs that the filters leave, and cancel none
         #[arg(long, conflicts_with = "ids")]
         dry_run: bool,
-        #[arg(long, default_value = "it was cancelled by hand")]
-        reason: String,
+        /// By default, it names who cancelled
+        #[arg(long)]
+        reason: Option<String>,
     },
     /// Redo a step and what follows it, in new runs. Without ids, it takes a workflow's runs that gave a result
     Rerun {
@@ -71,160 +69,129 @@ pub enum Command {
 }
 
 pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
-    let runtime = &super::connect(&context.settings).await?;
+    let client = &Client::connect(&context.settings).await?;
     match command {
-        Command::List { filter, status, limit } => list(context, &find(runtime, &filter, status, limit).await?),
+        Command::List { filter, status, limit } => {
+            list(context, &find(client, &filter, status.as_deref(), limit).await?)
+        }
         Command::Stream { id } => {
             let mut screen = Screen::default();
             let show = |event| if context.json { print(json!(event)) } else { screen.show(event) };
-            let outcome = crate::streaming::follow(runtime, &id, show).await?;
-            crate::output::outcome(&outcome, context.json, None);
-            Ok(exit_status(outcome.ending.status().has_result()))
+            let outcome = crate::streaming::follow(client, &id.value, show).await?;
+            outcome.show(context.json, None);
+            Ok(exit_status(outcome.status().has_result()))
         }
-        Command::Show { id, transcript } => {
-            let history = runtime.journal.history_to_show(&id).await?.ok_or_else(|| unknown(&id))?;
-            if let Some(file) = transcript {
-                TranscriptFile::create(&file, &[])?.add(&history, 0)?;
-            }
-            super::timeline::show(context, runtime, &history).await
-        }
+        Command::Show { id, transcript } => super::timeline::show(context, client, &id, transcript.as_deref()).await,
         Command::Cancel { ids, reason, .. } if !ids.is_empty() => {
-            Ok(exit_status(cancel(context, runtime, &ids, &reason).await? == ids.len()))
+            let ids: Vec<String> = ids.iter().map(RunId::to_string).collect();
+            Ok(exit_status(cancel(context, client, &ids, reason.as_deref()).await? == ids.len()))
         }
         Command::Cancel { filter, reason, dry_run, .. } => {
-            let open = find(runtime, &filter, Some("open".to_owned()), usize::MAX).await?;
-            if dry_run { list(context, &open) } else { cancel_found(context, runtime, &open, &reason).await }
+            let open = find(client, &filter, Some("open"), usize::MAX).await?;
+            if dry_run { list(context, &open) } else { cancel_found(context, client, &open, reason.as_deref()).await }
         }
-        Command::Rerun { ids, from, filter, again } => rerun(context, runtime, ids, &from, &filter, &again).await,
+        Command::Rerun { ids, from, filter, again } => {
+            let ids = match &filter.workflow {
+                Some(workflow_id) => find_to_redo(client, workflow_id, &filter, &again).await?,
+                None => ids.iter().map(RunId::to_string).collect(),
+            };
+            rerun(context, client, &ids, &from, &again).await
+        }
     }
 }
 
-async fn find(runtime: &Runtime, filter: &Filter, state: Option<String>, most: usize) -> Result<Vec<RunSummary>> {
-    let Filter { workflow: workflow_id, version, correlation_id, label, since, until } = filter.clone();
-    let mut runs = Vec::new();
-    let mut question = RunsQuestion {
-        workflow_id,
-        version,
-        state,
-        correlation_id,
-        since_ms: since,
-        until_ms: until,
-        after: None,
-        limit: 0,
-        labels: labels(&label)?,
+async fn find(client: &Client, filter: &Filter, status: Option<&str>, most: usize) -> Result<Vec<Value>> {
+    let call = client
+        .get("/v1/runs")
+        .with_any("workflow_id", filter.workflow.as_ref())
+        .with_any("version", filter.version.as_ref())
+        .with_any("correlation_id", filter.correlation_id.as_ref())
+        .with_any("status", status)
+        .with_labels(&labels(&filter.label)?)
+        .with_times(filter.since, filter.until);
+    call.pages("runs", most).await
+}
+
+fn id_of(run: &Value) -> String {
+    text(&run["run_id"])
+}
+
+pub fn show_table(runs: &[Value]) {
+    let row = |run: &Value| {
+        let [started, ended] = ["started_at", "completed_at"].map(|name| run[name].as_str().and_then(time_of));
+        let took = started.zip(ended).map(|(start, end)| duration(end.saturating_sub(start))).unwrap_or_default();
+        let [workflow, version, status, start] =
+            ["workflow_id", "version", "status", "started_at"].map(|name| text(&run[name]));
+        [id_of(run), workflow, version, status, start, took]
     };
-    loop {
-        question.limit = PAGE.min(most - runs.len()) as u32;
-        let page = runtime.archive.ask_ledger(About::Runs(question.clone())).await?;
-        let has_more = page.runs.len() == PAGE || page.position.is_some();
-        question.after = page.runs.last().cloned().filter(|_| has_more);
-        runs.extend(page.runs);
-        if question.after.is_none() {
-            return Ok(runs);
-        }
-    }
+    table(["RUN", "WORKFLOW", "VERSION", "STATUS", "STARTED", "TOOK"], runs.iter().map(row));
 }
 
-fn list(context: &Context, runs: &[RunSummary]) -> Result<ExitCode> {
+fn list(context: &Context, runs: &[Value]) -> Result<ExitCode> {
     if context.json {
-        runs.iter().map(views::summary).for_each(print);
+        runs.iter().for_each(print)
     } else {
-        let row = |run: &RunSummary| {
-            let took = run.ended_at_ms.map(|end| duration(end.saturating_sub(run.started_at_ms))).unwrap_or_default();
-            [
-                run.id.to_string(),
-                run.workflow_id.clone(),
-                run.version.clone(),
-                run.state.clone(),
-                timestamp(run.started_at_ms),
-                took,
-            ]
-        };
-        table(["RUN", "WORKFLOW", "VERSION", "STATUS", "STARTED", "TOOK"], runs.iter().map(row));
+        show_table(runs)
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Parents go first. One whose child was cancelled before it would fail, and leave a dead letter.
-async fn cancel_found(context: &Context, runtime: &Runtime, open: &[RunSummary], reason: &str) -> Result<ExitCode> {
-    let mut left: HashMap<&RunId, &RunSummary> = open.iter().map(|run| (&run.id, run)).collect();
+/// Parents go first, and take their children along. One whose child was cancelled before it would fail, and leave a dead letter.
+async fn cancel_found(context: &Context, client: &Client, open: &[Value], reason: Option<&str>) -> Result<ExitCode> {
+    let ids: HashSet<String> = open.iter().map(id_of).collect();
+    let (children, others): (Vec<&Value>, Vec<&Value>) =
+        open.iter().rev().partition(|run| ids.contains(&text(&run["parent"])));
     let mut cancelled = 0;
-    while !left.is_empty() {
-        let is_next = |run: &&RunSummary| {
-            left.contains_key(&run.id) && run.parent.as_ref().is_none_or(|parent| !left.contains_key(parent))
-        };
-        let ids: Vec<RunId> = open.iter().rev().filter(is_next).map(|run| run.id.clone()).collect();
-        if ids.is_empty() {
-            break;
-        }
-        cancelled += cancel(context, runtime, &ids, reason).await?;
-        for id in &ids {
-            left.remove(id);
-        }
+    for runs in [others, children] {
+        cancelled += cancel(context, client, &runs.into_iter().map(id_of).collect::<Vec<_>>(), reason).await?;
     }
     note(format_args!("{} cancelled", counted(cancelled, "run")));
     Ok(ExitCode::SUCCESS)
 }
 
 /// Returns how many had not ended in another way.
-async fn cancel(context: &Context, runtime: &Runtime, ids: &[RunId], reason: &str) -> Result<usize> {
-    let cancel_one = async |id| {
-        let was_open = runtime.halts.cancel(id, reason).await?;
-        let status = runtime.journal.outcome(id).await?.map(|outcome| outcome.ending.status());
-        if status.is_none() && !was_open { Err(Failure::from(unknown(id))) } else { Ok((id, status)) }
-    };
+async fn cancel(context: &Context, client: &Client, ids: &[String], reason: Option<&str>) -> Result<usize> {
+    let cancel_one =
+        async |id| client.post(format_args!("/v1/runs/{id}/cancel"), &json!({"reason": reason})).json().await;
     let mut endings = futures::stream::iter(ids).map(cancel_one).buffered(FAN);
     let mut cancelled = 0;
-    while let Some((id, status)) = endings.try_next().await? {
-        cancelled += usize::from(status.is_none_or(|status| status == Status::Cancelled));
-        match status {
-            _ if context.json => print(json!({"run_id": id.value, "status": status.map_or("open", Status::name)})),
-            None => say(format_args!("{id}: its writes are being undone")),
-            Some(Status::Cancelled) => say(format_args!("{id}: cancelled")),
-            Some(other) => say(format_args!("{id}: it had already ended as `{}`", other.name())),
+    while let Some(ending) = endings.try_next().await? {
+        let id = id_of(&ending);
+        let status = text(&ending["status"]);
+        cancelled += usize::from(status == "open" || status == "cancelled");
+        match status.as_str() {
+            _ if context.json => print(ending),
+            "open" => say(format_args!("{id}: its writes are being undone")),
+            "cancelled" => say(format_args!("{id}: cancelled")),
+            other => say(format_args!("{id}: it had already ended as `{other}`")),
         }
     }
     Ok(cancelled)
 }
 
-async fn rerun(
-    context: &Context,
-    runtime: &Runtime,
-    mut ids: Vec<RunId>,
-    from: &str,
-    filter: &Filter,
-    again: &Again,
-) -> Result<ExitCode> {
-    if let Some(workflow_id) = &filter.workflow {
-        let target = runtime
-            .registry
-            .resolve(workflow_id, again.to_version.as_deref())
-            .await??
-            .plan
-            .workflow
-            .version
-            .to_string();
-        let has_result =
-            |run: &RunSummary| [Status::Success, Status::Partial].iter().any(|status| status.name() == run.state);
-        // Otherwise a second go would rerun what the first one started.
-        let is_redone = |run: &RunSummary| run.replay_of.is_some() && run.version == target;
-        let mut runs = find(runtime, filter, None, usize::MAX).await?;
-        runs.retain(has_result);
-        // Of a run and its rerun, only the later one is redone.
-        let replaced: std::collections::HashSet<&RunId> = runs.iter().flat_map(|run| &run.replay_of).collect();
-        ids = runs
-            .iter()
-            .rev()
-            .filter(|run| !is_redone(run) && !replaced.contains(&run.id))
-            .map(|run| run.id.clone())
-            .collect();
-    }
+/// A workflow's runs that gave a result, oldest first.
+async fn find_to_redo(client: &Client, workflow_id: &str, filter: &Filter, again: &Again) -> Result<Vec<String>> {
+    let graph = client.get(format_args!("/v1/workflows/{}/graph", segment(workflow_id)));
+    let target = graph.with_any("version", again.to_version.as_ref()).json().await?["version"].take();
+    let mut runs = find(client, filter, None, usize::MAX).await?;
+    runs.retain(|run| [Status::Success, Status::Partial].iter().any(|status| run["status"] == status.name()));
+    // Of a run and its rerun, only the later one is redone.
+    let replaced: HashSet<String> = runs.iter().map(|run| text(&run["replay_of"])).collect();
+    // Otherwise a second go would rerun what the first one started.
+    let is_redone = |run: &Value| !run["replay_of"].is_null() && run["version"] == target;
+    Ok(runs.iter().rev().filter(|run| !is_redone(run)).map(id_of).filter(|id| !replaced.contains(id)).collect())
+}
+
+async fn rerun(context: &Context, client: &Client, ids: &[String], from: &str, again: &Again) -> Result<ExitCode> {
     if ids.is_empty() {
         note("no run matches");
     }
-    let start = async |index: usize, change: &Change| match runtime.journal.history(&ids[index]).await? {
-        Some(history) => Ok(runtime.replays.rerun(&history, from, change).await?.map(Some)),
-        None => Ok(Err(unknown(&ids[index]))),
+    let mut change = again.change(ids.len())?;
+    change["from"] = from.into();
+    let start = async |one: &[String]| {
+        let id = one[0].clone();
+        let run = client.post(format_args!("/v1/runs/{id}/rerun"), &change).answer().await?;
+        Ok(vec![Restarted { id, run }])
     };
-    again.each(context, runtime, &ids.iter().map(RunId::to_string).collect::<Vec<_>>(), start).await
+    again.each(context, client, (ids, 1), start).await
 }

@@ -118,6 +118,8 @@ pub async fn start(
     let started = Arc::<OnceLock<Runtime>>::default();
     let probed = Arc::<OnceLock<Started>>::default();
     let is_gateway = role.includes(Role::Gateway);
+    let api = settings.api_options(started.clone(), stop.clone());
+    let fleet_settings = api.settings.clone();
     if let Some(address) = settings.listen {
         let health = Health {
             started: probed.clone(),
@@ -127,9 +129,7 @@ pub async fn start(
             is_gateway,
         };
         let routes = match health.routes() {
-            (probes, metrics) if is_gateway => {
-                probes.merge(quorate_gateway::routes(settings.api_options(started.clone(), stop.clone()), metrics))
-            }
+            (probes, metrics) if is_gateway => probes.merge(quorate_gateway::routes(api, metrics)),
             (probes, metrics) => probes.route("/metrics", metrics),
         };
         let url = answer_at(address, routes).await?;
@@ -176,6 +176,7 @@ pub async fn start(
     if role.includes(Role::Worker) {
         tasks.spawn(quorate_worker::serve(runtime.clone(), worker, stop.clone()));
     }
+    fleet_settings.get_or_init(|| Box::new(shared::OnBroker { nats: nats.clone(), runtime: runtime.clone() }));
     started.get_or_init(|| runtime.clone());
     probed.get_or_init(|| Started { runtime: runtime.clone(), nats, database });
     tracing::info!(?role, "serving");

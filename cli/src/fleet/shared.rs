@@ -5,20 +5,26 @@ use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use async_trait::async_trait;
+use axum::http::Method;
 use humantime::{format_duration, parse_duration};
 use quorate_bus::{Nats, NatsOptions};
-use quorate_runtime::{ModelLimits, Options, Runtime};
+use quorate_gateway::FleetSettings;
+use quorate_runtime::{ModelLimits, Options, Refusable, Runtime};
+use quorate_wire::{Code, Error};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::client::{Client, segment};
 use crate::Context;
 use crate::failure::{Failure, Result};
-use crate::output::{note, print, table};
+use crate::output::{note, print, table, text};
 use crate::settings::{self, Settings};
 
 const NAME_IN_STATE: &str = "settings";
 const READ_EVERY: Duration = Duration::from_secs(1);
 const EVENT_RETENTION: &str = "event_retention";
+const AUDIT_RETENTION: &str = "audit_retention";
 const REPLICAS: &str = "replicas";
 const METADATA_ONLY: &str = "outcome_metadata_only";
 
@@ -40,8 +46,8 @@ pub struct Stored {
 pub enum Command {
     /// Change one. Running services take it on within two seconds
     Set {
-        /// lease, journal_retention, history_retention, event_retention, outcome_metadata_only, models.NAME.max_concurrency
-        /// or models.NAME.requests_per_minute
+        /// lease, journal_retention, history_retention, audit_retention, event_retention, outcome_metadata_only,
+        /// models.NAME.max_concurrency or models.NAME.requests_per_minute
         name: String,
         value: String,
     },
@@ -51,7 +57,7 @@ pub enum Command {
 
 /// The model and the limit that a name is of.
 fn model_limit(name: &str) -> Option<(&str, &str)> {
-    let (model, limit) = name.strip_prefix("models.")?.rsplit_once('.')?;
+    let (model, limit) = name.strip_prefix("models.").filter(|rest| rest.len() <= 512)?.rsplit_once('.')?;
     ["max_concurrency", "requests_per_minute"].contains(&limit).then_some((model, limit))
 }
 
@@ -59,7 +65,7 @@ fn spelling(name: &str, value: &str) -> std::result::Result<String, String> {
     let time = |time| format_duration(time).to_string();
     match name {
         "lease" => settings::lease(value).map(time),
-        "journal_retention" | "history_retention" | EVENT_RETENTION => {
+        "journal_retention" | "history_retention" | AUDIT_RETENTION | EVENT_RETENTION => {
             parse_duration(value).map(time).map_err(|error| error.to_string())
         }
         METADATA_ONLY => value.to_lowercase().parse::<bool>().map(|it| it.to_string()).map_err(|it| it.to_string()),
@@ -78,6 +84,7 @@ pub fn given(settings: &Settings, is_worker: bool) -> Values {
         ("lease".to_owned(), time(settings.lease)),
         ("journal_retention".to_owned(), time(settings.journal_retention)),
         ("history_retention".to_owned(), time(settings.history_retention)),
+        (AUDIT_RETENTION.to_owned(), time(settings.audit_retention)),
         (EVENT_RETENTION.to_owned(), time(settings.event_retention)),
         (METADATA_ONLY.to_owned(), settings.outcome_metadata_only.map(|it| it.to_string())),
         (REPLICAS.to_owned(), settings.replicas.map(|it| it.to_string())),
@@ -93,19 +100,19 @@ pub fn given(settings: &Settings, is_worker: bool) -> Values {
 }
 
 impl Stored {
-    pub async fn read(runtime: &Runtime) -> Result<Self> {
-        Ok(runtime.state.read(NAME_IN_STATE).await?)
+    pub async fn read(runtime: &Runtime) -> quorate_runtime::Result<Self> {
+        runtime.state.read(NAME_IN_STATE).await
     }
 
     /// Returns them as they are afterwards.
-    pub async fn change(runtime: &Runtime, change: impl Fn(&mut Self)) -> Result<Self> {
+    pub async fn change(runtime: &Runtime, change: impl Fn(&mut Self)) -> quorate_runtime::Result<Self> {
         let changed = |stored: &mut Self| {
             let before = stored.clone();
             change(stored);
             stored.revision += u64::from(*stored != before);
             stored.clone()
         };
-        Ok(runtime.state.update(NAME_IN_STATE, changed).await?)
+        runtime.state.update(NAME_IN_STATE, changed).await
     }
 
     pub fn subject(runtime: &Runtime) -> String {
@@ -135,6 +142,7 @@ impl Stored {
             metadata_only: self.values.get(METADATA_ONLY).is_some_and(|value| value == "true"),
             journal_retention: self.time("journal_retention").unwrap_or(usual.journal_retention),
             history_retention: self.time("history_retention").unwrap_or(usual.history_retention),
+            audit_retention: self.time(AUDIT_RETENTION),
             model_limits: Some(models),
             restored_at_ms: self.restored_at_ms,
         }
@@ -156,7 +164,7 @@ impl Stored {
 }
 
 /// What the streams hold.
-pub async fn of_streams(nats: &Nats) -> Result<Values> {
+pub async fn of_streams(nats: &Nats) -> quorate_bus::Result<Values> {
     let streams = nats.stream_settings().await?;
     let retention = format_duration(streams.event_retention).to_string();
     Ok([(REPLICAS.to_owned(), streams.replicas.to_string()), (EVENT_RETENTION.to_owned(), retention)].into())
@@ -179,7 +187,7 @@ pub fn disagreements(given: &Values, of_fleet: &Values) -> Vec<(String, String)>
     differing.map(describe).collect()
 }
 
-async fn give_to_streams(nats: &Nats, given: &Values) -> Result<()> {
+async fn give_to_streams(nats: &Nats, given: &Values) -> quorate_bus::Result<()> {
     let current = of_streams(nats).await?;
     let changed = |name: &str| given.get(name).filter(|value| current.get(name) != Some(value));
     if let Some(replicas) = changed(REPLICAS) {
@@ -244,7 +252,8 @@ async fn follow(nats: Nats, runtime: Runtime, mut known: Stored) {
 /// `quorate dev` is a whole fleet, so what it is given is all there is.
 pub async fn replace_all(given: &Values, nats: &Nats, runtime: &Runtime) -> Result<()> {
     give_to_streams(nats, given).await?;
-    Stored::change(runtime, |stored| stored.values = without_those_of_streams(given.clone())).await.map(drop)
+    Stored::change(runtime, |stored| stored.values = without_those_of_streams(given.clone())).await?;
+    Ok(())
 }
 
 /// A command stores nothing, since its `quorate.toml` may be meant for `quorate run`.
@@ -264,45 +273,66 @@ pub async fn adopt_in_command(settings: &Settings, nats: &Nats, runtime: &Runtim
     Ok(runtime.caps.refresh().await?)
 }
 
-pub async fn execute(context: &Context, command: Option<Command>) -> Result<ExitCode> {
-    let nats = &super::connect_to_broker(&context.settings).await?;
-    let runtime = &super::runtime(nats, None, None);
-    let invalid = |name: &str, fault| Failure::Invalid(format!("`{name}`: {fault}"));
-    match command {
-        None => {}
-        Some(Command::Set { name, value }) => {
-            let value = spelling(&name, &value).map_err(|fault| invalid(&name, fault))?;
-            let change = Values::from([(name, value)]);
-            give_to_streams(nats, &change).await?;
-            Stored::change(runtime, |stored| stored.values.extend(without_those_of_streams(change.clone()))).await?;
-        }
-        Some(Command::Unset { name }) if name == EVENT_RETENTION => {
-            nats.set_event_retention(NatsOptions::at("").event_retention).await?;
-        }
-        Some(Command::Unset { name }) => {
-            if !Stored::read(runtime).await?.values.contains_key(&name) {
-                return Err(invalid(&name, "the fleet has no value of that name".to_owned()));
-            }
-            Stored::change(runtime, |stored| drop(stored.values.remove(&name))).await?;
-        }
-    }
-    list(context, nats, runtime).await
+pub struct OnBroker {
+    pub nats: Nats,
+    pub runtime: Runtime,
 }
 
-async fn list(context: &Context, nats: &Nats, runtime: &Runtime) -> Result<ExitCode> {
-    let stored = Stored::read(runtime).await?;
-    let options = stored.options();
-    let time = |time| format_duration(time).to_string();
-    let mut values = of_streams(nats).await?;
-    values.insert("lease".to_owned(), time(stored.lease()));
-    values.insert("journal_retention".to_owned(), time(options.journal_retention));
-    values.insert("history_retention".to_owned(), time(options.history_retention));
-    values.insert(METADATA_ONLY.to_owned(), options.metadata_only.to_string());
-    values.extend(stored.values);
+#[async_trait]
+impl FleetSettings for OnBroker {
+    async fn list(&self) -> quorate_runtime::Result<Values> {
+        let stored = Stored::read(&self.runtime).await?;
+        let options = stored.options();
+        let time = |time| format_duration(time).to_string();
+        let mut values = of_streams(&self.nats).await?;
+        values.insert("lease".to_owned(), time(stored.lease()));
+        values.insert("journal_retention".to_owned(), time(options.journal_retention));
+        values.insert("history_retention".to_owned(), time(options.history_retention));
+        values.insert(AUDIT_RETENTION.to_owned(), "none".to_owned());
+        values.insert(METADATA_ONLY.to_owned(), options.metadata_only.to_string());
+        values.extend(stored.values);
+        Ok(values)
+    }
+
+    async fn change(&self, name: &str, value: Option<&str>) -> Refusable<()> {
+        let Self { nats, runtime } = self;
+        let refuse = |fault: &str| Ok(Err(Error::fatal(Code::RequestInvalid, format!("`{name}`: {fault}"))));
+        match value.map(|value| spelling(name, value)) {
+            Some(Err(fault)) => return refuse(&fault),
+            Some(Ok(value)) => {
+                let change = Values::from([(name.to_owned(), value)]);
+                give_to_streams(nats, &change).await?;
+                Stored::change(runtime, |stored| stored.values.extend(without_those_of_streams(change.clone())))
+                    .await?;
+            }
+            None if name == EVENT_RETENTION => nats.set_event_retention(NatsOptions::at("").event_retention).await?,
+            None if !Stored::read(runtime).await?.values.contains_key(name) => {
+                return refuse("the fleet has no value of that name");
+            }
+            None => drop(Stored::change(runtime, |stored| drop(stored.values.remove(name))).await?),
+        }
+        Ok(Ok(()))
+    }
+}
+
+pub async fn execute(context: &Context, command: Option<Command>) -> Result<ExitCode> {
+    let client = Client::connect(&context.settings).await?;
+    let path = |name: &str| format!("/v1/settings/{}", segment(name));
+    let call = match command {
+        None => client.get("/v1/settings"),
+        Some(Command::Set { name, value }) => {
+            client.call(Method::PUT, path(&name)).body(json!({"value": value}).to_string())
+        }
+        Some(Command::Unset { name }) => client.call(Method::DELETE, path(&name)),
+    };
+    let values = call.json().await?["settings"].take();
     if context.json {
-        print(json!(values));
+        print(values);
     } else {
-        table(["SETTING", "VALUE"], values.into_iter().map(<[String; 2]>::from));
+        table(
+            ["SETTING", "VALUE"],
+            values.as_object().into_iter().flatten().map(|(name, value)| [name.clone(), text(value)]),
+        );
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,47 +1,57 @@
 //! `quorate runs show`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use quorate_runtime::{History, Runtime};
+use quorate_wire::RunId;
 use serde_json::Value;
 
+use super::client::Client;
 use crate::Context;
 use crate::failure::Result;
-use crate::output::{print, say, table};
+use crate::output::{Envelope, items, print, say, table, text};
+use crate::transcript::TranscriptFile;
 
 fn rows<'a>(list: &'a Value, fields: [&'a str; 4]) -> impl Iterator<Item = [String; 4]> {
-    list.as_array()
-        .into_iter()
-        .flatten()
-        .map(move |it| fields.map(|name| it[name].as_str().unwrap_or_default().to_owned()))
+    items(list).map(move |it| fields.map(|name| text(&it[name])))
 }
 
-pub async fn show(context: &Context, runtime: &Runtime, history: &History) -> Result<ExitCode> {
-    let mut shown = quorate_gateway::views::run(runtime, history, None, None).await?;
-    let run = &history.admission.run;
+fn show_heading(run: &Value) {
+    let [id, workflow, version, status, correlation] =
+        ["run_id", "workflow_id", "version", "status", "correlation_id"].map(|name| text(&run[name]));
+    say(format_args!("{id}  {workflow} {version}  {status}\ncorrelation id: {correlation}"));
+    for (name, value) in run["labels"].as_object().into_iter().flatten() {
+        say(format_args!("label: {name}={}", text(value)));
+    }
+    for (field, words) in [("parent", "child of"), ("replay_of", "replay of")] {
+        run[field].as_str().into_iter().for_each(|other| say(format_args!("{words}: {other}")));
+    }
+    if let Some(erased) = run["outcome"].get("erased") {
+        say(format_args!("erased: at {} by {}", text(&erased["at"]), text(&erased["by"])));
+    }
+}
+
+pub async fn show(context: &Context, client: &Client, id: &RunId, transcript: Option<&Path>) -> Result<ExitCode> {
+    let mut run = client.get(format_args!("/v1/runs/{id}")).with("format", "quorate").json().await?;
+    let calls = client.get(format_args!("/v1/runs/{id}/transcript")).pages("calls", usize::MAX).await?;
+    if let Some(file) = transcript {
+        TranscriptFile::create(file, &[])?.write(calls.iter())?;
+    }
     if context.json {
-        shown["model_calls"] = quorate_gateway::views::transcript(history).collect();
-        print(shown);
+        run["model_calls"] = calls.into();
+        print(run);
         return Ok(ExitCode::SUCCESS);
     }
-    let version = &history.admission.version;
-    let status = shown["status"].as_str().unwrap_or_default();
-    say(format_args!("{}  {} {version}  {status}\ncorrelation id: {}", run.id, run.workflow_id, run.correlation_id));
-    run.labels.iter().for_each(|(name, value)| say(format_args!("label: {name}={value}")));
-    run.parent.iter().for_each(|parent| say(format_args!("child of: {}", parent.run)));
-    run.replay_of.iter().for_each(|earlier| say(format_args!("replay of: {earlier}")));
+    show_heading(&run);
     say("");
-    table(["TIME", "STEP", "EVENT", ""], rows(&shown["timeline"], ["at", "step", "event", "detail"]));
-    if shown["waiting_for"].get(0).is_some() {
+    table(["TIME", "STEP", "EVENT", ""], rows(&run["timeline"], ["at", "step", "event", "detail"]));
+    if run["waiting_for"].get(0).is_some() {
         say("");
-        table(
-            ["WAITING", "STATE", "DEADLINE", ""],
-            rows(&shown["waiting_for"], ["step", "state", "deadline", "detail"]),
-        );
+        table(["WAITING", "STATE", "DEADLINE", ""], rows(&run["waiting_for"], ["step", "state", "deadline", "detail"]));
     }
-    crate::transcript::show(history);
-    if let Some(result) = history.outcome().and_then(|outcome| outcome.ending.output.as_ref()) {
-        print(format_args!("\n{:#}", result.value()));
+    crate::transcript::show(&calls);
+    if let Some(output) = Envelope(run["outcome"].take()).output() {
+        print(format_args!("\n{output:#}"));
     }
     Ok(ExitCode::SUCCESS)
 }

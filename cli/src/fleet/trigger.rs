@@ -1,20 +1,22 @@
-//! `quorate trigger`. It admits runs itself, so a refusal is its answer, and an input may be larger than a message.
+//! `quorate trigger`. It starts runs through the API, so a refusal is its answer, and an input may be larger than a message.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use axum::http::Method;
 use futures::{StreamExt, TryStreamExt};
-use quorate_plan::{Action, Plan, canonical, digest};
-use quorate_runtime::{Admitted, FAN, Origin, Runtime};
-use quorate_wire::{Batch, Data, Error, Key, Priority, RunId, TENANT, parse_label};
-use serde_json::json;
+use quorate_plan::{Action, Plan, PlanHash, canonical, digest};
+use quorate_runtime::{Deployed, FAN};
+use quorate_wire::{Error, Priority, parse_label};
+use serde_json::{Value, json};
 
+use super::client::{Client, segment};
 use crate::Context;
 use crate::export::Results;
 use crate::failure::{Failure, Result, exit_status};
 use crate::inputs::{Input, InputFile, Inputs};
-use crate::output::{self, describe, note, print, progress_bar, say};
+use crate::output::{describe, note, print, progress_bar, say, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,9 +30,9 @@ pub struct Arguments {
     #[arg(long)]
     version: Option<String>,
     /// Makes the command safe to repeat: with the same key it finds its runs, and starts only those that are missing
-    #[arg(long)]
+    #[arg(long, value_parser = short_text)]
     key: Option<String>,
-    #[arg(long, value_name = "ID", value_parser = correlation_id)]
+    #[arg(long, value_name = "ID", value_parser = short_text)]
     correlation_id: Option<String>,
     /// A label for the runs, which prevails over the contract's. It may be given several times
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_label)]
@@ -49,109 +51,122 @@ pub struct Arguments {
     export: Option<PathBuf>,
 }
 
-fn correlation_id(text: &str) -> std::result::Result<String, &'static str> {
+fn short_text(text: &str) -> std::result::Result<String, &'static str> {
     (1..=512).contains(&text.len()).then(|| text.to_owned()).ok_or("it is 1 to 512 bytes long")
 }
 
-/// A record's run, or why it has none.
+/// A record's run, with `run_id` and `new`, or why it has none.
 struct Started {
     location: String,
-    run: std::result::Result<Admitted, Error>,
+    run: std::result::Result<Value, Error>,
+}
+
+impl Started {
+    fn id(&self) -> Option<String> {
+        self.run.as_ref().ok().map(|run| text(&run["run_id"]))
+    }
+}
+
+async fn deployed(client: &Client, workflow_id: &str, version: Option<&str>) -> Result<Deployed> {
+    let call = client.get(format_args!("/cli/workflows/{}/plan", segment(workflow_id)));
+    let found = call.with_any("version", version).json().await?;
+    let bytes = text(&found["plan"]).into_bytes();
+    let plan = Plan::from_bytes(&bytes).map_err(|fault| Failure::Failed(format!("the fleet's plan: {fault}")))?;
+    Ok(Deployed { plan: plan.into(), hash: PlanHash::of(&bytes), released: found["released"] == true })
 }
 
 pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let runtime = &super::connect(&context.settings).await?;
-    let workflow_id = &arguments.workflow_id;
-    let deployed = &runtime.registry.resolve(workflow_id, arguments.version.as_deref()).await??;
+    let client = &Client::connect(&context.settings).await?;
+    let deployed = &deployed(client, &arguments.workflow_id, arguments.version.as_deref()).await?;
     arguments.file.check_export(arguments.export.as_deref())?;
     let labels = super::choosing::labels(&arguments.label)?;
     let inputs = arguments.file.read(deployed, &Default::default(), Some(&labels))?;
     if arguments.estimate {
         let mut plans = Vec::new();
-        add_with_children(runtime, &deployed.plan, &mut Vec::new(), &mut plans).await?;
+        add_with_children(client, &deployed.plan, &mut Vec::new(), &mut plans).await?;
         let models = context.settings.embedded_worker(Default::default(), &Default::default())?.models;
         return crate::estimate::estimate(context, &plans, &inputs, &models, arguments.batch);
     }
     let results = Results::new(&deployed.plan, arguments.export.as_deref(), &inputs.files)?;
-    let key = arguments.key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-    let within_tenant = async |(input, id): (Result<Input>, RunId)| {
-        Ok::<_, Failure>(runtime.admissions.id_within_tenant(&deployed.plan, id, &input?.data, &labels).await?)
-    };
-    let mut ids = run_ids(workflow_id, &key, &inputs)?;
-    if labels.contains_key(TENANT) || deployed.plan.labels.contains_key(TENANT) {
-        ids = futures::stream::iter(inputs.iter()?.zip(ids)).map(within_tenant).buffered(FAN).try_collect().await?;
-    }
-    let total = inputs.count;
-    let batch = RunId::derive("batch", &key, &ids.iter().map(|id| &*id.value).collect::<String>());
-    let mut origin = Origin {
-        correlation_id: arguments.correlation_id,
-        initiator: context.settings.user(),
-        is_batched: arguments.batch,
-        labels,
-        priority: arguments.priority,
-        ..Origin::default()
-    };
-    if total > 1 {
-        let runs = Data::new(ids.iter().map(RunId::to_string).collect());
-        let record = Batch { name: key.clone(), workflow_id: workflow_id.clone(), runs, at_ms: runtime.now_ms() };
-        runtime.journal.create(&batch, &Key::Batch, record).await?;
-        origin.batch = Some(batch.clone());
-        origin.correlation_id.get_or_insert(batch.to_string());
-        note(format_args!("batch {batch} has {total} records; if this is interrupted, repeat it with --key {key}"));
-    }
+    let started = start_all(client, &deployed.plan, &arguments, &inputs).await?;
 
-    let bar = &progress_bar(total, "starting");
-    let origin = &origin;
-    let start = |(input, id): (Result<Input>, RunId)| async move {
-        let Input { location, data, .. } = input?;
-        let run = runtime.dispatcher.admit(deployed, id, data, origin.clone()).await?;
-        bar.inc(1);
-        Ok::<_, Failure>(Started { location, run })
-    };
-    // Turns are taken in the order of their admission.
-    let at_once = if deployed.plan.conversation().is_some() { 1 } else { FAN };
-    let started: Vec<Started> =
-        futures::stream::iter(inputs.iter()?.zip(ids)).map(start).buffered(at_once).try_collect().await?;
-    bar.finish_and_clear();
-    let known = started.iter().filter(|started| started.run.as_ref().is_ok_and(|run| !run.is_new)).count();
+    let known = started.iter().filter(|started| started.run.as_ref().is_ok_and(|run| run["new"] == false)).count();
     match &started[..] {
         [Started { run: Err(refusal), .. }] => return Err(refusal.clone().into()),
-        [Started { run: Ok(run), .. }] if known == 1 => {
-            note(format_args!("its key has made the run {} already", run.id))
+        [Started { run: Ok(run), .. }] => {
+            let id = text(&run["run_id"]);
+            if known == 1 {
+                note(format_args!("its key has made the run {id} already"));
+            } else if arguments.wait {
+                note(format_args!("waiting for the run {id}"));
+            }
+            if arguments.wait && deployed.plan.own_steps().any(quorate_plan::Step::streams) {
+                let mut screen = crate::streaming::Screen::default();
+                crate::streaming::follow(client, &id, |event| screen.show(event)).await?;
+            }
         }
-        [Started { run: Ok(run), .. }] if arguments.wait => note(format_args!("waiting for the run {}", run.id)),
         _ if known > 0 => note(format_args!("{known} of the records have a run already")),
         _ => {}
     }
-    if let [Started { run: Ok(run), .. }] = &started[..]
-        && arguments.wait
-        && deployed.plan.own_steps().any(quorate_plan::Step::streams)
-    {
-        let mut screen = crate::streaming::Screen::default();
-        crate::streaming::follow(runtime, &run.id, |event| screen.show(event)).await?;
-    }
     if arguments.wait || arguments.export.is_some() {
-        return wait(context, runtime, &started, &inputs, arguments.wait, results).await;
+        return wait(context, client, &started, &inputs, arguments.wait, results).await;
     }
     started.iter().for_each(|started| report_start(context, started));
     Ok(exit_status(started.iter().all(|started| started.run.is_ok())))
 }
 
+async fn start_all(client: &Client, plan: &Plan, arguments: &Arguments, inputs: &Inputs) -> Result<Vec<Started>> {
+    let workflow = format!("/cli/workflows/{}", segment(&arguments.workflow_id));
+    let labels = super::choosing::labels(&arguments.label)?;
+    let key = arguments.key.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+    let total = inputs.count;
+    let rows = row_names(inputs)?;
+    let batch = (total > 1).then(|| digest(json!([key, labels, rows]).to_string()));
+    if batch.is_some() {
+        note(format_args!("starting {total} records; if this is interrupted, repeat it with --key {key}"));
+    }
+    let call = &client
+        .call(Method::POST, format_args!("{workflow}/rows"))
+        .header("idempotency-key", &key)
+        .with("version", &plan.workflow.version)
+        .with("is_batched", arguments.batch)
+        .with_any("correlation_id", arguments.correlation_id.as_ref())
+        .with_any("priority", arguments.priority.map(Priority::name))
+        .with_any("batch", batch.as_ref())
+        .with_labels(&labels);
+
+    let bar = &progress_bar(total, "starting");
+    let start = |(input, row): (Result<Input>, String)| async move {
+        let Input { location, data, .. } = input?;
+        let run = call.clone().with_any("row", (total > 1).then_some(row)).body(data.json().clone()).answer().await?;
+        bar.inc(1);
+        Ok::<_, Failure>(Started { location, run })
+    };
+    // Turns are taken in the order of their admission.
+    let at_once = if plan.conversation().is_some() { 1 } else { FAN };
+    let started: Vec<Started> =
+        futures::stream::iter(inputs.iter()?.zip(rows)).map(start).buffered(at_once).try_collect().await?;
+    bar.finish_and_clear();
+
+    let run_ids: Vec<String> = started.iter().filter_map(Started::id).collect();
+    if let Some(batch) = batch.filter(|_| !run_ids.is_empty()) {
+        let record = json!({"batch": batch, "name": key, "run_ids": run_ids});
+        let recorded = client.post(format_args!("{workflow}/batches"), &record).json().await?;
+        note(format_args!("batch {} has {total} records", text(&recorded["batch_id"])));
+    }
+    Ok(started)
+}
+
 /// Children come before their parents.
-async fn add_with_children(
-    runtime: &Runtime,
-    plan: &Plan,
-    seen: &mut Vec<String>,
-    plans: &mut Vec<Plan>,
-) -> Result<()> {
+async fn add_with_children(client: &Client, plan: &Plan, seen: &mut Vec<String>, plans: &mut Vec<Plan>) -> Result<()> {
     seen.push(plan.workflow.id.clone());
     for step in plan.steps() {
         if let Action::Call(call) = &step.action
             && call.inline.is_none()
             && !seen.contains(&call.workflow_id)
         {
-            let child = runtime.registry.resolve(&call.workflow_id, call.version.as_deref()).await??;
-            Box::pin(add_with_children(runtime, &child.plan, seen, plans)).await?;
+            let child = deployed(client, &call.workflow_id, call.version.as_deref()).await?;
+            Box::pin(add_with_children(client, &child.plan, seen, plans)).await?;
         }
     }
     plans.push(plan.clone());
@@ -159,25 +174,20 @@ async fn add_with_children(
 }
 
 /// A row is known by what it holds, not by its place, so a file that was edited in between runs only its new rows.
-fn run_ids(workflow_id: &str, key: &str, inputs: &Inputs) -> Result<Vec<RunId>> {
-    let scope = RunId::derive("command", workflow_id, key);
+fn row_names(inputs: &Inputs) -> Result<Vec<String>> {
     let mut seen = HashMap::<String, u64>::new();
-    let mut id_of = |input: &Input| match &input.keyed {
-        Some(id) => id.clone(),
-        None if inputs.count == 1 => scope.clone(),
-        None => {
-            let content = digest(canonical(input.data.value()));
-            let repeat = seen.entry(content.clone()).and_modify(|count| *count += 1).or_default();
-            RunId::derive("row", &scope.value, &format!("{content} {repeat}"))
-        }
+    let mut name_of = |input: &Input| {
+        let content = digest(canonical(input.data.value()));
+        let repeat = seen.entry(content.clone()).and_modify(|count| *count += 1).or_default();
+        format!("{content} {repeat}")
     };
-    inputs.iter()?.map(|input| Ok(id_of(&input?))).collect()
+    inputs.iter()?.map(|input| Ok(name_of(&input?))).collect()
 }
 
-fn report_start(context: &Context, Started { location, run, .. }: &Started) {
+fn report_start(context: &Context, Started { location, run }: &Started) {
     match (run, context.json) {
-        (Ok(run), true) => print(json!({"run_id": run.id.value, "new": run.is_new})),
-        (Ok(run), false) => say(&run.id),
+        (Ok(run), true) => print(run),
+        (Ok(run), false) => say(text(&run["run_id"])),
         (Err(refusal), true) => print(json!({"status": "refused", "errors": [refusal]})),
         (Err(refusal), false) => say(format_args!("{location}: refused: {}", describe(refusal))),
     }
@@ -185,14 +195,14 @@ fn report_start(context: &Context, Started { location, run, .. }: &Started) {
 
 async fn wait(
     context: &Context,
-    runtime: &Runtime,
+    client: &Client,
     all: &[Started],
     inputs: &Inputs,
     prints: bool,
     mut results: Results,
 ) -> Result<ExitCode> {
     let ending = async |started: &Started| match &started.run {
-        Ok(run) => runtime.journal.wait_for(&run.id).await.map(Ok),
+        Ok(run) => client.outcome(&text(&run["run_id"])).await.map(Ok),
         Err(refusal) => Ok(Err(refusal.clone())),
     };
     let mut outcomes =
@@ -202,9 +212,7 @@ async fn wait(
         let ended = ended?;
         bar.inc(1);
         bar.suspend(|| match &ended {
-            Ok(outcome) if prints => {
-                output::outcome(outcome, context.json, Some(&*started.location).filter(|_| all.len() > 1))
-            }
+            Ok(outcome) if prints => outcome.show(context.json, Some(&*started.location).filter(|_| all.len() > 1)),
             Ok(_) => {}
             Err(_) => report_start(context, started),
         });

@@ -2,13 +2,14 @@
 
 use std::process::ExitCode;
 
-use quorate_gateway::views::{UsageReport, from_millionths};
-use quorate_wire::{Dimension, UsageQuestion, UsageRow};
+use quorate_wire::to_millionths;
+use serde_json::Value;
 
 use super::choosing::{LabelArguments, time};
+use super::client::Client;
 use crate::Context;
-use crate::failure::{Failure, Result};
-use crate::output::{aligned, counted, note, print};
+use crate::failure::Result;
+use crate::output::{aligned, counted, items, note, print, text};
 
 const LONGEST_BAR: u64 = 40;
 
@@ -39,77 +40,81 @@ enum Format {
 }
 
 pub async fn usage(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let by = Dimension::parse_all(arguments.by.iter().map(String::as_str)).map_err(Failure::Invalid)?;
-    let question = UsageQuestion {
-        workflow_id: arguments.workflow,
-        labels: arguments.labels.read()?,
-        since_ms: arguments.since,
-        until_ms: arguments.until,
-        ..UsageQuestion::default()
-    };
-    let report = UsageReport::read(&super::connect(&context.settings).await?, by, question).await?;
+    let labels = arguments.labels.read()?;
+    let client = Client::connect(&context.settings).await?;
+    let call = client.get("/v1/usage").with("by", arguments.by.join(",")).with_any("workflow_id", arguments.workflow);
+    let call = call.with_labels(&labels).with_times(arguments.since, arguments.until);
+    let report = call.json().await?;
     match arguments.format {
-        _ if context.json => report.as_json().into_iter().for_each(print),
-        Some(Format::Csv) => print(report.as_csv().trim_end()),
-        _ if report.rows.is_empty() => note("no call to a model matches"),
+        _ if context.json => items(&report["rows"]).for_each(print),
+        Some(Format::Csv) => print(call.with("format", "csv").text().await?.trim_end()),
+        _ if report["rows"].get(0).is_none() => note("no call to a model matches"),
         Some(Format::Chart) => chart(&report),
         Some(Format::Table) | None => table(&report),
     }
-    let total = report.total();
-    if total.unknown_calls > 0 {
-        let calls = counted(total.unknown_calls as usize, "call");
-        let cost = money(total.most_unknown_cost);
-        let tokens = total.most_unknown_tokens;
+    let total = &report["total"];
+    if let calls @ 1.. = count(total, "unknown_calls") {
         note(format_args!(
-            "apart from these, {calls} lost or under way: at most {tokens} tokens, and a cost of {cost}"
+            "apart from these, {} lost or under way: at most {} tokens, and a cost of {}",
+            counted(calls as usize, "call"),
+            total["unknown_tokens_at_most"],
+            money(&total["unknown_cost_at_most"])
         ));
     }
-    if total.unpriced_calls > 0 {
-        note(format_args!(
-            "the cost leaves out {} to models without prices",
-            counted(total.unpriced_calls as usize, "call")
-        ));
+    if let calls @ 1.. = count(total, "unpriced_calls") {
+        note(format_args!("the cost leaves out {} to models without prices", counted(calls as usize, "call")));
     }
     Ok(ExitCode::SUCCESS)
 }
 
+fn count(row: &Value, name: &str) -> u64 {
+    row[name].as_u64().unwrap_or(0)
+}
+
+fn millionths(cost: &Value) -> u64 {
+    cost.as_f64().map_or(0, to_millionths)
+}
+
 /// Small sums keep their digits.
-pub fn money(millionths: u64) -> String {
-    let digits = if millionths.is_multiple_of(10_000) { 2 } else { 6 };
-    format!("{:.digits$}", from_millionths(millionths))
+pub fn money(cost: &Value) -> String {
+    let digits = if millionths(cost).is_multiple_of(10_000) { 2 } else { 6 };
+    format!("{:.digits$}", cost.as_f64().unwrap_or(0.0))
 }
 
-fn values_of(row: &UsageRow) -> impl Iterator<Item = String> {
-    row.values.iter().map(|value| if value.is_empty() { "-".to_owned() } else { value.clone() })
+fn values_of(report: &Value, row: &Value) -> Vec<String> {
+    items(&report["by"]).map(|dimension| row[text(dimension)].as_str().unwrap_or("-").to_owned()).collect()
 }
 
-fn header(report: &UsageReport, sums: &[&str]) -> Vec<String> {
-    let dimensions = report.by.iter().map(|dimension| dimension.to_string().to_uppercase());
+fn header(report: &Value, sums: &[&str]) -> Vec<String> {
+    let dimensions = items(&report["by"]).map(|dimension| text(dimension).to_uppercase());
     dimensions.chain(sums.iter().map(|name| name.to_string())).collect()
 }
 
-fn table(report: &UsageReport) {
-    let mut total = report.total();
-    total.values = vec![" ".to_owned(); report.by.len()];
-    total.values[0] = "(total)".to_owned();
+fn table(report: &Value) {
+    let line = |mut cells: Vec<String>, row: &Value| {
+        cells.extend(["calls", "input_tokens", "output_tokens"].map(|name| text(&row[name])));
+        cells.extend([money(&row["cost"]), text(&row["unknown_calls"])]);
+        cells
+    };
     let mut lines = vec![header(report, &["CALLS", "TOKENS IN", "TOKENS OUT", "COST", "UNKNOWN CALLS"])];
-    for row in report.rows.iter().chain([&total]) {
-        let counts = [row.calls, row.input_tokens, row.output_tokens].map(|count| count.to_string());
-        lines.push(values_of(row).chain(counts).chain([money(row.cost), row.unknown_calls.to_string()]).collect());
-    }
+    lines.extend(items(&report["rows"]).map(|row| line(values_of(report, row), row)));
+    let mut of_total = vec![String::new(); items(&report["by"]).count()];
+    of_total[0] = "(total)".to_owned();
+    lines.push(line(of_total, &report["total"]));
     aligned(lines);
 }
 
 /// Of cost or, if no model has prices, of tokens.
-fn chart(report: &UsageReport) {
-    let has_cost = report.total().cost > 0;
-    let size = |row: &UsageRow| if has_cost { row.cost } else { row.input_tokens + row.output_tokens };
-    let largest = report.rows.iter().map(size).max().unwrap_or(0).max(1);
+fn chart(report: &Value) {
+    let has_cost = millionths(&report["total"]["cost"]) > 0;
+    let tokens = |row: &Value| count(row, "input_tokens") + count(row, "output_tokens");
+    let size = |row: &Value| if has_cost { millionths(&row["cost"]) } else { tokens(row) };
+    let largest = items(&report["rows"]).map(size).max().unwrap_or(0).max(1);
     let mut lines = vec![header(report, &[if has_cost { "COST" } else { "TOKENS" }, ""])];
-    for row in &report.rows {
-        let figure = if has_cost { money(size(row)) } else { size(row).to_string() };
+    for row in items(&report["rows"]) {
+        let figure = if has_cost { money(&row["cost"]) } else { size(row).to_string() };
         let bar = "█".repeat((size(row) * LONGEST_BAR).div_ceil(largest) as usize);
-        lines.push(values_of(row).chain([figure, bar]).collect());
+        lines.push([values_of(report, row), vec![figure, bar]].concat());
     }
     aligned(lines);
 }

@@ -3,15 +3,13 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use quorate_flow::forms::read_typed;
-use quorate_flow::waits::Responder;
-use quorate_runtime::{Runtime, describe_wait};
-use quorate_wire::{Data, Decided, Response, RunId, WaitId, WaitKind, has_labels};
+use quorate_wire::{Decided, RunId, WaitId, WaitKind};
 use serde_json::{Value, json};
 
+use super::client::{Client, segment};
 use crate::Context;
 use crate::failure::{Failure, Result};
-use crate::output::{describe, note, print, say};
+use crate::output::{describe, note, print, say, text};
 
 #[derive(clap::Subcommand)]
 pub enum Approvals {
@@ -149,10 +147,11 @@ pub async fn effects(context: &Context, command: Effects) -> Result<ExitCode> {
 }
 
 pub async fn memory(context: &Context, Memory::Forget { namespace }: Memory) -> Result<ExitCode> {
-    let runtime = super::connect(&context.settings).await?;
+    let client = Client::connect(&context.settings).await?;
     let mut forgotten = 0;
     for value in serde_json::from_str(&namespace).into_iter().chain([Value::from(namespace)]) {
-        forgotten += runtime.memories.forget(&value).await?;
+        let answer = client.post("/v1/memory/forget", &json!({"namespace": value})).json().await?;
+        forgotten += answer["forgotten"].as_u64().unwrap_or(0);
     }
     if context.json {
         print(json!({"forgotten": forgotten}))
@@ -185,35 +184,36 @@ pub fn in_words(wait: &Value) -> String {
     text
 }
 
+/// The kind's part of a path, and the field that its list is in.
+fn plural(kind: WaitKind) -> String {
+    format!("{}s", kind.name())
+}
+
 async fn list(context: &Context, kind: WaitKind, Listing { workflow, labels }: Listing) -> Result<ExitCode> {
     let labels = labels.read()?;
-    let mut waits = super::connect(&context.settings).await?.waits.list(kind).await?;
-    waits.retain(|(_, wait)| workflow.as_ref().is_none_or(|wanted| *wanted == wait.token.run.workflow_id));
-    waits.retain(|(_, wait)| has_labels(&wait.token.run.labels, &labels));
+    let client = Client::connect(&context.settings).await?;
+    let call = client.get(format_args!("/v1/{}", plural(kind))).with_any("workflow_id", workflow).with_labels(&labels);
+    let waits = call.pages(&plural(kind), usize::MAX).await?;
     if waits.is_empty() {
         note(format_args!("no {} is waiting", kind.name()));
     }
-    for wait in waits.iter().map(|(id, wait)| describe_wait(id, wait)) {
+    for wait in waits {
         if context.json { print(wait) } else { say(in_words(&wait)) }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn find(runtime: &Runtime, kind: WaitKind, text: &str) -> Result<WaitId> {
-    if let Some(id) = WaitId::parse(text) {
-        return Ok(id);
+async fn find(client: &Client, kind: WaitKind, id: &str) -> Result<String> {
+    if WaitId::parse(id).is_some() {
+        return Ok(id.to_owned());
     }
-    let history = match RunId::parse(text) {
-        Some(run) => runtime.journal.history(&run).await?,
-        None => None,
-    };
-    let history =
-        history.ok_or_else(|| Failure::Invalid(format!("`{text}` is the id of no {} and no run", kind.name())))?;
-    let mut open: Vec<WaitId> =
-        history.open_waits().filter(|(_, wait)| wait.kind() == kind).map(|(id, _)| id).collect();
-    match open.len() {
-        1 => Ok(open.remove(0)),
-        count => Err(Failure::Failed(format!("the run has {count} that are open; give one's own id"))),
+    let unknown = || Failure::Invalid(format!("`{id}` is the id of no {} and no run", kind.name()));
+    let run = RunId::parse(id).ok_or_else(unknown)?;
+    let call = client.get(format_args!("/v1/{}", plural(kind))).with("run_id", &run);
+    match &call.pages(&plural(kind), usize::MAX).await?[..] {
+        [wait] => Ok(text(&wait["id"])),
+        [] if matches!(client.get(format_args!("/v1/runs/{run}/outcome")).answer().await, Ok(Err(_))) => Err(unknown()),
+        open => Err(Failure::Failed(format!("the run has {} that are open; give one's own id", open.len()))),
     }
 }
 
@@ -221,30 +221,33 @@ async fn respond(
     context: &Context,
     kind: WaitKind,
     answer: Decision,
-    decision: Decided,
+    decided: Decided,
     given: Given,
 ) -> Result<ExitCode> {
-    let by = context.settings.user().ok_or_else(|| Failure::Invalid("say who you are, with --as NAME".to_owned()))?;
-    let runtime = super::connect(&context.settings).await?;
-    let refused = |refusal| Failure::Failed(describe(&refusal));
-    let id = find(&runtime, kind, &answer.id).await?;
-    let value = match given {
-        Given::Nothing => None,
-        Given::File(path) => crate::inputs::value(Some(&path))?,
-        Given::Typed(text) => {
-            let wait = runtime.waits.find_open(kind, &id).await?.map_err(refused)?;
-            Some(read_typed(&wait.form.unwrap_or_default(), &text))
-        }
+    let settings = &context.settings;
+    let mut reply = json!({"reason": answer.reason, "digest": answer.digest.unwrap_or_default()});
+    if settings.url().and(settings.api_key()).is_none() {
+        reply["by"] =
+            settings.user().ok_or_else(|| Failure::Invalid("say who you are, with --as NAME".to_owned()))?.into();
+    }
+    match given {
+        Given::Nothing => {}
+        Given::File(path) => reply["data"] = json!(crate::inputs::value(Some(&path))?),
+        Given::Typed(typed) => reply["text"] = typed.into(),
+    }
+    let [yes, no] = match kind {
+        WaitKind::Question => ["answer", "decline"],
+        WaitKind::Reconciliation => ["done", "not-done"],
+        _ => ["approve", "reject"],
     };
-    let data =
-        value.map(Data::within_limits).transpose().map_err(|excess| Failure::Invalid(format!("the value {excess}")))?;
-    let digest = answer.digest.unwrap_or_default();
-    let response = Response { decision: decision.into(), reason: answer.reason, data, digest, ..Response::default() };
-    let responder = Responder { groups: answer.group, ..Responder::named(&by) };
-    let response = runtime.waits.respond(kind, &id, &responder, response).await?.map_err(refused)?;
-    match context.json {
-        true => print(quorate_gateway::views::decision(&id, &response)),
-        false => say(format_args!("{id}: {} by {}", response.word(), response.by)),
+    let client = Client::connect_as(settings, answer.group).await?;
+    let id = find(&client, kind, &answer.id).await?;
+    let path = format!("/v1/{}/{}/{}", plural(kind), segment(&id), if decided == Decided::Yes { yes } else { no });
+    let decision = client.post(path, &reply).answer().await?.map_err(|refusal| Failure::Failed(describe(&refusal)))?;
+    if context.json {
+        print(decision)
+    } else {
+        say(format_args!("{id}: {} by {}", text(&decision["decision"]), text(&decision["by"])))
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,13 +1,15 @@
 //! `quorate watch`.
 
+use std::pin::pin;
 use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
-use quorate_bus::Since;
-use quorate_wire::{Status, shows_labels};
+use futures::TryStreamExt;
+use quorate_wire::Status;
 use serde_json::Value;
 
 use super::choosing::{LabelArguments, run_id, time};
+use super::client::{Client, Event};
 use crate::Context;
 use crate::failure::Result;
 use crate::output::{duration, note, print, say};
@@ -37,46 +39,44 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// The gateway applies the other filters.
     fn wants(&self, data: &Value) -> bool {
-        let wanted = [
-            (&self.workflow, &data["workflow_id"]),
-            (&self.source, &data["source"]["type"]),
-            (&self.correlation_id, &data["correlation_id"]),
-            (&self.run, &data["run_id"]),
-        ];
-        wanted.iter().all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| *found == wanted))
+        self.run.as_ref().is_none_or(|run| data["run_id"] == *run)
             && (self.status.is_empty() || self.status.iter().any(|status| data["status"] == **status))
     }
 }
 
+fn show(data: &Value) {
+    let [at, status, workflow, run, step] =
+        ["emitted_at", "status", "workflow_id", "run_id", "step_id"].map(|name| data[name].as_str().unwrap_or("(run)"));
+    let took = duration(data["duration_ms"].as_u64().unwrap_or(0));
+    say(format_args!("{at}  {status:<9}  {run}  {workflow}  {step}  {took}"));
+}
+
 pub async fn watch(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let labels = arguments.labels.read()?;
-    let bus = super::connect(&context.settings).await?.bus.clone();
-    let mut cursor =
-        bus.broker.cursor(&bus.subjects.of("outcome.*"), arguments.since.map_or(Since::Now, Since::TimeMs)).await?;
+    let client = Client::connect(&context.settings).await?;
+    let call = client
+        .get("/v1/events")
+        .with_any("workflow_id", arguments.workflow.as_ref())
+        .with_any("source", arguments.source.as_ref())
+        .with_any("correlation_id", arguments.correlation_id.as_ref())
+        .with_labels(&labels)
+        .with_times(arguments.since, None);
+    let mut events = pin!(call.events().await?);
     note("watching");
-    let mut shown = 0;
-    loop {
-        for stored in cursor.wait().await? {
-            let event: Value = serde_json::from_slice(&stored.message.body).unwrap_or_default();
-            let data = &event["data"];
-            if !data.is_object() || !arguments.wants(data) || !shows_labels(data, &labels) {
-                continue;
-            }
+    let mut left = arguments.count.map_or(u64::MAX, u64::from);
+    while left > 0
+        && let Some(Event { kind, data }) = events.try_next().await?
+    {
+        if kind == "outcome" && arguments.wants(&data) {
             if context.json {
-                print(data);
+                print(&data)
             } else {
-                let [at, status, workflow, run, step] = ["emitted_at", "status", "workflow_id", "run_id", "step_id"]
-                    .map(|name| data[name].as_str().unwrap_or("(run)"));
-                say(format_args!(
-                    "{at}  {status:<9}  {run}  {workflow}  {step}  {}",
-                    duration(data["duration_ms"].as_u64().unwrap_or(0))
-                ));
+                show(&data)
             }
-            shown += 1;
-            if arguments.count.is_some_and(|count| shown >= count.get()) {
-                return Ok(ExitCode::SUCCESS);
-            }
+            left -= 1;
         }
     }
+    Ok(ExitCode::SUCCESS)
 }

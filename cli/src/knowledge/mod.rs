@@ -6,6 +6,7 @@ mod sources;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use axum::http::Method;
 use quorate_agents::Models;
 use quorate_bus::{Bus, Embedded};
 use quorate_formats::{Project, Severity};
@@ -19,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Context;
 use crate::failure::{Failure, Result};
+use crate::fleet::client::{Client, Refusable};
 use crate::local::engine::{broker_options, runtime_over};
 use crate::output::{counted, note, print, say};
 use crate::settings::Settings;
@@ -93,21 +95,40 @@ pub async fn serve_local(settings: &Settings, bus: &Bus) -> Result<AbortOnDropHa
     Ok(AbortOnDropHandle::new(tokio::spawn(Librarian::listen(bus.clone(), Arc::new(database)).await?)))
 }
 
+enum Keeper {
+    Fleet(Client),
+    ThisProcess { runtime: Runtime, _librarian: AbortOnDropHandle<()> },
+}
+
 struct Library {
-    runtime: Runtime,
+    keeper: Keeper,
     models: Models,
     tenant: Option<String>,
-    _local: Option<AbortOnDropHandle<()>>,
 }
 
 impl Library {
     async fn open(settings: &Settings, project: &Project, is_local: bool, tenant: Option<String>) -> Result<Self> {
         let models = settings.embedded_worker(Default::default(), project)?.models;
-        if !is_local {
-            return Ok(Self { runtime: crate::fleet::connect(settings).await?, models, tenant, _local: None });
-        }
-        let runtime = runtime_over(Embedded::open(broker_options())?);
-        Ok(Self { _local: Some(serve_local(settings, &runtime.bus).await?), runtime, models, tenant })
+        let keeper = if is_local {
+            let runtime = runtime_over(Embedded::open(broker_options())?);
+            Keeper::ThisProcess { _librarian: serve_local(settings, &runtime.bus).await?, runtime }
+        } else {
+            Keeper::Fleet(Client::connect(settings).await?)
+        };
+        Ok(Self { keeper, models, tenant })
+    }
+
+    async fn answer<T: DeserializeOwned>(&self, request: &Request) -> Refusable<T> {
+        let client = match &self.keeper {
+            Keeper::ThisProcess { runtime, .. } => return Ok(runtime.knowledge.ask(request).await?),
+            Keeper::Fleet(client) => client,
+        };
+        let body = serde_json::to_vec(request).expect("a request has only text keys");
+        let unreadable = |error| Failure::Failed(format!("the fleet's answer cannot be read: {error}"));
+        Ok(match client.call(Method::POST, "/cli/knowledge").body(body).answer().await? {
+            Ok(answer) => Ok(serde_json::from_value(answer).map_err(unreadable)?),
+            Err(refusal) => Err(refusal),
+        })
     }
 
     fn collection(&self, name: &str) -> String {
@@ -118,12 +139,12 @@ impl Library {
     }
 
     async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        Ok(self.runtime.knowledge.ask(&request).await??)
+        Ok(self.answer(&request).await??)
     }
 
     /// `None` if there is no such collection.
     async fn embedding_model(&self, collection: &str) -> Result<Option<Option<String>>> {
-        match self.runtime.knowledge.ask(&Request::EmbeddingModel { collection: collection.to_owned() }).await? {
+        match self.answer(&Request::EmbeddingModel { collection: collection.to_owned() }).await? {
             Err(refusal) if refusal.is(Code::UnknownCollection) => Ok(None),
             answer => Ok(Some(answer?)),
         }

@@ -24,8 +24,10 @@ use crate::Context;
 use crate::export::Results;
 use crate::failure::{Failure, Result, exit_status};
 use crate::files;
+use crate::fleet::client::Client;
 use crate::inputs::{Input, InputFile, Inputs};
 use crate::output::{self, note};
+use crate::settings::Settings;
 use crate::streaming::Screen;
 use crate::transcript::TranscriptFile;
 
@@ -74,12 +76,17 @@ struct Command<'a> {
     arguments: &'a Arguments,
     findings: &'a Findings,
     transcript: Option<TranscriptFile>,
+    settings: &'a Settings,
     streams: bool,
     window: usize,
     earlier: Option<EarlierResults>,
 }
 
 impl Command<'_> {
+    fn client(&self, runtime: &Runtime) -> Client {
+        Client::in_process(self.settings, runtime.clone(), None, Vec::new())
+    }
+
     async fn add_to_transcript(&self, session: &Session, id: &RunId) -> Result<()> {
         let Some(file) = &self.transcript else { return Ok(()) };
         let history = Box::pin(session.engine.runtime.journal.history(id)).await?;
@@ -157,7 +164,15 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         Some(basis) => basis.open(&context.settings, &session, &family.plans, &inputs, arguments.fresh).await?,
         None => None,
     };
-    let command = Command { arguments: &arguments, findings: &findings, transcript, streams, window, earlier };
+    let command = Command {
+        settings: &context.settings,
+        arguments: &arguments,
+        findings: &findings,
+        transcript,
+        streams,
+        window,
+        earlier,
+    };
     let went_well = tokio::select! {
         went_well = run_all(context, &session, &inputs, &command, results) => went_well?,
         _ = tokio::signal::ctrl_c() => {
@@ -213,15 +228,16 @@ async fn run_all(
     let ending = begun.map_ok(|(index, input, begun)| finish(session, command, index, input, begun));
     let mut ended = pin!(ending.try_buffered(command.window));
     while let Some(Ended { input, outcome, as_arcflow }) = ended.try_next().await? {
-        results.add(&input.data, Ok(&outcome))?;
+        let envelope = output::Envelope(outcome.envelope());
+        results.add(&input.data, Ok(&envelope))?;
         progress.count_one().await;
         let location = (inputs.count > 1).then_some(&*input.location);
         progress.bar.suspend(|| match as_arcflow {
             Some(report) => output::print(report),
-            None => output::outcome(&outcome, context.json, location),
+            None => envelope.show(context.json, location),
         });
         if let Some(file) = &arguments.promote
-            && let Err(failure) = promote(runtime, &outcome, file).await
+            && let Err(failure) = promote(&command.client(runtime), &outcome, file).await
         {
             note(format_args!("error: {failure}"));
             results.went_well = false;
@@ -258,7 +274,7 @@ async fn finish(session: &Session, command: &Command<'_>, index: usize, input: I
     let runtime = &session.engine.runtime;
     if command.streams {
         let mut screen = Screen::default();
-        Box::pin(crate::streaming::follow(runtime, &id, |event| screen.show(event))).await?;
+        Box::pin(crate::streaming::follow(&command.client(runtime), &id.value, |event| screen.show(event))).await?;
     }
     let outcome = runtime.journal.wait_for(&id).await?;
     if let Some(earlier) = &command.earlier {
@@ -284,7 +300,7 @@ fn results_failed(error: std::io::Error) -> Failure {
     Failure::Failed(format!("the results in the data folder: {error}"))
 }
 
-async fn promote(runtime: &Runtime, outcome: &Outcome, file: &Path) -> Result<()> {
-    let text = crate::promote::contract(runtime, &outcome.run.id, None, false).await?;
+async fn promote(client: &Client, outcome: &Outcome, file: &Path) -> Result<()> {
+    let text = crate::promote::contract(client, &outcome.run.id, None, false).await?;
     std::fs::write(file, text).map_err(|error| Failure::of_file(file, error))
 }

@@ -23,6 +23,7 @@ pub use ports::{
     Signal, Signals, Since, Store, Stored,
 };
 pub use redis::{Redis, RedisOptions};
+pub use streams::MOST_IN_A_MEMORY;
 
 /// All the ports, as a service sees them.
 #[derive(Clone)]

@@ -93,6 +93,14 @@ pub trait Store: Send + Sync {
     /// Removes all that is below the sequence in the filter's stream. It is far cheaper than purging by subject.
     async fn trim(&self, filter: &str, sequence: u64) -> Result<()>;
     async fn delete(&self, stored: &Stored) -> Result<()>;
+    /// Deletes a message, and overwrites it in the broker's files. It is far dearer.
+    async fn shred(&self, stored: &Stored) -> Result<()> {
+        self.delete(stored).await
+    }
+    /// Whether a message that is removed in any other way may stay in those files.
+    fn leaves_traces(&self) -> bool {
+        false
+    }
     /// Tells the filter's stream from an earlier one of the same name, whose sequences mean nothing in this one.
     async fn incarnation(&self, filter: &str) -> Result<String>;
     /// The last sequence that the filter's stream has given out, even if that message is gone.

@@ -35,6 +35,9 @@ pub(crate) const CACHE: &str = "CACHE";
 pub(crate) const MEMORY: &str = "MEMORY";
 pub(crate) const RESERVE: &str = "RESERVE";
 
+/// Messages, of which the oldest make way for new ones.
+pub const MOST_IN_A_MEMORY: usize = 1000;
+
 /// All that these hold can be made again from the journal, so they need no sync of their own.
 pub(crate) const DERIVED: [&str; 3] = [STEPS, "FIRST_STEPS", "BARRIERS"];
 
@@ -52,7 +55,7 @@ macro_rules! journals {
 pub(crate) static JOURNALS: [Stream; Partition::MOST as usize] = journals!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 
 /// Kinds of work have streams of their own, since a consumer pays for every message that it has to skip.
-static OTHERS: [Stream; 17] = [
+static OTHERS: [Stream; 20] = [
     Stream { name: STEPS, subjects: &["step.ready.*"], retention: Retention::QueuePerSubject },
     Stream { name: "FIRST_STEPS", subjects: &["step.ready.*.first"], retention: Retention::QueuePerSubject },
     Stream { name: OUTCOMES, subjects: &["outcome.*"], retention: Retention::Events },
@@ -71,12 +74,15 @@ static OTHERS: [Stream; 17] = [
         retention: Retention::Events,
     },
     Stream { name: "QUESTIONS", subjects: &["question.*"], retention: Retention::Events },
-    Stream { name: MEMORY, subjects: &["memory.*"], retention: Retention::Latest(1000) },
+    Stream { name: MEMORY, subjects: &["memory.*"], retention: Retention::Latest(MOST_IN_A_MEMORY) },
     Stream { name: CACHE, subjects: &["cache.*"], retention: Retention::Events },
     Stream { name: STATE, subjects: &["state.>"], retention: Retention::Latest(1) },
     Stream { name: "LEDGER", subjects: &["ledger.binding.*"], retention: Retention::Latest(1) },
     Stream { name: "REFUSED", subjects: &["refused.>"], retention: Retention::Records },
     Stream { name: "DLQ", subjects: &["dlq.>"], retention: Retention::Records },
+    Stream { name: "DATA_KEYS", subjects: &["data-key.*"], retention: Retention::Records },
+    Stream { name: "ERASURES", subjects: &["erasure.*"], retention: Retention::Records },
+    Stream { name: "ACTIONS", subjects: &["action"], retention: Retention::Records },
     Stream { name: RESERVE, subjects: &["reserve.>"], retention: Retention::Records },
 ];
 

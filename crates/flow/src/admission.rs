@@ -56,7 +56,7 @@ pub fn budget(plan: &Plan, run: &RunId, batch: Option<&RunId>, depth: u32) -> Op
     Some(Budget {
         owner: batch.filter(|_| declared.scope == BudgetScope::Batch).unwrap_or(run).clone(),
         tokens: declared.tokens,
-        cost: declared.cost.map(|cost| (cost * 1e6).round() as u64),
+        cost: declared.cost.map(quorate_wire::to_millionths),
         invocations: declared.invocations,
         deepest: declared.depth.map(|levels| depth.saturating_add(levels)),
         approval: declared.approval.as_ref().map(terms),

@@ -25,6 +25,7 @@ pub(crate) fn outcome(plan: &Plan, mut token: Token, mut ending: Ending) -> Outc
     let workflow = &plan.workflow;
     Outcome {
         is_recovered: None,
+        erasure: None,
         workflow: Source {
             id: workflow.id.clone(),
             version: workflow.version.to_string(),

@@ -36,6 +36,12 @@ pub fn labels_of(plan: &Plan, input: &Value, given: &Labels) -> Result<Labels, E
     collect_labels(labels).map_err(invalid)
 }
 
+/// For an input that was refused: those of its labels that can be worked out.
+pub fn labels_found(plan: &Plan, input: &Value, given: Labels) -> Labels {
+    let found = plan.labels.iter().filter_map(|(name, it)| Some((name.clone(), value_of(name, it, input).ok()??)));
+    found.chain(given).collect()
+}
+
 /// The tenant that [`labels_of`] would give.
 pub fn tenant_of(plan: &Plan, input: &Value, given: &Labels) -> Option<String> {
     let of_contract = || value_of(TENANT, plan.labels.get(TENANT)?, input).ok()?;

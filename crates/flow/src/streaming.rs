@@ -28,7 +28,7 @@ pub struct Piece {
 }
 
 /// What a reader is told. The first thing that it is told of a step is a reset.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TextEvent {
     pub step: String,
     pub attempt: u32,
@@ -36,7 +36,7 @@ pub struct TextEvent {
     pub change: Change,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "type", rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Change {
@@ -47,7 +47,7 @@ pub enum Change {
     },
     /// The text is now the step's committed answer, and is empty if it has none.
     End {
-        status: &'static str,
+        status: String,
     },
 }
 
@@ -86,7 +86,7 @@ impl Held {
             self.reset(changes);
         }
         self.append(&answer[self.text.len()..], changes);
-        changes.push(Change::End { status });
+        changes.push(Change::End { status: status.to_owned() });
         *self = Self { has_ended: true, ..Self::default() };
     }
 }
@@ -172,7 +172,7 @@ mod tests {
         let mut texts = Texts::default();
         texts.add_start(&instance("a"), 1);
         let changes: Vec<Change> = texts.close().into_iter().map(|event| event.change).collect();
-        assert_eq!(changes, [Change::Reset, Change::End { status: "cancelled" }]);
+        assert_eq!(changes, [Change::Reset, Change::End { status: "cancelled".to_owned() }]);
     }
 
     proptest! {

@@ -205,7 +205,15 @@ async fn dispose(runtime: &Runtime, delivery: &Delivery, handled: Result<Handled
             let cause = Refusal::fatal(Code::MessageUnreadable, reason);
             let kind = LetterKind::Unreadable;
             let Delivery { message, position, .. } = delivery;
-            Box::pin(runtime.dead_letters.refuse(kind, DeadLetter::NO_WORKFLOW, message, position, cause)).await?;
+            Box::pin(runtime.dead_letters.refuse(
+                kind,
+                DeadLetter::NO_WORKFLOW,
+                message,
+                position,
+                cause,
+                Default::default(),
+            ))
+            .await?;
             Ok(Handled::Done)
         }
         other => other,

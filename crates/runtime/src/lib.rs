@@ -22,8 +22,9 @@ pub use observer::{Callee, ModelExchange, Observer, OutsideCall};
 pub use options::{LiveOptions, ModelLimits, Options};
 pub use parts::{Parts, Runtime};
 pub use records::{
-    Archive, Blobs, CapStore, Committed, DeadLetters, EndListener, History, Journal, Knowledge, Letter, MemoryId,
-    MemoryStore, ResultCache, SharedReads, SharedState, stamp, state_of_child, unstamp,
+    Archive, Blobs, CapStore, Committed, DataKeys, DeadLetters, EndListener, ErasedIds, Erasures, History, Journal,
+    KEY_TRUSTED_FOR, Knowledge, Letter, MemoryId, MemoryStore, ResultCache, SharedReads, SharedState, stamp,
+    state_of_child, unstamp,
 };
 pub use registry::{Catalog, Change, Deployed, Registry, RegistryEntry};
 pub use runs::{Admissions, Admitted, Dispatcher, Halts, Inheritances, Origin, Refusable, Replays};

@@ -21,6 +21,8 @@ pub struct Options {
     pub journal_retention: Duration,
     /// How long after its end a run can be looked up, and its key makes no second run.
     pub history_retention: Duration,
+    /// How long the audit's rows are kept, if not for good.
+    pub audit_retention: Option<Duration>,
     /// By the model's name. Without them, each model has those of its own settings.
     pub model_limits: Option<BTreeMap<String, ModelLimits>>,
     /// When the fleet was last restored from a backup.
@@ -33,6 +35,7 @@ impl Default for Options {
             metadata_only: false,
             journal_retention: Duration::from_secs(60),
             history_retention: Duration::from_secs(30 * 24 * 3600),
+            audit_retention: None,
             model_limits: None,
             restored_at_ms: None,
         }

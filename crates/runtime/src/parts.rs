@@ -7,9 +7,9 @@ use quorate_bus::Bus;
 use crate::records::{Turns, blob_cache};
 use crate::registry::Plans;
 use crate::{
-    Admissions, Archive, Backlog, BarrierStore, Blobs, CapStore, Conversations, DeadLetters, Dispatcher, Events, Halts,
-    Inheritances, Jobs, Journal, Knowledge, LiveOptions, LiveTexts, MemoryStore, Messages, Observer, Options, Registry,
-    Replays, ResultCache, SharedReads, SharedState, Waits,
+    Admissions, Archive, Backlog, BarrierStore, Blobs, CapStore, Conversations, DataKeys, DeadLetters, Dispatcher,
+    Erasures, Events, Halts, Inheritances, Jobs, Journal, Knowledge, LiveOptions, LiveTexts, MemoryStore, Messages,
+    Observer, Options, Registry, Replays, ResultCache, SharedReads, SharedState, Waits,
 };
 
 /// A handle to all the parts, which is cheap to clone.
@@ -19,12 +19,14 @@ pub struct Runtime(Arc<Parts>);
 pub struct Parts {
     pub bus: Bus,
     pub options: LiveOptions,
+    pub keys: Arc<DataKeys>,
     pub archive: Arc<Archive>,
     pub blobs: Arc<Blobs>,
     pub journal: Arc<Journal>,
     pub state: Arc<SharedState>,
     pub shared_reads: Arc<SharedReads>,
     pub dead_letters: Arc<DeadLetters>,
+    pub erasures: Arc<Erasures>,
     pub registry: Arc<Registry>,
     pub messages: Arc<Messages>,
     pub events: Arc<Events>,
@@ -60,11 +62,19 @@ impl Runtime {
 
     pub fn observed(bus: Bus, options: Options, observer: Option<Arc<dyn Observer>>) -> Self {
         let options = LiveOptions::new(options);
-        let archive = Arc::new(Archive { bus: bus.clone() });
-        let blobs = Arc::new(Blobs { bus: bus.clone(), archive: archive.clone(), cache: blob_cache() });
+        let keys = Arc::new(DataKeys::new(bus.clone()));
+        let archive = Arc::new(Archive { bus: bus.clone(), keys: keys.clone() });
+        let blobs =
+            Arc::new(Blobs { bus: bus.clone(), keys: keys.clone(), archive: archive.clone(), cache: blob_cache() });
         let journal = Arc::new(Journal { bus: bus.clone(), archive: archive.clone(), blobs: blobs.clone(), observer });
-        let state = Arc::new(SharedState { bus: bus.clone(), turns: Turns::default() });
+        let state = Arc::new(SharedState { bus: bus.clone(), keys: keys.clone(), turns: Turns::default() });
         let dead_letters = Arc::new(DeadLetters { bus: bus.clone(), blobs: blobs.clone() });
+        let erasures = Arc::new(Erasures {
+            bus: bus.clone(),
+            archive: archive.clone(),
+            keys: keys.clone(),
+            dead_letters: dead_letters.clone(),
+        });
         let shared_reads = Arc::new(SharedReads::new(bus.clone()));
         let registry = Arc::new(Registry {
             bus: bus.clone(),
@@ -72,9 +82,14 @@ impl Runtime {
             shared_reads: shared_reads.clone(),
             plans: Plans::new(512),
         });
-        let messages = Arc::new(Messages { bus: bus.clone(), blobs: blobs.clone(), used_lanes: Default::default() });
+        let messages = Arc::new(Messages {
+            bus: bus.clone(),
+            keys: keys.clone(),
+            blobs: blobs.clone(),
+            used_lanes: Default::default(),
+        });
         let events = Arc::new(Events { bus: bus.clone(), options: options.clone() });
-        let barriers = Arc::new(BarrierStore { bus: bus.clone(), blobs: blobs.clone() });
+        let barriers = Arc::new(BarrierStore { bus: bus.clone(), keys: keys.clone(), blobs: blobs.clone() });
         let backlog = Arc::new(Backlog { bus: bus.clone(), registry: registry.clone() });
         let waits = Arc::new(Waits {
             bus: bus.clone(),
@@ -100,7 +115,7 @@ impl Runtime {
         });
         let inheritances =
             Arc::new(Inheritances { bus: bus.clone(), journal: journal.clone(), registry: registry.clone() });
-        let memories = Arc::new(MemoryStore { bus: bus.clone(), journal: journal.clone() });
+        let memories = Arc::new(MemoryStore { bus: bus.clone(), keys: keys.clone(), journal: journal.clone() });
         let conversations = Arc::new(Conversations {
             bus: bus.clone(),
             journal: journal.clone(),
@@ -145,12 +160,14 @@ impl Runtime {
         Self(Arc::new(Parts {
             bus,
             options,
+            keys,
             archive,
             blobs,
             journal,
             state,
             shared_reads,
             dead_letters,
+            erasures,
             registry,
             messages,
             events,

@@ -87,7 +87,7 @@ impl Metrics {
                 self.tokens.with_label_values(&[workflow, name, "input"]).inc_by(usage.input_tokens as f64);
                 self.tokens.with_label_values(&[workflow, name, "output"]).inc_by(usage.output_tokens as f64);
                 if let Some(cost) = usage.cost {
-                    self.cost.with_label_values(&[workflow, name]).inc_by(cost as f64 / 1e6);
+                    self.cost.with_label_values(&[workflow, name]).inc_by(quorate_wire::from_millionths(cost));
                 }
             }
         }

@@ -76,6 +76,8 @@ struct Envelope<'a> {
     model: Option<&'a Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     result_ref: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    erased: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -135,6 +137,7 @@ impl<'a> Summary<'a> {
             execution_context: Value::Null,
             model: None,
             result_ref: None,
+            erased: None,
         }
     }
 
@@ -246,6 +249,7 @@ impl Outcome {
             envelope.escalation =
                 json!({"reason": reason, "target": self.escalation_target, "hitl_request_id": request});
         }
+        envelope.erased = self.erasure.as_ref().map(|it| json!({"by": it.by, "at": timestamp(it.at_ms)}));
         let children = notes.sub_workflow_outcomes.iter().map(|child| {
             let status = child.status.map(|_| child.status().name());
             json!({"workflow_id": child.workflow_id, "run_id": child.run.value, "awaited": status.is_some(), "status": status})

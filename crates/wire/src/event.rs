@@ -10,6 +10,8 @@ use crate::{Captured, Key, Run, RunId, timestamp};
 
 /// The broker drops a second message with the same value in this header, for a while.
 pub const MESSAGE_ID: &str = "Nats-Msg-Id";
+/// Names the run whose content a message holds, where neither its subject nor its data does. An erasure finds it by that.
+pub const RUN_HEADER: &str = "Quorate-Run";
 pub(crate) const CONTENT_TYPE: &str = "Content-Type";
 /// The same for every replica, since `source` and `id` together identify an event.
 const SOURCE: &str = "urn:quorate";

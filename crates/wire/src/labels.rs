@@ -73,6 +73,15 @@ pub enum Priority {
     Urgent,
 }
 
+impl Priority {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Normal => "normal",
+            Self::Urgent => "urgent",
+        }
+    }
+}
+
 impl std::str::FromStr for Priority {
     type Err = String;
 

@@ -6,6 +6,7 @@ mod code;
 mod data;
 mod dead_letter;
 mod envelope;
+mod erased;
 mod event;
 mod ids;
 mod labels;
@@ -25,7 +26,7 @@ pub use code::Code;
 pub use data::{Content, Data, MAX_VALUE_BYTES, MAX_VALUE_DEPTH};
 pub use dead_letter::{DeadLetter, LetterKind};
 pub use envelope::{time_of, timestamp};
-pub use event::{Lineage, MESSAGE_ID, Message};
+pub use event::{Lineage, MESSAGE_ID, Message, RUN_HEADER};
 pub use generated::Call as ChildCall;
 pub use generated::effect::Kind as EffectKind;
 pub use generated::question::About;
@@ -35,6 +36,7 @@ pub use generated::response::Decision as Decided;
 pub use generated::start::Kind as ClaimKind;
 pub use generated::wait::{Kind as WaitKind, Reply as ExpectedReply};
 pub use generated::work::Body as WorkBody;
+pub use generated::{Action, ActionsQuestion, Erasure, ErasuresQuestion};
 pub use generated::{
     Admission, Announcement, Answer, Arrival, Batch, Captured, ChildOutcome, Closure, Decision, Emission, Ending,
     Error, Frame, Inheritance, Notes, Opening, Outcome, Parallelism, Parent, Question, Ready, Record, RecordsQuestion,
@@ -48,7 +50,7 @@ pub use generated::{Correction, Form, ItemStart, KeptStep, Pack, PackedRecord, U
 pub use ids::{Instance, Key, Part, Slot, WaitId};
 pub use labels::{Labels, Priority, TENANT, check_label, collect_labels, has_labels, parse_label, shows_labels};
 pub use partition::Partition;
-pub use parts::GateDecision;
+pub use parts::{GateDecision, from_millionths, to_millionths};
 pub use record::{FORMAT, HoldsData, Unreadable};
 pub use subjects::Subjects;
 pub use trigger::{RESTORED_POSITION, Trigger, is_traceparent};

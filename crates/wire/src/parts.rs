@@ -126,8 +126,17 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
-pub(crate) fn from_millionths<S: serde::Serializer>(amount: &Option<u64>, out: S) -> Result<S::Ok, S::Error> {
-    out.serialize_f64(amount.unwrap_or_default() as f64 / 1e6)
+/// Costs are counted in millionths of the unit of the models' prices, so that their sums are exact.
+pub fn to_millionths(cost: f64) -> u64 {
+    (cost * 1e6).round() as u64
+}
+
+pub fn from_millionths(cost: u64) -> f64 {
+    cost as f64 / 1e6
+}
+
+pub(crate) fn write_cost<S: serde::Serializer>(cost: &Option<u64>, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_f64(from_millionths(cost.unwrap_or_default()))
 }
 
 impl Notes {

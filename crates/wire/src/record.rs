@@ -27,6 +27,17 @@ fn stamped<T>(format: u32, body: Option<T>) -> Result<T, Unreadable> {
 }
 
 impl Record {
+    /// For a record whose writer need not be told from others.
+    pub fn message(subject: String, body: impl Into<Body>) -> crate::Message {
+        let record = Self { format: FORMAT, body: Some(body.into()), ..Self::default() };
+        crate::Message::bare(subject, record.encode_to_vec())
+    }
+
+    /// The body of such a message.
+    pub fn in_message<T: TryFrom<Body, Error = Unreadable>>(message: &crate::Message) -> Result<T, Unreadable> {
+        Self::read(message.body.clone())?.1.try_into()
+    }
+
     /// Returns the writer's nonce and the body.
     pub fn read(bytes: Bytes) -> Result<(Bytes, Body), Unreadable> {
         let record = Self::decode(bytes).map_err(|error| Unreadable::Malformed(error.to_string()))?;
@@ -152,6 +163,8 @@ impl HoldsData for Body {
             | Self::Stop(_)
             | Self::Announcement(_)
             | Self::Closure(_)
+            | Self::Erasure(_)
+            | Self::Action(_)
             | Self::Ruling(_)
             | Self::Adoption(_) => vec![],
         }
@@ -194,4 +207,4 @@ record_bodies!(
     Closure
 );
 record_bodies!(Wait, Response, Ruling, Turn, Intent, Receipt, Cutoff, EqualWrites, Adoption);
-record_bodies!(ModelRequest, ModelReply, ItemStart);
+record_bodies!(ModelRequest, ModelReply, ItemStart, Erasure, Action);

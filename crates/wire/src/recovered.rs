@@ -24,7 +24,7 @@ fn usage(told: &Value) -> Usage {
         input_tokens: count("input_tokens").unwrap_or(0),
         output_tokens: count("output_tokens").unwrap_or(0),
         model_calls: count("model_calls").unwrap_or(0),
-        cost: told["cost"].as_f64().map(|cost| (cost * 1e6).round() as u64),
+        cost: told["cost"].as_f64().map(crate::to_millionths),
         calls_with_unknown_tokens: count("calls_with_unknown_tokens"),
         cached_input_tokens: count("cached_input_tokens"),
         cache_write_tokens: count("cache_write_tokens"),
@@ -112,8 +112,13 @@ impl Outcome {
         })
     }
 
-    /// It had a result, which its event did not hold.
+    /// Only the run's ending is known, and not the steps and writes that led to it.
+    pub fn lacks_its_records(&self) -> bool {
+        self.is_recovered() || self.erasure.is_some()
+    }
+
+    /// It had a result, which its event did not hold or which has been erased.
     pub fn has_lost_its_result(&self) -> bool {
-        self.is_recovered() && self.ending.status().has_result() && self.ending.output.is_none()
+        self.lacks_its_records() && self.ending.status().has_result() && self.ending.output.is_none()
     }
 }

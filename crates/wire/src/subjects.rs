@@ -112,6 +112,20 @@ impl Subjects {
         RunId::parse(self.strip(subject)?.strip_prefix("closed.")?)
     }
 
+    pub fn data_key(&self, run: &RunId) -> String {
+        self.of(format_args!("data-key.{run}"))
+    }
+
+    /// `*` stands for every run.
+    pub fn erasure(&self, run: impl Display) -> String {
+        self.of(format_args!("erasure.{run}"))
+    }
+
+    /// What people have done waits there until a ledger has copied it.
+    pub fn actions(&self) -> String {
+        self.of("action")
+    }
+
     pub fn outcome(&self, status: Status) -> String {
         self.of(format_args!("outcome.{}", status.word()))
     }

@@ -5,6 +5,7 @@
 
 mod api;
 pub mod arcflow;
+mod erasure;
 pub mod keys;
 mod promotion;
 mod schedule;
@@ -21,7 +22,7 @@ use quorate_runtime::{Intake, RegistryEntry, Result, Runtime, persist};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use triggers::Triggers;
 
-pub use api::{ApiOptions, OpenId, Webhook, job_routes, routes};
+pub use api::{ApiOptions, FleetSettings, OpenId, Operator, Webhook, job_routes, operator_routes, routes};
 pub use promotion::promote;
 pub use slack::Slack;
 

@@ -108,7 +108,10 @@ async fn start(runtime: &Runtime, deployed: &Deployed, schedule: &Schedule, id: 
         Err(cause) => {
             let workflow_id = &deployed.plan.workflow.id;
             let trigger = Message::bare(runtime.bus.subjects.trigger(workflow_id), schedule.input.to_string());
-            runtime.dead_letters.refuse(LetterKind::Trigger, workflow_id, &trigger, &id.value, cause).await
+            runtime
+                .dead_letters
+                .refuse(LetterKind::Trigger, workflow_id, &trigger, &id.value, cause, Default::default())
+                .await
         }
     }
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use quorate_bus::{Delivery, Room};
 use quorate_flow::conversation::id_in;
+use quorate_flow::labels::labels_found;
 use quorate_runtime::{Handled, Handler, Result, Runtime, Seat, persist};
-use quorate_wire::{Code, Error, LetterKind, Message, RESTORED_POSITION, RunId, Trigger};
+use quorate_wire::{Code, Error, Labels, LetterKind, Message, RESTORED_POSITION, RunId, Trigger};
 use tokio::sync::Mutex;
 
 const POLL_FOR_STRAYS_EVERY: Duration = Duration::from_millis(500);
@@ -38,9 +39,20 @@ impl Triggers {
         match admitted {
             Ok(_) => Ok(()),
             Err(cause) => {
-                self.runtime.dead_letters.refuse(LetterKind::Trigger, &self.workflow_id, message, position, cause).await
+                let labels = self.labels_of_refused(message).await?;
+                let letters = &self.runtime.dead_letters;
+                letters.refuse(LetterKind::Trigger, &self.workflow_id, message, position, cause, labels).await
             }
         }
+    }
+
+    /// Those that its run would have had, so that its letter is found with its tenant's and erased with its subject's.
+    async fn labels_of_refused(&self, message: &Message) -> Result<Labels> {
+        let Trigger { input, labels, .. } = Trigger::read(message).unwrap_or_default();
+        Ok(match self.runtime.registry.resolve(&self.workflow_id, None).await? {
+            Ok(deployed) => labels_found(&deployed.plan, &input, labels),
+            Err(_) => labels,
+        })
     }
 }
 
@@ -124,7 +136,11 @@ async fn refuse_strays_once(runtime: &Runtime) -> Result<()> {
             // A subject may hold a literal `*`, which as a filter matches other workflows' triggers.
             if stray.message.subject == subject {
                 let position = format!("{}:{}", stray.sequence, stray.at_ms);
-                runtime.dead_letters.refuse(LetterKind::Trigger, name, &stray.message, &position, cause).await?;
+                let labels = Trigger::read(&stray.message).unwrap_or_default().labels;
+                runtime
+                    .dead_letters
+                    .refuse(LetterKind::Trigger, name, &stray.message, &position, cause, labels)
+                    .await?;
                 broker.delete(&stray).await?;
             }
         }

@@ -123,7 +123,10 @@ impl Audit {
         if !self.open.contains_key(id) && !self.looked_up.contains_key(id) {
             // Its input is of no use here, and may be large.
             let stored = runtime.bus.broker.last(&runtime.bus.subjects.journal(id, Key::Admission)).await?;
-            let admission = stored.map(|it| Admission::try_from(Record::read(it.message.body)?.1)).transpose()?;
+            let admission = match stored {
+                Some(stored) => Some(Record::read(runtime.blobs.whole_body(&stored.message).await?)?.1.try_into()?),
+                None => None,
+            };
             self.looked_up.insert(id.clone(), admission.as_ref().map(AuditedRun::of));
         }
         let Some(audited) = self.open.get(id).cloned().or_else(|| self.looked_up[id].clone()) else { return Ok(()) };

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use quorate_bus::Since;
 use quorate_flow::retention::{OldRun, expires};
-use quorate_runtime::all;
+use quorate_runtime::{KEY_TRUSTED_FOR, all};
 use quorate_wire::RunId;
 
 use crate::{Ledger, Left, Result};
 
 const AT_ONCE: usize = 1000;
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// Each round reads the whole audit.
+const LONGEST_PAUSE_FOR_AUDIT: Duration = Duration::from_secs(6 * 3600);
 
 impl Ledger {
     pub(crate) async fn expire(&self) -> Result<Left> {
@@ -27,6 +29,18 @@ impl Ledger {
         self.tables.delete_batches(cutoff_ms).await?;
         self.expire_unknown_closures(cutoff_ms).await?;
         let pause = (options.history_retention / 4).min(LONGEST_PAUSE);
+        let _ = tokio::time::timeout(pause, self.runtime.options.changed_from(&options)).await;
+        Ok(Left::Nothing)
+    }
+
+    pub(crate) async fn expire_audit(&self) -> Result<Left> {
+        let options = self.runtime.options.get();
+        let mut pause = LONGEST_PAUSE_FOR_AUDIT;
+        if let Some(retention) = options.audit_retention {
+            let retention_ms = u64::try_from(retention.as_millis()).unwrap_or(u64::MAX);
+            self.tables.expire_audit(self.now_ms().saturating_sub(retention_ms)).await?;
+            pause = pause.min(retention / 4);
+        }
         let _ = tokio::time::timeout(pause, self.runtime.options.changed_from(&options)).await;
         Ok(Left::Nothing)
     }
@@ -72,8 +86,29 @@ impl Ledger {
         }
     }
 
+    /// A data key goes only while a closure keeps new runs from taking it up, and is out of use before that closure goes.
+    async fn remove_data_keys(&self, ids: &[RunId], decided_at_ms: u64) -> Result<()> {
+        let bus = &self.runtime.bus;
+        let remove = |id: RunId| async move {
+            let closure = bus.broker.last(&bus.subjects.closure(&id)).await?;
+            let is_closed = closure.is_some_and(|closure| closure.at_ms <= decided_at_ms);
+            if is_closed
+                && let Some(key) = bus.broker.last(&bus.subjects.data_key(&id)).await?
+                && key.at_ms <= decided_at_ms
+            {
+                bus.broker.delete(&key).await?;
+            }
+            Ok(is_closed)
+        };
+        if all(ids.iter().cloned().map(remove)).await?.contains(&true) {
+            tokio::time::sleep(KEY_TRUSTED_FOR).await;
+        }
+        Ok(())
+    }
+
     /// What was stored after `decided_at_ms` belongs to a new run under the same id.
     async fn free_keys(&self, ids: &[RunId], decided_at_ms: u64) -> Result<()> {
+        self.remove_data_keys(ids, decided_at_ms).await?;
         let bus = &self.runtime.bus;
         let free = |id: RunId| async move {
             let late_replies = bus.subjects.of(format_args!("state.job.{id}.*"));

@@ -6,10 +6,12 @@
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
+mod actions;
 mod audit;
 mod backup;
 mod batches;
 mod binding;
+mod erasing;
 mod expiry;
 mod knowledge;
 mod moving;
@@ -66,6 +68,12 @@ pub enum Error {
 impl From<quorate_bus::Error> for Error {
     fn from(error: quorate_bus::Error) -> Self {
         Self::Runtime(error.into())
+    }
+}
+
+impl From<quorate_wire::Unreadable> for Error {
+    fn from(fault: quorate_wire::Unreadable) -> Self {
+        Self::Runtime(fault.into())
     }
 }
 
@@ -137,8 +145,11 @@ impl Ledger {
                 repeat("watching for the broker's restart", 2 * ROUND, || self.recover(&share)).boxed(),
                 repeat("completing batches", ROUND, || self.complete_batches()).boxed(),
                 repeat("expiring history", ROUND, || self.expire()).boxed(),
-                repeat("keeping room in the broker's store", ROUND, || self.keep_reserve(&share)).boxed(),
-                repeat("judging the caps on cost", 2 * ROUND, || self.judge_caps(&share)).boxed(),
+                repeat("keeping room in the broker's store", ROUND, || if_first(&share, self.keep_reserve())).boxed(),
+                repeat("judging the caps on cost", 2 * ROUND, || if_first(&share, self.judge_caps())).boxed(),
+                repeat("erasing", 2 * ROUND, || if_first(&share, self.carry_out_erasures())).boxed(),
+                repeat("copying actions", 4 * ROUND, || if_first(&share, self.copy_actions())).boxed(),
+                repeat("expiring the audit", ROUND, || self.expire_audit()).boxed(),
             ];
             drop(futures::future::select_all(tasks).await);
             // The database may have been restored under it, and may still be the best that the fleet has.
@@ -148,15 +159,13 @@ impl Ledger {
         }
     }
 
-    async fn keep_reserve(&self, share: &watch::Sender<Share>) -> Result<Left> {
-        if share.borrow().is_first() {
-            self.runtime.bus.broker.keep_reserve().await?;
-        }
+    async fn keep_reserve(&self) -> Result<Left> {
+        self.runtime.bus.broker.keep_reserve().await?;
         Ok(Left::Nothing)
     }
 
-    async fn judge_caps(&self, share: &watch::Sender<Share>) -> Result<Left> {
-        if !self.runtime.caps.are_in_use() || !share.borrow().is_first() {
+    async fn judge_caps(&self) -> Result<Left> {
+        if !self.runtime.caps.are_in_use() {
             return Ok(Left::Nothing);
         }
         let now_ms = self.now_ms();
@@ -170,6 +179,12 @@ impl Ledger {
     fn now_ms(&self) -> u64 {
         self.runtime.now_ms()
     }
+}
+
+/// For work that one ledger does for all.
+async fn if_first(share: &watch::Sender<Share>, work: impl Future<Output = Result<Left>>) -> Result<Left> {
+    let is_first = share.borrow().is_first();
+    if is_first { work.await } else { Ok(Left::Nothing) }
 }
 
 /// Tries again after every error but the one that ends a ledger.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use quorate_bus::{Since, Stored};
 use quorate_flow::repair::quiet_ms;
 use quorate_flow::retention::{Closed, CopyProgress, Stamp, replaces};
+use quorate_runtime::all;
 use quorate_wire::{Body, Key, Message, Record, RunId, Unreadable};
 
 use crate::audit::Audit;
@@ -66,11 +67,16 @@ impl PartitionLedger {
 
     async fn changes(&self, batch: Vec<Stored>, audit: &mut Audit) -> Result<Changes> {
         let mut changes = Changes::default();
-        for Stored { message, sequence, at_ms } in batch {
+        let unsealed = all(batch.iter().map(|stored| self.unsealed(stored))).await?;
+        for (Stored { message, sequence, at_ms }, unsealed) in batch.into_iter().zip(unsealed) {
             changes.position = Stamp { sequence, at_ms };
             let Some((run, name)) = self.runtime.bus.subjects.in_journal(&message.subject) else { continue };
             let name = name.to_owned();
             changes.spans.entry(run.clone()).or_insert((sequence, changes.position)).1 = changes.position;
+            let Some(message) = unsealed else {
+                changes.repeated.extend((Key::parse(&name) == Some(Key::Admission)).then_some(run));
+                continue;
+            };
             if let Some(key) = Key::parse(&name) {
                 use quorate_runtime::Error;
                 match self.note(&run, &key, &message, &mut changes, audit).await {
@@ -87,6 +93,14 @@ impl PartitionLedger {
         changes.now_ms = self.now_ms();
         changes.check_at_ms = changes.now_ms + quiet_ms(self.lease_ms());
         Ok(changes)
+    }
+
+    /// The database holds records in plain, so that they outlast the broker and its keys. `None` if its run has been erased.
+    async fn unsealed(&self, stored: &Stored) -> quorate_runtime::Result<Option<Message>> {
+        match self.runtime.keys.unseal_message(stored.message.clone()).await {
+            Err(quorate_runtime::Error::Unreadable(Unreadable::Malformed(_))) => Ok(Some(stored.message.clone())),
+            unsealed => unsealed,
+        }
     }
 
     async fn note(
@@ -154,8 +168,10 @@ impl PartitionLedger {
     async fn copy_again_what_came_first(&self, run: &RunId, changes: &mut Changes) -> Result<()> {
         let bus = &self.runtime.bus;
         let first_in_batch = changes.spans.get(run).map_or(0, |(first, _)| *first);
-        for Stored { message, sequence, .. } in bus.broker.scan(&bus.subjects.journal(run, "*")).await? {
+        for stored in bus.broker.scan(&bus.subjects.journal(run, "*")).await? {
+            let sequence = stored.sequence;
             if sequence < first_in_batch
+                && let Some(message) = self.unsealed(&stored).await?
                 && let Some((run, name)) = bus.subjects.in_journal(&message.subject)
             {
                 changes.records.push(RecordRow { run, name: name.to_owned(), sequence, message });

@@ -5,7 +5,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use prost::Message as _;
 use quorate_bus::Signal;
-use quorate_wire::{About, Answer, Captured, Message, Question, RecordsQuestion, RunsQuestion, UsageQuestion};
+use quorate_wire::{
+    About, ActionsQuestion, Answer, Captured, Message, Question, RecordsQuestion, RunsQuestion, UsageQuestion,
+};
 
 use crate::{Ledger, Left, Result};
 
@@ -33,6 +35,10 @@ impl Ledger {
                 Some(About::Runs(question)) => self.runs(question).await,
                 Some(About::Records(question)) => self.page_of_records(question).await,
                 Some(About::Usage(question)) => self.page_of_usage(question).await,
+                Some(About::Actions(question)) => self.page_of_actions(question).await,
+                Some(About::Erasures(_)) => {
+                    self.erased_through().await.map(|position| Answer { position, ..Answer::default() })
+                }
                 None => Ok(Answer::default()),
             };
             let answer = answer.unwrap_or_else(|error| Answer { error: Some(error.to_string()), ..Answer::default() });
@@ -72,6 +78,16 @@ impl Ledger {
         let position = (fitting < runs.len()).then_some(fitting as u64);
         runs.truncate(fitting);
         Ok(Answer { runs, position, ..Answer::default() })
+    }
+
+    async fn page_of_actions(&self, mut question: ActionsQuestion) -> Result<Answer> {
+        while question.after.is_none() && self.copy_actions().await? == Left::More {}
+        question.limit = question.limit.min(LARGEST_PAGE);
+        let mut actions = self.tables.actions(question).await?;
+        let fitting = count_fitting(&actions);
+        let position = (fitting < actions.len()).then_some(fitting as u64);
+        actions.truncate(fitting);
+        Ok(Answer { actions, position, ..Answer::default() })
     }
 
     async fn page_of_usage(&self, question: UsageQuestion) -> Result<Answer> {

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use prost::Message as _;
 use quorate_bus::{Since, Stored};
 use quorate_flow::retention::{CopyProgress, RunState};
-use quorate_wire::{Admission, Announcement, Body, Data, FORMAT, Key, Message, Outcome, Record, RunId};
+use quorate_wire::{Admission, Announcement, Body, Data, Key, Outcome, Record, RunId};
 use serde_json::Value;
 
 use crate::tables::{Changes, RecordRow};
@@ -61,8 +60,7 @@ impl PartitionLedger {
             let announcement = Announcement { at_ms: outcome.at_ms };
             records.extend([(Key::Outcome, outcome.into()), (Key::Announcement, announcement.into())]);
             for ((key, body), sequence) in records.into_iter().zip(progress.position.sequence + 1..) {
-                let record = Record { format: FORMAT, body: Some(body), ..Record::default() };
-                let message = Message::bare(runtime.bus.subjects.journal(&id, &key), record.encode_to_vec());
+                let message = Record::message(runtime.bus.subjects.journal(&id, &key), body);
                 changes.records.push(RecordRow { run: id.clone(), name: key.to_string(), sequence, message });
             }
         }

@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Stamp};
 use quorate_wire::{
-    Admission, Batch, Message, Partition, RunId, RunSummary, RunsQuestion, Status, UsageQuestion, UsageRow,
+    Action, ActionsQuestion, Admission, Batch, Erasure, Message, Partition, RunId, RunSummary, RunsQuestion, Status,
+    UsageQuestion, UsageRow,
 };
 
 use crate::Result;
@@ -78,6 +79,18 @@ pub trait Tables: Send + Sync {
     /// It passes over ids that have come into the journal again.
     async fn delete_runs(&self, ids: Vec<RunId>) -> Result<()>;
 
+    /// The last message of the broker's log of erasures that has been carried out.
+    async fn erasure_progress(&self) -> Result<Stamp>;
+    async fn erasures(&self) -> Result<Vec<Erasure>>;
+    /// Each id is there once. A run that is still open ends as lost.
+    async fn erase(&self, runs: Vec<ErasedRun>) -> Result<()>;
+    /// Returns once nothing that has been deleted is in the database's files, as far as the ledger can see to that.
+    async fn finish_erasures(&self, progress: Stamp) -> Result<()>;
+
+    async fn add_actions(&self, actions: Vec<Action>) -> Result<()>;
+    async fn actions(&self, question: ActionsQuestion) -> Result<Vec<Action>>;
+    async fn expire_audit(&self, before_ms: u64) -> Result<()>;
+
     /// Batches that are not completed, although all their runs have ended.
     async fn ended_batches(&self) -> Result<Vec<EndedBatch>>;
     async fn complete_batch(&self, id: &RunId, now_ms: u64) -> Result<()>;
@@ -115,6 +128,14 @@ pub struct RecordRow {
     pub name: String,
     pub sequence: u64,
     pub message: Message,
+}
+
+pub struct ErasedRun {
+    pub erasure: Erasure,
+    /// Set if another run has taken the id since. Its records stay, and so does the audit from this time on.
+    pub spared_from_ms: Option<u64>,
+    /// They take the place of all its records.
+    pub remains: Vec<RecordRow>,
 }
 
 #[derive(Clone)]

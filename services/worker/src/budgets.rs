@@ -241,7 +241,7 @@ impl Budgets<'_> {
         let subject = json!({
             "budget": budget.owner.value,
             "tokens": budget.tokens,
-            "cost": budget.cost.map(|cost| cost as f64 / 1e6),
+            "cost": budget.cost.map(quorate_wire::from_millionths),
             "invocations": budget.invocations,
         });
         let waits = StepWaits { context: self.context };

@@ -66,7 +66,7 @@ impl<'a> Cache<'a> {
             output: output.value().clone(),
         };
         // The run is not held up for the cache's sake.
-        if let Err(error) = self.context.runtime.cache.put(&self.key(), result).await {
+        if let Err(error) = self.context.runtime.cache.put(&self.key(), &self.context.run().id, result).await {
             tracing::warn!("a result is not cached: {error}");
         }
     }

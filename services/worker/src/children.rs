@@ -59,7 +59,7 @@ impl Children<'_> {
             Ok(None) => {}
             Ok(Some(outcome)) if !outcome.has_lost_its_result() => return self.take_outcome(&outcome).await,
             Ok(Some(_)) | Err(quorate_runtime::Error::Retired) => {
-                let message = format!("its key made the run {child}, whose outcome the ledger does not have");
+                let message = format!("its key made the run {child}, whose result is no longer kept");
                 return Ok(Attempt::failed(Error::fatal(Code::RecordsGone, message)));
             }
             Err(error) => return Err(error.into()),

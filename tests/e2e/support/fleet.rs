@@ -75,6 +75,12 @@ impl Fleet {
         }
     }
 
+    pub async fn stop_services(&mut self) {
+        for mut service in self.services.drain(..) {
+            service.end_with(rustix::process::Signal::TERM).await;
+        }
+    }
+
     /// Unless the test sets `secrets` itself, they are the variables that it has set, but for settings and models' keys.
     fn secrets(&self) -> String {
         if let Some((_, listed)) = self.variables.iter().rfind(|(name, _)| name == "QUORATE_SECRETS") {

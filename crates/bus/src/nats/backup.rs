@@ -18,7 +18,8 @@ use crate::{Cursor, Error, Result};
 /// These are cut off at one moment, with the journal.
 const CUT_WITH_JOURNAL: [&str; 5] = [OUTCOMES, "EVENTS", "QUESTIONS", MEMORY, CACHE];
 /// These are read to their ends, after the journal. A run that has left it meanwhile has its closure and its letter there.
-const READ_LAST: [&str; 4] = ["REGISTRY", "CLOSED", "DLQ", "REFUSED"];
+/// The keys come first, so that a run whose key was destroyed has its closure and its erasure.
+const READ_LAST: [&str; 7] = ["DATA_KEYS", "REGISTRY", "CLOSED", "DLQ", "REFUSED", "ERASURES", "ACTIONS"];
 const WRITES_IN_FLIGHT: usize = 64;
 
 impl Nats {
@@ -44,18 +45,20 @@ impl Nats {
         self.export_stream(STATE, u64::MAX, keep).await?;
         let journal = streams(&self.subjects).filter(|stream| stream.is_journal()).map(|stream| stream.name);
         let cut: Vec<&str> = journal.chain(CUT_WITH_JOURNAL).collect();
-        let ends = futures::future::try_join_all(cut.iter().map(|name| self.end_of(name))).await?;
+        let ends =
+            futures::future::try_join_all(cut.iter().map(async |name| self.end_of(&self.stream_name(name)).await))
+                .await?;
         for (name, end) in cut.into_iter().zip(ends) {
             self.export_stream(name, end, keep).await?;
         }
         for name in READ_LAST {
-            self.export_stream(name, self.end_of(name).await?, keep).await?;
+            self.export_stream(name, self.end_of(&self.stream_name(name)).await?, keep).await?;
         }
         Ok(())
     }
 
-    async fn end_of(&self, name: &str) -> Result<u64> {
-        let info = self.stream_info(&self.stream_name(name)).await?.unwrap_or_default();
+    async fn end_of(&self, stream: &str) -> Result<u64> {
+        let info = self.stream_info(stream).await?.unwrap_or_default();
         Ok(info["state"]["last_seq"].as_u64().unwrap_or(0))
     }
 
@@ -86,7 +89,7 @@ impl Nats {
         (mut sequence, since_ns): (u64, u64),
         keep: &mut impl FnMut(Message) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let end = self.stream_info(stream).await?.unwrap_or_default()["state"]["last_seq"].as_u64().unwrap_or(0);
+        let end = self.end_of(stream).await?;
         while sequence <= end {
             let request = json!({"next_by_subj": filter, "seq": sequence});
             let Some((stored, at_ns)) = self.get_with_time(stream, request).await? else { break };
@@ -107,7 +110,9 @@ impl Nats {
 
     /// Whether it has a workflow, a trigger or any trace of a run.
     pub async fn holds_a_fleet(&self) -> Result<bool> {
-        for stream in streams(&self.subjects).filter(|stream| ![STATE, RESERVE, "LEDGER"].contains(&stream.name)) {
+        for stream in
+            streams(&self.subjects).filter(|stream| ![STATE, RESERVE, "LEDGER", "ACTIONS"].contains(&stream.name))
+        {
             let info = self.stream_info(&self.stream_name(stream.name)).await?.unwrap_or_default();
             if info["state"]["messages"] != 0 {
                 return Ok(true);

@@ -114,10 +114,10 @@ impl Nats {
         }
     }
 
-    /// A setting may be what shortens a retention.
+    /// A setting may be what shortens a retention, and its change is recorded as an action.
     fn leads_to_room(&self, message: &Message) -> bool {
         let subject = self.subjects.strip(&message.subject).unwrap_or_default();
-        ["closed.", "ledger.binding.", "state.settings"].iter().any(|start| subject.starts_with(start))
+        ["closed.", "ledger.binding.", "state.settings", "action"].iter().any(|start| subject.starts_with(start))
     }
 
     pub(super) fn check_room_for(&self, message: &Message) -> Result<()> {

@@ -22,6 +22,12 @@ use crate::{Cursor, Result, Room, Signals, Since, Store, Stored};
 /// A cluster is still deciding on another write to the subject, which may yet fail.
 const WRITE_IN_FLIGHT: ErrorCode = ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Removal {
+    Quick,
+    Overwriting,
+}
+
 impl Nats {
     /// `false` if the subject was not as the message expected.
     pub(super) async fn publish(&self, message: &Message) -> Result<bool> {
@@ -104,9 +110,23 @@ impl Nats {
         Ok(())
     }
 
-    async fn delete_over(&self, connection: u64, stored: &Stored) -> Result<()> {
+    async fn remove_message(&self, stored: &Stored, removal: Removal) -> Result<()> {
+        if self.delete_over(self.connections(), stored, removal).await.is_ok() {
+            return Ok(());
+        }
+        retry(self.options.retry_timeout, || async {
+            let connection = self.connections();
+            if !self.holds(&stored.message.subject, stored.sequence, stored.at_ms).await? {
+                return Ok(());
+            }
+            self.delete_over(connection, stored, removal).await
+        })
+        .await
+    }
+
+    async fn delete_over(&self, connection: u64, stored: &Stored, removal: Removal) -> Result<()> {
         let subject = &stored.message.subject;
-        let request = json!({"seq": stored.sequence, "no_erase": true});
+        let request = json!({"seq": stored.sequence, "no_erase": removal == Removal::Quick});
         match self.remove_over(connection, "MSG.DELETE", subject, request).await {
             // Versions of the server differ in what they answer when someone else has deleted it.
             Err(_) if !self.holds(subject, stored.sequence, stored.at_ms).await? => Ok(()),
@@ -177,17 +197,15 @@ impl Store for Nats {
     }
 
     async fn delete(&self, stored: &Stored) -> Result<()> {
-        if self.delete_over(self.connections(), stored).await.is_ok() {
-            return Ok(());
-        }
-        retry(self.options.retry_timeout, || async {
-            let connection = self.connections();
-            if !self.holds(&stored.message.subject, stored.sequence, stored.at_ms).await? {
-                return Ok(());
-            }
-            self.delete_over(connection, stored).await
-        })
-        .await
+        self.remove_message(stored, Removal::Quick).await
+    }
+
+    async fn shred(&self, stored: &Stored) -> Result<()> {
+        self.remove_message(stored, Removal::Overwriting).await
+    }
+
+    fn leaves_traces(&self) -> bool {
+        true
     }
 
     fn room(&self) -> Room {
@@ -243,7 +261,7 @@ impl Store for Nats {
             }
             let mut next = 1;
             while let Some(stored) = self.next(filter, next).await?.filter(|stored| stored.sequence <= sequence) {
-                self.delete_over(connection, &stored).await?;
+                self.delete_over(connection, &stored, Removal::Quick).await?;
                 next = stored.sequence + 1;
             }
             Ok(true)

@@ -1,16 +1,20 @@
 //! Runs that have left the journal: the closures that keep their ids taken, and their records in the ledger.
 
+use std::sync::Arc;
+
 use prost::Message as _;
 use quorate_bus::Bus;
 use quorate_bus::Error::Unavailable;
 use quorate_wire::{
-    About, Answer, Closure, FORMAT, Message, Question, Record, RecordsQuestion, RunId, UsageQuestion, UsageRow,
+    About, Answer, Closure, Message, Question, Record, RecordsQuestion, RunId, RunSummary, RunsQuestion, UsageQuestion,
+    UsageRow,
 };
 
-use crate::{Error, Result};
+use crate::{DataKeys, Error, Result};
 
 pub struct Archive {
     pub(crate) bus: Bus,
+    pub(crate) keys: Arc<DataKeys>,
 }
 
 impl Archive {
@@ -21,6 +25,22 @@ impl Archive {
             answer.ok_or_else(|| Unavailable("no ledger is running; start `quorate serve ledger`".to_owned()))?;
         let answer = Answer::decode(answer).map_err(Error::malformed)?;
         answer.error.clone().map_or(Ok(answer), |error| Err(Unavailable(error).into()))
+    }
+
+    /// All that the question leaves, whatever its `limit`.
+    pub async fn runs(&self, question: RunsQuestion) -> Result<Vec<RunSummary>> {
+        const PAGE: usize = 500;
+        let mut question = RunsQuestion { limit: PAGE as u32, ..question };
+        let mut runs = Vec::new();
+        loop {
+            let page = self.ask_ledger(About::Runs(question.clone())).await?;
+            let has_more = page.runs.len() == PAGE || page.position.is_some();
+            runs.extend(page.runs);
+            if !has_more {
+                return Ok(runs);
+            }
+            question.after = runs.last().cloned();
+        }
     }
 
     pub async fn usage(&self, mut question: UsageQuestion) -> Result<Vec<UsageRow>> {
@@ -47,9 +67,12 @@ impl Archive {
         Ok(messages)
     }
 
-    /// The message on a subject, even if it is of a run that has left the journal.
+    /// The message on a subject, unsealed, even if it is of a run that has left the journal.
     pub(crate) async fn last(&self, subject: &str) -> Result<Option<Message>> {
-        let stored = self.bus.broker.last(subject).await?.map(|stored| stored.message);
+        let stored = match self.bus.broker.last(subject).await? {
+            Some(stored) => self.keys.unseal_message(stored.message).await?,
+            None => None,
+        };
         let Some((run, key)) = self.bus.subjects.in_journal(subject) else { return Ok(stored) };
         // What is in the journal of a closed run may be a late write. A blob is the same whoever wrote it.
         let is_blob = key.starts_with("blob.");
@@ -74,7 +97,7 @@ impl Archive {
 
     pub async fn closure(&self, id: &RunId) -> Result<Option<Closure>> {
         match self.bus.broker.last(&self.bus.subjects.closure(id)).await? {
-            Some(stored) => Ok(Some(Record::read(stored.message.body)?.1.try_into()?)),
+            Some(stored) => Ok(Some(Record::in_message(&stored.message)?)),
             None => Ok(None),
         }
     }
@@ -82,7 +105,6 @@ impl Archive {
     /// Must be stored before any of the run's records is removed. Returns whether there was none before.
     pub async fn close(&self, id: &RunId, input_digest: String) -> Result<bool> {
         let closure = Closure { input_digest, at_ms: self.bus.now_ms() };
-        let record = Record { format: FORMAT, body: Some(closure.into()), ..Record::default() };
-        Ok(self.bus.broker.create(&Message::bare(self.bus.subjects.closure(id), record.encode_to_vec())).await?)
+        Ok(self.bus.broker.create(&Record::message(self.bus.subjects.closure(id), closure)).await?)
     }
 }

@@ -9,7 +9,7 @@ use quorate_bus::Bus;
 use quorate_wire::{Content, Data, HoldsData, Message, RunId};
 use regex::bytes::Regex;
 
-use crate::{Archive, Error, Result, all};
+use crate::{Archive, DataKeys, Error, Result, all};
 
 /// Half of the broker's default limit on a message.
 pub(super) const CHUNK_BYTES: usize = 512 << 10;
@@ -72,6 +72,7 @@ fn without_files(bytes: &Bytes) -> (Bytes, Vec<(String, Bytes)>) {
 
 pub struct Blobs {
     pub(crate) bus: Bus,
+    pub(crate) keys: Arc<DataKeys>,
     pub(crate) archive: Arc<Archive>,
     pub(crate) cache: Cache,
 }
@@ -82,7 +83,7 @@ impl Blobs {
         // One at a time, so that a large value does not hold up the other messages of this connection.
         for index in 0..count {
             let chunk = bytes.slice(index * CHUNK_BYTES..bytes.len().min((index + 1) * CHUNK_BYTES));
-            let message = Message::bare(format!("{subject}.{index}"), chunk);
+            let message = self.keys.seal_in_journal(Message::bare(format!("{subject}.{index}"), chunk)).await?;
             self.bus.broker.create(&message.with_header(CHUNK_COUNT, count.to_string())).await?;
         }
         Ok(())
@@ -184,9 +185,10 @@ impl Blobs {
         if missing.is_empty() { Ok(()) } else { Box::pin(all(missing)).await.map(drop) }
     }
 
-    /// Moves a body that is too long for the broker into a blob. Many small values can add up to that.
-    pub(crate) async fn shrink(&self, run: &RunId, mut message: Message) -> Result<Message> {
+    /// Seals the body or, if it is too long for the broker, moves it into a blob. Many small values can add up to that.
+    pub(crate) async fn pack(&self, run: &RunId, mut message: Message) -> Result<Message> {
         if message.body.len() <= CHUNK_BYTES {
+            message.body = self.keys.seal(run, message.body).await?;
             return Ok(message);
         }
         let body = std::mem::take(&mut message.body);
@@ -195,10 +197,10 @@ impl Blobs {
         Ok(message.with_attribute(DATA_REFERENCE, &format!("{run}/{digest}")))
     }
 
-    /// The body that the message had before it was shrunk.
+    /// The body that the message had before it was packed.
     pub async fn whole_body(&self, message: &Message) -> Result<Bytes> {
         let Some(reference) = message.attribute(DATA_REFERENCE).map_err(Error::malformed)? else {
-            return Ok(message.body.clone());
+            return self.keys.unseal(message.body.clone()).await;
         };
         let (run, digest) = reference.split_once('/').unwrap_or_default();
         let run = RunId::parse(run).ok_or_else(|| Error::malformed("its `dataref` is malformed"))?;

@@ -2,7 +2,7 @@
 
 use quorate_bus::Bus;
 use quorate_plan::digest;
-use quorate_wire::Message;
+use quorate_wire::{Message, RUN_HEADER, RunId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -24,7 +24,8 @@ impl ResultCache {
         Ok(stored.and_then(|stored| unstamp(&stored.message.body).ok()))
     }
 
-    pub async fn put(&self, key: &Value, result: impl Serialize) -> Result<()> {
-        Ok(self.bus.broker.append(&Message::bare(self.subject(key), stamp(result))).await?)
+    pub async fn put(&self, key: &Value, run: &RunId, result: impl Serialize) -> Result<()> {
+        let message = Message::bare(self.subject(key), stamp(result)).with_header(RUN_HEADER, run.to_string());
+        Ok(self.bus.broker.append(&message).await?)
     }
 }

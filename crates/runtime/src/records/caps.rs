@@ -20,8 +20,12 @@ impl CapStore {
         Self { state, known: watch::Sender::default() }
     }
 
+    pub async fn read(&self) -> Result<Caps> {
+        self.state.read(NAME_IN_STATE).await
+    }
+
     pub async fn refresh(&self) -> Result<()> {
-        self.known.send_replace(self.state.read(NAME_IN_STATE).await?);
+        self.known.send_replace(self.read().await?);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use prost::Message as _;
 use quorate_bus::{Bus, Stored};
 use quorate_plan::is_name;
 use quorate_wire::{
-    Captured, DeadLetter, Error as Refusal, LetterKind, Lineage, Message, RunId, Trigger, Unreadable, timestamp,
+    Captured, DeadLetter, Error as Refusal, Labels, LetterKind, Lineage, Message, RunId, Trigger, Unreadable, timestamp,
 };
 
 use crate::{Blobs, Error, Result};
@@ -31,6 +31,7 @@ impl DeadLetters {
         message: &Message,
         position: &str,
         cause: Refusal,
+        labels: Labels,
     ) -> Result<()> {
         let id = RunId::derive("letter", &message.subject, position);
         let now_ms = self.bus.now_ms();
@@ -56,7 +57,7 @@ impl DeadLetters {
             correlation_id: lineage.correlation_id.clone(),
             created_at: timestamp(now_ms),
             subject: Some(message.subject.clone()),
-            labels: sent.labels,
+            labels,
         };
         Ok(self.bus.broker.append(&letter.event(&self.bus.subjects, &lineage, now_ms)).await?)
     }
@@ -93,12 +94,17 @@ impl DeadLetters {
         Ok(letters)
     }
 
+    /// It is shredded, since a later erasure could not reach what a quick removal leaves behind.
     pub async fn remove(&self, letter: &Letter) -> Result<()> {
+        let broker = &self.bus.broker;
         for copy in &letter.copies {
-            self.bus.broker.delete(copy).await?;
+            broker.shred(copy).await?;
         }
         if letter.content.subject.is_some() {
-            self.bus.broker.purge(&format!("{}.*", self.refused_subject(&letter.content.run_id()?))).await?;
+            let chunks = format!("{}.*", self.refused_subject(&letter.content.run_id()?));
+            while let Some(chunk) = broker.next(&chunks, 1).await? {
+                broker.shred(&chunk).await?;
+            }
         }
         Ok(())
     }

@@ -54,7 +54,7 @@ impl Journal {
         self.blobs.store_blobs(id, &body).await?;
         let record = Record { format: FORMAT, nonce: nonce.clone(), body: Some(body) };
         let message = Message::bare(self.bus.subjects.journal(id, key), record.encode_to_vec());
-        let message = self.blobs.shrink(id, message).await?;
+        let message = self.blobs.pack(id, message).await?;
         let (writer, body) = match self.bus.broker.create(&message).await? {
             true => (nonce.clone(), record.body.expect("it was set above")),
             // A write of our own whose acknowledgement was lost is refused too. Only the nonce tells them apart.
@@ -82,6 +82,14 @@ impl Journal {
         match self.bus.broker.last(&self.bus.subjects.journal(id, key)).await? {
             Some(stored) => Ok(Some(self.open_record(id, &stored.message).await?.1.try_into()?)),
             None => Ok(None),
+        }
+    }
+
+    /// `None` too for a run that has been erased, and has yet to leave the journal.
+    pub async fn admission(&self, id: &RunId) -> Result<Option<Admission>> {
+        match self.read(id, &Key::Admission).await {
+            Err(Error::Retired) => Ok(None),
+            read => read,
         }
     }
 

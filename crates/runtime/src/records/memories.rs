@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quorate_bus::{Bus, Stored};
+use quorate_bus::{Bus, MOST_IN_A_MEMORY};
 use quorate_plan::{canonical, digest};
-use quorate_wire::{Admission, Instance, Key, Message, Run, RunId};
+use quorate_wire::{Admission, Instance, Key, Message, RUN_HEADER, Run, RunId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::blobs::CHUNK_BYTES;
-use crate::{Error, Journal, Result, stamp, unstamp};
+use crate::{DataKeys, Error, Journal, Result, stamp, unstamp};
 
 /// On each message of an entry that does not fit one: the entry's digest, the piece's index and their number.
 const PIECE: &str = "Quorate-Piece";
@@ -76,10 +76,10 @@ fn split(subject: &str, entry: Bytes) -> Vec<Message> {
 }
 
 /// The pieces of different entries may alternate. An entry that lacks some was cut off, or is being pushed out.
-fn join(messages: &[Stored]) -> Result<Vec<Bytes>> {
+fn join(messages: &[Message]) -> Result<Vec<Bytes>> {
     let mut entries = Vec::new();
     let mut begun = HashMap::<&str, BTreeMap<usize, &[u8]>>::new();
-    for Stored { message, .. } in messages {
+    for message in messages {
         let Some(header) = message.header(PIECE) else {
             entries.push(message.body.clone());
             continue;
@@ -99,6 +99,7 @@ fn join(messages: &[Stored]) -> Result<Vec<Bytes>> {
 
 pub struct MemoryStore {
     pub(crate) bus: Bus,
+    pub(crate) keys: Arc<DataKeys>,
     pub(crate) journal: Arc<Journal>,
 }
 
@@ -124,12 +125,36 @@ impl MemoryStore {
 
     /// Oldest first.
     pub async fn read<T: DeserializeOwned>(&self, subject: &str) -> Result<Vec<T>> {
-        join(&self.bus.broker.scan(subject).await?)?.iter().map(|entry| unstamp(entry)).collect()
+        let mut messages = Vec::new();
+        for stored in self.bus.broker.scan(subject).await? {
+            messages.push(Message { body: self.keys.unseal(stored.message.body).await?, ..stored.message });
+        }
+        join(&messages)?.iter().map(|entry| unstamp(entry)).collect()
     }
 
-    pub async fn append(&self, subject: &str, entry: impl Serialize) -> Result<()> {
+    /// `writer` is the run that the entry comes from, and is erased with.
+    pub async fn append(&self, subject: &str, writer: &RunId, entry: impl Serialize) -> Result<()> {
         for message in split(subject, stamp(entry).into()) {
-            self.bus.broker.append(&message).await?;
+            self.store(message.with_header(RUN_HEADER, writer.to_string())).await?;
+        }
+        Ok(())
+    }
+
+    async fn store(&self, message: Message) -> Result<()> {
+        if self.bus.subjects.in_journal(&message.subject).is_none() {
+            self.make_room(&message.subject).await?;
+        }
+        Ok(self.bus.broker.append(&self.keys.seal_in_journal(message).await?).await?)
+    }
+
+    /// The broker would drop the oldest itself, but leave it in its files, out of an erasure's reach.
+    async fn make_room(&self, memory: &str) -> Result<()> {
+        let broker = &self.bus.broker;
+        if broker.leaves_traces()
+            && broker.counts(memory).await?.values().sum::<u64>() >= MOST_IN_A_MEMORY as u64
+            && let Some(oldest) = broker.next(memory, 1).await?
+        {
+            broker.shred(&oldest).await?;
         }
         Ok(())
     }
@@ -142,11 +167,11 @@ impl MemoryStore {
                 Some(run) => self.pending(run, memory, entry),
                 None => self.lasting(memory),
             };
-            let mut copy = Message::bare(subject, message.body.clone());
-            if let Some(piece) = message.header(PIECE) {
-                copy = copy.with_header(PIECE, piece.to_owned());
+            let mut copy = Message::bare(subject, self.keys.unseal(message.body.clone()).await?);
+            for name in [PIECE, RUN_HEADER] {
+                copy.headers.extend(message.header(name).map(|value| (name.into(), value.to_owned())));
             }
-            self.bus.broker.append(&copy).await?;
+            self.store(copy).await?;
         }
         Ok(())
     }
@@ -192,8 +217,12 @@ impl MemoryStore {
         let mut count = 0;
         for subject in self.bus.broker.subjects(&self.lasting("*")).await? {
             if subject.starts_with(&prefix) {
-                count += join(&self.bus.broker.scan(&subject).await?)?.len();
-                self.bus.broker.purge(&subject).await?;
+                let mut messages = Vec::new();
+                for stored in self.bus.broker.scan(&subject).await? {
+                    self.bus.broker.shred(&stored).await?;
+                    messages.push(stored.message);
+                }
+                count += join(&messages)?.len();
             }
         }
         Ok(count)
@@ -209,11 +238,7 @@ mod tests {
         let [one, other, cut] = [1, 2, 3].map(|byte| Bytes::from(vec![byte; CHUNK_BYTES + 1]));
         let [ones, others, cuts] = [&one, &other, &cut].map(|entry| split("s", entry.clone()));
         let small = split("s", "small".into());
-        let stored = [&cuts[1], &ones[0], &others[0], &small[0], &others[1], &ones[1]].map(|message| Stored {
-            message: message.clone(),
-            sequence: 0,
-            at_ms: 0,
-        });
+        let stored = [&cuts[1], &ones[0], &others[0], &small[0], &others[1], &ones[1]].map(Message::clone);
         assert!(join(&stored).unwrap() == ["small".into(), other, one]);
     }
 }

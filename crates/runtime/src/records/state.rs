@@ -1,6 +1,7 @@
 //! Small shared values that must survive the loss of Redis, changed by compare-and-set on the broker.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
 use quorate_bus::Bus;
 use quorate_wire::{Message, RunId, Unreadable};
@@ -8,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Result};
+use crate::{DataKeys, Error, Result};
 
 const FORMAT: u32 = 1;
 
@@ -40,6 +41,7 @@ pub fn unstamp<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 pub struct SharedState {
     pub(crate) bus: Bus,
+    pub(crate) keys: Arc<DataKeys>,
     pub(crate) turns: Turns,
 }
 
@@ -61,17 +63,36 @@ impl SharedState {
     where
         T: Clone + Default + PartialEq + Serialize + DeserializeOwned,
     {
+        self.update_for(None, name, change).await
+    }
+
+    /// Likewise. A value that holds a run's content names that run, and is sealed under its key.
+    pub(crate) async fn update_for<T, R>(
+        &self,
+        run: Option<&RunId>,
+        name: &str,
+        change: impl Fn(&mut T) -> R,
+    ) -> Result<R>
+    where
+        T: Clone + Default + PartialEq + Serialize + DeserializeOwned,
+    {
         let subject = self.bus.subjects.of(format_args!("state.{name}"));
         let _turn = self.turns.1[self.turns.0.hash_one(name) as usize % self.turns.1.len()].lock().await;
         loop {
             let stored = self.bus.broker.last(&subject).await?;
-            let before: T = stored.as_ref().map(|it| unstamp(&it.message.body)).transpose()?.unwrap_or_default();
+            let before: T = match &stored {
+                Some(stored) => unstamp(&self.keys.unseal(stored.message.body.clone()).await?)?,
+                None => T::default(),
+            };
             let mut after = before.clone();
             let answer = change(&mut after);
             if after == before {
                 return Ok(answer);
             }
-            let message = Message::bare(subject.clone(), stamp(&after));
+            let mut message = Message::bare(subject.clone(), stamp(&after));
+            if let Some(run) = run {
+                message.body = self.keys.seal(run, message.body).await?;
+            }
             if self.bus.broker.replace(&message, stored.map_or(0, |it| it.sequence)).await? {
                 if after == T::default()
                     && let Some(empty) =

@@ -141,7 +141,7 @@ impl Admissions {
 
     /// In this order, since a run has its closure before it leaves the journal.
     async fn input_digest_of(&self, id: &RunId) -> Result<Option<String>> {
-        match self.journal.read::<Admission>(id, &Key::Admission).await? {
+        match self.journal.admission(id).await? {
             Some(admission) => Ok(Some(admission.input_digest)),
             None => Ok(self.archive.closure(id).await?.map(|closure| closure.input_digest)),
         }

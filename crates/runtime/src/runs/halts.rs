@@ -316,7 +316,7 @@ impl Halts {
     /// Ends a run, with its calls, retries, timers and children. Returns `false` if it is not open.
     pub fn cancel<'a>(&'a self, id: &'a RunId, reason: &'a str) -> BoxFuture<'a, Result<bool>> {
         async move {
-            let Some(admission) = self.journal.read::<Admission>(id, &Key::Admission).await? else { return Ok(false) };
+            let Some(admission) = self.journal.admission(id).await? else { return Ok(false) };
             // A repeated trigger can leave an admission for a moment, under the id of a run that has ended.
             if self.journal.holds(id, &Key::Announcement).await? || self.archive.closure(id).await?.is_some() {
                 return Ok(false);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use quorate_bus::Bus;
 use quorate_flow::labels::passed_on;
 use quorate_flow::writes_to_undo;
-use quorate_wire::{Code, Error as Refusal, LetterKind, MESSAGE_ID, Message, Run, RunId, Trigger};
+use quorate_wire::{Code, Error as Refusal, LetterKind, MESSAGE_ID, Message, Priority, Run, RunId, Trigger};
 use serde_json::Value;
 
 use crate::{
@@ -143,7 +143,10 @@ impl Replays {
         if is_new {
             self.inheritances.copy_inheritance(old, &id, from_step, None).await?;
         }
-        let origin = Origin { replay_of: Some(run.id.clone()), labels, ..Origin::caused_by(run, outcome.id()) };
+        // A run that was triggered as `normal` stays so, whatever its contract says.
+        let priority = Some(if run.is_urgent() { Priority::Urgent } else { Priority::Normal });
+        let origin =
+            Origin { replay_of: Some(run.id.clone()), labels, priority, ..Origin::caused_by(run, outcome.id()) };
         self.dispatcher.admit(&deployed, id, input, origin).await
     }
 
@@ -188,10 +191,12 @@ impl Replays {
 
 /// Without its records, nobody knows which writes a run has made.
 fn check_is_whole(old: &History) -> std::result::Result<(), Refusal> {
-    if old.outcome().is_some_and(|outcome| outcome.is_recovered()) {
-        return Err(Refusal::fatal(Code::RecordsGone, "its records were lost with the ledger's database"));
-    }
-    Ok(())
+    let reason = match old.outcome() {
+        Some(outcome) if outcome.erasure.is_some() => "it has been erased",
+        Some(outcome) if outcome.is_recovered() => "its records were lost with the ledger's database",
+        _ => return Ok(()),
+    };
+    Err(Refusal::fatal(Code::RecordsGone, reason))
 }
 
 pub(super) fn replay_id(letter: &RunId) -> RunId {

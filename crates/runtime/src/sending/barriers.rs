@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use quorate_bus::{BarrierState, Bus};
 use quorate_flow::{fork_at, mark};
 use quorate_plan::{Fork, Plan};
 use quorate_wire::{Arrival, Instance, Opening, RunId, WorkBody};
 
 use super::messages::encode;
-use crate::{Blobs, Error, Result, all};
+use crate::{Blobs, DataKeys, Error, Result, all};
 
 /// An opening that is later than this has most likely been lost.
 const RECHECK_AFTER_MS: u64 = 500;
@@ -42,18 +43,23 @@ impl std::fmt::Display for BarrierId {
 
 pub struct BarrierStore {
     pub(crate) bus: Bus,
+    pub(crate) keys: Arc<DataKeys>,
     pub(crate) blobs: Arc<Blobs>,
 }
 
 impl BarrierStore {
+    async fn pack(&self, work: WorkBody) -> Result<Bytes> {
+        let run = work.run().id.clone();
+        self.blobs.store_blobs(&run, &work).await?;
+        self.keys.seal(&run, encode(work)).await
+    }
+
     pub async fn keep_arrival(&self, fork: &Fork, arrival: Arrival) -> Result<BarrierState> {
         let id = BarrierId::of_arrival(&arrival)?.to_string();
         let branch = arrival.branch;
         let mark = mark(fork, &arrival);
-        let run = arrival.run.id.clone();
-        let work = WorkBody::Arrival(arrival);
-        self.blobs.store_blobs(&run, &work).await?;
-        Ok(self.bus.barriers.arrive(&id, branch, &mark, encode(work), self.bus.now_ms() + RECHECK_AFTER_MS).await?)
+        let arrival = self.pack(WorkBody::Arrival(arrival)).await?;
+        Ok(self.bus.barriers.arrive(&id, branch, &mark, arrival, self.bus.now_ms() + RECHECK_AFTER_MS).await?)
     }
 
     /// The opening goes in last: until then the barrier is due for a recheck, so a restore that is cut short is redone.
@@ -61,8 +67,7 @@ impl BarrierStore {
         let fork = fork_at(plan, &opening.token)?.0;
         all(arrivals.into_iter().map(|arrival| self.keep_arrival(fork, arrival))).await?;
         let id = BarrierId::of(plan, opening)?;
-        let work = WorkBody::Opening(opening.clone());
-        self.blobs.store_blobs(&id.run, &work).await?;
-        Ok(self.bus.barriers.open(&id.to_string(), encode(work), opening.deadline_ms).await?)
+        let packed = self.pack(WorkBody::Opening(opening.clone())).await?;
+        Ok(self.bus.barriers.open(&id.to_string(), packed, opening.deadline_ms).await?)
     }
 }

@@ -1,7 +1,7 @@
 //! The events that users subscribe to.
 
 use quorate_bus::Bus;
-use quorate_wire::{Data, DeadLetter, Instance, Message, Outcome, Run, Verdict};
+use quorate_wire::{Data, DeadLetter, Instance, Message, Outcome, RUN_HEADER, Run, Verdict};
 use serde_json::json;
 
 use crate::{LiveOptions, Result};
@@ -65,6 +65,7 @@ impl Events {
         };
         let event = Message::structured(subject.to_owned(), subject, id, &run.lineage(cause), self.bus.now_ms(), data);
         let copy = Message { subject: self.bus.subjects.of(format_args!("event.{subject}")), ..event.clone() };
+        let copy = copy.with_header(RUN_HEADER, run.id.to_string());
         loop {
             let connection = self.bus.broker.connections();
             self.bus.broker.broadcast(&event).await?;

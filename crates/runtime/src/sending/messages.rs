@@ -11,7 +11,7 @@ use quorate_flow::{fork_at, ready_event_id, step_at};
 use quorate_plan::{BarrierRule, NodeId, Plan};
 use quorate_wire::{Arrival, FORMAT, Key, MESSAGE_ID, Message, Opening, Ready, Token, Work, WorkBody};
 
-use crate::{Blobs, Result};
+use crate::{Blobs, DataKeys, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sending {
@@ -29,6 +29,7 @@ pub(crate) fn encode(body: WorkBody) -> Bytes {
 
 pub struct Messages {
     pub(crate) bus: Bus,
+    pub(crate) keys: Arc<DataKeys>,
     pub(crate) blobs: Arc<Blobs>,
     pub(crate) used_lanes: Mutex<HashSet<String>>,
 }
@@ -104,7 +105,7 @@ impl Messages {
         if let Some(broker_id) = broker_id {
             message = message.with_header(MESSAGE_ID, broker_id);
         }
-        Ok(self.bus.broker.append(&self.blobs.shrink(&run, message).await?).await?)
+        Ok(self.bus.broker.append(&self.blobs.pack(&run, message).await?).await?)
     }
 
     /// Reads a message between services, with its blobs filled.
@@ -113,7 +114,7 @@ impl Messages {
     }
 
     pub async fn open_work(&self, bytes: Bytes) -> Result<WorkBody> {
-        let work = Work::read(bytes)?;
+        let work = Work::read(self.keys.unseal(bytes).await?)?;
         self.blobs.fill_blobs(&work.run().id, &work).await?;
         Ok(work)
     }

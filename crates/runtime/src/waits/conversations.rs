@@ -55,7 +55,7 @@ impl Conversations {
             && let Some(turn) = self.turn_of(run).await?
         {
             let ahead = open[..place].iter().map(RunId::to_string).collect();
-            self.memories.append(&self.memories.lasting(conversation), Turn { ahead, ..turn }).await?;
+            self.memories.append(&self.memories.lasting(conversation), run, Turn { ahead, ..turn }).await?;
         }
         match self.change_line(conversation, |line| line.leave(run)).await? {
             Some(next) => self.give_turn(&next).await,

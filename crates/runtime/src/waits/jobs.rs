@@ -22,10 +22,6 @@ struct LateJob {
     questions: BTreeSet<String>,
 }
 
-fn state_of(job: &WaitId) -> String {
-    format!("job.{}.{}", job.run, job.step)
-}
-
 fn response_of_job(reply: Data) -> Response {
     Response { decision: Decided::Yes.into(), by: "the job".to_owned(), data: Some(reply), ..Response::default() }
 }
@@ -76,6 +72,10 @@ impl Jobs {
         }))
     }
 
+    async fn change_late<R>(&self, job: &WaitId, change: impl Fn(&mut LateJob) -> R) -> Result<R> {
+        self.state.update_for(Some(&job.run), &format!("job.{}.{}", job.run, job.step), change).await
+    }
+
     /// Returns whether it settled a replay's question.
     async fn keep_late_reply(&self, job: &WaitId, reply: Data) -> Result<bool> {
         // Escaping may double its length.
@@ -85,7 +85,7 @@ impl Jobs {
             late.questions.clone()
         };
         let mut has_settled = false;
-        for question in self.state.update(&state_of(job), keep).await?.iter().filter_map(|id| WaitId::parse(id)) {
+        for question in self.change_late(job, keep).await?.iter().filter_map(|id| WaitId::parse(id)) {
             has_settled |= self.settle_by_job(&question, reply.clone()).await?;
         }
         Ok(has_settled)
@@ -98,14 +98,14 @@ impl Jobs {
 
     /// The response that the job's late reply makes, if that has come.
     pub async fn late_reply(&self, job: &WaitId) -> Result<Option<Response>> {
-        let text = self.state.update(&state_of(job), |late: &mut LateJob| late.reply.clone()).await?;
+        let text = self.change_late(job, |late: &mut LateJob| late.reply.clone()).await?;
         let reply = text.and_then(|text| serde_json::from_str::<Value>(&text).ok());
         Ok(reply.map(|reply| Response { at_ms: self.bus.now_ms(), ..response_of_job(Data::new(reply)) }))
     }
 
     /// Has the job's late reply settle an open question, whether it has come by now or comes later.
     pub async fn await_late_reply(&self, job: &WaitId, question: &WaitId) -> Result<()> {
-        self.state.update(&state_of(job), |late: &mut LateJob| late.questions.insert(question.to_string())).await?;
+        self.change_late(job, |late: &mut LateJob| late.questions.insert(question.to_string())).await?;
         if let Some(reply) = self.late_reply(job).await?.and_then(|response| response.data) {
             self.settle_by_job(question, reply).await?;
         }

@@ -50,19 +50,24 @@ impl Rates {
 #[derive(Clone)]
 struct Hangup(CancellationToken);
 
-pub async fn around(
-    State(api): State<Arc<Api>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    mut request: Request,
-    next: Next,
-) -> Response {
+/// Whoever runs a command on the broker itself. Only they vouch for their name and their groups.
+#[derive(Clone, Default)]
+pub struct Operator {
+    pub name: Option<String>,
+    pub groups: Vec<String>,
+}
+
+pub async fn around(State(api): State<Arc<Api>>, mut request: Request, next: Next) -> Response {
     let hangup = api.options.stop.child_token();
     // A page must be able to read why its token was refused. No answer to it can hold anything else.
     let may_be_read = request.headers().contains_key(header::ORIGIN) && key_in(request.headers()).is_some();
     request.extensions_mut().insert(Hangup(hangup.clone()));
     let _hangs_up = hangup.drop_guard();
-    let mut response = match api.rates.admit(&peer.ip().to_string(), Quota::per_second(api.options.requests_per_second))
-    {
+    let admitted = match request.extensions().get::<ConnectInfo<SocketAddr>>() {
+        Some(peer) => api.rates.admit(&peer.ip().to_string(), Quota::per_second(api.options.requests_per_second)),
+        None => Ok(()),
+    };
+    let mut response = match admitted {
         // A task of its own, so that a client who hangs up cannot leave a change half made.
         Ok(()) => match tokio::spawn(next.run(request)).await {
             Ok(response) => error::typed(response).await,
@@ -162,7 +167,7 @@ async fn admit_without_key(api: &Api, request: &Parts) -> Result<()> {
 /// A caller whose key has one of the scopes in the set `ANY_OF`.
 pub struct Allowed<const ANY_OF: u8> {
     pub runtime: Runtime,
-    /// `None` for a caller of a keyless gateway.
+    /// `None` for a caller of a keyless gateway, and for an operator.
     pub key: Option<ApiKey>,
     pub owner: Option<String>,
     pub api: Arc<Api>,
@@ -190,6 +195,17 @@ impl<const ANY_OF: u8> FromRequestParts<Arc<Api>> for Allowed<ANY_OF> {
 
     async fn from_request_parts(request: &mut Parts, api: &Arc<Api>) -> Result<Self> {
         let runtime = api.runtime()?.clone();
+        let hangup = request.extensions.get::<Hangup>().map(|it| it.0.clone()).unwrap_or_default();
+        if let Some(Operator { name, .. }) = &api.operator {
+            return Ok(Self {
+                runtime,
+                key: None,
+                owner: name.clone(),
+                api: api.clone(),
+                hangup,
+                secret: String::new(),
+            });
+        }
         let headers = &request.headers;
         let secret = key_in(headers).or(cookie(headers, SESSION_COOKIE)).unwrap_or_default().to_owned();
         let key = if secret.is_empty() { None } else { keys::find(&runtime, &secret).await? };
@@ -203,7 +219,6 @@ impl<const ANY_OF: u8> FromRequestParts<Arc<Api>> for Allowed<ANY_OF> {
         if let Some((key, rate)) = key.as_ref().and_then(|key| Some((key, key.requests_per_minute?))) {
             api.rates.admit(&key.id, Quota::per_minute(rate))?;
         }
-        let hangup = request.extensions.get::<Hangup>().map(|it| it.0.clone()).unwrap_or_default();
         let owner = key.as_ref().map(|key| key.owner.clone()).or_else(|| api.options.user.clone());
         let caller = Self { runtime, key, owner, api: api.clone(), hangup, secret };
         let wanted: Vec<Scope> = Scope::ALL.into_iter().filter(|scope| ANY_OF & (1 << *scope as u8) != 0).collect();
@@ -231,9 +246,10 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
     }
 
     pub fn responder(&self, headers: &HeaderMap) -> Result<Responder> {
+        let groups = self.key.as_ref().map(|key| &key.groups).or(self.api.operator.as_ref().map(|it| &it.groups));
         Ok(Responder {
             name: self.owner.clone().unwrap_or_default(),
-            groups: self.key.as_ref().map(|key| key.groups.clone()).unwrap_or_default(),
+            groups: groups.cloned().unwrap_or_default(),
             visitor: Visitor::of(headers, self.token().is_some())?.as_ref().map(Visitor::digest),
         })
     }
@@ -254,6 +270,7 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
             tokio::time::sleep(CHECK_KEY_EVERY).await;
             let is_barred = match self.key {
                 Some(_) => keys::find(&self.runtime, &self.secret).await.map(|key| key.is_none()),
+                None if self.api.operator.is_some() => Ok(false),
                 None => keys::are_in_use(&self.runtime).await,
             };
             if is_barred.unwrap_or(false) {

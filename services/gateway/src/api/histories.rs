@@ -52,7 +52,10 @@ impl Histories {
     pub async fn read(&self, runtime: &Runtime, id: &RunId) -> Result<Arc<History>> {
         self.0.remove_if(id, |kept| kept.until_ms <= runtime.now_ms());
         if let Some(kept) = self.0.get(id) {
-            return Ok(kept.history);
+            if runtime.erasures.latest(id).await?.is_none() {
+                return Ok(kept.history);
+            }
+            self.0.remove(id);
         }
         let history = Arc::new(history(runtime, id).await?);
         if history.records.len() >= FEWEST_RECORDS && history.get(&Key::Announcement).is_some() {

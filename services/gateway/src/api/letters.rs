@@ -6,16 +6,17 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use quorate_runtime::{Admitted, Change, Letter, Runtime};
-use quorate_wire::{DeadLetter, RunId, has_labels};
+use quorate_wire::{DeadLetter, Error, RunId, has_labels};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::{Admin, Reader};
+use super::actions::Did;
 use super::request::{Given, Id, Labelled, page, page_size};
 use super::{ApiError, JsonReply, Result};
 use crate::views;
 
-const MOST_AT_ONCE: usize = 100;
+const MOST_AT_ONCE: usize = 500;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,8 +55,36 @@ pub async fn show(caller: Reader, Id(id): Id) -> JsonReply {
     Ok(Json(views::letter(&caller.runtime, &letter.content).await?))
 }
 
-pub async fn close(Admin { runtime, .. }: Admin, Id(id): Id) -> Result<StatusCode> {
-    runtime.dead_letters.remove(&find(&runtime, &id).await?.ok_or_else(|| views::unknown_letter(&id))?).await?;
+impl Admin {
+    async fn close(&self, letter: &Letter) -> Result<()> {
+        self.runtime.dead_letters.remove(letter).await?;
+        self.record(Did::DropLetter, &letter.content.id, json!({"workflow_id": letter.content.workflow_id})).await
+    }
+
+    async fn replay(&self, letter: &Letter, change: &Change) -> Result<std::result::Result<Option<Admitted>, Error>> {
+        let replayed = self.runtime.replays.replay(letter, change).await?;
+        if let Ok(run) = &replayed
+            && !change.dry_run
+        {
+            let details = json!({
+                "workflow_id": letter.content.workflow_id,
+                "run_id": run.as_ref().map(|run| &run.id.value),
+                "is_corrected": change.input.is_some(),
+            });
+            self.record(Did::Replay, &letter.content.id, details).await?;
+        }
+        Ok(replayed)
+    }
+
+    /// For a letter that is no longer open.
+    async fn earlier_replay(&self, id: &RunId) -> Result<std::result::Result<Admitted, Error>> {
+        let run = self.runtime.replays.replay_of(id).await?;
+        Ok(run.map(|id| Admitted { id, is_new: false }).ok_or_else(|| views::unknown_letter(id)))
+    }
+}
+
+pub async fn close(caller: Admin, Id(id): Id) -> Result<StatusCode> {
+    caller.close(&find(&caller.runtime, &id).await?.ok_or_else(|| views::unknown_letter(&id))?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -67,16 +96,13 @@ pub struct Replay {
 }
 
 pub async fn replay(
-    Admin { runtime, .. }: Admin,
+    caller: Admin,
     Id(id): Id,
     Given(Replay { input, version }): Given<Replay>,
 ) -> Result<impl IntoResponse> {
-    let run = match find(&runtime, &id).await? {
-        Some(letter) => runtime.replays.replay(&letter, &Change { input, version, dry_run: false }).await??,
-        None => Some(Admitted {
-            id: runtime.replays.replay_of(&id).await?.ok_or_else(|| views::unknown_letter(&id))?,
-            is_new: false,
-        }),
+    let run = match find(&caller.runtime, &id).await? {
+        Some(letter) => caller.replay(&letter, &Change { input, version, dry_run: false }).await??,
+        None => Some(caller.earlier_replay(&id).await??),
     };
     let answer =
         json!({"run_id": run.as_ref().map(|run| &run.id.value), "new": run.as_ref().is_none_or(|run| run.is_new)});
@@ -109,29 +135,42 @@ enum Action {
 pub struct Actions {
     action: Action,
     ids: Vec<String>,
+    input: Option<Value>,
+    version: Option<String>,
+    #[serde(default)]
+    dry_run: bool,
 }
 
-/// One letter's refusal does not keep the others from their turn.
-pub async fn act(Admin { runtime, .. }: Admin, Given(Actions { action, ids }): Given<Actions>) -> JsonReply {
-    if ids.len() > MOST_AT_ONCE {
-        return Err(ApiError::invalid(format!("give at most {MOST_AT_ONCE} ids at once")));
+/// In their order. One letter's refusal does not keep the others from their turn.
+pub async fn act(caller: Admin, Given(actions): Given<Actions>) -> JsonReply {
+    let Actions { action, ids, input, version, dry_run } = actions;
+    if ids.len() > MOST_AT_ONCE || (input.is_some() && ids.len() > 1) {
+        return Err(ApiError::invalid(format!("give at most {MOST_AT_ONCE} ids at once, and only one with an input")));
     }
-    let open = runtime.dead_letters.list().await?;
+    if matches!(action, Action::Close) && (input.is_some() || version.is_some()) {
+        return Err(ApiError::invalid("`input` and `version` are for a replay"));
+    }
+    let change = Change { input, version, dry_run };
+    let open = caller.runtime.dead_letters.list().await?;
     let by_id: HashMap<&str, &Letter> = open.iter().map(|letter| (&*letter.content.id, letter)).collect();
-    let act_on = async |id: &String| {
-        let done = match (by_id.get(id.as_str()), action) {
-            (None, _) => Err(views::unknown_letter(&RunId { value: id.clone() })),
-            (Some(letter), Action::Replay) => runtime.replays.replay(letter, &Change::default()).await?,
-            (Some(letter), Action::Close) => runtime.dead_letters.remove(letter).await.map(|()| Ok(None))?,
-        };
-        Ok(match done {
-            Ok(run) => json!({"id": id, "run_id": run.map(|run| run.id.value), "error": null}),
-            Err(refusal) => json!({"id": id, "run_id": null, "error": refusal}),
-        })
-    };
-    let mut acting = Vec::new();
+    let mut results = Vec::new();
     for id in &ids {
-        acting.push(act_on(id));
+        let letter = by_id.get(id.as_str());
+        let done = match (letter, action, RunId::parse(id)) {
+            (Some(letter), Action::Replay, _) => caller.replay(letter, &change).await?,
+            (Some(_), Action::Close, _) if dry_run => Ok(None),
+            (Some(letter), Action::Close, _) => caller.close(letter).await.map(|()| Ok(None))?,
+            (None, _, Some(id)) => caller.earlier_replay(&id).await?.map(Some),
+            (None, _, None) => Err(views::unknown_letter(&RunId { value: id.clone() })),
+        };
+        let run = done.as_ref().ok().and_then(Option::as_ref);
+        results.push(json!({
+            "id": id,
+            "was_open": letter.is_some(),
+            "run_id": run.map(|run| &run.id.value),
+            "new": run.is_some_and(|run| run.is_new),
+            "error": done.as_ref().err(),
+        }));
     }
-    Ok(Json(json!({"results": quorate_runtime::all(acting).await?})))
+    Ok(Json(json!({"results": results})))
 }

@@ -1,18 +1,24 @@
 //! The HTTP API, as `openapi.yaml` describes it, and the console.
 
 mod access;
+mod actions;
 mod ag_ui;
 mod arcflow;
+mod caps;
+mod command_line;
 mod conversations;
+mod erasures;
 mod error;
 mod events;
 mod fleet;
 mod histories;
+mod keys;
 mod letters;
 mod mcp;
 mod pages;
 mod request;
 mod runs;
+mod settings;
 mod sign_in;
 mod signed;
 mod slack;
@@ -29,14 +35,16 @@ use std::sync::{Arc, OnceLock};
 
 use axum::http::{HeaderName, HeaderValue, header};
 use axum::middleware::{from_fn_with_state, map_response};
-use axum::routing::{MethodRouter, any, get, post, put};
+use axum::routing::{MethodRouter, any, delete, get, post, put};
 use axum::{Json, Router};
 use quorate_runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 use tower_http::set_header::SetResponseHeaderLayer;
 
+pub use access::Operator;
 use error::{ApiError, Result};
 use quorate_wire::Code;
+pub use settings::FleetSettings;
 pub use sign_in::OpenId;
 pub use signed::Webhook;
 
@@ -48,6 +56,7 @@ type JsonReply = Result<Json<serde_json::Value>>;
 pub struct ApiOptions {
     /// They answer 503 until it is there.
     pub runtime: Arc<OnceLock<Runtime>>,
+    pub settings: Arc<OnceLock<Box<dyn FleetSettings>>>,
     /// Whether callers on this machine are admins until the first key is made.
     pub is_keyless: bool,
     /// Who such callers are taken for.
@@ -67,6 +76,8 @@ pub struct ApiOptions {
 
 struct Api {
     options: ApiOptions,
+    /// Set where the routes are called within a command's own process, and never served.
+    operator: Option<Operator>,
     rates: access::Rates,
     histories: histories::Histories,
 }
@@ -74,7 +85,8 @@ struct Api {
 impl Api {
     fn runtime(&self) -> Result<&Runtime> {
         // A service's calls wait out an outage. A client should not have to, and requests must not pile up.
-        let runtime = self.options.runtime.get().filter(|runtime| runtime.bus.broker.is_connected());
+        let can_serve = |runtime: &&Runtime| self.operator.is_some() || runtime.bus.broker.is_connected();
+        let runtime = self.options.runtime.get().filter(can_serve);
         runtime.ok_or_else(|| ApiError::again(Code::Unavailable, "the gateway cannot reach the broker"))
     }
 }
@@ -90,8 +102,8 @@ fn always(name: HeaderName, value: &'static str) -> SetResponseHeaderLayer<Heade
 }
 
 /// They must be served with each peer's address.
-fn finish(routes: Router<Arc<Api>>, options: ApiOptions) -> Router {
-    let api = Arc::new(Api { options, rates: Default::default(), histories: Default::default() });
+fn finish(routes: Router<Arc<Api>>, options: ApiOptions, operator: Option<Operator>) -> Router {
+    let api = Arc::new(Api { options, operator, rates: Default::default(), histories: Default::default() });
     routes
         .fallback(async || ApiError::of(Code::UnknownRoute, "there is no such route; /openapi.json lists them"))
         .layer(from_fn_with_state(api.clone(), access::around))
@@ -103,12 +115,21 @@ fn finish(routes: Router<Arc<Api>>, options: ApiOptions) -> Router {
 
 /// For an embedded run, which only takes the replies of its jobs. Its user chose the contract, and so its variables.
 pub fn job_routes(options: ApiOptions) -> Router {
-    finish(replies_of_jobs(), ApiOptions { callback_keys: None, ..options })
+    finish(replies_of_jobs(), ApiOptions { callback_keys: None, ..options }, None)
 }
 
 /// `metrics` answers `/metrics` for whoever may read it.
 pub fn routes(options: ApiOptions, metrics: MethodRouter) -> Router {
     let metrics = move |_: access::Scraper, request| axum::handler::Handler::call(metrics, request, ());
+    finish(all_routes().route("/metrics", get(metrics)), options, None)
+}
+
+/// For a command that has reached the broker itself. It needs no key, since it could do anything there.
+pub fn operator_routes(options: ApiOptions, operator: Operator) -> Router {
+    finish(all_routes(), options, Some(operator))
+}
+
+fn all_routes() -> Router<Arc<Api>> {
     let of_arcflow = Router::new()
         .route("/v1/runs", post(arcflow::run).options(access::preflight))
         .route("/v1/runs/{run_id}/approve/{approval_key}", post(arcflow::approve))
@@ -119,7 +140,6 @@ pub fn routes(options: ApiOptions, metrics: MethodRouter) -> Router {
         .route("/", get(pages::index))
         .route("/console/{*path}", get(pages::file))
         .route("/openapi.json", get(pages::openapi))
-        .route("/metrics", get(metrics))
         .route("/v1/me", get(access::me))
         .route("/v1/sign-in", get(sign_in::begin))
         .route("/v1/sign-in/methods", get(sign_in::methods))
@@ -152,6 +172,7 @@ pub fn routes(options: ApiOptions, metrics: MethodRouter) -> Router {
         .route("/v1/runs/{run_id}/conversation", get(conversations::of_run))
         .route("/v1/runs/{run_id}/transcript", get(transcripts::list))
         .route("/v1/runs/{run_id}/cancel", post(runs::cancel))
+        .route("/v1/runs/{run_id}/rerun", post(runs::rerun))
         .route("/v1/runs/{run_id}/promote", post(runs::promote))
         .route("/v1/events", get(events::outcomes))
         .merge(waits::routes())
@@ -161,6 +182,17 @@ pub fn routes(options: ApiOptions, metrics: MethodRouter) -> Router {
         .route("/v1/dead-letters/{id}", get(letters::show).delete(letters::close))
         .route("/v1/dead-letters/{id}/replay", post(letters::replay))
         .route("/v1/usage", get(usage::show))
-        .route("/v1/fleet", get(fleet::show));
-    finish(own.merge(of_arcflow.layer(map_response(error::for_arcflow))).merge(replies_of_jobs()), options)
+        .route("/v1/caps", get(caps::list).put(caps::set).delete(caps::unset))
+        .route("/v1/keys", get(keys::list).post(keys::create))
+        .route("/v1/keys/{id}", delete(keys::revoke))
+        .route("/v1/settings", get(settings::list))
+        .route("/v1/settings/{name}", put(settings::set).delete(settings::unset))
+        .route("/v1/erasures", post(erasures::erase))
+        .route("/v1/memory/forget", post(erasures::forget))
+        .route("/v1/actions", get(actions::list))
+        .route("/v1/fleet", get(fleet::show))
+        .route("/v1/fleet/pause", post(workflows::set_all_paused::<true>))
+        .route("/v1/fleet/resume", post(workflows::set_all_paused::<false>))
+        .merge(command_line::routes());
+    own.merge(of_arcflow.layer(map_response(error::for_arcflow))).merge(replies_of_jobs())
 }

@@ -9,7 +9,7 @@ use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use quorate_flow::conversation::Item;
-use quorate_runtime::{Admitted, Deployed, EndListener, History, Origin, Runtime};
+use quorate_runtime::{Admitted, Change, Deployed, EndListener, History, Origin, Runtime};
 use quorate_wire::{
     About, Code, Data, Instance, Labels, Outcome, Priority, RunId, RunSummary, RunsQuestion, Status, is_traceparent,
     timestamp,
@@ -18,6 +18,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::{Admin, Allowed, Reader, Starter};
+use super::actions::Did;
 use super::request::{self, Given, Id, Labelled, check_filters, history, page_size, text_of, time, wait_limit};
 use super::visitors::{Visitor, with_new_id};
 use super::{ApiError, JsonReply, Result};
@@ -35,10 +36,12 @@ pub enum Rest {
 
 /// What a request may say of its run, besides the input.
 #[derive(Default)]
-pub struct Wishes {
+pub struct RunOptions {
     pub correlation_id: Option<String>,
     pub labels: Labels,
     pub priority: Option<Priority>,
+    /// Tells apart the runs that one command starts under one idempotency key.
+    pub row: Option<String>,
 }
 
 pub struct NewRun {
@@ -70,7 +73,7 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
         deployed: &Deployed,
         input: Value,
         headers: &HeaderMap,
-        Wishes { correlation_id, labels, priority }: Wishes,
+        RunOptions { correlation_id, labels, priority, row }: RunOptions,
     ) -> Result<NewRun> {
         let labels = self.labels_to_give(labels)?;
         if self.token().is_some() && priority.is_some() {
@@ -99,7 +102,10 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
                 RunId::derive("visitor", workflow_id, &format!("{} {key}", known.digest()))
             }
             (None, Some(token), _) => RunId::derive("token", workflow_id, &format!("{} {key}", token.id)),
-            (None, None, _) => RunId::derive("command", workflow_id, &key),
+            (None, None, _) => {
+                let of_command = RunId::derive("command", workflow_id, &key);
+                row.map(|row| RunId::derive("row", &of_command.value, &row)).unwrap_or(of_command)
+            }
         };
         let id = if has_key { self.id_within_tenant(deployed, id, &input, &labels).await? } else { id };
         let traceparent = text_of(headers, "traceparent").filter(|it| is_traceparent(it)).map(str::to_owned);
@@ -186,8 +192,8 @@ pub async fn start(
     }
     let deployed = caller.find(&workflow_id, query.version.as_deref()).await?;
     let input = caller.body(body).await?;
-    let wishes = Wishes { correlation_id: query.correlation_id, labels, priority: query.priority };
-    let NewRun { id, input, origin, visitor } = caller.new_run(&deployed, input, &headers, wishes).await?;
+    let options = RunOptions { correlation_id: query.correlation_id, labels, priority: query.priority, row: None };
+    let NewRun { id, input, origin, visitor } = caller.new_run(&deployed, input, &headers, options).await?;
     let runtime = &caller.runtime;
     let may_ask = deployed.plan.may_ask_caller();
     let end = if query.wait && !may_ask { Some(runtime.journal.listen_for_end(&id).await?) } else { None };
@@ -272,6 +278,7 @@ pub async fn list(caller: Reader, Labelled(labels, query): Labelled<Listing>) ->
         after: after.transpose()?,
         limit: size as u32,
         labels: caller.labels_to_find(labels)?,
+        ..RunsQuestion::default()
     };
     let quorate_wire::Answer { runs, position, .. } = caller.runtime.archive.ask_ledger(About::Runs(question)).await?;
     let next = runs
@@ -389,16 +396,16 @@ pub struct Cancel {
     reason: Option<String>,
 }
 
-pub async fn cancel(
-    Admin { runtime, owner, .. }: Admin,
-    Id(id): Id,
-    Given(Cancel { reason }): Given<Cancel>,
-) -> JsonReply {
+pub async fn cancel(caller: Admin, Id(id): Id, Given(Cancel { reason }): Given<Cancel>) -> JsonReply {
+    let Admin { runtime, owner, .. } = &caller;
     let reason = reason.unwrap_or_else(|| format!("it was cancelled by {}", owner.as_deref().unwrap_or("hand")));
     if reason.chars().count() > MAX_REASON_CHARACTERS {
         return Err(ApiError::invalid(format!("a reason has at most {MAX_REASON_CHARACTERS} characters")));
     }
     let was_open = runtime.halts.cancel(&id, &reason).await?;
+    if was_open {
+        caller.record(Did::Cancel, &id, json!({})).await?;
+    }
     let status = runtime
         .journal
         .outcome(&id)
@@ -406,6 +413,26 @@ pub async fn cancel(
         .map(|outcome| outcome.ending.status().name())
         .or(was_open.then_some("open"));
     Ok(Json(json!({"run_id": id.value, "status": status.ok_or_else(|| views::unknown_run(&id))?})))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rerun {
+    from: String,
+    input: Option<Value>,
+    version: Option<String>,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+pub async fn rerun(caller: Admin, Id(id): Id, Given(rerun): Given<Rerun>) -> Result<Response> {
+    let Rerun { from, input, version, dry_run } = rerun;
+    let history = caller.runtime.journal.history(&id).await?.ok_or_else(|| views::unknown_run(&id))?;
+    let run = caller.runtime.replays.rerun(&history, &from, &Change { input, version, dry_run }).await??;
+    if !dry_run {
+        caller.record(Did::Rerun, &id, json!({"from": from, "run_id": run.id.value})).await?;
+    }
+    Ok(started(&run))
 }
 
 #[derive(Deserialize)]

@@ -32,7 +32,11 @@ pub async fn list(Reader { runtime, api, .. }: Reader, Id(id): Id, Query(query):
         .map_err(|_| ApiError::invalid("`after` is the `next` of an earlier page"))?;
     let history = api.histories.read(&runtime, &id).await?;
     let run = &history.admission.run;
-    let is_kept = are_kept(&*runtime.registry.plan_of(run).await?, run);
+    let is_kept = match runtime.registry.plan_of(run).await {
+        // The broker has lost the plan, and the ledger still has the calls.
+        Err(quorate_runtime::Error::Unreadable(_)) => true,
+        plan => are_kept(&*plan?, run),
+    };
     let wanted =
         model_calls(&history.records).filter(|call| query.step.as_ref().is_none_or(|it| *it == call.step.to_string()));
     let mut page = Vec::new();

@@ -6,6 +6,7 @@ use axum::extract::Path;
 use axum::http::HeaderMap;
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use quorate_flow::forms::read_typed;
 use quorate_flow::step_at;
 use quorate_flow::waits::{Responder, check_responder, expiry, reply_schema, takes_data, withdrawal};
 use quorate_plan::Action;
@@ -175,6 +176,8 @@ pub struct Reply {
     pub digest: String,
     pub by: Option<String>,
     pub data: Option<Value>,
+    /// In place of `data`: the value as a person would type it.
+    pub text: Option<String>,
 }
 
 impl<const ANY_OF: u8> Allowed<ANY_OF> {
@@ -202,7 +205,15 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
             let wait = self.runtime.journal.read_archived::<Wait>(&id.run, &id.key(Part::Wait)).await?;
             self.check_may_decide(&wait.ok_or_else(|| unknown(kind))?, &responder)?;
         }
-        let data = reply.data.map(Data::within_limits).transpose();
+        let value = match (reply.data, reply.text) {
+            (Some(_), Some(_)) => return Err(ApiError::invalid("give `data` or `text`, not both")),
+            (None, Some(text)) => {
+                let wait = self.runtime.waits.find_open(kind, id).await??;
+                Some(read_typed(&wait.form.unwrap_or_default(), &text))
+            }
+            (data, None) => data,
+        };
+        let data = value.map(Data::within_limits).transpose();
         let data = data.map_err(|excess| ApiError::of(Code::ValueTooLarge, format!("`data` {excess}")))?;
         let response = Response {
             decision: decision.into(),

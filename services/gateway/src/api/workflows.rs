@@ -4,12 +4,14 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use quorate_formats::{Source, Strictness, read_contract};
-use quorate_runtime::RegistryEntry;
+use quorate_plan::Plan;
+use quorate_runtime::{RegistryEntry, Runtime};
 use quorate_wire::Code;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::{Admin, Reader};
+use super::actions::Did;
 use super::request::Given;
 use super::{ApiError, JsonReply, Result};
 use crate::views;
@@ -27,7 +29,11 @@ pub async fn read<T: Send + 'static>(text: String, reader: impl FnOnce(&Source) 
 }
 
 pub async fn list(caller: Reader) -> JsonReply {
-    let entries = caller.runtime.registry.workflows().await?;
+    listing(&caller.runtime).await
+}
+
+async fn listing(runtime: &Runtime) -> JsonReply {
+    let entries = runtime.registry.workflows().await?;
     Ok(Json(json!({"workflows": entries.iter().map(views::workflow).collect::<Value>()})))
 }
 
@@ -60,29 +66,53 @@ pub struct Deploy {
     alias: Option<String>,
 }
 
-pub async fn deploy(
-    Admin { runtime, .. }: Admin,
-    Query(Deploy { draft, alias }): Query<Deploy>,
-    body: axum::body::Body,
-) -> JsonReply {
+impl Admin {
+    /// The workflows that they call must be among them, or deployed already. Returns what came of each.
+    pub async fn deploy(&self, plans: &[Plan], draft: bool, aliases: &[String]) -> Result<Vec<Value>> {
+        let registry = &self.runtime.registry;
+        for call in plans.iter().flat_map(Plan::calls) {
+            if plans.iter().all(|plan| plan.workflow.id != call.workflow_id) {
+                registry.resolve(&call.workflow_id, call.version.as_deref()).await??;
+            }
+        }
+        let mut deployed = Vec::new();
+        for plan in plans {
+            let (entry, changed) = registry.deploy(plan, !draft, aliases).await??;
+            let version = &plan.workflow.version;
+            let released = entry.versions[version].released;
+            let details = json!({"version": version, "released": released, "changed": changed, "aliases": aliases});
+            self.record(Did::Deploy, &entry.workflow_id, details).await?;
+            deployed.push(json!({
+                "workflow_id": entry.workflow_id,
+                "version": version,
+                "released": released,
+                "changed": changed,
+                "current": entry.resolve(None)?.0,
+            }));
+        }
+        Ok(deployed)
+    }
+}
+
+pub async fn deploy(caller: Admin, Query(Deploy { draft, alias }): Query<Deploy>, body: axum::body::Body) -> JsonReply {
     let body =
         String::from_utf8(super::request::read(body, MAX_DEFINITION_BYTES).await?.into()).map_err(ApiError::invalid)?;
     let strictness = if draft { Strictness::Draft } else { Strictness::Release };
     let reading = read(body, move |source| read_contract(source, strictness)).await?;
     let Some(plan) = reading.plan else { return Err(ApiError::of_faults(reading.faults)) };
-    for call in plan.calls() {
-        runtime.registry.resolve(&call.workflow_id, call.version.as_deref()).await??;
-    }
-    let (entry, changed) = runtime.registry.deploy(&plan, !draft, alias.as_slice()).await??;
-    let version = &plan.workflow.version;
-    Ok(Json(json!({
-        "workflow_id": entry.workflow_id,
-        "version": version,
-        "released": entry.versions[version].released,
-        "changed": changed,
-        "current": entry.resolve(None)?.0,
-        "warnings": reading.faults,
-    })))
+    let mut deployed = caller.deploy(&[plan], draft, alias.as_slice()).await?.remove(0);
+    deployed["warnings"] = json!(reading.faults);
+    Ok(Json(deployed))
+}
+
+fn pausing(is_paused: bool) -> Did {
+    if is_paused { Did::Pause } else { Did::Resume }
+}
+
+pub async fn set_all_paused<const PAUSED: bool>(caller: Admin) -> JsonReply {
+    caller.runtime.registry.set_all_paused(PAUSED).await?;
+    caller.record(pausing(PAUSED), "*", json!({})).await?;
+    listing(&caller.runtime).await
 }
 
 pub async fn set_paused<const PAUSED: bool>(caller: Admin, Path(id): Path<String>) -> JsonReply {
@@ -90,7 +120,9 @@ pub async fn set_paused<const PAUSED: bool>(caller: Admin, Path(id): Path<String
         entry.paused = PAUSED;
         Ok(())
     };
-    Ok(Json(views::workflow(&caller.runtime.registry.amend(&id, set).await??)))
+    let entry = caller.runtime.registry.amend(&id, set).await??;
+    caller.record(pausing(PAUSED), id, json!({})).await?;
+    Ok(Json(views::workflow(&entry)))
 }
 
 #[derive(Deserialize)]
@@ -99,14 +131,11 @@ pub struct Rollback {
     to: Option<String>,
 }
 
-pub async fn roll_back(
-    Admin { runtime, .. }: Admin,
-    Path(id): Path<String>,
-    Given(Rollback { to }): Given<Rollback>,
-) -> JsonReply {
-    Ok(Json(views::workflow(
-        &runtime.registry.amend(&id, |entry| entry.roll_back(to.as_deref(), runtime.now_ms())).await??,
-    )))
+pub async fn roll_back(caller: Admin, Path(id): Path<String>, Given(Rollback { to }): Given<Rollback>) -> JsonReply {
+    let runtime = &caller.runtime;
+    let entry = runtime.registry.amend(&id, |entry| entry.roll_back(to.as_deref(), runtime.now_ms())).await??;
+    caller.record(Did::Rollback, id, json!({"to": entry.current})).await?;
+    Ok(Json(views::workflow(&entry)))
 }
 
 #[derive(Deserialize)]
@@ -128,6 +157,8 @@ pub async fn set_alias(
         }
         entry.set_alias(&alias, &version)
     };
-    caller.runtime.registry.amend(&quorate_formats::workflow_id_of(&id), point).await??;
+    let entry = caller.runtime.registry.amend(&quorate_formats::workflow_id_of(&id), point).await??;
+    let details = json!({"alias": alias, "version": entry.resolve(Some(&alias))?.0});
+    caller.record(Did::SetAlias, &entry.workflow_id, details).await?;
     Ok(StatusCode::NO_CONTENT)
 }

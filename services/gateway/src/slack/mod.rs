@@ -150,7 +150,7 @@ impl Slack {
                 let answer = self.call("chat.postMessage", message).await?;
                 let posted =
                     Posted::deserialize(answer).map_err(|error| Failure::Slack(error.to_string(), AFTER_A_REFUSAL))?;
-                runtime.cache.put(&key, &posted).await?;
+                runtime.cache.put(&key, &id.run, &posted).await?;
                 posted
             }
         };

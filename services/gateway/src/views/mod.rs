@@ -1,4 +1,4 @@
-//! Runs, workflows and dead letters as JSON. The command line and the HTTP API both show these.
+//! Runs, workflows and dead letters as JSON.
 
 mod steps;
 mod timeline;
@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 pub(crate) use steps::{StepFilter, Steps};
 pub use timeline::run;
 pub(crate) use timeline::{happening, timeline_length};
-pub use transcript::{model_call, transcript};
-pub use usage::{UsageReport, from_millionths, sums};
+pub use transcript::model_call;
+pub use usage::{UsageReport, sums};
 pub use workers::workers;
 
 pub fn describe(error: &Error) -> String {
@@ -56,6 +56,7 @@ pub fn summary(run: &RunSummary) -> Value {
         "started_at": timestamp(run.started_at_ms),
         "completed_at": run.ended_at_ms.map(timestamp),
         "labels": run.labels,
+        "parent": run.parent.as_ref().map(RunId::to_string),
         "replay_of": run.replay_of.as_ref().map(RunId::to_string),
     })
 }

@@ -1,7 +1,6 @@
 //! A run's calls to models.
 
-use quorate_flow::transcript::{ModelCall, model_calls, plain_messages};
-use quorate_runtime::History;
+use quorate_flow::transcript::{ModelCall, plain_messages};
 use quorate_wire::{Run, timestamp};
 use serde_json::{Value, json};
 
@@ -30,9 +29,4 @@ pub fn model_call(run: &Run, ModelCall { step, slot, request, body, reply }: Mod
         "request": body,
         "response": answered.and_then(|reply| reply.body.value().as_str()).map(as_sent),
     })
-}
-
-/// In the order in which they were made.
-pub fn transcript(history: &History) -> impl Iterator<Item = Value> {
-    model_calls(&history.records).map(|call| model_call(&history.admission.run, call))
 }

@@ -1,16 +1,12 @@
 //! Tokens, calls and cost, summed by some dimensions.
 
 use quorate_runtime::{Result, Runtime};
-use quorate_wire::{Dimension, UsageQuestion, UsageRow};
+use quorate_wire::{Dimension, UsageQuestion, UsageRow, from_millionths};
 use serde_json::{Map, Value, json};
 
 pub struct UsageReport {
     pub by: Vec<Dimension>,
     pub rows: Vec<UsageRow>,
-}
-
-pub fn from_millionths(cost: u64) -> f64 {
-    cost as f64 / 1e6
 }
 
 pub fn sums(row: &UsageRow) -> Map<String, Value> {

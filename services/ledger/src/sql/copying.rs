@@ -8,18 +8,14 @@ use sqlx::AnyConnection;
 use super::packs::pack;
 use super::{for_cells, for_ids, for_rows, signed};
 use crate::Result;
-use crate::tables::Changes;
+use crate::tables::{Changes, RecordRow};
 
 pub(super) async fn apply(sql: &mut AnyConnection, pass: u64, changes: Changes) -> Result<()> {
     for_ids(sql, "DELETE FROM records WHERE run_id IN ({}) AND name NOT LIKE 'blob.%'", &changes.replaced).await?;
     for_ids(sql, "DELETE FROM runs WHERE id IN ({})", &changes.replaced).await?;
     for_ids(sql, "DELETE FROM run_labels WHERE run_id IN ({})", &changes.replaced).await?;
 
-    let insert = "INSERT INTO records VALUES {} ON CONFLICT DO NOTHING";
-    for_rows(sql, insert, 4, pack(changes.records, pass), |statement, row| {
-        statement.bind(row.run.value).bind(row.name).bind(signed(row.position)).bind(row.message)
-    })
-    .await?;
+    insert_records(sql, changes.records, pass).await?;
 
     let upsert = "INSERT INTO journalled (id, first_sequence, last_sequence, last_at_ms, touched_at_ms) VALUES {}
         ON CONFLICT (id) DO UPDATE SET
@@ -62,6 +58,14 @@ pub(super) async fn apply(sql: &mut AnyConnection, pass: u64, changes: Changes) 
         for_cells(sql, statement, rows).await?;
     }
     Ok(())
+}
+
+pub(super) async fn insert_records(sql: &mut AnyConnection, records: Vec<RecordRow>, pass: u64) -> Result<()> {
+    let insert = "INSERT INTO records VALUES {} ON CONFLICT DO NOTHING";
+    for_rows(sql, insert, 4, pack(records, pass), |statement, row| {
+        statement.bind(row.run.value).bind(row.name).bind(signed(row.position)).bind(row.message)
+    })
+    .await
 }
 
 async fn open_runs(sql: &mut AnyConnection, admissions: &[Admission]) -> Result<()> {

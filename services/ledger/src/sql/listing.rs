@@ -28,7 +28,22 @@ fn summary(row: &AnyRow) -> sqlx::Result<RunSummary> {
     })
 }
 
+/// Stands for `runs`, with rows that have an id and a start from a table that outlasts it.
+fn expired_runs(table: &str) -> String {
+    format!(
+        "(SELECT DISTINCT run_id AS id, started_at_ms, '' AS workflow_id, '' AS version, 'expired' AS state,
+        '' AS correlation_id, CAST(NULL AS BIGINT) AS ended_at_ms, CAST(NULL AS TEXT) AS replay_of,
+        CAST(NULL AS TEXT) AS parent_id FROM {table}) AS expired"
+    )
+}
+
 pub(super) async fn list_runs(pool: &AnyPool, question: RunsQuestion) -> Result<Vec<RunSummary>> {
+    let is_for_expired = question.is_for_expired();
+    let runs = match is_for_expired {
+        false => "runs".to_owned(),
+        true if question.labels.is_empty() => expired_runs("workflow_outcomes"),
+        true => expired_runs("expired_labels"),
+    };
     let mut conditions = String::new();
     let mut texts = Vec::new();
     let mut parameter = |text: String| {
@@ -48,10 +63,26 @@ pub(super) async fn list_runs(pool: &AnyPool, question: RunsQuestion) -> Result<
     for (name, value) in question.labels {
         let name = parameter(name);
         let value = parameter(value);
-        conditions += &format!(" AND id IN (SELECT run_id FROM run_labels WHERE name = {name} AND value = {value})");
+        let is_wanted = format!("name = {name} AND value = {value}");
+        conditions += &match is_for_expired {
+            false => format!(" AND id IN (SELECT run_id FROM run_labels WHERE {is_wanted})"),
+            true => format!(
+                " AND (id, started_at_ms) IN (SELECT run_id, started_at_ms FROM expired_labels WHERE {is_wanted})"
+            ),
+        };
+    }
+    let mut list_of = |ids: Vec<RunId>| ids.into_iter().map(|id| parameter(id.value)).collect::<Vec<_>>().join(",");
+    if !question.ids.is_empty() {
+        conditions += &format!(" AND id IN ({})", list_of(question.ids));
+    }
+    if !question.sources.is_empty() {
+        let sources = list_of(question.sources);
+        conditions += &format!(
+            " AND id IN (SELECT id FROM runs WHERE parent_id IN ({sources}) UNION SELECT id FROM runs WHERE replay_of IN ({sources}))"
+        );
     }
     let select = format!(
-        "SELECT id, workflow_id, version, state, correlation_id, started_at_ms, ended_at_ms, replay_of, parent_id FROM runs
+        "SELECT id, workflow_id, version, state, correlation_id, started_at_ms, ended_at_ms, replay_of, parent_id FROM {runs}
         WHERE started_at_ms >= $1 AND (started_at_ms, id) < ($2, $3){conditions}
         ORDER BY started_at_ms DESC, id DESC LIMIT $4"
     );
@@ -63,7 +94,9 @@ pub(super) async fn list_runs(pool: &AnyPool, question: RunsQuestion) -> Result<
     let select = select.bind(signed(before_ms)).bind(before_id).bind(i64::from(question.limit));
     let rows = texts.into_iter().fold(select, |select, text| select.bind(text)).fetch_all(pool).await?;
     let mut runs = rows.iter().map(summary).collect::<sqlx::Result<Vec<_>>>()?;
-    add_labels(pool, &mut runs).await?;
+    if !is_for_expired {
+        add_labels(pool, &mut runs).await?;
+    }
     Ok(runs)
 }
 

@@ -1,7 +1,9 @@
 //! Opening the database, and the little SQL that has to be put together at run time. Every statement of the ledger runs
 //! on both SQLite and PostgreSQL.
 
+mod actions;
 mod copying;
+mod erasing;
 mod health;
 mod knowledge;
 mod listing;
@@ -23,7 +25,7 @@ use crate::{Error, Result};
 pub(crate) use knowledge::{KeptSnapshot, Refusable};
 pub use timed::TimedTables;
 
-const MIGRATIONS: [&str; 7] = [
+const MIGRATIONS: [&str; 8] = [
     include_str!("../../migrations/1.sql"),
     include_str!("../../migrations/2.sql"),
     include_str!("../../migrations/3.sql"),
@@ -31,6 +33,7 @@ const MIGRATIONS: [&str; 7] = [
     include_str!("../../migrations/5.sql"),
     include_str!("../../migrations/6.sql"),
     include_str!("../../migrations/7.sql"),
+    include_str!("../../migrations/8.sql"),
 ];
 /// Few sizes, so that every statement stays prepared.
 const ROWS_AT_ONCE: [usize; 5] = [256, 64, 16, 4, 1];
@@ -137,20 +140,44 @@ fn is_sqlite(connection: &AnyConnection) -> bool {
 
 /// What this makes of a released migration must never change.
 fn in_dialect(migration: &str, is_sqlite: bool) -> String {
-    let line = |line: &str| {
-        match line.strip_prefix("APPEND_ONLY(").and_then(|rest| rest.strip_suffix(')')) {
-        None => line.replace("BYTES", if is_sqlite { "BLOB" } else { "BYTEA" }),
-        Some(table) if is_sqlite => {
-            let refuse = |change| format!("CREATE TRIGGER {table}_no_{change} BEFORE {change} ON {table} BEGIN SELECT RAISE(ABORT, 'the audit is append-only'); END;");
-            ["UPDATE", "DELETE"].map(refuse).concat()
-        }
-        Some(table) => format!(
-            "CREATE OR REPLACE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'the audit is append-only'; END $$;
-            CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} EXECUTE FUNCTION refuse_change();"
-        ),
-    }
+    let in_own_words = |line: &str| match line.strip_suffix(')').and_then(|call| call.split_once('(')) {
+        Some(("APPEND_ONLY", table)) => append_only(table, is_sqlite),
+        Some(("UNLOCKABLE", table)) => unlockable(table, is_sqlite),
+        _ => line.replace("BYTES", if is_sqlite { "BLOB" } else { "BYTEA" }),
     };
-    migration.lines().map(line).collect::<Vec<_>>().join("\n")
+    migration.lines().map(in_own_words).collect::<Vec<_>>().join("\n")
+}
+
+fn append_only(table: &str, is_sqlite: bool) -> String {
+    if is_sqlite {
+        let refuse = |change| {
+            format!(
+                "CREATE TRIGGER {table}_no_{change} BEFORE {change} ON {table} BEGIN SELECT RAISE(ABORT, 'the audit is append-only'); END;"
+            )
+        };
+        return ["UPDATE", "DELETE"].map(refuse).concat();
+    }
+    format!(
+        "CREATE OR REPLACE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'the audit is append-only'; END $$;
+            CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} EXECUTE FUNCTION refuse_change();"
+    )
+}
+
+fn unlockable(table: &str, is_sqlite: bool) -> String {
+    if is_sqlite {
+        let refuse = |change| {
+            format!(
+                "DROP TRIGGER IF EXISTS {table}_no_{change};
+                CREATE TRIGGER {table}_no_{change} BEFORE {change} ON {table} WHEN NOT EXISTS (SELECT 1 FROM audit_unlocked)
+                BEGIN SELECT RAISE(ABORT, 'the audit is append-only'); END;"
+            )
+        };
+        return ["UPDATE", "DELETE"].map(refuse).concat();
+    }
+    // Every table's trigger calls this one function.
+    "CREATE OR REPLACE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    IF EXISTS (SELECT 1 FROM audit_unlocked) THEN RETURN NULL; END IF; RAISE 'the audit is append-only'; END $$;"
+        .to_owned()
 }
 
 /// Runs `template` for many rows at a time. Its `{}` becomes a list of groups of `width` parameters, which `bind` fills.

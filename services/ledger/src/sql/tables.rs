@@ -6,14 +6,16 @@ use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{
     ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Owner, RunState, Stamp,
 };
-use quorate_wire::{Message, Partition, RunId, RunSummary, RunsQuestion, UsageQuestion, UsageRow};
+use quorate_wire::{
+    Action, ActionsQuestion, Erasure, Message, Partition, RunId, RunSummary, RunsQuestion, UsageQuestion, UsageRow,
+};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 use super::packs::unpack;
 use super::{Database, Statement, copying, for_ids, for_rows, listing, signed, usage, within};
 use crate::Result;
-use crate::tables::{Changes, DueRun, EndedBatch, Tables};
+use crate::tables::{Changes, DueRun, EndedBatch, ErasedRun, Tables};
 
 const IDS_AT_ONCE: usize = 200;
 
@@ -421,6 +423,9 @@ impl Tables for Database {
         let delete = "DELETE FROM records WHERE run_id IN ({})
             AND NOT EXISTS (SELECT 1 FROM journalled WHERE journalled.id = records.run_id)";
         for_ids(&mut sql, delete, &ids).await?;
+        let keep = "INSERT INTO expired_labels SELECT run_id, name, value, started_at_ms FROM run_labels JOIN runs ON id = run_id
+            WHERE run_id IN ({}) ON CONFLICT DO NOTHING";
+        for_ids(&mut sql, keep, &ids).await?;
         let delete =
             "DELETE FROM runs WHERE id IN ({}) AND NOT EXISTS (SELECT 1 FROM journalled WHERE journalled.id = runs.id)";
         for_ids(&mut sql, delete, &ids).await?;
@@ -428,6 +433,38 @@ impl Tables for Database {
             "DELETE FROM run_labels WHERE run_id IN ({}) AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = run_id)";
         for_ids(&mut sql, delete, &ids).await?;
         Ok(sql.commit().await?)
+    }
+
+    async fn erasure_progress(&self) -> Result<Stamp> {
+        let select = "SELECT sequence AS last_sequence, sequence_at_ms AS last_at_ms FROM erasure_progress";
+        Ok(Columns(sqlx::query(select).fetch_one(&self.pool).await?).last()?)
+    }
+
+    async fn erasures(&self) -> Result<Vec<Erasure>> {
+        self.select_erasures().await
+    }
+
+    async fn erase(&self, runs: Vec<ErasedRun>) -> Result<()> {
+        self.erase_rows(runs).await
+    }
+
+    async fn finish_erasures(&self, progress: Stamp) -> Result<()> {
+        self.rewrite_file().await?;
+        let update = sqlx::query("UPDATE erasure_progress SET sequence = $1, sequence_at_ms = $2");
+        update.bind(signed(progress.sequence)).bind(signed(progress.at_ms)).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    async fn add_actions(&self, actions: Vec<Action>) -> Result<()> {
+        self.insert_actions(actions).await
+    }
+
+    async fn actions(&self, question: ActionsQuestion) -> Result<Vec<Action>> {
+        self.select_actions(question).await
+    }
+
+    async fn expire_audit(&self, before_ms: u64) -> Result<()> {
+        self.delete_audit(before_ms).await
     }
 
     async fn ended_batches(&self) -> Result<Vec<EndedBatch>> {

@@ -7,12 +7,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Stamp};
-use quorate_wire::{Message, Partition, RunId, RunSummary, RunsQuestion, UsageQuestion, UsageRow};
+use quorate_wire::{
+    Action, ActionsQuestion, Erasure, Message, Partition, RunId, RunSummary, RunsQuestion, UsageQuestion, UsageRow,
+};
 use tokio::time::Instant;
 
 use super::Database;
 use super::health::SILENT;
-use crate::tables::{Changes, DueRun, EndedBatch, Tables};
+use crate::tables::{Changes, DueRun, EndedBatch, ErasedRun, Tables};
 use crate::{Error, Result};
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(15);
@@ -81,6 +83,13 @@ timed! {
     forget_entries(partition: Partition, pass: u64, entries: Vec<ClosedEntry>) -> ();
     old_runs(before_ms: u64, after: &OldRun, most: usize) -> Vec<OldRun>;
     delete_runs(ids: Vec<RunId>) -> ();
+    erasure_progress() -> Stamp;
+    erasures() -> Vec<Erasure>;
+    erase(runs: Vec<ErasedRun>) -> ();
+    finish_erasures(progress: Stamp) -> ();
+    add_actions(actions: Vec<Action>) -> ();
+    actions(question: ActionsQuestion) -> Vec<Action>;
+    expire_audit(before_ms: u64) -> ();
     ended_batches() -> Vec<EndedBatch>;
     complete_batch(id: &RunId, now_ms: u64) -> ();
     batches_completed_before(before_ms: u64) -> Vec<RunId>;

@@ -34,8 +34,8 @@ macro_rules! table {
     };
 }
 
-/// All but `progress`, which is each database's own.
-const TABLES: [Table; 18] = [
+/// All but those that say how far each database itself has got, and `audit_unlocked`, which is empty.
+const TABLES: [Table; 21] = [
     table!("records", Text * 2, Integer * 1, Bytes * 1),
     table!("runs", Text * 8, Integer * 6),
     table!("run_labels", Text * 3),
@@ -50,6 +50,9 @@ const TABLES: [Table; 18] = [
     table!("agent_invocation_outcomes", Text * 5, Integer * 1),
     table!("workflow_outcomes", Text * 2, Integer * 1, Text * 5, Integer * 1),
     table!("policy_decisions", Text * 9, Integer * 1, Text * 2),
+    table!("actions", Text * 6, Integer * 1),
+    table!("erasures", Text * 2, Integer * 2),
+    table!("expired_labels", Text * 3, Integer * 1),
     table!("knowledge_collections", Text * 3, Integer * 2),
     table!("knowledge_documents", Text * 4, Integer * 3, Bytes * 1),
     table!("knowledge_passages", Text * 2, Integer * 2, Bytes * 2),
@@ -119,7 +122,7 @@ mod tests {
     async fn every_table_and_column_is_copied() {
         let database = Database::open("sqlite::memory:?", "os").await.unwrap();
         let tables = "SELECT name, (SELECT COUNT(*) FROM pragma_table_info(tables.name)) FROM sqlite_schema AS tables
-            WHERE type = 'table' AND name NOT IN ('progress', '_sqlx_migrations')";
+            WHERE type = 'table' AND name NOT IN ('progress', 'erasure_progress', 'audit_unlocked', '_sqlx_migrations')";
         let tables: Vec<(String, i64)> = sqlx::query_as(tables).fetch_all(&database.pool).await.unwrap();
         assert_eq!(tables.len(), TABLES.len());
         for (name, width) in tables {

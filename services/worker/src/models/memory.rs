@@ -179,7 +179,7 @@ impl<'a> AgentMemory<'a> {
         match self.entry_of(verdict) {
             Some((_, Some(memory), entry)) => Box::pin(self.keep(&memory, &entry)).await,
             Some((agent, None, entry)) if runtime.journal.is_open(run).await? => {
-                runtime.memories.append(&runtime.memories.of_run(run, owner_in_run(agent), instance), entry).await
+                runtime.memories.append(&runtime.memories.of_run(run, owner_in_run(agent), instance), run, entry).await
             }
             _ => Ok(()),
         }
@@ -190,10 +190,11 @@ impl<'a> AgentMemory<'a> {
     async fn keep(&self, memory: &MemoryId, entry: &MemoryEntry) -> quorate_runtime::Result<()> {
         let runtime = self.context.runtime;
         let store = &runtime.memories;
-        let mut holder = Some(self.context.run().id.clone());
+        let writer = &self.context.run().id;
+        let mut holder = Some(writer.clone());
         while let Some(run) = holder {
             if runtime.journal.is_open(&run).await? {
-                store.append(&store.pending(&run, memory, &entry.id), entry).await?;
+                store.append(&store.pending(&run, memory, &entry.id), writer, entry).await?;
             }
             let outcome = runtime.journal.read_archived::<Outcome>(&run, &Key::Outcome).await?;
             let Some(outcome) = outcome.filter(|outcome| outcome.ending.status().has_result()) else { return Ok(()) };
@@ -204,6 +205,6 @@ impl<'a> AgentMemory<'a> {
         if known.iter().any(|known| known.id == entry.id) {
             return Ok(());
         }
-        store.append(&subject, entry).await
+        store.append(&subject, writer, entry).await
     }
 }
