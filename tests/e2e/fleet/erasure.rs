@@ -27,7 +27,7 @@ fn ticket(fleet: &Fleet) -> Value {
     let steps = json!([
         agent_with("reader", json!({"cache_ms": 3_600_000})),
         agent("writer"),
-        {"primary": "hierarchical", "sub_workflows": [{"workflow_id": "poll"}]},
+        {"step_id": "poll", "execution_pattern": {"primary": "hierarchical", "sub_workflows": [{"workflow_id": "poll"}]}},
         merged(calls("file"), json!({"with": {"note": "input.note"}})),
     ]);
     let mut contract = merged(
@@ -36,7 +36,7 @@ fn ticket(fleet: &Fleet) -> Value {
             "workflow_id": "ticket",
             "labels": {"subject": "input.customer"},
             "idempotency_strategy": {"key": "input.n"},
-            "input_contract": {"schema": {"type": "object", "required": ["n"]}},
+            "input_contract": {"type": "object", "required": ["n"]},
             "approval_requirements": [{"before": "file", "when": "exists(input.asks)"}],
             "output_contract": {"emitted_events": ["response_finalized"], "review_sample_rate": 1},
         }),
