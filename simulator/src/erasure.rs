@@ -60,8 +60,19 @@ async fn in_the_clear(world: &World, erased: &BTreeSet<RunId>) -> BTreeSet<RunId
             let event: serde_json::Value = serde_json::from_slice(&stored.message.body).unwrap_or_default();
             let named =
                 [stored.message.header(RUN_HEADER), event["data"]["run_id"].as_str(), event["data"]["id"].as_str()];
-            found.extend(named.into_iter().flatten().filter_map(RunId::parse).filter(|run| erased.contains(run)));
+            for run in named.into_iter().flatten().filter_map(RunId::parse).filter(|run| erased.contains(run)) {
+                if !came_after_erasure(world, &run, stored.at_ms).await {
+                    found.insert(run);
+                }
+            }
         }
     }
     found
+}
+
+/// A rewind sets workers going on a run that is then erased under them. One may write late, and die before it sees that.
+async fn came_after_erasure(world: &World, run: &RunId, at_ms: u64) -> bool {
+    let key = world.broker.last(&world.truth.bus.subjects.data_key(run)).await.expect(INFALLIBLE);
+    let was_rewound = world.state().rewinds > 0;
+    was_rewound && key.is_some_and(|key| key.at_ms <= at_ms)
 }

@@ -20,7 +20,7 @@ use tower::ServiceExt;
 
 use super::shared;
 use crate::failure::{Failure, Result};
-use crate::output::{Envelope, describe};
+use crate::output::Envelope;
 use crate::settings::Settings;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -175,7 +175,6 @@ async fn refusal_in(response: Response<Body>) -> Result<Error> {
             Err(Failure::Failed("the gateway needs a valid key; give one in QUORATE_API_KEY".to_owned()))
         }
         Some(Code::UnknownRoute) => Err(Failure::Failed("the gateway is older than this command".to_owned())),
-        Some(Code::Forbidden) => Err(Failure::Failed(describe(&error))),
         _ => Ok(error),
     }
 }

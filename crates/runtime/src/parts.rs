@@ -88,10 +88,11 @@ impl Runtime {
             blobs: blobs.clone(),
             used_lanes: Default::default(),
         });
-        let events = Arc::new(Events { bus: bus.clone(), options: options.clone() });
+        let events = Arc::new(Events { bus: bus.clone(), erasures: erasures.clone(), options: options.clone() });
         let barriers = Arc::new(BarrierStore { bus: bus.clone(), keys: keys.clone(), blobs: blobs.clone() });
         let backlog = Arc::new(Backlog { bus: bus.clone(), registry: registry.clone() });
         let waits = Arc::new(Waits {
+            erasures: erasures.clone(),
             bus: bus.clone(),
             options: options.clone(),
             journal: journal.clone(),
@@ -115,7 +116,12 @@ impl Runtime {
         });
         let inheritances =
             Arc::new(Inheritances { bus: bus.clone(), journal: journal.clone(), registry: registry.clone() });
-        let memories = Arc::new(MemoryStore { bus: bus.clone(), keys: keys.clone(), journal: journal.clone() });
+        let memories = Arc::new(MemoryStore {
+            bus: bus.clone(),
+            erasures: erasures.clone(),
+            keys: keys.clone(),
+            journal: journal.clone(),
+        });
         let conversations = Arc::new(Conversations {
             bus: bus.clone(),
             journal: journal.clone(),
@@ -154,7 +160,7 @@ impl Runtime {
             inheritances: inheritances.clone(),
             dispatcher: dispatcher.clone(),
         });
-        let cache = Arc::new(ResultCache { bus: bus.clone() });
+        let cache = Arc::new(ResultCache { bus: bus.clone(), erasures: erasures.clone() });
         let knowledge = Arc::new(Knowledge { bus: bus.clone() });
         let texts = Arc::new(LiveTexts { bus: bus.clone(), journal: journal.clone(), registry: registry.clone() });
         Self(Arc::new(Parts {

@@ -55,7 +55,7 @@ async fn a_contract_can_keep_no_transcripts() {
     let mut with_text = 0;
     for subject in fleet.journal_subjects().await {
         let stored = fleet.runtime.bus.broker.last(&subject).await.unwrap().unwrap();
-        let text = String::from_utf8_lossy(&stored.message.body).into_owned();
+        let text = String::from_utf8_lossy(&fleet.runtime.keys.unseal(stored.message.body).await.unwrap()).into_owned();
         with_text += usize::from(text.contains("the system message")) + usize::from(text.contains("finish_reason"));
     }
     assert_eq!(

@@ -111,8 +111,10 @@ async fn no_file_holds_an_erased_customers_text_and_all_else_stays() {
         .says("6 runs and 2 dead letters erased");
     assert_eq!(fleet.stored_with(ERASED), [""; 0]);
     for (run, status) in [(&succeeded, "success"), (&failed, "failure"), (&open, "cancelled")] {
-        let outcome = json!({"status": status, "result": null, "erased": {"by": "privacy"}});
-        expect(&fleet.show(run).await, json!({"input": null, "model_calls": [], "outcome": outcome}));
+        let shown = fleet.show(run).await;
+        expect(&shown, json!({"input": null, "model_calls": []}));
+        expect(&shown["outcome"], json!({"status": status, "result": null}));
+        expect(&shown["outcome"]["erased"], json!({"by": "privacy"}));
         assert!(fleet.runtime.journal.admission(&quorate_wire::RunId::parse(run).unwrap()).await.unwrap().is_none());
     }
     assert_eq!(fleet.letters().await.len(), 0);
@@ -125,10 +127,15 @@ async fn no_file_holds_an_erased_customers_text_and_all_else_stays() {
     expect(&http.post("/v1/workflows/ticket/runs", first).await.is(202), json!({"run_id": succeeded, "new": false}));
     fleet.quorate(&format!("runs rerun {succeeded} --from reader")).await.exits(1).says("it has been erased");
     fleet.quorate(&format!("runs cancel {open}")).await.exits(0).says("cancelled");
-    expect(&fleet.show(&other).await, json!({"input": {"note": KEPT}, "outcome": {"result": {"filed": KEPT}}}));
+    expect(&fleet.outcome(&other).await, json!({"result": {"filed": KEPT}}));
     let later = ended(&fleet, &http, json!({"n": 4, "customer": "c2", "note": "more"})).await;
     let prompts = fleet.show(&later).await["model_calls"].to_string();
     assert!(prompts.contains(KEPT) && !prompts.contains(ERASED));
+
+    // As from a worker that was frozen meanwhile.
+    let id = quorate_wire::RunId::parse(&succeeded).unwrap();
+    fleet.runtime.cache.put(&json!("late"), &id, ERASED).await.unwrap();
+    until("a late write to be erased", async || fleet.stored_with(ERASED).is_empty()).await;
 
     fleet.quorate("erase 00000000-0000-4000-8000-000000000000 --yes").await.exits(2).says("UNKNOWN_RUN");
     http.post("/v1/erasures", json!({"confirm": true})).await.refuses(400, "REQUEST_INVALID");
@@ -171,7 +178,7 @@ async fn the_audit_and_memory_of_an_expired_run_are_erased_and_a_later_run_of_it
     fleet.quorate("erase --label subject=c1 --yes").await.exits(0).says("expired");
     assert_eq!((rows_with(&mut sql, ERASED).await, rows_with(&mut sql, KEPT).await), (0, kept));
     assert_eq!(files_with(fleet.nats.data.path(), ERASED), [""; 0]);
-    expect(&fleet.show(&run).await, json!({"input": {"note": KEPT}}));
+    expect(&fleet.show(&run).await["input"], json!({"note": KEPT}));
 
     let refusal = sqlx::query("DELETE FROM workflow_outcomes").execute(&mut sql).await.unwrap_err();
     assert!(refusal.to_string().contains("append-only"));

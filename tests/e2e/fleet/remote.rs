@@ -93,11 +93,11 @@ async fn a_key_does_only_what_its_scopes_allow_and_each_failure_names_its_cause(
         "memory forget a",
         "knowledge add policy policy.md",
     ] {
-        reader.quorate(command).await.exits(1).says("FORBIDDEN");
+        reader.quorate(command).await.exits(2).says("FORBIDDEN");
     }
     let bound = outsider(&fleet, &http, "shop --scope read --tenant acme").await;
     for command in ["caps", "settings", "knowledge list"] {
-        bound.quorate(command).await.exits(1).says("bound to no tenant");
+        bound.quorate(command).await.exits(2).says("bound to no tenant");
     }
 
     reader.quorate(&format!("backup copy --url {}", http.url)).await.exits(2).says("takes no --url");

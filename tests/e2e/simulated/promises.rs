@@ -1,4 +1,5 @@
-//! The promises, under simulated faults. `SEEDS=0..1000` plays those seeds of the generated contracts.
+//! The promises, under simulated faults. `SEEDS=0..1000` plays those seeds of the generated contracts, and
+//! `TRIGGERS=100` gives each seed that many.
 
 use std::collections::BTreeMap;
 
@@ -70,6 +71,9 @@ fn generated_contracts_keep_every_promise_and_match_the_reference() {
         let workflows = family(seed);
         let mut simulation = Simulation::of(workflows.iter().map(|it| plan(&it.contract)).collect());
         simulation.prices.insert("default".to_owned(), (1.0, 5.0));
+        if let Ok(triggers) = std::env::var("TRIGGERS") {
+            simulation.runs = triggers.parse().expect("TRIGGERS is a number");
+        }
         let played = simulation.play(seed);
         assert_kept(&played, &workflows.last().unwrap().contract.to_string());
         let mut counts = counts.lock().unwrap_or_else(|poisoned| poisoned.into_inner());

@@ -1,5 +1,7 @@
 //! Where steps' results are kept for other runs.
 
+use std::sync::Arc;
+
 use quorate_bus::Bus;
 use quorate_plan::digest;
 use quorate_wire::{Message, RUN_HEADER, RunId};
@@ -7,10 +9,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Result, stamp, unstamp};
+use crate::{Erasures, Result, stamp, unstamp};
 
 pub struct ResultCache {
     pub(crate) bus: Bus,
+    pub(crate) erasures: Arc<Erasures>,
 }
 
 impl ResultCache {
@@ -26,6 +29,6 @@ impl ResultCache {
 
     pub async fn put(&self, key: &Value, run: &RunId, result: impl Serialize) -> Result<()> {
         let message = Message::bare(self.subject(key), stamp(result)).with_header(RUN_HEADER, run.to_string());
-        Ok(self.bus.broker.append(&message).await?)
+        self.erasures.store_in_the_clear(run, &message).await
     }
 }

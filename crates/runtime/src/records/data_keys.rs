@@ -183,6 +183,10 @@ impl DataKeys {
         }
     }
 
+    pub(crate) async fn is_destroyed(&self, run: &RunId) -> Result<bool> {
+        Ok(self.bus.broker.leaves_traces() && matches!(self.key_of(run).await?, DataKey::Destroyed))
+    }
+
     /// The run must have a closure. A mark takes the key's place, so that a late writer makes no other.
     pub(crate) async fn destroy(&self, run: &RunId) -> Result<()> {
         let broker = &self.bus.broker;

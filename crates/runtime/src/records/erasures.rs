@@ -74,6 +74,18 @@ impl Erasures {
         Ok(stored.map(|stored| Record::in_message(&stored.message)).transpose()?)
     }
 
+    /// Stores a message that holds a run's content and cannot be sealed. An erasure destroys the key, waits until nobody
+    /// trusts it, and then looks for such messages. This does the reverse, so one that comes late has the erasure repeated.
+    pub(crate) async fn store_in_the_clear(&self, run: &RunId, message: &Message) -> Result<()> {
+        self.bus.broker.append(message).await?;
+        if self.keys.is_destroyed(run).await?
+            && let Some(erasure) = Box::pin(self.latest(run)).await?
+        {
+            self.bus.broker.append(&Record::message(self.bus.subjects.erasure(run), erasure)).await?;
+        }
+        Ok(())
+    }
+
     /// Returns once a ledger has carried out all that has been requested by now.
     pub async fn carried_out(&self) -> Result<()> {
         let last = self.bus.broker.last_sequence(&self.log()).await?;

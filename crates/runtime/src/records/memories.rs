@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::blobs::CHUNK_BYTES;
-use crate::{DataKeys, Error, Journal, Result, stamp, unstamp};
+use crate::{DataKeys, Erasures, Error, Journal, Result, stamp, unstamp};
 
 /// On each message of an entry that does not fit one: the entry's digest, the piece's index and their number.
 const PIECE: &str = "Quorate-Piece";
@@ -99,6 +99,7 @@ fn join(messages: &[Message]) -> Result<Vec<Bytes>> {
 
 pub struct MemoryStore {
     pub(crate) bus: Bus,
+    pub(crate) erasures: Arc<Erasures>,
     pub(crate) keys: Arc<DataKeys>,
     pub(crate) journal: Arc<Journal>,
 }
@@ -141,10 +142,14 @@ impl MemoryStore {
     }
 
     async fn store(&self, message: Message) -> Result<()> {
-        if self.bus.subjects.in_journal(&message.subject).is_none() {
-            self.make_room(&message.subject).await?;
+        if self.bus.subjects.in_journal(&message.subject).is_some() {
+            return Ok(self.bus.broker.append(&self.keys.seal_in_journal(message).await?).await?);
         }
-        Ok(self.bus.broker.append(&self.keys.seal_in_journal(message).await?).await?)
+        self.make_room(&message.subject).await?;
+        match message.header(RUN_HEADER).and_then(RunId::parse) {
+            Some(writer) => self.erasures.store_in_the_clear(&writer, &message).await,
+            None => Ok(self.bus.broker.append(&message).await?),
+        }
     }
 
     /// The broker would drop the oldest itself, but leave it in its files, out of an erasure's reach.

@@ -1,15 +1,18 @@
 //! The events that users subscribe to.
 
+use std::sync::Arc;
+
 use quorate_bus::Bus;
 use quorate_wire::{Data, DeadLetter, Instance, Message, Outcome, RUN_HEADER, Run, Verdict};
 use serde_json::json;
 
-use crate::{LiveOptions, Result};
+use crate::{Erasures, LiveOptions, Result};
 
 /// The most data that an event for users carries. It leaves room within the broker's default limit of 1 MiB.
 pub const MAX_EVENT_BYTES: usize = 512 << 10;
 pub struct Events {
     pub(crate) bus: Bus,
+    pub(crate) erasures: Arc<Erasures>,
     pub(crate) options: LiveOptions,
 }
 
@@ -32,9 +35,11 @@ impl Events {
         let subjects = &self.bus.subjects;
         // Before the outcome event, so that whoever reacts to a failure finds its letter.
         if let Some(letter) = DeadLetter::of_run(outcome) {
-            self.bus.broker.append(&letter.event(subjects, &run.lineage(&outcome.id()), outcome.at_ms)).await?;
+            self.erasures
+                .store_in_the_clear(&run.id, &letter.event(subjects, &run.lineage(&outcome.id()), outcome.at_ms))
+                .await?;
         }
-        self.bus.broker.append(&outcome.event(subjects, self.options.get().metadata_only)).await?;
+        self.erasures.store_in_the_clear(&run.id, &outcome.event(subjects, self.options.get().metadata_only)).await?;
         for (index, emission) in outcome.emissions.iter().enumerate() {
             let id = run.id.event_id(format_args!("emission:{index}"));
             self.publish(run, &emission.subject, &id, &outcome.id(), &emission.data).await?;
@@ -51,7 +56,7 @@ impl Events {
                     outcome.at_ms,
                     data,
                 );
-                self.bus.broker.append(&event).await?;
+                self.erasures.store_in_the_clear(&run.id, &event).await?;
             }
         }
         Ok(())
@@ -69,7 +74,7 @@ impl Events {
         loop {
             let connection = self.bus.broker.connections();
             self.bus.broker.broadcast(&event).await?;
-            self.bus.broker.append(&copy).await?;
+            self.erasures.store_in_the_clear(&run.id, &copy).await?;
             // If both went over one connection, the copy's acknowledgement shows that the broker has read the event.
             if self.bus.broker.connections() == connection {
                 return Ok(());

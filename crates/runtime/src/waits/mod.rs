@@ -20,7 +20,7 @@ use quorate_wire::{
 };
 use serde_json::{Value, json};
 
-use crate::{Error, Journal, LiveOptions, MAX_EVENT_BYTES, Messages, Refusable, Registry, Result, Sending};
+use crate::{Erasures, Error, Journal, LiveOptions, MAX_EVENT_BYTES, Messages, Refusable, Registry, Result, Sending};
 
 pub use conversations::Conversations;
 pub use jobs::Jobs;
@@ -103,6 +103,7 @@ fn listed_id(listing: &Stored) -> Option<WaitId> {
 
 pub struct Waits {
     pub(crate) bus: Bus,
+    pub(crate) erasures: Arc<Erasures>,
     pub(crate) options: LiveOptions,
     pub(crate) journal: Arc<Journal>,
     pub(crate) registry: Arc<Registry>,
@@ -186,11 +187,8 @@ impl Waits {
         let subject = self.bus.subjects.of(format_args!("{}.{word}", wait.kind().name()));
         let event_id = id.run.event_id(format_args!("{id}:{word}"));
         let lineage = wait.token.run.lineage(&wait.token.causation_id);
-        Ok(self
-            .bus
-            .broker
-            .append(&Message::structured(subject.clone(), &subject, &event_id, &lineage, self.bus.now_ms(), data))
-            .await?)
+        let event = Message::structured(subject.clone(), &subject, &event_id, &lineage, self.bus.now_ms(), data);
+        self.erasures.store_in_the_clear(&id.run, &event).await
     }
 
     /// The wait, if it is still to be responded to, or else why it is not.
