@@ -211,6 +211,7 @@ impl Rows {
         }
         if let Some(entry) = self.entries.get_mut(&id) {
             entry.closable_at_ms = 0;
+            entry.touched_at_ms = 0;
             entry.is_unconfirmed = false;
         }
     }

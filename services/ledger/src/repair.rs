@@ -94,7 +94,7 @@ impl PartitionLedger {
             return Ok(false);
         }
         let Some(child) = &step.child else { return Ok(true) };
-        let is_child_open = runtime.journal.holds(child, &Key::Admission).await?
+        let is_child_open = runtime.journal.admission(child).await?.is_some()
             && !runtime.journal.holds(child, &Key::Announcement).await?;
         Ok(!is_child_open)
     }

@@ -69,8 +69,10 @@ async fn tools_get_only_the_variables_that_are_listed_and_only_where_they_are_bo
     let subjects = &fleet.runtime.bus.subjects;
     let journals = subjects.partitions().map(|partition| subjects.partition(partition));
     for subject in journals.chain(["os.outcome.*", "os.dlq.>"].map(str::to_owned)) {
-        let stored = fleet.runtime.bus.broker.scan(&subject).await.unwrap();
-        assert!(stored.iter().all(|it| !String::from_utf8_lossy(&it.message.body).contains("value-of-")), "{subject}");
+        for stored in fleet.runtime.bus.broker.scan(&subject).await.unwrap() {
+            let plain = fleet.runtime.keys.unseal(stored.message.body).await.unwrap();
+            assert!(!String::from_utf8_lossy(&plain).contains("value-of-"), "{subject}");
+        }
     }
 }
 

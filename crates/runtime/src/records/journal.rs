@@ -109,7 +109,10 @@ impl Journal {
     }
 
     pub async fn is_open(&self, run: &RunId) -> Result<bool> {
-        Ok(self.holds(run, &Key::Admission).await? && !self.holds(run, &Key::Outcome).await?)
+        Ok(self.holds(run, &Key::Admission).await?
+            && !self.holds(run, &Key::Outcome).await?
+            // After a restore, a run is erased where it stands.
+            && !self.blobs.keys.is_destroyed(run).await?)
     }
 
     pub async fn was_admitted(&self, id: &RunId) -> Result<bool> {

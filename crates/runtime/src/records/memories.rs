@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use quorate_bus::{Bus, MOST_IN_A_MEMORY};
 use quorate_plan::{canonical, digest};
-use quorate_wire::{Admission, Instance, Key, Message, RUN_HEADER, Run, RunId};
+use quorate_wire::{Instance, Key, Message, RUN_HEADER, Run, RunId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -128,7 +128,7 @@ impl MemoryStore {
     pub async fn read<T: DeserializeOwned>(&self, subject: &str) -> Result<Vec<T>> {
         let mut messages = Vec::new();
         for stored in self.bus.broker.scan(subject).await? {
-            messages.push(Message { body: self.keys.unseal(stored.message.body).await?, ..stored.message });
+            messages.extend(self.keys.unseal_message(stored.message).await?);
         }
         join(&messages)?.iter().map(|entry| unstamp(entry)).collect()
     }
@@ -192,7 +192,7 @@ impl MemoryStore {
         let mut parent = run.awaiting_parent().map(|parent| parent.run.clone());
         while let Some(id) = parent {
             subjects.push(self.pending(&id, memory, "*"));
-            let admission = self.journal.read::<Admission>(&id, &Key::Admission).await?;
+            let admission = self.journal.admission(&id).await?;
             parent = admission.and_then(|it| it.run.awaiting_parent().map(|parent| parent.run.clone()));
         }
         subjects.reverse();

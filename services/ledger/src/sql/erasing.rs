@@ -65,7 +65,9 @@ impl Database {
         let end = "UPDATE runs SET state = CASE state WHEN 'open' THEN 'lost' ELSE state END, sweep_at_ms = NULL,
             ended_at_ms = COALESCE(ended_at_ms, (SELECT MAX(at_ms) FROM erasures WHERE run_id = runs.id)) WHERE id IN ({})";
         for_ids(&mut sql, end, &ids).await?;
-        for_ids(&mut sql, "UPDATE journalled SET closable_at_ms = 0, unconfirmed = 0 WHERE id IN ({})", &ids).await?;
+        // No new run can be taking up its id, so what is in the journal need not be kept for one.
+        let release = "UPDATE journalled SET closable_at_ms = 0, touched_at_ms = 0, unconfirmed = 0 WHERE id IN ({})";
+        for_ids(&mut sql, release, &ids).await?;
         insert_records(&mut sql, runs.into_iter().flat_map(|run| run.remains).collect(), 0).await?;
         Ok(sql.commit().await?)
     }
