@@ -556,12 +556,17 @@ impl Tables for Connection {
         self.read(|rows| rows.erasures.values().cloned().collect()).await
     }
 
-    async fn erase(&self, runs: Vec<ErasedRun>) -> Result<()> {
-        self.write(|rows| runs.into_iter().for_each(|run| rows.erase(run))).await
+    async fn erase(&self, runs: Vec<ErasedRun>, progress: Stamp) -> Result<()> {
+        self.write(|rows| {
+            rows.erasure_progress = progress;
+            runs.into_iter().for_each(|run| rows.erase(run));
+        })
+        .await
     }
 
-    async fn finish_erasures(&self, progress: Stamp) -> Result<()> {
-        self.write(|rows| rows.erasure_progress = progress).await
+    /// Maps keep nothing that has been deleted.
+    async fn shred_deleted(&self) -> Result<()> {
+        self.write(|_| ()).await
     }
 
     async fn add_actions(&self, _: Vec<Action>) -> Result<()> {

@@ -19,7 +19,7 @@ CREATE TABLE erasures (
     PRIMARY KEY (run_id, at_ms)
 );
 
--- The last message of the broker's list that has been carried out. It has one row.
+-- The last message of the broker's list that these tables have been given. It has one row.
 CREATE TABLE erasure_progress (
     sequence BIGINT NOT NULL,
     sequence_at_ms BIGINT NOT NULL

@@ -1,4 +1,4 @@
-//! Carrying out the erasures in the broker's log. Every step can be repeated, and the progress is stored last.
+//! Carrying out the erasures in the broker's log. Every step can be repeated.
 //!
 //! The database keeps the same list. So whichever store is restored from a copy, the other has the erasures made again.
 
@@ -15,16 +15,21 @@ use crate::{Ledger, Left, Result};
 
 /// Each round reads the audit and the events from end to end, so it takes many.
 const AT_ONCE: usize = 50_000;
+/// The shared value that has the sequence of the last erasure that is finished. It goes back when the broker does.
+const FINISHED: &str = "erased";
 
 impl Ledger {
-    /// The sequence of the last erasure that has been carried out. `None` if there is none in the log as it is now.
+    /// The sequence through which both stores have been erased. `None` if the log lacks the database's last erasure.
     pub(crate) async fn erased_through(&self) -> Result<Option<u64>> {
         let Stamp { sequence, at_ms } = self.tables.erasure_progress().await?;
-        let is_held = self.runtime.bus.broker.holds(&self.runtime.erasures.log(), sequence, at_ms).await?;
-        Ok(is_held.then_some(sequence))
+        if !self.runtime.bus.broker.holds(&self.runtime.erasures.log(), sequence, at_ms).await? {
+            return Ok(None);
+        }
+        Ok(Some(sequence.min(self.runtime.state.read(FINISHED).await?)))
     }
 
     pub(crate) async fn carry_out_erasures(&self) -> Result<Left> {
+        let connection = self.runtime.bus.broker.connections();
         let done = self.erased_through().await?;
         if done.is_none() {
             for erasure in self.tables.erasures().await? {
@@ -40,8 +45,13 @@ impl Ledger {
                 erasures.insert(erasure.run.clone(), erasure);
             }
         }
-        self.erase(erasures.into_values().collect()).await?;
-        self.tables.finish_erasures(Stamp { sequence: last.sequence, at_ms: last.at_ms }).await?;
+        // They may be made again for the database's sake, and are then unfinished once more.
+        self.runtime.state.update(FINISHED, |finished| *finished = done.unwrap_or(0)).await?;
+        self.erase(erasures.into_values().collect(), Stamp { sequence: last.sequence, at_ms: last.at_ms }).await?;
+        // A broker that was rewound meanwhile has yet to be erased.
+        if self.runtime.bus.broker.connections() == connection {
+            self.runtime.state.update(FINISHED, |finished| *finished = last.sequence).await?;
+        }
         Ok(Left::More)
     }
 
@@ -62,7 +72,7 @@ impl Ledger {
         Ok(pending)
     }
 
-    async fn erase(&self, erasures: Vec<Erasure>) -> Result<()> {
+    async fn erase(&self, erasures: Vec<Erasure>, last: Stamp) -> Result<()> {
         let runtime = &self.runtime;
         // The runs' statuses and costs stay, so they are copied while the journal can be read.
         self.catch_up_proved().await?;
@@ -74,10 +84,11 @@ impl Ledger {
         tokio::time::sleep(KEY_TRUSTED_FOR).await;
         self.catch_up_proved().await?;
         let with_remains = |erasure: Erasure| self.with_remains(ids[&erasure.run], erasure);
-        self.tables.erase(self.for_each(erasures.clone(), with_remains).await?).await?;
+        self.tables.erase(self.for_each(erasures.clone(), with_remains).await?, last).await?;
 
         self.for_each(whole(), |id| self.release(id)).await?;
-        Ok(runtime.erasures.shred_messages(&ids).await?)
+        runtime.erasures.shred_messages(&ids).await?;
+        self.tables.shred_deleted().await
     }
 
     async fn for_each<A, T, F: Future<Output = Result<T>>>(

@@ -79,13 +79,13 @@ pub trait Tables: Send + Sync {
     /// It passes over ids that have come into the journal again.
     async fn delete_runs(&self, ids: Vec<RunId>) -> Result<()>;
 
-    /// The last message of the broker's log of erasures that has been carried out.
+    /// The last message of the broker's log of erasures that the tables have been given.
     async fn erasure_progress(&self) -> Result<Stamp>;
     async fn erasures(&self) -> Result<Vec<Erasure>>;
     /// Each id is there once. A run that is still open ends as lost.
-    async fn erase(&self, runs: Vec<ErasedRun>) -> Result<()>;
+    async fn erase(&self, runs: Vec<ErasedRun>, progress: Stamp) -> Result<()>;
     /// Returns once nothing that has been deleted is in the database's files, as far as the ledger can see to that.
-    async fn finish_erasures(&self, progress: Stamp) -> Result<()>;
+    async fn shred_deleted(&self) -> Result<()>;
 
     async fn add_actions(&self, actions: Vec<Action>) -> Result<()>;
     async fn actions(&self, question: ActionsQuestion) -> Result<Vec<Action>>;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use quorate_flow::retention::Stamp;
 use quorate_wire::{Erasure, RunId};
 use sqlx::{AssertSqlSafe, Executor};
 
@@ -34,8 +35,10 @@ impl Database {
         Ok(select.fetch_all(&self.pool).await?.into_iter().map(erasure).collect())
     }
 
-    pub(super) async fn erase_rows(&self, runs: Vec<ErasedRun>) -> Result<()> {
+    pub(super) async fn erase_rows(&self, runs: Vec<ErasedRun>, progress: Stamp) -> Result<()> {
         let mut sql = self.begin().await?;
+        let advance = sqlx::query("UPDATE erasure_progress SET sequence = $1, sequence_at_ms = $2");
+        advance.bind(signed(progress.sequence)).bind(signed(progress.at_ms)).execute(&mut *sql).await?;
         let insert = "INSERT INTO erasures VALUES {} ON CONFLICT DO NOTHING";
         for_rows(&mut sql, insert, 4, runs.iter().map(|run| &run.erasure).collect(), |statement, erasure| {
             let statement = statement.bind(erasure.run.to_string()).bind(erasure.by.replace('\0', "\u{fffd}"));

@@ -444,15 +444,12 @@ impl Tables for Database {
         self.select_erasures().await
     }
 
-    async fn erase(&self, runs: Vec<ErasedRun>) -> Result<()> {
-        self.erase_rows(runs).await
+    async fn erase(&self, runs: Vec<ErasedRun>, progress: Stamp) -> Result<()> {
+        self.erase_rows(runs, progress).await
     }
 
-    async fn finish_erasures(&self, progress: Stamp) -> Result<()> {
-        self.rewrite_file().await?;
-        let update = sqlx::query("UPDATE erasure_progress SET sequence = $1, sequence_at_ms = $2");
-        update.bind(signed(progress.sequence)).bind(signed(progress.at_ms)).execute(&self.pool).await?;
-        Ok(())
+    async fn shred_deleted(&self) -> Result<()> {
+        self.rewrite_file().await
     }
 
     async fn add_actions(&self, actions: Vec<Action>) -> Result<()> {

@@ -85,8 +85,8 @@ timed! {
     delete_runs(ids: Vec<RunId>) -> ();
     erasure_progress() -> Stamp;
     erasures() -> Vec<Erasure>;
-    erase(runs: Vec<ErasedRun>) -> ();
-    finish_erasures(progress: Stamp) -> ();
+    erase(runs: Vec<ErasedRun>, progress: Stamp) -> ();
+    shred_deleted() -> ();
     add_actions(actions: Vec<Action>) -> ();
     actions(question: ActionsQuestion) -> Vec<Action>;
     expire_audit(before_ms: u64) -> ();
