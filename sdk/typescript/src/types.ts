@@ -1131,6 +1131,13 @@ export interface Outcome {
   } | null;
   usage: Usage;
   stubbed: boolean;
+  /**
+   * Set if the run has been erased
+   */
+  erased?: {
+    by: string;
+    at: string;
+  };
 }
 /**
  * How a wait ended
@@ -1199,6 +1206,7 @@ export interface RunSummary {
   labels?: Labels;
   started_at: string;
   completed_at: string | null;
+  parent?: string | null;
   replay_of: string | null;
 }
 /**
@@ -1369,6 +1377,13 @@ export interface OutcomeEvent {
   } | null;
   usage: Usage;
   stubbed: boolean;
+  /**
+   * Set if the run has been erased
+   */
+  erased?: {
+    by: string;
+    at: string;
+  };
   workflow_id: string;
   emitted_at: string;
   duration_ms: number;

@@ -350,6 +350,13 @@ class Timing(TypedDict):
     duration_ms: NotRequired[int]
 
 
+class Erased(TypedDict):
+    """Set if the run has been erased"""
+
+    by: str
+    at: str
+
+
 class QuestionItem(TypedDict):
     """A question to the run's caller"""
 
@@ -570,6 +577,8 @@ class OutcomeEvent(TypedDict):
     escalation: NotRequired[dict[str, Any] | None]
     usage: Usage
     stubbed: bool
+    erased: NotRequired[Erased]
+    """Set if the run has been erased"""
     workflow_id: str
     emitted_at: str
     duration_ms: int
@@ -891,6 +900,8 @@ class Outcome(TypedDict):
     escalation: NotRequired[dict[str, Any] | None]
     usage: Usage
     stubbed: bool
+    erased: NotRequired[Erased]
+    """Set if the run has been erased"""
 
 
 class Run(TypedDict):
@@ -924,6 +935,7 @@ class RunSummary(TypedDict):
     labels: NotRequired[Labels]
     started_at: str
     completed_at: str | None
+    parent: NotRequired[str | None]
     replay_of: str | None
 
 
