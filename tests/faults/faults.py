@@ -1,65 +1,31 @@
-"""The faults: choosing them from a seed, and causing them."""
+"""Causes the faults."""
 
 import asyncio
 import json
 import logging
-import random
 import shutil
 import signal
-from dataclasses import dataclass
+from functools import partial
 
-from fleet import LEASE, SERVICES, Fleet, Halted, Unavailable
-from nats.js import JetStreamContext
-from observe import QUEUES
+import store
+from clients import Brokers
+from errors import Halted, Unavailable
+from fleet import Fleet
+from plan import Fault
 from processes import Process
 
 log = logging.getLogger(__name__)
 
-# Each kind, with the least and the most seconds that it lasts.
-KINDS = {
-    "kill-service": (0.0, 1.5 * LEASE),
-    "freeze-service": (0.1 * LEASE, 0.7 * LEASE),
-    "freeze-past-lease": (1.5 * LEASE, 3.0 * LEASE),
-    "kill-leader": (1.0, 8.0),
-    "restart-broker": (0.0, 3.0),
-    "flush-redis": (0.0, 0.0),
-    "lose-tails": (0.5, 3.0),
-}
-# One broker has no leader to lose, and only its queues go unsynced.
-IN_A_CLUSTER = [kind for kind in KINDS if kind != "lose-tails"]
-ALONE = [kind for kind in KINDS if kind != "kill-leader"]
 UNSYNCED = ["OS_FIRST_STEPS", "OS_STEPS", "OS_BARRIERS"]
-WORKERS = [name for name in SERVICES if name.startswith("worker")]
-# Every run passes through the journal, many times.
-STREAMS = [*QUEUES, "OS_OUTCOMES", *(f"OS_JOURNAL_{index}" for index in range(4))]
 
 
-@dataclass(frozen=True)
-class Fault:
-    kind: str
-    target: str
-    seconds: float
+async def cause(fault: Fault, fleet: Fleet, brokers: Brokers) -> None:
+    """Returns as soon as the cause has ended, whatever state that leaves the fleet in."""
 
+    async def leader() -> str:
+        return await fleet.persist("finding a leader", partial(leader_of, fault.target, brokers))
 
-def choose(count: int, kinds: list[str], chance: random.Random) -> list[Fault]:
-    """In rounds of every kind. Workers hold the most that can be lost, so every other round is sure to hit them."""
-    plan: list[Fault] = []
-    while len(plan) < count:
-        targets = {"kill-leader": STREAMS, "restart-broker": ["nats"], "lose-tails": ["nats"], "flush-redis": ["redis"]}
-        if len(plan) // len(kinds) % 2 == 0:
-            targets |= {"kill-service": WORKERS, "freeze-past-lease": WORKERS}
-        for kind in chance.sample(kinds, len(kinds)):
-            plan.append(Fault(kind, chance.choice(targets.get(kind, SERVICES)), chance.uniform(*KINDS[kind])))
-    return plan[:count]
-
-
-async def cause(fault: Fault, fleet: Fleet, stream: JetStreamContext) -> None:
-    async def leader() -> Process:
-        cluster = (await stream.stream_info(fault.target)).cluster
-        if not cluster or not cluster.leader:
-            raise Unavailable(f"{fault.target} has no leader")
-        return fleet.nodes[cluster.leader]
-
+    await asyncio.sleep(fault.delay)
     log.info("%s: %s, for %.1f s", fault.kind, fault.target, fault.seconds)
     match fault.kind:
         case "kill-service":
@@ -69,17 +35,77 @@ async def cause(fault: Fault, fleet: Fleet, stream: JetStreamContext) -> None:
             await asyncio.sleep(fault.seconds)
             fleet.services[fault.target].send(signal.SIGCONT)
         case "kill-leader":
-            await kill_for(fault.seconds, [await fleet.persist("finding a leader", leader)])
-            await fleet.until_healthy()
+            await kill_for(fault.seconds, [fleet.nodes[await leader()]])
         case "restart-broker":
             await kill_for(fault.seconds, list(fleet.nodes.values()))
-            await fleet.until_healthy()
+        case "restart-postgres":
+            await kill_for(fault.seconds, fleet.databases)
         case "lose-tails":
             await lose_tails(fault.seconds, fleet)
-            await fleet.until_healthy()
+        case "lose-disk":
+            await lose_disk(fault.seconds, await leader(), fleet)
+        case "fill-store":
+            await store.fill_for(fault.seconds, fleet, brokers)
         case "flush-redis":
-            await fleet.flush_redis()
+            await fleet.persist("flushing Redis", fleet.flush_redis)
+        case "isolate-broker":
+            await isolate_broker(fault.seconds, await leader(), fleet)
+        case "isolate-service":
+            await isolate_service(fault.seconds, fault.target, fleet)
+        case "silence-broker":
+            node = await fleet.persist("counting connections", partial(busiest_broker, fleet))
+            await silence(fleet.node_ports[node].client, fleet)
+        case "silence-redis":
+            await silence(fleet.redis_port, fleet)
+        case "silence-postgres":
+            await silence(fleet.postgres_port, fleet)
+        case _:
+            raise ValueError(fault.kind)
     log.debug("%s is over", fault.kind)
+
+
+async def leader_of(stream: str, brokers: Brokers) -> str:
+    cluster = (await brokers.any().stream_info(stream)).cluster
+    if not cluster or not cluster.leader:
+        raise Unavailable(f"{stream} has no leader")
+    log.debug("%s leads %s", cluster.leader, stream)
+    return cluster.leader
+
+
+async def busiest_broker(fleet: Fleet) -> str:
+    """The one with the most services."""
+    counts = {}
+    for node in fleet.nodes:
+        connections = (await fleet.monitor(node, "/connz"))["connections"]
+        counts[node] = sum(connection.get("lang") == "rust" for connection in connections)
+    log.debug("the services' connections: %s", counts)
+    return max(counts, key=lambda node: counts[node])
+
+
+async def isolate_broker(seconds: float, node: str, fleet: Fleet) -> None:
+    """From the other brokers. Its clients still reach it."""
+    routes = [ports.route for ports in fleet.node_ports.values()]
+    async with fleet.network.cut(node, routes, [fleet.node_ports[node].route]):
+        await asyncio.sleep(seconds)
+
+
+async def isolate_service(seconds: float, service: str, fleet: Fleet) -> None:
+    """From all servers. It still reaches the shop and the model, where it could do harm, and its clients reach it."""
+    servers = [fleet.redis_port, fleet.postgres_port, *(ports.client for ports in fleet.node_ports.values())]
+    async with fleet.network.cut(service, servers, []):
+        await asyncio.sleep(seconds)
+
+
+async def silence(port: int, fleet: Fleet) -> None:
+    await asyncio.to_thread(fleet.network.silence, port)
+    await fleet.persist("silencing", partial(fleet.network.check_silenced, port))
+
+
+async def lose_disk(seconds: float, node: str, fleet: Fleet) -> None:
+    fleet.nodes[node].kill()
+    await asyncio.to_thread(shutil.rmtree, fleet.folder / node)
+    await asyncio.sleep(seconds)
+    fleet.nodes[node].start()
 
 
 async def kill_for(seconds: float, processes: list[Process]) -> None:

@@ -1,4 +1,4 @@
-"""One broker or a cluster of three, Redis and the services, on loopback."""
+"""One broker or a cluster of three, Redis, a database and the services, on loopback."""
 
 import asyncio
 import json
@@ -6,81 +6,112 @@ import logging
 import os
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import nats.errors
+import postgres
+import web
+from errors import Halted, Unavailable
+from network import PATH, Network
+from plan import LEASE
 from processes import Process, free_ports
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-LEASE = 4
 SERVICES = ["gateway-1", "gateway-2", "worker-1", "worker-2", "coordinator-1", "coordinator-2", "ledger-1"]
+PASSING_ERRORS = (Unavailable, nats.errors.Error, OSError)
 
 
-class Unavailable(Exception):
-    """Something did not answer as it should, which may pass."""
+@dataclass(frozen=True)
+class Shape:
+    brokers: int
+    has_postgres: bool
+    store_bytes: int | None
+    """Each broker's `max_file_store`."""
 
 
-class Halted(Exception):
-    """The test cannot go on."""
+@dataclass(frozen=True)
+class Ports:
+    client: int
+    route: int
+    monitor: int
 
 
 class Fleet:
-    def __init__(self, binary: str, folder: Path, patience: float, brokers: int) -> None:
-        self.folder, self.patience, self._binary = folder, patience, binary
+    def __init__(self, binary: str, folder: Path, patience: float, shape: Shape, network: Network | None) -> None:
+        self.folder, self.patience, self.shape = folder, patience, shape
+        self._binary, self._network = binary, network
         ports = free_ports()
-        clients, routes, self._monitors = ([next(ports) for _ in range(brokers)] for _ in range(3))
-        self._redis_port = next(ports)
-        self.urls = [f"nats://127.0.0.1:{port}" for port in clients]
+        names = [f"nats-{index + 1}" for index in range(shape.brokers)]
+        self.node_ports = {name: Ports(next(ports), next(ports), next(ports)) for name in names}
+        self.service_ports = {name: next(ports) for name in SERVICES + ["ledger-2"] * shape.has_postgres}
+        self.redis_port, self.postgres_port = next(ports), next(ports)
+        self.urls = [f"nats://127.0.0.1:{it.client}" for it in self.node_ports.values()]
         self._variables = {
-            "PATH": os.environ["PATH"] + ":/usr/sbin",
+            "PATH": PATH,
             "QUORATE_NATS_URL": ",".join(self.urls),
-            "QUORATE_REDIS_URL": f"redis://127.0.0.1:{self._redis_port}",
-            "QUORATE_REPLICAS": str(brokers),
+            "QUORATE_REDIS_URL": f"redis://127.0.0.1:{self.redis_port}",
+            "QUORATE_DATABASE_URL": postgres.url(self.postgres_port) if shape.has_postgres else "",
+            "QUORATE_REPLICAS": str(shape.brokers),
             "QUORATE_LEASE": f"{LEASE}s",
             # Short, so that late repeats and woken services meet runs that have left the journal.
             "QUORATE_JOURNAL_RETENTION": "10s",
             "QUORATE_USER": "harness",
         }
-        broker = os.environ.get("NATS_SERVER", "nats-server")
-        broker = os.path.abspath(broker) if os.sep in broker else broker
-        peers = ",".join(f"nats://127.0.0.1:{port}" for port in routes)
-        self.nodes = {
-            name: self._process(
-                name,
-                broker,
-                f"-js -sd {name} -n {name} -a 127.0.0.1 -p {client} -m {monitor}"
-                + f" --cluster_name faults --cluster nats://127.0.0.1:{route} --routes {peers}" * (brokers > 1),
-            )
-            for name, client, route, monitor in zip(["nats-1", "nats-2", "nats-3"], clients, routes, self._monitors)
-        }
-        self._redis = self._process("redis", "redis-server", f"--bind 127.0.0.1 --port {self._redis_port}")
-        self.services = {
-            name: self._process(name, binary, f"serve {name[:-2]}" + " --stubs stubs.json" * name.startswith("worker"))
-            for name in SERVICES
-        }
-        self._all = [*self.services.values(), *self.nodes.values(), self._redis]
+        self.nodes = {name: self._broker(name) for name in names}
+        self.services = {name: self._service(name) for name in self.service_ports}
+        self.databases = [postgres.create(folder, self.postgres_port)] if shape.has_postgres else []
+        redis = self._process("redis", "redis-server", f"--bind 127.0.0.1 --port {self.redis_port}")
+        self._servers = [*self.nodes.values(), redis, *self.databases]
+        self._all = [*self.services.values(), *self._servers]
+
+    @property
+    def network(self) -> Network:
+        assert self._network
+        return self._network
+
+    def _broker(self, name: str) -> Process:
+        program = os.environ.get("NATS_SERVER", "nats-server")
+        program = os.path.abspath(program) if os.sep in program else program
+        ports = self.node_ports[name]
+        arguments = f"-c nats.conf -js -sd {name} -n {name} -a 127.0.0.1 -p {ports.client} -m {ports.monitor}"
+        if self.shape.brokers > 1:
+            peers = ",".join(f"nats://127.0.0.1:{it.route}" for it in self.node_ports.values())
+            arguments += f" --cluster_name faults --cluster nats://127.0.0.1:{ports.route} --routes {peers}"
+        return self._process(name, program, arguments)
+
+    def _service(self, name: str) -> Process:
+        arguments = f"serve {name[:-2]} --listen 127.0.0.1:{self.service_ports[name]}"
+        if name.startswith("worker"):
+            arguments += " --stubs stubs.json"
+        return self._process(name, self._binary, arguments)
 
     def _process(self, name: str, program: str, arguments: str) -> Process:
-        return Process(name, [program, *arguments.split()], self.folder, self._variables)
+        group = self._network.admit(name) if self._network else None
+        return Process(name, [program, *arguments.split()], self.folder, self._variables, group=group)
 
-    async def start(self, contracts: list[dict[str, Any]], stubs: dict[str, Any]) -> None:
+    async def start(self, contracts: list[dict[str, Any]], stubs: dict[str, Any], model_url: str) -> None:
+        limit = f"max_file_store: {self.shape.store_bytes}" if self.shape.store_bytes else ""
+        (self.folder / "nats.conf").write_text(f"jetstream {{ {limit} }}\n")
+        model = f'[models.default]\nmodel = "openai-compatible/mock"\nbase_url = "{model_url}"\n'
+        (self.folder / "quorate.toml").write_text(model)
         (self.folder / "stubs.json").write_text(json.dumps(stubs))
         (self.folder / "contracts").mkdir()
         for contract in contracts:
             (self.folder / "contracts" / f"{contract['workflow_id']}.json").write_text(json.dumps(contract))
         await self.quorate("validate", "contracts")
-        for server in [*self.nodes.values(), self._redis]:
+        for server in self._servers:
             server.start()
         await self.until_healthy()
         await self.persist("deploying", lambda: self.quorate("deploy", "--draft", "contracts"))
         for service in self.services.values():
             service.start()
-        await self.persist("starting the services", self._check_services)
+        await self.until_ready()
 
     def stop(self) -> None:
         for process in self._all:
@@ -94,11 +125,11 @@ class Fleet:
         """Tries until it works, since elections and restarts make any request fail for a while."""
         deadline = time.monotonic() + self.patience
         while True:
-            self.check_alive()
             try:
                 return await attempt()
-            except (Unavailable, nats.errors.Error, OSError) as error:
+            except PASSING_ERRORS as error:
                 log.debug("%s: %r", doing, error)
+                self.check_alive()
                 if time.monotonic() > deadline:
                     raise Halted(f"{doing} failed for {self.patience:.0f} s: {error!r}") from error
             await asyncio.sleep(0.5)
@@ -119,28 +150,24 @@ class Fleet:
             raise Unavailable(f"quorate {' '.join(arguments)}: {(errors + output).decode().strip()}")
         return [json.loads(line) for line in output.splitlines()]
 
+    async def monitor(self, node: str, path: str) -> Any:
+        return await web.fetch_json(self.node_ports[node].monitor, path)
+
     async def until_healthy(self) -> None:
         """Waits until every node has caught up, so that the next fault leaves a majority."""
-        for port in self._monitors:
-            await self.persist(
-                "waiting for the cluster", partial(expect, port, b"GET /healthz HTTP/1.0\r\n\r\n", b" 200 ")
-            )
+        for node in self.nodes:
+            await self.persist(f"waiting for {node}", partial(self.monitor, node, "/healthz"))
+
+    async def until_ready(self) -> None:
+        for name, port in self.service_ports.items():
+            await self.persist(f"waiting for {name}", partial(web.fetch, port, "/ready"))
 
     async def flush_redis(self) -> None:
-        await self.persist("flushing Redis", partial(expect, self._redis_port, b"FLUSHALL\r\n", b"+OK"))
-
-    async def _check_services(self) -> None:
-        for service in self.services.values():
-            if "serving" not in service.log.read_text():
-                raise Unavailable(f"{service.name} is not serving")
-
-
-async def expect(port: int, request: bytes, wanted: bytes) -> None:
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    try:
-        writer.write(request)
-        reply = await asyncio.wait_for(reader.read(4096), 10)
-    finally:
-        writer.close()
-    if wanted not in reply:
-        raise Unavailable(f"port {port} answered {reply!r}")
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.redis_port)
+        try:
+            writer.write(b"FLUSHALL\r\n")
+            reply = await asyncio.wait_for(reader.readline(), 10)
+        finally:
+            writer.close()
+        if not reply.startswith(b"+OK"):
+            raise Unavailable(f"Redis answered {reply!r}")

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -18,18 +19,30 @@ def free_ports() -> Iterator[int]:
         yield port
 
 
+@dataclass
 class Process:
-    def __init__(self, name: str, command: list[str], folder: Path, variables: dict[str, str]) -> None:
-        self.name, self.log = name, folder / f"{name}.log"
-        self._command, self._folder, self._variables = command, folder, variables
-        self._child: subprocess.Popen[bytes] | None = None
+    name: str
+    command: list[str]
+    folder: Path
+    variables: dict[str, str]
+    user: int | None = None
+    group: int | None = None
+    fatal_signal: signal.Signals = signal.SIGKILL
+    _child: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         if self.has_crashed():
             return
-        with self.log.open("ab") as log:
+        with (self.folder / f"{self.name}.log").open("ab") as log:
             self._child = subprocess.Popen(
-                self._command, cwd=self._folder, env=self._variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self.command,
+                cwd=self.folder,
+                env=self.variables,
+                user=self.user,
+                group=self.group,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
             )
 
     def has_crashed(self) -> bool:
@@ -38,7 +51,7 @@ class Process:
     def kill(self) -> None:
         # One that has crashed stays so, or a fault would hide the crash.
         if self._child and not self.has_crashed():
-            self._child.kill()
+            self._child.send_signal(self.fatal_signal)
             self._child.wait()
             self._child = None
 

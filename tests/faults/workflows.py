@@ -1,4 +1,4 @@
-"""A workflow for each pattern, its stubs, and what each input must lead to.
+"""A workflow for each pattern and for gates, compensations and streamed text, their stubs, and what each must lead to.
 
 Every result depends on the input's `n`, so that an answer which reaches the wrong run shows.
 """
@@ -6,11 +6,11 @@ Every result depends on the input's `n`, so that an answer which reaches the wro
 from typing import Any
 from unittest.mock import ANY
 
-from reconcile import Expected
+from records import Expected, Json
 
-Json = dict[str, Any]
-
-PATTERNS = [
+STREAMED = "streamed"
+PROBE = "probe"
+LOAD = [
     "sequential",
     "pipeline",
     "parallel",
@@ -20,7 +20,16 @@ PATTERNS = [
     "reflect-and-revise",
     "consensus",
     "hierarchical",
+    "gated",
+    "undone-keyed",
+    "undone-unkeyed",
+    STREAMED,
 ]
+
+
+def is_refused(n: int) -> bool:
+    """Whether voters, routers and approvers say no to this input."""
+    return n % 4 == 0
 
 
 def stub(delay_ms: int, **output: str) -> Json:
@@ -38,6 +47,7 @@ STUBS: Json = {
     "writer": stub(200, n="previous.input.n", draft="previous.revision_round"),
     "critic": stub(200, score="previous.candidate.draft"),
     "friend": stub(100, vote="'approve'"),
+    "ally": stub(100, vote="'approve'"),
     "foe": stub(300, vote="'reject'"),
     "swing": stub(1500, vote="if(previous.n % 4 == 0, 'reject', 'approve')"),
 }
@@ -59,21 +69,32 @@ def contracts(shop: str) -> list[Json]:
             "execution_pattern": {"primary": name, **pattern},
         }
 
-    def paying(name: str, tool: str, steps: list[Json], amount: str) -> Json:
+    def paying(name: str, tool: str, amount: str, before: list[Json], after: list[Json]) -> Json:
         pay = {"step_type": "deterministic", "function_ref": tool, "with": {"order": "input.order", "amount": amount}}
-        declared = {"http": {"url": f"http://{shop}/{tool}"}, "effect": "write", "idempotent": tool == "keyed"}
-        return contract(name, steps=[*steps, {"step_id": "pay", **pay}]) | {
-            # Shorter than a long freeze, so that a worker can wake with a write whose time has passed.
-            "tool_dependencies": {tool: declared | {"timeout_ms": 5000}},
-            "side_effects": [tool],
+        undo = {"tool": f"{tool}-undo", "with": {"order": "arguments.order", "amount": "result.paid"}}
+        # Shorter than a long freeze, so that a worker can wake with a write whose time has passed.
+        terms = {"effect": "write", "idempotent": tool == "keyed", "timeout_ms": 5000}
+        tools = {it: {"http": {"url": f"http://{shop}/{it}"}, **terms} for it in (tool, f"{tool}-undo")}
+        tools[tool]["compensation"] = undo
+        steps = [*before, {"step_id": "pay", **pay}, *after]
+        return contract(name, primary="pipeline" if name == "pipeline" else "sequential", steps=steps) | {
+            "tool_dependencies": tools,
+            "side_effects": list(tools),
             "security_scope": [shop],
         }
 
     vote = {"primary": "consensus", "voters": agents("friend", "foe", "swing"), "quorum": {"required": 2}}
     branches = {"small": "add", "large": "double", "spam": "dead-letter"}
     return [
-        paying("sequential", "keyed", agents("add", "flaky"), "previous.n"),
-        paying("pipeline", "unkeyed", [{"step_id": "vote", "execution_pattern": vote}], "input.n"),
+        paying("sequential", "keyed", "previous.n", agents("add", "flaky"), []),
+        paying("pipeline", "unkeyed", "input.n", [{"step_id": "vote", "execution_pattern": vote}], []),
+        paying("gated", "unkeyed", "input.n", agents("add"), []) | {"approval_requirements": [{"before": "pay"}]},
+        paying("undone-keyed", "keyed", "input.n", [], agents("add", "broken")),
+        paying("undone-unkeyed", "unkeyed", "input.n", [], agents("add", "broken")),
+        contract(STREAMED, primary="sequential", steps=agents("teller"))
+        | {"agent_roles": {"teller": {"prompt": "{{ input.order }}", "stream": True}}},
+        # It needs both votes, so it cannot end without a coordinator and Redis.
+        contract(PROBE, primary="consensus", voters=agents("friend", "ally"), quorum={"required": 2}),
         contract("parallel", tasks=agents("add", "double", "broken")),
         contract(
             "fan-out-fan-in",
@@ -112,24 +133,33 @@ def contracts(shop: str) -> list[Json]:
 def expected(workflow: str, order: str, n: int) -> list[Expected]:
     """The run that the input `{order, n}` makes, and then its children."""
 
-    def run(result: Any, status: str = "success", **rest: bool) -> list[Expected]:
+    def run(result: Any, status: str = "success", **rest: Any) -> list[Expected]:
         return [Expected(order, workflow, status, result, **rest)]
 
-    is_refused = n % 4 == 0
     # Which votes were counted depends on their order of arrival.
-    vote = {"decision": "reject" if is_refused else "approve", "votes": ANY}
+    vote = {"decision": "reject" if is_refused(n) else "approve", "votes": ANY}
     match workflow:
         case "sequential":
-            return run({"order": order, "paid": n + 11}, writes=True)
-        case "pipeline" if is_refused:
+            return run({"order": order, "paid": n + 11}, pays=n + 11)
+        case "pipeline" if is_refused(n):
             return run(ANY, "failure", leaves_letter=True)
         case "pipeline":
-            return run({"order": order, "paid": n}, writes=True)
+            return run({"order": order, "paid": n}, pays=n)
+        case "gated" if is_refused(n):
+            return run(ANY, "escalated", is_gated=True, leaves_letter=True)
+        case "gated":
+            return run({"order": order, "paid": n}, pays=n, is_gated=True)
+        case "undone-keyed" | "undone-unkeyed":
+            return run(ANY, "failure", pays=n, is_undone=True, leaves_letter=True)
+        case "streamed":
+            return run(ANY, is_streamed=True)
+        case "probe":
+            return run({"decision": "approve", "votes": ANY})
         case "parallel":
             return run({"add": {"n": n + 1}, "double": {"n": n * 2}, "broken": None}, "partial")
         case "fan-out-fan-in":
             return run({"n": n * 3 + 11})
-        case "conditional" if is_refused:
+        case "conditional" if is_refused(n):
             return run(None, "blocked", leaves_letter=True)
         case "conditional":
             return run({"n": n + 1 if n % 4 == 1 else n * 2})
