@@ -13,13 +13,14 @@ from errors import Halted, Unavailable
 from fleet import Fleet
 from plan import Fault
 from processes import Process
+from records import Observed
 
 log = logging.getLogger(__name__)
 
 UNSYNCED = ["OS_FIRST_STEPS", "OS_STEPS", "OS_BARRIERS"]
 
 
-async def cause(fault: Fault, fleet: Fleet, brokers: Brokers) -> None:
+async def cause(fault: Fault, fleet: Fleet, brokers: Brokers, observed: Observed) -> None:
     """Returns as soon as the cause has ended, whatever state that leaves the fleet in."""
 
     async def leader() -> str:
@@ -45,7 +46,7 @@ async def cause(fault: Fault, fleet: Fleet, brokers: Brokers) -> None:
         case "lose-disk":
             await lose_disk(fault.seconds, await leader(), fleet)
         case "fill-store":
-            await store.fill_for(fault.seconds, fleet, brokers)
+            observed.full_stores.append(await store.fill_for(fault.seconds, fleet, brokers))
         case "flush-redis":
             await fleet.persist("flushing Redis", fleet.flush_redis)
         case "isolate-broker":
@@ -120,7 +121,7 @@ async def kill_for(seconds: float, processes: list[Process]) -> None:
 async def lose_tails(seconds: float, fleet: Fleet) -> None:
     """As a loss of power would: the broker comes back with its unsynced queues as they were so long before."""
     [broker] = fleet.nodes.values()
-    streams = fleet.folder / broker.name / "jetstream" / "$G" / "streams"
+    [streams] = (fleet.folder / broker.name / "jetstream").glob("*/streams")
     for name in UNSYNCED:
         if json.loads((streams / name / "meta.inf").read_text()).get("persist_mode") != "async":
             raise Halted(f"{name} is synced; this fault needs nats-server 2.14")

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import nats.errors
 import postgres
@@ -32,7 +32,17 @@ class Shape:
     brokers: int
     has_postgres: bool
     store_bytes: int | None
-    """Each broker's `max_file_store`."""
+    """The limit on each copy of the streams."""
+    store_limit: Literal["server", "account"]
+
+    def broker_settings(self) -> str:
+        if not self.store_bytes:
+            return "jetstream {}"
+        if self.store_limit == "server":
+            return f"jetstream {{ max_file_store: {self.store_bytes} }}"
+        # An account's limit counts every replica.
+        account = f"jetstream {{ max_file: {self.store_bytes * self.brokers} }}, users: [{{user: fleet}}]"
+        return f"accounts {{ FLEET {{ {account} }} }}\nno_auth_user: fleet"
 
 
 @dataclass(frozen=True)
@@ -96,8 +106,7 @@ class Fleet:
         return Process(name, [program, *arguments.split()], self.folder, self._variables, group=group)
 
     async def start(self, contracts: list[dict[str, Any]], stubs: dict[str, Any], model_url: str) -> None:
-        limit = f"max_file_store: {self.shape.store_bytes}" if self.shape.store_bytes else ""
-        (self.folder / "nats.conf").write_text(f"jetstream {{ {limit} }}\n")
+        (self.folder / "nats.conf").write_text(self.shape.broker_settings())
         model = f'[models.default]\nmodel = "openai-compatible/mock"\nbase_url = "{model_url}"\n'
         (self.folder / "quorate.toml").write_text(model)
         (self.folder / "stubs.json").write_text(json.dumps(stubs))
@@ -152,6 +161,11 @@ class Fleet:
 
     async def monitor(self, node: str, path: str) -> Any:
         return await web.fetch_json(self.node_ports[node].monitor, path)
+
+    async def streams_of(self, node: str) -> dict[str, Any]:
+        """The state of each stream, in that node's own copy."""
+        accounts = (await self.monitor(node, "/jsz?streams=true")).get("account_details", [])
+        return {it["name"]: it["state"] for account in accounts for it in account.get("stream_detail", [])}
 
     async def until_healthy(self) -> None:
         """Waits until every node has caught up, so that the next fault leaves a majority."""

@@ -85,7 +85,7 @@ class Network:
 
     def _write(self, table: str, hook: str, rules: list[str]) -> None:
         """Replaces the table in one step. Drops belong on `input`, since on `output` the sender would be told."""
-        chain = [f"chain all {{ type filter hook {hook} priority 0", *rules, "}"]
+        chain = [f"chain rules {{ type filter hook {hook} priority 0", *rules, "}"]
         lines = [f"add table ip {table}", f"delete table ip {table}", f"table ip {table} {{", *chain, "}", ""]
         run("nft", "--file", "-", script="\n".join(lines))
 

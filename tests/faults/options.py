@@ -18,6 +18,7 @@ def parse(description: str | None) -> argparse.Namespace:
     add("--overlap", type=float, default=0, help="the chance that a fault joins the one before it (%(default)s)")
     add("--brokers", type=int, default=3, choices=[1, 3], help="one needs 2.14 (%(default)s)")
     add("--database", default="sqlite", choices=["sqlite", "postgres"], help="postgres has two ledgers (%(default)s)")
+    add("--store-limit", default="server", choices=["server", "account"], help="whose fill-store meets (%(default)s)")
     add("--seed", type=int, default=random.randrange(10**6), help="by default, a new one")
     add("--rate", type=float, default=20, help="the most triggers a second (%(default)s)")
     add("--patience", type=float, default=180, help="seconds to bear without progress (%(default)s)")

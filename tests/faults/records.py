@@ -95,6 +95,13 @@ class Recovery(NamedTuple):
     """Likewise, until each service had said that it was ready."""
 
 
+class FullStore(NamedTuple):
+    """The bytes of the fleet's reserve before the store was filled, and once it had had time to give some up."""
+
+    reserve_before: int
+    reserve_after: int
+
+
 @dataclass
 class Observed:
     events: list[Event] = field(default_factory=list)
@@ -109,6 +116,7 @@ class Observed:
     reading: list[str] = field(default_factory=list)
     """The orders of the readers that still wait for it."""
     recoveries: list[Recovery] = field(default_factory=list)
+    full_stores: list[FullStore] = field(default_factory=list)
     backlog: dict[str, int] = field(default_factory=dict)
     """How many messages each work queue holds."""
 

@@ -52,9 +52,8 @@ async def until_copies_are_whole(fleet: Fleet) -> None:
     """Waits until each broker has all that any has now. One that lost its disk can seem healthy before that."""
 
     async def positions(node: str) -> dict[str, int]:
-        accounts = (await fleet.monitor(node, "/jsz?streams=true")).get("account_details", [])
-        streams = [stream for account in accounts for stream in account.get("stream_detail", [])]
-        return {it["name"]: it["state"]["last_seq"] for it in streams if it["name"].startswith("OS_")}
+        streams = await fleet.streams_of(node)
+        return {name: state["last_seq"] for name, state in streams.items() if name.startswith("OS_")}
 
     async def check(node: str, wanted: dict[str, int]) -> None:
         held = await positions(node)

@@ -63,7 +63,7 @@ async def exercise(arguments: argparse.Namespace, fleet: Fleet, brokers: Brokers
     async def suffer(index: int, episode: plan.Episode) -> None:
         async with asyncio.TaskGroup() as together:
             for fault in episode:
-                together.create_task(faults.cause(fault, fleet, brokers))
+                together.create_task(faults.cause(fault, fleet, brokers, observed))
         kinds = tuple(fault.kind for fault in episode)
         observed.recoveries.append(await recovery.measure(kinds, probes[index], fleet, brokers, api))
         await recovery.until_copies_are_whole(fleet)
@@ -132,7 +132,7 @@ def start_logging(folder: Path) -> None:
 def main() -> int:
     arguments = options.parse(__doc__)
     store_bytes = store.limit_for(arguments.runs) if "fill-store" in arguments.kinds else None
-    shape = Shape(arguments.brokers, arguments.database == "postgres", store_bytes)
+    shape = Shape(arguments.brokers, arguments.database == "postgres", store_bytes, arguments.store_limit)
     folder = Path(tempfile.mkdtemp(prefix="quorate-faults-"))
     try:
         network = network_for(arguments.kinds)
