@@ -46,7 +46,7 @@ async def cause(fault: Fault, fleet: Fleet, brokers: Brokers, observed: Observed
         case "lose-disk":
             await lose_disk(fault.seconds, await leader(), fleet)
         case "fill-store":
-            observed.full_stores.append(await store.fill_for(fault.seconds, fleet, brokers))
+            observed.made_room.append(await store.fill_for(fault.seconds, fleet, brokers))
         case "flush-redis":
             await fleet.persist("flushing Redis", fleet.flush_redis)
         case "isolate-broker":

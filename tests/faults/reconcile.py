@@ -31,10 +31,9 @@ def reconcile(expected: list[Expected], observed: Observed) -> list[Breach]:
     breaches = [Breach("stuck", name, f"{count} messages left") for name, count in observed.backlog.items() if count]
     breaches += [Breach("stuck", order, "a reader still waits for the outcome") for order in observed.reading]
     breaches += [breach for recovery in observed.recoveries for breach in check_recovery(recovery)]
-    for index, (before, after) in enumerate(observed.full_stores):
-        if after >= before:
-            detail = f"no room was made for open runs: the reserve went from {before} to {after} bytes"
-            breaches.append(Breach("stuck", f"full store {index + 1}", detail))
+    for number, made_room in enumerate(observed.made_room, 1):
+        if not made_room:
+            breaches.append(Breach("jammed", f"full store {number}", "no room was made for the open runs"))
     firsts: dict[str, Event] = {}
     for event in observed.events:
         if firsts.setdefault(event.id, event).digest != event.digest:

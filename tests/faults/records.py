@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
-Kind = Literal["lost", "stuck", "doubled", "wrong", "slow"]
+Kind = Literal["lost", "stuck", "doubled", "wrong", "slow", "jammed"]
 
 
 class Expected(NamedTuple):
@@ -95,13 +95,6 @@ class Recovery(NamedTuple):
     """Likewise, until each service had said that it was ready."""
 
 
-class FullStore(NamedTuple):
-    """The bytes of the fleet's reserve before the store was filled, and once it had had time to give some up."""
-
-    reserve_before: int
-    reserve_after: int
-
-
 @dataclass
 class Observed:
     events: list[Event] = field(default_factory=list)
@@ -116,7 +109,8 @@ class Observed:
     reading: list[str] = field(default_factory=list)
     """The orders of the readers that still wait for it."""
     recoveries: list[Recovery] = field(default_factory=list)
-    full_stores: list[FullStore] = field(default_factory=list)
+    made_room: list[bool] = field(default_factory=list)
+    """For each full store, whether the fleet gave up padding so that open runs could go on."""
     backlog: dict[str, int] = field(default_factory=dict)
     """How many messages each work queue holds."""
 

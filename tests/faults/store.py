@@ -11,7 +11,6 @@ from clients import Brokers
 from errors import Unavailable
 from fleet import Fleet
 from nats.js.errors import APIError, NotFoundError
-from records import FullStore
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +26,8 @@ def limit_for(triggers: int) -> int:
     return (96 << 20) + 2048 * triggers
 
 
-async def fill_for(seconds: float, fleet: Fleet, brokers: Brokers) -> FullStore:
-    """For the second half, it also takes the room that the fleet makes, so that both parts of the reserve go."""
+async def fill_for(seconds: float, fleet: Fleet, brokers: Brokers) -> bool:
+    """Returns whether the fleet made room. For the second half it takes that too, so that all of the reserve goes."""
 
     async def create() -> None:
         await brokers.any().add_stream(name=FILLER, num_replicas=fleet.shape.brokers)
@@ -38,26 +37,28 @@ async def fill_for(seconds: float, fleet: Fleet, brokers: Brokers) -> FullStore:
             await brokers.any().delete_stream(FILLER)
 
     fill = partial(fleet.persist, "filling the store", partial(take_all_room, fleet, brokers))
-    reserve = partial(fleet.persist, "asking about the reserve", partial(reserved_bytes, fleet))
+    released = partial(fleet.persist, "asking about the reserve", partial(pieces_released, fleet))
     await fleet.persist("making the filler", create)
-    before = await reserve()
+    before = await released()
     await fill()
     log.debug("the store is full")
     full_at = time.monotonic()
-    while (after := await reserve()) >= before and time.monotonic() < full_at + SECONDS_TO_MAKE_ROOM:
+    while (after := await released()) == before and time.monotonic() < full_at + SECONDS_TO_MAKE_ROOM:
         await asyncio.sleep(0.2)
     await asyncio.sleep(full_at + seconds / 2 - time.monotonic())
     while time.monotonic() < full_at + seconds:
         await fill()
         await asyncio.sleep(0.5)
     await fleet.persist("deleting the filler", delete)
-    return FullStore(before, after)
+    return after != before
 
 
-async def reserved_bytes(fleet: Fleet) -> int:
+async def pieces_released(fleet: Fleet) -> int:
     """From a broker's monitor, which answers even without a quorum."""
-    state = (await fleet.streams_of(next(iter(fleet.nodes)))).get(RESERVE, {})
-    return int(state.get("bytes", 0))
+    state = (await fleet.streams_of(next(iter(fleet.nodes)))).get(RESERVE)
+    if not state:
+        raise Unavailable(f"there is no {RESERVE}")
+    return int(state["last_seq"] - state["messages"])
 
 
 async def take_all_room(fleet: Fleet, brokers: Brokers) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from unittest.mock import ANY
 
 from reconcile import reconcile
-from records import Answer, Event, Expected, FullStore, Letter, Observed, Outcome, Recovery, Request, Row, Text
+from records import Answer, Event, Expected, Letter, Observed, Outcome, Recovery, Request, Row, Text
 
 RUN = Expected("order-1", "pay", "success", {"paid": 5}, pays=5)
 ROW = Row("order-1", "pay", "run-1", "success")
@@ -38,7 +38,7 @@ class Runs(Cases):
     def test_what_the_promises_allow_is_no_breach(self) -> None:
         cases = {
             "nothing amiss": SOUND,
-            "a full store in which room is made": replace(SOUND, full_stores=[FullStore(100, 30)]),
+            "a full store in which room is made": replace(SOUND, made_room=[True]),
             "an event that came twice": replace(SOUND, events=[event(), event()]),
             "an agent's event": replace(SOUND, events=[Event("event-0", "run-1", 0, None), event()]),
             "a request repeated under its key": replace(SOUND, requests=[WRITE, WRITE._replace(carried_out=False)]),
@@ -60,7 +60,6 @@ class Runs(Cases):
             "an open run": Observed(rows=[ROW._replace(status="open")]),
             "an open run with an outcome": replace(SOUND, rows=[ROW._replace(status="open")]),
             "a message that nobody takes": replace(SOUND, backlog={"steps": 1}),
-            "a full store in which no room is made": replace(SOUND, full_stores=[FullStore(100, 100)]),
         }
         self.check(["stuck"], cases)
 
@@ -89,6 +88,9 @@ class Runs(Cases):
         }
         self.check(["wrong"], cases)
         self.check(["wrong"], {"a stray write": SOUND}, RUN._replace(pays=None))
+
+    def test_jammed(self) -> None:
+        self.check(["jammed"], {"a full store in which no room is made": replace(SOUND, made_room=[True, False])})
 
     def test_slow(self) -> None:
         cases = {
