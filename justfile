@@ -58,9 +58,9 @@ batches:
     cargo build --quiet -p quorate
     tests/providers/run target/debug/quorate -m slow
 
-# Put real processes under load and faults. NATS_SERVER names a broker other than the one on the PATH
-faults runs="10000" faults="50" seed="1" brokers="3": release
-    target/venv/bin/python3 tests/faults/run.py target/release/quorate --runs {{quote(runs)}} --faults {{quote(faults)}} --seed {{quote(seed)}} --brokers {{quote(brokers)}}
+# Put real processes under load and every kind of fault, as root. NATS_SERVER names a broker other than the one on the PATH
+faults runs="10000" faults="50" seed="1" brokers="3" *options: release
+    target/venv/bin/python3 tests/faults/run.py target/release/quorate --runs {{quote(runs)}} --faults {{quote(faults)}} --seed {{quote(seed)}} --brokers {{quote(brokers)}} --kinds all --database postgres --overlap 0.4 --rate 40 {{options}}
 
 # Fuzz the expression parser and the readers of events
 fuzz seconds="300":

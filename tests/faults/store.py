@@ -23,7 +23,7 @@ SECONDS_TO_MAKE_ROOM = 15
 
 def limit_for(triggers: int) -> int:
     """Room for an outage's backlog, and for the marks, letters, events and timers that runs leave behind."""
-    return (96 << 20) + 2048 * triggers
+    return (96 << 20) + 1024 * triggers
 
 
 async def fill_for(seconds: float, fleet: Fleet, brokers: Brokers) -> bool:
