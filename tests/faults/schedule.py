@@ -11,7 +11,7 @@ from plan import KINDS, Episode
 log = logging.getLogger(__name__)
 
 # Before each episode, so that it finds the fleet at work.
-CALM = 2
+CALM = 1.5
 
 
 def least_seconds(episode: Episode) -> float:
