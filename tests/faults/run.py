@@ -16,6 +16,7 @@ import signal
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import evidence
@@ -129,6 +130,13 @@ def start_logging(folder: Path) -> None:
     logging.basicConfig(level=logging.DEBUG, format="%(asctime)s %(message)s", handlers=handlers)
 
 
+def remove(folder: Path) -> None:
+    """The brokers leave thousands of small files, and a disk can take seconds to free them one after the other."""
+    with ThreadPoolExecutor(16) as pool:
+        pool.map(shutil.rmtree, list(folder.glob("nats-*/jetstream/*/*/*/")))
+    shutil.rmtree(folder)
+
+
 def main() -> int:
     arguments = options.parse(__doc__)
     store_bytes = store.limit_for(arguments.runs) if "fill-store" in arguments.kinds else None
@@ -145,7 +153,7 @@ def main() -> int:
     log.info("seed %d, in %s, with %s", arguments.seed, folder, ", ".join(arguments.kinds))
     has_passed = asyncio.run(supervise(arguments, fleet))
     if has_passed and not arguments.keep:
-        shutil.rmtree(folder)
+        remove(folder)
     else:
         print(f"The logs are in {folder}")
     return 0 if has_passed else 1
