@@ -71,6 +71,7 @@ services:
       # The inner quotes are for NATS, which would read some passwords as numbers.
       NATS_PASSWORD: '"${NATS_PASSWORD:?}"'
       NATS_APP_PASSWORD: '"${NATS_APP_PASSWORD:?}"'
+      NATS_MAX_FILE: "-1"
     ports: ["127.0.0.1:4222:4222"]
     volumes:
       - ./nats/base.conf:/etc/nats/base.conf:ro

@@ -18,7 +18,7 @@ def parse(description: str | None) -> argparse.Namespace:
     add("--overlap", type=float, default=0, help="the chance that a fault joins the one before it (%(default)s)")
     add("--brokers", type=int, default=3, choices=[1, 3], help="one needs 2.14 (%(default)s)")
     add("--database", default="sqlite", choices=["sqlite", "postgres"], help="postgres has two ledgers (%(default)s)")
-    add("--store-limit", default="server", choices=["server", "account"], help="whose fill-store meets (%(default)s)")
+    add("--store-limit", choices=["server", "account"], help="whose fill-store meets; in a cluster, the account's")
     add("--seed", type=int, default=random.randrange(10**6), help="by default, a new one")
     add("--rate", type=float, default=20, help="the most triggers a second (%(default)s)")
     add("--patience", type=float, default=180, help="seconds to bear without progress (%(default)s)")
@@ -31,6 +31,7 @@ def parse(description: str | None) -> argparse.Namespace:
     if not shutil.which(arguments.binary.resolve()):
         parser.error(f"{arguments.binary} is not a program")
 
+    arguments.store_limit = arguments.store_limit or ("server" if arguments.brokers == 1 else "account")
     fitting = fitting_kinds(arguments.brokers, arguments.database == "postgres")
     groups = {"all": fitting, "quick": [name for name in fitting if KINDS[name].is_quick]}
     arguments.kinds = groups.get(arguments.kinds) or arguments.kinds.split(",")

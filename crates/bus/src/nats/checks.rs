@@ -106,7 +106,21 @@ impl Nats {
                 add("takes only as many consumers as the broker's default allows", rebuild(), false);
             }
         }
+        if self.options.replicas > 1 && !self.account_limits_storage().await? {
+            faults.push(StreamFault {
+                fault: "the account has no limit on storage, and a cluster that reaches `max_file_store` stops for good".to_owned(),
+                remedy: "give the account a `max_file` of less than `max_file_store` times the replicas".to_owned(),
+                loses_data: false,
+            });
+        }
         Ok(faults)
+    }
+
+    /// A cluster refuses a write at an account's limit. At its servers' limit, it elects no more leaders, and so cannot purge.
+    async fn account_limits_storage(&self) -> Result<bool> {
+        let account: Value = self.exchange(&quorate_wire::Message::bare("$JS.API.INFO".to_owned(), "")).await??;
+        let tier = &account["tiers"][format!("R{}", self.options.replicas)];
+        Ok([&account, tier].iter().any(|it| is_set(&it["limits"], "max_storage")))
     }
 
     /// The server's version, and whether it is one of a cluster.
