@@ -183,3 +183,17 @@ async fn readers_go_on_when_a_stream_has_no_consumer_left() {
     };
     futures::stream::iter(readers).for_each(hears).await;
 }
+
+#[tokio::test]
+async fn a_crowd_of_readers_does_not_ask_for_all_its_consumers_at_once() {
+    let fleet = Fleet::new().await;
+    let broker = &fleet.runtime.bus.broker;
+    broker.append(&Message::bare("os.state.crowd".to_owned(), "1")).await.unwrap();
+    let mut made = fleet.client.subscribe("$JS.API.CONSUMER.CREATE.OS_STATE").await.unwrap();
+    fleet.client.flush().await.unwrap();
+    let scans = futures::future::try_join_all((0..200).map(|_| broker.scan("os.state.crowd"))).await.unwrap();
+    assert!(scans.iter().all(|scan| scan.len() == 1));
+    made.drain().await.unwrap();
+    let count = made.count().await;
+    assert!((1..100).contains(&count), "{count}");
+}

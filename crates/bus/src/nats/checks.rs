@@ -108,7 +108,9 @@ impl Nats {
         }
         if self.options.replicas > 1 && !self.account_limits_storage().await? {
             faults.push(StreamFault {
-                fault: "the account has no limit on storage, and a cluster that reaches `max_file_store` stops for good".to_owned(),
+                fault:
+                    "the account has no limit on storage, and a cluster that reaches `max_file_store` stops for good"
+                        .to_owned(),
                 remedy: "give the account a `max_file` of less than `max_file_store` times the replicas".to_owned(),
                 loses_data: false,
             });

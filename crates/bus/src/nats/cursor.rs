@@ -20,6 +20,9 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const BATCH_FROM_LEADER: usize = 64;
 const EVERYTHING: &str = ">";
+/// Each consumer is a change that the whole cluster must agree on. When a connection breaks, all its readers want a new one, and
+/// a thousand at once keep a busy cluster from answering, which makes every service leave its connection again.
+pub(super) const CONSUMERS_MADE_AT_ONCE: usize = 4;
 
 pub(super) struct NatsCursor {
     nats: Nats,
@@ -55,8 +58,14 @@ impl NatsCursor {
         Self { nats, stream, filter: EVERYTHING.to_owned(), position }
     }
 
-    /// `None` if the stream has as many as it may.
-    async fn create_consumer(&self, since: Since) -> Result<Option<Reader>> {
+    /// `None` if the stream has as many as it may, or if the leader can answer before it is this reader's turn.
+    async fn create_consumer(&self, since: Since, wait: bool) -> Result<Option<Reader>> {
+        let turns = &self.nats.turns_to_make_consumers;
+        let _turn = match turns.try_acquire() {
+            Ok(turn) => turn,
+            Err(_) if !wait && matches!(since, Since::Sequence(_)) => return Ok(None),
+            Err(_) => turns.acquire().await.map_err(unavailable)?,
+        };
         let deliver_policy = match since {
             Since::Sequence(start_sequence @ 2..) => DeliverPolicy::ByStartSequence { start_sequence },
             Since::TimeMs(time) => {
@@ -105,7 +114,7 @@ impl NatsCursor {
             let mut position = self.position.lock().await;
             // It is put back only after a whole pull. One that fails or is dropped may have lost messages.
             let consumer = match position.consumer.take() {
-                None => self.create_consumer(position.since).await?,
+                None => self.create_consumer(position.since, wait).await?,
                 known => known,
             };
             let Some(mut consumer) = consumer else {

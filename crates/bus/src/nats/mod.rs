@@ -89,6 +89,7 @@ pub struct Nats {
     outcomes: Option<Arc<batches::Outcomes>>,
     lease_ms: Arc<AtomicU64>,
     reserve: Arc<reserve::Reserve>,
+    turns_to_make_consumers: Arc<tokio::sync::Semaphore>,
     /// They watch the quorum and the room. Their own copies of this lack them, so they end with the last of the others.
     watchers: Vec<Arc<AbortOnDropHandle<()>>>,
 }
@@ -124,6 +125,7 @@ impl Nats {
             options: Arc::new(options),
             outcomes: None,
             reserve: Arc::default(),
+            turns_to_make_consumers: tokio::sync::Semaphore::new(cursor::CONSUMERS_MADE_AT_ONCE).into(),
             watchers: Vec::new(),
             jetstream,
             client,
