@@ -15,7 +15,9 @@ mod source;
 
 pub use arcflow::read_arcflow;
 pub use build::{as_name, workflow_id_of};
-pub use contract::{Choices, ChosenCall, Reading, Strictness, contract_schema, promote, read_contract};
+pub use contract::{
+    Choice, ChosenCall, Declarations, DoneStep, Reading, Strictness, contract_schema, promote, read_contract,
+};
 pub use family::{Family, find_contracts, read_family};
 pub use fault::{Fault, FaultCode, Severity};
 pub use project::{Project, Vendor};

@@ -2,51 +2,69 @@
 
 use std::collections::HashMap;
 
-use quorate_formats::{Choices, ChosenCall};
-use quorate_plan::{Action, Plan, Step, Subgoal, Transform};
+use quorate_formats::{Choice, ChosenCall, Declarations, DoneStep};
+use quorate_plan::{Action, Plan, Step, Subgoal, Transform, Trigger};
 use quorate_runtime::{History, Refusable, Runtime};
-use quorate_wire::{Body, Code, Error, Key, Part, ReceiptState, Status};
+use quorate_wire::{Body, Code, Data, Error, Instance, Key, Part, ReceiptState, Status};
+use serde::Deserialize;
 use serde_json::Value;
 
-fn expands_work_plan(step: &Step) -> bool {
-    matches!(&step.action, Action::Transform(transform) if matches!(**transform, Transform::Expand(_)))
+fn value_of(data: &Option<Data>) -> Value {
+    data.as_ref().map(|data| data.value().clone()).unwrap_or_default()
 }
 
-fn work_plans(plan: &Plan, history: &History) -> Vec<Vec<Subgoal>> {
-    let mut work_plans = Vec::new();
-    for record in &history.records {
-        if let (Key::Verdict { step, .. }, Body::Verdict(verdict)) = record
-            && plan.steps().any(|known| known.id == step.id() && expands_work_plan(known))
-            && let Some(output) = &verdict.ending.output
-            && let Ok(levels) = serde_json::from_slice::<Vec<Vec<Subgoal>>>(output.json())
-        {
-            work_plans.push(levels.concat());
-        }
-    }
-    work_plans.retain(|subgoals| !subgoals.is_empty());
-    work_plans
-}
-
-fn tool_calls(plan: &Plan, history: &History) -> Vec<ChosenCall> {
+fn calls_by_step<'h>(plan: &Plan, history: &'h History) -> HashMap<&'h Instance, Vec<ChosenCall>> {
     let intents: HashMap<_, _> = history.intents().map(|(step, slot, intent)| ((step, slot), intent)).collect();
-    let mut calls = Vec::new();
+    let mut calls = HashMap::<_, Vec<_>>::new();
     for record in &history.records {
         let (Key::Part(Part::Receipt, step, slot), Body::Receipt(receipt)) = record else { continue };
         let Some(intent) = intents.get(&(step, slot)) else { continue };
         // An intent that names a plan is a child's, which handed it over.
         let is_own = intent.plan_hash.is_none() && plan.tools.contains_key(&intent.tool);
         if is_own && receipt.state() == ReceiptState::Done {
-            calls.push(ChosenCall {
-                tool: intent.tool.clone(),
-                arguments: intent.arguments.value().clone(),
-                result: receipt.output.as_ref().map(|output| output.value().clone()).unwrap_or_default(),
-            });
+            let arguments = intent.arguments.value().clone();
+            let call = ChosenCall { tool: intent.tool.clone(), arguments, result: value_of(&receipt.output) };
+            calls.entry(step).or_default().push(call);
         }
     }
     calls
 }
 
-/// A draft that repeats the run's WorkPlans or, if it had none, its calls to tools, and notes on what it lacks.
+fn choice_of(step: &Step, output: &Value, calls: Option<Vec<ChosenCall>>) -> Choice {
+    let involves_others = step.tools().iter().any(|tool| tool.asking().is_some() || tool.handoff().is_some());
+    match &step.action {
+        Action::Transform(transform) if matches!(**transform, Transform::Expand(_)) => {
+            Choice::Expanded(Vec::<Vec<Subgoal>>::deserialize(output).unwrap_or_default().concat())
+        }
+        Action::Agent(agent) if agent.plans_within.is_some() => Choice::Planned,
+        Action::Agent(_) if !involves_others => calls.map_or(Choice::None, Choice::Called),
+        _ => Choice::None,
+    }
+}
+
+fn done_steps(plan: &Plan, history: &History) -> Vec<DoneStep> {
+    let steps: HashMap<&str, &Step> = plan.steps().map(|step| (&*step.id, step)).collect();
+    let mut calls = calls_by_step(plan, history);
+    let mut done = Vec::new();
+    for record in &history.records {
+        if let (Key::Verdict { step: instance, .. }, Body::Verdict(verdict)) = record
+            && verdict.ending.status() == Status::Success
+            && let Some(step) = steps.get(instance.id())
+        {
+            let output = value_of(&verdict.ending.output);
+            let choice = choice_of(step, &output, calls.remove(instance));
+            done.push(DoneStep {
+                id: step.id.clone(),
+                depth: instance.to_string().matches('@').count(),
+                output,
+                choice,
+            });
+        }
+    }
+    done
+}
+
+/// A draft of the run's contract in which its WorkPlans and its agents' calls are fixed, and notes on it.
 pub async fn promote(
     runtime: &Runtime,
     history: &History,
@@ -55,19 +73,21 @@ pub async fn promote(
     if history.outcome().is_none_or(|outcome| outcome.ending.status() != Status::Success) {
         return Ok(Err(Error::fatal(Code::NotSuccessful, "only a run that ended as `success` can be promoted")));
     }
+    let refuse = |reason: &str| Ok(Err(Error::fatal(Code::NothingToPromote, reason)));
+    let no_choice = "outside loops and maps, the run made no WorkPlan, and no agent called a tool";
     let plan = runtime.registry.plan_of(&history.admission.run).await?;
-    let work_plans = work_plans(&plan, history);
-    let calls = tool_calls(&plan, history);
-    let has_chosen = !work_plans.is_empty() || !calls.is_empty();
-    let Some(declarations) = plan.declarations.as_ref().filter(|_| has_chosen) else {
-        return Ok(Err(Error::fatal(Code::NothingToPromote, "the run made no WorkPlan, and called no tool")));
+    let Some(declarations) = &plan.declarations else { return refuse(no_choice) };
+    let Ok(declarations) = Declarations::deserialize(declarations) else {
+        return refuse("its version was deployed without its pattern; deploy a new one, and promote a run of that");
     };
-    let choices = if work_plans.is_empty() { Choices::Calls(calls) } else { Choices::Plans(work_plans) };
     let id = workflow_id.map_or_else(|| format!("{:.119}-promoted", plan.workflow.id), str::to_owned);
-    let (contract, mut notes) = quorate_formats::promote(declarations, &id, history.admission.input.value(), &choices);
-    notes.push("only what the run chose to do is here, and none of the contract's other steps".to_owned());
-    for anchor in plan.steps().filter(|step| step.is_anchor) {
-        notes.push(format!("the anchor `{}` is left out; put it back", anchor.id));
+    let input = history.admission.input.value();
+    let Some((contract, mut notes)) = quorate_formats::promote(&declarations, &id, input, &done_steps(&plan, history))
+    else {
+        return refuse(no_choice);
+    };
+    if id != plan.workflow.id && !matches!(plan.trigger, Trigger::Direct) {
+        notes.push(format!("it has the trigger of `{}`, so both would run if both were deployed", plan.workflow.id));
     }
     Ok(Ok((contract, notes)))
 }

@@ -97,14 +97,50 @@ async fn a_promoted_plan_runs_without_its_planner_and_on_other_input() {
         .write("input.json", json!({"topic": "tides"}));
     place.quorate("run w.yaml --input input.json --stubs stubs.json --promote new.yaml").await.exits(0);
     let promoted = std::fs::read_to_string(place.path("new.yaml")).unwrap();
-    assert!(!promoted.contains("planner"), "{promoted}");
+    assert!(!promoted.contains("instructions: planner"), "{promoted}");
     let mut stubs = two_rounds();
     stubs.as_object_mut().unwrap().shift_remove("planner");
     expect(
         &place.run(promoted, json!({"topic": "winds"}), stubs).await,
-        json!({"result": [["winds"]], "source.id": "w-promoted"}),
+        json!({"result": {"goal_state": {"find": "winds", "read": ["winds"], "again": [["winds"]]}, "summary": "s"},
+            "source.id": "w-promoted"}),
     );
     place.quorate("run w.yaml --stubs stubs.json --promote new.yaml").await.exits(2).says("does not exist yet");
+}
+
+#[tokio::test]
+async fn a_promoted_contract_keeps_all_but_its_planner() {
+    let (place, provider) = setting().await;
+    let plans = json!({"primary": "plan", "planner_agent_role": "planner", "roles": ["doer"], "tools": ["look"]});
+    let with_writer = goal(&provider, json!({"synthesizer_agent_role": "writer"}))["execution_pattern"].take();
+    let apart =
+        pattern("sequential", json!([{"execution_pattern": plans}, {"execution_pattern": {"primary": "expand"}}]));
+    for inner in [with_writer, apart] {
+        // One subgoal is called `read` too.
+        let anchor = json!({"step_id": "read", "step_type": "deterministic", "function_ref": "check", "anchor": true});
+        let steps = json!([agent("first"), {"execution_pattern": inner}, anchor]);
+        let mut contract =
+            merged(goal(&provider, json!({})), json!({"execution_pattern": pattern("sequential", steps)}));
+        contract["agent_roles"] = merged(contract["agent_roles"].take(), json!({"first": {}, "writer": {}}));
+        contract["tool_dependencies"]["check"] = json!({"http": {"url": provider.url}, "effect": "read"});
+        contract["output_contract"] = json!({"result_schema": {"checked": "object"}});
+        contract["approval_requirements"] =
+            json!([{"before": "doer", "when": "input.topic == 'war'", "decision": "block"}]);
+        let others = json!({"first": says(json!("begun")), "writer": computes("previous"), "check": computes("{checked: previous}")});
+        let stubs = merged(two_rounds(), others);
+        let input = json!({"topic": "tides"});
+        place.write("w.yaml", &contract).write("stubs.json", &stubs).write("input.json", &input);
+        let _ = std::fs::remove_file(place.path("new.yaml"));
+        let ran = place.quorate("run w.yaml --input input.json --stubs stubs.json --promote new.yaml --json").await;
+        let result = ran.exits(0).value()["result"].take();
+        let promoted = std::fs::read_to_string(place.path("new.yaml")).unwrap();
+        assert!(promoted.contains("anchor: true") && promoted.contains("output_contract"), "{promoted}");
+        let mut stubs = stubs;
+        stubs.as_object_mut().unwrap().shift_remove("planner");
+        expect(&place.run(&promoted, input, stubs.clone()).await, json!({"status": "success", "result": result}));
+        expect(&place.run(&promoted, json!({"topic": "war"}), stubs).await, json!({"status": "blocked"}));
+    }
+    assert!(provider.requests().is_empty());
 }
 
 #[tokio::test]

@@ -167,7 +167,7 @@ async fn a_write_in_doubt_is_resolved_and_the_run_promoted_and_the_registry_chan
         json!({"tool_calls.0.arguments.sum": 5, "tool_calls.0.output": "paid"}),
     );
     let promoted = http.post(&format!("{run}/promote"), "").await.is(200)["contract"].take();
-    expect(&promoted, json!({"execution_pattern.steps.0.function_ref": "pay"}));
+    expect(&promoted, json!({"execution_pattern.steps.0.execution_pattern.steps.1.function_ref": "pay"}));
 
     http.post("/v1/workflows?draft=true&alias=next", merged(contract, json!({"version": "1.1.0"}))).await.is(200);
     expect(

@@ -95,10 +95,15 @@ async fn an_agents_calls_are_promoted_with_their_gates() {
     fleet.outcome(&run).await;
     let promoted: Value = fleet.quorate(&format!("promote {run} --json")).await.exits(0).value();
     let stubs = json!({"find": {"output_from": {"account": "previous.id + '!'"}}, "pay": computes("previous")});
-    expect(
-        &fleet.run(&promoted, json!({"order": "o-99"}), stubs.clone()).await,
-        json!({"result": {"to": "o-99!", "note": "a + b"}}),
+    fleet.provider.script([Reply::text("\"done\"")]);
+    expect(&fleet.run(&promoted, json!({"order": "o-99"}), stubs.clone()).await, json!({"result": "done"}));
+    let [asked] = &fleet.provider.bodies()[..] else { panic!("the agent answers in one call") };
+    let prompt = asked["messages"][1]["content"].as_str().unwrap();
+    assert!(
+        prompt.starts_with(r#"{"order":"o-99"}"#) && prompt.ends_with(r#"{"to":"o-99!","note":"a + b"}"#),
+        "{prompt}"
     );
+    assert_eq!(asked["tools"], Value::Null);
     expect(&fleet.run(&promoted, json!({"order": "stolen"}), stubs).await, json!({"status": "blocked"}));
 
     fleet.provider.script([Reply::text(1)]);

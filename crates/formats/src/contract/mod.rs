@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::report::Report;
 use crate::source::At;
 use crate::{Fault, Severity, Source};
-pub use promote::{Choices, ChosenCall, promote};
+pub use promote::{Choice, ChosenCall, Declarations, DoneStep, promote};
 pub use structure::contract_schema;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -56,6 +56,8 @@ struct Compiler<'a, 'r> {
     spelled_ids: HashSet<String>,
     used_ids: HashSet<String>,
     last_suffixes: HashMap<String, u32>,
+    /// Where the document has each task, and the pattern of each planner and expansion, by the step's id.
+    places: BTreeMap<String, String>,
     depth: usize,
     children: Vec<(String, At)>,
     tools: BTreeMap<String, std::sync::Arc<quorate_plan::Tool>>,
@@ -108,6 +110,7 @@ pub(super) fn contract(
             .map(str::to_owned)
             .into(),
         last_suffixes: HashMap::new(),
+        places: BTreeMap::new(),
         depth: 0,
         children: Vec::new(),
         tools: BTreeMap::new(),

@@ -7,12 +7,13 @@ use quorate_plan::{
     Action, Agent, Arm, ChildWorkflow, Each, Expr, Halt, INPUT, Kind, Node, NodeId, OUTPUT, Offer, OnItemFailure,
     PREVIOUS, Plan, Schema, Step, Transform, Trigger, WorkRules, Workflow,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Compiler, Variable};
 use crate::FaultCode;
 use crate::build::Build;
 use crate::build::quoted;
+use crate::contract::promote::Declarations;
 use crate::contract::shape::Shape;
 use crate::contract::syntax::{Isolation, Pattern, Task};
 use crate::fault::suggest;
@@ -133,6 +134,7 @@ impl Compiler<'_, '_> {
         let task = Task { agent_role: role.cloned(), ..Task::default() };
         let at = parent.join("planner_agent_role");
         let id = self.task_id(&task, &at);
+        self.places.insert(id.clone(), parent.0.clone());
         self.gated(&id, |this| {
             let (agent, queue) = this.agent_of(&task, &at, &at, &None);
             if agent.output_schema.is_some() {
@@ -154,6 +156,7 @@ impl Compiler<'_, '_> {
     /// Carries out the WorkPlan in `previous`, level by level, and adds its subgoals' results to `results`.
     fn wave(&mut self, pattern: &Pattern, at: &At, rules: WorkRules, results: &Variable) {
         let id = self.derive_id("expand");
+        self.places.insert(id.clone(), at.0.clone());
         let max_subgoals = rules.max_subgoals;
         let step = self.plain_step(id.clone(), Action::Transform(Box::new(Transform::Expand(rules.clone()))));
         self.gated(&id, |this| _ = this.add(Kind::Step(step)));
@@ -276,10 +279,9 @@ impl Compiler<'_, '_> {
         }
     }
 
+    /// For `promote`, if a model could choose anything.
     pub(super) fn declarations(&self) -> Option<Value> {
-        let mut declared =
-            self.document.as_object().filter(|_| !self.tools.is_empty() || !self.offers.is_empty())?.clone();
-        declared.retain(|key, _| key != "execution_pattern" && key != "output_contract");
-        Some(declared.into())
+        let has_choices = !self.tools.is_empty() || !self.offers.is_empty();
+        has_choices.then(|| json!(Declarations { contract: self.document.clone(), places: self.places.clone() }))
     }
 }

@@ -81,6 +81,9 @@ impl Compiler<'_, '_> {
         if self.is_full(at) {
             return;
         }
+        if context != TaskContext::Voter {
+            self.places.insert(id.to_owned(), at.0.clone());
+        }
         self.guarded(task, id, at, context, |this| match task.for_each {
             Some(_) => this.stages(&[(task, id, at.clone())], context),
             None => this.once(task, id, at, context, implied),
