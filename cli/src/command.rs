@@ -34,7 +34,9 @@ enum Command {
     /// Print a contract as a Mermaid flowchart
     Graph(local::check::Graph),
     /// Run the cases that are kept beside contracts
-    Test(local::cases::Arguments),
+    Test(local::test::Arguments),
+    /// Score a contract's cases with real models, or compare two versions or two models
+    Eval(local::eval::Arguments),
     /// Run a contract many times with made-up answers, under simulated faults
     Simulate(local::simulate::Arguments),
     /// Score variants of prompts against a contract's cases, and print the best as a diff
@@ -158,7 +160,8 @@ pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>
         Command::Run(arguments) => local::run::run(context, arguments).await,
         Command::Validate(arguments) => local::check::validate(context, arguments),
         Command::Graph(arguments) => local::check::graph(context, arguments),
-        Command::Test(arguments) => local::cases::test(context, arguments).await,
+        Command::Test(arguments) => local::test::test(context, arguments).await,
+        Command::Eval(arguments) => local::eval::eval(context, arguments).await,
         Command::Simulate(arguments) => local::simulate::simulate(context, arguments),
         Command::Tune(arguments) => local::tune::tune(context, arguments).await,
         Command::Promote(arguments) => promote::promote(context, arguments).await,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use quorate_agents::Stubs;
-use quorate_formats::{Family, FaultCode, Severity, Source, Strictness, find_contracts, read_family};
+use quorate_formats::{Family, FaultCode, Severity, Source, Strictness, find_contracts, read_contract, read_family};
 use quorate_plan::Plan;
 
 use crate::failure::{Failure, Result};
@@ -77,6 +77,20 @@ pub fn workflow(path: &Path, if_absent: Severity) -> Result<Family> {
         ));
     }
     Ok(family)
+}
+
+/// The file of the last of the plans, where the path may be its folder.
+pub fn root_file(path: &Path, plans: &[Plan]) -> PathBuf {
+    let is_root = |(id, _): &(String, PathBuf)| plans.last().is_some_and(|root| root.workflow.id == *id);
+    let in_folder = find_contracts(path).into_iter().find(is_root).filter(|_| path.is_dir());
+    in_folder.map_or_else(|| path.to_owned(), |(_, file)| file)
+}
+
+/// A contract that is in no file, without its children.
+pub fn draft(contract: &Source) -> Result<Family> {
+    let mut reading = read_contract(contract, Strictness::Draft);
+    reading.faults.retain(|fault| fault.severity == Severity::Error);
+    sound(Family { plans: reading.plan.into_iter().collect(), faults: reading.faults, ..Family::default() })
 }
 
 pub fn stubs(path: Option<&Path>) -> Result<Stubs> {

@@ -93,7 +93,7 @@ impl Refusals {
     }
 }
 
-fn read_file(path: &Path, layout: Layout, take: &mut dyn FnMut(Record)) -> Result<()> {
+pub fn read_file(path: &Path, layout: Layout, take: &mut dyn FnMut(Record)) -> Result<()> {
     let name = path.display().to_string();
     let read = if name == "-" {
         read_records("standard input", std::io::stdin(), layout, take)

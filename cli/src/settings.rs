@@ -50,7 +50,7 @@ pub struct Settings {
     pub project: Vec<PathBuf>,
     /// Programs that serve functions as steps, such as steps.py, with commas between
     #[arg(long, value_delimiter = ',', value_name = "FILE")]
-    functions: Vec<PathBuf>,
+    pub functions: Vec<PathBuf>,
     /// The variables that a fleet's tools and callbacks may use, with commas between: NAME, NAME@HOST, NAME@programs or NAME@callbacks
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     secrets: Vec<String>,
@@ -283,6 +283,37 @@ impl Settings {
     /// For what the data folder keeps.
     pub fn local_retention(&self) -> Duration {
         self.history_retention.unwrap_or(quorate_runtime::Options::default().history_retention)
+    }
+
+    /// As provider/model.
+    pub fn default_model(&self) -> Option<&str> {
+        self.model.as_deref().or(self.models.get("default").map(|default| default.model.as_str()))
+    }
+
+    /// `model` is a name from the file, or provider/model. The default's address and key serve only its own provider.
+    pub fn with_default_model(&self, model: &str) -> Self {
+        let mut settings = self.clone();
+        let named = self.models.get(model);
+        let provider = |model: &str| model.split('/').next().map(str::to_owned);
+        if named.is_some() || self.default_model().and_then(provider) != provider(model) {
+            settings.model_base_url = None;
+            settings.model_api_key_env = None;
+        }
+        settings.model = Some(named.map_or(model, |named| &named.model).to_owned());
+        match named {
+            Some(named) => drop(settings.models.insert("default".to_owned(), named.clone())),
+            // Its prices and limits are another model's.
+            None => {
+                let address = |it: &ModelSettings| ModelSettings {
+                    model: it.model.clone(),
+                    base_url: it.base_url.clone(),
+                    api_key_env: it.api_key_env.clone(),
+                    ..ModelSettings::default()
+                };
+                settings.models.extend(self.models.get("default").map(|it| ("default".to_owned(), address(it))));
+            }
+        }
+        settings
     }
 
     pub fn url(&self) -> Option<&str> {

@@ -1,4 +1,4 @@
-# `quorate tune` runs these with the real model and the real code, so each expects what is true of its invoice.
+# `quorate eval` runs these with the real model, so each expects what is true of its invoice.
 - name: a quantity is multiplied out
   input_file: input.json
   stubs_file: stubs.yaml

@@ -591,6 +591,22 @@ paths:
                 required: [run_id, status]
                 properties: {run_id: {type: string}, status: {$ref: "#/components/schemas/State"}}
         default: {$ref: "#/components/responses/Error"}
+  /v1/runs/{run_id}/case:
+    parameters: [{$ref: "#/components/parameters/RunId"}]
+    get:
+      operationId: runAsCase
+      x-scope: read
+      summary: An ended run as a case that expects its status and result
+      responses:
+        "200":
+          description: The case, with stubs for the run's writes and approvals
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [name, input, stubs, expect]
+                properties: {name: {type: string}, input: {}, stubs: {type: object}, expect: {type: object}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/runs/{run_id}/promote:
     parameters: [{$ref: "#/components/parameters/RunId"}]
     post:
@@ -601,7 +617,7 @@ paths:
         content: {application/json: {schema: {type: object, additionalProperties: false, properties: {workflow_id: {type: string}}}}}
       responses:
         "200":
-          description: The contract, and what was left out of it
+          description: The contract, and what its author should know
           content:
             application/json:
               schema:

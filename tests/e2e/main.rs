@@ -7,6 +7,7 @@ mod embedded {
     mod contracts;
     mod corrections;
     mod data_files;
+    mod evaluations;
     mod expressions;
     mod functions;
     mod gates;
@@ -64,6 +65,7 @@ mod fleet {
     mod streams;
     mod telemetry;
     mod tenants;
+    mod trials;
     mod triggers;
     mod usage;
 }

@@ -55,6 +55,16 @@ pub enum Command {
         #[arg(long)]
         reason: Option<String>,
     },
+    /// Print ended runs as JSON Lines, newest first
+    Export {
+        /// Each as a case that expects the run's status and result
+        #[arg(long, required = true)]
+        as_cases: bool,
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        ended: Ended,
+    },
     /// Redo a step and what follows it, in new runs. Without ids, it takes a workflow's runs that gave a result
     Rerun {
         #[arg(value_parser = run_id, required_unless_present = "workflow", conflicts_with = "Filter")]
@@ -68,12 +78,44 @@ pub enum Command {
     },
 }
 
+#[derive(clap::Args)]
+pub struct Ended {
+    #[arg(long, default_value = "success", value_parser = PossibleValuesParser::new(Status::ALL.map(Status::name)))]
+    status: String,
+    /// The most runs to take, newest first
+    #[arg(long, default_value_t = 100)]
+    limit: usize,
+}
+
+impl Ended {
+    pub async fn find(&self, client: &Client, filter: &Filter) -> Result<Vec<String>> {
+        Ok(find(client, filter, Some(&self.status), self.limit).await?.iter().map(id_of).collect())
+    }
+}
+
+async fn export(client: &Client, ids: &[String]) -> Result<ExitCode> {
+    let read = async |id: &String| client.get(format_args!("/v1/runs/{id}/case")).answer().await;
+    let mut cases = futures::stream::iter(ids).map(read).buffered(FAN);
+    for id in ids {
+        match cases.try_next().await? {
+            Some(Ok(case)) => print(case),
+            Some(Err(refusal)) => note(format_args!("{id} is left out: {}", refusal.message)),
+            None => break,
+        }
+    }
+    if ids.is_empty() {
+        note("no run matches");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
 pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
     let client = &Client::connect(&context.settings).await?;
     match command {
         Command::List { filter, status, limit } => {
             list(context, &find(client, &filter, status.as_deref(), limit).await?)
         }
+        Command::Export { filter, ended, .. } => export(client, &ended.find(client, &filter).await?).await,
         Command::Stream { id } => {
             let mut screen = Screen::default();
             let show = |event| if context.json { print(json!(event)) } else { screen.show(event) };

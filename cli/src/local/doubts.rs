@@ -14,7 +14,7 @@ use crate::failure::{Failure, Result};
 
 const ID_LENGTH: usize = 12;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Settling {
     /// Say that the write in doubt with this id was made
     #[arg(long, value_name = "ID")]

@@ -1,11 +1,11 @@
 //! A worker and a coordinator in this process, over the embedded ports.
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use quorate_agents::Stubs;
-use quorate_bus::{Bus, Clock, Embedded, EmbeddedOptions};
+use quorate_bus::{Bus, Clock, Embedded, EmbeddedOptions, EmbeddedState};
 use quorate_formats::Family;
 use quorate_plan::{Action, Plan, PlanHash};
 use quorate_runtime::{Deployed, Runtime};
@@ -46,7 +46,10 @@ pub fn broker_options() -> EmbeddedOptions {
 
 /// Without services, so it only reads and writes records.
 pub fn runtime_over(broker: Embedded) -> Runtime {
-    let bus = Bus::in_one_process(Default::default(), Arc::new(broker), Clock::System);
+    // Cases run side by side, each in its own engine, and must keep to a model's limits together.
+    static LIMITS: LazyLock<Arc<EmbeddedState>> = LazyLock::new(Arc::default);
+    let bus =
+        Bus { limits: LIMITS.clone(), ..Bus::in_one_process(Default::default(), Arc::new(broker), Clock::System) };
     Runtime::new(bus, quorate_runtime::Options { journal_retention: JOURNAL_RETENTION, ..Default::default() })
 }
 

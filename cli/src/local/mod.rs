@@ -1,10 +1,11 @@
 //! The commands that need no server.
 
-pub mod cases;
+mod cases;
 pub mod check;
 mod doubts;
 mod earlier;
 pub mod engine;
+pub mod eval;
 pub mod init;
 mod journal;
 mod progress;
@@ -13,5 +14,6 @@ mod reuse;
 pub mod run;
 mod session;
 pub mod simulate;
+pub mod test;
 pub mod tune;
 mod writes;

@@ -1,20 +1,19 @@
 //! `quorate tune`. Only the words of roles change, so the graph stays as it is.
 
-use std::collections::BTreeSet;
-use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use quorate_agents::Stubs;
-use quorate_formats::{Family, Severity, Source, Strictness, read_contract};
+use quorate_formats::{Family, Severity, Source};
 use quorate_plan::{Plan, Step};
-use quorate_wire::Code;
+use quorate_scoring::{CaseTrials, Comparison, Conclusion, Summary};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::cases::{self, Case, Live, Runner};
+use super::cases::{Case, CaseFiles, Live, Runner, Subject};
+use super::eval::{Pace, in_words};
 use crate::failure::{Failure, Result};
-use crate::output::{note, print};
+use crate::output::{counted, note, print};
+use crate::settings::Settings;
 use crate::{Context, files};
 
 #[derive(clap::Args)]
@@ -24,12 +23,10 @@ pub struct Arguments {
     /// For each role, a list of other `instructions` or `prompt`s to try
     #[arg(long, value_name = "FILE")]
     variants: PathBuf,
-    /// By default, those beside the contract
-    #[arg(long, value_name = "FILE")]
-    cases: Option<PathBuf>,
-    /// How often each case is run for each variant, since models do not repeat themselves
-    #[arg(long, default_value = "1", value_name = "COUNT")]
-    repeat: NonZeroU16,
+    #[command(flatten)]
+    files: CaseFiles,
+    #[command(flatten)]
+    pace: Pace,
     #[command(flatten)]
     live: Live,
 }
@@ -41,13 +38,12 @@ struct Variant {
     prompt: Option<String>,
 }
 
-struct Trial<'a> {
-    context: &'a Context,
+struct Tuner<'a> {
+    settings: &'a Settings,
     family: Family,
-    cases: Vec<Case>,
-    runner: Runner<'a>,
-    /// The steps of the tuned roles, and the anchors. A stub in their place would make every score a lie.
-    real: BTreeSet<String>,
+    roles: Vec<&'a str>,
+    runner: Runner,
+    pace: Pace,
 }
 
 fn has_role(step: &Step, role: &str) -> bool {
@@ -56,64 +52,47 @@ fn has_role(step: &Step, role: &str) -> bool {
 
 pub async fn tune(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let family = files::workflow(&arguments.path, Severity::Error)?;
-    let plans = &family.plans;
-    let beside = quorate_formats::find_contracts(&arguments.path);
-    let in_folder = beside.into_iter().find(|(id, _)| plans.last().is_some_and(|root| root.workflow.id == *id));
-    let path = in_folder.map_or(arguments.path, |(_, path)| path);
+    let path = files::root_file(&arguments.path, &family.plans);
     let original = Source::open(&path)?;
-    let variants = read_variants(&arguments.variants, &original, plans.last().expect("a sound contract has a plan"))?;
-    let cases_file = arguments.cases.or_else(|| cases::file_of(&path));
-    let cases_file = cases_file.ok_or_else(|| Failure::of_file(&path, "it has no cases; give --cases"))?;
-    let mut cases = cases::read_cases(&cases_file, plans)?;
-    let is_real = |step: &&Step| step.is_anchor || variants.iter().any(|(role, _)| has_role(step, role));
-    let real: BTreeSet<String> = plans.iter().flat_map(Plan::steps).filter(is_real).map(|it| it.id.clone()).collect();
-    let runner = Runner::new(context, arguments.live, plans.iter())?;
-    for case in &mut cases {
-        case.stubs.real.clone_from(&real);
-        // Any variant may lead a run to any step, and finding that out midway would waste all the calls before it.
-        let mut writes = plans.iter().flat_map(Plan::steps).flat_map(|step| case.stubs.unstubbed_writes_of(step));
-        if let Some(tool) = writes.find(|tool| !runner.live.contains(&tool.name)) {
-            return Err(refuse_write(case, &tool.name));
-        }
-    }
-    let cases = std::iter::repeat_n(cases, arguments.repeat.get().into()).flatten().collect();
-    let mut trial = Trial { context, family, cases, runner, real };
+    let variants =
+        read_variants(&arguments.variants, &original, family.plans.last().expect("a sound contract has a plan"))?;
+    let cases = arguments.files.read(&path, &family.plans)?;
+    let mut runner = Runner::new(arguments.live, family.plans.iter())?;
+    runner.stops_at_setup_faults = true;
+    runner.prepare_examiners(&context.settings, &cases, None).await?;
+    let roles = variants.iter().map(|(role, _)| role.as_str()).collect();
+    let tuner = Tuner { settings: &context.settings, family, roles, runner, pace: arguments.pace };
+    tuner.runner.check_writes_are_stubbed(&tuner.subject(&original)?, &cases, true)?;
 
-    let total = trial.cases.len();
-    let baseline = trial.score(&original).await?;
-    let mut best = Source::new(original.name(), original.text());
-    let mut best_score = baseline;
-    let mut scores = Vec::new();
-    note(format_args!("as it is: {baseline} of {total}"));
-    // Role by role, each on top of the winners so far. A tie changes nothing.
-    for (role, variants) in &variants {
-        let base = Source::new(best.name(), best.text());
-        for (variant, number) in variants.iter().zip(1..) {
-            let candidate = apply(&base, role, variant)?;
-            let score = trial.score(&candidate).await?;
-            note(format_args!("{role}, variant {number}: {score} of {total}"));
-            scores.push(json!({"role": role, "variant": number, "passed": score}));
-            if score > best_score {
-                best = candidate;
-                best_score = score;
-            }
+    // The best of several is partly the luckiest, so it must win again on cases that had no say.
+    let for_choosing: Vec<Case> = cases.iter().step_by(2).cloned().collect();
+    let for_confirming: Vec<Case> = cases.iter().skip(1).step_by(2).cloned().collect();
+    let (best, mut found) = tuner.choose(&original, &variants, &for_choosing).await?;
+    let mut diff = String::new();
+    if best.text() == original.text() {
+        note("no variant does better");
+    } else {
+        let trials = tuner.evaluate(&[&best, &original], &for_confirming).await?;
+        let comparison = Comparison::of(&trials[0], &trials[1]);
+        note(format_args!(
+            "on the {} kept aside, the best is {}",
+            counted(for_confirming.len(), "case"),
+            in_words(&comparison)
+        ));
+        if comparison.conclusion == Conclusion::Better {
+            let lines = similar::TextDiff::from_lines(original.text(), best.text());
+            diff = lines.unified_diff().header(original.name(), original.name()).to_string();
         }
+        found["confirmation"] = json!(comparison);
     }
-    let diff = similar::TextDiff::from_lines(original.text(), best.text());
-    let diff = diff.unified_diff().header(original.name(), original.name()).to_string();
     if context.json {
-        print(json!({"cases": total, "baseline": baseline, "best": best_score, "variants": scores, "diff": diff}));
+        found["diff"] = diff.into();
+        print(found);
     } else if let Some(diff) = diff.strip_suffix('\n') {
         print(diff);
-    } else {
-        note("no variant does better");
     }
-    trial.runner.findings.check_all_used()?;
+    tuner.runner.findings.check_all_used()?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn refuse_write(case: &Case, tool: &str) -> Failure {
-    Failure::Invalid(format!("the case `{}`: {}", case.name, cases::would_write(tool)))
 }
 
 /// Every variant is checked before any model is paid.
@@ -135,7 +114,7 @@ fn read_variants(file: &Path, contract: &Source, plan: &Plan) -> Result<Vec<(Str
             if variant.instructions.is_none() && variant.prompt.is_none() {
                 return Err(refuse(&"a variant needs `instructions` or `prompt`"));
             }
-            compile(&apply(contract, &role, variant)?)?;
+            files::draft(&apply(contract, &role, variant)?)?;
         }
         all.push((role, variants));
     }
@@ -152,55 +131,53 @@ fn apply(contract: &Source, role: &str, Variant { instructions, prompt }: &Varia
     Ok(changed)
 }
 
-fn compile(contract: &Source) -> Result<Vec<Plan>> {
-    let mut reading = read_contract(contract, Strictness::Draft);
-    reading.faults.retain(|fault| fault.severity == Severity::Error);
-    files::sound(Family { plans: reading.plan.into_iter().collect(), faults: reading.faults, ..Family::default() })
-        .map(|family| family.plans)
-}
-
-impl Trial<'_> {
-    async fn score(&mut self, contract: &Source) -> Result<usize> {
-        self.family.plans.pop();
-        self.family.plans.extend(compile(contract)?);
-        let models = self.context.settings.embedded_worker(Stubs::default(), &self.family.project)?.models;
-        let steps = self.family.plans.iter().flat_map(Plan::steps);
-        for agent in steps.filter(|step| self.real.contains(&step.id)).filter_map(Step::agent) {
-            models.for_agent(agent)?;
-        }
-        let mut passed = 0;
-        for case in &self.cases {
-            let tried = self.runner.try_case(&self.family, case).await?;
-            if let Some(tool) = tried.refused_writes.first() {
-                return Err(refuse_write(case, tool));
-            }
-            if case.faults(&tried).is_empty() {
-                passed += 1;
-            } else if let Some(error) = tried.errors().iter().find(|error| is_of_setup(error)) {
-                return Err(Failure::Failed(format!("a case cannot be scored: {error}")));
-            }
-        }
-        Ok(passed)
+impl Tuner<'_> {
+    /// The steps of the tuned roles and the anchors really run. A stub in their place would make every score a lie.
+    fn subject(&self, contract: &Source) -> Result<Subject> {
+        let children = &self.family.plans[..self.family.plans.len() - 1];
+        let plans = [children, &files::draft(contract)?.plans].concat();
+        let family = Family { plans, project: self.family.project.clone(), faults: Vec::new() };
+        let is_real = |step: &Step| step.is_anchor || self.roles.iter().any(|role| has_role(step, role));
+        Subject::with_real(self.settings, family, is_real)
     }
-}
 
-/// Such an error says nothing of the prompt.
-fn is_of_setup(error: &Value) -> bool {
-    use Code::*;
-    let code = error["code"].as_str().and_then(|code| code.parse().ok());
-    matches!(
-        code,
-        Some(
-            ModelNotConfigured
-                | ModelQuotaExhausted
-                | ModelRateLimited
-                | ModelUnauthorised
-                | ModelUnavailable
-                | ToolNotConfigured
-                | ToolUnavailable
-                | TransformNotConfigured
-                | SandboxUnavailable
-                | EffectUnknown
-        )
-    )
+    async fn evaluate(&self, contracts: &[&Source], cases: &[Case]) -> Result<Vec<Vec<CaseTrials>>> {
+        let subjects: Vec<Subject> = contracts.iter().map(|contract| self.subject(contract)).collect::<Result<_>>()?;
+        // The cases that write share one store, and its lock.
+        let at_once = if self.runner.has_live_tools() { 1 } else { self.pace.parallel.get().into() };
+        self.runner.evaluate(&subjects.iter().collect::<Vec<_>>(), cases, self.pace.repeat.get().into(), at_once).await
+    }
+
+    async fn passes(&self, contract: &Source, cases: &[Case]) -> Result<usize> {
+        Ok(Summary::of(&self.evaluate(&[contract], cases).await?[0]).passed)
+    }
+
+    /// Role by role, each on top of the winners so far. A tie changes nothing. Returns the best, with every score.
+    async fn choose(
+        &self,
+        original: &Source,
+        variants: &[(String, Vec<Variant>)],
+        cases: &[Case],
+    ) -> Result<(Source, Value)> {
+        let total = cases.len() * usize::from(self.pace.repeat.get());
+        let baseline = self.passes(original, cases).await?;
+        let mut best = Source::new(original.name(), original.text());
+        let mut best_score = baseline;
+        let mut scores = Vec::new();
+        note(format_args!("as it is: {baseline} of {total}"));
+        for (role, variants) in variants {
+            let base = Source::new(best.name(), best.text());
+            for (variant, number) in variants.iter().zip(1..) {
+                let candidate = apply(&base, role, variant)?;
+                let score = self.passes(&candidate, cases).await?;
+                note(format_args!("{role}, variant {number}: {score} of {total}"));
+                scores.push(json!({"role": role, "variant": number, "passed": score}));
+                if score > best_score {
+                    best = candidate;
+                    best_score = score;
+                }
+            }
+        }
+        Ok((best, json!({"cases": total, "baseline": baseline, "best": best_score, "variants": scores})))
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use quorate_plan::{Action, COMPENSATION, EvalError, Expr, Names, Plan, Step, Tool};
+use quorate_plan::{Action, COMPENSATION, EvalError, Expr, Names, Plan, Step, Tool, canonical};
 use quorate_wire::{Code, Error};
 use serde::Deserialize;
 use serde_json::Value;
@@ -28,6 +28,8 @@ pub struct Stubs {
     pub real: BTreeSet<String>,
     /// By tool. They answer the writes that no other stub does.
     refusals: BTreeMap<String, Stub>,
+    /// By tool and arguments. They answer before any other.
+    replies: BTreeMap<(String, String), Stub>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -176,6 +178,19 @@ impl Stubs {
         let refusal = self.refusals.get(tool)?;
         let writes_with_it = step.tools().iter().any(|it| it.name == tool && it.is_write());
         (writes_with_it || matches!(step.action, Action::Compensate)).then_some(refusal)
+    }
+
+    /// A call with these very arguments gets this reply.
+    pub fn record_reply(&mut self, tool: &str, arguments: &Value, output: Value) {
+        self.replies.entry((tool.to_owned(), canonical(arguments))).or_insert(Stub { output, ..Stub::default() });
+    }
+
+    pub fn recorded_reply(&self, tool: &str, arguments: &Value) -> Option<&Stub> {
+        // On a fleet there is none, and the arguments may be large.
+        if self.replies.is_empty() {
+            return None;
+        }
+        self.replies.get(&(tool.to_owned(), canonical(arguments)))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {

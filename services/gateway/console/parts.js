@@ -285,3 +285,14 @@ export function useDetails(onEscape) {
   };
   return {show, enter, leave, props: {ref, onKeyDown, tabIndex: -1, class: 'details stack'}};
 }
+
+/**
+ * @param {string} name
+ * @param {string} text
+ */
+export function saveAs(name, text) {
+  const link = Object.assign(document.createElement('a'), {download: name});
+  link.href = URL.createObjectURL(new Blob([text]));
+  link.click();
+  URL.revokeObjectURL(link.href);
+}

@@ -7,6 +7,7 @@ mod api;
 pub mod arcflow;
 mod erasure;
 pub mod keys;
+mod past;
 mod promotion;
 mod schedule;
 mod slack;
@@ -23,6 +24,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use triggers::Triggers;
 
 pub use api::{ApiOptions, FleetSettings, OpenId, Operator, Webhook, job_routes, operator_routes, routes};
+pub use past::{PackedRun, children_of};
 pub use promotion::promote;
 pub use slack::Slack;
 

@@ -126,8 +126,9 @@ async fn a_promoted_contract_keeps_all_but_its_planner() {
         contract["output_contract"] = json!({"result_schema": {"checked": "object"}});
         contract["approval_requirements"] =
             json!([{"before": "doer", "when": "input.topic == 'war'", "decision": "block"}]);
-        let others = json!({"first": says(json!("begun")), "writer": computes("previous"), "check": computes("{checked: previous}")});
-        let stubs = merged(two_rounds(), others);
+        let others =
+            json!({"first": says(json!("begun")), "*": computes("previous"), "check": computes("{checked: previous}")});
+        let mut stubs = merged(two_rounds(), others);
         let input = json!({"topic": "tides"});
         place.write("w.yaml", &contract).write("stubs.json", &stubs).write("input.json", &input);
         let _ = std::fs::remove_file(place.path("new.yaml"));
@@ -135,7 +136,6 @@ async fn a_promoted_contract_keeps_all_but_its_planner() {
         let result = ran.exits(0).value()["result"].take();
         let promoted = std::fs::read_to_string(place.path("new.yaml")).unwrap();
         assert!(promoted.contains("anchor: true") && promoted.contains("output_contract"), "{promoted}");
-        let mut stubs = stubs;
         stubs.as_object_mut().unwrap().shift_remove("planner");
         expect(&place.run(&promoted, input, stubs.clone()).await, json!({"status": "success", "result": result}));
         expect(&place.run(&promoted, json!({"topic": "war"}), stubs).await, json!({"status": "blocked"}));

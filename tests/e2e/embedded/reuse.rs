@@ -67,17 +67,19 @@ async fn tune_proposes_the_best_variant_and_leaves_anchors_alone() {
     });
     // Were these stubs used, every variant would pass.
     let case = |n: u32| json!({"name": n.to_string(), "input": {"n": n}, "stubs": {"*": says(n.into())}, "expect": {"result": n}});
-    place.write("w.yaml", TUNED).write("w.cases.yaml", json!([case(1), case(2)]));
+    place.write("w.yaml", TUNED).write("w.cases.yaml", (1..=20).map(case).collect::<Value>());
     let tune = async |variants: Value| place.write("v.yaml", variants).quorate("tune w.yaml --variants v.yaml").await;
     let ran =
         tune(json!({"a": [{"instructions": "lucky"}, {"instructions": "exact"}, {"instructions": "worse"}]})).await;
-    ran.exits(0).says("as it is: 0 of 2").says("variant 1: 1 of 2").says("variant 2: 2 of 2");
+    ran.exits(0).says("as it is: 0 of 10").says("variant 1: 1 of 10").says("variant 2: 10 of 10");
     let changed: Vec<&str> = ran.out.lines().skip(2).filter(|line| line.starts_with(['+', '-'])).collect();
     assert_eq!(
         changed,
         ["-    instructions: vague  # to be improved", "+    instructions: \"exact\" # to be improved"]
     );
     assert_eq!(std::fs::read_to_string(place.path("w.yaml")).unwrap(), TUNED);
+    let lucky = tune(json!({"a": [{"instructions": "lucky"}]})).await;
+    assert_eq!(lucky.exits(0).says("on the 10 cases kept aside, the best is inconclusive").out, "");
     tune(json!({"a": [{"instructions": "worse"}]})).await.exits(0).says("no variant does better");
     tune(json!({"judge": [{"instructions": "lenient"}]})).await.exits(2).says("the anchor `judge`");
     tune(json!({"a": [{"model": "other"}]})).await.exits(2).says("unknown field `model`");

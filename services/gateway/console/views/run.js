@@ -1,8 +1,10 @@
 // One run, kept up to date while it is open.
 
-import {Failure, get, path, post, withQuery} from '../api.js';
-import {useChange, useLoad, useScope, useTitle} from '../hooks.js';
-import {alert, Confirm, errorLine, facts, field, panel, progress, runLink, useDetails} from '../parts.js';
+import {Failure, get, getText, path, post, withQuery} from '../api.js';
+import {useAction, useChange, useLoad, useScope, useTitle} from '../hooks.js';
+import {
+  alert, button, Confirm, errorLine, facts, field, panel, progress, runLink, saveAs, useDetails,
+} from '../parts.js';
 import {badge, needsPerson} from '../state.js';
 import {cost, count, time, tokens, took, Value, visible} from '../text.js';
 import {KINDS} from '../waits.js';
@@ -95,6 +97,13 @@ function Recovery({run}) {
       replays.map(({run_id}) => h('p', null, runLink(run_id))))));
 }
 
+/** @param {{runId: string}} props */
+function SaveAsCase({runId}) {
+  const {act, isBusy, error} = useAction();
+  const save = async () => saveAs(`${runId}.cases.jsonl`, `${await getText(path`v1/runs/${runId}/case`, {})}\n`);
+  return h(Fragment, null, button('Save as a case', () => act(save), {isOff: isBusy}), alert(error));
+}
+
 /** @param {Snapshot & {onChange: () => void}} props */
 function Heading({run, reached, onChange}) {
   const mayCancel = useScope('admin') && run.status === 'open';
@@ -110,6 +119,7 @@ function Heading({run, reached, onChange}) {
       h('h1', null, run.workflow_id),
       h('span', {'role': 'status', 'aria-label': 'Status of the run'}, badge(run.status)),
       outcome?.stubbed && h('span', {class: 'tag'}, 'stubbed'),
+      outcome && h(SaveAsCase, {runId: run.run_id}),
       mayCancel && h(Confirm, {label: 'Cancel run', question: 'End this run and its children?', action: cancel},
         field('Reason (optional)', h('input', {name: 'reason', maxLength: 1000, autocomplete: 'off'})))),
     facts({

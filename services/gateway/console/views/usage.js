@@ -1,6 +1,6 @@
 import {get, getText} from '../api.js';
 import {useAction, useLoad, useTitle} from '../hooks.js';
-import {alert, button, facts, field, Filters, note, panel, progress, table, useSlice} from '../parts.js';
+import {alert, button, facts, field, Filters, note, panel, progress, saveAs, table, useSlice} from '../parts.js';
 import {cost, count, counted, visible} from '../text.js';
 
 const {h, Fragment} = preact;
@@ -16,11 +16,7 @@ const money = (amount) => cost({cost: amount, input_tokens: 0, output_tokens: 0}
 
 /** @param {Query} filter */
 async function download(filter) {
-  const text = await getText('v1/usage', {...filter, format: 'csv'});
-  const link = Object.assign(document.createElement('a'), {download: 'usage.csv'});
-  link.href = URL.createObjectURL(new Blob([text], {type: 'text/csv'}));
-  link.click();
-  URL.revokeObjectURL(link.href);
+  saveAs('usage.csv', await getText('v1/usage', {...filter, format: 'csv'}));
 }
 
 /** @param {{usage: Api.UsageReport, tools: Children}} props */

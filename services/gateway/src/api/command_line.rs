@@ -17,11 +17,12 @@ use serde_json::{Value, json};
 
 use super::access::{Admin, Reader, Starter};
 use super::actions::Did;
-use super::request::{self, Given, Labelled, run_id};
+use super::request::{self, Given, Id, Labelled, run_id};
 use super::runs::{RunOptions, started};
 use super::workflows::Version;
 use super::{Api, ApiError, JsonReply, Result};
 use crate::keys::Scope;
+use crate::past::{PackedRun, check_is_past};
 use crate::views::unknown_run;
 
 const MOST_KNOWLEDGE_BYTES: usize = 512 << 20;
@@ -32,6 +33,7 @@ pub fn routes() -> Router<Arc<Api>> {
         .route("/cli/workflows/{workflow_id}/plan", get(plan))
         .route("/cli/workflows/{workflow_id}/rows", post(start_row))
         .route("/cli/workflows/{workflow_id}/batches", post(record_batch))
+        .route("/cli/runs/{run_id}", get(packed_run))
         .route("/cli/knowledge", post(knowledge))
 }
 
@@ -129,6 +131,12 @@ async fn record_batch(
         .create(&id, &Key::Batch, Batch { name: batch.name, workflow_id, runs, at_ms: runtime.now_ms() })
         .await?;
     Ok(Json(json!({"batch_id": id.value})))
+}
+
+async fn packed_run(Reader { runtime, .. }: Reader, Id(id): Id) -> Result<Json<PackedRun>> {
+    let history = request::history(&runtime, &id).await?;
+    check_is_past(&history)?;
+    Ok(Json(PackedRun::of(&*runtime.registry.plan_of(&history.admission.run).await?, &history)))
 }
 
 async fn knowledge(caller: Reader, body: Body) -> JsonReply {

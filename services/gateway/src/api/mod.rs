@@ -171,6 +171,7 @@ fn all_routes() -> Router<Arc<Api>> {
         .route("/v1/runs/{run_id}/stream", get(events::text).options(access::preflight))
         .route("/v1/runs/{run_id}/conversation", get(conversations::of_run))
         .route("/v1/runs/{run_id}/transcript", get(transcripts::list))
+        .route("/v1/runs/{run_id}/case", get(runs::as_case))
         .route("/v1/runs/{run_id}/cancel", post(runs::cancel))
         .route("/v1/runs/{run_id}/rerun", post(runs::rerun))
         .route("/v1/runs/{run_id}/promote", post(runs::promote))

@@ -446,3 +446,7 @@ pub async fn promote(Reader { runtime, .. }: Reader, Id(id): Id, Given(given): G
         crate::promote(&runtime, &history(&runtime, &id).await?, given.workflow_id.as_deref()).await??;
     Ok(Json(json!({"contract": contract, "notes": notes})))
 }
+
+pub async fn as_case(Reader { runtime, .. }: Reader, Id(id): Id) -> JsonReply {
+    Ok(Json(crate::past::as_case(&runtime, &history(&runtime, &id).await?).await??))
+}

@@ -146,7 +146,8 @@ impl ToolCalls<'_> {
     async fn receiver(&self, call: &ToolCall<'_>) -> Result<Receiver, Stop> {
         let context = self.context;
         let own_id = context.step.agent().is_none().then_some(&*context.step.id);
-        if let Some(stub) = context.stub([&*call.tool.name].into_iter().chain(own_id)) {
+        let recorded = context.stubs.recorded_reply(&call.tool.name, call.arguments.value());
+        if let Some(stub) = recorded.or_else(|| context.stub([&*call.tool.name].into_iter().chain(own_id))) {
             return Ok(Receiver::Stub(stub.clone().into()));
         }
         match &context.stand_in {

@@ -1,0 +1,19 @@
+//! Scoring what a run did, and comparing two sets of scores. Nothing here does I/O.
+//!
+//! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
+
+mod check;
+mod comparison;
+mod examiner;
+mod observation;
+mod scorer;
+mod statistics;
+mod trial;
+
+pub use check::shortened;
+pub use comparison::{Comparison, Conclusion, FEWEST_CASES};
+pub use examiner::Examiner;
+pub use observation::{Observation, ToolCall};
+pub use scorer::{Score, Scorer};
+pub use statistics::Interval;
+pub use trial::{CaseTrials, Summary, Trial, Verdict};
