@@ -21,6 +21,7 @@ operations:
   announceAnswers: {action: send, channel: {$ref: "#/channels/questionDecided"}}
   announceDoubts: {action: send, channel: {$ref: "#/channels/effectUnknown"}}
   announceFindings: {action: send, channel: {$ref: "#/channels/effectResolved"}}
+  announceWithdrawals: {action: send, channel: {$ref: "#/channels/canaries"}}
   announceBatches: {action: send, channel: {$ref: "#/channels/batches"}}
   announceDeadLetters: {action: send, channel: {$ref: "#/channels/deadLetters"}}
   sampleResponses: {action: send, channel: {$ref: "#/channels/sampledResponses"}}
@@ -74,6 +75,10 @@ channels:
     address: os.question.decided
     description: It was answered or declined, or its time ran out. A question that its run's end withdraws has no event.
     messages: {closed: {$ref: "#/components/messages/WaitClosed"}}
+  canaries:
+    address: os.canary.withdrawn
+    description: A canary has withdrawn itself, or was rolled back. `OS_CANARIES` keeps it.
+    messages: {withdrawn: {$ref: "#/components/messages/CanaryWithdrawn"}}
   batches:
     address: os.batch.completed
     description: All of a batch's runs have ended. `OS_EVENTS` keeps it.
@@ -221,6 +226,11 @@ components:
         allOf:
           - {$ref: "#/components/schemas/Event"}
           - properties: {data: {allOf: [{$ref: "#/components/schemas/Wait"}, {required: [decision]}]}}
+    CanaryWithdrawn:
+      payload:
+        allOf:
+          - {$ref: "#/components/schemas/Event"}
+          - properties: {data: {$ref: "#/components/schemas/CanaryWithdrawal"}}
     BatchCompleted:
       payload:
         allOf:
@@ -440,6 +450,14 @@ components:
             reason: {type: string}
             at: {$ref: "#/components/schemas/Time"}
             data: {description: "What was given with it. For a correction, the whole new value"}
+    CanaryWithdrawal:
+      type: object
+      required: [workflow_id, version, current, reason]
+      properties:
+        workflow_id: {type: string}
+        version: {type: string}
+        current: {type: string, description: The version that new runs get}
+        reason: {type: string}
     Batch:
       type: object
       required: [batch_id, name, workflow_id, total, counts]

@@ -120,6 +120,9 @@ enum Command {
     Resume(fleet::registry::Chosen),
     /// Point new runs at an earlier version
     Rollback(fleet::registry::Rollback),
+    /// Compare a canary with the current version, or make it current
+    #[command(subcommand)]
+    Canary(fleet::canary::Command),
 }
 
 impl Command {
@@ -195,6 +198,7 @@ pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>
         Command::Actions(arguments) => fleet::actions::list(context, arguments).await,
         Command::Pause(chosen) => fleet::registry::set_paused(context, chosen, true).await,
         Command::Resume(chosen) => fleet::registry::set_paused(context, chosen, false).await,
+        Command::Canary(command) => fleet::canary::execute(context, command).await,
         Command::Rollback(arguments) => fleet::registry::roll_back(context, arguments).await,
     }
 }

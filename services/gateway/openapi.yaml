@@ -76,6 +76,8 @@ paths:
       parameters:
         - {$ref: "#/components/parameters/Draft"}
         - {name: alias, in: query, description: A name to point at this version, schema: {type: string}}
+        - {name: canary, in: query, description: "Give it only this share, in per cent, of the runs that ask for no version", schema: {type: integer, minimum: 1, maximum: 99}}
+        - {name: withdraw_on, in: query, description: "With `canary`: its limits, such as `failures,cost=0.05,time=30s`", schema: {type: string}}
       requestBody:
         required: true
         content:
@@ -95,6 +97,7 @@ paths:
                   released: {type: boolean}
                   changed: {type: boolean}
                   current: {type: string, description: The version that new runs get}
+                  canary_percent: {type: [integer, "null"]}
                   warnings: {type: array, items: {$ref: "#/components/schemas/Fault"}}
         default: {$ref: "#/components/responses/Error"}
   /v1/workflows/{workflow_id}:
@@ -1506,9 +1509,34 @@ components:
           items:
             type: object
             required: [version, released, withdrawn]
-            properties: {version: {type: string}, released: {type: boolean}, withdrawn: {type: boolean}}
+            properties: {version: {type: string}, released: {type: boolean}, withdrawn: {type: boolean}, canary_percent: {type: [integer, "null"]}}
         aliases: {type: object, additionalProperties: {type: string}}
         queues: {type: array, items: {type: string}}
+        canary:
+          description: Only where one workflow is asked for. It stays after its withdrawal, until the current version changes
+          type: [object, "null"]
+          required: [version, percent, since, withdraw_on, withdrawn_because, canary, current]
+          properties:
+            version: {type: string}
+            percent: {type: integer}
+            since: {type: string, format: date-time}
+            withdraw_on:
+              type: object
+              properties: {failures: {type: boolean}, cost: {type: [number, "null"]}, time_ms: {type: [integer, "null"]}}
+            withdrawn_because: {type: [string, "null"]}
+            canary: {$ref: "#/components/schemas/CanaryTally"}
+            current: {$ref: "#/components/schemas/CanaryTally"}
+    CanaryTally:
+      type: object
+      required: [runs, ended, failed, over_cost, over_time, mean_cost, mean_duration_ms]
+      properties:
+        runs: {type: integer}
+        ended: {type: integer}
+        failed: {type: integer}
+        over_cost: {type: [integer, "null"]}
+        over_time: {type: [integer, "null"]}
+        mean_cost: {type: [number, "null"]}
+        mean_duration_ms: {type: [integer, "null"]}
     Usage:
       type: object
       required: [input_tokens, output_tokens, model_calls]

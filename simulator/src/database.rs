@@ -373,6 +373,10 @@ impl Tables for Connection {
         Err(Error::Unfit("nobody in a simulation sums usage".to_owned()))
     }
 
+    async fn tally(&self, _: quorate_ledger::tables::TallyQuestion) -> Result<quorate_flow::canary::Tally> {
+        Err(Error::Unfit("a simulation has no canary".to_owned()))
+    }
+
     async fn open_runs(&self) -> Result<Vec<RunId>> {
         self.read(|rows| {
             let mut open: Vec<_> = rows.runs.iter().filter(|(_, run)| run.state() == RunState::Open).collect();

@@ -65,6 +65,11 @@ def act(fleet):
     fleet.clerk.post(f"/v1/approvals/{approval}/approve", {"data": {"amount": 250}})
     (fleet.folder / "batch.json").write_text(json.dumps([GOOD_ORDER, GOOD_ORDER | {"amount": 30}]))
     fleet.command("trigger", "payout", "--input", "batch.json")
+    pattern = {"primary": "sequential", "steps": [{"step_type": "agent-driven", "agent_role": "a"}]}
+    tried = {"workflow_id": "tried", "agent_roles": ["a"], "execution_pattern": pattern}
+    api.post("/v1/workflows", tried | {"version": "1.0.0"}, draft="true")
+    api.post("/v1/workflows", tried | {"version": "1.1.0"}, draft="true", canary=10)
+    api.post("/v1/workflows/tried/rollback")
 
 
 async def heard(fleet):

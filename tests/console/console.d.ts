@@ -157,6 +157,24 @@ declare global {
       paused: boolean;
       versions: {version: string; released: boolean; withdrawn: boolean}[];
       aliases: Record<string, string>;
+      canary?: Canary | null;
+    }
+
+    interface CanaryTally {
+      runs: number;
+      failed: number;
+      over_cost: number | null;
+      over_time: number | null;
+      mean_cost: number | null;
+      mean_duration_ms: number | null;
+    }
+
+    interface Canary {
+      version: string;
+      percent: number;
+      withdrawn_because: string | null;
+      canary: CanaryTally;
+      current: CanaryTally;
     }
 
     interface WorkflowVersion {

@@ -38,6 +38,7 @@ mod fleet {
     mod api;
     mod arcflow;
     mod backup;
+    mod canaries;
     mod compatibility;
     mod conformance;
     mod conversations;

@@ -138,7 +138,7 @@ async fn deploy_on_save(context: &Context, runtime: &Runtime, paths: &[PathBuf])
                         files::sound(files::families(&[contract], Strictness::Draft, Severity::Warning)?)?.plans;
                     // One person both starts and approves here. The gates have been checked as the files were read.
                     plans.iter_mut().for_each(|plan| plan.is_high_impact = false);
-                    super::registry::deploy_plans(context, client, &plans, true, &[]).await
+                    super::registry::deploy_plans(context, client, &plans, true, &[], Default::default()).await
                 };
                 if let Err(failure) = deploying.await {
                     failure.report();

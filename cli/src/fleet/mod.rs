@@ -4,6 +4,7 @@ pub mod actions;
 mod again;
 mod archive;
 pub mod backup;
+pub mod canary;
 pub mod caps;
 pub mod chat;
 pub mod choosing;

@@ -23,6 +23,18 @@ pub struct Deploy {
     /// A name, such as `stable`, to point at each version deployed
     #[arg(long)]
     alias: Vec<String>,
+    #[command(flatten)]
+    canary: AsCanary,
+}
+
+#[derive(clap::Args, Default)]
+pub struct AsCanary {
+    /// Give the new version only this share of the runs that ask for no version
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=99))]
+    canary: Option<u8>,
+    /// Withdraw it once more of its runs go wrong than the current version's, such as failures,cost=0.05,time=30s
+    #[arg(long, value_name = "LIMITS", requires = "canary")]
+    withdraw_on: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -37,15 +49,15 @@ pub struct Chosen {
 #[derive(clap::Args)]
 pub struct Rollback {
     workflow_id: String,
-    /// By default, the version before the current one
+    /// By default, it withdraws the canary, or else goes to the version before the current one
     #[arg(long, value_name = "VERSION")]
     to: Option<String>,
 }
 
-pub async fn deploy(context: &Context, Deploy { paths, draft, alias }: Deploy) -> Result<ExitCode> {
+pub async fn deploy(context: &Context, Deploy { paths, draft, alias, canary }: Deploy) -> Result<ExitCode> {
     let strictness = if draft { Strictness::Draft } else { Strictness::Release };
     let plans = files::sound(files::families(&paths, strictness, Severity::Warning)?)?.plans;
-    deploy_plans(context, &Client::connect(&context.settings).await?, &plans, draft, &alias).await?;
+    deploy_plans(context, &Client::connect(&context.settings).await?, &plans, draft, &alias, canary).await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -55,13 +67,15 @@ pub async fn deploy_plans(
     plans: &[Plan],
     draft: bool,
     aliases: &[String],
+    AsCanary { canary, withdraw_on }: AsCanary,
 ) -> Result<()> {
     let mut names = std::collections::HashSet::new();
     if let Some(twice) = plans.iter().map(|plan| &plan.workflow).find(|it| !names.insert((&it.id, &it.version))) {
         return Err(Failure::Invalid(format!("two different files are both {} {}", twice.id, twice.version)));
     }
     let texts: Vec<String> = plans.iter().map(|plan| String::from_utf8_lossy(&plan.to_bytes()).into_owned()).collect();
-    let deployment = json!({"plans": texts, "draft": draft, "aliases": aliases});
+    let deployment =
+        json!({"plans": texts, "draft": draft, "aliases": aliases, "canary": canary, "withdraw_on": withdraw_on});
     for deployed in client.post("/cli/plans", &deployment).list("deployed").await? {
         if context.json { print(deployed) } else { say(in_words(&deployed)) }
     }
@@ -77,7 +91,11 @@ fn in_words(deployed: &Value) -> String {
     } else {
         "deployed as a draft"
     };
-    let aside = if current == version { String::new() } else { format!("; new runs still get {current}") };
+    let aside = match deployed["canary_percent"].as_u64() {
+        Some(percent) => format!("; it gets {percent}% of new runs, and {current} the others"),
+        None if current == version => String::new(),
+        None => format!("; new runs still get {current}"),
+    };
     format!("{id} {version}: {done}{aside}")
 }
 
@@ -85,7 +103,8 @@ fn row(workflow: &Value) -> [String; 4] {
     let versions = items(&workflow["versions"]).map(|it| {
         let draft = if it["released"] == true { "" } else { " (draft)" };
         let withdrawn = if it["withdrawn"] == true { " (withdrawn)" } else { "" };
-        format!("{}{draft}{withdrawn}", text(&it["version"]))
+        let canary = it["canary_percent"].as_u64().map(|percent| format!(" (canary, {percent}%)")).unwrap_or_default();
+        format!("{}{draft}{withdrawn}{canary}", text(&it["version"]))
     });
     let aliases = workflow["aliases"].as_object().into_iter().flatten();
     let names: Vec<String> =

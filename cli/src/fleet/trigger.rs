@@ -72,7 +72,7 @@ async fn deployed(client: &Client, workflow_id: &str, version: Option<&str>) -> 
     let found = call.with_any("version", version).json().await?;
     let bytes = text(&found["plan"]).into_bytes();
     let plan = Plan::from_bytes(&bytes).map_err(|fault| Failure::Failed(format!("the fleet's plan: {fault}")))?;
-    Ok(Deployed { plan: plan.into(), hash: PlanHash::of(&bytes), released: found["released"] == true })
+    Ok(Deployed { plan: plan.into(), hash: PlanHash::of(&bytes), released: found["released"] == true, rival: None })
 }
 
 pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode> {
@@ -129,6 +129,7 @@ async fn start_all(client: &Client, plan: &Plan, arguments: &Arguments, inputs: 
         .call(Method::POST, format_args!("{workflow}/rows"))
         .header("idempotency-key", &key)
         .with("version", &plan.workflow.version)
+        .with("is_named", arguments.version.is_some())
         .with("is_batched", arguments.batch)
         .with_any("correlation_id", arguments.correlation_id.as_ref())
         .with_any("priority", arguments.priority.map(Priority::name))

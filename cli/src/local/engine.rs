@@ -35,7 +35,7 @@ pub struct Engine {
 /// The last plan of a family is its root.
 pub fn root_of(plans: &[Plan]) -> Deployed {
     let plan = plans.last().expect("a sound contract has a plan");
-    Deployed { hash: PlanHash::of(&plan.to_bytes()), plan: Arc::new(plan.clone()), released: false }
+    Deployed { hash: PlanHash::of(&plan.to_bytes()), plan: Arc::new(plan.clone()), released: false, rival: None }
 }
 
 /// With no files.

@@ -55,7 +55,7 @@ macro_rules! journals {
 pub(crate) static JOURNALS: [Stream; Partition::MOST as usize] = journals!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 
 /// Kinds of work have streams of their own, since a consumer pays for every message that it has to skip.
-static OTHERS: [Stream; 20] = [
+static OTHERS: [Stream; 21] = [
     Stream { name: STEPS, subjects: &["step.ready.*"], retention: Retention::QueuePerSubject },
     Stream { name: "FIRST_STEPS", subjects: &["step.ready.*.first"], retention: Retention::QueuePerSubject },
     Stream { name: OUTCOMES, subjects: &["outcome.*"], retention: Retention::Events },
@@ -73,6 +73,7 @@ static OTHERS: [Stream; 20] = [
         subjects: &["event.>", "batch.*", "approval.*", "effect.*", "response.*"],
         retention: Retention::Events,
     },
+    Stream { name: "CANARIES", subjects: &["canary.*"], retention: Retention::Events },
     Stream { name: "QUESTIONS", subjects: &["question.*"], retention: Retention::Events },
     Stream { name: MEMORY, subjects: &["memory.*"], retention: Retention::Latest(MOST_IN_A_MEMORY) },
     Stream { name: CACHE, subjects: &["cache.*"], retention: Retention::Events },

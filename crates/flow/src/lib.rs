@@ -10,6 +10,7 @@ mod barrier;
 pub mod batches;
 pub mod budget;
 pub mod calls;
+pub mod canary;
 pub mod caps;
 pub mod claims;
 mod clearance;

@@ -1337,6 +1337,7 @@ export interface Deployment {
    * The version that new runs get
    */
   current: string;
+  canary_percent?: number | null;
   warnings: Fault[];
 }
 export interface Decision {

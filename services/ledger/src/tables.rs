@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use quorate_flow::canary::{Limits, Tally};
 use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Stamp};
 use quorate_wire::{
@@ -45,6 +46,8 @@ pub trait Tables: Send + Sync {
     async fn record(&self, run: &RunId, name: &str) -> Result<Option<(u64, Message)>>;
     async fn list_runs(&self, question: RunsQuestion) -> Result<Vec<RunSummary>>;
     async fn usage(&self, question: UsageQuestion) -> Result<Vec<UsageRow>>;
+    /// Of one version's runs that were drawn since the time, and have the canary's label with this value.
+    async fn tally(&self, question: TallyQuestion) -> Result<Tally>;
     /// Newest first.
     async fn open_runs(&self) -> Result<Vec<RunId>>;
     async fn runs_ended_since(&self, since_ms: u64) -> Result<Vec<RunId>>;
@@ -154,4 +157,13 @@ pub struct EndedBatch {
     pub workflow_id: String,
     /// By state.
     pub counts: Vec<(String, i64)>,
+}
+
+pub struct TallyQuestion {
+    pub workflow_id: String,
+    pub version: String,
+    pub canary_name: String,
+    pub since_ms: u64,
+    pub now_ms: u64,
+    pub limits: Limits,
 }

@@ -158,7 +158,7 @@ impl Children<'_> {
             return Err(too_deep(&format!("sub-workflows are nested more than {MAX_DEPTH} deep")));
         }
         self.budgets.check_depth(depth).await?;
-        let deployed = match &call.inline {
+        let mut deployed = match &call.inline {
             Some(plan) => runtime.registry.store_unnamed(plan, run.released).await?,
             None => {
                 runtime.registry.resolve(&call.workflow_id, call.version.as_deref()).await?.map_err(Stop::failed)?
@@ -166,6 +166,7 @@ impl Children<'_> {
         };
         let ancestry = ancestry_of_child(plan, run, step);
         check_child(&deployed.plan, &ancestry, run.visitor.is_some()).map_err(Stop::failed)?;
+        deployed.rival.take_if(|rival| check_child(&rival.deployed.plan, &ancestry, run.visitor.is_some()).is_err());
         let (input, keyed) = deployed.accept(self.context.input().value().clone()).map_err(Stop::failed)?;
         let labels = passed_on(&run.labels, &deployed.plan);
         let keyed = match keyed {

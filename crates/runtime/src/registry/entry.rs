@@ -7,6 +7,8 @@ use quorate_wire::{Code, Error as Refusal};
 use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 
+use super::canary::{Canary, Withdrawal};
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RegistryEntry {
     pub format: u32,
@@ -22,6 +24,8 @@ pub struct RegistryEntry {
     pub queues: BTreeSet<String>,
     /// The subjects that any version has listened to.
     pub sources: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Canary>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,7 +46,11 @@ impl RegistryEntry {
     /// `wanted` is an alias, a version, or a range. A range takes a draft only if no release matches.
     pub fn resolve(&self, wanted: Option<&str>) -> Result<(&Version, &Deployment), Refusal> {
         let in_range = |range: VersionReq| {
-            let matching = self.versions.iter().filter(|(version, it)| range.matches(version) && !it.withdrawn);
+            let is_canary = |version: &Version| self.live_canary().is_some_and(|canary| canary.version == *version);
+            let matching = self
+                .versions
+                .iter()
+                .filter(|(version, it)| range.matches(version) && !it.withdrawn && !is_canary(version));
             matching.max_by_key(|(version, it)| (it.released, *version)).map(|(version, _)| version.clone())
         };
         let version = match wanted.map(str::trim) {
@@ -98,6 +106,7 @@ impl RegistryEntry {
         let stays =
             self.resolve(None).is_ok_and(|(current, it)| it.released && (current > version || !deployment.released));
         if !stays && (self.current.as_ref() != Some(version) || self.versions.get(version) != Some(&deployment)) {
+            self.end_canary(version);
             self.current = Some(version.clone());
             self.current_since_ms = now_ms;
         }
@@ -118,8 +127,29 @@ impl RegistryEntry {
         Ok(())
     }
 
-    /// Points new runs at `to` or, without it, at the version before the current one.
+    /// It was compared with a version that is no longer current. Unless it succeeds that one, it is withdrawn.
+    fn end_canary(&mut self, successor: &Version) {
+        if let Some(canary) = self.canary.take().filter(|canary| canary.version != *successor) {
+            self.versions.entry(canary.version).and_modify(|deployment| deployment.withdrawn = true);
+        }
+    }
+
+    /// Points new runs at `to`. Without that, it withdraws the canary or else the current version.
     pub fn roll_back(&mut self, to: Option<&str>, now_ms: u64) -> Result<(), Refusal> {
+        if to.is_none() && self.live_canary().is_some() {
+            self.withdraw_canary(Withdrawal {
+                reason: "it was rolled back".to_owned(),
+                at_ms: now_ms,
+                is_announced: false,
+            });
+            return Ok(());
+        }
+        // Whoever saw the canary fail may come just after it has withdrawn itself, and does not mean the current version.
+        if let Some(canary) = self.canary.as_ref().filter(|_| to.is_none()) {
+            let message =
+                format!("the canary {} is withdrawn already; to go further back, name the version", canary.version);
+            return Err(Refusal::fatal(Code::UnknownVersion, message));
+        }
         let current = self.resolve(None)?.0.clone();
         let target = match to {
             Some(_) => self.resolve(to)?.0,
@@ -143,6 +173,7 @@ impl RegistryEntry {
     }
 
     pub fn make_current(&mut self, version: Version, now_ms: u64) {
+        self.end_canary(&version);
         self.versions.entry(version.clone()).and_modify(|deployment| deployment.withdrawn = false);
         if self.current.as_ref() != Some(&version) {
             self.current = Some(version);

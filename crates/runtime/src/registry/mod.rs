@@ -2,6 +2,7 @@
 //!
 //! A revision is written create-only, so of two changes made at once, one is made again on top of the other.
 
+mod canary;
 mod entry;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use tokio::sync::watch;
 
 use crate::{Blobs, Error, Refusable, Result, SharedReads, persist};
 
+pub use canary::{Canary, CanaryTerms, Rival, Withdrawal};
 use entry::Deployment;
 pub use entry::RegistryEntry;
 
@@ -28,6 +30,7 @@ pub struct Deployed {
     pub plan: Arc<Plan>,
     pub hash: PlanHash,
     pub released: bool,
+    pub rival: Option<Arc<Rival>>,
 }
 
 /// What a replay does differently.
@@ -98,12 +101,22 @@ impl Registry {
     }
 
     pub async fn resolve(&self, workflow_id: &str, version: Option<&str>) -> Refusable<Deployed> {
-        Ok(match self.entry(workflow_id).await?.and_then(|entry| Ok(entry.resolve(version)?.1.clone())) {
-            Ok(Deployment { plan: hash, released, .. }) => {
-                Ok(Deployed { plan: self.plan(&hash).await?, hash, released })
-            }
-            Err(refusal) => Err(refusal),
-        })
+        let found = self.entry(workflow_id).await?.and_then(|entry| Ok((entry.resolve(version)?.1.clone(), entry)));
+        let (deployment, entry) = match found {
+            Ok(found) => found,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let mut deployed = self.load(&deployment).await?;
+        if let Some(canary) = entry.live_canary().filter(|_| version.is_none()) {
+            let own = Box::pin(self.load(&entry.versions[&canary.version])).await?;
+            deployed.rival =
+                Some(Arc::new(Rival { deployed: own, name: entry.canary_name(canary), percent: canary.terms.percent }));
+        }
+        Ok(Ok(deployed))
+    }
+
+    async fn load(&self, Deployment { plan: hash, released, .. }: &Deployment) -> Result<Deployed> {
+        Ok(Deployed { plan: self.plan(hash).await?, hash: hash.clone(), released: *released, rival: None })
     }
 
     /// Stores a plan under no name, so that only whoever holds it can start a run of it.
@@ -111,7 +124,7 @@ impl Registry {
         let bytes = plan.to_bytes();
         let hash = PlanHash::of(&bytes);
         self.blobs.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;
-        Ok(Deployed { plan: self.plan(&hash).await?, hash, released })
+        Ok(Deployed { plan: self.plan(&hash).await?, hash, released, rival: None })
     }
 
     /// Like [`Self::store_unnamed`], for a draft whose queues no deployed workflow has. Its steps go to a queue for all such.
@@ -136,6 +149,17 @@ impl Registry {
 
     /// Returns the entry as it then stands, and whether it changed.
     pub async fn deploy(&self, plan: &Plan, released: bool, aliases: &[String]) -> Refusable<(RegistryEntry, bool)> {
+        self.deploy_as(plan, released, aliases, None).await
+    }
+
+    /// With `terms`, a version that would replace the current one becomes its canary.
+    pub async fn deploy_as(
+        &self,
+        plan: &Plan,
+        released: bool,
+        aliases: &[String],
+        terms: Option<CanaryTerms>,
+    ) -> Refusable<(RegistryEntry, bool)> {
         let workflow = &plan.workflow;
         let bytes = plan.to_bytes();
         let source = if let Trigger::Subject(subject) = &plan.trigger { Some(subject.as_str()) } else { None };
@@ -170,6 +194,16 @@ impl Registry {
                 deployed.and_then(|()| aliases.iter().try_for_each(|it| entry.set_alias(it, &workflow.version)))
             {
                 return Ok(Err(refusal));
+            }
+            if let Some(terms) = terms
+                && let Ok((_, current)) = old.resolve(None)
+                && current.source_digest != workflow.source_digest
+            {
+                let started = canary::check_can_share_runs(&*self.plan(&current.plan).await?, plan, terms.limits)
+                    .and_then(|()| entry.start_canary(&old, &workflow.version, terms, self.bus.now_ms()));
+                if let Err(refusal) = started {
+                    return Ok(Err(refusal));
+                }
             }
             if let Some(changed) = self.revise(&old, &mut entry).await? {
                 return Ok(Ok((entry, changed)));

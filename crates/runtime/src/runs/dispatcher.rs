@@ -65,7 +65,8 @@ impl Dispatcher {
     }
 
     /// Starts the run of this id, unless there has been one. The input is one that [`Deployed::accept`] has passed.
-    pub async fn admit(&self, deployed: &Deployed, id: RunId, input: Data, origin: Origin) -> Refusable<Admitted> {
+    pub async fn admit(&self, deployed: &Deployed, id: RunId, input: Data, mut origin: Origin) -> Refusable<Admitted> {
+        let deployed = deployed.draw(&id, &input, &mut origin);
         // The rows of a batch were written before any question was put.
         let is_from_caller = origin.parent.is_none() && origin.replay_of.is_none() && origin.batch.is_none();
         if let Some(conversation) = deployed.conversation_of(input.value(), &origin).filter(|_| is_from_caller) {

@@ -100,7 +100,7 @@ impl Dispatcher {
     async fn undo_late_child(&self, child: &History) -> Result<()> {
         let run = &child.admission.run;
         let hash = PlanHash::parse(&run.plan_hash).ok_or_else(|| Error::malformed("it names no plan"))?;
-        let deployed = Deployed { plan: self.registry.plan_of(run).await?, hash, released: run.released };
+        let deployed = Deployed { plan: self.registry.plan_of(run).await?, hash, released: run.released, rival: None };
         let id = replay_id(&run.id);
         let is_keyed = deployed.plan.idempotency_key.is_some();
         let mark = |write: &mut Intent| write.keyed_runs.extend(is_keyed.then(|| run.id.clone()));

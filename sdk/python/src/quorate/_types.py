@@ -550,6 +550,7 @@ class Deployment(TypedDict):
     changed: bool
     current: str
     """The version that new runs get"""
+    canary_percent: NotRequired[int | None]
     warnings: list[Fault]
 
 

@@ -4,7 +4,7 @@ import {get, path, withQuery} from '../api.js';
 import {go, useLoad, useScope, useTitle} from '../hooks.js';
 import {field, note, panel, progress, table, useSlice, valueOf} from '../parts.js';
 import {badge} from '../state.js';
-import {count, visible} from '../text.js';
+import {cost, count, visible} from '../text.js';
 import {Chat} from './chat.js';
 import {Graph} from './graph.js';
 import {Start} from './start.js';
@@ -59,6 +59,28 @@ function Versions({workflow: {workflow_id, current, versions, aliases}, shown}) 
   ], {key: ({version}) => version, current: shown, empty: 'It has no version.'}), pager);
 }
 
+/** @param {{canary: Api.Canary, current: string | null}} props */
+function Canary({canary, current}) {
+  const rows = [{version: `${canary.version} (canary)`, ...canary.canary}, {version: `${current}`, ...canary.current}];
+  /**
+   * @param {number | null} some
+   * @param {number} runs
+   */
+  const share = (some, runs) => (some === null || !runs ? '–' : `${count(some)} (${(100 * some / runs).toFixed(1)}%)`);
+  const state = canary.withdrawn_because === null
+    ? `${canary.version} gets ${canary.percent}% of the runs that ask for no version.`
+    : `${canary.version} was withdrawn: ${canary.withdrawn_because}.`;
+  return panel('Canary', null, note(state), table(rows, [
+    ['Version', ({version}) => version],
+    ['Runs', ({runs}) => count(runs)],
+    ['Failed', ({failed, runs}) => share(failed, runs)],
+    ['Over the cost', ({over_cost, runs}) => share(over_cost, runs), 'only-wide'],
+    ['Over the time', ({over_time, runs}) => share(over_time, runs), 'only-wide'],
+    ['Mean cost', ({mean_cost}) => (mean_cost ? cost({cost: mean_cost, input_tokens: 0, output_tokens: 0}) : '–')],
+    ['Mean time', ({mean_duration_ms: ms}) => (ms === null ? '–' : `${(ms / 1000).toFixed(2)} s`)],
+  ], {key: ({version}) => version, empty: ''}));
+}
+
 /** @param {ViewProps} props */
 export function Workflow({id, query: {version, conversation}}) {
   useTitle(id);
@@ -86,6 +108,7 @@ export function Workflow({id, query: {version, conversation}}) {
     shown?.purpose && h('p', {class: 'prose'}, visible(shown.purpose)),
     progress(workflow),
     progress(chosen),
+    workflow.data.canary && h(Canary, {key: 'canary', canary: workflow.data.canary, current: workflow.data.current}),
     shown && h(Graph, {key: shown.version, plan: shown.graph}),
     h('div', {class: 'columns main-first', key: 'columns'},
       h('div', null, shown && starter(shown)),

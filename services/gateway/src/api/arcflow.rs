@@ -211,7 +211,7 @@ pub async fn publish(
     let mut warnings = Vec::new();
     let plan = compile(&named, if draft { Strictness::Draft } else { Strictness::Release }, &mut warnings).await?;
     runtime.registry.keep_source(&runtime.registry.store_unnamed(&plan, !draft).await?.hash, &definition).await?;
-    caller.deploy(&[plan], draft, &[]).await?;
+    caller.deploy(&[plan], draft, &[], None).await?;
     let mut answer = published(runtime, &name, &version.to_string()).await?;
     answer["warnings"] = json!(warnings);
     Ok(answer)

@@ -20,7 +20,7 @@ use super::actions::Did;
 use super::request::{self, Given, Id, Labelled, run_id};
 use super::runs::{RunOptions, started};
 use super::workflows::Version;
-use super::{Api, ApiError, JsonReply, Result};
+use super::{Api, ApiError, JsonReply, Result, canaries};
 use crate::keys::Scope;
 use crate::past::{PackedRun, check_is_past};
 use crate::views::unknown_run;
@@ -44,13 +44,17 @@ struct Deployment {
     plans: Vec<String>,
     draft: bool,
     aliases: Vec<String>,
+    canary: Option<u8>,
+    withdraw_on: Option<String>,
 }
 
-async fn deploy(caller: Admin, Given(Deployment { plans, draft, aliases }): Given<Deployment>) -> JsonReply {
+async fn deploy(caller: Admin, Given(deployment): Given<Deployment>) -> JsonReply {
+    let Deployment { plans, draft, aliases, canary, withdraw_on } = deployment;
+    let terms = canaries::terms(canary, withdraw_on.as_deref())?;
     let unreadable = |fault| ApiError::invalid(format!("the gateway cannot read the plan; is it older? {fault}"));
     let plans: Vec<Plan> =
         plans.iter().map(|text| Plan::from_bytes(text.as_bytes()).map_err(unreadable)).collect::<Result<_>>()?;
-    Ok(Json(json!({"deployed": caller.deploy(&plans, draft, &aliases).await?})))
+    Ok(Json(json!({"deployed": caller.deploy(&plans, draft, &aliases, terms).await?})))
 }
 
 async fn plan(caller: Reader, Path(id): Path<String>, Query(Version { version }): Query<Version>) -> JsonReply {
@@ -75,7 +79,9 @@ impl Starter {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Row {
+    /// The one that the rows were read for, and whether the user has named it.
     version: String,
+    is_named: bool,
     correlation_id: Option<String>,
     priority: Option<Priority>,
     is_batched: bool,
@@ -92,7 +98,10 @@ async fn start_row(
     body: Body,
 ) -> Result<Response> {
     caller.check_is_no_token()?;
-    let deployed = caller.find(&workflow_id, Some(&query.version)).await?;
+    let mut deployed = caller.find(&workflow_id, Some(query.version.as_str()).filter(|_| query.is_named)).await?;
+    if deployed.plan.workflow.version.to_string() != query.version {
+        deployed = caller.find(&workflow_id, Some(&query.version)).await?;
+    }
     let batch = query.batch.map(|digest| caller.batch_id(&workflow_id, &digest));
     let correlation_id = query.correlation_id.or_else(|| batch.as_ref().map(RunId::to_string));
     let options = RunOptions { correlation_id, labels, priority: query.priority, row: query.row };

@@ -4,6 +4,7 @@ mod access;
 mod actions;
 mod ag_ui;
 mod arcflow;
+mod canaries;
 mod caps;
 mod command_line;
 mod conversations;

@@ -5,7 +5,7 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use quorate_formats::{Source, Strictness, read_contract};
 use quorate_plan::Plan;
-use quorate_runtime::{RegistryEntry, Runtime};
+use quorate_runtime::{CanaryTerms, RegistryEntry, Runtime};
 use quorate_wire::Code;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::access::{Admin, Reader};
 use super::actions::Did;
 use super::request::Given;
-use super::{ApiError, JsonReply, Result};
+use super::{ApiError, JsonReply, Result, canaries};
 use crate::views;
 
 /// As for a file.
@@ -38,7 +38,10 @@ async fn listing(runtime: &Runtime) -> JsonReply {
 }
 
 pub async fn show(caller: Reader, Path(id): Path<String>) -> JsonReply {
-    Ok(Json(views::workflow(&caller.runtime.registry.entry(&id).await??)))
+    let entry = caller.runtime.registry.entry(&id).await??;
+    let mut shown = views::workflow(&entry);
+    shown["canary"] = canaries::shown(&caller.runtime, &entry).await?;
+    Ok(Json(shown))
 }
 
 #[derive(Deserialize)]
@@ -64,11 +67,19 @@ pub struct Deploy {
     #[serde(default)]
     draft: bool,
     alias: Option<String>,
+    canary: Option<u8>,
+    withdraw_on: Option<String>,
 }
 
 impl Admin {
     /// The workflows that they call must be among them, or deployed already. Returns what came of each.
-    pub async fn deploy(&self, plans: &[Plan], draft: bool, aliases: &[String]) -> Result<Vec<Value>> {
+    pub async fn deploy(
+        &self,
+        plans: &[Plan],
+        draft: bool,
+        aliases: &[String],
+        canary: Option<CanaryTerms>,
+    ) -> Result<Vec<Value>> {
         let registry = &self.runtime.registry;
         for call in plans.iter().flat_map(Plan::calls) {
             if plans.iter().all(|plan| plan.workflow.id != call.workflow_id) {
@@ -77,10 +88,14 @@ impl Admin {
         }
         let mut deployed = Vec::new();
         for plan in plans {
-            let (entry, changed) = registry.deploy(plan, !draft, aliases).await??;
+            let (entry, changed) = registry.deploy_as(plan, !draft, aliases, canary).await??;
             let version = &plan.workflow.version;
             let released = entry.versions[version].released;
-            let details = json!({"version": version, "released": released, "changed": changed, "aliases": aliases});
+            let mut details = json!({"version": version, "released": released, "changed": changed, "aliases": aliases});
+            let percent = entry.live_canary().filter(|it| it.version == *version).map(|it| it.terms.percent);
+            if percent.is_some() {
+                details["canary_percent"] = percent.into();
+            }
             self.record(Did::Deploy, &entry.workflow_id, details).await?;
             deployed.push(json!({
                 "workflow_id": entry.workflow_id,
@@ -88,19 +103,22 @@ impl Admin {
                 "released": released,
                 "changed": changed,
                 "current": entry.resolve(None)?.0,
+                "canary_percent": percent,
             }));
         }
         Ok(deployed)
     }
 }
 
-pub async fn deploy(caller: Admin, Query(Deploy { draft, alias }): Query<Deploy>, body: axum::body::Body) -> JsonReply {
+pub async fn deploy(caller: Admin, Query(query): Query<Deploy>, body: axum::body::Body) -> JsonReply {
+    let Deploy { draft, alias, canary, withdraw_on } = query;
+    let terms = canaries::terms(canary, withdraw_on.as_deref())?;
     let body =
         String::from_utf8(super::request::read(body, MAX_DEFINITION_BYTES).await?.into()).map_err(ApiError::invalid)?;
     let strictness = if draft { Strictness::Draft } else { Strictness::Release };
     let reading = read(body, move |source| read_contract(source, strictness)).await?;
     let Some(plan) = reading.plan else { return Err(ApiError::of_faults(reading.faults)) };
-    let mut deployed = caller.deploy(&[plan], draft, alias.as_slice()).await?.remove(0);
+    let mut deployed = caller.deploy(&[plan], draft, alias.as_slice(), terms).await?.remove(0);
     deployed["warnings"] = json!(reading.faults);
     Ok(Json(deployed))
 }

@@ -62,9 +62,11 @@ pub fn summary(run: &RunSummary) -> Value {
 }
 
 pub fn workflow(entry: &RegistryEntry) -> Value {
-    let versions = entry.versions.iter();
-    let versions =
-        versions.map(|(version, it)| json!({"version": version, "released": it.released, "withdrawn": it.withdrawn}));
+    let versions = entry.versions.iter().map(|(version, it)| {
+        let percent =
+            entry.live_canary().filter(|canary| canary.version == *version).map(|canary| canary.terms.percent);
+        json!({"version": version, "released": it.released, "withdrawn": it.withdrawn, "canary_percent": percent})
+    });
     json!({
         "workflow_id": entry.workflow_id,
         "current": entry.current,

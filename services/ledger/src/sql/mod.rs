@@ -9,6 +9,7 @@ mod knowledge;
 mod listing;
 mod packs;
 mod tables;
+mod tally;
 mod timed;
 mod transfer;
 mod usage;

@@ -248,6 +248,10 @@ impl Tables for Database {
         usage::sum(&self.pool, &question).await
     }
 
+    async fn tally(&self, question: crate::tables::TallyQuestion) -> Result<quorate_flow::canary::Tally> {
+        super::tally::tally(&self.pool, question).await
+    }
+
     async fn due_runs(&self, partition: Partition, now_ms: u64, most: usize) -> Result<Vec<DueRun>> {
         let select = "SELECT runs.id AS id, kept_until_ms, last_sequence, last_at_ms, unconfirmed, touched_at_ms,
             repaired_at_ms FROM runs LEFT JOIN journalled ON journalled.id = runs.id

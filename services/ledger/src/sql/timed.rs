@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use quorate_flow::canary::Tally;
 use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Stamp};
 use quorate_wire::{
@@ -14,7 +15,7 @@ use tokio::time::Instant;
 
 use super::Database;
 use super::health::SILENT;
-use crate::tables::{Changes, DueRun, EndedBatch, ErasedRun, Tables};
+use crate::tables::{Changes, DueRun, EndedBatch, ErasedRun, Tables, TallyQuestion};
 use crate::{Error, Result};
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(15);
@@ -71,6 +72,7 @@ timed! {
     record(run: &RunId, name: &str) -> Option<(u64, Message)>;
     list_runs(question: RunsQuestion) -> Vec<RunSummary>;
     usage(question: UsageQuestion) -> Vec<UsageRow>;
+    tally(question: TallyQuestion) -> Tally;
     open_runs() -> Vec<RunId>;
     runs_ended_since(since_ms: u64) -> Vec<RunId>;
     due_runs(partition: Partition, now_ms: u64, most: usize) -> Vec<DueRun>;

@@ -1,0 +1,80 @@
+//! Comparing each canary with its current version, and withdrawing one that is worse.
+
+use std::time::Duration;
+
+use quorate_flow::canary::Standing;
+use quorate_runtime::{Canary, Catalog, RegistryEntry, Withdrawal};
+use quorate_wire::{Lineage, Message, RunId};
+use serde_json::json;
+
+use crate::tables::TallyQuestion;
+use crate::{Ledger, Left, Result};
+
+impl Ledger {
+    pub(crate) async fn judge_canaries(&self, catalog: &Catalog) -> Result<Left> {
+        let began_ms = self.now_ms();
+        let entries: Vec<RegistryEntry> = catalog.borrow().values().filter(|it| it.canary.is_some()).cloned().collect();
+        for (entry, canary) in entries.iter().filter_map(|entry| Some((entry, entry.canary.as_ref()?))) {
+            match &canary.withdrawal {
+                None => self.judge_canary(entry, canary).await?,
+                Some(withdrawal) if !withdrawal.is_announced => self.announce(entry, canary, withdrawal).await?,
+                Some(_) => {}
+            }
+        }
+        // Many runs take long to count, and copying needs the database too.
+        tokio::time::sleep(4 * Duration::from_millis(self.now_ms().saturating_sub(began_ms))).await;
+        Ok(Left::Nothing)
+    }
+
+    async fn judge_canary(&self, entry: &RegistryEntry, canary: &Canary) -> Result<()> {
+        let now_ms = self.now_ms();
+        let question = |version: String| TallyQuestion {
+            workflow_id: entry.workflow_id.clone(),
+            version,
+            canary_name: entry.canary_name(canary),
+            since_ms: canary.since_ms,
+            now_ms,
+            limits: canary.terms.limits,
+        };
+        // In this order, whatever is copied between the two can only speak for the canary.
+        let own = self.tables.tally(question(canary.version.to_string())).await?;
+        let current = self.tables.tally(question(entry.current.iter().map(ToString::to_string).collect())).await?;
+        let standing = Standing { since_ms: canary.since_ms, canary: own, current };
+        self.runtime.state.update(&entry.standing_name(), |stored: &mut Standing| stored.clone_from(&standing)).await?;
+        let Some(reason) = standing.verdict(canary.terms.percent, canary.terms.limits) else { return Ok(()) };
+        let withdrawal = Withdrawal { reason, at_ms: now_ms, is_announced: false };
+        self.amend_if_still(entry, |entry| entry.withdraw_canary(withdrawal.clone())).await
+    }
+
+    async fn announce(&self, entry: &RegistryEntry, canary: &Canary, withdrawal: &Withdrawal) -> Result<()> {
+        let bus = &self.runtime.bus;
+        let subject = bus.subjects.of("canary.withdrawn");
+        let id = RunId::derive("canary", &entry.canary_name(canary), &canary.since_ms.to_string());
+        let data = json!({
+            "workflow_id": entry.workflow_id,
+            "version": canary.version,
+            "current": entry.current,
+            "reason": withdrawal.reason,
+        });
+        let event_id = id.event_id("withdrawn");
+        let event =
+            Message::structured(subject.clone(), &subject, &event_id, &Lineage::root(&id), withdrawal.at_ms, data);
+        bus.broker.append(&event).await?;
+        let announced =
+            Canary { withdrawal: Some(Withdrawal { is_announced: true, ..withdrawal.clone() }), ..canary.clone() };
+        self.amend_if_still(entry, |entry| entry.canary = Some(announced.clone())).await
+    }
+
+    /// A person may have promoted or replaced the canary since `seen` was read.
+    async fn amend_if_still(&self, seen: &RegistryEntry, change: impl Fn(&mut RegistryEntry)) -> Result<()> {
+        let amend = |entry: &mut RegistryEntry| {
+            if entry.canary == seen.canary {
+                change(entry);
+            }
+            Ok(())
+        };
+        // It is refused only if the workflow is gone, with the broker's store.
+        let _ = self.runtime.registry.amend(&seen.workflow_id, amend).await?;
+        Ok(())
+    }
+}
