@@ -124,6 +124,11 @@ fn memories_hold_the_answers_that_were_delivered_and_no_others() {
 
 /// Plays the usual few seeds, or up to 500 of those in `SEEDS`, and returns their runs.
 fn runs_of(contract: Value) -> Vec<History> {
+    runs_until(contract, |_| true)
+}
+
+/// Goes on to further seeds until the runs have what a test is about. Which seeds have it shifts with any change to a plan.
+fn runs_until(contract: Value, are_enough: impl Fn(&[History]) -> bool) -> Vec<History> {
     let is_chosen = std::env::var("SEEDS").is_ok();
     let seeds: Vec<u64> = if is_chosen { seeds().into_iter().take(500).collect() } else { (0..3).collect() };
     let simulation = Simulation::of(vec![plan(&contract)]);
@@ -132,7 +137,14 @@ fn runs_of(contract: Value) -> Vec<History> {
         assert_kept(&played, &contract.to_string());
         played.runs
     };
-    seeds.into_iter().flat_map(play).collect()
+    let mut runs: Vec<History> = seeds.into_iter().flat_map(play).collect();
+    for seed in 3..40 {
+        if are_enough(&runs) {
+            return runs;
+        }
+        runs.extend(play(seed));
+    }
+    panic!("no seed led to what the test is about: {contract}")
 }
 
 fn responses(runs: &[History]) -> impl Iterator<Item = &Response> {
@@ -176,13 +188,14 @@ fn turns_come_one_at_a_time_and_a_message_is_a_turn_or_an_answer() {
     for on_message in ["queue", "interrupt"] {
         let keys =
             json!({"conversation": {"on_message": on_message}, "tool_dependencies": tools, "agent_roles": roles});
-        let runs = runs_of(merged(chain("w", &["a"]), keys));
-        assert!(responses(&runs).any(|response| response.message.is_some()), "no message was an answer");
         let has_waited = |run: &History| {
             run.records.iter().any(|(_, body)| matches!(body, Body::Wait(wait) if wait.kind() == WaitKind::Turn))
         };
         let was_interrupted = |run: &History| run.outcome().unwrap().envelope().to_string().contains("interrupted");
-        assert!(runs.iter().any(if on_message == "queue" { has_waited } else { was_interrupted }), "no turns met");
+        runs_until(merged(chain("w", &["a"]), keys), |runs| {
+            let has_answer = responses(runs).any(|response| response.message.is_some());
+            has_answer && runs.iter().any(if on_message == "queue" { has_waited } else { was_interrupted })
+        });
     }
 }
 
