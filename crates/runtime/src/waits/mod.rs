@@ -232,6 +232,11 @@ impl Waits {
             Ok(response) => response,
             Err(refusal) => return Ok(Err(refusal)),
         };
+        // Its worker may have died before listing it. The listing has the step tell of the response, if this process does not.
+        if wait.kind().event_words().is_some() && self.bus.broker.last(&self.listing(wait.kind(), id)).await?.is_none()
+        {
+            self.list_wait(wait.kind(), id).await?;
+        }
         let (response, won) = self.close_wait(id, &wait, Response { at_ms: self.bus.now_ms(), ..response }).await?;
         self.wake(wait.token).await?;
         Ok(if won { Ok(response) } else { Err(already_decided(&response)) })
