@@ -36,6 +36,10 @@ bench-growth *measures: release
 bench-console: release
     tests/console/run target/release/quorate --bench
 
+# Measure what sealing costs, against a build from before it, and how long erasures take
+bench-erasure unsealed: release
+    python3 bench/erasure.py target/release/quorate {{quote(unsealed)}}
+
 # Compare the throughput of 1, 2 and 4 workers
 bench-scaling: release
     python3 bench/scaling.py target/release/quorate
@@ -43,6 +47,10 @@ bench-scaling: release
 [private]
 release:
     cargo build --quiet --release -p quorate
+
+# Run every test of a fleet on the broker of 2.14 or later that NATS_SERVER names. CI runs only some of them there
+test-newer-broker:
+    tests/run --test e2e -- --include-ignored --skip write_fixture fleet::
 
 # Play seeds of generated contracts under simulated faults
 simulate seeds="0..4500":
