@@ -128,7 +128,6 @@ impl Ledger {
     pub async fn serve(&self) -> WrongDatabase {
         let share = watch::Sender::new(Share::WHOLE);
         let name = uuid::Uuid::new_v4().to_string();
-        let catalog = self.runtime.registry.catalog().await;
         loop {
             let mut partitions = JoinSet::new();
             for partition in &self.partitions {
@@ -149,7 +148,7 @@ impl Ledger {
                 repeat("expiring history", ROUND, || self.expire()).boxed(),
                 repeat("keeping room in the broker's store", ROUND, || if_first(&share, self.keep_reserve())).boxed(),
                 repeat("judging the caps on cost", 2 * ROUND, || if_first(&share, self.judge_caps())).boxed(),
-                repeat("judging canaries", 2 * ROUND, || if_first(&share, self.judge_canaries(&catalog))).boxed(),
+                self.watch_canaries(&share).boxed(),
                 repeat("erasing", 2 * ROUND, || if_first(&share, self.carry_out_erasures())).boxed(),
                 repeat("copying actions", 4 * ROUND, || if_first(&share, self.copy_actions())).boxed(),
                 repeat("expiring the audit", ROUND, || self.expire_audit()).boxed(),
@@ -160,6 +159,12 @@ impl Ledger {
                 return refusal;
             }
         }
+    }
+
+    /// The registry is read here, and not before all tasks, since questions come as soon as the ledger has joined.
+    async fn watch_canaries(&self, share: &watch::Sender<Share>) {
+        let catalog = self.runtime.registry.catalog().await;
+        repeat("judging canaries", 2 * ROUND, || if_first(share, self.judge_canaries(&catalog))).await
     }
 
     async fn keep_reserve(&self) -> Result<Left> {
