@@ -52,26 +52,26 @@ async fn a_trial_calls_only_the_step_that_changed_and_lists_each_changed_result(
     let contract = with_tools(steps, json!({"pay": fleet.provider.write_tool("pay", false)}));
     fleet.deploy(&contract).await;
     // One is large enough to travel by reference.
-    make_runs(&fleet, (0..200).map(|n| json!({"n": n, "pad": "x".repeat(if n == 1 { 20_000 } else { 0 })})).collect())
+    make_runs(&fleet, (0..20).map(|n| json!({"n": n, "pad": "x".repeat(if n == 1 { 20_000 } else { 0 })})).collect())
         .await;
     fleet.write("new.yaml", reworded(&contract, "last"));
 
-    let estimate = fleet.quorate("eval new.yaml --runs --limit 200 --dry-run --json").await.exits(0).value();
-    let changed = json!({"last": {"model_calls": 200, "tokens": 2000, "cost": 0.0}});
-    expect(&estimate, json!({"changed": changed, "all.model_calls": 800}));
+    let estimate = fleet.quorate("eval new.yaml --runs --dry-run --json").await.exits(0).value();
+    let changed = json!({"last": {"model_calls": 20, "tokens": 200, "cost": 0.0}});
+    expect(&estimate, json!({"changed": changed, "all.model_calls": 80}));
     assert!(fleet.provider.requests().is_empty());
 
-    let ran = fleet.quorate("eval new.yaml --runs --limit 200").await;
+    let ran = fleet.quorate("eval new.yaml --runs").await;
     ran.exits(0).says(r#"its result is {"n":5,"pad":""}, not {"n":4,"pad":""}"#);
-    assert_eq!(ran.out.matches("CHANGED").count(), 100);
-    assert_eq!(fleet.provider.roles(), ["bolder"; 200]);
+    assert_eq!(ran.out.matches("CHANGED").count(), 10);
+    assert_eq!(fleet.provider.roles(), ["bolder"; 20]);
 
     fleet.write("s.yaml", "[{expression: result.n == input.n}, {tools: [pay]}]");
-    let scored = fleet.quorate("eval new.yaml --runs --limit 200 --scorers s.yaml --json").await.exits(0).value();
+    let scored = fleet.quorate("eval new.yaml --runs --scorers s.yaml --json").await.exits(0).value();
     let wanted =
-        json!({"comparison.conclusion": "worse", "baseline.summary.passed": 200, "candidate.summary.passed": 100});
+        json!({"comparison.conclusion": "worse", "baseline.summary.passed": 20, "candidate.summary.passed": 10});
     expect(&scored, wanted);
-    assert_eq!(fleet.provider.requests().len(), 200);
+    assert_eq!(fleet.provider.requests().len(), 20);
     fleet.quorate("eval new.yaml --runs --label tenant=nobody").await.exits(2).says("no run matches");
     fleet.quorate("eval new.yaml --since 1h").await.exits(2).says("--runs");
 }

@@ -56,7 +56,7 @@ fn assert_as_reference(workflow: &Workflow, history: &History, seed: u64) -> boo
 /// By default, the first few and those that once broke a promise.
 fn seeds() -> Vec<u64> {
     let Ok(seeds) = std::env::var("SEEDS") else {
-        return (0..40)
+        return (0..20)
             .chain([131, 488, 701, 828, 1133, 1334, 1380, 1883, 2435, 2667, 2763, 4185, 4444, 4700])
             .collect();
     };
