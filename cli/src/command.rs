@@ -80,6 +80,8 @@ enum Command {
     Effects(fleet::waits::Effects),
     /// Sum the tokens, calls and cost of models
     Usage(fleet::usage::Arguments),
+    /// Show what a workflow's scorers, its users and its reviewers have made of its results
+    Scores(fleet::scores::Arguments),
     /// List or change the caps on what tenants and workflows spend
     Caps {
         #[command(subcommand)]
@@ -174,6 +176,7 @@ pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>
         Command::Knowledge(arguments) => knowledge::execute(context, arguments).await,
         Command::Keys(command) => fleet::keys::execute(context, command).await,
         Command::Usage(arguments) => fleet::usage::usage(context, arguments).await,
+        Command::Scores(arguments) => fleet::scores::show(context, arguments).await,
         Command::Caps { command } => fleet::caps::execute(context, command).await,
         Command::Doctor => fleet::doctor::doctor(context).await,
         Command::Settings { command } => fleet::shared::execute(context, command).await,

@@ -77,7 +77,7 @@ paths:
         - {$ref: "#/components/parameters/Draft"}
         - {name: alias, in: query, description: A name to point at this version, schema: {type: string}}
         - {name: canary, in: query, description: "Give it only this share, in per cent, of the runs that ask for no version", schema: {type: integer, minimum: 1, maximum: 99}}
-        - {name: withdraw_on, in: query, description: "With `canary`: its limits, such as `failures,cost=0.05,time=30s`", schema: {type: string}}
+        - {name: withdraw_on, in: query, description: "With `canary`: its limits, such as `failures,score,cost=0.05,time=30s`", schema: {type: string}}
       requestBody:
         required: true
         content:
@@ -338,6 +338,7 @@ paths:
         - {name: correlation_id, in: query, schema: {type: string}}
         - {name: since, in: query, description: "A time, a date, or how long ago, such as `2h`", schema: {type: string}}
         - {name: until, in: query, schema: {type: string}}
+        - {name: awaits_review, in: query, description: "Only those that were sampled for review, and have none", schema: {type: boolean, default: false}}
         - {$ref: "#/components/parameters/Limit"}
         - {$ref: "#/components/parameters/After"}
       responses:
@@ -609,6 +610,58 @@ paths:
                 type: object
                 required: [name, input, stubs, expect]
                 properties: {name: {type: string}, input: {}, stubs: {type: object}, expect: {type: object}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runs/{run_id}/scores:
+    parameters: [{$ref: "#/components/parameters/RunId"}]
+    get:
+      operationId: getRunScores
+      x-scope: read
+      summary: A run's scores, its review and its latest feedback
+      responses:
+        "200": {description: What there is so far, content: {application/json: {schema: {$ref: "#/components/schemas/RunScores"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runs/{run_id}/feedback:
+    parameters: [{$ref: "#/components/parameters/RunId"}]
+    post:
+      operationId: giveFeedback
+      x-scope: trigger or read
+      summary: Say whether an ended run's result was good. It replaces the caller's earlier feedback
+      description: Without the scope `read`, it must be the caller's own run.
+      parameters: [{$ref: "#/components/parameters/Visitor"}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Opinion"}}}}
+      responses:
+        "204": {description: It is stored}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runs/{run_id}/review:
+    parameters: [{$ref: "#/components/parameters/RunId"}]
+    post:
+      operationId: review
+      x-scope: approve
+      summary: Give an ended run its review, which scorers are compared with. It replaces any earlier one
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Opinion"}}}}
+      responses:
+        "204": {description: It is stored}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/workflows/{workflow_id}/scores:
+    parameters: [{$ref: "#/components/parameters/WorkflowId"}]
+    get:
+      operationId: getScores
+      x-scope: read
+      summary: The sums of a workflow's scores, feedback and reviews
+      parameters:
+        - {$ref: "#/components/parameters/Label"}
+        - {name: since, in: query, description: "A time, a date, or how long ago, such as `7d`", schema: {type: string}}
+        - {name: until, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: For each version, the highest first
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [versions]
+                properties:
+                  versions: {type: array, items: {$ref: "#/components/schemas/VersionScores"}}
         default: {$ref: "#/components/responses/Error"}
   /v1/runs/{run_id}/promote:
     parameters: [{$ref: "#/components/parameters/RunId"}]
@@ -1522,21 +1575,98 @@ components:
             since: {type: string, format: date-time}
             withdraw_on:
               type: object
-              properties: {failures: {type: boolean}, cost: {type: [number, "null"]}, time_ms: {type: [integer, "null"]}}
+              properties: {failures: {type: boolean}, score: {type: boolean}, cost: {type: [number, "null"]}, time_ms: {type: [integer, "null"]}}
             withdrawn_because: {type: [string, "null"]}
             canary: {$ref: "#/components/schemas/CanaryTally"}
             current: {$ref: "#/components/schemas/CanaryTally"}
     CanaryTally:
       type: object
-      required: [runs, ended, failed, over_cost, over_time, mean_cost, mean_duration_ms]
+      required: [runs, ended, failed, scored, failed_a_scorer, over_cost, over_time, mean_cost, mean_duration_ms]
       properties:
         runs: {type: integer}
         ended: {type: integer}
         failed: {type: integer}
+        scored: {type: integer}
+        failed_a_scorer: {type: integer}
         over_cost: {type: [integer, "null"]}
         over_time: {type: [integer, "null"]}
         mean_cost: {type: [number, "null"]}
         mean_duration_ms: {type: [integer, "null"]}
+    Opinion:
+      type: object
+      additionalProperties: false
+      required: [rating]
+      properties:
+        rating: {enum: [good, bad]}
+        comment: {type: string, maxLength: 2000}
+    Feedback:
+      type: object
+      required: [rating, comment, by, at]
+      properties:
+        rating: {enum: [good, bad]}
+        comment: {type: string}
+        by: {type: [string, "null"]}
+        at: {type: string, format: date-time}
+    Score:
+      type: object
+      required: [scorer, passed, grade, reason]
+      properties:
+        scorer: {type: string}
+        passed: {type: [boolean, "null"], description: Null if the scorer could not tell}
+        grade: {type: [number, "null"]}
+        reason: {type: string}
+    RunScores:
+      type: object
+      required: [scoring_run_id, scores, review, feedback]
+      properties:
+        scoring_run_id: {type: [string, "null"]}
+        scores: {type: array, items: {$ref: "#/components/schemas/Score"}}
+        review: {anyOf: [{$ref: "#/components/schemas/Feedback"}, {type: "null"}]}
+        feedback: {type: array, items: {$ref: "#/components/schemas/Feedback"}}
+    Interval:
+      type: object
+      description: Wilson's, of 95% confidence
+      required: [low, high]
+      properties: {low: {type: number}, high: {type: number}}
+    Agreement:
+      type: object
+      description: Of a scorer with the reviews of the same runs
+      required: [runs, rate, interval, kappa, passed_and_good, passed_but_bad, failed_but_good, failed_and_bad]
+      properties:
+        runs: {type: integer}
+        rate: {type: number}
+        interval: {$ref: "#/components/schemas/Interval"}
+        kappa: {type: [number, "null"], description: "Cohen's. Null if both have only ever given the same one verdict"}
+        passed_and_good: {type: integer}
+        passed_but_bad: {type: integer}
+        failed_but_good: {type: integer}
+        failed_and_bad: {type: integer}
+    ScorerSums:
+      type: object
+      required: [name, passed, failed, unscored, pass_rate, interval, mean_grade, agreement]
+      properties:
+        name: {type: string}
+        passed: {type: integer}
+        failed: {type: integer}
+        unscored: {type: integer}
+        pass_rate: {type: [number, "null"]}
+        interval: {anyOf: [{$ref: "#/components/schemas/Interval"}, {type: "null"}]}
+        mean_grade: {type: [number, "null"]}
+        agreement: {anyOf: [{$ref: "#/components/schemas/Agreement"}, {type: "null"}]}
+    VersionScores:
+      type: object
+      required: [version, scorers, feedback, reviews]
+      properties:
+        version: {type: string}
+        scorers: {type: array, items: {$ref: "#/components/schemas/ScorerSums"}}
+        feedback:
+          type: object
+          required: [good, bad]
+          properties: {good: {type: integer}, bad: {type: integer}}
+        reviews:
+          type: object
+          required: [good, bad, awaited]
+          properties: {good: {type: integer}, bad: {type: integer}, awaited: {type: integer}}
     Usage:
       type: object
       required: [input_tokens, output_tokens, model_calls]

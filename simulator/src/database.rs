@@ -377,6 +377,18 @@ impl Tables for Connection {
         Err(Error::Unfit("a simulation has no canary".to_owned()))
     }
 
+    async fn score_sums(&self, _: quorate_wire::ScoreSumsQuestion) -> Result<Vec<quorate_wire::ScoreSums>> {
+        Err(Error::Unfit("nobody in a simulation sums scores".to_owned()))
+    }
+
+    async fn scores_of(&self, _: &RunId) -> Result<(Vec<quorate_wire::StoredScore>, Vec<quorate_wire::Feedback>)> {
+        Err(Error::Unfit("nobody in a simulation reads scores".to_owned()))
+    }
+
+    async fn add_feedback(&self, _: quorate_wire::Feedback) -> Result<()> {
+        Err(Error::Unfit("nobody in a simulation gives feedback".to_owned()))
+    }
+
     async fn open_runs(&self) -> Result<Vec<RunId>> {
         self.read(|rows| {
             let mut open: Vec<_> = rows.runs.iter().filter(|(_, run)| run.state() == RunState::Open).collect();

@@ -121,7 +121,9 @@ impl Simulation {
     }
 
     fn models(&self) -> Models {
-        let agents = self.plans.iter().flat_map(Plan::steps_and_guards).filter_map(|step| step.agent());
+        let of_scoring = self.plans.iter().flat_map(|plan| &plan.scoring).map(|scoring| &*scoring.plan);
+        let agents =
+            self.plans.iter().chain(of_scoring).flat_map(Plan::steps_and_guards).filter_map(|step| step.agent());
         let settings = |name: &String| {
             let (input, output) = self.prices.get(name).copied().unwrap_or_default();
             let settings = ModelSettings {

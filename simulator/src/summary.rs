@@ -58,7 +58,7 @@ impl Summary {
         // A parent is admitted before its children.
         let mut roots = HashMap::new();
         let mut calls = HashMap::<_, u64>::new();
-        for history in &played.runs {
+        for history in played.runs.iter().filter(|history| history.admission.run.scored_run().is_none()) {
             let run = &history.admission.run;
             let root = run.parent.as_ref().and_then(|parent| roots.get(&parent.run).copied()).unwrap_or(&run.id);
             roots.insert(&run.id, root);

@@ -96,6 +96,8 @@ BODIES = {
     "setCap": {**CAP, "cap": 1000},
     "setSetting": {"value": "90days"},
     "erase": {"labels": {"subject": "nobody"}, "confirm": True},
+    "giveFeedback": {"rating": "good"},
+    "review": {"rating": "bad", "comment": "It is too long."},
     "forget": {"namespace": "nobody"},
     "setAlias": {"version": "1.0.0"},
     "arcflowPublish": bundle("anew"),

@@ -163,6 +163,8 @@ declare global {
     interface CanaryTally {
       runs: number;
       failed: number;
+      scored: number;
+      failed_a_scorer: number;
       over_cost: number | null;
       over_time: number | null;
       mean_cost: number | null;
@@ -175,6 +177,35 @@ declare global {
       withdrawn_because: string | null;
       canary: CanaryTally;
       current: CanaryTally;
+    }
+
+    type Interval = {low: number; high: number};
+    type Feedback = {rating: string; comment: string; by: string | null};
+
+    interface ScorerSums {
+      name: string;
+      passed: number;
+      failed: number;
+      unscored: number;
+      pass_rate: number | null;
+      interval: Interval | null;
+      agreement:
+        | {rate: number; interval: Interval; kappa: number | null; passed_but_bad: number; failed_but_good: number}
+        | null;
+    }
+
+    interface VersionScores {
+      version: string;
+      scorers: ScorerSums[];
+      feedback: {good: number; bad: number};
+      reviews: {good: number; bad: number; awaited: number};
+    }
+
+    interface RunScores {
+      scoring_run_id: string | null;
+      scores: {scorer: string; passed: boolean | null; reason: string}[];
+      review: Feedback | null;
+      feedback: Feedback[];
     }
 
     interface WorkflowVersion {

@@ -139,7 +139,7 @@ export async function startFleet(moreSettings = async () => '') {
         body: typeof body === 'string' ? body : JSON.stringify(body),
       });
       assert.ok(response.ok, `${method} ${path}: ${response.status} ${await response.clone().text()}`);
-      return response.json();
+      return response.status === 204 ? undefined : response.json();
     },
 
     start: async (workflow, input, query = '') =>

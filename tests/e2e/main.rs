@@ -60,6 +60,7 @@ mod fleet {
     mod retention;
     mod room;
     mod scaling;
+    mod scores;
     mod secrets;
     mod settings;
     mod streaming;

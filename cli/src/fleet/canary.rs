@@ -17,15 +17,18 @@ pub enum Command {
     Promote { workflow_id: String },
 }
 
-fn row(version: &Value, tally: &Value) -> [String; 7] {
+fn row(version: &Value, tally: &Value) -> [String; 9] {
     let unknown = || "-".to_owned();
-    let [runs, failed, over_cost, over_time] = ["runs", "failed", "over_cost", "over_time"]
-        .map(|name| tally[name].as_u64().map_or_else(unknown, |it| it.to_string()));
+    let [runs, failed, scored, failed_a_scorer, over_cost, over_time] =
+        ["runs", "failed", "scored", "failed_a_scorer", "over_cost", "over_time"]
+            .map(|name| tally[name].as_u64().map_or_else(unknown, |it| it.to_string()));
     let cost = tally["mean_cost"].as_f64().map_or_else(unknown, |cost| format!("{cost:.4}"));
     [
         text(version),
         runs,
         failed,
+        scored,
+        failed_a_scorer,
         over_cost,
         over_time,
         cost,
@@ -54,7 +57,20 @@ pub async fn execute(context: &Context, command: Command) -> Result<ExitCode> {
         (Command::Show { .. }, _) if context.json => print(canary),
         (Command::Show { .. }, withdrawal) => {
             let rows = [row(&canary["version"], &canary["canary"]), row(&workflow["current"], &canary["current"])];
-            table(["VERSION", "RUNS", "FAILED", "OVER COST", "OVER TIME", "MEAN COST", "MEAN TIME"], rows);
+            table(
+                [
+                    "VERSION",
+                    "RUNS",
+                    "FAILED",
+                    "SCORED",
+                    "FAILED A SCORER",
+                    "OVER COST",
+                    "OVER TIME",
+                    "MEAN COST",
+                    "MEAN TIME",
+                ],
+                rows,
+            );
             say(withdrawal.unwrap_or_else(|| format!("{version} gets {}% of new runs", canary["percent"])));
         }
     }

@@ -20,6 +20,7 @@ pub mod ledger;
 pub mod listener;
 pub mod registry;
 pub mod runs;
+pub mod scores;
 pub mod serve;
 pub mod shared;
 pub mod streams;

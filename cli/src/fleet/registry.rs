@@ -32,7 +32,7 @@ pub struct AsCanary {
     /// Give the new version only this share of the runs that ask for no version
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=99))]
     canary: Option<u8>,
-    /// Withdraw it once more of its runs go wrong than the current version's, such as failures,cost=0.05,time=30s
+    /// Withdraw it once more of its runs go wrong than the current version's, such as failures,score,cost=0.05,time=30s
     #[arg(long, value_name = "LIMITS", requires = "canary")]
     withdraw_on: Option<String>,
 }

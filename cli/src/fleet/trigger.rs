@@ -72,7 +72,7 @@ async fn deployed(client: &Client, workflow_id: &str, version: Option<&str>) -> 
     let found = call.with_any("version", version).json().await?;
     let bytes = text(&found["plan"]).into_bytes();
     let plan = Plan::from_bytes(&bytes).map_err(|fault| Failure::Failed(format!("the fleet's plan: {fault}")))?;
-    Ok(Deployed { plan: plan.into(), hash: PlanHash::of(&bytes), released: found["released"] == true, rival: None })
+    Ok(Deployed { plan: plan.into(), hash: PlanHash::of(&bytes), released: found["released"] == true, canary: None })
 }
 
 pub async fn trigger(context: &Context, arguments: Arguments) -> Result<ExitCode> {

@@ -61,6 +61,10 @@ pub fn transform(transform: &Transform, names: &dyn Names) -> Result<Value, Erro
         Transform::Expand(rules) => {
             serde_json::json!(rules.levels(input, names).map_err(|fault| Error::fatal(Code::PlanInvalid, fault))?)
         }
+        Transform::Score(scorers) => {
+            let scorers = quorate_scoring::Scorers::read(scorers).map_err(|(_, fault)| failed(fault))?;
+            serde_json::json!(scorers.scores(input).map_err(failed)?)
+        }
         Transform::Flatten => flatten(input)?,
         Transform::Dedupe { by } => dedupe(items(input)?, by.as_ref(), names, fuel)?,
     })

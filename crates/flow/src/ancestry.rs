@@ -19,6 +19,18 @@ pub fn ancestry_of_child(plan: &Plan, run: &Run, step: &Step) -> Ancestry {
         root_workflow: Some(run.root_workflow().to_owned()),
         has_key: own.has_key || plan.idempotency_key.is_some(),
         part_of: step.inline_plan().map(|_| run.workflow_id.clone()),
+        scored_run: None,
+    }
+}
+
+/// That of the child which scores the run. It writes nothing, and so needs no gates.
+pub fn ancestry_of_scoring(run: &Run) -> Ancestry {
+    Ancestry {
+        has_draft: !run.released || run.ancestry.as_ref().is_some_and(|ancestry| ancestry.has_draft),
+        root_workflow: Some(run.root_workflow().to_owned()),
+        part_of: Some(run.workflow_id.clone()),
+        scored_run: Some(run.id.clone()),
+        ..Ancestry::default()
     }
 }
 

@@ -14,6 +14,9 @@ const RATIOS: [f64; 6] = [1.25, 1.5, 2.0, 3.0, 10.0, 100.0];
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub failures: bool,
+    /// A scorer of the contract fails the run.
+    #[serde(default)]
+    pub score: bool,
     /// Of one run, in millionths.
     pub cost: Option<u64>,
     pub time_ms: Option<u64>,
@@ -25,6 +28,10 @@ pub struct Tally {
     pub runs: u64,
     pub ended: u64,
     pub failed: u64,
+    #[serde(default)]
+    pub scored: u64,
+    #[serde(default)]
+    pub failed_a_scorer: u64,
     pub over_cost: u64,
     /// Open runs count as soon as they are late.
     pub over_time: u64,
@@ -63,6 +70,7 @@ impl Standing {
         let Self { canary, current, .. } = self;
         let kinds = [
             (limits.failures, "failed", canary.failed, current.failed),
+            (limits.score, "failed a scorer", canary.failed_a_scorer, current.failed_a_scorer),
             (limits.cost.is_some(), "cost more than the limit", canary.over_cost, current.over_cost),
             (limits.time_ms.is_some(), "took longer than the limit", canary.over_time, current.over_time),
         ];

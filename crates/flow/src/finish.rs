@@ -1,7 +1,7 @@
 //! The end of a run: its output contract and its error policy.
 
-use quorate_plan::{OnFailure, OutputContract, Plan, With};
-use quorate_wire::{Code, Data, Emission, Ending, Error, Outcome, Source, Status, Token};
+use quorate_plan::{OnFailure, OutputContract, Plan, Scoring, With};
+use quorate_wire::{Code, Data, Emission, Ending, Error, Outcome, RunId, Source, Status, Token};
 
 use crate::{Scope, evaluate, holds};
 
@@ -71,15 +71,22 @@ fn hold_to_contract(contract: &OutputContract, token: &Token, result: Data) -> R
             None => result.clone(),
         };
         let may_be_sampled = event.subject == OutputContract::RESPONSE_FINALIZED;
-        let sampled = may_be_sampled.then(|| draw(token) < contract.review_rate);
+        let sampled = may_be_sampled.then(|| draw(&token.run.id) < contract.review_rate);
         emissions.push(Emission { subject: event.subject.clone(), sampled, data });
     }
     let status = if is_partial { Status::Partial } else { Status::Success };
     Ok((Ending { output: Some(result), ..Ending::of(status, errors) }, emissions))
 }
 
-/// A number from 0 up to 1. It comes from the run's id, so that whoever derives the outcome draws the same.
-fn draw(token: &Token) -> f64 {
-    let bits = u32::from_str_radix(&token.run.id.event_id("review")[..8], 16).unwrap_or_default();
+/// How the run is to be scored, if it is among the sample.
+pub fn scoring_of<'p>(plan: &'p Plan, outcome: &Outcome) -> Option<&'p Scoring> {
+    let scoring = plan.scoring.as_ref().filter(|_| outcome.ending.status().has_result())?;
+    (draw(&outcome.run.id) < scoring.sample_rate).then_some(scoring)
+}
+
+/// A number from 0 up to 1. It comes from the run's id, so that whoever derives the outcome draws the same. Reviews and
+/// scores share it, so that the smaller sample lies within the larger.
+fn draw(run: &RunId) -> f64 {
+    let bits = u32::from_str_radix(&run.event_id("review")[..8], 16).unwrap_or_default();
     f64::from(bits) / 2f64.powi(32)
 }

@@ -43,8 +43,8 @@ use serde_json::Value;
 
 pub use admission::{budget, check_input, concurrency_key, lacks_a_part};
 pub use advance::start;
-pub use ancestry::{ancestry_of_child, check_child, is_high_impact};
-pub use barrier::each::{Slots, later_item, later_items, started_items};
+pub use ancestry::{ancestry_of_child, ancestry_of_scoring, check_child, is_high_impact};
+pub use barrier::each::{Slots, dependants, due_items, item_given_slot, later_item, later_items, started_items};
 pub use barrier::graph::relays;
 pub use barrier::quorum::vote;
 pub use barrier::{
@@ -54,6 +54,7 @@ pub use barrier::{
 pub use clearance::{Clearance, GateAction};
 pub use compensation::{SharedChild, owned_writes, undo_arguments, writes_to_hand_over, writes_to_undo};
 pub use effects::{effects, question_slot, undo_call_id};
+pub use finish::scoring_of;
 pub use frontier::{Frontier, OpenBarrier, Passage, frontier, passage};
 pub use gates::{Judgement, doubt_terms, guard_decision, judge_at_gate, terms};
 pub use step::{Attempt, after_verdict, deadline_ms, fingerprint, judge, ready_event_id, refusal_to_write, source};

@@ -7,7 +7,9 @@ use std::collections::HashSet;
 use quorate_plan::{COMPENSATION, Plan};
 use quorate_wire::{Admission, Body, ClaimKind, Code, Instance, Key, Outcome, Part, RunId, Slot, Token, Verdict, Wait};
 
-use crate::{Mismatch, OpenBarrier, Tally, deadline_ms, fork_at, frontier, is_settled, later_items, step_at};
+use crate::{
+    Mismatch, OpenBarrier, Tally, deadline_ms, due_items, fork_at, frontier, is_settled, later_items, step_at,
+};
 
 #[cfg(test)]
 mod tests;
@@ -209,9 +211,10 @@ pub fn needs_coordinator(
     is_decided: bool,
 ) -> Result<bool, Mismatch> {
     let (fork, _) = fork_at(plan, &barrier.opening.token)?;
-    let mut due_items = later_items(fork, barrier.width, barrier.arrivals.len() as u32);
-    let has_free_slot = due_items.any(|index| barrier.later_items.binary_search(&index).is_err());
-    Ok(is_decided || has_free_slot || tally.is_some_and(|tally| is_settled(fork, barrier.width, tally)))
+    let OpenBarrier { opening, arrivals, .. } = barrier;
+    let unstarted = later_items(fork, opening).filter(|index| barrier.later_items.binary_search(index).is_err());
+    let has_due_item = !due_items(fork, opening, unstarted, arrivals.len() as u32, arrivals).is_empty();
+    Ok(is_decided || has_due_item || tally.is_some_and(|tally| is_settled(fork, barrier.width, tally)))
 }
 
 /// The waits that have no response.

@@ -96,11 +96,15 @@ pub struct Each {
     pub over: Expr,
     /// The name under which the branch reads its item, besides `previous`.
     pub item: String,
-    /// The end of an item starts the one that is this much further on.
+    /// How many items have a slot at first. The end of any gives a slot to the next.
     pub at_once: u32,
     pub max_items: u32,
     pub on_failure: OnItemFailure,
     pub counts_tasks: bool,
+    /// Its items are subgoals, each after those that it depends on. One starts once those have ended, and gains their
+    /// results as `inputs`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_dependencies: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -148,6 +152,10 @@ impl Each {
 }
 
 impl Fork {
+    pub fn has_dependent_items(&self) -> bool {
+        matches!(&self.rule, BarrierRule::Each(each) if each.has_dependencies)
+    }
+
     /// The branches whose nodes lie inside it.
     pub fn own_branches(&self) -> &[Branch] {
         if matches!(self.rule, BarrierRule::Gather(_)) { &[] } else { &self.branches }

@@ -69,6 +69,6 @@ pub use tool::{
 pub use work_plan::{Offer, Subgoal, WorkRules};
 pub use workflow::{
     Backoff, BackoffKind, EmittedEvent, ErrorPolicy, KeyLimit, OnFailure, OutputContract, Plan, PlanError, RecordFiles,
-    RetryPolicy, Trigger, Workflow,
+    RetryPolicy, Scoring, Trigger, Workflow,
 };
 pub use worst_case::{Assuming, most_model_calls};

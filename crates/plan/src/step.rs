@@ -224,6 +224,8 @@ pub enum Transform {
     },
     /// Checks a WorkPlan, and gives its subgoals in levels.
     Expand(WorkRules),
+    /// Gives these scorers' scores of a run.
+    Score(Vec<Value>),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]

@@ -56,6 +56,17 @@ pub struct Plan {
     pub labels: BTreeMap<String, Expr>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_urgent: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scoring: Option<Scoring>,
+}
+
+/// How a sample of the runs is scored, each by a child that starts after its outcome.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scoring {
+    pub sample_rate: f64,
+    /// As the contract has them.
+    pub scorers: Vec<serde_json::Value>,
+    pub plan: Box<Plan>,
 }
 
 /// How a file becomes inputs.
@@ -259,6 +270,7 @@ impl Plan {
             purpose: None,
             labels: BTreeMap::new(),
             is_urgent: false,
+            scoring: None,
         }
     }
 
@@ -438,6 +450,7 @@ impl Plan {
     }
 
     pub fn queues(&self) -> BTreeSet<String> {
-        self.steps().map(|step| step.queue.clone()).collect()
+        let of_scoring = self.scoring.iter().flat_map(|scoring| scoring.plan.steps());
+        self.steps().chain(of_scoring).map(|step| step.queue.clone()).collect()
     }
 }

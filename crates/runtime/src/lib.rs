@@ -26,7 +26,9 @@ pub use records::{
     KEY_TRUSTED_FOR, Knowledge, Letter, MemoryId, MemoryStore, ResultCache, SharedReads, SharedState, stamp,
     state_of_child, unstamp,
 };
-pub use registry::{Canary, CanaryTerms, Catalog, Change, Deployed, Registry, RegistryEntry, Rival, Withdrawal};
+pub use registry::{
+    Canary, CanaryTerms, Catalog, Change, Deployed, DeployedCanary, Registry, RegistryEntry, Withdrawal,
+};
 pub use runs::{Admissions, Admitted, Dispatcher, Halts, Inheritances, Origin, Refusable, Replays};
 pub use sending::{
     Backlog, BarrierId, BarrierStore, Events, LiveTexts, MAX_EVENT_BYTES, Messages, Queue, Sending, Streamed,

@@ -142,6 +142,7 @@ impl Runtime {
             inheritances: inheritances.clone(),
             memories: memories.clone(),
             conversations: conversations.clone(),
+            erasures: erasures.clone(),
         });
         let halts = Arc::new(Halts {
             bus: bus.clone(),

@@ -31,7 +31,7 @@ fn step_of(role: &str) -> Value {
 impl Judge {
     pub(crate) const MOST_VOTES: usize = 15;
 
-    fn roles_and_pattern(&self) -> (Map<String, Value>, Value) {
+    fn roles_and_pattern(&self, name: &str) -> (Map<String, Value>, Value) {
         let schema = json!({
             "type": "object",
             "required": ["reason", "vote"],
@@ -40,9 +40,9 @@ impl Judge {
         });
         let role = |model| json!({"model": model, "instructions": INSTRUCTIONS, "output_schema": schema});
         let roles: Map<_, _> =
-            self.models.iter().zip(1..).map(|(model, number)| (format!("judge-{number}"), role(model))).collect();
+            self.models.iter().zip(1..).map(|(model, number)| (format!("{name}-{number}"), role(model))).collect();
         if roles.len() == 1 {
-            return (roles, step_of("judge-1"));
+            return (roles, step_of(&format!("{name}-1")));
         }
         let voters: Value = roles.keys().map(|role| json!({"agent_role": role})).collect();
         let quorum = json!({"required": roles.len() / 2 + 1});
@@ -74,22 +74,32 @@ fn finding_of_function(name: &str, least: Option<f64>, output: &Value) -> Findin
 }
 
 impl Examiner {
-    /// Judges that differ only in their rubrics have the same.
-    pub fn contract(&self) -> Value {
-        let mut contract = json!({"workflow_id": "scorer", "version": "1.0.0"});
+    /// Its roles are `NAME-1`, `NAME-2` and so on.
+    pub(crate) fn roles_and_pattern(&self, name: &str) -> (Map<String, Value>, Value) {
         match self {
-            Self::Judge(judge) => {
-                let (roles, pattern) = judge.roles_and_pattern();
-                contract["agent_roles"] = roles.into();
-                contract["execution_pattern"] = pattern;
-            }
-            Self::Function { name, .. } => {
-                contract["agent_roles"] = json!({"scorer": {"function": name}});
-                contract["security_scope"] = json!([name]);
-                contract["execution_pattern"] = step_of("scorer");
+            Self::Judge(judge) => judge.roles_and_pattern(name),
+            Self::Function { name: function, .. } => {
+                let role = format!("{name}-1");
+                let pattern = step_of(&role);
+                ([(role, json!({"function": function}))].into_iter().collect(), pattern)
             }
         }
-        contract
+    }
+
+    pub fn function(&self) -> Option<&str> {
+        if let Self::Function { name, .. } = self { Some(name) } else { None }
+    }
+
+    /// Judges that differ only in their rubrics have the same.
+    pub fn contract(&self) -> Value {
+        let (roles, pattern) = self.roles_and_pattern("judge");
+        json!({
+            "workflow_id": "scorer",
+            "version": "1.0.0",
+            "agent_roles": roles,
+            "security_scope": self.function().as_slice(),
+            "execution_pattern": pattern,
+        })
     }
 
     /// The rubric is input, so that it is never read as a template.

@@ -1,8 +1,8 @@
 //! A scorer as people write it, and its score.
 
 use quorate_plan::{Expr, INPUT, Schema};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::check::{Check, EXPRESSION_NAMES, Order};
@@ -29,7 +29,7 @@ const KINDS: [&str; 15] = [
     "judge",
 ];
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Score {
     pub scorer: String,
     /// `None` if the scorer could not tell.
@@ -68,7 +68,7 @@ enum Rule {
 
 #[derive(Clone, Debug)]
 pub struct Scorer {
-    name: String,
+    pub(crate) name: String,
     /// Without one, it looks at the run.
     pub step: Option<String>,
     /// In the envelope of the run or the step.
@@ -212,6 +212,15 @@ impl Scorer {
         self.step.is_none() && ["status", "errors"].contains(&self.path.split('.').next().unwrap_or_default())
     }
 
+    /// Its step, without a round or an item.
+    pub fn step_id(&self) -> Option<&str> {
+        self.step.as_ref()?.split('@').next()
+    }
+
+    pub(crate) fn reads_steps(&self) -> bool {
+        self.step.is_some() || matches!(self.rule, Rule::Check(Check::Expression(_)))
+    }
+
     /// The tools that it names.
     pub fn tools(&self) -> &[String] {
         if let Rule::Check(Check::Tools { wanted, .. }) = &self.rule { wanted } else { &[] }
@@ -241,25 +250,23 @@ impl Scorer {
         }
     }
 
-    /// `ask` runs an examiner's workflow on an input, and gives what came of that.
-    pub async fn score<E>(
-        &self,
-        run: &Observation,
-        ask: impl AsyncFnOnce(&Examiner, Value) -> Result<Observation, E>,
-    ) -> Result<Score, E> {
+    /// The input for its examiner's workflow, if it has one and the run has the value.
+    pub fn question(&self, run: &Observation) -> Option<Value> {
+        let value = self.envelope(run).and_then(|envelope| self.value(envelope)).ok()?;
+        Some(self.examiner()?.input(serde_json::json!({INPUT: run.input, RESULT: value})))
+    }
+
+    /// `answer` is what came of its [question](Self::question), if there was one.
+    pub fn score(&self, run: &Observation, answer: &Observation) -> Score {
         let envelope = match self.envelope(run) {
             Ok(envelope) => envelope,
-            Err(finding) => return Ok(self.named(finding)),
+            Err(finding) => return self.named(finding),
         };
-        let finding = match (&self.rule, self.value(envelope)) {
+        self.named(match (&self.rule, self.value(envelope)) {
             (Rule::Check(check), _) if !check.reads_value() => check.on_run(run, self.step.as_deref(), envelope),
             (_, Err(finding)) => finding,
             (Rule::Check(check), Ok(value)) => check.on_value(&self.place(), value),
-            (Rule::Examiner(examiner), Ok(value)) => {
-                let shown = serde_json::json!({INPUT: run.input, RESULT: value});
-                examiner.finding(&ask(examiner, examiner.input(shown)).await?)
-            }
-        };
-        Ok(self.named(finding))
+            (Rule::Examiner(examiner), Ok(_)) => examiner.finding(answer),
+        })
     }
 }

@@ -11,6 +11,13 @@ pub struct Interval {
     pub high: f64,
 }
 
+impl Interval {
+    /// That of the share which `some` are of `all`. `None` if there are none at all.
+    pub fn of_count(some: u64, all: u64) -> Option<Self> {
+        (all > 0).then(|| interval_of_share(some as f64 / all as f64, all as usize))
+    }
+}
+
 pub(crate) fn mean(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
 }

@@ -17,6 +17,11 @@ fn derive(parts: &[&str]) -> Uuid {
 }
 
 impl RunId {
+    /// The child that scores the run which began under this id at that time.
+    pub fn of_its_scoring(&self, started_at_ms: u64) -> Self {
+        Self::derive("scoring", &self.value, &started_at_ms.to_string())
+    }
+
     /// `kind` keeps keys of different origins apart, and `scope` those of different workflows.
     pub fn derive(kind: &str, scope: &str, key: &str) -> Self {
         Self { value: derive(&[kind, scope, key]).to_string() }
@@ -76,6 +81,11 @@ impl Instance {
     pub fn parse(text: &str) -> Option<Self> {
         let is_safe = !text.is_empty() && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_@".contains(&it));
         is_safe.then(|| Self(text.to_owned()))
+    }
+
+    /// How many loops and maps are around it.
+    pub fn depth(&self) -> usize {
+        self.0.matches('@').count()
     }
 
     pub fn id(&self) -> &str {

@@ -47,6 +47,7 @@ pub use generated::{
 };
 pub use generated::{Budget, Effect, Intent, PolicyDecision, Receipt, Response, Ruling, Terms, Turn, Wait};
 pub use generated::{Correction, Form, ItemStart, KeptStep, Pack, PackedRecord, UsageQuestion, UsageRow};
+pub use generated::{Feedback, ScoreSums, ScoreSumsQuestion, ScorerSums, StoredScore};
 pub use ids::{Instance, Key, Part, Slot, WaitId};
 pub use labels::{Labels, Priority, TENANT, check_label, collect_labels, has_labels, parse_label, shows_labels};
 pub use partition::Partition;

@@ -229,6 +229,11 @@ impl Run {
     pub fn awaiting_parent(&self) -> Option<&Parent> {
         self.parent.as_ref().filter(|parent| parent.awaited)
     }
+
+    /// The run that this one scores.
+    pub fn scored_run(&self) -> Option<&crate::RunId> {
+        self.ancestry.as_ref()?.scored_run.as_ref()
+    }
 }
 
 impl Effect {

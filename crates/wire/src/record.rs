@@ -158,8 +158,8 @@ impl HoldsData for Body {
             Self::ModelRequest(request) => vec![&request.changed],
             Self::ModelReply(reply) => vec![&reply.body, &reply.text],
             Self::Batch(batch) => vec![&batch.runs],
+            Self::ItemStart(start) => start.inputs.values().collect(),
             Self::Start(_)
-            | Self::ItemStart(_)
             | Self::Stop(_)
             | Self::Announcement(_)
             | Self::Closure(_)

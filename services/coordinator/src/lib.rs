@@ -3,17 +3,19 @@
 //!
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
-use std::ops::Range;
+mod items;
+
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use quorate_bus::{BarrierState, Delivery};
 use quorate_flow::{
-    Attempt, after_decision, decide, fork_at, is_settled, later_items, needs_cutoff, width, width_at, with_uncounted,
+    Attempt, after_decision, decide, fork_at, is_settled, needs_cutoff, width, width_at, with_uncounted,
 };
 use quorate_plan::{Fork, NodeId, Plan};
 use quorate_runtime::{BarrierId, Error, Handled, Handler, Intake, Result, Runtime, Seat, all, persist};
-use quorate_wire::{Arrival, Decision, ItemStart, Key, Opening, WorkBody};
+use quorate_wire::{Arrival, Decision, Key, Opening, WorkBody};
 use tokio_util::sync::CancellationToken;
 
 const MESSAGES_AT_ONCE: usize = 128;
@@ -75,27 +77,15 @@ fn settles(fork: &Fork, width: u32, state: &BarrierState) -> bool {
     matches!(state, BarrierState::Open(tally) if is_settled(fork, width, tally))
 }
 
-fn count_of(state: &BarrierState) -> u32 {
-    match state {
-        BarrierState::Open(tally) => tally.values().sum(),
-        BarrierState::Unopened | BarrierState::Closed => 0,
-    }
-}
-
 impl Coordinator {
     async fn arrive(&self, plan: &Plan, fork: &Fork, id: &BarrierId, arrival: Arrival, position: &str) -> Result<()> {
         let runtime = &self.runtime;
         let width = width_at(fork, &arrival);
+        let branch = arrival.branch;
         let causation_id = arrival.causation_id.clone();
         let state = runtime.barriers.keep_arrival(fork, arrival).await?;
         if !settles(fork, width, &state) {
-            // Each arrival finds another count, and so starts another item.
-            let ended = count_of(&state);
-            let given_before = later_items(fork, width, ended.saturating_sub(1));
-            let Some(index) = (given_before.end..later_items(fork, width, ended).end).next() else {
-                return Ok(());
-            };
-            return Box::pin(self.start_item(plan, id, index, causation_id)).await;
+            return self.start_items_after(plan, fork, id, items::End { branch, width, causation_id }, &state).await;
         }
         // Every arrival after the settling one finds it settled too. One decides, and if it dies its message comes back
         // under the same position.
@@ -106,26 +96,6 @@ impl Coordinator {
             limits.let_go(&turn, position).await?;
         }
         Ok(())
-    }
-
-    async fn start_item(&self, plan: &Plan, id: &BarrierId, index: u32, causation_id: String) -> Result<()> {
-        let runtime = &self.runtime;
-        let opening = runtime.journal.read(&id.run, &Key::Opening(id.instance.clone())).await?.ok_or(Error::Retired)?;
-        let proposal = ItemStart { at_ms: runtime.now_ms(), causation_id };
-        let item = runtime.dispatcher.give_slot(plan, &opening, index, proposal).await?;
-        // Even if it had its slot, since whoever gave it that may have died.
-        runtime.dispatcher.perform(plan, item.record).await
-    }
-
-    /// Most of them may be over, so only those are sent that had no slot.
-    async fn fill_slots(&self, plan: &Plan, opening: &Opening, items: Range<u32>) -> Result<()> {
-        let runtime = &self.runtime;
-        let fill = |index| async move {
-            let proposal = ItemStart { at_ms: runtime.now_ms(), causation_id: opening.token.causation_id.clone() };
-            let item = runtime.dispatcher.give_slot(plan, opening, index, proposal).await?;
-            if item.won { runtime.dispatcher.perform(plan, item.record).await } else { Ok(()) }
-        };
-        all(items.map(fill)).await.map(drop)
     }
 
     async fn open(&self, plan: &Plan, opening: &Opening, arrivals: Vec<Arrival>) -> Result<()> {
@@ -146,7 +116,7 @@ impl Coordinator {
             return self.decide(&id).await;
         }
         // Arrivals that came before the opening have started no item.
-        self.fill_slots(plan, opening, later_items(fork, width, count_of(&state))).await
+        self.start_due_items(plan, opening, &id, &state).await
     }
 
     /// For a barrier that is settled or past its deadline. Few arrivals come this far, so it is boxed.
@@ -175,9 +145,7 @@ impl Coordinator {
         };
         let plan = runtime.registry.plan_of(&opening.token.run).await?;
         let fork = fork_at(&plan, &opening.token)?.0;
-        let kept = all(kept.into_iter().map(|bytes| runtime.messages.open_work(bytes))).await?.into_iter();
-        let mut arrivals: Vec<Arrival> =
-            kept.filter_map(|it| if let WorkBody::Arrival(it) = it { Some(it) } else { None }).collect();
+        let mut arrivals = self.open_arrivals(kept).await?;
         let mut proposal = decide(fork, arrivals.clone(), runtime.now_ms());
         if proposal.is_none() {
             // A result that was committed in time counts, even if its arrival is lost or still on its way.
@@ -199,6 +167,11 @@ impl Coordinator {
             let decision = runtime.journal.commit(run, &key, with_uncounted(proposal, arrivals)).await?.record;
             self.close(&plan, &opening, id, &decision).await
         }
+    }
+
+    async fn open_arrivals(&self, kept: Vec<Bytes>) -> Result<Vec<Arrival>> {
+        let opened = all(kept.into_iter().map(|bytes| self.runtime.messages.open_work(bytes))).await?;
+        Ok(opened.into_iter().filter_map(|it| if let WorkBody::Arrival(it) = it { Some(it) } else { None }).collect())
     }
 
     /// For a decision that may have had no cutoff.

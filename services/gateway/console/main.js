@@ -8,6 +8,7 @@ import {visible} from './text.js';
 import {DeadLetters} from './views/dead-letters.js';
 import {Fleet} from './views/fleet.js';
 import {Inbox} from './views/inbox.js';
+import {Reviews} from './views/reviews.js';
 import {Run} from './views/run.js';
 import {Runs} from './views/runs.js';
 import {returnFromProvider, SignIn} from './views/sign-in.js';
@@ -24,6 +25,7 @@ const {useErrorBoundary, useLayoutEffect, useRef, useState} = preactHooks;
 const PAGES = [
   {name: 'runs', title: 'Runs', scopes: ['read'], view: Runs, viewOfOne: Run},
   {name: 'inbox', title: 'Inbox', scopes: ['read', 'approve'], view: Inbox},
+  {name: 'reviews', title: 'Reviews', scopes: ['read'], view: Reviews},
   {name: 'workflows', title: 'Workflows', scopes: ['read'], view: Workflows, viewOfOne: Workflow},
   {name: 'dead-letters', title: 'Dead letters', scopes: ['read'], view: DeadLetters},
   {name: 'usage', title: 'Usage', scopes: ['read'], view: Usage},

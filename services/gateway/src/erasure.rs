@@ -128,6 +128,8 @@ impl Found {
                 erasures.push(erasure(id, at_ms));
             }
         }
-        Ok(all(erasures.into_iter().map(|erasure| runtime.erasures.request(erasure))).await?.len())
+        let count = all(erasures.into_iter().map(|erasure| runtime.erasures.request(erasure))).await?.len();
+        all(self.runs.values().map(|run| runtime.erasures.extend_to_scoring(&run.id, run.started_at_ms))).await?;
+        Ok(count)
     }
 }

@@ -53,12 +53,7 @@ fn done_steps(plan: &Plan, history: &History) -> Vec<DoneStep> {
         {
             let output = value_of(&verdict.ending.output);
             let choice = choice_of(step, &output, calls.remove(instance));
-            done.push(DoneStep {
-                id: step.id.clone(),
-                depth: instance.to_string().matches('@').count(),
-                output,
-                choice,
-            });
+            done.push(DoneStep { id: step.id.clone(), depth: instance.depth(), output, choice });
         }
     }
     done

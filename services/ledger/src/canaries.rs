@@ -1,9 +1,7 @@
 //! Comparing each canary with its current version, and withdrawing one that is worse.
 
-use std::time::Duration;
-
 use quorate_flow::canary::Standing;
-use quorate_runtime::{Canary, Catalog, RegistryEntry, Withdrawal};
+use quorate_runtime::{Canary, Catalog, RegistryEntry};
 use quorate_wire::{Lineage, Message, RunId};
 use serde_json::json;
 
@@ -13,16 +11,17 @@ use crate::{Ledger, Left, Result};
 impl Ledger {
     pub(crate) async fn judge_canaries(&self, catalog: &Catalog) -> Result<Left> {
         let began_ms = self.now_ms();
-        let entries: Vec<RegistryEntry> = catalog.borrow().values().filter(|it| it.canary.is_some()).cloned().collect();
-        for (entry, canary) in entries.iter().filter_map(|entry| Some((entry, entry.canary.as_ref()?))) {
-            match &canary.withdrawal {
-                None => self.judge_canary(entry, canary).await?,
-                Some(withdrawal) if !withdrawal.is_announced => self.announce(entry, canary, withdrawal).await?,
-                Some(_) => {}
+        let has_work = |entry: &&RegistryEntry| entry.live_canary().is_some() || !entry.unannounced_canaries.is_empty();
+        let entries: Vec<RegistryEntry> = catalog.borrow().values().filter(has_work).cloned().collect();
+        for entry in &entries {
+            for canary in &entry.unannounced_canaries {
+                self.announce(entry, canary).await?;
+            }
+            if let Some(canary) = entry.live_canary() {
+                self.judge_canary(entry, canary).await?;
             }
         }
-        // Many runs take long to count, and copying needs the database too.
-        tokio::time::sleep(4 * Duration::from_millis(self.now_ms().saturating_sub(began_ms))).await;
+        self.rest_after_long_query(began_ms).await;
         Ok(Left::Nothing)
     }
 
@@ -42,11 +41,17 @@ impl Ledger {
         let standing = Standing { since_ms: canary.since_ms, canary: own, current };
         self.runtime.state.update(&entry.standing_name(), |stored: &mut Standing| stored.clone_from(&standing)).await?;
         let Some(reason) = standing.verdict(canary.terms.percent, canary.terms.limits) else { return Ok(()) };
-        let withdrawal = Withdrawal { reason, at_ms: now_ms, is_announced: false };
-        self.amend_if_still(entry, |entry| entry.withdraw_canary(withdrawal.clone())).await
+        // A person may have promoted or replaced the canary since it was read.
+        let withdraw = |entry: &mut RegistryEntry| {
+            if entry.canary.as_ref() == Some(canary) {
+                entry.withdraw_canary(&reason, now_ms);
+            }
+        };
+        self.amend(entry, withdraw).await
     }
 
-    async fn announce(&self, entry: &RegistryEntry, canary: &Canary, withdrawal: &Withdrawal) -> Result<()> {
+    async fn announce(&self, entry: &RegistryEntry, canary: &Canary) -> Result<()> {
+        let Some(withdrawal) = &canary.withdrawal else { return Ok(()) };
         let bus = &self.runtime.bus;
         let subject = bus.subjects.of("canary.withdrawn");
         let id = RunId::derive("canary", &entry.canary_name(canary), &canary.since_ms.to_string());
@@ -60,17 +65,12 @@ impl Ledger {
         let event =
             Message::structured(subject.clone(), &subject, &event_id, &Lineage::root(&id), withdrawal.at_ms, data);
         bus.broker.append(&event).await?;
-        let announced =
-            Canary { withdrawal: Some(Withdrawal { is_announced: true, ..withdrawal.clone() }), ..canary.clone() };
-        self.amend_if_still(entry, |entry| entry.canary = Some(announced.clone())).await
+        self.amend(entry, |entry| entry.unannounced_canaries.retain(|other| other != canary)).await
     }
 
-    /// A person may have promoted or replaced the canary since `seen` was read.
-    async fn amend_if_still(&self, seen: &RegistryEntry, change: impl Fn(&mut RegistryEntry)) -> Result<()> {
+    async fn amend(&self, seen: &RegistryEntry, change: impl Fn(&mut RegistryEntry)) -> Result<()> {
         let amend = |entry: &mut RegistryEntry| {
-            if entry.canary == seen.canary {
-                change(entry);
-            }
+            change(entry);
             Ok(())
         };
         // It is refused only if the workflow is gone, with the broker's store.

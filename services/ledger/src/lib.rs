@@ -32,9 +32,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::stream::BoxStream;
+use quorate_bus::Signal;
 use quorate_flow::caps;
 use quorate_runtime::Runtime;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 
 pub use backup::{back_up_history, check_is_the_fleets, restore_history};
@@ -91,6 +93,8 @@ pub struct Ledger {
     tables: Arc<dyn Tables>,
     partitions: Vec<Arc<PartitionLedger>>,
     joined_at_ms: u64,
+    /// Questions come as soon as the ledger has joined, and wait here until it serves.
+    first_questions: Mutex<Option<BoxStream<'static, Signal>>>,
 }
 
 /// What a round of some task left undone.
@@ -111,8 +115,10 @@ impl Ledger {
     pub async fn join(runtime: Runtime, tables: Arc<dyn Tables>) -> std::result::Result<Self, WrongDatabase> {
         let of_partition = |partition| Arc::new(PartitionLedger::new(runtime.clone(), tables.clone(), partition));
         let partitions = runtime.bus.subjects.partitions().map(of_partition).collect();
-        let ledger = Self { joined_at_ms: runtime.now_ms(), runtime, tables, partitions };
+        let ledger =
+            Self { joined_at_ms: runtime.now_ms(), runtime, tables, partitions, first_questions: Mutex::default() };
         persist("joining the fleet", || ledger.claim_fleet()).await?;
+        *ledger.first_questions.lock().await = Some(persist("joining the fleet", || ledger.listen()).await?);
         Ok(ledger)
     }
 
@@ -161,7 +167,6 @@ impl Ledger {
         }
     }
 
-    /// The registry is read here, and not before all tasks, since questions come as soon as the ledger has joined.
     async fn watch_canaries(&self, share: &watch::Sender<Share>) {
         let catalog = self.runtime.registry.catalog().await;
         repeat("judging canaries", 2 * ROUND, || if_first(share, self.judge_canaries(&catalog))).await
@@ -179,9 +184,13 @@ impl Ledger {
         let now_ms = self.now_ms();
         let spent = caps::spending(&self.tables.usage(caps::question(now_ms)).await?, now_ms);
         self.runtime.caps.change(|caps| caps.judge(&spent, now_ms)).await?;
-        // A month of many calls takes long to sum, and copying needs the database too.
-        tokio::time::sleep(4 * Duration::from_millis(self.now_ms().saturating_sub(now_ms))).await;
+        self.rest_after_long_query(now_ms).await;
         Ok(Left::Nothing)
+    }
+
+    /// Many rows take long to sum, and copying needs the database too.
+    async fn rest_after_long_query(&self, began_ms: u64) {
+        tokio::time::sleep(4 * Duration::from_millis(self.now_ms().saturating_sub(began_ms))).await;
     }
 
     fn now_ms(&self) -> u64 {

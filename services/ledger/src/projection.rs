@@ -7,7 +7,9 @@ use quorate_bus::{Since, Stored};
 use quorate_flow::repair::quiet_ms;
 use quorate_flow::retention::{Closed, CopyProgress, Stamp, replaces};
 use quorate_runtime::all;
-use quorate_wire::{Body, Key, Message, Record, RunId, Unreadable};
+use quorate_scoring::{RunScores, Score};
+use quorate_wire::{Body, Key, Message, Outcome, Record, RunId, StoredScore, Unreadable, to_millionths};
+use serde::Deserialize;
 
 use crate::audit::Audit;
 use crate::tables::{Changes, RecordRow};
@@ -17,6 +19,21 @@ use crate::{Left, PartitionLedger, Result};
 const GATHER: Duration = Duration::from_millis(150);
 const ENOUGH: usize = 1000;
 const PROVE_EVERY: Duration = Duration::from_secs(2);
+
+/// `None` unless it is of a child that has scored a run.
+fn scores_in(outcome: &Outcome) -> Option<Vec<StoredScore>> {
+    let run = outcome.run.scored_run()?;
+    let RunScores { scores, .. } = RunScores::deserialize(outcome.ending.output.as_ref()?.value()).ok()?;
+    let stored = |Score { scorer, passed, grade, reason }| StoredScore {
+        run: run.clone(),
+        scoring: outcome.run.id.clone(),
+        scorer,
+        passed,
+        grade: grade.map(to_millionths),
+        reason,
+    };
+    Some(scores.into_iter().map(stored).collect())
+}
 
 impl PartitionLedger {
     /// Returns when its cursor no longer stands at the database's position.
@@ -118,12 +135,19 @@ impl PartitionLedger {
             return Ok(());
         }
         let body = Record::read(self.runtime.blobs.whole_body(message).await?)?.1;
-        if matches!(body, Body::Batch(_)) {
+        let has_scores = matches!(&body, Body::Outcome(outcome) if outcome.run.scored_run().is_some());
+        if has_scores || matches!(body, Body::Batch(_)) {
             self.runtime.blobs.fill_blobs(id, &body).await?;
         }
         match body {
             Body::Admission(admission) => changes.admissions.push(admission),
-            Body::Outcome(outcome) => changes.endings.push((id.clone(), outcome.ending.status(), outcome.at_ms)),
+            Body::Outcome(outcome) => {
+                changes.endings.push((id.clone(), outcome.ending.status(), outcome.at_ms));
+                changes.scores.extend(scores_in(&outcome).unwrap_or_default());
+                if outcome.emissions.iter().any(|emission| emission.sampled()) {
+                    changes.sampled_for_review.push(id.clone());
+                }
+            }
             Body::Announcement(_) => changes.announced.push(id.clone()),
             Body::Batch(batch) => changes.batches.push((id.clone(), batch)),
             _ => {}

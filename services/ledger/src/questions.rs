@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use prost::Message as _;
 use quorate_bus::Signal;
 use quorate_wire::{
-    About, ActionsQuestion, Answer, Captured, Message, Question, RecordsQuestion, RunsQuestion, UsageQuestion,
+    About, ActionsQuestion, Answer, Captured, Message, Question, RecordsQuestion, RunId, RunsQuestion,
+    ScoreSumsQuestion, UsageQuestion,
 };
 
 use crate::{Ledger, Left, Result};
@@ -28,6 +30,10 @@ fn count_fitting(items: &[impl prost::Message]) -> usize {
 }
 
 impl Ledger {
+    pub(crate) async fn listen(&self) -> Result<BoxStream<'static, Signal>> {
+        Ok(self.runtime.bus.broker.subscribe(&self.runtime.bus.subjects.ledger()).await?)
+    }
+
     pub(crate) async fn answer_questions(&self) -> Result<Left> {
         let bus = &self.runtime.bus;
         let reply = |Signal { message, reply_to }| async move {
@@ -39,6 +45,9 @@ impl Ledger {
                 Some(About::Erasures(_)) => {
                     self.erased_through().await.map(|position| Answer { position, ..Answer::default() })
                 }
+                Some(About::ScoreSums(question)) => self.score_sums(question).await,
+                Some(About::ScoredRun(run)) => self.scores_of(&run).await,
+                Some(About::Feedback(feedback)) => self.tables.add_feedback(feedback).await.map(|()| Answer::default()),
                 None => Ok(Answer::default()),
             };
             let answer = answer.unwrap_or_else(|error| Answer { error: Some(error.to_string()), ..Answer::default() });
@@ -47,7 +56,12 @@ impl Ledger {
                 let _ = bus.broker.broadcast(&Message::bare(subject, answer.encode_to_vec())).await;
             }
         };
-        bus.broker.subscribe(&bus.subjects.ledger()).await?.for_each_concurrent(QUESTIONS_AT_ONCE, reply).await;
+        let first = self.first_questions.lock().await.take();
+        let questions = match first {
+            Some(questions) => questions,
+            None => self.listen().await?,
+        };
+        questions.for_each_concurrent(QUESTIONS_AT_ONCE, reply).await;
         Ok(Left::Nothing)
     }
 
@@ -67,10 +81,25 @@ impl Ledger {
         Ok(())
     }
 
+    async fn catch_up_briefly(&self) -> Result<()> {
+        tokio::time::timeout(LONGEST_CATCH_UP, self.catch_up()).await.unwrap_or(Ok(()))
+    }
+
+    async fn score_sums(&self, question: ScoreSumsQuestion) -> Result<Answer> {
+        self.catch_up_briefly().await?;
+        Ok(Answer { score_sums: self.tables.score_sums(question).await?, ..Answer::default() })
+    }
+
+    async fn scores_of(&self, run: &RunId) -> Result<Answer> {
+        self.catch_up_briefly().await?;
+        let (scores, feedback) = self.tables.scores_of(run).await?;
+        Ok(Answer { scores, feedback, ..Answer::default() })
+    }
+
     async fn runs(&self, mut question: RunsQuestion) -> Result<Answer> {
         // So that a list holds the run that its reader has just seen end.
         if question.after.is_none() {
-            tokio::time::timeout(LONGEST_CATCH_UP, self.catch_up()).await.unwrap_or(Ok(()))?;
+            self.catch_up_briefly().await?;
         }
         question.limit = question.limit.min(LARGEST_PAGE);
         let mut runs = self.tables.list_runs(question).await?;
@@ -92,7 +121,7 @@ impl Ledger {
 
     async fn page_of_usage(&self, question: UsageQuestion) -> Result<Answer> {
         if question.after.is_none() {
-            tokio::time::timeout(LONGEST_CATCH_UP, self.catch_up()).await.unwrap_or(Ok(()))?;
+            self.catch_up_briefly().await?;
         }
         let skipped = question.after.unwrap_or(0) as usize;
         let mut usage: Vec<_> = self.tables.usage(question).await?.into_iter().skip(skipped).collect();

@@ -9,8 +9,8 @@ use quorate_flow::canary::{Limits, Tally};
 use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Stamp};
 use quorate_wire::{
-    Action, ActionsQuestion, Admission, Batch, Erasure, Message, Partition, RunId, RunSummary, RunsQuestion, Status,
-    UsageQuestion, UsageRow,
+    Action, ActionsQuestion, Admission, Batch, Erasure, Feedback, Message, Partition, RunId, RunSummary, RunsQuestion,
+    ScoreSums, ScoreSumsQuestion, Status, StoredScore, UsageQuestion, UsageRow,
 };
 
 use crate::Result;
@@ -48,6 +48,10 @@ pub trait Tables: Send + Sync {
     async fn usage(&self, question: UsageQuestion) -> Result<Vec<UsageRow>>;
     /// Of one version's runs that were drawn since the time, and have the canary's label with this value.
     async fn tally(&self, question: TallyQuestion) -> Result<Tally>;
+    async fn score_sums(&self, question: ScoreSumsQuestion) -> Result<Vec<ScoreSums>>;
+    /// With its review first, and then its latest feedback.
+    async fn scores_of(&self, run: &RunId) -> Result<(Vec<StoredScore>, Vec<Feedback>)>;
+    async fn add_feedback(&self, feedback: Feedback) -> Result<()>;
     /// Newest first.
     async fn open_runs(&self) -> Result<Vec<RunId>>;
     async fn runs_ended_since(&self, since_ms: u64) -> Result<Vec<RunId>>;
@@ -122,6 +126,9 @@ pub struct Changes {
     pub announced: Vec<RunId>,
     /// When the open runs among `spans` fall due, unless their schedules forbid it.
     pub check_at_ms: u64,
+    /// The first of each run and scorer is kept.
+    pub scores: Vec<StoredScore>,
+    pub sampled_for_review: Vec<RunId>,
     pub batches: Vec<(RunId, Batch)>,
     pub audit: AuditRows,
 }

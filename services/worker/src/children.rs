@@ -166,7 +166,7 @@ impl Children<'_> {
         };
         let ancestry = ancestry_of_child(plan, run, step);
         check_child(&deployed.plan, &ancestry, run.visitor.is_some()).map_err(Stop::failed)?;
-        deployed.rival.take_if(|rival| check_child(&rival.deployed.plan, &ancestry, run.visitor.is_some()).is_err());
+        deployed.canary.take_if(|canary| check_child(&canary.deployed.plan, &ancestry, run.visitor.is_some()).is_err());
         let (input, keyed) = deployed.accept(self.context.input().value().clone()).map_err(Stop::failed)?;
         let labels = passed_on(&run.labels, &deployed.plan);
         let keyed = match keyed {

@@ -7,6 +7,7 @@ mod events;
 mod gates;
 mod limits;
 mod memory;
+mod scoring;
 mod steps;
 mod story;
 mod transcripts;
@@ -113,6 +114,7 @@ pub(crate) async fn check(world: &World, stalled: &BTreeSet<RunId>) -> Played {
         checks.usage();
         checks.batches();
         checks.transcripts();
+        checks.scoring();
         checks.memories().await?;
         let branches_taken = checks.steps().await?;
         checks.triggers();

@@ -51,6 +51,34 @@ async fn a_goal_gathers_its_subgoals_results_nested_or_as_child_runs() {
 }
 
 #[tokio::test]
+async fn a_subgoal_starts_when_its_own_dependencies_have_ended() {
+    let (place, provider) = setting().await;
+    let subgoal = |id: &str, after: &[&str]| json!({"id": id, "goal": id, "role": "doer", "depends_on": after});
+    let subgoals =
+        [subgoal("slow", &[]), subgoal("quick", &[]), subgoal("next", &["quick"]), subgoal("last", &["slow", "next"])];
+    let stubs = json!({"planner": says(json!({"status": "done", "subgoals": subgoals}))});
+    let answering = async {
+        let mut slow = None;
+        loop {
+            let call = provider.next().await;
+            let asked = call.request.input()[1].clone();
+            match asked["goal"].as_str().unwrap() {
+                "slow" => slow = Some(call),
+                "last" => return call.say(asked["inputs"].clone()),
+                goal => call.say(json!({"of": goal})),
+            }
+            // It is answered only once a subgoal of the next level has been.
+            if provider.requests().len() == 3 {
+                slow.take().into_iter().for_each(|call| call.say(json!({"of": "slow"})));
+            }
+        }
+    };
+    let (envelope, ()) = tokio::join!(place.run(goal(&provider, json!({})), json!({}), stubs), answering);
+    assert!(envelope["result"]["goal_state"]["last"].to_string().contains("slow"), "{envelope}");
+    expect(&envelope, json!({"status": "success"}));
+}
+
+#[tokio::test]
 async fn a_subgoal_fails_alone_but_for_those_that_need_it() {
     let (place, provider) = setting().await;
     let subgoals = json!([{"id": "a", "goal": "g", "tool": "look", "arguments": {"q": ""}},

@@ -35,7 +35,7 @@ impl Stage {
         let plan = read_contract(&Source::new("w", contract.to_string()), Strictness::Draft).plan.unwrap();
         let stage =
             Self { runtime: Runtime::new(bus, Default::default()), barriers, plan, run: RunId::derive("test", "", "") };
-        stage.runtime.registry.deploy(&stage.plan, false, &[]).await.unwrap().unwrap();
+        stage.runtime.registry.deploy(&stage.plan, false, &[], None).await.unwrap().unwrap();
         assert!(stage.admit().await);
         stage
     }

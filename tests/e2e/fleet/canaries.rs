@@ -133,3 +133,34 @@ async fn a_conversation_stays_with_one_version() {
     assert_eq!(seen.len(), 8);
     assert_ne!(seen.first().unwrap().0, seen.last().unwrap().0);
 }
+
+#[tokio::test]
+async fn a_canary_whose_results_score_worse_withdraws_itself() {
+    let fleet = Fleet::with(&["worker", "ledger"]).await;
+    with_first_version(&fleet).await;
+    let scoring = json!({"scoring": {"sample_rate": 0.5, "scorers": [{"contains": "old"}]}});
+    let terms = "--canary 50 --withdraw-on score";
+    deploy(&fleet, merged(version("1.1.0", "new"), scoring.clone()), terms).await.exits(2).says("the same `scoring`");
+    fleet.deploy(&merged(version("1.0.1", "old"), scoring.clone())).await;
+    deploy(&fleet, merged(version("1.1.0", "new"), scoring), terms).await.exits(0);
+    versions_of(&fleet, 100, "--key first").await;
+    let is_withdrawn = async || standing(&fleet).await["withdrawn_because"].to_string().contains("failed a scorer");
+    until("it to be withdrawn", is_withdrawn).await;
+}
+
+#[tokio::test]
+async fn each_withdrawal_has_its_event_even_if_no_ledger_was_running() {
+    let mut fleet = Fleet::with(&["worker"]).await;
+    with_first_version(&fleet).await;
+    let mut events = fleet.client.subscribe("os.canary.withdrawn").await.unwrap();
+    deploy(&fleet, version("1.1.0", "new"), "--canary 5 --alias stable").await.exits(2).says("once it is promoted");
+    deploy(&fleet, version("1.1.0", "new"), "--canary 5").await.exits(0);
+    fleet.quorate("rollback w").await.exits(0);
+    deploy(&fleet, version("1.2.0", "new"), "--canary 5").await.exits(0);
+    deploy(&fleet, version("1.3.0", "new"), "").await.exits(0);
+    fleet.add(&["ledger"]).await;
+    for (version, reason) in [("1.1.0", "it was rolled back"), ("1.2.0", "1.3.0 has become current")] {
+        let event: Value = serde_json::from_slice(&soon("the event", events.next()).await.unwrap().payload).unwrap();
+        expect(&event["data"], json!({"version": version, "reason": reason}));
+    }
+}

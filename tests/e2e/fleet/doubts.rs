@@ -150,7 +150,7 @@ async fn a_worker_with_a_stub_for_a_write_does_not_make_it_for_a_release() {
     let contract = with_tools(json!([calls("pay")]), json!({"pay": shop.write_tool("pay", true)}));
     let source = quorate_formats::Source::new("w.yaml", contract.to_string());
     let plan = quorate_formats::read_contract(&source, quorate_formats::Strictness::Draft).plan.unwrap();
-    fleet.runtime.registry.deploy(&plan, true, &[]).await.unwrap().unwrap();
+    fleet.runtime.registry.deploy(&plan, true, &[], None).await.unwrap().unwrap();
     let run = fleet.trigger("w", json!({})).await;
     expect(&fleet.outcome(&run).await, json!({"errors.0.code": "STUB_ON_RELEASE"}));
     assert!(shop.requests().is_empty());

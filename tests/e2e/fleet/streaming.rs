@@ -125,7 +125,7 @@ async fn only_public_steps_stream_to_a_token() {
     let contract = merged(with_tools(steps, json!({})), json!({"agent_roles": {"a": {"stream": true}}}));
     let source = quorate_formats::Source::new("w.yaml", contract.to_string());
     let plan = quorate_formats::read_contract(&source, quorate_formats::Strictness::Draft).plan.unwrap();
-    fleet.runtime.registry.deploy(&plan, true, &[]).await.unwrap().unwrap();
+    fleet.runtime.registry.deploy(&plan, true, &[], None).await.unwrap().unwrap();
     let (token, _) = fleet.with_key(&http, "site --workflow w").await;
     let (starter, _) = fleet.with_key(&http, "app --scope trigger").await;
     for caller in [token, starter] {

@@ -290,3 +290,31 @@ async fn simulate_reports_outcomes_dead_branches_and_the_worst_case() {
     );
     place.quorate("simulate w.yaml --seed 1").await.exits(0).says("the step `rare`").says("No promise was broken.");
 }
+
+#[test]
+fn each_sampled_run_is_scored_once() {
+    let scorers = json!([{"contains": "a"}, {"judge": "It is kind.", "votes": 2}]);
+    let contract = merged(chain("w", &["a"]), json!({"scoring": {"sample_rate": 0.5, "scorers": scorers}}));
+    let has_scores = |run: &History| run.admission.run.scored_run().is_some() && run.state() == "success";
+    runs_until(contract, |runs| runs.iter().any(has_scores));
+}
+
+#[test]
+fn subgoals_that_depend_on_each_other_keep_every_promise() {
+    let subgoal = |id: &str, after: &[&str]| json!({"id": id, "goal": id, "role": "a", "depends_on": after});
+    let subgoals =
+        [subgoal("p", &[]), subgoal("q", &[]), subgoal("r", &["q"]), subgoal("s", &["p", "r"]), subgoal("t", &["q"])];
+    let work_plan = json!({"status": "done", "subgoals": subgoals});
+    let settings = json!({"key": "'plan'", "table": {"plan": work_plan}});
+    let planned = json!({"step_type": "deterministic", "transform": "lookup", "settings": settings});
+    for at_once in [2, 64] {
+        let expand = json!({"primary": "expand", "roles": ["a"], "max_concurrency": at_once, "timeout_ms": 3000});
+        let steps = json!([planned, {"execution_pattern": expand}]);
+        let contract = merged(draft("w", pattern("sequential", steps)), json!({"agent_roles": {"a": {}}}));
+        let has_all = |run: &History| {
+            let result = run.outcome().and_then(|outcome| outcome.ending.output.as_ref());
+            result.is_some_and(|result| !result.value()["s"].is_null())
+        };
+        runs_until(contract, |runs| runs.iter().any(has_all));
+    }
+}

@@ -164,8 +164,8 @@ fn read_scorer(written: Value, plan: &Plan) -> std::result::Result<Scorer, Strin
         true => Ok(()),
         false => Err(format!("a scorer names no {kind} `{name}`{}", files::did_you_mean(name, known))),
     };
-    if let Some(step) = &scorer.step {
-        unknown("step", step.split('@').next().unwrap_or_default(), plan.steps().map(|it| &*it.id).collect())?;
+    if let Some(step) = scorer.step_id() {
+        unknown("step", step, plan.steps().map(|it| &*it.id).collect())?;
     }
     for tool in scorer.tools() {
         let of_steps = plan.steps().flat_map(Step::tools).map(|it| &*it.name);

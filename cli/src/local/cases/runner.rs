@@ -12,7 +12,6 @@ use quorate_scoring::{CaseTrials, Examiner, Observation, Trial};
 use quorate_wire::{Code, Data};
 use serde_json::{Value, json};
 
-use super::subject::observe;
 use super::{Budget, Case, PastRun, Subject};
 use crate::failure::{Failure, Result};
 use crate::files;
@@ -220,22 +219,20 @@ impl Runner {
         }
         let mut scores = Vec::new();
         for scorer in &case.scorers {
-            match scorer.score(run, async |examiner, input| self.examine(examiner, input, key).await).await {
-                Ok(score) => scores.push(score),
-                Err(None) => return Ok(Trial::not_run(OUT_OF_BUDGET)),
-                Err(Some(failure)) => return Err(failure),
+            let mut answer = Observation::default();
+            if let Some((examiner, question)) = scorer.examiner().zip(scorer.question(run)) {
+                let Some(given) = self.examine(examiner, question, key).await? else {
+                    return Ok(Trial::not_run(OUT_OF_BUDGET));
+                };
+                answer = given;
             }
+            scores.push(scorer.score(run, &answer));
         }
         Ok(Trial::of(run, scores))
     }
 
-    /// An error of `None` means that the budget is used up.
-    async fn examine(
-        &self,
-        examiner: &Examiner,
-        input: Value,
-        trial: &str,
-    ) -> std::result::Result<Observation, Option<Failure>> {
+    /// `None` if the budget is used up.
+    async fn examine(&self, examiner: &Examiner, input: Value, trial: &str) -> Result<Option<Observation>> {
         let subject = &self.examiners[&examiner.contract().to_string()];
         let key = digest(format!("{trial} {input}"));
         let request = Request {
@@ -246,15 +243,15 @@ impl Runner {
             key: key.clone(),
             past: None,
         };
-        let (run, _) = Box::pin(self.take_or_run(subject, request)).await?.ok_or(None)?;
+        let Some((run, _)) = Box::pin(self.take_or_run(subject, request)).await? else { return Ok(None) };
         // Every other case would go unscored too.
         let is_lasting = |error: &Value| {
             [Code::ToolNotConfigured, Code::ModelUnauthorised].iter().any(|it| error["code"] == it.to_string())
         };
         if !run.has_result() && run.errors().iter().any(is_lasting) {
-            return Err(Some(Failure::Invalid(format!("a scorer cannot be run: {}", run.cause()))));
+            return Err(Failure::Invalid(format!("a scorer cannot be run: {}", run.cause())));
         }
-        Ok(run)
+        Ok(Some(run))
     }
 
     /// `None` if the budget is used up.
@@ -315,7 +312,7 @@ impl Runner {
         if !unstubbed.is_empty() {
             session.finish_others().await?;
         }
-        let run = observe(&runtime.journal.history(&id).await?.ok_or(quorate_runtime::Error::Retired)?);
+        let run = runtime.journal.history(&id).await?.ok_or(quorate_runtime::Error::Retired)?.observe();
         session.keep(0, &outcome).await?;
         session.close().await?;
         Ok((run, stubs.refused_writes()))

@@ -1,14 +1,11 @@
 //! A workflow that cases are run on, with the settings that give it its models.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use quorate_agents::{Models, Stubs};
 use quorate_formats::Family;
 use quorate_plan::{Plan, Step};
-use quorate_runtime::History;
-use quorate_scoring::{Observation, ToolCall};
-use quorate_wire::{Body, Key, Usage};
-use serde_json::json;
+use quorate_wire::Usage;
 
 use super::kept::KeptRuns;
 use crate::failure::{Failure, Result};
@@ -81,31 +78,4 @@ impl Subject {
         stubs.real.clone_from(&self.real);
         stubs
     }
-}
-
-/// Of a run that has ended.
-pub(super) fn observe(history: &History) -> Observation {
-    let mut run = Observation {
-        input: history.admission.input.value().clone(),
-        envelope: history.outcome().map(|outcome| outcome.envelope()).unwrap_or_default(),
-        ..Observation::default()
-    };
-    for record in &history.records {
-        let (Key::Verdict { step, .. }, Body::Verdict(verdict)) = record else { continue };
-        let seen = json!({
-            "status": verdict.ending.status().name(),
-            "result": verdict.ending.output.as_ref().map(|output| output.value()),
-            "errors": verdict.ending.errors,
-            "usage": verdict.usage,
-            "timing": {"duration_ms": verdict.at_ms.saturating_sub(verdict.reached_at_ms)},
-        });
-        run.steps.insert(step.id().to_owned(), seen.clone());
-        run.steps.insert(step.to_string(), seen);
-    }
-    // Every try of a call has the same key.
-    let mut keys = HashSet::new();
-    for (step, _, intent) in history.intents().filter(|(.., intent)| keys.insert(&intent.key)) {
-        run.tool_calls.push(ToolCall { step: step.to_string(), tool: intent.tool.clone() });
-    }
-    run
 }

@@ -1,4 +1,5 @@
-//! Maps. The first items start with the barrier, and each item that ends leaves its slot to the first that has none.
+//! Maps. The first items start with the barrier, and each item that ends leaves its slot to the first that has none. An
+//! item that depends on others keeps its slot until they have ended.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -6,9 +7,10 @@ use std::ops::Range;
 use quorate_plan::{BarrierRule, Each, Fork, Join, OnItemFailure, Plan, WaitFor};
 use quorate_wire::{Arrival, Body, ChildCall, Code, Data, Ending, Error, ItemStart, Key, Opening, Status, Token};
 
+use super::dependencies::Dependencies;
 use super::{Count, Resolution, branch, join, start_of, width};
-use crate::advance::{advance, value_of};
-use crate::{Mismatch, Next, fork_at, step_at, verdict_key};
+use crate::advance::{advance, end, value_of};
+use crate::{Attempt, Mismatch, Next, fork_at, step_at, verdict_key};
 
 /// The list, in an opening. No contract can spell it.
 pub(crate) const ITEMS: &str = "$items";
@@ -42,12 +44,58 @@ pub(super) fn rule(rule: &Each, count: Count) -> Resolution {
     join::rule(as_join(rule), rule.on_failure != OnItemFailure::NullEvenIfAll, count, outputs)
 }
 
-/// The items that take the slots of others, once so many have ended. Empty for a barrier that is no map.
-pub fn later_items(fork: &Fork, width: u32, ended: u32) -> Range<u32> {
+/// How many of the first items have a slot, once so many have ended.
+fn slot_count(fork: &Fork, width: u32, ended: u32) -> u32 {
     match &fork.rule {
-        BarrierRule::Each(rule) => rule.at_once.min(width)..rule.at_once.saturating_add(ended).min(width),
-        _ => 0..0,
+        BarrierRule::Each(rule) => rule.at_once.saturating_add(ended).min(width),
+        _ => width,
     }
+}
+
+/// The items that do not start with the barrier. Empty for a barrier that is no map.
+pub fn later_items(fork: &Fork, opening: &Opening) -> Range<u32> {
+    let width = width(fork, opening);
+    let first_dependant = Dependencies::of(fork, opening).first_dependant().unwrap_or(width);
+    slot_count(fork, width, 0).min(first_dependant)..width
+}
+
+/// The item that gains a slot when this many have ended. Each arrival finds another count, and so another item.
+pub fn item_given_slot(fork: &Fork, width: u32, ended: u32) -> Option<u32> {
+    (slot_count(fork, width, ended.saturating_sub(1))..slot_count(fork, width, ended)).next()
+}
+
+/// The items that depend on this one.
+pub fn dependants(fork: &Fork, opening: &Opening, index: u32) -> Vec<u32> {
+    let dependencies = Dependencies::of(fork, opening);
+    let depends = |later: &u32| dependencies.of_item(*later).any(|(_, needed)| needed == index);
+    (index + 1..width(fork, opening)).filter(depends).collect()
+}
+
+/// Those of the candidates that may start once so many have ended, each with what it is given. The arrivals are needed
+/// only if the map has dependencies.
+pub fn due_items(
+    fork: &Fork,
+    opening: &Opening,
+    candidates: impl IntoIterator<Item = u32>,
+    ended: u32,
+    arrivals: &[Arrival],
+) -> Vec<(u32, ItemStart)> {
+    let dependencies = Dependencies::of(fork, opening);
+    let arrivals: HashMap<u32, &Arrival> = arrivals.iter().map(|arrival| (arrival.branch, arrival)).collect();
+    let start_of = |index| {
+        let mut start = ItemStart::default();
+        for (id, needed) in dependencies.of_item(index) {
+            let arrival = arrivals.get(&needed)?;
+            let result = arrival.ending.output.clone().filter(|_| arrival.ending.status().has_result());
+            start.inputs.insert(id.to_owned(), result.unwrap_or_else(crate::null));
+            if arrival.notes.partial {
+                start.is_partial = Some(true);
+            }
+        }
+        Some((index, start))
+    };
+    let slots = slot_count(fork, width(fork, opening), ended);
+    candidates.into_iter().take_while(|index| *index < slots).filter_map(start_of).collect()
 }
 
 /// Tells which of a map's outstanding items may have started, as it learns of the ends of others.
@@ -65,7 +113,7 @@ impl<'a> Slots<'a> {
     /// All other items than the outstanding ones have ended.
     pub fn new(plan: &Plan, fork: &'a Fork, width: u32, outstanding: &[u32]) -> Self {
         let outstanding: BTreeSet<u32> = outstanding.iter().copied().collect();
-        let former_stride = (plan.format == 1).then(|| later_items(fork, width, 0).start);
+        let former_stride = (plan.format == 1).then(|| slot_count(fork, width, 0));
         let ended = (0..width).filter(|index| !outstanding.contains(index));
         let former_successors = ended.filter_map(|index| Some(index + former_stride?)).collect();
         Self { fork, width, ended: width - outstanding.len() as u32, outstanding, former_stride, former_successors }
@@ -82,7 +130,7 @@ impl<'a> Slots<'a> {
 
     /// Those that have a slot by now, each once.
     pub fn take_items(&mut self) -> Vec<u32> {
-        let first_without_slot = later_items(self.fork, self.width, self.ended).end;
+        let first_without_slot = slot_count(self.fork, self.width, self.ended);
         let mut items: Vec<u32> = self.outstanding.extract_if(..first_without_slot, |_| true).collect();
         items.extend(self.former_successors.drain(..).filter(|index| self.outstanding.remove(index)));
         items
@@ -91,12 +139,17 @@ impl<'a> Slots<'a> {
 
 /// Where one of the [`later_items`] first comes to rest.
 pub fn later_item(plan: &Plan, opening: &Opening, index: u32, start: &ItemStart) -> Result<Next, Mismatch> {
-    let token = Token {
+    let mut token = Token {
         reached_at_ms: start.at_ms,
         causation_id: start.causation_id.clone(),
         is_first: false,
-        ..start_of(plan, opening, index)?
+        ..start_of(plan, opening, index, &start.inputs)?
     };
+    token.notes.partial |= start.is_partial();
+    let dependencies = Dependencies::of(fork_at(plan, &opening.token)?.0, opening);
+    if start.inputs.is_empty() && dependencies.of_item(index).next().is_some() {
+        return end(plan, token, Attempt::cancelled("it was halted before its turn").ending);
+    }
     advance(plan, token)
 }
 
@@ -107,9 +160,8 @@ pub fn started_items(
     journal: &HashMap<Key, Body>,
 ) -> Result<Vec<(u32, Next)>, Mismatch> {
     let (fork, barrier) = fork_at(plan, &opening.token)?;
-    let width = width(fork, opening);
     let mut started = Vec::new();
-    for index in later_items(fork, width, width) {
+    for index in later_items(fork, opening) {
         let start = match journal.get(&Key::Item(barrier.clone(), index)) {
             Some(Body::ItemStart(start)) => Some(start.clone()),
             _ if plan.format == 1 => unrecorded_start(plan, opening, index, journal)?,
@@ -144,7 +196,7 @@ fn unrecorded_start(
         Some(Body::ChildCall(ChildCall { token, .. }) | Body::Opening(Opening { token, .. })) => token.reached_at_ms,
         _ => return Ok(None),
     };
-    Ok(Some(ItemStart { at_ms, causation_id: opening.token.causation_id.clone() }))
+    Ok(Some(ItemStart { at_ms, causation_id: opening.token.causation_id.clone(), ..ItemStart::default() }))
 }
 
 #[cfg(test)]

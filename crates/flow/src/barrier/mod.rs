@@ -3,6 +3,7 @@
 //! The store that holds arrivals knows no rule. It only counts their marks, which is all that [`is_settled`] needs,
 //! so an arrival costs the same whatever the width.
 
+mod dependencies;
 pub(crate) mod each;
 pub(crate) mod graph;
 mod join;
@@ -16,7 +17,6 @@ use quorate_wire::{Arrival, Data, Decision, Ending, Frame, Key, Notes, Opening, 
 use crate::advance::{advance, end, escalate, go_on, wake};
 use crate::{Mismatch, Next, fork_at};
 
-/// The code, and the mark, of a graph's step that was left out.
 /// The mark of a branch whose condition did not hold.
 const SKIPPED: &str = "SKIPPED";
 
@@ -51,8 +51,8 @@ pub fn width_at(fork: &Fork, arrival: &Arrival) -> u32 {
     arrival.width.unwrap_or(fork.branches.len() as u32)
 }
 
-/// A branch's token carries only what the branch reads.
-fn start_of(plan: &Plan, opening: &Opening, index: u32) -> Result<Token, Mismatch> {
+/// A branch's token carries only what the branch reads. `inputs` are for an item that depends on others.
+fn start_of(plan: &Plan, opening: &Opening, index: u32, inputs: &BTreeMap<String, Data>) -> Result<Token, Mismatch> {
     let at_fork = &opening.token;
     let fork = fork_at(plan, &opening.token)?.0;
     let each = if let BarrierRule::Each(each) = &fork.rule { Some(each) } else { None };
@@ -63,7 +63,8 @@ fn start_of(plan: &Plan, opening: &Opening, index: u32) -> Result<Token, Mismatc
     let live = plan.node(entry).ok_or(Mismatch)?.live.iter();
     let mut scope: BTreeMap<_, _> =
         live.filter_map(|name| Some((name.clone(), at_fork.scope.get(name)?.clone()))).collect();
-    if let Some((Each { item: name, .. }, item)) = each.zip(item.cloned().map(Data::new)) {
+    if let Some((Each { item: name, .. }, item)) = each.zip(item) {
+        let item = Data::new(dependencies::with_inputs(item.clone(), inputs));
         scope.extend([
             (name.clone(), item.clone()),
             (PREVIOUS.to_owned(), item),
@@ -88,14 +89,14 @@ fn start_of(plan: &Plan, opening: &Opening, index: u32) -> Result<Token, Mismatc
 
 /// Where a branch that starts with its barrier first comes to rest.
 pub fn branch(plan: &Plan, opening: &Opening, index: u32) -> Result<Next, Mismatch> {
-    advance(plan, start_of(plan, opening, index)?)
+    advance(plan, start_of(plan, opening, index, &BTreeMap::new())?)
 }
 
 /// All that start with the barrier.
 pub fn first_branches(plan: &Plan, opening: &Opening) -> Result<Vec<Next>, Mismatch> {
     let fork = fork_at(plan, &opening.token)?.0;
     let count = match &fork.rule {
-        BarrierRule::Each(each) => width(fork, opening).min(each.at_once),
+        BarrierRule::Each(_) => each::later_items(fork, opening).start,
         _ => fork.own_branches().len() as u32,
     };
     (0..count).map(|index| branch(plan, opening, index)).collect()

@@ -292,6 +292,7 @@ impl Compiler<'_, '_> {
             item: RECORD.to_owned(),
             at_once: if is_batched(settings) { RECORDS_IN_BATCHES } else { RECORDS_AT_ONCE },
             max_items: MAX_RECORDS,
+            has_dependencies: false,
             on_failure: if choices.contains(&Some(Some(OnExhausted::Raise))) {
                 OnItemFailure::Abort
             } else {

@@ -341,6 +341,7 @@ impl<'a> Compiler<'a, '_> {
                 max_items: most,
                 on_failure: OnItemFailure::Abort,
                 counts_tasks: false,
+                has_dependencies: false,
             };
             this.add_map("round".to_owned(), each, |this| {
                 let route = this.add(Kind::Loop);

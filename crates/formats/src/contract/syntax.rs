@@ -75,6 +75,15 @@ records! {
         pub labels: Option<Map<String, Value>>,
         /// By default, normal.
         pub priority: Option<Priority>,
+        /// Scores a sample of a fleet's runs, each after its outcome.
+        pub scoring: Option<Scoring>,
+    }
+
+    pub struct Scoring {
+        /// The share of the runs with a result that are scored, from 0 to 1.
+        pub sample_rate: Option<f64>,
+        /// The same as an evaluation's, such as `{contains: refund}` or `{judge: It is polite.}`.
+        pub scorers: Option<Vec<Value>>,
     }
 
     pub struct Conversation {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_bus::{Bus, Since, Stored};
-use quorate_wire::{About, Erasure, ErasuresQuestion, Message, RUN_HEADER, Record, RunId, time_of};
+use quorate_wire::{About, Erasure, ErasuresQuestion, Key, Message, RUN_HEADER, Record, RunId, time_of};
 use serde::Deserialize;
 
 use crate::{Archive, DataKeys, DeadLetters, Result, all};
@@ -67,6 +67,20 @@ impl Erasures {
             self.bus.broker.append(&Record::message(self.bus.subjects.erasure(&erasure.run), erasure)).await?;
         }
         Ok(())
+    }
+
+    /// A run may start its scoring just as its erasure is requested. Both sides call this afterwards, so one of them
+    /// finds what the other has done.
+    pub async fn extend_to_scoring(&self, run: &RunId, started_at_ms: u64) -> Result<()> {
+        let scoring = run.of_its_scoring(started_at_ms);
+        if self.bus.broker.last(&self.bus.subjects.journal(&scoring, Key::Admission)).await?.is_none() {
+            return Ok(());
+        }
+        match self.latest(run).await?.filter(|erasure| erasure.until_ms >= started_at_ms) {
+            // No other run can take this id.
+            Some(erasure) => self.request(Erasure { run: scoring, until_ms: i64::MAX as u64, ..erasure }).await,
+            None => Ok(()),
+        }
     }
 
     pub async fn latest(&self, run: &RunId) -> Result<Option<Erasure>> {

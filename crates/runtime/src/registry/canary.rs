@@ -31,11 +31,10 @@ pub struct Canary {
 pub struct Withdrawal {
     pub reason: String,
     pub at_ms: u64,
-    pub is_announced: bool,
 }
 
 /// The canary of a version that was not asked for by name.
-pub struct Rival {
+pub struct DeployedCanary {
     pub deployed: Deployed,
     pub(super) name: String,
     pub(super) percent: u8,
@@ -43,6 +42,16 @@ pub struct Rival {
 
 fn refuse(reason: impl std::fmt::Display) -> Result<(), Refusal> {
     Err(Refusal::fatal(Code::IncompatibleChange, format!("it cannot be a canary: {reason}")))
+}
+
+/// Whoever asks for an alias gets its version whole, even after a withdrawal.
+pub(super) fn check_has_no_alias(aliases: &[String]) -> Result<(), Refusal> {
+    match aliases.first() {
+        Some(alias) => {
+            refuse(format_args!("all who ask for `{alias}` would get it; set the alias once it is promoted"))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Callers do not know which of the two they get.
@@ -62,6 +71,10 @@ pub(super) fn check_can_share_runs(current: &Plan, new: &Plan, limits: Limits) -
     if limits.cost.is_some() && current.calls().chain(new.calls()).next().is_some() {
         return refuse("a limit on cost would not see its children's");
     }
+    let scoring = |plan: &Plan| plan.scoring.as_ref().map(|it| json!([it.sample_rate, it.scorers]));
+    if limits.score && (scoring(new).is_none() || scoring(current) != scoring(new)) {
+        return refuse("a limit on score needs the same `scoring` in both versions");
+    }
     Ok(())
 }
 
@@ -80,7 +93,7 @@ impl RegistryEntry {
         format!("canary.{}", self.workflow_id)
     }
 
-    /// `before` is the entry as it was before the version was deployed, and has another as its current.
+    /// `before` is the entry as it was before the version was added, and has another as its current.
     pub(super) fn start_canary(
         &mut self,
         before: &Self,
@@ -98,8 +111,6 @@ impl RegistryEntry {
         if let Some(other) = before.live_canary().filter(|other| other.version != *version) {
             return refuse(format_args!("{} is one already; promote that, or roll it back", other.version));
         }
-        self.current = before.current.clone();
-        self.current_since_ms = before.current_since_ms;
         self.versions.entry(version.clone()).and_modify(|deployment| deployment.withdrawn = false);
         let goes_on = before.live_canary().filter(|it| it.terms == terms && self.versions == before.versions);
         let anew = || Canary { version: version.clone(), terms, since_ms: now_ms, withdrawal: None };
@@ -107,29 +118,38 @@ impl RegistryEntry {
         Ok(())
     }
 
-    pub fn withdraw_canary(&mut self, withdrawal: Withdrawal) {
+    pub fn withdraw_canary(&mut self, reason: &str, at_ms: u64) {
         if let Some(canary) = self.canary.as_mut().filter(|canary| canary.withdrawal.is_none()) {
-            canary.withdrawal = Some(withdrawal);
+            canary.withdrawal = Some(Withdrawal { reason: reason.to_owned(), at_ms });
             self.versions.entry(canary.version.clone()).and_modify(|deployment| deployment.withdrawn = true);
+            self.unannounced_canaries.push(canary.clone());
         }
+    }
+
+    /// It was compared with a version that is no longer current. Unless it succeeds that one, it is withdrawn.
+    pub(super) fn end_canary(&mut self, successor: &Version, now_ms: u64) {
+        if self.canary.as_ref().is_some_and(|canary| canary.version != *successor) {
+            self.withdraw_canary(&format!("{successor} has become current"), now_ms);
+        }
+        self.canary = None;
     }
 }
 
 impl Deployed {
     /// The version that a new run gets. A run that takes part in the comparison gains its label.
     pub(crate) fn draw(&self, id: &RunId, input: &Data, origin: &mut Origin) -> &Self {
-        let Some(rival) = self.rival.as_ref().filter(|_| origin.replay_of.is_none()) else { return self };
+        let Some(canary) = self.canary.as_ref().filter(|_| origin.replay_of.is_none()) else { return self };
         let mut labels = origin.labels.clone();
-        labels.insert(LABEL.to_owned(), rival.name.clone());
+        labels.insert(LABEL.to_owned(), canary.name.clone());
         // A canary never costs a caller a run that the current version would take.
         let takes_it = |plan: &Plan| {
             quorate_flow::check_input(plan, input.value()).is_ok() && labels_of(plan, input.value(), &labels).is_ok()
         };
-        if !takes_it(&self.plan) || !takes_it(&rival.deployed.plan) {
+        if !takes_it(&self.plan) || !takes_it(&canary.deployed.plan) {
             return self;
         }
         origin.labels = labels;
         let key = self.conversation_of(input.value(), origin).unwrap_or_else(|| id.to_string());
-        if is_drawn(&rival.name, &key, rival.percent) { &rival.deployed } else { self }
+        if is_drawn(&canary.name, &key, canary.percent) { &canary.deployed } else { self }
     }
 }

@@ -7,7 +7,7 @@ use quorate_wire::{Code, Error as Refusal};
 use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 
-use super::canary::{Canary, Withdrawal};
+use super::canary::Canary;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RegistryEntry {
@@ -26,6 +26,9 @@ pub struct RegistryEntry {
     pub sources: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
+    /// Those that were withdrawn, until a ledger has sent their events.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unannounced_canaries: Vec<Canary>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +85,28 @@ impl RegistryEntry {
         before: Option<&Plan>,
         now_ms: u64,
     ) -> Result<(), Refusal> {
+        let version = &plan.workflow.version;
+        let known = self.versions.get(version);
+        let is_repeated =
+            known.is_some_and(|it| it.released || (*it == deployment && self.current.as_ref() == Some(version)));
+        // Neither a draft nor a fix to an older line takes new runs from a release.
+        let stays =
+            self.resolve(None).is_ok_and(|(current, it)| it.released && (current > version || !deployment.released));
+        self.add_version(plan, deployment, before)?;
+        if !stays && !is_repeated {
+            self.end_canary(version, now_ms);
+            self.current = Some(version.clone());
+            self.current_since_ms = now_ms;
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_version(
+        &mut self,
+        plan: &Plan,
+        deployment: Deployment,
+        before: Option<&Plan>,
+    ) -> Result<(), Refusal> {
         let id = &plan.workflow.id;
         let version = &plan.workflow.version;
         match self.versions.get(version) {
@@ -102,14 +127,6 @@ impl RegistryEntry {
                 return Err(Refusal::fatal(Code::IncompatibleChange, message));
             }
         }
-        // Neither a draft nor a fix to an older line takes new runs from a release.
-        let stays =
-            self.resolve(None).is_ok_and(|(current, it)| it.released && (current > version || !deployment.released));
-        if !stays && (self.current.as_ref() != Some(version) || self.versions.get(version) != Some(&deployment)) {
-            self.end_canary(version);
-            self.current = Some(version.clone());
-            self.current_since_ms = now_ms;
-        }
         self.versions.insert(version.clone(), deployment);
         self.queues.extend(plan.queues());
         if let Trigger::Subject(subject) = &plan.trigger {
@@ -127,21 +144,10 @@ impl RegistryEntry {
         Ok(())
     }
 
-    /// It was compared with a version that is no longer current. Unless it succeeds that one, it is withdrawn.
-    fn end_canary(&mut self, successor: &Version) {
-        if let Some(canary) = self.canary.take().filter(|canary| canary.version != *successor) {
-            self.versions.entry(canary.version).and_modify(|deployment| deployment.withdrawn = true);
-        }
-    }
-
     /// Points new runs at `to`. Without that, it withdraws the canary or else the current version.
     pub fn roll_back(&mut self, to: Option<&str>, now_ms: u64) -> Result<(), Refusal> {
         if to.is_none() && self.live_canary().is_some() {
-            self.withdraw_canary(Withdrawal {
-                reason: "it was rolled back".to_owned(),
-                at_ms: now_ms,
-                is_announced: false,
-            });
+            self.withdraw_canary("it was rolled back", now_ms);
             return Ok(());
         }
         // Whoever saw the canary fail may come just after it has withdrawn itself, and does not mean the current version.
@@ -173,7 +179,7 @@ impl RegistryEntry {
     }
 
     pub fn make_current(&mut self, version: Version, now_ms: u64) {
-        self.end_canary(&version);
+        self.end_canary(&version, now_ms);
         self.versions.entry(version.clone()).and_modify(|deployment| deployment.withdrawn = false);
         if self.current.as_ref() != Some(&version) {
             self.current = Some(version);

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use crate::{Blobs, Error, Refusable, Result, SharedReads, persist};
 
-pub use canary::{Canary, CanaryTerms, Rival, Withdrawal};
+pub use canary::{Canary, CanaryTerms, DeployedCanary, Withdrawal};
 use entry::Deployment;
 pub use entry::RegistryEntry;
 
@@ -30,7 +30,7 @@ pub struct Deployed {
     pub plan: Arc<Plan>,
     pub hash: PlanHash,
     pub released: bool,
-    pub rival: Option<Arc<Rival>>,
+    pub canary: Option<Arc<DeployedCanary>>,
 }
 
 /// What a replay does differently.
@@ -109,14 +109,17 @@ impl Registry {
         let mut deployed = self.load(&deployment).await?;
         if let Some(canary) = entry.live_canary().filter(|_| version.is_none()) {
             let own = Box::pin(self.load(&entry.versions[&canary.version])).await?;
-            deployed.rival =
-                Some(Arc::new(Rival { deployed: own, name: entry.canary_name(canary), percent: canary.terms.percent }));
+            deployed.canary = Some(Arc::new(DeployedCanary {
+                deployed: own,
+                name: entry.canary_name(canary),
+                percent: canary.terms.percent,
+            }));
         }
         Ok(Ok(deployed))
     }
 
     async fn load(&self, Deployment { plan: hash, released, .. }: &Deployment) -> Result<Deployed> {
-        Ok(Deployed { plan: self.plan(hash).await?, hash: hash.clone(), released: *released, rival: None })
+        Ok(Deployed { plan: self.plan(hash).await?, hash: hash.clone(), released: *released, canary: None })
     }
 
     /// Stores a plan under no name, so that only whoever holds it can start a run of it.
@@ -124,7 +127,7 @@ impl Registry {
         let bytes = plan.to_bytes();
         let hash = PlanHash::of(&bytes);
         self.blobs.store_chunks(&self.plan_subject(&hash), &bytes.into()).await?;
-        Ok(Deployed { plan: self.plan(&hash).await?, hash, released, rival: None })
+        Ok(Deployed { plan: self.plan(&hash).await?, hash, released, canary: None })
     }
 
     /// Like [`Self::store_unnamed`], for a draft whose queues no deployed workflow has. Its steps go to a queue for all such.
@@ -147,13 +150,9 @@ impl Registry {
         self.store_unnamed(&plan, false).await
     }
 
-    /// Returns the entry as it then stands, and whether it changed.
-    pub async fn deploy(&self, plan: &Plan, released: bool, aliases: &[String]) -> Refusable<(RegistryEntry, bool)> {
-        self.deploy_as(plan, released, aliases, None).await
-    }
-
-    /// With `terms`, a version that would replace the current one becomes its canary.
-    pub async fn deploy_as(
+    /// Returns the entry as it then stands, and whether it changed. With `terms`, a version that would replace the
+    /// current one becomes its canary.
+    pub async fn deploy(
         &self,
         plan: &Plan,
         released: bool,
@@ -189,21 +188,23 @@ impl Registry {
                 None => None,
             };
             let mut entry = old.clone();
-            let deployed = entry.deploy(plan, deployment.clone(), before.as_deref(), self.bus.now_ms());
-            if let Err(refusal) =
-                deployed.and_then(|()| aliases.iter().try_for_each(|it| entry.set_alias(it, &workflow.version)))
-            {
-                return Ok(Err(refusal));
-            }
-            if let Some(terms) = terms
-                && let Ok((_, current)) = old.resolve(None)
-                && current.source_digest != workflow.source_digest
-            {
-                let started = canary::check_can_share_runs(&*self.plan(&current.plan).await?, plan, terms.limits)
-                    .and_then(|()| entry.start_canary(&old, &workflow.version, terms, self.bus.now_ms()));
-                if let Err(refusal) = started {
-                    return Ok(Err(refusal));
+            let replaced = old.resolve(None).ok().filter(|(_, it)| it.source_digest != workflow.source_digest);
+            let now_ms = self.bus.now_ms();
+            let deployed = match terms.zip(replaced) {
+                Some((terms, (_, current))) => {
+                    let current = self.plan(&current.plan).await?;
+                    entry
+                        .add_version(plan, deployment.clone(), before.as_deref())
+                        .and_then(|()| canary::check_has_no_alias(aliases))
+                        .and_then(|()| canary::check_can_share_runs(&current, plan, terms.limits))
+                        .and_then(|()| entry.start_canary(&old, &workflow.version, terms, now_ms))
                 }
+                None => entry
+                    .deploy(plan, deployment.clone(), before.as_deref(), now_ms)
+                    .and_then(|()| aliases.iter().try_for_each(|it| entry.set_alias(it, &workflow.version))),
+            };
+            if let Err(refusal) = deployed {
+                return Ok(Err(refusal));
             }
             if let Some(changed) = self.revise(&old, &mut entry).await? {
                 return Ok(Ok((entry, changed)));
@@ -237,7 +238,7 @@ impl Registry {
             let aliases = calls
                 .filter_map(|call| call.version.clone())
                 .filter(|it| it != "latest" && semver::VersionReq::parse(it).is_err());
-            if let Err(refusal) = self.deploy(plan, false, &aliases.collect::<Vec<_>>()).await? {
+            if let Err(refusal) = self.deploy(plan, false, &aliases.collect::<Vec<_>>(), None).await? {
                 return Ok(Err(refusal));
             }
         }

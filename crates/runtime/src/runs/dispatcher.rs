@@ -13,8 +13,8 @@ use quorate_wire::{Arrival, Data, ItemStart, Key, Opening, RunId, Token, Trigger
 
 use super::admissions::Creation;
 use crate::{
-    Admissions, Admitted, BarrierStore, Committed, Conversations, Deployed, Events, History, Inheritances, Journal,
-    MemoryStore, Messages, Origin, Refusable, Registry, Result, Sending, Waits, all,
+    Admissions, Admitted, BarrierStore, Committed, Conversations, Deployed, Erasures, Events, History, Inheritances,
+    Journal, MemoryStore, Messages, Origin, Refusable, Registry, Result, Sending, Waits, all,
 };
 
 pub struct Dispatcher {
@@ -29,6 +29,7 @@ pub struct Dispatcher {
     pub(crate) inheritances: Arc<Inheritances>,
     pub(crate) memories: Arc<MemoryStore>,
     pub(crate) conversations: Arc<Conversations>,
+    pub(crate) erasures: Arc<Erasures>,
 }
 
 impl Dispatcher {

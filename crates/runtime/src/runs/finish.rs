@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorate_flow::{Attempt, writes_to_hand_over};
+use quorate_flow::{Attempt, scoring_of, writes_to_hand_over};
 use quorate_plan::PlanHash;
 use quorate_wire::{Announcement, ChildCall, Effect, Instance, Intent, Key, Outcome, Parent, RunId, Verdict};
 
@@ -49,6 +49,9 @@ impl Dispatcher {
         }
         if let Some(parent) = run.awaiting_parent() {
             Box::pin(self.tell_parent(outcome, parent)).await?;
+        }
+        if let Some(scoring) = scoring_of(&plan, outcome) {
+            Box::pin(self.start_scoring(outcome, scoring)).await?;
         }
         self.journal.create(&run.id, &Key::Announcement, Announcement { at_ms: self.bus.now_ms() }).await.map(drop)
     }
@@ -100,7 +103,7 @@ impl Dispatcher {
     async fn undo_late_child(&self, child: &History) -> Result<()> {
         let run = &child.admission.run;
         let hash = PlanHash::parse(&run.plan_hash).ok_or_else(|| Error::malformed("it names no plan"))?;
-        let deployed = Deployed { plan: self.registry.plan_of(run).await?, hash, released: run.released, rival: None };
+        let deployed = Deployed { plan: self.registry.plan_of(run).await?, hash, released: run.released, canary: None };
         let id = replay_id(&run.id);
         let is_keyed = deployed.plan.idempotency_key.is_some();
         let mark = |write: &mut Intent| write.keyed_runs.extend(is_keyed.then(|| run.id.clone()));

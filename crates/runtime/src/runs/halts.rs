@@ -269,15 +269,15 @@ impl Halts {
     /// `None` for an item that has not started. A halt starts it, or a coordinator could do so behind its back.
     async fn start_of(&self, plan: &Plan, opening: &Opening, index: u32, halts: bool) -> Result<Option<Next>> {
         let (fork, barrier) = fork_at(plan, &opening.token)?;
-        let width = width(fork, opening);
-        if !later_items(fork, width, width).contains(&index) {
+        if !later_items(fork, opening).contains(&index) {
             return Ok(Some(branch(plan, opening, index)?));
         }
         let Token { run, causation_id, .. } = &opening.token;
         let key = Key::Item(barrier, index);
         let mut start = self.journal.read(&run.id, &key).await?;
         if start.is_none() && halts {
-            let proposal = ItemStart { at_ms: self.bus.now_ms(), causation_id: causation_id.clone() };
+            let proposal =
+                ItemStart { at_ms: self.bus.now_ms(), causation_id: causation_id.clone(), ..ItemStart::default() };
             start = Some(self.journal.commit(run, &key, proposal).await?.record);
         }
         Ok(start.map(|start| later_item(plan, opening, index, &start)).transpose()?)

@@ -6,6 +6,7 @@ mod finish;
 mod halts;
 mod inheritances;
 mod replays;
+mod scoring;
 
 pub use admissions::{Admissions, Admitted, Origin, Refusable};
 pub use dispatcher::Dispatcher;

@@ -13,6 +13,7 @@ import {Decision} from './decision.js';
 import {Graph} from './graph.js';
 import {Live} from './live.js';
 import {Replay} from './replay.js';
+import {RunScores} from './scores.js';
 import {Inspector, Tally} from './step.js';
 import {EVENTS_PER_PAGE, Steps, STEPS_PER_PAGE, Timeline, Waiting} from './timeline.js';
 
@@ -188,6 +189,7 @@ function Page({plan, initialStep, reload, ...snapshot}) {
           chosen && h(Inspector, {runId: run.run_id, name: chosen, reached, choose, onClose: details.leave})),
         h(Decisions, {...snapshot, onChange: reload}),
         hasFailed && h(Recovery, {run}),
+        run.outcome && h(RunScores, {runId: run.run_id}),
         panel('Run data', null, h('div', {class: 'body stack'},
           run.outcome && h(Value, {label: 'Result', value: run.outcome.result}),
           h(Value, {label: 'Input', value: run.input})))),

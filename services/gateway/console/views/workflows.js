@@ -7,6 +7,7 @@ import {badge} from '../state.js';
 import {cost, count, visible} from '../text.js';
 import {Chat} from './chat.js';
 import {Graph} from './graph.js';
+import {WorkflowScores} from './scores.js';
 import {Start} from './start.js';
 
 const {h, Fragment} = preact;
@@ -74,6 +75,7 @@ function Canary({canary, current}) {
     ['Version', ({version}) => version],
     ['Runs', ({runs}) => count(runs)],
     ['Failed', ({failed, runs}) => share(failed, runs)],
+    ['Failed a scorer', ({failed_a_scorer, scored}) => share(failed_a_scorer, scored), 'only-wide'],
     ['Over the cost', ({over_cost, runs}) => share(over_cost, runs), 'only-wide'],
     ['Over the time', ({over_time, runs}) => share(over_time, runs), 'only-wide'],
     ['Mean cost', ({mean_cost}) => (mean_cost ? cost({cost: mean_cost, input_tokens: 0, output_tokens: 0}) : '–')],
@@ -112,5 +114,6 @@ export function Workflow({id, query: {version, conversation}}) {
     shown && h(Graph, {key: shown.version, plan: shown.graph}),
     h('div', {class: 'columns main-first', key: 'columns'},
       h('div', null, shown && starter(shown)),
-      h(Versions, {workflow: workflow.data, shown: shown?.version})));
+      h(Versions, {workflow: workflow.data, shown: shown?.version})),
+    h(WorkflowScores, {key: 'scores', workflowId: id}));
 }

@@ -2,21 +2,22 @@
 
 use quorate_flow::canary::{Limits, Standing, Tally};
 use quorate_runtime::{CanaryTerms, RegistryEntry, Runtime};
-use quorate_wire::{from_millionths, timestamp};
+use quorate_wire::{from_millionths, timestamp, to_millionths};
 use serde_json::{Value, json};
 
 use super::{ApiError, Result};
 
-/// Such as `failures,cost=0.05,time=30s`.
+/// Such as `failures,score,cost=0.05,time=30s`.
 fn limits(text: &str) -> Option<Limits> {
     let mut limits = Limits::default();
     for limit in text.split(',') {
         let (name, value) = limit.split_once('=').unwrap_or((limit, ""));
         match (name.trim(), value.trim()) {
             ("failures", "") => limits.failures = true,
+            ("score", "") => limits.score = true,
             ("cost", amount) => {
                 let amount = amount.parse().ok().filter(|amount: &f64| (1e-6..1e9).contains(amount))?;
-                limits.cost = Some((amount * 1e6).round() as u64);
+                limits.cost = Some(to_millionths(amount));
             }
             ("time", time) => {
                 limits.time_ms = Some(u32::try_from(humantime::parse_duration(time).ok()?.as_millis()).ok()?.into())
@@ -28,7 +29,7 @@ fn limits(text: &str) -> Option<Limits> {
 }
 
 pub fn terms(percent: Option<u8>, withdraw_on: Option<&str>) -> Result<Option<CanaryTerms>> {
-    let unreadable = || ApiError::invalid("a canary's limits are one or more of `failures,cost=0.05,time=30s`");
+    let unreadable = || ApiError::invalid("a canary's limits are one or more of `failures,score,cost=0.05,time=30s`");
     match (percent, withdraw_on.map(|text| limits(text).ok_or_else(unreadable)).transpose()?) {
         (None, None) => Ok(None),
         (Some(percent @ 1..=99), limits) => Ok(Some(CanaryTerms { percent, limits: limits.unwrap_or_default() })),
@@ -41,6 +42,8 @@ fn shown_tally(tally: Tally, limits: Limits) -> Value {
         "runs": tally.runs,
         "ended": tally.ended,
         "failed": tally.failed,
+        "scored": tally.scored,
+        "failed_a_scorer": tally.failed_a_scorer,
         "over_cost": limits.cost.map(|_| tally.over_cost),
         "over_time": limits.time_ms.map(|_| tally.over_time),
         "mean_cost": tally.total_cost.checked_div(tally.ended).map(from_millionths),
@@ -58,7 +61,12 @@ pub async fn shown(runtime: &Runtime, entry: &RegistryEntry) -> Result<Value> {
         "version": canary.version,
         "percent": percent,
         "since": timestamp(canary.since_ms),
-        "withdraw_on": {"failures": limits.failures, "cost": limits.cost.map(from_millionths), "time_ms": limits.time_ms},
+        "withdraw_on": {
+            "failures": limits.failures,
+            "score": limits.score,
+            "cost": limits.cost.map(from_millionths),
+            "time_ms": limits.time_ms,
+        },
         "withdrawn_because": canary.withdrawal.as_ref().map(|withdrawal| &withdrawal.reason),
         "canary": shown_tally(standing.canary, limits),
         "current": shown_tally(standing.current, limits),

@@ -19,6 +19,7 @@ mod mcp;
 mod pages;
 mod request;
 mod runs;
+mod scores;
 mod settings;
 mod sign_in;
 mod signed;
@@ -152,6 +153,7 @@ fn all_routes() -> Router<Arc<Api>> {
         .route("/v1/workflows/{workflow_id}", get(workflows::show))
         .route("/v1/workflows/{workflow_id}/runs", post(runs::start).options(access::preflight))
         .route("/v1/workflows/{workflow_id}/graph", get(workflows::graph))
+        .route("/v1/workflows/{workflow_id}/scores", get(scores::of_workflow))
         .route("/v1/workflows/{workflow_id}/ag-ui", post(ag_ui::run).options(access::preflight))
         .route(
             "/v1/workflows/{workflow_id}/conversations/{conversation_id}",
@@ -173,6 +175,9 @@ fn all_routes() -> Router<Arc<Api>> {
         .route("/v1/runs/{run_id}/conversation", get(conversations::of_run))
         .route("/v1/runs/{run_id}/transcript", get(transcripts::list))
         .route("/v1/runs/{run_id}/case", get(runs::as_case))
+        .route("/v1/runs/{run_id}/scores", get(scores::of_run))
+        .route("/v1/runs/{run_id}/feedback", post(scores::give_feedback).options(access::preflight))
+        .route("/v1/runs/{run_id}/review", post(scores::review))
         .route("/v1/runs/{run_id}/cancel", post(runs::cancel))
         .route("/v1/runs/{run_id}/rerun", post(runs::rerun))
         .route("/v1/runs/{run_id}/promote", post(runs::promote))

@@ -246,6 +246,7 @@ pub struct Listing {
     correlation_id: Option<String>,
     since: Option<String>,
     until: Option<String>,
+    awaits_review: Option<bool>,
     limit: Option<usize>,
     after: Option<String>,
 }
@@ -256,7 +257,8 @@ fn run_before(position: &str) -> Option<RunSummary> {
 }
 
 pub async fn list(caller: Reader, Labelled(labels, query): Labelled<Listing>) -> JsonReply {
-    let Listing { workflow_id, status: state, version, correlation_id, since, until, limit, after } = query;
+    let Listing { workflow_id, status: state, version, correlation_id, since, until, awaits_review, limit, after } =
+        query;
     let states: Vec<&str> = ["open", "lost"].into_iter().chain(Status::ALL.map(Status::name)).collect();
     if state.as_deref().is_some_and(|state| !states.contains(&state)) {
         return Err(ApiError::invalid(format!("`status` is one of {}", states.join(", "))));
@@ -275,6 +277,7 @@ pub async fn list(caller: Reader, Labelled(labels, query): Labelled<Listing>) ->
         correlation_id,
         since_ms,
         until_ms,
+        awaits_review,
         after: after.transpose()?,
         limit: size as u32,
         labels: caller.labels_to_find(labels)?,

@@ -88,7 +88,7 @@ impl Admin {
         }
         let mut deployed = Vec::new();
         for plan in plans {
-            let (entry, changed) = registry.deploy_as(plan, !draft, aliases, canary).await??;
+            let (entry, changed) = registry.deploy(plan, !draft, aliases, canary).await??;
             let version = &plan.workflow.version;
             let released = entry.versions[version].released;
             let mut details = json!({"version": version, "released": released, "changed": changed, "aliases": aliases});

@@ -6,7 +6,7 @@ use serde_json::Value;
 use sqlx::AnyConnection;
 
 use super::packs::pack;
-use super::{for_cells, for_ids, for_rows, signed};
+use super::{for_cells, for_ids, for_rows, scores, signed};
 use crate::Result;
 use crate::tables::{Changes, RecordRow};
 
@@ -14,6 +14,7 @@ pub(super) async fn apply(sql: &mut AnyConnection, pass: u64, changes: Changes) 
     for_ids(sql, "DELETE FROM records WHERE run_id IN ({}) AND name NOT LIKE 'blob.%'", &changes.replaced).await?;
     for_ids(sql, "DELETE FROM runs WHERE id IN ({})", &changes.replaced).await?;
     for_ids(sql, "DELETE FROM run_labels WHERE run_id IN ({})", &changes.replaced).await?;
+    scores::delete(sql, &changes.replaced).await?;
 
     insert_records(sql, changes.records, pass).await?;
 
@@ -51,6 +52,7 @@ pub(super) async fn apply(sql: &mut AnyConnection, pass: u64, changes: Changes) 
     let touched = changes.spans.into_keys().map(|id| (id, changes.check_at_ms)).collect();
     for_rows(sql, update, 2, touched, |statement, (id, at_ms)| statement.bind(id.value).bind(signed(at_ms))).await?;
 
+    scores::insert(sql, changes.scores, &changes.sampled_for_review).await?;
     for (id, batch) in &changes.batches {
         begin_batch(sql, id, batch).await?;
     }

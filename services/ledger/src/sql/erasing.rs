@@ -64,6 +64,7 @@ impl Database {
         let whole = runs.iter().filter(|run| run.spared_from_ms.is_none());
         let ids: Vec<RunId> = whole.map(|run| run.erasure.run.clone()).collect();
         for_ids(&mut sql, "DELETE FROM records WHERE run_id IN ({})", &ids).await?;
+        super::scores::erase(&mut sql, &ids).await?;
         // A restore has brought it back as it was before its end.
         let end = "UPDATE runs SET state = CASE state WHEN 'open' THEN 'lost' ELSE state END, sweep_at_ms = NULL,
             ended_at_ms = COALESCE(ended_at_ms, (SELECT MAX(at_ms) FROM erasures WHERE run_id = runs.id)) WHERE id IN ({})";

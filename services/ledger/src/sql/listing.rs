@@ -45,6 +45,9 @@ pub(super) async fn list_runs(pool: &AnyPool, question: RunsQuestion) -> Result<
         true => expired_runs("expired_labels"),
     };
     let mut conditions = String::new();
+    if question.awaits_review() {
+        conditions += " AND id IN (SELECT run_id FROM awaited_reviews)";
+    }
     let mut texts = Vec::new();
     let mut parameter = |text: String| {
         texts.push(text);

@@ -8,6 +8,7 @@ mod health;
 mod knowledge;
 mod listing;
 mod packs;
+mod scores;
 mod tables;
 mod tally;
 mod timed;
@@ -26,7 +27,7 @@ use crate::{Error, Result};
 pub(crate) use knowledge::{KeptSnapshot, Refusable};
 pub use timed::TimedTables;
 
-const MIGRATIONS: [&str; 8] = [
+const MIGRATIONS: [&str; 9] = [
     include_str!("../../migrations/1.sql"),
     include_str!("../../migrations/2.sql"),
     include_str!("../../migrations/3.sql"),
@@ -35,6 +36,7 @@ const MIGRATIONS: [&str; 8] = [
     include_str!("../../migrations/6.sql"),
     include_str!("../../migrations/7.sql"),
     include_str!("../../migrations/8.sql"),
+    include_str!("../../migrations/9.sql"),
 ];
 /// Few sizes, so that every statement stays prepared.
 const ROWS_AT_ONCE: [usize; 5] = [256, 64, 16, 4, 1];

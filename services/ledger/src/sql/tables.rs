@@ -7,7 +7,8 @@ use quorate_flow::retention::{
     ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Owner, RunState, Stamp,
 };
 use quorate_wire::{
-    Action, ActionsQuestion, Erasure, Message, Partition, RunId, RunSummary, RunsQuestion, UsageQuestion, UsageRow,
+    Action, ActionsQuestion, Erasure, Feedback, Message, Partition, RunId, RunSummary, RunsQuestion, ScoreSums,
+    ScoreSumsQuestion, StoredScore, UsageQuestion, UsageRow,
 };
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
@@ -252,6 +253,18 @@ impl Tables for Database {
         super::tally::tally(&self.pool, question).await
     }
 
+    async fn score_sums(&self, question: ScoreSumsQuestion) -> Result<Vec<ScoreSums>> {
+        self.sum_scores(&question).await
+    }
+
+    async fn scores_of(&self, run: &RunId) -> Result<(Vec<StoredScore>, Vec<Feedback>)> {
+        self.select_scores(run).await
+    }
+
+    async fn add_feedback(&self, feedback: Feedback) -> Result<()> {
+        self.insert_feedback(feedback).await
+    }
+
     async fn due_runs(&self, partition: Partition, now_ms: u64, most: usize) -> Result<Vec<DueRun>> {
         let select = "SELECT runs.id AS id, kept_until_ms, last_sequence, last_at_ms, unconfirmed, touched_at_ms,
             repaired_at_ms FROM runs LEFT JOIN journalled ON journalled.id = runs.id
@@ -436,6 +449,7 @@ impl Tables for Database {
         let delete =
             "DELETE FROM run_labels WHERE run_id IN ({}) AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = run_id)";
         for_ids(&mut sql, delete, &ids).await?;
+        super::scores::delete(&mut sql, &ids).await?;
         Ok(sql.commit().await?)
     }
 

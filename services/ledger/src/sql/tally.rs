@@ -9,6 +9,8 @@ use crate::tables::TallyQuestion;
 
 const SELECT: &str = "SELECT COUNT(*) AS runs, COUNT(ended_at_ms) AS ended,
     COUNT(CASE WHEN state IN ('failure', 'timeout') THEN 1 END) AS failed,
+    COUNT(CASE WHEN EXISTS (SELECT 1 FROM scores WHERE scores.run_id = runs.id AND passed IS NOT NULL) THEN 1 END) AS scored,
+    COUNT(CASE WHEN EXISTS (SELECT 1 FROM scores WHERE scores.run_id = runs.id AND passed = 0) THEN 1 END) AS failed_a_scorer,
     COUNT(CASE WHEN spent.cost > $6 THEN 1 END) AS over_cost,
     COUNT(CASE WHEN COALESCE(ended_at_ms, $8) - started_at_ms > $7 THEN 1 END) AS over_time,
     CAST(COALESCE(SUM(CASE WHEN ended_at_ms IS NOT NULL THEN spent.cost END), 0) AS BIGINT) AS total_cost,
@@ -37,6 +39,8 @@ pub(super) async fn tally(pool: &AnyPool, question: TallyQuestion) -> Result<Tal
         runs: count("runs")?,
         ended: count("ended")?,
         failed: count("failed")?,
+        scored: count("scored")?,
+        failed_a_scorer: count("failed_a_scorer")?,
         over_cost: count("over_cost")?,
         over_time: count("over_time")?,
         total_cost: count("total_cost")?,

@@ -9,7 +9,8 @@ use quorate_flow::canary::Tally;
 use quorate_flow::repair::Schedule;
 use quorate_flow::retention::{ClosedEntry, Closing, CopyProgress, HeldRun, JournalEntry, OldRun, Stamp};
 use quorate_wire::{
-    Action, ActionsQuestion, Erasure, Message, Partition, RunId, RunSummary, RunsQuestion, UsageQuestion, UsageRow,
+    Action, ActionsQuestion, Erasure, Feedback, Message, Partition, RunId, RunSummary, RunsQuestion, ScoreSums,
+    ScoreSumsQuestion, StoredScore, UsageQuestion, UsageRow,
 };
 use tokio::time::Instant;
 
@@ -73,6 +74,9 @@ timed! {
     list_runs(question: RunsQuestion) -> Vec<RunSummary>;
     usage(question: UsageQuestion) -> Vec<UsageRow>;
     tally(question: TallyQuestion) -> Tally;
+    score_sums(question: ScoreSumsQuestion) -> Vec<ScoreSums>;
+    scores_of(run: &RunId) -> (Vec<StoredScore>, Vec<Feedback>);
+    add_feedback(feedback: Feedback) -> ();
     open_runs() -> Vec<RunId>;
     runs_ended_since(since_ms: u64) -> Vec<RunId>;
     due_runs(partition: Partition, now_ms: u64, most: usize) -> Vec<DueRun>;

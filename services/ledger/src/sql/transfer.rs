@@ -35,7 +35,7 @@ macro_rules! table {
 }
 
 /// All but those that say how far each database itself has got, and `audit_unlocked`, which is empty.
-const TABLES: [Table; 21] = [
+const TABLES: [Table; 24] = [
     table!("records", Text * 2, Integer * 1, Bytes * 1),
     table!("runs", Text * 8, Integer * 6),
     table!("run_labels", Text * 3),
@@ -53,6 +53,9 @@ const TABLES: [Table; 21] = [
     table!("actions", Text * 6, Integer * 1),
     table!("erasures", Text * 2, Integer * 2),
     table!("expired_labels", Text * 3, Integer * 1),
+    table!("scores", Text * 4, Integer * 2),
+    table!("feedback", Text * 4, Integer * 2),
+    table!("awaited_reviews", Text * 1),
     table!("knowledge_collections", Text * 3, Integer * 2),
     table!("knowledge_documents", Text * 4, Integer * 3, Bytes * 1),
     table!("knowledge_passages", Text * 2, Integer * 2, Bytes * 2),

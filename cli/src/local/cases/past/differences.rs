@@ -8,7 +8,6 @@ use quorate_wire::{Body, Instance, Key, Status, Verdict, WaitKind};
 use serde_json::Value;
 
 use super::{PastRun, Run};
-use crate::local::cases::subject::observe;
 
 /// What it is made with or sent on, and its data.
 type Write<'a> = (&'a str, Value);
@@ -104,7 +103,7 @@ impl PastRun {
 
     pub(in crate::local::cases) fn observe_trial(&self, trial: &[Run]) -> Observation {
         let old = self.observe().envelope;
-        let new = observe(&trial[0].history);
+        let new = trial[0].history.observe();
         let changed = ["status", "result"].into_iter().filter(|it| canonical(&new.envelope[it]) != canonical(&old[it]));
         let mut differences: Vec<String> = changed
             .map(|it| format!("its {it} is {}, not {}", shortened(&new.envelope[it]), shortened(&old[it])))

@@ -16,7 +16,6 @@ use quorate_scoring::{Observation, Scorer};
 use quorate_wire::{Body, Code, Error as Refusal, Key, Part, ReceiptState};
 use serde_json::{Map, Value, json};
 
-use super::subject::observe;
 use super::{Case, CaseFiles};
 use crate::failure::{Failure, Result};
 use crate::files;
@@ -61,7 +60,7 @@ impl PastRun {
     }
 
     pub fn observe(&self) -> Observation {
-        observe(self.root())
+        self.root().observe()
     }
 
     /// The tool, the arguments and the reply of each call that was answered.

@@ -57,6 +57,7 @@ impl Compiler<'_, '_> {
                 OnItemFailure::Null
             },
             counts_tasks: true,
+            has_dependencies: false,
         }
     }
 

@@ -18,6 +18,7 @@ mod maps;
 mod planners;
 mod policies;
 mod questions;
+mod scoring;
 mod sequence;
 mod tasks;
 mod tools;
@@ -181,6 +182,7 @@ pub(super) fn contract(
         omits_transcripts: contract.transcripts == Some(false),
         labels,
         is_urgent: contract.priority == Some(super::syntax::Priority::Urgent),
+        scoring: None,
     };
     compiler.place_inline_children(&plan);
     plan.nodes = std::mem::take(&mut compiler.nodes);
@@ -188,6 +190,7 @@ pub(super) fn contract(
     compiler.check_gates(&plan);
     compiler.check_corrections(&plan);
     compiler.check_handoffs(&plan);
+    plan.scoring = compiler.scoring(&plan);
     (plan, compiler.children)
 }
 

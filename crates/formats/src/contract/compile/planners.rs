@@ -153,43 +153,36 @@ impl Compiler<'_, '_> {
         id
     }
 
-    /// Carries out the WorkPlan in `previous`, level by level, and adds its subgoals' results to `results`.
+    /// Carries out the WorkPlan in `previous`, and adds its subgoals' results to `results`.
     fn wave(&mut self, pattern: &Pattern, at: &At, rules: WorkRules, results: &Variable) {
         let id = self.derive_id("expand");
         self.places.insert(id.clone(), at.0.clone());
         let max_subgoals = rules.max_subgoals;
         let step = self.plain_step(id.clone(), Action::Transform(Box::new(Transform::Expand(rules.clone()))));
         self.gated(&id, |this| _ = this.add(Kind::Step(step)));
-        let depth = self.variable("level", "0", at);
-        let level = self.composed(&format!("coalesce(`{id}`[{depth}], [])"), at);
-        let each = self.each(level.clone(), pattern.map_keys(), at);
+        let subgoals = self.composed(&format!("flatten(`{id}`)"), at);
         let each = Each {
             item: SUBGOAL.to_owned(),
             max_items: max_subgoals,
             on_failure: OnItemFailure::NullEvenIfAll,
             counts_tasks: false,
-            ..each
+            has_dependencies: true,
+            ..self.each(subgoals.clone(), pattern.map_keys(), at)
         };
-        self.rounds(max_subgoals, quorate_plan::Fallback::Abort, |this| {
-            this.for_each((&id, at), each, None, |this| {
-                this.assign_composed(
-                    PREVIOUS,
-                    &format!("merge(previous, {{inputs: pick({results}, coalesce(previous.depends_on, []))}})"),
-                    at,
-                );
-                let lacks_one = "len(compact(values(previous.inputs))) < len(previous.inputs)";
-                this.fail_if(lacks_one, "DEPENDENCY_FAILED", "a subgoal that it depends on has no result");
-                match pattern.isolation {
-                    Some(Isolation::Run) => this.in_child_run(&rules, at),
-                    None | Some(Isolation::Nested) => this.subgoal(&rules, at),
-                }
-                // Null is kept for a subgoal that failed.
-                this.assign_composed(PREVIOUS, "coalesce(previous, {})", at);
-            });
-            this.assign_composed(&results.0, &format!("merge({results}, zip(pluck({level}, 'id'), previous))"), at);
-            this.assign_composed(&depth.0, &format!("{depth} + 1"), at);
-            this.composed(&format!("{depth} >= len(`{id}`)"), at)
+        self.for_each((&id, at), each, None, |this| {
+            let of_earlier_rounds = format!("pick({results}, coalesce(previous.depends_on, []))");
+            let inputs = format!("merge({of_earlier_rounds}, coalesce(previous.inputs, {{}}))");
+            this.assign_composed(PREVIOUS, &format!("merge(previous, {{inputs: {inputs}}})"), at);
+            let lacks_one = "len(compact(values(previous.inputs))) < len(previous.inputs)";
+            this.fail_if(lacks_one, "DEPENDENCY_FAILED", "a subgoal that it depends on has no result");
+            match pattern.isolation {
+                Some(Isolation::Run) => this.in_child_run(&rules, at),
+                None | Some(Isolation::Nested) => this.subgoal(&rules, at),
+            }
+            // Null is kept for a subgoal that failed.
+            this.assign_composed(PREVIOUS, "coalesce(previous, {})", at);
         });
+        self.assign_composed(&results.0, &format!("merge({results}, zip(pluck({subgoals}, 'id'), previous))"), at);
     }
 
     /// Routes the subgoal in `previous` to the step of its role or tool.
@@ -270,6 +263,7 @@ impl Compiler<'_, '_> {
                 budget: None,
                 declarations: None,
                 is_high_impact: false,
+                scoring: None,
                 output: Default::default(),
                 errors: quorate_plan::ErrorPolicy { on_failure: Default::default(), ..parent.errors.clone() },
                 compensation,
