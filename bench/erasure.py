@@ -35,7 +35,7 @@ def time_erasures(quorate: str) -> None:
         ids = [json.loads(line)["run_id"] for line in fleet.command("runs list --limit 101 --json")]
         for some in (ids[:1], ids[1:]):
             start = time.perf_counter()
-            fleet.command(f"erase --yes {' '.join(some)}")
+            fleet.command(f"erase --yes --as bench {' '.join(some)}")
             print(f"erasing {len(some)} of {STORED_RUNS} runs: {time.perf_counter() - start:.1f} s", flush=True)
 
 

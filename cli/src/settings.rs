@@ -333,6 +333,14 @@ impl Settings {
         self.user.clone().or_else(|| std::env::var("USER").ok()).filter(|name| (1..=256).contains(&name.trim().len()))
     }
 
+    /// For what must not be done namelessly. `None` with a key, which acts in its owner's name.
+    pub fn name_to_give(&self) -> Result<Option<String>> {
+        if self.url().and(self.api_key()).is_some() {
+            return Ok(None);
+        }
+        self.user().map(Some).ok_or_else(|| Failure::Invalid("say who you are, with --as NAME".to_owned()))
+    }
+
     pub fn api_options(
         &self,
         runtime: Arc<OnceLock<Runtime>>,

@@ -1455,7 +1455,7 @@ components:
         application/json:
           schema:
             type: object
-            required: [state, runs, dead_letters]
+            required: [state, runs, dead_letters, doubtful_dead_letters]
             properties:
               state: {enum: [listed, erased, erasing], description: "With `erasing`, a ledger has yet to finish, and does so by itself"}
               runs:
@@ -1468,6 +1468,7 @@ components:
                     status: {anyOf: [{$ref: "#/components/schemas/State"}, {const: expired}]}
                     started_at: {type: string}
               dead_letters: {type: array, items: {type: string}}
+              doubtful_dead_letters: {type: array, items: {type: string}, description: "Refused triggers that hold the labels' values, but whose labels cannot be worked out. They are not erased"}
     Decided:
       description: The decision is stored
       content:

@@ -25,6 +25,9 @@ pub struct Arguments {
 }
 
 pub async fn erase(context: &Context, Arguments { ids, label, yes }: Arguments) -> Result<ExitCode> {
+    if yes {
+        context.settings.name_to_give()?;
+    }
     let client = Client::connect(&context.settings).await?;
     let ids: Vec<String> = ids.iter().map(RunId::to_string).collect();
     let asked = json!({"run_ids": ids, "labels": labels(&label)?, "confirm": yes});
@@ -43,10 +46,15 @@ pub async fn erase(context: &Context, Arguments { ids, label, yes }: Arguments) 
     let open = runs.iter().filter(|run| run["status"] == "open").count();
     let counts = |runs| format!("{} and {}", counted(runs, "run"), counted(letters.len(), "dead letter"));
     match found["state"].as_str() {
-        _ if runs.is_empty() && letters.is_empty() => note("nothing matches"),
+        _ if runs.is_empty() && letters.is_empty() => note("nothing matches; `quorate runs show` tells a run's labels"),
         Some("listed") => note(format_args!("{} would be erased; repeat this with --yes", counts(runs.len()))),
         Some("erased") => note(format_args!("{} erased", counts(runs.len() - open))),
         _ => return Err(Failure::Failed("a ledger has yet to finish the erasure; it goes on by itself".to_owned())),
+    }
+    let doubtful: Vec<String> = items(&found["doubtful_dead_letters"]).map(text).collect();
+    if !doubtful.is_empty() {
+        let fault = "these dead letters lack the labels, but hold their values; read each with `quorate dlq show`, and erase it by its id";
+        return Err(Failure::Failed(format!("{fault}: {}", doubtful.join(" "))));
     }
     if yes && open > 0 {
         let fault = "still undoing writes, and not erased; see `quorate effects list`, and repeat this later";

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::choosing::{LabelArguments, time};
 use super::client::Client;
 use crate::Context;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output::{aligned, counted, items, note, print, text};
 
 const LONGEST_BAR: u64 = 40;
@@ -25,6 +25,7 @@ pub struct Arguments {
     /// A time, a date, or how long ago, such as 7d
     #[arg(long, value_parser = time, value_name = "TIME")]
     since: Option<u64>,
+    /// Only what came before this. A date stands for its start, so that day is left out
     #[arg(long, value_parser = time, value_name = "TIME")]
     until: Option<u64>,
     /// By default, a table
@@ -40,6 +41,10 @@ enum Format {
 }
 
 pub async fn usage(context: &Context, arguments: Arguments) -> Result<ExitCode> {
+    if arguments.since.zip(arguments.until).is_some_and(|(since, until)| until <= since) {
+        let fault = "--until is not after --since; a date stands for its start, so give the day after the last";
+        return Err(Failure::Invalid(fault.to_owned()));
+    }
     let labels = arguments.labels.read()?;
     let client = Client::connect(&context.settings).await?;
     let call = client.get("/v1/usage").with("by", arguments.by.join(",")).with_any("workflow_id", arguments.workflow);

@@ -226,9 +226,8 @@ async fn respond(
 ) -> Result<ExitCode> {
     let settings = &context.settings;
     let mut reply = json!({"reason": answer.reason, "digest": answer.digest.unwrap_or_default()});
-    if settings.url().and(settings.api_key()).is_none() {
-        reply["by"] =
-            settings.user().ok_or_else(|| Failure::Invalid("say who you are, with --as NAME".to_owned()))?.into();
+    if let Some(name) = settings.name_to_give()? {
+        reply["by"] = name.into();
     }
     match given {
         Given::Nothing => {}

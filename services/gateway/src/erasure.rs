@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use quorate_flow::labels::labels_found;
 use quorate_runtime::{Result, Runtime, all};
-use quorate_wire::{DeadLetter, Erasure, Labels, RunId, RunSummary, RunsQuestion, has_labels};
+use quorate_wire::{DeadLetter, Erasure, Labels, LetterKind, RunId, RunSummary, RunsQuestion, Trigger, has_labels};
 
 /// The database takes so many as parameters of one statement.
 const IDS_AT_ONCE: usize = 200;
@@ -24,6 +25,8 @@ pub(crate) struct Found {
     pub runs: BTreeMap<RunId, RunSummary>,
     /// Those of runs, and those of triggers that never made one.
     pub letters: Vec<DeadLetter>,
+    /// Refused triggers that hold the labels' values, and whose own labels cannot be worked out.
+    pub doubtful_letters: Vec<DeadLetter>,
 }
 
 impl Choice {
@@ -62,8 +65,11 @@ impl Choice {
             }
         }
         for letter in runtime.dead_letters.list().await? {
-            if self.takes(&letter.content) || found.runs.contains_key(&letter.content.run_id()?) {
-                found.letters.push(letter.content);
+            let letter = letter.content;
+            if self.takes(&letter) || found.runs.contains_key(&letter.run_id()?) {
+                found.letters.push(letter);
+            } else if let Self::Labels(labels) = self {
+                found.add_if_its_trigger_matches(runtime, letter, labels).await?;
             }
         }
         Ok(found)
@@ -104,6 +110,34 @@ impl Found {
         new
     }
 
+    /// A trigger that was refused before its workflow was deployed, or that could not be read, has a letter without labels.
+    async fn add_if_its_trigger_matches(
+        &mut self,
+        runtime: &Runtime,
+        letter: DeadLetter,
+        wanted: &Labels,
+    ) -> Result<()> {
+        if letter.kind != LetterKind::Trigger || wanted.keys().all(|name| letter.labels.contains_key(name)) {
+            return Ok(());
+        }
+        let Some(message) = runtime.dead_letters.refused_message(&letter).await? else { return Ok(()) };
+        let mut labels = letter.labels.clone();
+        if let (Ok(trigger), Ok(deployed)) =
+            (Trigger::read(&message), runtime.registry.resolve(&letter.workflow_id, None).await?)
+        {
+            labels = labels_found(&deployed.plan, &trigger.input, labels);
+        }
+        let text = String::from_utf8_lossy(&message.body);
+        let may_have =
+            |(name, value): (&String, &String)| labels.get(name).map_or(text.contains(value), |own| own == value);
+        if has_labels(&labels, wanted) {
+            self.letters.push(letter);
+        } else if wanted.iter().all(may_have) {
+            self.doubtful_letters.push(letter);
+        }
+        Ok(())
+    }
+
     pub fn holds(&self, id: &RunId) -> bool {
         self.runs.contains_key(id) || self.letters.iter().any(|letter| letter.id == id.value)
     }
@@ -112,8 +146,8 @@ impl Found {
         self.runs.values().filter(|run| run.state == OPEN)
     }
 
-    /// Of all but the open runs, which still need their records. Returns how many ids those are.
-    pub async fn request_erasure(&self, runtime: &Runtime, by: &str) -> Result<usize> {
+    /// Of all but the open runs, which still need their records.
+    pub async fn request_erasure(&self, runtime: &Runtime, by: &str) -> Result<()> {
         let at_ms = runtime.now_ms();
         let erasure = |run: RunId, until_ms| Erasure { run, by: by.to_owned(), at_ms, until_ms };
         let mut erasures = Vec::new();
@@ -128,8 +162,8 @@ impl Found {
                 erasures.push(erasure(id, at_ms));
             }
         }
-        let count = all(erasures.into_iter().map(|erasure| runtime.erasures.request(erasure))).await?.len();
+        all(erasures.into_iter().map(|erasure| runtime.erasures.request(erasure))).await?;
         all(self.runs.values().map(|run| runtime.erasures.extend_to_scoring(&run.id, run.started_at_ms))).await?;
-        Ok(count)
+        Ok(())
     }
 }

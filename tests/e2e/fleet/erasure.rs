@@ -137,9 +137,9 @@ async fn no_file_holds_an_erased_customers_text_and_all_else_stays() {
     fleet.runtime.cache.put(&json!("late"), &id, ERASED).await.unwrap();
     until("a late write to be erased", async || fleet.stored_with(ERASED).is_empty()).await;
 
-    fleet.quorate("erase 00000000-0000-4000-8000-000000000000 --yes").await.exits(2).says("UNKNOWN_RUN");
+    fleet.quorate("erase 00000000-0000-4000-8000-000000000000 --yes --as privacy").await.exits(2).says("UNKNOWN_RUN");
     http.post("/v1/erasures", json!({"confirm": true})).await.refuses(400, "REQUEST_INVALID");
-    fleet.quorate(&format!("erase {other} {later} --yes")).await.exits(0).says("4 runs");
+    fleet.quorate(&format!("erase {other} {later} --yes --as privacy")).await.exits(0).says("4 runs");
     assert_eq!(fleet.stored_with(KEPT), [""; 0]);
 }
 
@@ -175,7 +175,7 @@ async fn the_audit_and_memory_of_an_expired_run_are_erased_and_a_later_run_of_it
     let kept = rows_with(&mut sql, KEPT).await;
     assert!(kept > 0 && rows_with(&mut sql, ERASED).await > 0);
 
-    fleet.quorate("erase --label subject=c1 --yes").await.exits(0).says("expired");
+    fleet.quorate("erase --label subject=c1 --yes --as privacy").await.exits(0).says("expired");
     assert_eq!((rows_with(&mut sql, ERASED).await, rows_with(&mut sql, KEPT).await), (0, kept));
     assert_eq!(files_with(fleet.nats.data.path(), ERASED), [""; 0]);
     expect(&fleet.show(&run).await["input"], json!({"note": KEPT}));
@@ -199,7 +199,7 @@ async fn a_restore_of_either_store_or_of_both_has_later_erasures_made_again() {
     let database_before = tempfile::tempdir().unwrap();
     Server::copy_folder(&fleet.path(".quorate"), database_before.path()).await;
     fleet.add(&["all"]).await;
-    fleet.quorate("erase --label subject=c1 --yes").await.exits(0);
+    fleet.quorate("erase --label subject=c1 --yes --as privacy").await.exits(0);
     fleet.quorate("backup after").await.exits(0);
     assert_eq!(files_with(&fleet.path("after"), ERASED), [""; 0]);
 
@@ -224,4 +224,21 @@ async fn a_restore_of_either_store_or_of_both_has_later_erasures_made_again() {
     assert!(!fleet.stored_with(ERASED).is_empty());
     fleet.add(&["all"]).await;
     until("the older database to be erased", async || fleet.is_erased(&run).await).await;
+}
+
+#[tokio::test]
+async fn refused_triggers_without_labels_are_erased_or_named() {
+    let fleet = Fleet::with(&["gateway", "ledger"]).await;
+    for body in
+        [json!({"customer": "c1"}).to_string(), json!({"customer": "c12"}).to_string(), "c1 wrote this".to_owned()]
+    {
+        fleet.publish("os.trigger.late", &[], body).await;
+    }
+    until("three letters", async || fleet.letters().await.len() == 3).await;
+    fleet.deploy(&merged(chain("late", &["a"]), json!({"labels": {"subject": "input.customer"}}))).await;
+    let letters = fleet.letters().await;
+    let malformed = letters.iter().find(|letter| letter["errors"][0]["code"] == "TRIGGER_MALFORMED").unwrap();
+    let erasing = fleet.quorate("erase --label subject=c1 --yes --as privacy").await;
+    erasing.exits(1).says("0 runs and 1 dead letter erased").says(malformed["id"].as_str().unwrap());
+    assert_eq!(fleet.letters().await.len(), 2);
 }

@@ -75,7 +75,7 @@ async fn scores_reviews_and_feedback_are_kept_until_erased(mut fleet: Fleet) {
     fleet.quorate("scores w").await.exits(0).says("50% (9 to 91)");
     fleet.quorate("scores w --label tenant=other").await.exits(0).says("no run has been scored");
 
-    fleet.quorate(&format!("erase {} --yes", runs[2])).await.exits(0);
+    fleet.quorate(&format!("erase {} --yes --as privacy", runs[2])).await.exits(0);
     let erased = http.get(&format!("/v1/runs/{}/scores", runs[2])).await.is(200);
     assert!(!erased.to_string().contains(PRIVATE), "{erased}");
     let scoring = fleet.show(erased["scoring_run_id"].as_str().unwrap()).await;

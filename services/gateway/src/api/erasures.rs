@@ -48,13 +48,14 @@ pub async fn erase(caller: Admin, Given(asked): Given<Asked>) -> Result<impl Int
     let mut state = "listed";
     if asked.confirm {
         found = choice.cancel_open(runtime, found).await?;
-        let count = found.request_erasure(runtime, caller.owner.as_deref().unwrap_or_default()).await?;
+        found.request_erasure(runtime, caller.owner.as_deref().unwrap_or_default()).await?;
+        let counts = json!({"runs": found.runs.len() - found.open().count(), "dead_letters": found.letters.len()});
         for id in ids {
-            caller.record(Did::Erase, id, json!({"erased": count})).await?;
+            caller.record(Did::Erase, id, counts.clone()).await?;
         }
         if ids.is_empty() {
             let labels: Vec<String> = asked.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
-            caller.record(Did::Erase, labels.join(","), json!({"erased": count})).await?;
+            caller.record(Did::Erase, labels.join(","), counts.clone()).await?;
         }
         let is_done = caller.waiting(wait_limit, runtime.erasures.carried_out()).await?.is_some();
         state = if is_done { "erased" } else { "erasing" };
@@ -63,6 +64,7 @@ pub async fn erase(caller: Admin, Given(asked): Given<Asked>) -> Result<impl Int
         "state": state,
         "runs": found.runs.values().map(views::summary).collect::<Value>(),
         "dead_letters": found.letters.iter().map(|letter| letter.id.as_str()).collect::<Value>(),
+        "doubtful_dead_letters": found.doubtful_letters.iter().map(|letter| letter.id.as_str()).collect::<Value>(),
     });
     Ok((if state == "erasing" { StatusCode::ACCEPTED } else { StatusCode::OK }, Json(body)))
 }
