@@ -35,7 +35,6 @@ async fn scores_of(http: &Http, run: &str) -> Value {
 
 async fn scores_reviews_and_feedback_are_kept_until_erased(mut fleet: Fleet) {
     let http = fleet.open_api("").await;
-    fleet.add(&["worker", "coordinator", "ledger"]).await;
     answer(&fleet);
     let scorers = json!([
         {"name": "a-check", "contains": "kind", "step": "a", "path": "result.said"},
@@ -98,7 +97,7 @@ async fn scores_reviews_and_feedback_on_postgres() {
 
 #[tokio::test]
 async fn feedback_is_for_ones_own_run_and_a_review_needs_its_scope() {
-    let mut fleet = Fleet::with(&["worker", "ledger"]).await;
+    let mut fleet = Fleet::new().await;
     let http = fleet.open_api("").await;
     answer(&fleet);
     fleet.deploy(&scored(json!([{"contains": "kind"}]), 0.0)).await;
@@ -107,10 +106,10 @@ async fn feedback_is_for_ones_own_run_and_a_review_needs_its_scope() {
     let (stranger, _) = fleet.with_key(&http, "stranger --scope read,approve --tenant other").await;
     let run = app.post("/v1/workflows/w/runs?wait=true", json!({"say": "kind"})).await.run(200);
     let good = json!({"rating": "good"});
-    assert_eq!(app.post(&format!("/v1/runs/{run}/feedback"), &good).await.status, 204);
-    other.post(&format!("/v1/runs/{run}/feedback"), &good).await.refuses(403, "FORBIDDEN");
-    app.post(&format!("/v1/runs/{run}/review"), &good).await.refuses(403, "FORBIDDEN");
-    stranger.post(&format!("/v1/runs/{run}/review"), &good).await.refuses(404, "UNKNOWN_RUN");
+    assert_eq!(app.post(&format!("{run}/feedback"), &good).await.status, 204);
+    other.post(&format!("{run}/feedback"), &good).await.refuses(403, "FORBIDDEN");
+    app.post(&format!("{run}/review"), &good).await.refuses(403, "FORBIDDEN");
+    stranger.post(&format!("{run}/review"), &good).await.refuses(404, "UNKNOWN_RUN");
     assert_eq!(stranger.get("/v1/workflows/w/scores").await.is(200), json!({"versions": []}));
     expect(&fleet.quorate("scores w --json").await.value(), json!({"scorers": [], "feedback.good": 1}));
 }
@@ -128,6 +127,6 @@ async fn a_local_run_calls_no_judge_and_a_faulty_scorer_is_refused() {
         (json!([{"contains": "a", "step": "b"}]), 1.0, "there is no step `b`"),
         (json!([{"luck": true}]), 1.0, "exactly one of the keys"),
     ] {
-        place.write("w.yaml", scored(scorers, rate)).quorate("validate w.yaml --draft").await.exits(2).says(fault);
+        place.write("w.yaml", scored(scorers, rate)).quorate("validate w.yaml").await.exits(2).says(fault);
     }
 }

@@ -91,15 +91,13 @@ impl Database {
     pub(super) async fn insert_feedback(&self, feedback: Feedback) -> Result<()> {
         let mut sql = self.begin().await?;
         let run = &feedback.run.value;
-        let erasure = sqlx::query("SELECT 1 FROM erasures WHERE run_id = $1 AND until_ms >= $2");
-        if erasure.bind(run).bind(signed(feedback.run_started_at_ms)).fetch_optional(&mut *sql).await?.is_some() {
-            return Ok(());
-        }
-        let upsert = "INSERT INTO feedback VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (run_id, giver) DO UPDATE SET
+        let upsert = "INSERT INTO feedback SELECT $1, $2, $3, $4, $5, $6
+            WHERE NOT EXISTS (SELECT 1 FROM erasures WHERE run_id = $1 AND until_ms >= $7)
+            ON CONFLICT (run_id, giver) DO UPDATE SET
             given_by = excluded.given_by, comment = excluded.comment, is_good = excluded.is_good, at_ms = excluded.at_ms";
         let upsert = sqlx::query(upsert).bind(run).bind(storable(feedback.giver())).bind(storable(&feedback.by));
         let upsert = upsert.bind(storable(&feedback.comment)).bind(i64::from(feedback.is_good));
-        upsert.bind(signed(feedback.at_ms)).execute(&mut *sql).await?;
+        upsert.bind(signed(feedback.at_ms)).bind(signed(feedback.run_started_at_ms)).execute(&mut *sql).await?;
         if feedback.giver.is_none() {
             sqlx::query("DELETE FROM awaited_reviews WHERE run_id = $1").bind(run).execute(&mut *sql).await?;
         }
