@@ -37,6 +37,10 @@ impl Ledger {
             }
         }
         let pending = self.erasures_from(done.unwrap_or(0) + 1).await?;
+        // A broker that was rewound meanwhile may have lost the first of those requests, and kept the last.
+        if self.runtime.bus.broker.connections() != connection {
+            return Ok(Left::More);
+        }
         let Some(last) = pending.last() else { return Ok(Left::Nothing) };
         let mut erasures = BTreeMap::<RunId, Erasure>::new();
         for stored in &pending {
