@@ -144,7 +144,9 @@ impl Reference<'_> {
             Part::Agent | Part::Question => self.step(id, state),
             Part::Echo(_) => self.passing(id, state),
             Part::Write(_) => {
-                self.step(id, state.clone()).into_iter().filter(|it| it.is_err() || !state.is_partial).collect()
+                // After a partial result it is refused. If it is then held, a person may give its output.
+                let may_succeed = !state.is_partial || self.given_at(id).is_some();
+                self.step(id, state).into_iter().filter(|it| it.is_err() || may_succeed).collect()
             }
             Part::Sequence(tasks) => self.sequence(tasks, state),
             Part::Parallel { tasks, wait_for: "all" } => join(&branches(tasks), false, &state),
