@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import subprocess
+import threading
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
@@ -45,11 +46,14 @@ class Network:
         run("ip", "link", "set", "lo", "up")
         self._numbers: dict[str, int] = {}
         self._era = 0
+        # If an older era's marks were written last, new connections would be dropped too.
+        self._marking = threading.Lock()
 
     def admit(self, name: str) -> int:
         """Gives the group in which the process of that name has to run."""
-        self._numbers[name] = len(self._numbers) + 1
-        self._write_marks()
+        with self._marking:
+            self._numbers[name] = len(self._numbers) + 1
+            self._write_marks()
         return GROUPS_FROM + self._numbers[name]
 
     @asynccontextmanager
@@ -68,9 +72,10 @@ class Network:
 
     def silence(self, port: int) -> None:
         """Drops for good the packets of the connections that are open to this port."""
-        self._era += 1
-        self._write_marks()
-        self._write(f"silent-{port}", "input", either_way([port], f"ct mark 1-{self._era * ERA - 1}"))
+        with self._marking:
+            self._era += 1
+            self._write_marks()
+            self._write(f"silent-{port}", "input", either_way([port], f"ct mark 1-{self._era * ERA - 1}"))
 
     async def check_silenced(self, port: int) -> None:
         if not await asyncio.to_thread(self._dropped, f"silent-{port}"):
