@@ -1,9 +1,9 @@
-//! Cron schedules.
+//! Cron schedules. Time zones are the system's, or else the built-in ones, and are read again as the system updates them.
 
 use std::str::FromStr;
 
-use chrono::DateTime;
-use chrono_tz::Tz;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+use jiff::{Timestamp, ZonedDateTime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -42,7 +42,12 @@ pub enum Missed {
 pub struct Cron {
     source: String,
     pattern: Box<croner::Cron>,
-    zone: Tz,
+    zone: String,
+}
+
+/// Some systems leave out old names such as `US/Pacific`, which a stored plan may have.
+fn zone_named(name: &str) -> Option<TimeZone> {
+    TimeZone::get(name).or_else(|_| TimeZoneDatabase::bundled().get(name)).ok()
 }
 
 impl Cron {
@@ -50,23 +55,23 @@ impl Cron {
         let mut words: Vec<&str> = source.split_whitespace().collect();
         let named = words.first().and_then(|first| first.strip_prefix("CRON_TZ=").or(first.strip_prefix("TZ=")));
         let is_zone = |word: &str| {
-            word.parse::<Tz>().is_ok()
-                || (word.len() > 7 && word.starts_with(char::is_alphabetic) && word.contains('/'))
+            let is_written_like_one = word.len() > 7 && word.contains('/');
+            word.starts_with(char::is_alphabetic) && (is_written_like_one || zone_named(word).is_some())
         };
         let zone = match (named, words.last().copied()) {
             (Some(zone), _) => {
                 words.remove(0);
                 zone
             }
-            (None, Some(zone)) if is_zone(zone) || Tz::from_str_insensitive(zone).is_ok() => {
+            (None, Some(zone)) if is_zone(zone) => {
                 words.pop();
                 zone
             }
             _ => "UTC",
         };
-        let zone = Tz::from_str_insensitive(zone).map_err(|_| format!("`{zone}` is not an IANA time zone"))?;
+        zone_named(zone).ok_or_else(|| format!("`{zone}` is not an IANA time zone"))?;
         let pattern = croner::Cron::from_str(&words.join(" ")).map_err(|error| error.to_string())?;
-        let cron = Self { source: source.to_owned(), pattern: Box::new(pattern), zone };
+        let cron = Self { source: source.to_owned(), pattern: Box::new(pattern), zone: zone.to_owned() };
         cron.slot_after(0).ok_or("no date ever matches it")?;
         Ok(cron)
     }
@@ -74,17 +79,18 @@ impl Cron {
     /// The first slot later than the given time. Times are milliseconds since 1970.
     pub fn slot_after(&self, time_ms: u64) -> Option<u64> {
         let slot = self.pattern.find_next_occurrence(&self.second_of(time_ms)?, false).ok()?;
-        slot.timestamp_millis().try_into().ok()
+        slot.timestamp().as_millisecond().try_into().ok()
     }
 
     /// The last slot at or before the given time.
     pub fn slot_up_to(&self, time_ms: u64) -> Option<u64> {
         let slot = self.pattern.find_previous_occurrence(&self.second_of(time_ms)?, true).ok()?;
-        slot.timestamp_millis().try_into().ok()
+        slot.timestamp().as_millisecond().try_into().ok()
     }
 
-    fn second_of(&self, time_ms: u64) -> Option<DateTime<Tz>> {
-        Some(DateTime::from_timestamp((time_ms / 1000).try_into().ok()?, 0)?.with_timezone(&self.zone))
+    fn second_of(&self, time_ms: u64) -> Option<ZonedDateTime> {
+        let second = Timestamp::from_second((time_ms / 1000).try_into().ok()?).ok()?;
+        Some(second.to_zoned_datetime(zone_named(&self.zone)?))
     }
 }
 
@@ -104,6 +110,8 @@ impl From<Cron> for String {
 
 #[cfg(test)]
 mod tests {
+    use chrono::DateTime;
+
     use super::*;
 
     fn slots(line: &str, from: &str, count: usize) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! Reading a trigger: a structured CloudEvent, a binary-mode one, or bare JSON.
 
-use cloudevents::{AttributesReader, Data, Event};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 use crate::event::CONTENT_TYPE;
@@ -8,6 +9,8 @@ use crate::labels::parse_labels;
 use crate::{Labels, Message, Priority};
 
 const MAX_ID_BYTES: usize = 512;
+/// The attributes that are read are the same in both.
+const SPEC_VERSIONS: [&str; 2] = ["1.0", "0.3"];
 /// The header of a trigger that was restored from a backup. It holds the position that the trigger first had, which names its run.
 pub const RESTORED_POSITION: &str = "Quorate-Restored-Position";
 
@@ -31,8 +34,11 @@ pub struct Trigger {
 
 impl Trigger {
     pub fn read(message: &Message) -> Result<Self, String> {
-        let is_structured =
-            message.header(CONTENT_TYPE).is_some_and(|it| it.to_lowercase().starts_with("application/cloudevents"));
+        let content_type = message.header(CONTENT_TYPE).map(media_type).unwrap_or_default();
+        let is_structured = content_type.starts_with("application/cloudevents");
+        if is_structured && !["application/cloudevents", "application/cloudevents+json"].contains(&&*content_type) {
+            return Err(format!("`{content_type:.100}` is not read; send one event, as JSON"));
+        }
         let mut trigger = if !is_structured && message.header("ce-specversion").is_some() {
             Self::from_binary(message)?
         } else {
@@ -45,10 +51,8 @@ impl Trigger {
         };
         // Bare JSON has no place for these but headers.
         trigger.file_under(message.attribute("labels")?, message.attribute("priority")?)?;
-        let (source, id) = trigger.identity.clone().unzip();
-        if source.iter().chain(&id).any(String::is_empty) {
-            return Err("a CloudEvent's `source` and `id` may not be empty".to_owned());
-        }
+        trigger.initiator = trigger.initiator.or(message.attribute("initiator")?);
+        let id = trigger.identity.as_ref().map(|(_, id)| id.clone());
         trigger.asked_at_ms = message.header(RESTORED_POSITION).map(|_| 0);
         trigger.correlation_id.take_if(|id| id.is_empty());
         trigger.causation_id = trigger.causation_id.filter(|id| !id.is_empty()).or(id);
@@ -77,48 +81,83 @@ impl Trigger {
         Ok(())
     }
 
+    /// The correlation id and the causation id that an input has in its own fields.
+    pub fn ids_in(input: &Value) -> (Option<String>, Option<String>) {
+        let field = |names: [&str; 2]| {
+            names.into_iter().find_map(|name| input[name].as_str().filter(|id| !id.is_empty())).map(str::to_owned)
+        };
+        (field(["correlation_id", "correlationId"]), field(["causation_id", "causationId"]))
+    }
+
     fn from_bare(input: Value) -> Self {
-        let field = |name| input[name].as_str().map(str::to_owned);
-        Self { correlation_id: field("correlation_id"), causation_id: field("causation_id"), input, ..Self::default() }
+        let (correlation_id, causation_id) = Self::ids_in(&input);
+        Self { correlation_id, causation_id, input, ..Self::default() }
     }
 
     fn from_binary(message: &Message) -> Result<Self, String> {
-        let required = |name| message.attribute(name)?.ok_or_else(|| format!("the header `ce-{name}` is missing"));
-        Ok(Self {
-            input: if message.body.is_empty() { serde_json::json!({}) } else { json(&message.body)? },
-            identity: Some((required("source")?, required("id")?)),
-            correlation_id: message.attribute("correlationid")?,
-            causation_id: message.attribute("causationid")?,
-            traceparent: message.attribute("traceparent")?,
-            version: message.attribute("workflowversion")?,
-            initiator: message.attribute("initiator")?,
-            ..Self::default()
-        })
+        let input = if message.body.is_empty() { serde_json::json!({}) } else { json(&message.body)? };
+        Self::of_event(input, |name| message.attribute(name), "the header `ce-")
     }
 
-    fn from_structured(body: Value) -> Result<Self, String> {
-        let mut event: Event =
-            serde_json::from_value(body).map_err(|error| format!("it is no valid CloudEvent: {error}"))?;
-        let input = match event.take_data().2 {
-            None => serde_json::json!({}),
-            Some(Data::Json(value)) => value,
-            Some(Data::Binary(bytes)) => json(&bytes)?,
-            Some(Data::String(text)) => text.into(),
+    fn from_structured(mut event: Value) -> Result<Self, String> {
+        if !event.is_object() {
+            return Err("it is no valid CloudEvent: it is no JSON object".to_owned());
+        }
+        let input = match (event["data"].take(), event["data_base64"].take()) {
+            (Value::Null, Value::Null) => serde_json::json!({}),
+            (Value::String(encoded), Value::Null) if event["datacontentencoding"] == "base64" => decoded(&encoded)?,
+            (data, Value::Null) => data,
+            (Value::Null, Value::String(encoded)) => decoded(&encoded)?,
+            _ => return Err("a CloudEvent has `data`, or else a text in `data_base64`".to_owned()),
         };
-        let extension = |name| event.extension(name).map(ToString::to_string);
+        let attribute = |name: &str| match &event[name] {
+            Value::Null => Ok(None),
+            Value::String(text) => Ok(Some(text.clone())),
+            Value::Array(_) | Value::Object(_) => Err(format!("the attribute `{name}` is no plain value")),
+            plain => Ok(Some(plain.to_string())),
+        };
+        Self::of_event(input, attribute, "the attribute `")
+    }
+
+    /// `called` is how an error names an attribute.
+    fn of_event(
+        input: Value,
+        attribute: impl Fn(&str) -> Result<Option<String>, String>,
+        called: &str,
+    ) -> Result<Self, String> {
+        let required = |name| {
+            attribute(name)?
+                .filter(|text| !text.is_empty())
+                .ok_or_else(|| format!("{called}{name}` is missing or empty"))
+        };
+        let version = required("specversion")?;
+        if !SPEC_VERSIONS.contains(&&*version) {
+            return Err(format!("{called}specversion` is `{version:.20}`, and not 1.0"));
+        }
+        let identity = (required("source")?, required("id")?);
+        required("type")?;
         let mut trigger = Self {
             input,
-            identity: Some((event.source().to_string(), event.id().to_owned())),
-            correlation_id: extension("correlationid"),
-            causation_id: extension("causationid"),
-            traceparent: extension("traceparent"),
-            version: extension("workflowversion"),
-            initiator: extension("initiator"),
+            identity: Some(identity),
+            correlation_id: attribute("correlationid")?,
+            causation_id: attribute("causationid")?,
+            traceparent: attribute("traceparent")?,
+            version: attribute("workflowversion")?,
+            initiator: attribute("initiator")?,
             ..Self::default()
         };
-        trigger.file_under(extension("labels"), extension("priority"))?;
+        trigger.file_under(attribute("labels")?, attribute("priority")?)?;
         Ok(trigger)
     }
+}
+
+/// Without its parameters, in lower case.
+fn media_type(content_type: &str) -> String {
+    content_type.split(';').next().unwrap_or_default().trim().to_lowercase()
+}
+
+fn decoded(base64: &str) -> Result<Value, String> {
+    json(&STANDARD.decode(base64).map_err(|error| format!("its data is not base64: {error}"))?)
 }
 
 fn json(bytes: &[u8]) -> Result<Value, String> {
@@ -165,6 +204,16 @@ mod tests {
     }
 
     #[test]
+    fn data_is_read_under_any_content_type_of_json() {
+        for content_type in ["application/json; charset=utf-8", "application/vnd.shop+json", "Text/JSON"] {
+            let event = json!({"specversion": "1.0", "source": "s", "id": "1", "type": "t", "datacontenttype": content_type, "data": [1]});
+            let sent = message(event).with_header(CONTENT_TYPE, "Application/CloudEvents+JSON; charset=utf-8");
+            assert_eq!(Trigger::read(&sent).unwrap().input, json!([1]));
+        }
+        assert_eq!(Trigger::read(&message(json!({"correlationId": "c"}))).unwrap().correlation_id.unwrap(), "c");
+    }
+
+    #[test]
     fn a_trace_context_has_no_id_of_zeros() {
         let context = |trace: &str| format!("00-{}-b7ad6b7169203331-01", trace.repeat(32));
         assert_eq!(["a", "0", "A"].map(|digit| is_traceparent(&context(digit))), [true, false, false]);
@@ -176,6 +225,10 @@ mod tests {
             (message("{oops"), "not JSON"),
             (message(json!({"specversion": "1.0", "source": "s", "type": "t"})), "id"),
             (message("{}").with_attribute("specversion", "1.0"), "ce-source"),
+            (message(json!({"specversion": "1.0", "source": "s", "id": "1"})), "`type`"),
+            (message(json!({"specversion": "2.0", "source": "s", "id": "1", "type": "t"})), "`specversion` is `2.0`"),
+            (message("{}").with_attribute("specversion", "2.0"), "`ce-specversion` is `2.0`"),
+            (message("[]").with_header(CONTENT_TYPE, "application/cloudevents-batch+json"), "cloudevents-batch"),
             (message(json!({"correlation_id": "x".repeat(513)})), "longer than 512"),
             (message("[".repeat(100_000)), "recursion limit"),
         ] {
