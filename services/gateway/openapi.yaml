@@ -620,6 +620,15 @@ paths:
       responses:
         "200": {description: What there is so far, content: {application/json: {schema: {$ref: "#/components/schemas/RunScores"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /v1/runs/{run_id}/families:
+    parameters: [{$ref: "#/components/parameters/RunId"}]
+    get:
+      operationId: getFamilies
+      x-scope: read
+      summary: The figures of each family that the run's contract names in `requires_observability_families`
+      responses:
+        "200": {description: By family. One is null until there is something to tell, content: {application/json: {schema: {type: object, additionalProperties: {type: [object, "null"]}}}}}
+        default: {$ref: "#/components/responses/Error"}
   /v1/runs/{run_id}/feedback:
     parameters: [{$ref: "#/components/parameters/RunId"}]
     post:
@@ -1564,6 +1573,7 @@ components:
             type: object
             required: [version, released, withdrawn]
             properties: {version: {type: string}, released: {type: boolean}, withdrawn: {type: boolean}, canary_percent: {type: [integer, "null"]}}
+        legacy_id: {type: [string, "null"]}
         aliases: {type: object, additionalProperties: {type: string}}
         queues: {type: array, items: {type: string}}
         canary:
@@ -1871,6 +1881,7 @@ components:
         parent: {type: [string, "null"]}
         replay_of: {type: [string, "null"]}
         input: {}
+        answers: {type: [string, "null"], description: "For a workflow whose trigger is a callback, the run that it answers"}
         is_turn: {type: boolean, description: It is a turn of a conversation}
         timeline: {type: array, items: {$ref: "#/components/schemas/Happening"}}
         timeline_length: {type: integer, description: How many entries the whole timeline has}
@@ -1997,6 +2008,7 @@ components:
         approvals_needed: {type: integer, description: "How many people must approve, if more than one"}
         is_hold: {type: boolean, description: "If its step has failed, and is held for a person. Absent otherwise"}
         is_for_caller: {type: boolean, description: "For a question, whether it is to the run's caller"}
+        legacy_id: {type: string, description: Of its workflow. Absent if that has none}
         is_handoff: {type: boolean, description: "If it asks for a conversation's next reply, in an agent's place. Absent otherwise"}
         decision:
           description: Absent from lists, and null while it is open

@@ -60,6 +60,7 @@ impl Simulation {
         for plan in &mut plans {
             // A schedule would start runs for ever.
             plan.trigger = Trigger::Direct;
+            plan.provenance = None;
             // Routes may share a label, and each must be told from the others in what a run notes.
             for (index, node) in plan.nodes.iter_mut().enumerate() {
                 if let Kind::Route { arms, .. } = &mut node.kind {

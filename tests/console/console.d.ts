@@ -157,6 +157,7 @@ declare global {
       paused: boolean;
       versions: {version: string; released: boolean; withdrawn: boolean}[];
       aliases: Record<string, string>;
+      legacy_id: string | null;
       canary?: Canary | null;
     }
 

@@ -62,6 +62,7 @@ mod fleet {
     mod scaling;
     mod scores;
     mod secrets;
+    mod seeds;
     mod settings;
     mod streaming;
     mod streams;

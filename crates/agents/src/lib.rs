@@ -28,7 +28,8 @@ pub use prompt::prompt;
 pub use stand_in::{Saying, StandIn};
 pub use stubs::{Stub, Stubs};
 pub use tools::{
-    CallContext, FunctionFailure, FunctionHost, McpServer, NativeFunction, PreparedCall, Sent, ToolSettings, Tools,
+    CallContext, FunctionFailure, FunctionHost, McpServer, NativeFunction, PreparedCall, Report, ReportedCall, Sent,
+    ToolSettings, Tools,
 };
 pub use transform::{extract_text, transform};
 

@@ -57,7 +57,10 @@ pub use effects::{effects, question_slot, undo_call_id};
 pub use finish::scoring_of;
 pub use frontier::{Frontier, OpenBarrier, Passage, frontier, passage};
 pub use gates::{Judgement, doubt_terms, guard_decision, judge_at_gate, terms};
-pub use step::{Attempt, after_verdict, deadline_ms, fingerprint, judge, ready_event_id, refusal_to_write, source};
+pub use step::{
+    Attempt, after_verdict, deadline_ms, fingerprint, judge, ready_event_id, refusal_to_write, source,
+    with_allowed_tools,
+};
 
 /// The index of a step's first call among its calls.
 pub const FIRST_CALL: &str = "1";

@@ -255,6 +255,26 @@ fn move_on(plan: &Plan, mut token: Token, verdict: &Verdict) -> Result<Next, Mis
     go_on(plan, token)
 }
 
+/// The agent with only the tools that this invocation may use. `None` if none of them has a condition.
+pub fn with_allowed_tools(
+    agent: &quorate_plan::Agent,
+    names: &dyn quorate_plan::Names,
+    run: &quorate_wire::Run,
+) -> Result<Option<Box<quorate_plan::Agent>>, Error> {
+    if agent.tool_conditions.is_empty() {
+        return Ok(None);
+    }
+    let tenant = serde_json::json!(run.labels.get(quorate_wire::TENANT));
+    let names = quorate_plan::With(quorate_plan::Agent::TENANT, &tenant, names);
+    let mut narrowed = Box::new(agent.clone());
+    for (name, condition) in &agent.tool_conditions {
+        if !crate::holds(condition, &names)? {
+            narrowed.tools.retain(|tool| tool.name != *name);
+        }
+    }
+    Ok(Some(narrowed))
+}
+
 #[cfg(test)]
 mod tests {
     use quorate_plan::{Action, Agent, RetryPolicy};

@@ -8,6 +8,7 @@ mod compatibility;
 mod conversation;
 mod diagram;
 mod expr;
+mod family;
 mod fork;
 mod fuel;
 mod governance;
@@ -37,6 +38,7 @@ pub use conversation::{
 };
 pub use diagram::Diagram;
 pub use expr::{EvalError, Expr, ExprError, Names, Read, With, canonical, is_truthy};
+pub use family::Family;
 pub use fork::{
     BarrierRule, Branch, ConflictResolution, Each, Feed, Fork, Gather, Join, Needs, OnItemFailure, Quorum, VoterGroup,
     VotingFunction, WaitFor,
@@ -68,7 +70,7 @@ pub use tool::{
 };
 pub use work_plan::{Offer, Subgoal, WorkRules};
 pub use workflow::{
-    Backoff, BackoffKind, EmittedEvent, ErrorPolicy, KeyLimit, OnFailure, OutputContract, Plan, PlanError, RecordFiles,
-    RetryPolicy, Scoring, Trigger, Workflow,
+    Backoff, BackoffKind, EmittedEvent, ErrorPolicy, KeyLimit, OnFailure, OutputContract, Plan, PlanError, Provenance,
+    RecordFiles, RetryPolicy, Scoring, Trigger, Workflow,
 };
 pub use worst_case::{Assuming, most_model_calls};

@@ -91,6 +91,9 @@ pub enum Action {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Agent {
     pub role: String,
+    /// A tool that is named here is offered only if its condition holds.
+    #[serde(default, skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+    pub tool_conditions: std::collections::BTreeMap<String, Expr>,
     pub task_class: Option<String>,
     pub agent_id: String,
     pub version: String,
@@ -250,6 +253,9 @@ fn even_if_null<'de, D: serde::Deserializer<'de>>(written: D) -> Result<Option<V
 }
 
 impl Agent {
+    /// The name under which the conditions of its tools read the run's tenant.
+    pub const TENANT: &str = "tenant";
+
     /// A call is found again by its content, which must therefore be the same when its step starts again.
     pub fn may_be_batched(&self) -> bool {
         self.memory.is_none() && !self.sees_history && self.function.is_none()
@@ -346,6 +352,9 @@ impl Step {
                 let in_templates = [&agent.instructions, &agent.prompt].into_iter().flatten().flat_map(Template::reads);
                 in_templates
                     .chain(agent.plans_within.iter().flat_map(|rules| &rules.earlier).map(|name| Read::whole(name)))
+                    .chain(
+                        agent.tool_conditions.values().flat_map(Expr::reads).filter(|read| read.name != Agent::TENANT),
+                    )
                     .chain(agent.memory.iter().flat_map(|memory| &memory.namespace).flat_map(Expr::reads))
                     .chain(agent.knowledge.iter().flat_map(|search| &search.query).flat_map(Expr::reads))
                     .collect()

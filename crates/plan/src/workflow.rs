@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::graph::names;
 use crate::liveness::find_live_names;
 use crate::{
-    Action, Budget, COMPENSATION, ChildWorkflow, Expr, Fork, Gate, Kind, Node, NodeId, Read, Schedule, Schema, Step,
-    Tool,
+    Action, Budget, COMPENSATION, ChildWorkflow, Expr, Family, Fork, Gate, Kind, Node, NodeId, Read, Schedule, Schema,
+    Step, Tool,
 };
 
 /// Immutable once sealed. It holds its own prompts and schemas, so a run needs nothing else.
@@ -58,6 +58,21 @@ pub struct Plan {
     pub is_urgent: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scoring: Option<Scoring>,
+    /// What every run's start must name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub legacy_id: Option<String>,
+    /// What is gathered of each run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub families: Vec<Family>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Provenance {
+    Initiator,
+    AnsweredRun,
 }
 
 /// How a sample of the runs is scored, each by a child that starts after its outcome.
@@ -156,6 +171,7 @@ pub struct RetryPolicy {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Backoff {
+    /// How the waits grow. By default, exponentially.
     pub kind: BackoffKind,
     /// The wait before the second attempt.
     pub base_ms: u64,
@@ -271,6 +287,9 @@ impl Plan {
             labels: BTreeMap::new(),
             is_urgent: false,
             scoring: None,
+            provenance: None,
+            legacy_id: None,
+            families: Vec::new(),
         }
     }
 

@@ -36,9 +36,11 @@ pub(crate) fn errors_of(envelope: &Value) -> &[Value] {
     envelope["errors"].as_array().map_or(&[], Vec::as_slice)
 }
 
-/// `None` if it has used tokens of a model without prices.
+/// `None` if it has called a model without prices, or one that did not say what it used.
 pub(crate) fn cost_of(envelope: &Value) -> Option<f64> {
-    envelope["usage"]["cost"].as_f64().or((tokens_of(envelope) == 0).then_some(0.0))
+    let usage = &envelope["usage"];
+    let has_used_nothing = tokens_of(envelope) == 0 && usage["calls_with_unknown_tokens"].as_u64().unwrap_or(0) == 0;
+    usage["cost"].as_f64().or(has_used_nothing.then_some(0.0))
 }
 
 pub(crate) fn tokens_of(envelope: &Value) -> u64 {
@@ -79,5 +81,17 @@ impl Observation {
         let is_of_step =
             |call: &&ToolCall| step.is_none_or(|id| call.step == id || call.step.split('@').next() == step);
         self.tool_calls.iter().filter(is_of_step).map(|call| call.tool.as_str()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_call_whose_tokens_are_unknown_is_not_free() {
+        let cost_of = |usage| super::cost_of(&json!({"usage": usage}));
+        assert_eq!(cost_of(json!({"input_tokens": 0, "calls_with_unknown_tokens": 1})), None);
+        assert_eq!(cost_of(json!({"input_tokens": 0})), Some(0.0));
     }
 }

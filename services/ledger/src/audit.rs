@@ -38,12 +38,15 @@ fn optional_number(number: Option<u64>) -> Cell {
     Cell::Integer(number.map(crate::sql::signed))
 }
 
-/// Each signal is a field of the envelope, of a part of it, or of the result. One that is none of those is null.
+/// Each signal is a field of the envelope, of a part of it, or of the result. One that is none of those is null. What
+/// the run's patterns came to is always there.
 fn signals(names: &[String], envelope: &Value) -> Value {
     let parts = ["", "/execution_context", "/timing", "/usage", "/result"];
     let find =
         |name: &String| parts.iter().find_map(|part| envelope.pointer(&format!("{part}/{}", name.replace('.', "/"))));
-    names.iter().map(|name| (name, find(name).cloned())).collect()
+    let of_pattern = envelope["execution_context"].as_object().into_iter().flatten().filter(|(_, it)| !it.is_null());
+    let named = names.iter().map(|name| (name, find(name).cloned()));
+    named.chain(of_pattern.map(|(name, value)| (name, Some(value.clone())))).collect()
 }
 
 struct AuditedRun {
@@ -144,8 +147,7 @@ impl Audit {
         let mut row = vec![row_id(run, &format_args!("{step}:{slot}"))];
         let statement = match body {
             Body::ModelRequest(request) => {
-                let step = step.to_string();
-                let step_id = step.split_once('@').map_or(&*step, |(id, _)| id);
+                let step_id = step.id();
                 let tenant = run.tenant().unwrap_or_default();
                 row.extend([&*run.id.value, &run.workflow_id, run.root_workflow(), version, step_id].map(text));
                 row.extend([&*request.model, tenant, &json(&run.labels)].map(text));

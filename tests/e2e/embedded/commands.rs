@@ -133,3 +133,32 @@ async fn bash_completes_commands_and_their_settings() {
         _quorate quorate --nats-u replay; echo "${COMPREPLY[@]}""#;
     assert_eq!(Ran::of(place.program("bash").args(["-c", complete])).await.exits(0).out, "--nats-url\n");
 }
+
+#[tokio::test]
+async fn the_manuals_reference_is_the_programs() {
+    for page in ["commands", "settings"] {
+        let printed = Place::new().quorate(&format!("reference {page}")).await;
+        let kept = std::fs::read_to_string(repository().join(format!("docs/reference/{page}.md"))).unwrap();
+        assert!(printed.exits(0).out == kept, "run `just reference`");
+        assert!(!kept.contains("|  |\n"), "an argument has no help");
+    }
+}
+
+#[tokio::test]
+async fn a_key_without_a_model_is_shown_a_line_that_would_work() {
+    let mut place = Place::new();
+    place.set("ANTHROPIC_API_KEY", "made-up");
+    place.write("w.yaml", chain("w", &["a"])).quorate("run w.yaml").await.says("set QUORATE_MODEL=anthropic/");
+}
+
+#[tokio::test]
+async fn a_schedule_reads_the_systems_time_zones() {
+    let mut place = Place::new();
+    let contract =
+        merged(chain("w", &["a"]), json!({"trigger_type": "schedule", "trigger_source": "0 9 * * * Only/Here"}));
+    place.write("w.yaml", contract).quorate("validate w.yaml").await.exits(2).says("not an IANA time zone");
+    std::fs::create_dir_all(place.path("zones/Only")).unwrap();
+    std::fs::copy("/usr/share/zoneinfo/Asia/Tokyo", place.path("zones/Only/Here")).unwrap();
+    place.set("TZDIR", place.path("zones").display().to_string());
+    place.quorate("validate w.yaml").await.exits(0);
+}

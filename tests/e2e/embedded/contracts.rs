@@ -203,3 +203,23 @@ async fn a_file_is_read_as_its_byte_order_mark_says_and_refused_if_it_is_no_text
         place.quorate("validate w.yaml").await.exits(status);
     }
 }
+
+#[test]
+fn every_key_of_the_schema_has_a_description() {
+    let schema = quorate_formats::contract_schema();
+    let kinds = schema["definitions"].as_object().unwrap().values().chain([&schema]);
+    let keys: Vec<_> = kinds.filter_map(|kind| kind["properties"].as_object()).flatten().collect();
+    let bare: Vec<_> = keys.iter().filter(|(_, key)| !key["description"].is_string()).map(|(name, _)| name).collect();
+    assert!(keys.len() > 200 && bare.is_empty(), "{bare:?}");
+}
+
+#[test]
+fn a_drafts_step_type_follows_from_what_the_step_names() {
+    let steps = json!([{"agent_role": "a"}, {"transform": "flatten"}, {"function_ref": "look"}]);
+    let contract = merged(
+        with_tools(steps, json!({"look": {"function": "look", "effect": "read"}})),
+        json!({"agent_roles": ["a"]}),
+    );
+    assert_eq!(errors_in(&contract), [""; 0]);
+    assert_eq!(warnings_in(&contract, "STEP_TYPE_MISSING").len(), 3);
+}

@@ -236,9 +236,9 @@ async fn refused_triggers_without_labels_are_erased_or_named() {
     }
     until("three letters", async || fleet.letters().await.len() == 3).await;
     fleet.deploy(&merged(chain("late", &["a"]), json!({"labels": {"subject": "input.customer"}}))).await;
-    let letters = fleet.letters().await;
-    let malformed = letters.iter().find(|letter| letter["errors"][0]["code"] == "TRIGGER_MALFORMED").unwrap();
     let erasing = fleet.quorate("erase --label subject=c1 --yes --as privacy").await;
-    erasing.exits(1).says("0 runs and 1 dead letter erased").says(malformed["id"].as_str().unwrap());
+    erasing.exits(1).says("0 runs and 1 dead letter erased");
+    let named = erasing.err.trim().rsplit_once("erase it by its id: ").unwrap().1;
+    fleet.quorate(&format!("dlq show {named}")).await.exits(0).says("c1 wrote this");
     assert_eq!(fleet.letters().await.len(), 2);
 }

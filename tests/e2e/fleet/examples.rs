@@ -24,7 +24,9 @@ async fn every_example_ends_on_a_fleet_as_it_does_embedded() {
         run.arg(&folder).arg("--input").arg(folder.join("input.json")).arg("--stubs").arg(folder.join("stubs.yaml"));
         let embedded = Ran::of(&mut run).await.exits(0).value();
         let id = embedded["source"]["id"].as_str().unwrap();
-        fleet.publish(&format!("os.trigger.{id}"), &[], read(folder.join("input.json"))).await;
+        fleet
+            .publish(&format!("os.trigger.{id}"), &[("ce-initiator", "analyst")], read(folder.join("input.json")))
+            .await;
         let on_fleet = loop {
             match outcomes.next_of_workflow().await["data"].take() {
                 data if data["workflow_id"] == id => break data,

@@ -14,6 +14,8 @@ pub(super) struct Provider {
     protocol: Protocol,
     base_url: Option<&'static str>,
     pub key_variable: Option<&'static str>,
+    /// A small model of its own, to suggest to whoever has named none.
+    pub first_model: Option<&'static str>,
 }
 
 pub(super) const PROVIDERS: [Provider; 5] = [
@@ -22,26 +24,36 @@ pub(super) const PROVIDERS: [Provider; 5] = [
         protocol: Protocol::Responses,
         base_url: Some("https://api.openai.com"),
         key_variable: Some("OPENAI_API_KEY"),
+        first_model: Some("openai/gpt-4o-mini"),
     },
     Provider {
         name: "anthropic",
         protocol: Protocol::Anthropic,
         base_url: Some("https://api.anthropic.com"),
         key_variable: Some("ANTHROPIC_API_KEY"),
+        first_model: Some("anthropic/claude-haiku-4-5"),
     },
     Provider {
         name: "gemini",
         protocol: Protocol::Gemini,
         base_url: Some("https://generativelanguage.googleapis.com"),
         key_variable: Some("GEMINI_API_KEY"),
+        first_model: Some("gemini/gemini-flash-latest"),
     },
     Provider {
         name: "ollama",
         protocol: Protocol::Ollama,
         base_url: Some("http://127.0.0.1:11434"),
         key_variable: None,
+        first_model: None,
     },
-    Provider { name: "openai-compatible", protocol: Protocol::Chat, base_url: None, key_variable: None },
+    Provider {
+        name: "openai-compatible",
+        protocol: Protocol::Chat,
+        base_url: None,
+        key_variable: None,
+        first_model: None,
+    },
 ];
 
 pub(super) struct Endpoint {

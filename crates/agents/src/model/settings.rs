@@ -101,6 +101,8 @@ pub struct Models {
     by_name: BTreeMap<String, Model>,
     /// The `default` model stands in for any `provider/model` that a plan names and that is not set up.
     pub default_replaces_vendors: bool,
+    /// A model whose provider's key is there.
+    suggestion: Option<&'static str>,
 }
 
 impl Models {
@@ -119,7 +121,9 @@ impl Models {
                 Model { name: name.clone(), settings, endpoint, client: client.clone(), refused: Default::default() };
             by_name.insert(name, model);
         }
-        Ok(Self { by_name, default_replaces_vendors: false })
+        let has_key = |name| variable(name).is_some_and(|key| !key.trim().is_empty());
+        let suggestion = PROVIDERS.iter().find(|it| it.key_variable.is_some_and(has_key)).and_then(|it| it.first_model);
+        Ok(Self { by_name, default_replaces_vendors: false, suggestion })
     }
 
     pub fn get(&self, name: &str) -> Option<&Model> {
@@ -156,7 +160,7 @@ impl Models {
 
     pub fn named(&self, name: &str, user: &str) -> Result<&Model, Error> {
         let remedy = match name {
-            "default" => "set QUORATE_MODEL=provider/model".to_owned(),
+            "default" => format!("set QUORATE_MODEL={}", self.suggestion.unwrap_or("provider/model")),
             _ if name.contains('/') => {
                 format!("give the worker `--project`, or add [models.\"{name}\"] to quorate.toml")
             }

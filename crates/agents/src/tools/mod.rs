@@ -19,7 +19,7 @@ use quorate_plan::{Schema, Script, Tool, Transport};
 use quorate_wire::{Code, Error};
 use serde_json::Value;
 
-pub use function::{FunctionFailure, FunctionHost};
+pub use function::{FunctionFailure, FunctionHost, Report, ReportedCall};
 pub(crate) use http::encoded;
 pub use mcp::McpServer;
 pub(crate) use redact::Redactor;
@@ -107,6 +107,7 @@ impl Default for Tools {
 pub struct PreparedCall {
     channel: Channel,
     is_keyed: bool,
+    reports: Option<tokio::sync::mpsc::UnboundedSender<Report>>,
 }
 
 /// What a prepared call is sent through.
@@ -125,7 +126,7 @@ impl PreparedCall {
         let sent = match self.channel {
             Channel::Http(call) => call.send(arguments, &context).await,
             Channel::Command(call) => call.send(arguments, &context).await,
-            Channel::Function(call) => call.send(arguments, &context).await,
+            Channel::Function(call) => call.send(arguments, &context, self.reports).await,
             Channel::Native(call) => Ok(call.send(arguments, context).await),
             Channel::Mcp(call) => call.send(arguments, &context).await,
             Channel::Sandbox(code) => sandbox::run(&code, arguments).await,
@@ -198,7 +199,7 @@ impl Tools {
             Transport::Function { host, name, convention } => {
                 Channel::Function(self.prepare_function(host, name, *convention).await?.into())
             }
-            Transport::Registered(name) => self.prepare_registered(name).await?,
+            Transport::Registered(name) => self.prepare_registered(name, tool.is_write()).await?,
             Transport::Mcp { server, tool: name } => Channel::Mcp(self.prepare_mcp(server, name, tool.effect).await?),
             Transport::Ask(_) | Transport::Handoff(_) | Transport::Knowledge(_) => {
                 return Err(not_configured("it cannot be called from here"));
@@ -208,17 +209,28 @@ impl Tools {
                 Channel::Sandbox(code.clone())
             }
         };
-        Ok(PreparedCall { channel, is_keyed: tool.is_keyed })
+        Ok(PreparedCall { channel, is_keyed: tool.is_keyed, reports: None })
     }
 
-    /// The description and the schema that a model is shown. An MCP server supplies what the contract leaves out.
+    /// The description and the schema that a model is shown. An MCP server or a function supplies what the contract leaves out.
     pub async fn describe(&self, tool: &Tool) -> Result<(String, Schema), Error> {
-        let Transport::Mcp { server, tool: name } = &tool.transport else { return Ok(Self::as_declared(tool)) };
-        if tool.input_schema.is_some() {
-            return Ok(Self::as_declared(tool));
-        }
-        let (description, schema) = self.describe_mcp(server, name).await?;
-        Ok((tool.description.clone().unwrap_or(description), Schema::parse(schema).map_err(not_configured)?))
+        let (declared_description, declared_schema) = Self::as_declared(tool);
+        let (description, schema) = match &tool.transport {
+            _ if tool.input_schema.is_some() => (None, None),
+            Transport::Mcp { server, tool: name } => {
+                let (description, schema) = self.describe_mcp(server, name).await?;
+                (Some(description), Some(schema))
+            }
+            Transport::Registered(name) => {
+                let described = self.describe_registered(name).await;
+                // Providers take only a map of arguments.
+                (described.description, described.input_schema.filter(|schema| schema["type"] == "object"))
+            }
+            _ => (None, None),
+        };
+        let schema = schema.map(Schema::parse).transpose().map_err(not_configured)?;
+        let description = description.filter(|_| tool.description.is_none());
+        Ok((description.unwrap_or(declared_description), schema.unwrap_or(declared_schema)))
     }
 
     pub fn as_declared(tool: &Tool) -> (String, Schema) {

@@ -1,6 +1,5 @@
 //! The functions that a worker has registered: in its own program, or in files that it runs.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -10,10 +9,11 @@ use futures::future::{BoxFuture, Shared};
 use quorate_plan::{Agent, Names, PREVIOUS};
 use quorate_wire::{Code, Error};
 use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::function::{Pool, Program, answered};
+use super::function::{Description, Greeting, Pool, Program, Report, answered};
 use super::redact::Redactor;
 use super::{CallContext, Channel, FunctionFailure, PreparedCall, Sent, Tools, not_configured};
 
@@ -53,7 +53,7 @@ type Loading = Shared<BoxFuture<'static, Result<Arc<Loaded>, (Error, Instant)>>>
 
 /// The processes of one saved state of a file.
 struct Loaded {
-    functions: BTreeSet<String>,
+    greeting: Greeting,
     pool: Arc<Pool>,
 }
 
@@ -78,8 +78,8 @@ impl FunctionFile {
         }
         let pool = Pool::new(self.program.clone(), self.path.file_name().unwrap_or_default().display().to_string());
         let loading = async move {
-            let functions = pool.warm_up().await.map_err(|error| (error, Instant::now()))?;
-            Ok(Arc::new(Loaded { functions, pool }))
+            let greeting = pool.warm_up().await.map_err(|error| (error, Instant::now()))?;
+            Ok(Arc::new(Loaded { greeting, pool }))
         };
         let loading = loading.boxed().shared();
         tokio::spawn(loading.clone());
@@ -96,23 +96,36 @@ impl Tools {
         }
     }
 
-    /// The first that has the name answers.
-    pub(super) async fn prepare_registered(&self, name: &str) -> Result<Channel, Error> {
-        if let Some(function) = self.settings.native_functions.get(name) {
-            let redactor = self.environment.redactor_of_process();
-            return Ok(Channel::Native(NativeCall { name: name.to_owned(), function: function.clone(), redactor }));
-        }
+    /// The first file that has the name answers.
+    async fn file_with(&self, name: &str) -> Result<Arc<Loaded>, Error> {
         let mut cause = not_configured(format!("this worker has no function `{name}`; name its file in `--functions`"));
         for file in &self.files {
             match file.load().await {
-                Ok(loaded) if loaded.functions.contains(name) => {
-                    return Ok(Channel::Function(loaded.pool.prepare(name, None).await?.into()));
-                }
+                Ok(loaded) if loaded.greeting.functions.contains(name) => return Ok(loaded),
                 Ok(_) => {}
                 Err((broken, _)) => cause = broken,
             }
         }
         Err(cause)
+    }
+
+    /// A write has a process to itself, since only killing that makes sure that one which is given up goes no further.
+    pub(super) async fn prepare_registered(&self, name: &str, is_write: bool) -> Result<Channel, Error> {
+        if let Some(function) = self.settings.native_functions.get(name) {
+            let redactor = self.environment.redactor_of_process();
+            return Ok(Channel::Native(NativeCall { name: name.to_owned(), function: function.clone(), redactor }));
+        }
+        let Loaded { greeting, pool } = &*self.file_with(name).await?;
+        let may_share = !is_write && greeting.concurrent.contains(name);
+        let call = if may_share { pool.prepare_shared(name).await? } else { pool.prepare(name, None).await? };
+        Ok(Channel::Function(call.into()))
+    }
+
+    /// A function that is missing is refused when it is called.
+    pub(super) async fn describe_registered(&self, name: &str) -> Description {
+        let file =
+            if self.settings.native_functions.contains_key(name) { None } else { self.file_with(name).await.ok() };
+        file.and_then(|file| file.greeting.descriptions.get(name).cloned()).unwrap_or_default()
     }
 
     /// One attempt of a role that is a function. Its answer is held to all that a model's is, and its clock starts once
@@ -123,8 +136,10 @@ impl Tools {
         agent: &Agent,
         names: &dyn Names,
         context: CallContext,
+        reports: UnboundedSender<Report>,
     ) -> Result<Value, Error> {
-        let call = PreparedCall { channel: self.prepare_registered(name).await?, is_keyed: false };
+        let channel = self.prepare_registered(name, false).await?;
+        let call = PreparedCall { channel, is_keyed: false, reports: Some(reports) };
         let limit = agent.latency_budget_ms.map_or(AGENT_TIMEOUT, Duration::from_millis);
         let sending = call.send(names.get(PREVIOUS).unwrap_or(&Value::Null), context);
         let output = timeout(limit, sending).await.map_err(|_| crate::call::over_budget())?.into_output()?;

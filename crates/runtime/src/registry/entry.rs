@@ -26,6 +26,9 @@ pub struct RegistryEntry {
     pub sources: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
+    /// That of the last version which had one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub legacy_id: Option<String>,
     /// Those that were withdrawn, until a ledger has sent their events.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unannounced_canaries: Vec<Canary>,
@@ -129,6 +132,7 @@ impl RegistryEntry {
         }
         self.versions.insert(version.clone(), deployment);
         self.queues.extend(plan.queues());
+        self.legacy_id = plan.legacy_id.clone().or(self.legacy_id.take());
         if let Trigger::Subject(subject) = &plan.trigger {
             self.sources.insert(subject.clone());
         }

@@ -297,6 +297,17 @@ impl Registry {
         Ok(self.entries().await?.into_iter().filter(|entry| entry.workflow_id != RegistryEntry::INLINE).collect())
     }
 
+    /// For a filter: the id of the workflow that has this as its legacy id, unless one has it as its own.
+    pub async fn id_meant_by(&self, name: Option<String>) -> Result<Option<String>> {
+        let Some(name) = name else { return Ok(None) };
+        if self.entry(&name).await?.is_ok() {
+            return Ok(Some(name));
+        }
+        let has_it = |entry: &RegistryEntry| entry.legacy_id.as_ref().is_some_and(|id| id.eq_ignore_ascii_case(&name));
+        let found = self.entries().await?.into_iter().find(has_it);
+        Ok(Some(found.map_or(name, |entry| entry.workflow_id)))
+    }
+
     /// As they are now, by id.
     pub(crate) async fn entries(&self) -> Result<Vec<RegistryEntry>> {
         let revisions = self.bus.broker.scan(&self.entry_subject("*", "*")).await?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use quorate_bus::Bus;
 use quorate_flow::labels::{check_tenant_of_visitor, id_for_tenant, labels_of, tenant_of};
 use quorate_flow::{budget, check_input, concurrency_key, conversation};
-use quorate_plan::{Plan, canonical, digest};
+use quorate_plan::{Plan, Provenance, canonical, digest};
 use quorate_wire::{
     Admission, Ancestry, Budget, Closure, Code, Data, Error as Refusal, FirstRun, Key, Labels, Parallelism, Parent,
     Priority, Run, RunId, Status, TENANT,
@@ -119,6 +119,19 @@ fn labels_for(plan: &Plan, input: &Data, origin: &Origin) -> std::result::Result
     labels_of(plan, input.value(), &origin.labels)
 }
 
+fn with_provenance(plan: &Plan, run: Run) -> std::result::Result<Run, Refusal> {
+    let lack = match plan.provenance {
+        Some(Provenance::Initiator) if run.initiator.as_ref().is_none_or(|name| name.trim().is_empty()) => {
+            "is started by a `human-command`, so it needs an initiator: a key, `--as`, an event's attribute `initiator`, or the header `ce-initiator`"
+        }
+        Some(Provenance::AnsweredRun) if run.answers.is_none() => {
+            "is started by a `callback`, so its causation id or its correlation id must be the id of the run that it answers"
+        }
+        _ => return Ok(run),
+    };
+    Err(Refusal::fatal(Code::InputInvalid, format!("{} {lack}", plan.workflow.id)))
+}
+
 /// An id may be asked for again, but only with the input that it had.
 fn answer(id: &RunId, is_same_input: bool, is_new: bool) -> std::result::Result<Admitted, Refusal> {
     if is_same_input {
@@ -168,8 +181,15 @@ impl Admissions {
             Some(earlier) => Box::pin(self.first_of(earlier)).await?,
             None => None,
         };
-        let run = match self.new_run(deployed, id, &input, origin) {
-            Ok(run) => Run { first, ..run },
+        let answers = match deployed.plan.provenance {
+            Some(Provenance::AnsweredRun) => Box::pin(self.answered_run(&origin)).await?,
+            _ => None,
+        };
+        // What a replay does again was admitted once.
+        let is_replay = origin.replay_of.is_some();
+        let run = self.new_run(deployed, id, &input, origin).map(|run| Run { first, answers, ..run });
+        let run = match run.and_then(|run| if is_replay { Ok(run) } else { with_provenance(&deployed.plan, run) }) {
+            Ok(run) => run,
             Err(refusal) => return Ok(Creation { answer: Err(refusal), admission: None }),
         };
         if let Some(refusal) = self.caps.in_the_way_of(&run).and_then(|cap| cap.refusal())
@@ -201,6 +221,21 @@ impl Admissions {
             return Ok(());
         }
         Err(quorate_bus::Error::Unavailable(trouble.to_owned()).into())
+    }
+
+    /// The run that its causation id or its correlation id names. A child answers its parent.
+    async fn answered_run(&self, origin: &Origin) -> Result<Option<RunId>> {
+        if let Some(earlier) = &origin.replay_of {
+            let admission = self.journal.read_archived::<Admission>(earlier, &Key::Admission).await?;
+            return Ok(admission.and_then(|admission| admission.run.answers));
+        }
+        let named = origin.causation_id.iter().chain(&origin.correlation_id).filter_map(|id| RunId::parse(id));
+        for id in origin.parent.iter().map(|parent| parent.run.clone()).chain(named).collect::<Vec<_>>() {
+            if self.journal.was_admitted(&id).await? {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
     }
 
     async fn first_of(&self, earlier: &RunId) -> Result<Option<FirstRun>> {
@@ -248,6 +283,7 @@ impl Admissions {
             concurrency_key: concurrency_key(plan, input.value())?,
             replay_of: origin.replay_of,
             first: None,
+            answers: None,
             asked_at_ms: origin.asked_at_ms,
             conversation,
             labels,

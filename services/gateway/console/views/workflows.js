@@ -25,7 +25,7 @@ export function Workflows() {
   const [name, setName] = useState('');
   const all = list.data?.workflows ?? [];
   const matching = all
-    .filter(({workflow_id}) => workflow_id.includes(name.trim().toLowerCase()))
+    .filter((it) => `${it.workflow_id} ${it.legacy_id ?? ''}`.toLowerCase().includes(name.trim().toLowerCase()))
     .sort((one, other) => one.workflow_id.localeCompare(other.workflow_id));
   const [some, pager] = useSlice(matching, 50);
   const onInput = (/** @type {Event} */ event) => setName(valueOf(event));

@@ -99,6 +99,7 @@ pub async fn outcomes(
     headers: HeaderMap,
 ) -> Result<Response> {
     let labels = caller.labels_to_find(labels)?;
+    filter.workflow_id = caller.runtime.registry.id_meant_by(filter.workflow_id).await?;
     if filter.status.as_deref().is_some_and(|status| !Status::ALL.map(Status::name).contains(&status))
         || filter.source.as_deref().is_some_and(|source| !["agent", "workflow"].contains(&source))
     {

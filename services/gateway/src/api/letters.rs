@@ -27,7 +27,8 @@ pub struct Listing {
     after: Option<String>,
 }
 
-pub async fn list(caller: Reader, Labelled(labels, query): Labelled<Listing>) -> JsonReply {
+pub async fn list(caller: Reader, Labelled(labels, mut query): Labelled<Listing>) -> JsonReply {
+    query.workflow_id = caller.runtime.registry.id_meant_by(query.workflow_id).await?;
     let labels = caller.labels_to_find(labels)?;
     let runtime = caller.runtime;
     let is_wanted = |letter: &DeadLetter| {

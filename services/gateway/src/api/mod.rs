@@ -176,6 +176,7 @@ fn all_routes() -> Router<Arc<Api>> {
         .route("/v1/runs/{run_id}/transcript", get(transcripts::list))
         .route("/v1/runs/{run_id}/case", get(runs::as_case))
         .route("/v1/runs/{run_id}/scores", get(scores::of_run))
+        .route("/v1/runs/{run_id}/families", get(scores::families))
         .route("/v1/runs/{run_id}/feedback", post(scores::give_feedback).options(access::preflight))
         .route("/v1/runs/{run_id}/review", post(scores::review))
         .route("/v1/runs/{run_id}/cancel", post(runs::cancel))

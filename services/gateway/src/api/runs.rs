@@ -11,8 +11,8 @@ use axum::response::{IntoResponse, Response};
 use quorate_flow::conversation::Item;
 use quorate_runtime::{Admitted, Change, Deployed, EndListener, History, Origin, Runtime};
 use quorate_wire::{
-    About, Code, Data, Instance, Labels, Outcome, Priority, RunId, RunSummary, RunsQuestion, Status, is_traceparent,
-    timestamp,
+    About, Code, Data, Instance, Labels, Outcome, Priority, RunId, RunSummary, RunsQuestion, Status, Trigger,
+    is_traceparent, timestamp,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -81,6 +81,11 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
         }
         let key = headers.get("idempotency-key").map(|key| String::from_utf8(key.as_bytes().to_vec())).transpose();
         let key = key.map_err(|_| ApiError::invalid("an `Idempotency-Key` is text in UTF-8"))?;
+        // An id of another length is only part of the input.
+        let fits = |id: &String| id.len() <= MAX_ID_BYTES;
+        let (in_input, causation_id) = Trigger::ids_in(&input);
+        let correlation_id = correlation_id.or(in_input.filter(fits));
+        let causation_id = causation_id.filter(fits);
         if key.iter().chain(&correlation_id).any(|id| !(1..=MAX_ID_BYTES).contains(&id.len())) {
             return Err(ApiError::invalid(format!(
                 "an idempotency key or a correlation id has 1 to {MAX_ID_BYTES} bytes"
@@ -111,6 +116,7 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
         let traceparent = text_of(headers, "traceparent").filter(|it| is_traceparent(it)).map(str::to_owned);
         let origin = Origin {
             correlation_id,
+            causation_id,
             traceparent,
             initiator: self.owner.clone(),
             visitor: visitor.as_ref().map(Visitor::digest),
@@ -271,7 +277,7 @@ pub async fn list(caller: Reader, Labelled(labels, query): Labelled<Listing>) ->
     let until_ms = time("until", until)?;
     let size = page_size(limit)?;
     let question = RunsQuestion {
-        workflow_id,
+        workflow_id: caller.runtime.registry.id_meant_by(workflow_id).await?,
         version,
         state,
         correlation_id,

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::{Approver, Reader, StarterOrReader};
-use super::request::{Given, Id, Labelled, fields, time};
+use super::request::{Given, Id, Labelled, fields, history, time};
 use super::{ApiError, JsonReply, Result};
 use crate::views::unknown_run;
 
@@ -112,6 +112,13 @@ pub async fn of_run(Reader { runtime, .. }: Reader, Id(id): Id) -> JsonReply {
         "review": review.into_iter().next().map(shown_feedback),
         "feedback": feedback.into_iter().map(shown_feedback).collect::<Value>(),
     })))
+}
+
+pub async fn families(Reader { runtime, .. }: Reader, Id(id): Id) -> JsonReply {
+    let history = history(&runtime, &id).await?;
+    let plan = runtime.registry.plan_of(&history.admission.run).await?;
+    let ledger = runtime.archive.ask_ledger(About::ScoredRun(id)).await?;
+    Ok(Json(crate::views::families(&plan, &history, &ledger)))
 }
 
 fn shown_scorer(sums: &ScorerSums) -> Value {

@@ -33,7 +33,7 @@ pub async fn show(caller: Reader, Labelled(labels, asked): Labelled<Asked>) -> R
     check_filters([&asked.workflow_id])?;
     let by = Dimension::parse_all(asked.by.as_deref().unwrap_or("workflow").split(',')).map_err(ApiError::invalid)?;
     let question = UsageQuestion {
-        workflow_id: asked.workflow_id,
+        workflow_id: caller.runtime.registry.id_meant_by(asked.workflow_id).await?,
         labels: caller.labels_to_find(labels)?,
         since_ms: time("since", asked.since)?,
         until_ms: time("until", asked.until)?,

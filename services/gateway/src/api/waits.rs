@@ -76,7 +76,8 @@ fn mentions(value: &Value, word: &str) -> bool {
 
 impl Listing {
     fn takes(&self, shown: &Value) -> bool {
-        let searched = ["workflow_id", "step_id", "reason", "input", "approvers"].map(|field| &shown[field]);
+        let searched =
+            ["workflow_id", "legacy_id", "step_id", "reason", "input", "approvers"].map(|field| &shown[field]);
         let is_found = |word: &str| {
             let is_its_id = ["run_id", "correlation_id"]
                 .iter()
@@ -111,6 +112,9 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
     async fn describe(&self, id: &WaitId, wait: &Wait, responder: &Responder) -> quorate_runtime::Result<Value> {
         let mut shown = describe_wait(id, wait);
         let plan = self.runtime.registry.plan_of(&wait.token.run).await?;
+        if let Some(id) = &plan.legacy_id {
+            shown["legacy_id"] = id.as_str().into();
+        }
         shown["takes_data"] = takes_data(&plan, wait).into();
         if let Some(schema) = reply_schema(&plan, wait) {
             shown["reply_schema"] = schema.json().clone();
@@ -128,9 +132,10 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
 async fn list(
     kind: WaitKind,
     caller: ReaderOrApprover,
-    Labelled(labels, query): Labelled<Listing>,
+    Labelled(labels, mut query): Labelled<Listing>,
     headers: HeaderMap,
 ) -> JsonReply {
+    query.workflow_id = caller.runtime.registry.id_meant_by(query.workflow_id).await?;
     let labels = &caller.labels_to_find(labels)?;
     let caller = &caller;
     let query = &query;

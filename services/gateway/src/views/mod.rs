@@ -1,5 +1,6 @@
 //! Runs, workflows and dead letters as JSON.
 
+mod families;
 mod steps;
 mod timeline;
 mod transcript;
@@ -11,6 +12,7 @@ use quorate_runtime::{RegistryEntry, Result, Runtime};
 use quorate_wire::{Code, DeadLetter, Error, Response, RunId, RunSummary, WaitId, timestamp};
 use serde_json::{Value, json};
 
+pub(crate) use families::families;
 pub(crate) use steps::{StepFilter, Steps};
 pub use timeline::run;
 pub(crate) use timeline::{happening, timeline_length};
@@ -69,6 +71,7 @@ pub fn workflow(entry: &RegistryEntry) -> Value {
     });
     json!({
         "workflow_id": entry.workflow_id,
+        "legacy_id": entry.legacy_id,
         "current": entry.current,
         "paused": entry.paused,
         "versions": versions.collect::<Value>(),

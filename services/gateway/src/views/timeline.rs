@@ -61,7 +61,8 @@ fn in_brief(key: &Key, record: &Body) -> Option<(u64, String, &'static str, Stri
         }
         (Key::Part(_, step, _), Body::Response(it)) => {
             let corrected = if it.replaced.is_some() { ", with a correction" } else { "" };
-            (it.at_ms, step.to_string(), it.word(), format!("by {}{corrected} {}", it.by, it.reason))
+            let colon = if it.reason.is_empty() { "" } else { ": " };
+            (it.at_ms, step.to_string(), it.word(), format!("by {}{corrected}{colon}{}", it.by, it.reason))
         }
         (_, Body::Stop(it)) => (it.at_ms, String::new(), "stopped", it.reason.clone()),
         (_, Body::Outcome(it)) => (it.at_ms, String::new(), it.ending.status().word(), first_error(&it.ending)),
@@ -187,6 +188,7 @@ pub async fn run(runtime: &Runtime, history: &History, length: Option<usize>, of
         "labels": run.labels,
         "priority": if run.is_urgent() { "urgent" } else { "normal" },
         "parent": run.parent.as_ref().map(|parent| &parent.run.value),
+        "answers": run.answers.as_ref().map(RunId::to_string),
         "replay_of": run.replay_of.as_ref().map(RunId::to_string),
         "input": admission.input.value(),
         "timeline": timeline,

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use quorate_agents::{BatchProvider, CallContext, Model, Models, Reply, Stubs, ToolReply, Toolbox, Tools};
+use quorate_agents::{BatchProvider, Model, Models, Reply, Stubs, ToolReply, Toolbox, Tools};
 use quorate_flow::lanes::lane;
 use quorate_flow::transcript::Purpose;
-use quorate_flow::verdict_key;
+use quorate_flow::with_allowed_tools;
 use quorate_plan::{Agent, HANDOFF, Names, PromptSearch, Step};
 use quorate_runtime::ModelLimits;
 use quorate_wire::Embedding;
@@ -60,16 +60,19 @@ impl ModelCalls<'_> {
             };
             return Ok(stub.answer(step, context.token.attempt, names).await.into());
         }
-        if let Some(function) = agent.function.as_ref().filter(|_| context.stand_in.is_none()) {
-            self.budgets.spend_an_invocation().await?;
-            let call = CallContext {
-                key: None,
-                correlation_id: context.run().correlation_id.clone(),
-                traceparent: context.run().traceparent_within(&verdict_key(context.plan, context.token)?),
-            };
-            return Ok(Box::pin(self.functions.ask_function(function, agent, names, call)).await.into());
-        }
         let is_own = std::ptr::eq(step, context.step);
+        let purpose = if is_own { Purpose::Agent } else { Purpose::Guard };
+        let Context { runtime, token, ref instance, .. } = *context;
+        let writer = || runtime.texts.writer(&token.run.id, instance, token.attempt, self.claims.number());
+        if let Some(function) = agent.function.as_ref().filter(|_| context.stand_in.is_none()) {
+            let writer = (is_own && agent.streams).then(writer);
+            return Box::pin(self.ask_function(function, agent, names, purpose, writer)).await;
+        }
+        let narrowed = match with_allowed_tools(agent, names, context.run()) {
+            Ok(narrowed) => narrowed,
+            Err(error) => return Ok(Err(error).into()),
+        };
+        let agent = narrowed.as_deref().unwrap_or(agent);
         let is_batched = is_own && self.is_batched(agent);
         let batches = if is_batched { Some(Box::pin(BatchedCalls::resume(*self)).await?) } else { None };
         let mut memories = match agent.memory {
@@ -88,14 +91,8 @@ impl ModelCalls<'_> {
                 failed => return Ok(failed.into()),
             }
         }
-        let Context { runtime, token, ref instance, .. } = *context;
-        let writer = || runtime.texts.writer(&token.run.id, instance, token.attempt, self.claims.number());
-        let access = Access {
-            calls: self,
-            batches,
-            purpose: if is_own { Purpose::Agent } else { Purpose::Guard },
-            writer: (is_own && agent.streams && !is_batched).then(writer),
-        };
+        let access =
+            Access { calls: self, batches, purpose, writer: (is_own && agent.streams && !is_batched).then(writer) };
         Box::pin(self.models.ask(agent, names, &memories, &access, tools)).await
     }
 

@@ -3,6 +3,7 @@
 mod access;
 mod breaker;
 mod calls;
+mod function;
 mod memory;
 mod toolbox;
 mod transcript;

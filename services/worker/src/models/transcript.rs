@@ -21,12 +21,34 @@ impl Transcript<'_> {
 
     /// Returns the call's slot. Without transcripts it is recorded all the same, with no text, since it is billed.
     pub async fn add_request(&self, purpose: Purpose, model: &Model, outgoing: &Outgoing) -> Result<Slot> {
-        let Context { runtime, token, .. } = *self.context;
         let mut most = outgoing.most;
         if most.output == 0 && !outgoing.is_embedding {
             most.output = LONGEST_REPLY_TOKENS;
         }
-        let body = if self.is_kept() { outgoing.body() } else { "" };
+        let request = ModelRequest {
+            model: model.settings.model.clone(),
+            url: outgoing.url(),
+            most_tokens: Some(most.input + most.output),
+            most_cost: model.most_cost(most),
+            ..ModelRequest::default()
+        };
+        self.commit_request(purpose, request, self.is_kept().then(|| outgoing.body())).await
+    }
+
+    /// For a call that a function has made by itself. It has no text.
+    pub async fn add_reported_call(&self, purpose: Purpose, model: String, usage: Usage) -> Result<()> {
+        let runtime = self.context.runtime;
+        let most_tokens = Some(usage.input_tokens + usage.output_tokens);
+        let request = ModelRequest { model, most_tokens, most_cost: usage.cost, ..ModelRequest::default() };
+        let slot = self.commit_request(purpose, request, None).await?;
+        let no_text = || Data::new("".into());
+        let reply =
+            ModelReply { at_ms: runtime.now_ms(), status: None, body: no_text(), text: no_text(), usage, error: None };
+        runtime.journal.commit(self.context.run(), &self.context.key(Part::Reply, &slot), reply).await.map(drop)
+    }
+
+    async fn commit_request(&self, purpose: Purpose, request: ModelRequest, body: Option<&str>) -> Result<Slot> {
+        let Context { runtime, token, .. } = *self.context;
         let mut chain = self.context.progress().transcripts.remove(&purpose).unwrap_or_default();
         // Earlier attempts and workers may have added to the chain, and this request follows theirs.
         loop {
@@ -36,15 +58,15 @@ impl Transcript<'_> {
                 chain.advance(&earlier);
                 continue;
             }
+            let ModelRequest { kept_start, changed, kept_end, .. } = chain.difference(body.unwrap_or_default());
             let proposal = ModelRequest {
                 attempt: token.attempt,
-                model: model.settings.model.clone(),
-                url: outgoing.url(),
                 at_ms: runtime.now_ms(),
-                most_tokens: Some(most.input + most.output),
-                most_cost: model.most_cost(most),
-                is_bare: (!self.is_kept()).then_some(true),
-                ..chain.difference(body)
+                is_bare: body.is_none().then_some(true),
+                kept_start,
+                changed,
+                kept_end,
+                ..request.clone()
             };
             let committed = runtime.journal.commit(&token.run, &key, proposal).await?;
             chain.advance(&committed.record);

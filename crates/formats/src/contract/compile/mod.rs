@@ -9,6 +9,7 @@ mod conversations;
 mod corrections;
 mod edges;
 mod expressions;
+mod families;
 mod forks;
 mod gates;
 mod graphs;
@@ -27,13 +28,13 @@ mod transforms;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use quorate_plan::{
-    Expr, INPUT, Kind, Node, NodeId, OUTPUT, PREVIOUS, Plan, RUN, RetryPolicy, Schema, Trigger, Workflow,
+    Expr, INPUT, Kind, Node, NodeId, OUTPUT, PREVIOUS, Plan, Provenance, RUN, RetryPolicy, Schema, Trigger, Workflow,
 };
 use serde_json::Value;
 
 use super::shape::{Shape, Visible};
 use super::shorthand;
-use super::syntax::{Contract, Pattern, Primary, Role, Roles};
+use super::syntax::{Contract, Pattern, Primary, Role, Roles, TriggerType};
 use crate::FaultCode;
 use crate::build::Build;
 use crate::report::Report;
@@ -183,6 +184,13 @@ pub(super) fn contract(
         labels,
         is_urgent: contract.priority == Some(super::syntax::Priority::Urgent),
         scoring: None,
+        provenance: match contract.trigger_type {
+            Some(TriggerType::HumanCommand) => Some(Provenance::Initiator),
+            Some(TriggerType::Callback) => Some(Provenance::AnsweredRun),
+            _ => None,
+        },
+        legacy_id: contract.legacy_id.clone(),
+        families: Vec::new(),
     };
     compiler.place_inline_children(&plan);
     plan.nodes = std::mem::take(&mut compiler.nodes);
@@ -191,6 +199,7 @@ pub(super) fn contract(
     compiler.check_corrections(&plan);
     compiler.check_handoffs(&plan);
     plan.scoring = compiler.scoring(&plan);
+    plan.families = compiler.families(&plan);
     (plan, compiler.children)
 }
 

@@ -1,6 +1,6 @@
 //! One step, task or voter: its id, its type, its guard, and its agent.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
@@ -227,14 +227,18 @@ impl Compiler<'_, '_> {
         }
         let inferred = match self.document.pointer(&at.join("agent_role").0) {
             Some(Value::Null) => Some(StepType::Deterministic),
-            role => role.map(|_| StepType::AgentDriven),
+            Some(_) => Some(StepType::AgentDriven),
+            None => (task.transform.is_some() || task.function_ref.is_some()).then_some(StepType::Deterministic),
         };
         let at = at.join("step_type");
         let message = "the step does not declare its type";
         let remedy = "add `step_type: agent-driven` or `deterministic`";
         match inferred {
             None if task.code.is_some() => return Some(StepType::Deterministic),
-            None => self.report.error(&at, FaultCode::StepTypeMissing, message, remedy),
+            None => {
+                let remedy = "give it an `agent_role`, a `transform` or a `function_ref`";
+                self.report.error(&at, FaultCode::StepTypeMissing, "the step does not say what it does", remedy)
+            }
             Some(_) if [TaskContext::Sequence, TaskContext::Graph].contains(&context) => {
                 self.report.unfit_for_release(&at, FaultCode::StepTypeMissing, message, remedy)
             }
@@ -285,6 +289,23 @@ impl Compiler<'_, '_> {
             window,
             recall: recall.zip(written.embedding_model.clone()),
         }
+    }
+
+    fn tool_conditions(&mut self, role: &Role, at: &At) -> BTreeMap<String, Expr> {
+        let mut conditions = BTreeMap::new();
+        let tools = || role.tools.iter().flatten().map(String::as_str);
+        for (tool, condition) in role.tools_when.iter().flatten() {
+            let at = at.join(tool);
+            if !tools().any(|listed| listed == tool) {
+                let message = format!("`{tool}` is not among the role's `tools`");
+                self.report.error(&at, FaultCode::InvalidValue, message, suggest(tool, tools()));
+            }
+            self.apart(|this| {
+                this.visible.bind(Agent::TENANT, Shape::Unknown);
+                conditions.insert(tool.clone(), this.expr(condition, &at));
+            });
+        }
+        conditions
     }
 
     /// The agent, and its queue.
@@ -344,6 +365,7 @@ impl Compiler<'_, '_> {
         let output_schema = written_schema.and_then(|written| shorthand::schema(written, &schema_at, self.report));
         let agent = Agent {
             role: name.to_owned(),
+            tool_conditions: self.tool_conditions(role, &role_at.join("tools_when")),
             task_class: task.task_class.clone(),
             agent_id: role.agent_id.clone().unwrap_or_else(|| name.to_owned()),
             version: role.version.clone().unwrap_or_else(|| self.version().to_string()),

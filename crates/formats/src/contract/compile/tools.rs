@@ -142,7 +142,7 @@ impl<'a> Compiler<'a, '_> {
     pub(super) fn check_function_role(&mut self, function: &str, task: &Task, at: &At, role_at: &At) {
         self.allow_only(
             role_at,
-            &["function output_schema agent_id version queue latency_budget_ms"],
+            &["function output_schema agent_id version queue latency_budget_ms stream"],
             "a role that is a function",
         );
         for (key, _) in [("prompt", &task.prompt), ("model", &task.model)].iter().filter(|(_, it)| it.is_some()) {
