@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::failure::{Failure, Result};
 use crate::settings::{self, Settings};
-use crate::{fleet, knowledge, local, output, promote};
+use crate::{fleet, help, knowledge, local, output, promote};
 
 /// A durable engine for multi-agent workflows.
 ///
@@ -48,7 +48,13 @@ enum Command {
     /// Print the JSON Schema of a contract, for editors
     Schema,
     /// Print a script that completes commands in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
+    /// Print a page of the manual
+    #[command(hide = true)]
+    Reference { page: Page },
     /// Start a local broker and all services, and deploy contracts as they are saved
     Dev(fleet::dev::Arguments),
     /// Run a service of a fleet
@@ -100,7 +106,10 @@ enum Command {
         command: Option<fleet::shared::Command>,
     },
     /// Copy all that a fleet stores into a new folder, while it runs
-    Backup { folder: PathBuf },
+    Backup {
+        /// It must not exist yet
+        folder: PathBuf,
+    },
     /// Put a backup onto empty servers. The fleet is then paused
     Restore(fleet::backup::Restore),
     /// Move the fleet's history to another database
@@ -127,7 +136,26 @@ enum Command {
     Canary(fleet::canary::Command),
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Page {
+    Commands,
+    Settings,
+}
+
 impl Command {
+    /// What it is doing, if that can take long and it counts nothing that a bar could show.
+    fn long_work(&self) -> Option<&'static str> {
+        match self {
+            Self::Backup { .. } => Some("backing up"),
+            Self::Restore(_) => Some("restoring"),
+            Self::Ledger(_) => Some("moving the history"),
+            Self::Streams(_) => Some("rebuilding the streams"),
+            Self::Erase(_) => Some("looking through the fleet's stores"),
+            Self::Doctor => Some("checking"),
+            _ => None,
+        }
+    }
+
     /// Whether it works on servers that the HTTP API does not stand for.
     fn needs_servers(&self) -> bool {
         use Command::*;
@@ -148,6 +176,16 @@ fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn reference(page: Page) -> Result<ExitCode> {
+    let program = settings::on_every_command(Arguments::command());
+    let text = match page {
+        Page::Commands => help::commands_page(program),
+        Page::Settings => help::settings_page(program),
+    };
+    output::print(text.trim_end());
+    Ok(ExitCode::SUCCESS)
+}
+
 pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>) -> Result<ExitCode> {
     let Arguments { command, json, mut settings } = settings::parse()?;
     if settings.has_url_flag && command.needs_servers() {
@@ -161,7 +199,9 @@ pub async fn execute(functions: BTreeMap<String, quorate_agents::NativeFunction>
     );
     quorate_agents::install_tls();
     let context = &Context { settings, json };
+    let _spinner = command.long_work().map(output::Spinner::start);
     match command {
+        Command::Reference { page } => reference(page),
         Command::Run(arguments) => local::run::run(context, arguments).await,
         Command::Validate(arguments) => local::check::validate(context, arguments),
         Command::Graph(arguments) => local::check::graph(context, arguments),

@@ -93,6 +93,12 @@ pub fn draft(contract: &Source) -> Result<Family> {
     sound(Family { plans: reading.plan.into_iter().collect(), faults: reading.faults, ..Family::default() })
 }
 
+/// Where a wheel or an archive has put what belongs with the binary.
+pub fn beside_this_program(name: &str) -> Option<PathBuf> {
+    let program = std::env::current_exe().and_then(std::fs::canonicalize).ok()?;
+    Some(program.with_file_name(name)).filter(|path| path.exists())
+}
+
 pub fn stubs(path: Option<&Path>) -> Result<Stubs> {
     let Some(path) = path else { return Ok(Stubs::default()) };
     stubs_in(&Source::open(path)?)

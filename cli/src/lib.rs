@@ -7,6 +7,7 @@ mod failure;
 mod files;
 mod fleet;
 mod folders;
+mod help;
 mod inputs;
 mod knowledge;
 mod local;

@@ -22,7 +22,7 @@ pub fn plain(text: impl Display) -> String {
 
 /// Prints text that is safe as it is, such as JSON.
 pub fn print(text: impl Display) {
-    match writeln!(std::io::stdout().lock(), "{text}") {
+    match above_spinner(|| writeln!(std::io::stdout().lock(), "{text}")) {
         Ok(()) => {}
         // What a shell reports for a program whose reader has gone, as after `| head`.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(141),
@@ -38,7 +38,7 @@ pub fn say(text: impl Display) {
 }
 
 pub fn note(text: impl Display) {
-    let _ = writeln!(std::io::stderr().lock(), "{}", plain(text));
+    let _ = above_spinner(|| writeln!(std::io::stderr().lock(), "{}", plain(text)));
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
@@ -132,6 +132,33 @@ impl Envelope {
                 self.output().into_iter().for_each(|output| print(format_args!("{output:#}")));
             }
         }
+    }
+}
+
+static SPINNER: std::sync::OnceLock<ProgressBar> = std::sync::OnceLock::new();
+
+/// The command's own. It shows only on a terminal, until this is dropped.
+pub struct Spinner;
+
+impl Spinner {
+    pub fn start(doing: &'static str) -> Self {
+        let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}").expect("the template is well-formed");
+        let spinner = SPINNER.get_or_init(|| ProgressBar::new_spinner().with_style(style).with_message(doing));
+        spinner.enable_steady_tick(Duration::from_millis(120));
+        Self
+    }
+}
+
+impl Drop for Spinner {
+    fn drop(&mut self) {
+        SPINNER.get().into_iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+fn above_spinner<T>(write: impl FnOnce() -> T) -> T {
+    match SPINNER.get() {
+        Some(spinner) => spinner.suspend(write),
+        None => write(),
     }
 }
 

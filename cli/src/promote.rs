@@ -14,6 +14,7 @@ use crate::output::{items, note, print};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The run's id
     #[arg(value_parser = run_id)]
     id: RunId,
     /// The new contract's id. By default, the old one with `-promoted`

@@ -54,10 +54,10 @@ pub struct Settings {
     /// The variables that a fleet's tools and callbacks may use, with commas between: NAME, NAME@HOST, NAME@programs or NAME@callbacks
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     secrets: Vec<String>,
-    /// The interpreter for Python tools and functions
-    #[arg(long, default_value = "python3", value_name = "PROGRAM")]
-    python: String,
-    /// The most processes that a worker keeps for one project or one file of functions. Each takes one call at a time
+    /// The interpreter for Python tools and functions. By default, that of the virtual environment, or else python3
+    #[arg(long, value_name = "PROGRAM")]
+    python: Option<String>,
+    /// The most processes that a worker keeps for one project or one file of functions. Calls to async functions that do not write share one more
     #[arg(long, default_value = "8", value_name = "COUNT")]
     function_processes: NonZeroU32,
     /// Holds unfinished embedded runs, the SQLite ledger, and the broker of `dev`
@@ -186,6 +186,12 @@ pub struct Settings {
     pub slack: Option<Slack>,
 }
 
+/// A wheel puts the binary into a virtual environment, which has the package that functions import. One that is active prevails.
+fn python_of_own_environment() -> Option<PathBuf> {
+    let python = crate::files::beside_this_program("python3").filter(|_| std::env::var_os("VIRTUAL_ENV").is_none())?;
+    python.parent()?.with_file_name("pyvenv.cfg").exists().then_some(python)
+}
+
 pub fn lease(text: &str) -> std::result::Result<Duration, String> {
     let lease = parse_duration(text).map_err(|error| error.to_string())?;
     if lease < Duration::from_millis(500) {
@@ -210,7 +216,7 @@ struct File {
     others: toml::Table,
 }
 
-fn is_setting(argument: &clap::Arg) -> bool {
+pub fn is_setting(argument: &clap::Arg) -> bool {
     argument.get_help_heading() == Some(HEADING)
 }
 
@@ -232,7 +238,7 @@ pub fn on_every_command(command: clap::Command) -> clap::Command {
 /// The file's values become the flags' defaults, so all three sources go through one parser.
 pub fn parse() -> Result<Arguments> {
     let mut command = on_every_command(Arguments::command());
-    let named = command.clone().get_matches().get_one::<PathBuf>("config").cloned();
+    let named = crate::help::explained(command.clone()).get_matches().get_one::<PathBuf>("config").cloned();
     let path = named.as_deref().unwrap_or(Path::new(FILE));
     let file = if named.is_some() || path.exists() { read(path)? } else { File::default() };
     for (key, value) in file.others {
@@ -240,7 +246,7 @@ pub fn parse() -> Result<Arguments> {
         {
             return Err(Failure::of_file(
                 path,
-                format_args!("there is no setting `{key}`; `quorate --help` lists them"),
+                format_args!("there is no setting `{key}`; `quorate serve --help` lists them"),
             ));
         }
         let values = value.as_array().cloned().unwrap_or_else(|| vec![value]);
@@ -363,8 +369,12 @@ impl Settings {
 
     /// A program runs in another folder, so a path to it must not be relative.
     fn python(&self) -> String {
-        let path = self.python.contains('/').then(|| std::path::absolute(&self.python).ok()).flatten();
-        path.map_or_else(|| self.python.clone(), |path| path.display().to_string())
+        let path = match &self.python {
+            Some(named) if named.contains('/') => std::path::absolute(named).ok(),
+            Some(named) => return named.clone(),
+            None => python_of_own_environment(),
+        };
+        path.map_or_else(|| "python3".to_owned(), |path| path.display().to_string())
     }
 
     fn function_file(&self, path: &PathBuf) -> Result<(PathBuf, FunctionHost)> {

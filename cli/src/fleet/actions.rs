@@ -22,8 +22,10 @@ pub struct Arguments {
     /// A time, a date, or how long ago, such as 7d
     #[arg(long, value_parser = time, value_name = "TIME")]
     since: Option<u64>,
+    /// Only what came before this time. A date stands for its start
     #[arg(long, value_parser = time, value_name = "TIME")]
     until: Option<u64>,
+    /// The most to show
     #[arg(long, default_value_t = 50)]
     limit: usize,
 }

@@ -23,6 +23,7 @@ const MESSAGES_AT_ONCE: usize = 256;
 
 #[derive(clap::Args)]
 pub struct Restore {
+    /// The folder that `backup` wrote
     folder: PathBuf,
     /// A later backup, or the URL of a database that has outlasted the fleet. What it knows to be erased is erased again
     #[arg(long, value_name = "FOLDER_OR_URL", env = "QUORATE_ERASURES_FROM", hide_env_values = true)]

@@ -12,9 +12,15 @@ use crate::output::{duration, print, say, table, text};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show how the runs of the two versions have gone
-    Show { workflow_id: String },
+    Show {
+        /// The workflow's id
+        workflow_id: String,
+    },
     /// Make the canary the current version
-    Promote { workflow_id: String },
+    Promote {
+        /// The workflow's id
+        workflow_id: String,
+    },
 }
 
 fn row(version: &Value, tally: &Value) -> [String; 9] {

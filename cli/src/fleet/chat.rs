@@ -21,6 +21,7 @@ use crate::output::{describe, note, plain, say};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The workflow's id
     workflow_id: String,
     /// Go on with the conversation of this id. By default, a new one begins
     #[arg(long, value_name = "ID")]

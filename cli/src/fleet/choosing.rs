@@ -33,11 +33,13 @@ impl LabelArguments {
 /// What runs and dead letters are chosen by.
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct Filter {
+    /// Only those of this workflow
     #[arg(long, value_name = "WORKFLOW_ID")]
     pub workflow: Option<String>,
     /// The exact version that ran
     #[arg(long)]
     pub version: Option<String>,
+    /// Only those with this correlation id
     #[arg(long, value_name = "ID")]
     pub correlation_id: Option<String>,
     /// A label that the runs have. It may be given several times
@@ -46,6 +48,7 @@ pub struct Filter {
     /// A time, a date, or how long ago, such as 2h
     #[arg(long, value_parser = time, value_name = "TIME")]
     pub since: Option<u64>,
+    /// Only what came before this time. A date stands for its start
     #[arg(long, value_parser = time, value_name = "TIME")]
     pub until: Option<u64>,
 }

@@ -15,6 +15,8 @@ use crate::settings::Settings;
 use crate::{Context, files};
 
 const USUAL_PORT: u16 = 8080;
+/// Under a name of its own, so that it hides no other nats-server on the PATH.
+const BUNDLED_BROKER: &str = "quorate-nats-server";
 const SYNCED: &str = "jetstream { sync_interval: always }\n";
 const POLL_EVERY: Duration = Duration::from_millis(300);
 
@@ -25,7 +27,7 @@ pub struct Arguments {
     /// Answers that stand in for models
     #[arg(long, value_name = "FILE")]
     stubs: Option<PathBuf>,
-    /// The broker's program, if it is not on the PATH
+    /// The broker's program. By default, the one that came with Quorate, or else the one on the PATH
     #[arg(long, env = "QUORATE_NATS_SERVER", value_name = "FILE")]
     nats_server: Option<PathBuf>,
 }
@@ -91,7 +93,8 @@ async fn start_broker(settings: &Settings, program: Option<PathBuf>, log: &std::
         return Err(Failure::Failed(format!("port {port}: {error}; choose another in QUORATE_NATS_URL")));
     }
     std::fs::create_dir_all(&settings.data_dir).map_err(|error| Failure::of_file(&settings.data_dir, error))?;
-    let program = program.unwrap_or_else(|| "nats-server".into());
+    let program =
+        program.or_else(|| files::beside_this_program(BUNDLED_BROKER)).unwrap_or_else(|| "nats-server".into());
     let cannot_start =
         |error| Failure::Failed(format!("cannot start nats-server: {error}; install it, or give --nats-server"));
     let config = settings.data_dir.join("nats.conf");
@@ -106,7 +109,12 @@ async fn start_broker(settings: &Settings, program: Option<PathBuf>, log: &std::
     command.args(["--jetstream", "--addr", "127.0.0.1", "--port", &port.to_string()]);
     command.arg("--store_dir").arg(settings.data_dir.join("nats")).arg("--log").arg(log);
     // A group of its own keeps Ctrl-C from it while the worker drains.
-    command.process_group(0).kill_on_drop(true).spawn().map_err(cannot_start)
+    let mut broker = command.process_group(0).kill_on_drop(true).spawn().map_err(cannot_start)?;
+    // The services would warn of a broker that is not there yet, and then wait a second.
+    while tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_err() && matches!(broker.try_wait(), Ok(None)) {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Ok(broker)
 }
 
 fn broker_command(program: &std::path::Path) -> Command {

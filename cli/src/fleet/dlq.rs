@@ -30,6 +30,7 @@ pub enum Command {
     },
     /// Show a letter with its input
     Show {
+        /// The letter's id
         #[arg(value_parser = run_id)]
         id: RunId,
     },
@@ -55,6 +56,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Choice {
+    /// The letters' ids, in place of a filter
     #[arg(value_parser = run_id, conflicts_with_all = ["code", "step", "Filter"])]
     ids: Vec<RunId>,
     /// Every letter that the filters leave

@@ -40,7 +40,10 @@ pub enum Command {
     /// List the keys, without their secrets
     List,
     /// Make a key useless, at once
-    Revoke { id: String },
+    Revoke {
+        /// The key's id, as `keys list` shows it
+        id: String,
+    },
 }
 
 fn scope(text: &str) -> std::result::Result<Scope, &'static str> {

@@ -40,6 +40,7 @@ pub struct AsCanary {
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct Chosen {
+    /// The workflow's id
     workflow_id: Option<String>,
     /// Every workflow
     #[arg(long)]
@@ -48,6 +49,7 @@ pub struct Chosen {
 
 #[derive(clap::Args)]
 pub struct Rollback {
+    /// The workflow's id
     workflow_id: String,
     /// By default, it withdraws the canary, or else goes to the version before the current one
     #[arg(long, value_name = "VERSION")]
@@ -110,7 +112,8 @@ fn row(workflow: &Value) -> [String; 4] {
     let names: Vec<String> =
         versions.chain(aliases.map(|(alias, version)| format!("{alias}={}", text(version)))).collect();
     let state = if workflow["paused"] == true { "paused" } else { "active" };
-    [text(&workflow["workflow_id"]), text(&workflow["current"]), state.to_owned(), names.join(", ")]
+    let formerly = workflow["legacy_id"].as_str().map(|id| format!(" (was {id})")).unwrap_or_default();
+    [text(&workflow["workflow_id"]) + &formerly, text(&workflow["current"]), state.to_owned(), names.join(", ")]
 }
 
 fn show(context: &Context, workflows: &[Value]) -> Result<ExitCode> {

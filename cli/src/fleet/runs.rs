@@ -24,13 +24,16 @@ pub enum Command {
     List {
         #[command(flatten)]
         filter: Filter,
+        /// Only those with this status
         #[arg(long, value_parser = PossibleValuesParser::new(Status::ALL.map(Status::name).into_iter().chain(["open", "lost"])))]
         status: Option<String>,
+        /// The most to show
         #[arg(long, default_value_t = 50)]
         limit: usize,
     },
     /// Show a run's timeline, its calls to models and its outcome, or what it is waiting for
     Show {
+        /// The run's id
         #[arg(value_parser = run_id)]
         id: RunId,
         /// Write a JSON line for each call to a model, with its request and its response
@@ -39,11 +42,13 @@ pub enum Command {
     },
     /// Show the text of a run's streaming steps as it comes, and then its outcome
     Stream {
+        /// The run's id
         #[arg(value_parser = run_id)]
         id: RunId,
     },
     /// End runs, with their calls, retries, timers and children. Without ids, it takes the open runs that the filters leave
     Cancel {
+        /// The runs' ids, in place of a filter
         #[arg(value_parser = run_id, required_unless_present = "Filter", conflicts_with = "Filter")]
         ids: Vec<RunId>,
         #[command(flatten)]
@@ -67,8 +72,10 @@ pub enum Command {
     },
     /// Redo a step and what follows it, in new runs. Without ids, it takes a workflow's runs that gave a result
     Rerun {
+        /// The runs' ids, in place of a filter
         #[arg(value_parser = run_id, required_unless_present = "workflow", conflicts_with = "Filter")]
         ids: Vec<RunId>,
+        /// The step to start again from
         #[arg(long, value_name = "STEP")]
         from: String,
         #[command(flatten)]
@@ -80,6 +87,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Ended {
+    /// Only those with this status
     #[arg(long, default_value = "success", value_parser = PossibleValuesParser::new(Status::ALL.map(Status::name)))]
     status: String,
     /// The most runs to take, newest first

@@ -12,6 +12,7 @@ use crate::output::{items, note, print, say, table, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The workflow's id
     workflow_id: String,
     #[command(flatten)]
     labels: LabelArguments,

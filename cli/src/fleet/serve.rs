@@ -24,6 +24,7 @@ use crate::{Context, files};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The service to run
     role: Role,
     /// Answers that stand in for models. A worker uses them for drafts, never for releases
     #[arg(long, value_name = "FILE")]

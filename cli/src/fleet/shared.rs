@@ -49,10 +49,14 @@ pub enum Command {
         /// lease, journal_retention, history_retention, audit_retention, event_retention, outcome_metadata_only,
         /// models.NAME.max_concurrency or models.NAME.requests_per_minute
         name: String,
+        /// Its new value
         value: String,
     },
     /// Give one its default again
-    Unset { name: String },
+    Unset {
+        /// The setting's name
+        name: String,
+    },
 }
 
 /// The model and the limit that a name is of.

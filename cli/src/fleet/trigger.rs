@@ -20,6 +20,7 @@ use crate::output::{describe, note, print, progress_bar, say, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The workflow's id
     workflow_id: String,
     #[command(flatten)]
     file: InputFile,
@@ -32,6 +33,7 @@ pub struct Arguments {
     /// Makes the command safe to repeat: with the same key it finds its runs, and starts only those that are missing
     #[arg(long, value_parser = short_text)]
     key: Option<String>,
+    /// An id of your own, which the run's events carry
     #[arg(long, value_name = "ID", value_parser = short_text)]
     correlation_id: Option<String>,
     /// A label for the runs, which prevails over the contract's. It may be given several times

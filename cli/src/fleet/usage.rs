@@ -18,6 +18,7 @@ pub struct Arguments {
     /// Any of workflow, root, version, model, step, day, tenant and label:NAME, with commas between
     #[arg(long, value_delimiter = ',', default_value = "workflow")]
     by: Vec<String>,
+    /// Only those of this workflow
     #[arg(long, value_name = "WORKFLOW_ID")]
     workflow: Option<String>,
     #[command(flatten)]

@@ -79,6 +79,7 @@ pub enum Memory {
 
 #[derive(clap::Args)]
 pub struct Listing {
+    /// Only those of this workflow
     #[arg(long, value_name = "WORKFLOW_ID")]
     workflow: Option<String>,
     #[command(flatten)]
@@ -89,6 +90,7 @@ pub struct Listing {
 pub struct Decision {
     /// Its id, or the id of a run that has only one
     id: String,
+    /// Why, for the audit
     #[arg(long, default_value = "")]
     reason: String,
     /// Refuse unless it is about the input of this digest

@@ -16,6 +16,7 @@ use crate::output::{duration, note, print, say};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Only those of this workflow
     #[arg(long, value_name = "WORKFLOW_ID")]
     workflow: Option<String>,
     /// One or more, with commas between
@@ -24,8 +25,10 @@ pub struct Arguments {
     /// Only agents' outcomes, or only workflows'
     #[arg(long, value_parser = ["agent", "workflow"])]
     source: Option<String>,
+    /// Only those with this correlation id
     #[arg(long, value_name = "ID")]
     correlation_id: Option<String>,
+    /// Only those of this run
     #[arg(long, value_name = "RUN_ID", value_parser = |text: &str| run_id(text).map(|id| id.value))]
     run: Option<String>,
     #[command(flatten)]

@@ -29,6 +29,7 @@ const TRIES: u32 = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The collection's name
     name: String,
     /// Documents, files of records with a `text`, and folders or quoted patterns of such
     #[arg(required = true)]

@@ -47,9 +47,13 @@ enum Command {
     /// Print the passages that fit a question best
     Search(SearchArguments),
     /// List the collections, or the documents of one
-    List { name: Option<String> },
+    List {
+        /// The collection's name
+        name: Option<String>,
+    },
     /// Remove documents, or else the whole collection
     Remove {
+        /// The collection's name
         name: String,
         /// Sources, or folders of them
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -59,7 +63,9 @@ enum Command {
 
 #[derive(clap::Args)]
 struct SearchArguments {
+    /// The collection's name
     name: String,
+    /// The words to search for
     #[arg(allow_hyphen_values = true)]
     query: String,
     /// How many passages to print

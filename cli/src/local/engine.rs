@@ -32,14 +32,14 @@ pub struct Engine {
     _stop_on_drop: DropGuard,
 }
 
-/// Scores are kept by a fleet's ledger, so here a judge would be paid for nothing.
-fn without_scoring(plan: &Plan) -> Plan {
-    Plan { scoring: None, ..plan.clone() }
+/// Without what only a fleet has use for. No ledger would keep a judge's scores, or the name of who started a run.
+fn for_this_process(plan: &Plan) -> Plan {
+    Plan { scoring: None, provenance: None, ..plan.clone() }
 }
 
 /// The last plan of a family is its root.
 pub fn root_of(plans: &[Plan]) -> Deployed {
-    let plan = without_scoring(plans.last().expect("a sound contract has a plan"));
+    let plan = for_this_process(plans.last().expect("a sound contract has a plan"));
     Deployed { hash: PlanHash::of(&plan.to_bytes()), plan: Arc::new(plan), released: false, canary: None }
 }
 
@@ -97,7 +97,7 @@ impl Engine {
         mut worker: quorate_worker::Options,
     ) -> Result<Self> {
         let runtime = runtime_over(broker.clone());
-        runtime.registry.deploy_together(&plans.iter().map(without_scoring).collect::<Vec<_>>()).await??;
+        runtime.registry.deploy_together(&plans.iter().map(for_this_process).collect::<Vec<_>>()).await??;
         let stop = CancellationToken::new();
         if plans.iter().flat_map(Plan::steps).any(|step| step.callback().is_some()) {
             let routes =

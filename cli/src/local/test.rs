@@ -17,21 +17,41 @@ pub struct Arguments {
     /// Contracts, or folders of them
     #[arg(required = true)]
     paths: Vec<PathBuf>,
+    /// Only the cases of this name. It may be given several times
+    #[arg(long = "case", value_name = "NAME")]
+    names: Vec<String>,
+    /// Print the cases' names, and run none
+    #[arg(long)]
+    list: bool,
     #[command(flatten)]
     live: Live,
 }
 
-pub async fn test(context: &Context, Arguments { paths, live }: Arguments) -> Result<ExitCode> {
+pub async fn test(context: &Context, Arguments { paths, names, list, live }: Arguments) -> Result<ExitCode> {
     // All are read first, so that no case runs if one is invalid.
     let mut suites = Vec::new();
     for contract in files::contracts(&paths)? {
         let Some(file) = file_of(&contract) else { continue };
         let family = files::workflow(&contract, Severity::Error)?;
-        let cases = read_cases(&file, &CaseFiles::default(), &family.plans)?;
+        let mut cases = read_cases(&file, &CaseFiles::default(), &family.plans)?;
+        cases.retain(|case| names.is_empty() || names.contains(&case.name));
         suites.push((contract, Subject::stubbed(&context.settings, family), cases));
+    }
+    let all = || suites.iter().flat_map(|(contract, _, cases)| cases.iter().map(move |case| (contract, case)));
+    if let Some(unknown) = names.iter().find(|name| !all().any(|(_, case)| case.name == **name)) {
+        return Err(Failure::Invalid(format!("there is no case `{unknown}`; --list names them")));
     }
     if suites.iter().all(|(.., cases)| cases.is_empty()) {
         return Err(Failure::Invalid("there are no cases; those of NAME.yaml go in NAME.cases.yaml".to_owned()));
+    }
+    if list {
+        for (contract, case) in all() {
+            match context.json {
+                true => print(json!({"contract": contract.display().to_string(), "case": case.name})),
+                false => say(format_args!("{}: {}", contract.display(), case.name)),
+            }
+        }
+        return Ok(ExitCode::SUCCESS);
     }
     let mut runner = Runner::new(live, suites.iter().flat_map(|(_, subject, _)| &subject.family.plans))?;
     for (.., cases) in &suites {

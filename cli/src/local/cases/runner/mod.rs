@@ -1,14 +1,15 @@
 //! Running cases, each in an engine of its own, and scoring them. They make only the writes that the user has named.
 
+mod scoring;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::{StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 use quorate_agents::Stubs;
-use quorate_formats::Source;
 use quorate_plan::{Plan, digest};
-use quorate_scoring::{CaseTrials, Examiner, Observation, Trial};
+use quorate_scoring::{CaseTrials, Observation, Trial};
 use quorate_wire::{Code, Data};
 use serde_json::{Value, json};
 
@@ -22,7 +23,6 @@ use crate::local::prompt::{Attendant, attend};
 use crate::local::session::{Session, Setup};
 use crate::local::writes::Scope;
 use crate::output::{note, progress_bar};
-use crate::settings::Settings;
 
 const OUT_OF_BUDGET: &str = "it was not run, since the budget is used up";
 
@@ -94,30 +94,6 @@ impl Runner {
 
     pub fn has_live_tools(&self) -> bool {
         !self.live.is_empty()
-    }
-
-    /// Must come before the cases are scored. With `is_fresh`, judges' verdicts are kept, and it says whether to drop earlier ones.
-    pub async fn prepare_examiners(
-        &mut self,
-        settings: &Settings,
-        cases: &[Case],
-        is_fresh: Option<bool>,
-    ) -> Result<()> {
-        for examiner in cases.iter().flat_map(|case| &case.scorers).filter_map(|scorer| scorer.examiner()) {
-            let contract = examiner.contract().to_string();
-            if self.examiners.contains_key(&contract) {
-                continue;
-            }
-            let family = files::draft(&Source::new("a scorer", &contract))?;
-            let mut subject = Subject::with_real_models(settings, family)?;
-            self.check_fits_budget(&subject)?;
-            // A function is what people change between two scorings, and costs nothing to call again.
-            if let (Examiner::Judge(_), Some(is_fresh)) = (examiner, is_fresh) {
-                subject.keep_runs(is_fresh).await?;
-            }
-            self.examiners.insert(contract, subject);
-        }
-        Ok(())
     }
 
     pub fn check_fits_budget(&self, subject: &Subject) -> Result<()> {
@@ -201,57 +177,6 @@ impl Runner {
             Some(_) => Ok(Trial { is_comparable: trial.faults.is_empty(), ..trial }),
             None => Ok(trial),
         }
-    }
-
-    /// What the past runs of a trial's cases did.
-    pub async fn score_past(&self, cases: &[Case], at_once: usize) -> Result<Vec<CaseTrials>> {
-        let score = async |(case, past): (&Case, &PastRun)| {
-            let trial = self.score(case, &past.observe(), &format!("{}-past", case.name)).await?;
-            Ok(CaseTrials::new(case.name.clone(), vec![trial]))
-        };
-        let pasts = cases.iter().filter_map(|case| Some((case, case.past.as_deref()?)));
-        futures::stream::iter(pasts).map(score).buffered(at_once).try_collect().await
-    }
-
-    async fn score(&self, case: &Case, run: &Observation, key: &str) -> Result<Trial> {
-        if case.needs_result && !run.has_result() {
-            return Ok(Trial::error_of(run, vec![run.cause()]));
-        }
-        let mut scores = Vec::new();
-        for scorer in &case.scorers {
-            let mut answer = Observation::default();
-            if let Some((examiner, question)) = scorer.examiner().zip(scorer.question(run)) {
-                let Some(given) = self.examine(examiner, question, key).await? else {
-                    return Ok(Trial::not_run(OUT_OF_BUDGET));
-                };
-                answer = given;
-            }
-            scores.push(scorer.score(run, &answer));
-        }
-        Ok(Trial::of(run, scores))
-    }
-
-    /// `None` if the budget is used up.
-    async fn examine(&self, examiner: &Examiner, input: Value, trial: &str) -> Result<Option<Observation>> {
-        let subject = &self.examiners[&examiner.contract().to_string()];
-        let key = digest(format!("{trial} {input}"));
-        let request = Request {
-            name: "a scorer",
-            input: &input,
-            stubs: &Stubs::default(),
-            digest: &key,
-            key: key.clone(),
-            past: None,
-        };
-        let Some((run, _)) = Box::pin(self.take_or_run(subject, request)).await? else { return Ok(None) };
-        // Every other case would go unscored too.
-        let is_lasting = |error: &Value| {
-            [Code::ToolNotConfigured, Code::ModelUnauthorised].iter().any(|it| error["code"] == it.to_string())
-        };
-        if !run.has_result() && run.errors().iter().any(is_lasting) {
-            return Err(Failure::Invalid(format!("a scorer cannot be run: {}", run.cause())));
-        }
-        Ok(Some(run))
     }
 
     /// `None` if the budget is used up.
