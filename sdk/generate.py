@@ -1,4 +1,5 @@
-"""Writes both SDKs' types from the contract's schema and the gateway's API. `sdk/check --write-types` runs it.
+"""Writes both SDKs' types from the contract's schema and the gateway's API, and Python's blocking client from its async
+one. `sdk/check --write-types` runs it.
 
 usage: generate.py [--check]
 """
@@ -18,14 +19,24 @@ NOTICE = "Generated from contract.schema.json and the gateway's openapi.yaml by 
 
 # The API's schemas that the clients return, and their names in the SDKs.
 API_NAMES = {
+    "ActionKind": "ActionKind",
+    "Agreement": "Agreement",
     "AnswerItem": "AnswerItem",
+    "Barrier": "Barrier",
+    "Caller": "Caller",
+    "CanaryTally": "CanaryTally",
     "Conversation": "History",
     "DeadLetter": "DeadLetter",
     "Error": "Cause",
     "Fault": "Fault",
+    "Feedback": "Feedback",
+    "Fleet": "Fleet",
     "Form": "Form",
+    "Graph": "Graph",
     "Happening": "Happening",
+    "Interval": "Interval",
     "Item": "Item",
+    "Key": "ApiKey",
     "Labels": "Labels",
     "MessageItem": "MessageItem",
     "ModelCall": "ModelCall",
@@ -35,9 +46,14 @@ API_NAMES = {
     "ReplyItem": "ReplyItem",
     "Resolution": "Resolution",
     "Run": "Run",
+    "RunScores": "RunScores",
     "RunSummary": "RunSummary",
+    "Score": "Score",
+    "ScorerSums": "ScorerSums",
     "State": "State",
     "Status": "Status",
+    "Step": "StepSummary",
+    "StepState": "StepState",
     "TextDelta": "TextDelta",
     "TextEnd": "TextEnd",
     "TextEvent": "TextEvent",
@@ -45,7 +61,40 @@ API_NAMES = {
     "ToolCallItem": "ToolCallItem",
     "Turn": "Turn",
     "Usage": "Usage",
+    "UsageSums": "UsageSums",
+    "VersionScores": "VersionScores",
     "Wait": "Approval",
+    "Workflow": "Workflow",
+}
+
+# The replies that have no name in the API: their operation and, for the item of a list, the field that holds it.
+REPLY_NAMES = {
+    "Action": ("listActions", "actions"),
+    "Cap": ("listCaps", "caps"),
+    "Decision": ("approve", None),
+    "Deployment": ("deploy", None),
+    "Erasure": ("erase", None),
+    "LetterCause": ("listDeadLetterCauses", "causes"),
+    "LetterResult": ("actOnDeadLetters", "results"),
+    "Promotion": ("promote", None),
+    "RecordedCase": ("runAsCase", None),
+    "RunSteps": ("listSteps", None),
+    "StepDetail": ("getStep", None),
+    "Trace": ("getTrace", None),
+    "UsageReport": ("getUsage", None),
+    "WorkflowGraph": ("getWorkflowGraph", None),
+}
+
+# What turns a file of the async client into one of the blocking client, in this order.
+UNASYNC = {
+    r"\basync (def|for|with)\b": r"\1",
+    r"\bawait ": "",
+    r"\bAsyncGenerator\[(.+?), None\]": r"Generator[\1, None, None]",
+    r"\bStopAsyncIteration\b": "StopIteration",
+    r"\bAsync(?=[A-Z])": "",
+    r"\b__a(enter|exit|iter|next)__\b": r"__\1__",
+    r"\ba(close|closing|iter_sse|next|read)\b": r"\1",
+    "the tasks of one event loop": "threads",
 }
 
 
@@ -123,16 +172,38 @@ def question(wait: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def write_in_doubt(wait: dict[str, Any]) -> dict[str, Any]:
+    of_others = ("approvals_needed", "approved_by", "correction", "is_for_caller", "is_handoff", "is_hold")
+    properties = {name: field for name, field in wait["properties"].items() if name not in of_others}
+    return wait | {"description": "A write whose result is unknown.", "properties": properties}
+
+
+def step_detail(summary: dict[str, Any], rest: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "required": summary["required"] + rest["required"],
+        "properties": summary["properties"] | rest["properties"],
+    }
+
+
+def unnamed_reply(api: dict[str, Any], operation_id: str, field: str | None) -> Any:
+    operations = [operation for path in api["paths"].values() for key, operation in path.items() if key != "parameters"]
+    [response] = [operation["responses"]["200"] for operation in operations if operation["operationId"] == operation_id]
+    if "$ref" in response:
+        response = api["components"]["responses"][response["$ref"].rpartition("/")[2]]
+    body = response["content"]["application/json"]["schema"]
+    return body["properties"][field]["items"] if field else body
+
+
 def schema() -> dict[str, Any]:
     contract = rewrite(json.loads((SDK.parent / "contract.schema.json").read_text()), without_null)
     api = yaml.safe_load((SDK.parent / "services/gateway/openapi.yaml").read_text())
-
-    def body(response: dict[str, Any]) -> Any:
-        return response["content"]["application/json"]["schema"]
-
     replies = {ours: api["components"]["schemas"][theirs] for theirs, ours in API_NAMES.items()}
-    replies["Deployment"] = body(api["paths"]["/v1/workflows"]["post"]["responses"]["200"])
-    replies["Decision"] = body(api["components"]["responses"]["Decided"])
+    replies |= {name: unnamed_reply(api, *place) for name, place in REPLY_NAMES.items()}
+    replies["StepDetail"] = step_detail(replies["StepSummary"], replies["StepDetail"]["allOf"][1])
+    # Which fields a row has depends on the request.
+    replies["UsageReport"]["properties"]["rows"]["items"] = {"type": "object"}
+    replies["WriteInDoubt"] = write_in_doubt(replies["Approval"])
     replies["OutcomeEvent"] = outcome_event(replies["Outcome"])
     replies["Question"] = question(replies["Approval"])
     for name, reply in replies.items():
@@ -161,16 +232,29 @@ def typescript_types(source: str) -> str:
     return code.replace("/**\n */\n", "")
 
 
+def blocking_client() -> dict[str, str]:
+    files = {}
+    for source in sorted((SDK / "python/src/quorate/_async").glob("*.py")):
+        if source.name in ("__init__.py", "native.py"):
+            continue
+        code = f"# Generated from _async/{source.name} by `sdk/check --write-types`.\n{source.read_text()}"
+        for pattern, replacement in UNASYNC.items():
+            code = re.sub(pattern, replacement, code)
+        name = f"python/src/quorate/_blocking/{source.name}"
+        # These sort the imports, and write `yield from` where async code cannot.
+        fixes = ("--select", "I,UP028", "--fix-only", "--unsafe-fixes", "--quiet")
+        code = pipe(code, TOOLS / "ruff", "check", "--no-cache", *fixes, "--stdin-filename", name)
+        files[name] = pipe(code, TOOLS / "ruff", "format", "--stdin-filename", name)
+    return files
+
+
 def main() -> None:
     source = json.dumps(schema())
-    for name, generate in (
-        ("python/src/quorate/_types.py", python_types),
-        ("typescript/src/types.ts", typescript_types),
-    ):
-        code = generate(source)
+    types = {"python/src/quorate/_types.py": python_types(source), "typescript/src/types.ts": typescript_types(source)}
+    for name, code in (types | blocking_client()).items():
         if "--check" not in sys.argv:
             (SDK / name).write_text(code)
-        elif (SDK / name).read_text() != code:
+        elif not (SDK / name).exists() or (SDK / name).read_text() != code:
             sys.exit(f"sdk/{name} is out of date: run `sdk/check --write-types`")
 
 

@@ -270,6 +270,29 @@ OnMessage: TypeAlias = Literal["queue", "interrupt"]
 Priority: TypeAlias = Literal["normal", "urgent"]
 
 
+ActionKind: TypeAlias = Literal[
+    "deploy",
+    "set-alias",
+    "pause",
+    "resume",
+    "rollback",
+    "cancel",
+    "rerun",
+    "replay",
+    "drop-letter",
+    "erase",
+    "forget",
+    "create-key",
+    "revoke-key",
+    "set-cap",
+    "unset-cap",
+    "set-setting",
+    "unset-setting",
+    "add-knowledge",
+    "remove-knowledge",
+]
+
+
 class AnswerItem(TypedDict):
     """The end of a question to the run's caller"""
 
@@ -278,6 +301,47 @@ class AnswerItem(TypedDict):
     """The question's"""
     value: Any
     """Null if the caller declined, or did not answer in time"""
+
+
+class Vote(TypedDict):
+    voter: str
+    vote: Any
+    """Null unless it is counted"""
+    weight: float
+
+
+class Tally(TypedDict):
+    """For a vote"""
+
+    required: float
+    decision: Any
+    """Null until there is one"""
+    votes: list[Vote]
+
+
+class Caller(TypedDict):
+    owner: str | None
+    """With no keys, whoever started the gateway"""
+    scopes: list[Literal["trigger", "read", "approve", "admin"]]
+    has_key: bool
+    tenant: NotRequired[str | None]
+    """The one that the key is bound to"""
+    groups: list[str]
+    """The caller counts as each of these among approvers"""
+    is_signed_in: bool
+    """The caller has a session in place of a key"""
+
+
+class CanaryTally(TypedDict):
+    runs: int
+    ended: int
+    failed: int
+    scored: int
+    failed_a_scorer: int
+    over_cost: int | None
+    over_time: int | None
+    mean_cost: float | None
+    mean_duration_ms: int | None
 
 
 class Cause(TypedDict):
@@ -298,6 +362,38 @@ class Fault(TypedDict):
     remedy: str
 
 
+class Feedback(TypedDict):
+    rating: Literal["good", "bad"]
+    comment: str
+    by: str | None
+    at: str
+
+
+class Worker(TypedDict):
+    id: str
+    host: str
+    version: str
+    started_at: str
+    concurrency: int
+    busy: int
+    queues: list[str]
+    """Empty means all"""
+
+
+class Queue(TypedDict):
+    name: str
+    depth: int
+    """Steps that are waiting or running"""
+    oldest_ms: int
+    """The age of the oldest of them, or 0"""
+
+
+class Fleet(TypedDict):
+    workers: list[Worker]
+    queues: list[Queue]
+    dead_letters: int
+
+
 class Form(TypedDict):
     """The `data` that may come with a yes"""
 
@@ -310,6 +406,43 @@ class Form(TypedDict):
     """For a correction, the value as it is now. Otherwise null"""
 
 
+class Node(TypedDict):
+    id: str
+    kind: Literal[
+        "start",
+        "agent",
+        "tool",
+        "gate",
+        "call",
+        "route",
+        "fork",
+        "join",
+        "barrier",
+        "end",
+    ]
+    label: str
+    detail: str | None
+    """A second line"""
+    step_id: str | None
+    """The `step_id` of the steps or barriers that it stands for"""
+
+
+Edge = TypedDict(
+    "Edge",
+    {
+        "from": str,
+        "to": str,
+        "label": str | None,
+        "dashed": bool,
+    },
+)
+
+
+class Graph(TypedDict):
+    nodes: list[Node]
+    edges: list[Edge]
+
+
 class Happening(TypedDict):
     at: str
     step: str | None
@@ -320,6 +453,28 @@ class Happening(TypedDict):
     """At the end of an attempt"""
     envelope: NotRequired[Any]
     """At the end of an agent's step, its outcome"""
+
+
+class Interval(TypedDict):
+    """Wilson's, of 95% confidence"""
+
+    low: float
+    high: float
+
+
+class ApiKey(TypedDict):
+    id: str
+    key: NotRequired[str]
+    """The secret, when the key is made"""
+    owner: str
+    scopes: list[str]
+    groups: NotRequired[list[str]]
+    workflows: list[str]
+    origins: list[str]
+    tenant: NotRequired[str]
+    requests_per_minute: int | None
+    revoked: bool
+    created_at: str
 
 
 Labels: TypeAlias = dict[str, str]
@@ -417,6 +572,14 @@ class WaitingForItem(TypedDict):
     deadline: str | None
 
 
+class Score(TypedDict):
+    scorer: str
+    passed: bool | None
+    """Null if the scorer could not tell"""
+    grade: float | None
+    reason: str
+
+
 State: TypeAlias = Literal[
     "open",
     "lost",
@@ -431,6 +594,36 @@ State: TypeAlias = Literal[
 
 
 Status: TypeAlias = Literal["success", "partial", "failure", "blocked", "escalated", "timeout", "cancelled"]
+
+
+class PolicyItem(TypedDict):
+    gate: str
+    decision: str
+    by: str
+    reason: str
+
+
+StepState: TypeAlias = Literal[
+    "success",
+    "partial",
+    "failure",
+    "blocked",
+    "escalated",
+    "timeout",
+    "cancelled",
+    "approval",
+    "question",
+    "turn",
+    "batch",
+    "callback",
+    "effect",
+    "child",
+    "running",
+    "timer",
+    "paused",
+    "queued",
+]
+"""How a step ended, or else what it waits for"""
 
 
 class TextDelta(TypedDict):
@@ -486,6 +679,32 @@ class Usage(TypedDict):
     """Those among `output_tokens` that were thoughts. Absent if there are none"""
 
 
+class UsageSums(TypedDict):
+    calls: int
+    """Those whose tokens are known"""
+    input_tokens: int
+    cached_input_tokens: int
+    output_tokens: int
+    cost: float
+    unknown_calls: int
+    """Those that were lost or are under way"""
+    unknown_tokens_at_most: int
+    unknown_cost_at_most: float
+    unpriced_calls: int
+    """Those of either kind to models without prices, which are in neither cost"""
+
+
+class Feedback1(TypedDict):
+    good: int
+    bad: int
+
+
+class Reviews(TypedDict):
+    good: int
+    bad: int
+    awaited: int
+
+
 class Correction(TypedDict):
     """If a person has corrected the value"""
 
@@ -537,10 +756,77 @@ class Approval(TypedDict):
     """If its step has failed, and is held for a person. Absent otherwise"""
     is_for_caller: NotRequired[bool]
     """For a question, whether it is to the run's caller"""
+    legacy_id: NotRequired[str]
+    """Of its workflow. Absent if that has none"""
     is_handoff: NotRequired[bool]
     """If it asks for a conversation's next reply, in an agent's place. Absent otherwise"""
     decision: NotRequired[Resolution | None]
     """Absent from lists, and null while it is open"""
+
+
+class Version(TypedDict):
+    version: str
+    released: bool
+    withdrawn: bool
+    canary_percent: NotRequired[int | None]
+
+
+class WithdrawOn(TypedDict):
+    failures: NotRequired[bool]
+    score: NotRequired[bool]
+    cost: NotRequired[float | None]
+    time_ms: NotRequired[int | None]
+
+
+class Canary(TypedDict):
+    """Only where one workflow is asked for. It stays after its withdrawal, until the current version changes"""
+
+    version: str
+    percent: int
+    since: str
+    withdraw_on: WithdrawOn
+    withdrawn_because: str | None
+    canary: CanaryTally
+    current: CanaryTally
+
+
+class Workflow(TypedDict):
+    workflow_id: str
+    current: str | None
+    paused: bool
+    versions: list[Version]
+    legacy_id: NotRequired[str | None]
+    aliases: dict[str, str]
+    queues: list[str]
+    canary: NotRequired[Canary | None]
+    """Only where one workflow is asked for. It stays after its withdrawal, until the current version changes"""
+
+
+class Action(TypedDict):
+    at: str
+    by: str | None
+    key_id: str | None
+    """Without one, the name is only what the caller claimed"""
+    action: ActionKind
+    target: str
+    details: dict[str, Any]
+
+
+class Cap(TypedDict):
+    of: Literal["tenant", "workflow"]
+    name: str
+    per: Literal["day", "month"]
+    cap: float
+    spent: float
+    action: Literal["hold", "refuse"]
+    reached: bool
+
+
+class Decision(TypedDict):
+    id: str
+    decision: str
+    by: str
+    at: str
 
 
 class Deployment(TypedDict):
@@ -554,11 +840,165 @@ class Deployment(TypedDict):
     warnings: list[Fault]
 
 
-class Decision(TypedDict):
+class Run1(TypedDict):
+    run_id: str
+    status: State | Literal["expired"]
+    started_at: str
+
+
+class Erasure(TypedDict):
+    state: Literal["listed", "erased", "erasing"]
+    """With `erasing`, a ledger has yet to finish, and does so by itself"""
+    runs: list[Run1]
+    dead_letters: list[str]
+    doubtful_dead_letters: list[str]
+    """Refused triggers that hold the labels' values, but whose labels cannot be worked out. They are not erased"""
+
+
+class LetterCause(TypedDict):
+    workflow_id: str
+    code: str
+    count: int
+
+
+class LetterResult(TypedDict):
     id: str
-    decision: str
-    by: str
-    at: str
+    was_open: bool
+    """One that was replayed before is not, and gives that run"""
+    new: bool
+    """This request made the run"""
+    run_id: str | None
+    """The run that a replay started"""
+    error: Cause | None
+
+
+class Promotion(TypedDict):
+    contract: dict[str, Any]
+    notes: list[str]
+
+
+class RecordedCase(TypedDict):
+    name: str
+    input: Any
+    stubs: dict[str, Any]
+    expect: dict[str, Any]
+
+
+class Group(TypedDict):
+    step_id: str
+    state: StepState
+    count: int
+    """Of its rounds and items"""
+    step: str
+    """The last of them"""
+    inherited_from: str | None
+    """The run whose result that one took"""
+
+
+class Attempt(TypedDict):
+    attempt: int
+    status: Status
+    ended_at: str
+    errors: list[Cause]
+    usage: Usage
+
+
+class ToolCall(TypedDict):
+    tool: str
+    arguments: Any
+    state: Literal["sent", "done", "refused", "unknown"]
+    output: Any
+    error: Cause | None
+
+
+class StepDetail(TypedDict):
+    step: str
+    """Its id, then its round or item, as in `draft@2`"""
+    step_id: str
+    state: StepState
+    reached_at: str
+    ended_at: str | None
+    attempts: list[Attempt]
+    """Those that have ended"""
+    usage: Usage
+    model: str | None
+    stubbed: bool
+    child: str | None
+    """The run that it started"""
+    inherited_from: str | None
+    """The run whose result it took"""
+    exchanges_left_out: int
+    """How many exchanges of its memory the model was not shown"""
+    policy: list[PolicyItem]
+    """What its gates and approvers decided"""
+    previous: str | None
+    """The round or item before it, of the same `step_id`"""
+    next: str | None
+    """The one after it"""
+    input: Any
+    """What the step read, as an object by name. `previous` is its input"""
+    prompt: str | None
+    """For an agent"""
+    output: Any
+    tool_calls: list[ToolCall]
+
+
+class Trace(TypedDict):
+    run_id: str
+    trace_id: str
+    status: str
+    steps: list[dict[str, Any]]
+
+
+class UsageReport(TypedDict):
+    by: list[str]
+    rows: list[dict[str, Any]]
+    total: UsageSums
+
+
+class WorkflowGraph(TypedDict):
+    version: str
+    purpose: str | None
+    input_schema: dict[str, Any] | None
+    """A JSON Schema"""
+    is_conversation: bool
+    graph: Graph
+
+
+class WriteInDoubt(TypedDict):
+    """A write whose result is unknown."""
+
+    id: str
+    run_id: str
+    workflow_id: str
+    step_id: str
+    correlation_id: str
+    labels: NotRequired[Labels]
+    reason: str
+    """Why it is asked or, for a question, its text"""
+    input: Any
+    """Exactly what is decided on"""
+    digest: str
+    """Of `input`"""
+    approvers: list[str]
+    """Empty means anyone"""
+    excluded: str | None
+    """Who started the run, if they may not decide"""
+    takes_data: bool
+    """An answer may have `data`"""
+    reply_schema: NotRequired[dict[str, Any]]
+    """For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits"""
+    requested_at: str
+    deadline: str | None
+    may_decide: bool
+    """Whether this caller may decide it now"""
+    why_not: str | None
+    """Why they may not"""
+    form: NotRequired[Form]
+    legacy_id: NotRequired[str]
+    """Of its workflow. Absent if that has none"""
+    decision: NotRequired[Resolution | None]
+    """Absent from lists, and null while it is open"""
 
 
 class OutcomeEvent(TypedDict):
@@ -617,6 +1057,8 @@ class Question(TypedDict):
     form: Form
     is_for_caller: bool
     """For a question, whether it is to the run's caller"""
+    legacy_id: NotRequired[str]
+    """Of its workflow. Absent if that has none"""
     is_handoff: NotRequired[bool]
     """If it asks for a conversation's next reply, in an agent's place. Absent otherwise"""
     decision: NotRequired[Resolution | None]
@@ -832,6 +1274,31 @@ class Conversation(TypedDict):
     """The most earlier turns that a model is shown. By default, 50."""
 
 
+class Agreement(TypedDict):
+    """Of a scorer with the reviews of the same runs"""
+
+    runs: int
+    rate: float
+    interval: Interval
+    kappa: float | None
+    """Cohen's. Null if both have only ever given the same one verdict"""
+    passed_and_good: int
+    passed_but_bad: int
+    failed_but_good: int
+    failed_and_bad: int
+
+
+class Barrier(TypedDict):
+    step: str
+    step_id: str
+    state: State
+    width: int
+    arrived: int
+    """The branches that have ended or, once it has decided, were counted"""
+    tally: Tally | None
+    """For a vote"""
+
+
 class DeadLetter(TypedDict):
     id: str
     """For a run, the run's id"""
@@ -918,6 +1385,8 @@ class Run(TypedDict):
     parent: str | None
     replay_of: str | None
     input: Any
+    answers: NotRequired[str | None]
+    """For a workflow whose trigger is a callback, the run that it answers"""
     is_turn: bool
     """It is a turn of a conversation"""
     timeline: list[Happening]
@@ -925,6 +1394,13 @@ class Run(TypedDict):
     """How many entries the whole timeline has"""
     waiting_for: list[WaitingForItem]
     outcome: Outcome | None
+
+
+class RunScores(TypedDict):
+    scoring_run_id: str | None
+    scores: list[Score]
+    review: Feedback | None
+    feedback: list[Feedback]
 
 
 class RunSummary(TypedDict):
@@ -940,6 +1416,39 @@ class RunSummary(TypedDict):
     replay_of: str | None
 
 
+class ScorerSums(TypedDict):
+    name: str
+    passed: int
+    failed: int
+    unscored: int
+    pass_rate: float | None
+    interval: Interval | None
+    mean_grade: float | None
+    agreement: Agreement | None
+
+
+class StepSummary(TypedDict):
+    step: str
+    """Its id, then its round or item, as in `draft@2`"""
+    step_id: str
+    state: StepState
+    reached_at: str
+    ended_at: str | None
+    attempts: list[Attempt]
+    """Those that have ended"""
+    usage: Usage
+    model: str | None
+    stubbed: bool
+    child: str | None
+    """The run that it started"""
+    inherited_from: str | None
+    """The run whose result it took"""
+    exchanges_left_out: int
+    """How many exchanges of its memory the model was not shown"""
+    policy: list[PolicyItem]
+    """What its gates and approvers decided"""
+
+
 TextEvent: TypeAlias = TextReset | TextDelta | TextEnd
 """A change to a step's text. `step` is the step's id, then its round or item, as in `draft@2`"""
 
@@ -951,6 +1460,24 @@ class Turn(TypedDict):
     status: State
     started_at: str
     items: list[Item]
+
+
+class VersionScores(TypedDict):
+    version: str
+    scorers: list[ScorerSums]
+    feedback: Feedback1
+    reviews: Reviews
+
+
+class RunSteps(TypedDict):
+    status: State
+    steps: list[StepSummary]
+    total: int
+    """How many steps match"""
+    groups: list[Group]
+    """One for each `step_id` and state, in the order in which they were first reached"""
+    usage: Usage
+    barriers: list[Barrier]
 
 
 TriggerSource: TypeAlias = str | CronSource

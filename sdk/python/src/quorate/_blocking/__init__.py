@@ -1,0 +1,1 @@
+"""The blocking client. All its files but `native.py` are generated from those of the async one."""

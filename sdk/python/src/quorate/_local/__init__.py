@@ -1,0 +1,1 @@
+"""Runs the `quorate` command as a child, with functions of this process."""

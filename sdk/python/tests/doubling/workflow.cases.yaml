@@ -1,0 +1,2 @@
+- {name: two makes four, input: {number: 2}, expect: {result: 4}}
+- {name: -1 is no text, input: {number: "-1"}, error: INPUT_INVALID}
