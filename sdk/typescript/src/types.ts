@@ -75,6 +75,26 @@ export type WorkflowClass =
   "operational" | "decision-support" | "approval-gated" | "asynchronous-callback" | "monitoring-and-alerting";
 export type OnMessage = "queue" | "interrupt";
 export type Priority = "normal" | "urgent";
+export type ActionKind =
+  | "deploy"
+  | "set-alias"
+  | "pause"
+  | "resume"
+  | "rollback"
+  | "cancel"
+  | "rerun"
+  | "replay"
+  | "drop-letter"
+  | "erase"
+  | "forget"
+  | "create-key"
+  | "revoke-key"
+  | "set-cap"
+  | "unset-cap"
+  | "set-setting"
+  | "unset-setting"
+  | "add-knowledge"
+  | "remove-knowledge";
 export type State =
   "open" | "lost" | "success" | "partial" | "failure" | "blocked" | "escalated" | "timeout" | "cancelled";
 /**
@@ -82,6 +102,28 @@ export type State =
  */
 export type Item = MessageItem | ToolCallItem | QuestionItem | AnswerItem | ReplyItem;
 export type Status = "success" | "partial" | "failure" | "blocked" | "escalated" | "timeout" | "cancelled";
+/**
+ * How a step ended, or else what it waits for
+ */
+export type StepState =
+  | "success"
+  | "partial"
+  | "failure"
+  | "blocked"
+  | "escalated"
+  | "timeout"
+  | "cancelled"
+  | "approval"
+  | "question"
+  | "turn"
+  | "batch"
+  | "callback"
+  | "effect"
+  | "child"
+  | "running"
+  | "timer"
+  | "paused"
+  | "queued";
 /**
  * A change to a step's text. `step` is the step's id, then its round or item, as in `draft@2`
  */
@@ -859,6 +901,29 @@ export interface Conversation {
   window?: number;
 }
 /**
+ * Of a scorer with the reviews of the same runs
+ */
+export interface Agreement {
+  runs: number;
+  rate: number;
+  interval: Interval;
+  /**
+   * Cohen's. Null if both have only ever given the same one verdict
+   */
+  kappa: number | null;
+  passed_and_good: number;
+  passed_but_bad: number;
+  failed_but_good: number;
+  failed_and_bad: number;
+}
+/**
+ * Wilson's, of 95% confidence
+ */
+export interface Interval {
+  low: number;
+  high: number;
+}
+/**
  * The end of a question to the run's caller
  */
 export interface AnswerItem {
@@ -871,6 +936,65 @@ export interface AnswerItem {
    * Null if the caller declined, or did not answer in time
    */
   value: unknown;
+}
+export interface Barrier {
+  step: string;
+  step_id: string;
+  state: State;
+  width: number;
+  /**
+   * The branches that have ended or, once it has decided, were counted
+   */
+  arrived: number;
+  /**
+   * For a vote
+   */
+  tally: {
+    required: number;
+    /**
+     * Null until there is one
+     */
+    decision: unknown;
+    votes: {
+      voter: string;
+      /**
+       * Null unless it is counted
+       */
+      vote: unknown;
+      weight: number;
+    }[];
+  } | null;
+}
+export interface Caller {
+  /**
+   * With no keys, whoever started the gateway
+   */
+  owner: string | null;
+  scopes: ("trigger" | "read" | "approve" | "admin")[];
+  has_key: boolean;
+  /**
+   * The one that the key is bound to
+   */
+  tenant?: string | null;
+  /**
+   * The caller counts as each of these among approvers
+   */
+  groups: string[];
+  /**
+   * The caller has a session in place of a key
+   */
+  is_signed_in: boolean;
+}
+export interface CanaryTally {
+  runs: number;
+  ended: number;
+  failed: number;
+  scored: number;
+  failed_a_scorer: number;
+  over_cost: number | null;
+  over_time: number | null;
+  mean_cost: number | null;
+  mean_duration_ms: number | null;
 }
 export interface History {
   /**
@@ -983,6 +1107,38 @@ export interface Fault {
   message: string;
   remedy: string;
 }
+export interface Feedback {
+  rating: "good" | "bad";
+  comment: string;
+  by: string | null;
+  at: string;
+}
+export interface Fleet {
+  workers: {
+    id: string;
+    host: string;
+    version: string;
+    started_at: string;
+    concurrency: number;
+    busy: number;
+    /**
+     * Empty means all
+     */
+    queues: string[];
+  }[];
+  queues: {
+    name: string;
+    /**
+     * Steps that are waiting or running
+     */
+    depth: number;
+    /**
+     * The age of the oldest of them, or 0
+     */
+    oldest_ms: number;
+  }[];
+  dead_letters: number;
+}
 /**
  * The `data` that may come with a yes
  */
@@ -1003,6 +1159,27 @@ export interface Form {
    */
   value: unknown;
 }
+export interface Graph {
+  nodes: {
+    id: string;
+    kind: "start" | "agent" | "tool" | "gate" | "call" | "route" | "fork" | "join" | "barrier" | "end";
+    label: string;
+    /**
+     * A second line
+     */
+    detail: string | null;
+    /**
+     * The `step_id` of the steps or barriers that it stands for
+     */
+    step_id: string | null;
+  }[];
+  edges: {
+    from: string;
+    to: string;
+    label: string | null;
+    dashed: boolean;
+  }[];
+}
 export interface Happening {
   at: string;
   step: string | null;
@@ -1019,6 +1196,22 @@ export interface Happening {
    * At the end of an agent's step, its outcome
    */
   envelope?: unknown;
+}
+export interface ApiKey {
+  id: string;
+  /**
+   * The secret, when the key is made
+   */
+  key?: string;
+  owner: string;
+  scopes: string[];
+  groups?: string[];
+  workflows: string[];
+  origins: string[];
+  tenant?: string;
+  requests_per_minute: number | null;
+  revoked: boolean;
+  created_at: string;
 }
 /**
  * A request to a model, and its reply. A call that is under way, was cancelled or lost its worker has no reply
@@ -1166,6 +1359,10 @@ export interface Run {
   replay_of: string | null;
   input: unknown;
   /**
+   * For a workflow whose trigger is a callback, the run that it answers
+   */
+  answers?: string | null;
+  /**
    * It is a turn of a conversation
    */
   is_turn: boolean;
@@ -1197,6 +1394,21 @@ export interface Run {
   }[];
   outcome: Outcome | null;
 }
+export interface RunScores {
+  scoring_run_id: string | null;
+  scores: Score[];
+  review: Feedback | null;
+  feedback: Feedback[];
+}
+export interface Score {
+  scorer: string;
+  /**
+   * Null if the scorer could not tell
+   */
+  passed: boolean | null;
+  grade: number | null;
+  reason: string;
+}
 export interface RunSummary {
   run_id: string;
   workflow_id: string;
@@ -1208,6 +1420,60 @@ export interface RunSummary {
   completed_at: string | null;
   parent?: string | null;
   replay_of: string | null;
+}
+export interface ScorerSums {
+  name: string;
+  passed: number;
+  failed: number;
+  unscored: number;
+  pass_rate: number | null;
+  interval: Interval | null;
+  mean_grade: number | null;
+  agreement: Agreement | null;
+}
+export interface StepSummary {
+  /**
+   * Its id, then its round or item, as in `draft@2`
+   */
+  step: string;
+  step_id: string;
+  state: StepState;
+  reached_at: string;
+  ended_at: string | null;
+  /**
+   * Those that have ended
+   */
+  attempts: {
+    attempt: number;
+    status: Status;
+    ended_at: string;
+    errors: Cause[];
+    usage: Usage;
+  }[];
+  usage: Usage;
+  model: string | null;
+  stubbed: boolean;
+  /**
+   * The run that it started
+   */
+  child: string | null;
+  /**
+   * The run whose result it took
+   */
+  inherited_from: string | null;
+  /**
+   * How many exchanges of its memory the model was not shown
+   */
+  exchanges_left_out: number;
+  /**
+   * What its gates and approvers decided
+   */
+  policy: {
+    gate: string;
+    decision: string;
+    by: string;
+    reason: string;
+  }[];
 }
 /**
  * The step's text grows by `text`
@@ -1234,6 +1500,39 @@ export interface TextReset {
   type: "reset";
   step: string;
   attempt: number;
+}
+export interface UsageSums {
+  /**
+   * Those whose tokens are known
+   */
+  calls: number;
+  input_tokens: number;
+  cached_input_tokens: number;
+  output_tokens: number;
+  cost: number;
+  /**
+   * Those that were lost or are under way
+   */
+  unknown_calls: number;
+  unknown_tokens_at_most: number;
+  unknown_cost_at_most: number;
+  /**
+   * Those of either kind to models without prices, which are in neither cost
+   */
+  unpriced_calls: number;
+}
+export interface VersionScores {
+  version: string;
+  scorers: ScorerSums[];
+  feedback: {
+    good: number;
+    bad: number;
+  };
+  reviews: {
+    good: number;
+    bad: number;
+    awaited: number;
+  };
 }
 /**
  * An approval, a question or a write in doubt
@@ -1320,6 +1619,10 @@ export interface Approval {
    */
   is_for_caller?: boolean;
   /**
+   * Of its workflow. Absent if that has none
+   */
+  legacy_id?: string;
+  /**
    * If it asks for a conversation's next reply, in an agent's place. Absent otherwise
    */
   is_handoff?: boolean;
@@ -1327,6 +1630,67 @@ export interface Approval {
    * Absent from lists, and null while it is open
    */
   decision?: Resolution | null;
+}
+export interface Workflow {
+  workflow_id: string;
+  current: string | null;
+  paused: boolean;
+  versions: {
+    version: string;
+    released: boolean;
+    withdrawn: boolean;
+    canary_percent?: number | null;
+  }[];
+  legacy_id?: string | null;
+  aliases: {
+    [k: string]: string;
+  };
+  queues: string[];
+  /**
+   * Only where one workflow is asked for. It stays after its withdrawal, until the current version changes
+   */
+  canary?: {
+    version: string;
+    percent: number;
+    since: string;
+    withdraw_on: {
+      failures?: boolean;
+      score?: boolean;
+      cost?: number | null;
+      time_ms?: number | null;
+    };
+    withdrawn_because: string | null;
+    canary: CanaryTally;
+    current: CanaryTally;
+  } | null;
+}
+export interface Action {
+  at: string;
+  by: string | null;
+  /**
+   * Without one, the name is only what the caller claimed
+   */
+  key_id: string | null;
+  action: ActionKind;
+  target: string;
+  details: {
+    [k: string]: unknown;
+  };
+}
+export interface Cap {
+  of: "tenant" | "workflow";
+  name: string;
+  per: "day" | "month";
+  cap: number;
+  spent: number;
+  action: "hold" | "refuse";
+  reached: boolean;
+}
+export interface Decision {
+  id: string;
+  decision: string;
+  by: string;
+  at: string;
 }
 export interface Deployment {
   workflow_id: string;
@@ -1340,11 +1704,242 @@ export interface Deployment {
   canary_percent?: number | null;
   warnings: Fault[];
 }
-export interface Decision {
+export interface Erasure {
+  /**
+   * With `erasing`, a ledger has yet to finish, and does so by itself
+   */
+  state: "listed" | "erased" | "erasing";
+  runs: {
+    run_id: string;
+    status: State | "expired";
+    started_at: string;
+  }[];
+  dead_letters: string[];
+  /**
+   * Refused triggers that hold the labels' values, but whose labels cannot be worked out. They are not erased
+   */
+  doubtful_dead_letters: string[];
+}
+export interface LetterCause {
+  workflow_id: string;
+  code: string;
+  count: number;
+}
+export interface LetterResult {
   id: string;
-  decision: string;
-  by: string;
-  at: string;
+  /**
+   * One that was replayed before is not, and gives that run
+   */
+  was_open: boolean;
+  /**
+   * This request made the run
+   */
+  new: boolean;
+  /**
+   * The run that a replay started
+   */
+  run_id: string | null;
+  error: Cause | null;
+}
+export interface Promotion {
+  contract: {
+    [k: string]: unknown;
+  };
+  notes: string[];
+}
+export interface RecordedCase {
+  name: string;
+  input: unknown;
+  stubs: {
+    [k: string]: unknown;
+  };
+  expect: {
+    [k: string]: unknown;
+  };
+}
+export interface RunSteps {
+  status: State;
+  steps: StepSummary[];
+  /**
+   * How many steps match
+   */
+  total: number;
+  /**
+   * One for each `step_id` and state, in the order in which they were first reached
+   */
+  groups: {
+    step_id: string;
+    state: StepState;
+    /**
+     * Of its rounds and items
+     */
+    count: number;
+    /**
+     * The last of them
+     */
+    step: string;
+    /**
+     * The run whose result that one took
+     */
+    inherited_from: string | null;
+  }[];
+  usage: Usage;
+  barriers: Barrier[];
+}
+export interface StepDetail {
+  /**
+   * Its id, then its round or item, as in `draft@2`
+   */
+  step: string;
+  step_id: string;
+  state: StepState;
+  reached_at: string;
+  ended_at: string | null;
+  /**
+   * Those that have ended
+   */
+  attempts: {
+    attempt: number;
+    status: Status;
+    ended_at: string;
+    errors: Cause[];
+    usage: Usage;
+  }[];
+  usage: Usage;
+  model: string | null;
+  stubbed: boolean;
+  /**
+   * The run that it started
+   */
+  child: string | null;
+  /**
+   * The run whose result it took
+   */
+  inherited_from: string | null;
+  /**
+   * How many exchanges of its memory the model was not shown
+   */
+  exchanges_left_out: number;
+  /**
+   * What its gates and approvers decided
+   */
+  policy: {
+    gate: string;
+    decision: string;
+    by: string;
+    reason: string;
+  }[];
+  /**
+   * The round or item before it, of the same `step_id`
+   */
+  previous: string | null;
+  /**
+   * The one after it
+   */
+  next: string | null;
+  /**
+   * What the step read, as an object by name. `previous` is its input
+   */
+  input: unknown;
+  /**
+   * For an agent
+   */
+  prompt: string | null;
+  output: unknown;
+  tool_calls: {
+    tool: string;
+    arguments: unknown;
+    state: "sent" | "done" | "refused" | "unknown";
+    output: unknown;
+    error: Cause | null;
+  }[];
+}
+export interface Trace {
+  run_id: string;
+  trace_id: string;
+  status: string;
+  steps: {
+    [k: string]: unknown;
+  }[];
+}
+export interface UsageReport {
+  by: string[];
+  rows: {
+    [k: string]: unknown;
+  }[];
+  total: UsageSums;
+}
+export interface WorkflowGraph {
+  version: string;
+  purpose: string | null;
+  /**
+   * A JSON Schema
+   */
+  input_schema: {
+    [k: string]: unknown;
+  } | null;
+  is_conversation: boolean;
+  graph: Graph;
+}
+/**
+ * A write whose result is unknown.
+ */
+export interface WriteInDoubt {
+  id: string;
+  run_id: string;
+  workflow_id: string;
+  step_id: string;
+  correlation_id: string;
+  labels?: Labels;
+  /**
+   * Why it is asked or, for a question, its text
+   */
+  reason: string;
+  /**
+   * Exactly what is decided on
+   */
+  input: unknown;
+  /**
+   * Of `input`
+   */
+  digest: string;
+  /**
+   * Empty means anyone
+   */
+  approvers: string[];
+  /**
+   * Who started the run, if they may not decide
+   */
+  excluded: string | null;
+  /**
+   * An answer may have `data`
+   */
+  takes_data: boolean;
+  /**
+   * For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits
+   */
+  reply_schema?: {
+    [k: string]: unknown;
+  };
+  requested_at: string;
+  deadline: string | null;
+  /**
+   * Whether this caller may decide it now
+   */
+  may_decide: boolean;
+  /**
+   * Why they may not
+   */
+  why_not: string | null;
+  form?: Form;
+  /**
+   * Of its workflow. Absent if that has none
+   */
+  legacy_id?: string;
+  /**
+   * Absent from lists, and null while it is open
+   */
+  decision?: Resolution | null;
 }
 /**
  * How a run or an agent's step ended. Only a run's event has `result` and `errors`.
@@ -1442,6 +2037,10 @@ export interface Question {
    * For a question, whether it is to the run's caller
    */
   is_for_caller: boolean;
+  /**
+   * Of its workflow. Absent if that has none
+   */
+  legacy_id?: string;
   /**
    * If it asks for a conversation's next reply, in an agent's place. Absent otherwise
    */

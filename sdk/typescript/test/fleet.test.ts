@@ -1,17 +1,17 @@
 // The SDK against a real fleet, whose binary TEST_QUORATE names.
 
 import assert from "node:assert/strict";
-import { spawn, spawnSync } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { createServer } from "node:http";
-import type { AddressInfo } from "node:net";
 import { createInterface } from "node:readline";
 import { after, test } from "node:test";
 import { fileURLToPath } from "node:url";
 
-import { Client, QuorateError } from "quorate";
-import type { Approval, Contract, QuestionItem, Task, TextStream, Tool } from "quorate";
+import { Client } from "quorate";
+import type { Approval, Contract, QuestionItem, Task, TextStream, Tool, Workflow } from "quorate";
+
+import { all, refusal } from "./support.js";
 
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 
@@ -54,12 +54,6 @@ async function readUntil(stream: TextStream, answer: string): Promise<void> {
   while (stream.texts.get("answer") !== answer) assert(!(await events.next()).done);
 }
 
-async function all<T>(iterable: AsyncIterable<T>): Promise<T[]> {
-  const items: T[] = [];
-  for await (const item of iterable) items.push(item);
-  return items;
-}
-
 /** Deploys a workflow whose one step calls a function. */
 async function deploy(id: string, tool: Tool, more: Partial<Contract> = {}): Promise<void> {
   const contract: Contract = {
@@ -78,15 +72,27 @@ async function deploySteps(id: string, ...steps: Task[]): Promise<void> {
   await client.deploy({ workflow_id: id, execution_pattern: { primary: "sequential", steps } }, { draft: true });
 }
 
+/** Deploys a workflow whose one step, `answer`, is a role's function that streams. */
+async function deployRole(id: string, name: string, more: Partial<Contract> = {}): Promise<void> {
+  const contract: Contract = {
+    workflow_id: id,
+    agent_roles: { writer: { function: name, stream: true } },
+    execution_pattern: { primary: "sequential", steps: [{ step_id: "answer", agent_role: "writer" }] },
+    ...more,
+  };
+  await client.deploy(contract, { draft: true });
+}
+
 function deployGated(id: string): Promise<void> {
   return deploy(id, { function: "count_words" }, { approval_requirements: [{ before: "work" }] });
 }
 
 /** Nothing announces that a list has caught up, so it is asked until it has. */
-async function listed<T>(count: number, list: () => AsyncIterable<T>): Promise<[T, ...T[]]> {
+async function listed<T>(count: number, list: () => AsyncIterable<T> | Promise<T[]>): Promise<[T, ...T[]]> {
   const deadline = performance.now() + 30_000;
   for (;;) {
-    const items = await all(list());
+    const found = await list();
+    const items = Array.isArray(found) ? found : await all(found);
     if (items.length === count) return items as [T, ...T[]];
     assert(performance.now() < deadline, `the list has ${items.length} items, not ${count}`);
   }
@@ -94,15 +100,6 @@ async function listed<T>(count: number, list: () => AsyncIterable<T>): Promise<[
 
 async function approvalOf(filter: { workflowId?: string; runId?: string }): Promise<Approval> {
   return (await listed(1, () => client.approvals(filter)))[0];
-}
-
-async function refusal(request: Promise<unknown>): Promise<QuorateError> {
-  const error = await request.then(
-    () => "it was not refused",
-    (error: unknown) => error,
-  );
-  assert(error instanceof QuorateError, String(error));
-  return error;
 }
 
 test("a function is a step, and a key that can only trigger gets its result", async () => {
@@ -113,6 +110,22 @@ test("a function is a step, and a key that can only trigger gets its result", as
   const run = await client.get(outcome.run_id);
   assert.deepEqual([run.input, run.initiator], [{ text: "one two three" }, "shop"]);
   assert.equal((await refusal(shop.get(outcome.run_id))).status, 403);
+});
+
+// It comes early, since pausing all workflows takes longer the more there are.
+test("versions are named, rolled back and paused", async () => {
+  for (const version of ["1.0.0", "1.1.0"]) await deploy("versioned", { function: "count_words" }, { version });
+  await client.setAlias("versioned", "next", "1.1.0");
+  assert.equal((await client.rollBack("versioned")).current, "1.0.0");
+  assert.deepEqual((await client.workflow("versioned")).aliases, { next: "1.1.0" });
+  assert.deepEqual([(await client.pause("versioned")).paused, (await client.resume("versioned")).paused], [true, false]);
+
+  const pauses = (workflows: Workflow[]) => new Set(workflows.map(({ paused }) => paused));
+  assert.deepEqual(pauses(await client.pauseAll()), new Set([true]));
+  assert.deepEqual(pauses(await client.resumeAll()), new Set([false]));
+  assert((await client.workflows()).some((workflow) => workflow.workflow_id === "versioned"));
+  const [action] = await listed(1, () => client.actions({ action: "rollback", target: "versioned" }));
+  assert.equal(action.by, "operator");
 });
 
 test("labels and a priority are given, and labels find runs", async () => {
@@ -447,58 +460,160 @@ test("a transcript is read across pages", async () => {
   assert.equal(call?.usage?.cached_input_tokens, 60);
 });
 
-test("a start whose answer is lost is sent again under one key, and an absent gateway is an error", async () => {
-  const keys: unknown[] = [];
-  const server = createServer((request, response) => {
-    keys.push(request.headers["idempotency-key"]);
-    if (keys.length === 1) request.socket.destroy();
-    else if (keys.length === 2) response.writeHead(502).end("Bad Gateway");
-    else response.writeHead(202).end('{"run_id": "r", "new": false}');
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-  try {
-    assert.equal(await new Client({ url, apiKey: "" }).start("any"), "r");
-    assert(keys[0]);
-    assert.deepEqual(keys, [keys[0], keys[0], keys[0]]);
+test("more calls than a worker has processes share one, and a cancelled one leaves it to the others", async () => {
+  await client.deploy(
+    `
+workflow_id: meeting
+agent_roles:
+  guest: {function: meet}
+execution_pattern:
+  primary: sequential
+  steps: [{step_id: meet, agent_role: guest, for_each: input.sizes, max_concurrency: 12}]`,
+    { draft: true },
+  );
+  await deployRole("lingering", "linger");
+  const lingering = await client.startStream("lingering");
+  await readUntil(lingering, "begun");
+  await lingering.close();
+  await client.cancel(lingering.runId);
+  await deploy("aborted", { function: "await_abort" });
+  const { result: pid } = await client.run("aborted");
 
-    keys.length = 0;
-    const impatient = new Client({ url, apiKey: "", retryForMs: 0 });
-    assert.equal((await refusal(impatient.run("any"))).code, "GATEWAY_UNREACHABLE");
-    assert.equal((await refusal(impatient.run("any"))).code, "UNEXPECTED_RESPONSE");
-  } finally {
-    server.close();
-  }
+  const { result } = await client.run("meeting", { sizes: Array<number>(12).fill(12) });
+  assert.deepEqual(result, Array<unknown>(12).fill(pid));
 });
 
-// A gateway answers so if the step's worker was lost before the run was cancelled.
-test("a step that a later connection never names is ended with the run", async () => {
-  const run = { run_id: "r" };
-  const reset = { type: "reset", step: "answer", attempt: 1 };
-  const delta = { ...reset, type: "delta", text: "one" };
-  const connections = [
-    { run, reset, delta },
-    { run, outcome: {} },
-  ];
-  const server = createServer((_, response) => {
-    response.writeHead(200, { "Content-Type": "text/event-stream" });
-    for (const [name, data] of Object.entries(connections.shift() ?? {})) {
-      response.write(`event: ${name}\ndata: ${JSON.stringify(data)}\n\n`);
-    }
-    response.end();
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-  try {
-    const events = await all(await new Client({ url, apiKey: "" }).stream("r"));
-    assert.deepEqual(events, [reset, delta, reset, { ...reset, type: "end", status: "cancelled" }]);
-  } finally {
-    server.close();
-  }
+test("a role's function streams its text, and its usage is counted", async () => {
+  await deployRole("reporting", "report", { requires_observability_families: ["cost"] });
+  const stream = await client.startStream("reporting");
+  await readUntil(stream, "Hel");
+  await deploy("releasing", { function: "release" });
+  await client.run("releasing");
+  await all(stream);
+  const usage = { input_tokens: 12, output_tokens: 3, model_calls: 1, cost: 0.25 };
+  assert.deepEqual([stream.outcome?.result, stream.outcome?.usage], ["Hello", usage]);
+  assert.deepEqual(await client.families(stream.runId), { cost: usage });
+
+  const filter = { workflowId: "reporting" };
+  const [row] = await listed(1, async () => (await client.usage({ ...filter, by: ["workflow", "step"] })).rows);
+  assert.deepEqual([row.workflow, row.step, row.cost], ["reporting", "answer", 0.25]);
+  assert.match(await client.usageCsv(filter), /^workflow,.*\r?\nreporting,/);
 });
 
-test("a file of steps exits when its input ends", () => {
-  const input = '{"function": "count_words", "input": {"text": "a b"}, "key": null, "later": 1}\n';
-  const { status, stdout } = spawnSync(process.execPath, [here("steps.js")], { input, encoding: "utf8" });
-  assert.deepEqual([status, stdout.split("\n").at(-2)], [0, '{"output":{"words":2}}']);
+test("a model is shown what a step says of itself", async () => {
+  await client.deploy(
+    `
+workflow_id: described
+agent_roles:
+  writer: {prompt: hello, tools: [count], stream: true}
+tool_dependencies:
+  count: {function: count_words, effect: pure}
+execution_pattern: {primary: sequential, steps: [{agent_role: writer}]}`,
+    { draft: true },
+  );
+  const [call] = await all(client.transcript((await client.run("described")).run_id));
+  const { tools } = call?.request as { tools: { function: { description: string; parameters: { required: [] } } }[] };
+  const shown = tools.map((tool) => [tool.function.description, tool.function.parameters.required]);
+  assert.deepEqual(shown, [["Counts a text's words.", ["text"]]]);
+});
+
+test("a run is read in its parts, redone, and found for an erasure", async () => {
+  await deploy("parts", { function: "count_words" });
+  const labels = { subject: "parts" };
+  const runId = await client.start("parts", { text: "a b" }, { labels });
+  const events = await all(client.events(runId));
+  const { timeline, outcome } = await client.get(runId);
+  const happenings = timeline.map((happening) => ({ type: "timeline", happening }));
+  assert.deepEqual(events, [...happenings, { type: "outcome", outcome }]);
+
+  assert.deepEqual((await client.get(runId, { timeline: 1 })).timeline, timeline.slice(-1));
+  assert.equal((await client.steps(runId, { state: "success" })).total, 1);
+  assert.deepEqual((await client.step(runId, "work")).output, { words: 2 });
+  assert.deepEqual(await client.graph(runId), (await client.workflowGraph("parts")).graph);
+  assert.equal((await client.trace(runId)).status, "success");
+  assert.deepEqual((await client.asCase(runId)).input, { text: "a b" });
+  assert.equal((await refusal(client.promote(runId))).code, "NOTHING_TO_PROMOTE");
+
+  const again = await client.rerun(runId, "work", { input: { text: "c" } });
+  assert.deepEqual((await client.wait(again)).result, { words: 1 });
+  await listed(2, () => client.runs({ labels }));
+  const found = await client.erase({ labels });
+  assert.deepEqual([found.state, found.runs.length], ["listed", 2]);
+  assert.equal(await client.forget("nobody"), 0);
+});
+
+test("a run is scored, rated and reviewed", async () => {
+  const scoring = { sample_rate: 1, scorers: [{ name: "short", expression: "result.words < 3" }] };
+  const sampled = { emitted_events: ["response_finalized"], review_sample_rate: 1 };
+  await deploy("scored", { function: "count_words" }, { scoring, output_contract: sampled } as Partial<Contract>);
+  const { run_id: runId } = await shop.run("scored", { text: "a b" }, { visitor });
+  const queue = () => client.runs({ workflowId: "scored", awaitsReview: true });
+  assert.equal((await listed(1, queue))[0].run_id, runId);
+
+  await shop.feedback(runId, "bad", { comment: "Too few.", visitor });
+  await clerk.review(runId, "good");
+  await listed(1, async () => (await client.scores(runId)).scores);
+  const { scores, feedback, review } = await client.scores(runId);
+  assert.deepEqual([scores[0]?.passed, feedback[0]?.comment, review?.by], [true, "Too few.", "clerk"]);
+  const [sums] = await client.workflowScores("scored", { since: "1h" });
+  assert.deepEqual([sums?.feedback.bad, sums?.scorers[0]?.agreement?.rate], [1, 1]);
+  assert.deepEqual(await all(queue()), []);
+});
+
+test("a write in doubt is sent again, and then settled", async () => {
+  await deploy("doubtful", { function: "crash", effect: "write" }, { side_effects: ["tool"] });
+  const runId = await client.start("doubtful", { text: "lost" });
+  const [first] = await listed(1, () => clerk.effects({ runId }));
+  await clerk.effectNotDone(first.id, { reason: "It never came." });
+  assert.equal((await clerk.effect(first.id)).decision?.decision, "not_done");
+
+  const others = async () => (await all(clerk.effects({ runId }))).filter(({ id }) => id !== first.id);
+  const [second] = await listed(1, others);
+  await clerk.effectDone(second.id, { data: { receipt: 7 } });
+  assert.deepEqual((await client.wait(runId)).result, { receipt: 7 });
+});
+
+test("dead letters are read, counted and closed", async () => {
+  await deploy("lettered", { function: "crash" });
+  const first = await client.start("lettered", { text: "a" });
+  const second = await client.start("lettered", { text: "b" });
+  await listed(2, () => client.deadLetters({ workflowId: "lettered" }));
+  assert.deepEqual((await client.deadLetter(first)).input, { text: "a" });
+  const causes = (await client.deadLetterCauses()).filter((cause) => cause.workflow_id === "lettered");
+  assert.deepEqual(causes, [{ workflow_id: "lettered", code: "TOOL_FAILED", count: 2 }]);
+
+  await client.dropDeadLetter(first);
+  const [gone, closed] = await client.actOnDeadLetters("close", [first, second]);
+  assert.deepEqual([gone?.error?.code, closed?.was_open], ["UNKNOWN_LETTER", true]);
+});
+
+test("a conversation is held over AG-UI", async () => {
+  await deployDesk();
+  const messages = [{ id: "m", role: "user", content: "Hello." }];
+  const events = await all(shop.agUi("desk", { threadId: "ag-ui", runId: "1", messages }, { visitor }));
+  assert.deepEqual([events[0]?.type, events.at(-1)?.type], ["RUN_STARTED", "RUN_FINISHED"]);
+  assert.equal(events.at(-1)?.result, "Hello.");
+
+  const history = await shop.conversation("desk", "ag-ui", { visitor });
+  assert.deepEqual((await client.conversationOf(history.turns[0]?.run_id ?? "")).turns, history.turns);
+});
+
+test("keys, caps and settings are made and taken back", async () => {
+  const { id, key } = await client.createKey("auditor", { scopes: ["read"], requestsPerMinute: 600 });
+  const auditor = new Client({ url: fleet.url, apiKey: key });
+  assert.deepEqual((await auditor.me()).scopes, ["read"]);
+  assert(Array.isArray((await auditor.fleet()).workers));
+  assert.equal((await client.keys()).find((it) => it.id === id)?.requests_per_minute, 600);
+  await client.revokeKey(id);
+  assert.equal((await refusal(auditor.me())).status, 401);
+
+  const cap = { of: "tenant", name: "nobody", per: "day" } as const;
+  await client.setCap({ ...cap, cap: 5 });
+  assert.deepEqual(await client.caps(), [{ ...cap, cap: 5, spent: 0, action: "hold", reached: false }]);
+  assert.deepEqual(await client.unsetCap(cap), []);
+
+  const name = "models.spare.max_concurrency";
+  await client.setSetting(name, "3");
+  assert.equal((await client.settings())[name], "3");
+  assert.equal((await client.unsetSetting(name))[name], undefined);
 });
