@@ -14,6 +14,11 @@ ci:
 schema:
     cargo run --quiet -p quorate -- schema > contract.schema.json
 
+# Write the manual's pages of commands and settings anew
+reference:
+    cargo run --quiet -p quorate -- reference commands > docs/reference/commands.md
+    cargo run --quiet -p quorate -- reference settings > docs/reference/settings.md
+
 # Run the consensus example unstubbed, through OpenAI's and Anthropic's protocols, on a server that speaks both
 real-model base_url model="smollm2":
     cargo build --quiet -p quorate
@@ -40,6 +45,10 @@ bench-console: release
 bench-erasure unsealed: release
     python3 bench/erasure.py target/release/quorate {{quote(unsealed)}}
 
+# Measure the memory of a thousand calls to one async function: `--typescript` for that SDK
+bench-functions *options: release
+    target/venv/bin/python3 bench/functions.py target/release/quorate {{options}}
+
 # Compare the throughput of 1, 2 and 4 workers
 bench-scaling: release
     python3 bench/scaling.py target/release/quorate
@@ -51,6 +60,11 @@ release:
 # Run every test of a fleet on the broker of 2.14 or later that NATS_SERVER names. CI runs only some of them there
 test-newer-broker:
     tests/run --test e2e -- --include-ignored --skip write_fixture fleet::
+
+# Run Agent Actions projects with Quorate and with that package itself, and compare the results
+test-agent-actions:
+    cargo build --quiet -p quorate
+    tests/formats/against-agent-actions target/debug/quorate
 
 # Play seeds of generated contracts under simulated faults
 simulate seeds="0..4500":
@@ -68,7 +82,7 @@ batches:
 
 # Put real processes under load and every kind of fault, as root. NATS_SERVER names a broker other than the one on the PATH
 faults runs="10000" faults="50" seed="1" brokers="3" *options: release
-    target/venv/bin/python3 tests/faults/run.py target/release/quorate --runs {{quote(runs)}} --faults {{quote(faults)}} --seed {{quote(seed)}} --brokers {{quote(brokers)}} --kinds all --database postgres --overlap 0.4 --rate 40 {{options}}
+    target/venv/bin/python3 tests/faults/run.py target/release/quorate --runs {{quote(runs)}} --faults {{quote(faults)}} --seed {{quote(seed)}} --brokers {{quote(brokers)}} --kinds all --database postgres --overlap 0.5 --rate 22 {{options}}
 
 # Fuzz the expression parser and the readers of events
 fuzz seconds="300":
@@ -78,6 +92,11 @@ fuzz seconds="300":
 fixtures name:
     FIXTURE={{quote(name)}} tests/run --test e2e -- --ignored write_fixture
     cp -r proto tests/compatibility/{{quote(name)}}/
+
+# Build the wheel, an archive of the binary and the npm package into dist/, and try the wheel. NATS_SERVER names the broker that goes in
+dist profile="release":
+    packaging/build {{quote(profile)}}
+    packaging/try-wheel "$(ls -t dist/quorate-*.whl | head -1)"
 
 # Install from packages and from a git URL, and try both outside the checkout
 package:
