@@ -137,8 +137,17 @@ export interface Contract {
    * The workflow's identity across versions: letters, digits, `-` and `_`.
    */
   workflow_id: string;
+  /**
+   * A title for people to read.
+   */
   name?: string;
+  /**
+   * The area that it belongs to. It appears in the outcome's `source`.
+   */
   domain?: string;
+  /**
+   * What it is for. A model that is offered the workflow as a tool is told this.
+   */
   purpose?: string;
   /**
    * MAJOR.MINOR.PATCH.
@@ -184,7 +193,13 @@ export interface Contract {
   max_concurrency?: number;
   impact?: Impact;
   workflow_class?: WorkflowClass;
+  /**
+   * An id that it had elsewhere. Lists and searches find it by this too.
+   */
   legacy_id?: string;
+  /**
+   * What is gathered of each run: retrieval, groundedness, cost, risk_alignment or user_trust.
+   */
   requires_observability_families?: string[];
   /**
    * How patterns are nested. A release that nests them needs it.
@@ -206,37 +221,77 @@ export interface Contract {
     [k: string]: unknown;
   };
   priority?: Priority;
+  scoring?: Scoring;
 }
 export interface CronSource {
   /**
    * A cron line, with a time zone after it unless that is UTC.
    */
   cron: string;
+  /**
+   * The input of each run. By default, an empty map.
+   */
   input?: unknown;
   overlap?: Overlap;
   missed?: Missed;
 }
 export interface Pattern {
   primary?: Primary;
+  /**
+   * How the patterns within it are nested.
+   */
   composition_notes?: string;
+  /**
+   * The time that the whole pattern may take.
+   */
   timeout_ms?: number;
+  /**
+   * The steps of a sequence, a graph, a map or a loop's round, or those that branches lead to.
+   */
   steps?: Task[];
+  /**
+   * In a pipeline, each item goes on to the next step without waiting for the others.
+   */
   streaming?: boolean;
+  /**
+   * The tasks of `parallel`, which all start at once.
+   */
   tasks?: Task[];
   wait_for?: WaitFor;
   /**
    * A role, whose `decision` is read, or an expression.
    */
   condition_source?: string;
+  /**
+   * The conditions of `conditional`, each with the step that it leads to.
+   */
   branches?: ConditionalBranch[];
   fan_out?: FanOut;
   fan_in?: FanIn;
+  /**
+   * The most rounds of a loop.
+   */
   max_iterations?: number;
+  /**
+   * The loop ends once this holds. It reads the round's result as `output`.
+   */
   convergence_condition?: string;
+  /**
+   * The role that does each round, in place of `steps`.
+   */
   loop_agent_role?: string;
+  /**
+   * A word for the work of that role. It is the step's id too.
+   */
   task_class?: string;
+  /**
+   * The wait between two rounds.
+   */
   interval_ms?: number;
   on_max_iterations_exceeded?: OnLimit;
+  /**
+   * The agents that vote.
+   */
   voters?: Task[];
   quorum?: QuorumSize;
   voting_function?: VotingFunction;
@@ -246,11 +301,23 @@ export interface Pattern {
    * The decisions that let the run go on: a list, or `any`.
    */
   proceed_on?: unknown;
+  /**
+   * The workflows that `hierarchical` starts as children.
+   */
   sub_workflows?: SubWorkflow[];
+  /**
+   * The role that writes, and then revises.
+   */
   producer_agent_role?: string;
+  /**
+   * The role that grades each draft.
+   */
   critic_agent_role?: string;
   quality_threshold?: Threshold;
   on_threshold_not_met?: OnLimit;
+  /**
+   * The field of the critic's output that the producer is shown.
+   */
   critique_output_field?: string;
   /**
    * The list to map over. By default, the pattern's input.
@@ -264,12 +331,18 @@ export interface Pattern {
    * Items under way at once. By default, 64.
    */
   max_concurrency?: number;
+  /**
+   * The most items that the list may have.
+   */
   max_items?: number;
   on_partial_failure?: OnPartialFailure;
   /**
    * The list to reduce. By default, the pattern's input.
    */
   over?: string;
+  /**
+   * How many items one step of `reduce` takes. By default, 10.
+   */
   batch_size?: number;
   /**
    * An expression for the list that a round has found. By default, its `findings`.
@@ -287,6 +360,9 @@ export interface Pattern {
    * Steps that get a round's new findings, and give those to keep.
    */
   confirm?: Task[];
+  /**
+   * The role that writes the WorkPlan.
+   */
   planner_agent_role?: string;
   /**
    * The roles that subgoals may be given to.
@@ -296,18 +372,36 @@ export interface Pattern {
    * The tools that subgoals may call.
    */
   tools?: string[];
+  /**
+   * The most subgoals of one WorkPlan. By default, 10.
+   */
   max_subgoals_per_wave?: number;
+  /**
+   * The most WorkPlans that `goal` carries out.
+   */
   max_plan_rounds?: number;
   isolation?: Isolation;
+  /**
+   * The role that writes the result from the subgoals' results.
+   */
   synthesizer_agent_role?: string;
 }
 /**
  * A step, a parallel task or a voter.
  */
 export interface Task {
+  /**
+   * The name that later steps read its output by. By default, it is made of its role or its transform.
+   */
   step_id?: string;
   step_type?: StepType;
+  /**
+   * The role that does the step.
+   */
   agent_role?: string;
+  /**
+   * A word for the work that the step does.
+   */
   task_class?: string;
   /**
    * Replaces the role's prompt.
@@ -329,11 +423,20 @@ export interface Task {
   output_schema?: {
     [k: string]: unknown;
   };
+  /**
+   * The built-in transform that a deterministic step applies.
+   */
   transform?: string;
+  /**
+   * The tool that a deterministic step calls.
+   */
   function_ref?: string;
   settings?: TransformSettings;
   callback?: Callback;
   execution_pattern?: Pattern;
+  /**
+   * The steps that must end before it starts.
+   */
   depends_on?: string[];
   /**
    * The step is skipped unless this holds.
@@ -343,6 +446,9 @@ export interface Task {
    * The step's input: an expression, or a map or list of them. By default it is `previous`.
    */
   with?: unknown;
+  /**
+   * The time that the step may take, with all its attempts.
+   */
   timeout_ms?: number;
   retry_policy?: Retries;
   /**
@@ -353,7 +459,13 @@ export interface Task {
    * Repeats a voter.
    */
   count?: number;
+  /**
+   * What a voter's vote counts for in a weighted vote. By default, 1.
+   */
   weight?: number;
+  /**
+   * The group of voters that it belongs to.
+   */
   silo?: string;
   /**
    * Runs the step for each item of this list.
@@ -367,6 +479,9 @@ export interface Task {
    * Items under way at once. By default, 64.
    */
   max_concurrency?: number;
+  /**
+   * The most items that the list may have.
+   */
   max_items?: number;
   on_partial_failure?: OnPartialFailure;
   join?: JoinRule;
@@ -391,6 +506,9 @@ export interface Task {
   on_failure?: OnStepFailure;
 }
 export interface TransformSettings {
+  /**
+   * What the value must fit, or is brought into.
+   */
   schema?: {
     [k: string]: unknown;
   };
@@ -402,34 +520,82 @@ export interface TransformSettings {
   };
   from?: TextFormat;
   to?: TextFormat;
+  /**
+   * An expression for the first list of a join.
+   */
   left?: string;
+  /**
+   * An expression for the second list.
+   */
   right?: string;
+  /**
+   * The field that rows are joined by.
+   */
   on?: string;
+  /**
+   * That field in the second list, if it has another name there.
+   */
   right_on?: string;
   kind?: JoinKind;
+  /**
+   * An expression for what is looked up.
+   */
   key?: string;
+  /**
+   * The value for each key.
+   */
   table?: {
     [k: string]: unknown;
   };
+  /**
+   * The value for a key that the table lacks. Without it, that fails the step.
+   */
   default?: unknown;
+  /**
+   * The field that is added to the input. Without it, the output is the value itself.
+   */
   into?: string;
+  /**
+   * The fields to set, each with an expression.
+   */
   fields?: {
     [k: string]: unknown;
   };
+  /**
+   * What each item becomes: an expression over `item`, or a map of them.
+   */
   each?: unknown;
+  /**
+   * A condition on `item`. Those that it holds for are kept.
+   */
   keep?: string;
+  /**
+   * An expression over `item` that tells items apart. By default, the whole item.
+   */
   by?: string;
+  /**
+   * The subject that the event is published on.
+   */
   subject?: string;
   /**
    * The most characters in a chunk.
    */
   size?: number;
+  /**
+   * How many characters a chunk shares with the one before.
+   */
   overlap?: number;
 }
 export interface Callback {
+  /**
+   * What the job's reply must fit.
+   */
   schema?: {
     [k: string]: unknown;
   };
+  /**
+   * How long the step waits for the reply.
+   */
   timeout_ms: number;
   /**
    * The variable that holds the key which replies are signed with.
@@ -442,6 +608,9 @@ export interface Retries {
    */
   max_attempts?: number;
   backoff?: Backoff;
+  /**
+   * A description. Writes are undone by their tools' own `compensation`.
+   */
   compensation?: unknown;
 }
 export interface Backoff {
@@ -468,6 +637,9 @@ export interface Backoff {
   jitter_ms?: number;
 }
 export interface JoinQuorum {
+  /**
+   * How many of its predecessors must give a result.
+   */
   quorum: number;
 }
 export interface Code {
@@ -523,7 +695,13 @@ export interface ConditionalBranch {
   next_step: string;
 }
 export interface FanOut {
+  /**
+   * The tasks, which all start at once.
+   */
   tasks?: Task[];
+  /**
+   * How long they are waited for.
+   */
   timeout_ms?: number;
   on_partial_failure?: OnPartialFailure;
 }
@@ -533,13 +711,25 @@ export interface FanIn {
    * For `custom-reducer-ref`: an expression, or a map of them, over `previous`, the outputs by task id.
    */
   reducer?: unknown;
+  /**
+   * The role that writes one result of the outputs.
+   */
   aggregator_agent_role?: string;
 }
 export interface QuorumSize {
+  /**
+   * The votes, or the weight, that a decision needs.
+   */
   required?: number;
+  /**
+   * The number of voters. It is checked against `voters`.
+   */
   of_total?: number;
 }
 export interface SubWorkflow {
+  /**
+   * The workflow to start.
+   */
   workflow_id: string;
   /**
    * A version, a range such as `^1.2`, or an alias. By default, the current version.
@@ -547,8 +737,17 @@ export interface SubWorkflow {
   version?: string;
   phase?: Phase;
   wait_for?: ChildWait;
+  /**
+   * The children, by their workflows' ids, that must end before it starts.
+   */
   depends_on?: string[];
+  /**
+   * Its input: an expression, or a map or list of them. By default, the pattern's input.
+   */
   with?: unknown;
+  /**
+   * How long it is waited for.
+   */
   timeout_ms?: number;
 }
 export interface Threshold {
@@ -556,6 +755,9 @@ export interface Threshold {
    * A field of the critic's output.
    */
   metric: string;
+  /**
+   * The lowest grade that is good enough.
+   */
   minimum: number;
 }
 export interface Role {
@@ -567,6 +769,9 @@ export interface Role {
    * A name from `quorate.toml`.
    */
   model?: string;
+  /**
+   * The model to ask if `model` fails.
+   */
   fallback_model?: string;
   /**
    * A template for the system message.
@@ -576,15 +781,30 @@ export interface Role {
    * A template for the user message. By default it is the step's input.
    */
   prompt?: string;
+  /**
+   * What the answer must fit: a JSON Schema, or a map of field to type. Without it, the answer is text.
+   */
   output_schema?: {
     [k: string]: unknown;
   };
+  /**
+   * What its outcome events and the audit call it. By default, the role's name.
+   */
   agent_id?: string;
+  /**
+   * The agent's own version. By default, the workflow's.
+   */
   version?: string;
   /**
    * The tools that the model is shown.
    */
   tools?: string[];
+  /**
+   * For some of those, a condition. Unless it holds for the step, the tool is neither shown nor run. It may read `tenant`.
+   */
+  tools_when?: {
+    [k: string]: string;
+  };
   /**
    * In one step. By default, 10.
    */
@@ -594,7 +814,13 @@ export interface Role {
    * A queue for the role's steps, in place of the workflow's.
    */
   queue?: string;
+  /**
+   * The most tokens of one answer.
+   */
   max_output_tokens?: number;
+  /**
+   * From 0 to 2. By default, the provider's.
+   */
   temperature?: number;
   effort?: Effort;
   /**
@@ -681,9 +907,15 @@ export interface Tool {
    * It takes an idempotency key, so a call of unknown result may be sent again.
    */
   idempotent?: boolean;
+  /**
+   * What the arguments must fit. A model is shown it.
+   */
   input_schema?: {
     [k: string]: unknown;
   };
+  /**
+   * What the reply must fit.
+   */
   output_schema?: {
     [k: string]: unknown;
   };
@@ -718,6 +950,9 @@ export interface Http {
    * After the host it may hold `{{ arguments.field }}` and `${VARIABLE}`, as headers may.
    */
   url: string;
+  /**
+   * Sent with each request. A value may name a secret, as `${NAME}`.
+   */
   headers?: {
     [k: string]: string;
   };
@@ -737,6 +972,9 @@ export interface Mcp {
    * A name from `quorate.toml`.
    */
   server: string;
+  /**
+   * The server's name for the tool.
+   */
   tool: string;
 }
 export interface Handoff {
@@ -754,6 +992,9 @@ export interface Handoff {
   timeout_ms?: number;
 }
 export interface Undo {
+  /**
+   * The tool that undoes the write.
+   */
   tool: string;
   /**
    * A map of expressions over the `arguments` and the `result` of the call to undo.
@@ -798,6 +1039,9 @@ export interface Gate {
   on_timeout?: LaterApprovers;
 }
 export interface LaterApprovers {
+  /**
+   * The names or groups that may decide from then on.
+   */
   approvers: string[];
   /**
    * By default, as long as the first had.
@@ -806,6 +1050,9 @@ export interface LaterApprovers {
 }
 export interface Budget {
   scope?: BudgetScope;
+  /**
+   * The most tokens, in and out together.
+   */
   tokens?: number;
   /**
    * In the unit of the models' prices in `quorate.toml`.
@@ -820,7 +1067,13 @@ export interface Budget {
    */
   depth?: number;
   on_exhausted?: OnExhausted;
+  /**
+   * The names or groups that may grant more.
+   */
   approvers?: string[];
+  /**
+   * How long a request for more waits for them.
+   */
   timeout_ms?: number;
   /**
    * Whoever started the run may not answer. By default, true in a high-impact workflow.
@@ -828,9 +1081,15 @@ export interface Budget {
   exclude_initiator?: boolean;
 }
 export interface Output {
+  /**
+   * What the result must fit: a JSON Schema, or a map of field to type.
+   */
   result_schema?: {
     [k: string]: unknown;
   };
+  /**
+   * The events that are published when a run succeeds.
+   */
   emitted_events?: Emitted[];
   outcome_status_on_success?: SuccessStatus;
   /**
@@ -843,7 +1102,13 @@ export interface Output {
   review_sample_rate?: number;
 }
 export interface EmittedDetails {
+  /**
+   * The subject that it is published on.
+   */
   subject: string;
+  /**
+   * It is published only if this holds. It reads `result`.
+   */
   when?: string;
   /**
    * An expression, or a map of them. By default it is the run's result.
@@ -891,6 +1156,9 @@ export interface Concurrency {
    * An expression over `input`. Without it, all runs of the workflow share the limit.
    */
   key?: unknown;
+  /**
+   * The most steps at once for one key.
+   */
   limit: number;
 }
 export interface Conversation {
@@ -899,6 +1167,16 @@ export interface Conversation {
    * The most earlier turns that a model is shown. By default, 50.
    */
   window?: number;
+}
+export interface Scoring {
+  /**
+   * The share of the runs with a result that are scored, from 0 to 1.
+   */
+  sample_rate?: number;
+  /**
+   * The same as an evaluation's, such as `{contains: refund}` or `{judge: It is polite.}`.
+   */
+  scorers?: unknown[];
 }
 /**
  * Of a scorer with the reviews of the same runs

@@ -49,7 +49,9 @@ JoinKind: TypeAlias = Literal["inner", "left"]
 
 class Callback(TypedDict):
     schema: NotRequired[dict[str, Any]]
+    """What the job's reply must fit."""
     timeout_ms: int
+    """How long the step waits for the reply."""
     secret_env: str
     """The variable that holds the key which replies are signed with."""
 
@@ -65,6 +67,7 @@ JoinWord: TypeAlias = Literal["all", "any", "available"]
 
 class JoinQuorum(TypedDict):
     quorum: int
+    """How many of its predecessors must give a result."""
 
 
 Language: TypeAlias = Literal["python", "shell"]
@@ -106,7 +109,9 @@ OnLimit: TypeAlias = Literal["escalate", "accept-last", "abort"]
 
 class QuorumSize(TypedDict):
     required: NotRequired[float]
+    """The votes, or the weight, that a decision needs."""
     of_total: NotRequired[int]
+    """The number of voters. It is checked against `voters`."""
 
 
 VotingFunction: TypeAlias = Literal["majority", "weighted", "unanimous"]
@@ -128,6 +133,7 @@ class Threshold(TypedDict):
     metric: str
     """A field of the critic's output."""
     minimum: float
+    """The lowest grade that is good enough."""
 
 
 Isolation: TypeAlias = Literal["nested", "run"]
@@ -167,6 +173,7 @@ class Http(TypedDict):
     url: str
     """After the host it may hold `{{ arguments.field }}` and `${VARIABLE}`, as headers may."""
     headers: NotRequired[dict[str, str]]
+    """Sent with each request. A value may name a secret, as `${NAME}`."""
 
 
 class Command(TypedDict):
@@ -180,6 +187,7 @@ class Mcp(TypedDict):
     server: str
     """A name from `quorate.toml`."""
     tool: str
+    """The server's name for the tool."""
 
 
 class Handoff(TypedDict):
@@ -214,6 +222,7 @@ OnReject: TypeAlias = Literal["end", "skip"]
 
 class LaterApprovers(TypedDict):
     approvers: list[str]
+    """The names or groups that may decide from then on."""
     timeout_ms: NotRequired[int]
     """By default, as long as the first had."""
 
@@ -226,7 +235,9 @@ OnExhausted: TypeAlias = Literal["fail", "escalate"]
 
 class EmittedDetails(TypedDict):
     subject: str
+    """The subject that it is published on."""
     when: NotRequired[str]
+    """It is published only if this holds. It reads `result`."""
     data: NotRequired[Any]
     """An expression, or a map of them. By default it is the run's result."""
     accept_partial: NotRequired[bool]
@@ -250,6 +261,7 @@ class Concurrency(TypedDict):
     key: NotRequired[Any]
     """An expression over `input`. Without it, all runs of the workflow share the limit."""
     limit: int
+    """The most steps at once for one key."""
 
 
 Impact: TypeAlias = Literal["low", "medium", "high"]
@@ -268,6 +280,13 @@ OnMessage: TypeAlias = Literal["queue", "interrupt"]
 
 
 Priority: TypeAlias = Literal["normal", "urgent"]
+
+
+class Scoring(TypedDict):
+    sample_rate: NotRequired[float]
+    """The share of the runs with a result that are scored, from 0 to 1."""
+    scorers: NotRequired[list[Any]]
+    """The same as an evaluation's, such as `{contains: refund}` or `{judge: It is polite.}`."""
 
 
 ActionKind: TypeAlias = Literal[
@@ -1069,6 +1088,7 @@ class CronSource(TypedDict):
     cron: str
     """A cron line, with a time zone after it unless that is UTC."""
     input: NotRequired[Any]
+    """The input of each run. By default, an empty map."""
     overlap: NotRequired[Overlap]
     missed: NotRequired[Missed]
 
@@ -1132,6 +1152,7 @@ class FanIn(TypedDict):
     reducer: NotRequired[Any]
     """For `custom-reducer-ref`: an expression, or a map of them, over `previous`, the outputs by task id."""
     aggregator_agent_role: NotRequired[str]
+    """The role that writes one result of the outputs."""
 
 
 SubWorkflow = TypedDict(
@@ -1154,22 +1175,30 @@ class Role(TypedDict):
     model: NotRequired[str]
     """A name from `quorate.toml`."""
     fallback_model: NotRequired[str]
+    """The model to ask if `model` fails."""
     instructions: NotRequired[str]
     """A template for the system message."""
     prompt: NotRequired[str]
     """A template for the user message. By default it is the step's input."""
     output_schema: NotRequired[dict[str, Any]]
+    """What the answer must fit: a JSON Schema, or a map of field to type. Without it, the answer is text."""
     agent_id: NotRequired[str]
+    """What its outcome events and the audit call it. By default, the role's name."""
     version: NotRequired[str]
+    """The agent's own version. By default, the workflow's."""
     tools: NotRequired[list[str]]
     """The tools that the model is shown."""
+    tools_when: NotRequired[dict[str, str]]
+    """For some of those, a condition. Unless it holds for the step, the tool is neither shown nor run. It may read `tenant`."""
     max_tool_calls: NotRequired[int]
     """In one step. By default, 10."""
     memory: NotRequired[Memory]
     queue: NotRequired[str]
     """A queue for the role's steps, in place of the workflow's."""
     max_output_tokens: NotRequired[int]
+    """The most tokens of one answer."""
     temperature: NotRequired[float]
+    """From 0 to 2. By default, the provider's."""
     effort: NotRequired[Effort]
     stream: NotRequired[bool]
     """Readers get the answer's text as it comes."""
@@ -1199,7 +1228,9 @@ class Tool(TypedDict):
     idempotent: NotRequired[bool]
     """It takes an idempotency key, so a call of unknown result may be sent again."""
     input_schema: NotRequired[dict[str, Any]]
+    """What the arguments must fit. A model is shown it."""
     output_schema: NotRequired[dict[str, Any]]
+    """What the reply must fit."""
     timeout_ms: NotRequired[int]
     """For one call. By default, 30 s."""
     lock: NotRequired[Any]
@@ -1238,6 +1269,7 @@ class Gate(TypedDict):
 class Budget(TypedDict):
     scope: NotRequired[BudgetScope]
     tokens: NotRequired[int]
+    """The most tokens, in and out together."""
     cost: NotRequired[float]
     """In the unit of the models' prices in `quorate.toml`."""
     invocations: NotRequired[int]
@@ -1246,7 +1278,9 @@ class Budget(TypedDict):
     """Levels of sub-workflows."""
     on_exhausted: NotRequired[OnExhausted]
     approvers: NotRequired[list[str]]
+    """The names or groups that may grant more."""
     timeout_ms: NotRequired[int]
+    """How long a request for more waits for them."""
     exclude_initiator: NotRequired[bool]
     """Whoever started the run may not answer. By default, true in a high-impact workflow."""
 
@@ -1488,6 +1522,7 @@ class Retries(TypedDict):
     """The first attempt counts."""
     backoff: NotRequired[Backoff]
     compensation: NotRequired[Any]
+    """A description. Writes are undone by their tools' own `compensation`."""
 
 
 Roles: TypeAlias = list[str] | dict[str, Role]
@@ -1501,7 +1536,9 @@ Approvals: TypeAlias = NoApproval | list[Gate]
 
 class Output(TypedDict):
     result_schema: NotRequired[dict[str, Any]]
+    """What the result must fit: a JSON Schema, or a map of field to type."""
     emitted_events: NotRequired[list[Emitted]]
+    """The events that are published when a run succeeds."""
     outcome_status_on_success: NotRequired[SuccessStatus]
     partial_failure_conditions: NotRequired[list[str]]
     """Conditions on `result`, `input` or any step. If one holds, the run is `partial`."""
@@ -1522,8 +1559,11 @@ class Contract(TypedDict):
     workflow_id: str
     """The workflow's identity across versions: letters, digits, `-` and `_`."""
     name: NotRequired[str]
+    """A title for people to read."""
     domain: NotRequired[str]
+    """The area that it belongs to. It appears in the outcome's `source`."""
     purpose: NotRequired[str]
+    """What it is for. A model that is offered the workflow as a tool is told this."""
     version: NotRequired[str]
     """MAJOR.MINOR.PATCH."""
     trigger_type: NotRequired[TriggerType]
@@ -1553,7 +1593,9 @@ class Contract(TypedDict):
     impact: NotRequired[Impact]
     workflow_class: NotRequired[WorkflowClass]
     legacy_id: NotRequired[str]
+    """An id that it had elsewhere. Lists and searches find it by this too."""
     requires_observability_families: NotRequired[list[str]]
+    """What is gathered of each run: retrieval, groundedness, cost, risk_alignment or user_trust."""
     composition_notes: NotRequired[str]
     """How patterns are nested. A release that nests them needs it."""
     migration_notes: NotRequired[str]
@@ -1564,6 +1606,7 @@ class Contract(TypedDict):
     labels: NotRequired[dict[str, Any]]
     """What its runs are filed under: each name with an expression over `input`. The label `tenant` says whose run it is."""
     priority: NotRequired[Priority]
+    scoring: NotRequired[Scoring]
 
 
 Pattern = TypedDict(
@@ -1664,5 +1707,7 @@ Task = TypedDict(
 
 class FanOut(TypedDict):
     tasks: NotRequired[list[Task]]
+    """The tasks, which all start at once."""
     timeout_ms: NotRequired[int]
+    """How long they are waited for."""
     on_partial_failure: NotRequired[OnPartialFailure]
