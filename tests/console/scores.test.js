@@ -49,7 +49,8 @@ test('sampled runs are reviewed one by one, and a scorer is compared with the re
   await shows(rows(region(page, 'Scores of the last 30 days')), 'polite');
   assert.deepEqual(await cells(rows(region(page, 'Scores of the last 30 days'))),
     ['1.0.0', 'polite', '3', '0', '67% (21 to 94)', '50% (9 to 91)', '0.00', '1 passed but bad, 0 failed but good']);
-  assert.deepEqual(await cells(rows(region(page, 'Feedback and reviews'))), ['1.0.0', '0 good, 0 bad', '1 good, 1 bad', '1']);
+  assert.deepEqual(await cells(rows(region(page, 'Feedback and reviews'))),
+    ['1.0.0', '0 good, 0 bad', '1 good, 1 bad', '1']);
 
   await page.goto(`${fleet.url}#/runs/${ids[1]}`);
   await shows(rows(region(page, 'Scores')), /polite.*passed/);

@@ -54,7 +54,8 @@ function useRoute() {
 
 /** @param {{children?: Children}} props */
 function Guarded({children}) {
-  const [thrown] = useErrorBoundary(reportError);
+  // Preact calls it as a method, which `reportError` itself does not allow.
+  const [thrown] = useErrorBoundary((error) => reportError(error));
   return thrown ? alert(Failure.from(thrown)) : children;
 }
 

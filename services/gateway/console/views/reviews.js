@@ -1,4 +1,4 @@
-// The runs that were sampled for review, one at a time. Their scores are not shown, so that a review does not follow them.
+// The runs that were sampled for review, one at a time. Their scores are hidden, so as not to sway the review.
 
 import {get, path, post} from '../api.js';
 import {useAction, useLoad, useScope, useTitle} from '../hooks.js';
@@ -40,8 +40,9 @@ function Review({summary: {run_id, workflow_id, version, started_at}, onDone}) {
 function Queue({filter}) {
   // The place of the last that was reviewed or skipped. Runs that come later wait for the next visit.
   const [after, setAfter] = useState('');
+  const query = {...filter, awaits_review: 'true', limit: 1, after};
   /** @type {Loaded<{runs: Api.RunSummary[], next: string | null}>} */
-  const page = useLoad((signal) => get('v1/runs', {...filter, awaits_review: 'true', limit: 1, after}, signal), [after]);
+  const page = useLoad((signal) => get('v1/runs', query, signal), [after]);
   const summary = page.data?.runs[0];
   return h(Fragment, null,
     progress(page),

@@ -2,6 +2,7 @@
 
 import {get, path, withQuery} from '../api.js';
 import {useLoad} from '../hooks.js';
+import {isNumber} from '../json.js';
 import {alert, panel, runLink, table} from '../parts.js';
 import {count, visible} from '../text.js';
 
@@ -14,8 +15,13 @@ const percent = (share) => Math.round(100 * share);
  * @param {number | null | undefined} rate
  * @param {Api.Interval | null | undefined} interval
  */
-const withInterval = (rate, interval) =>
-  (interval && typeof rate === 'number' ? `${percent(rate)}% (${percent(interval.low)} to ${percent(interval.high)})` : '–');
+function withInterval(rate, interval) {
+  if (!interval || !isNumber(rate)) return '–';
+  return `${percent(Number(rate))}% (${percent(interval.low)} to ${percent(interval.high)})`;
+}
+
+/** @param {Api.ScorerSums} sums */
+const kappaOf = ({agreement}) => (isNumber(agreement?.kappa) ? Number(agreement?.kappa).toFixed(2) : '–');
 
 /** @param {Api.ScorerSums} sums */
 function disagreements({agreement}) {
@@ -28,18 +34,18 @@ export function WorkflowScores({workflowId}) {
   /** @type {Loaded<{versions: Api.VersionScores[]}>} */
   const loaded = useLoad((signal) => get(path`v1/workflows/${workflowId}/scores`, {since: '30d'}, signal), []);
   const versions = loaded.data?.versions ?? [];
-  const scorers = versions.flatMap(({version, scorers}) => scorers.map((sums) => ({version, ...sums})));
+  const rows = versions.flatMap(({version, scorers}) => scorers.map((sums) => ({version, ...sums})));
   const queue = h('a', {href: withQuery('#/reviews', {workflow_id: workflowId})}, 'Review its runs');
   return h(Fragment, null,
     alert(loaded.error),
-    scorers.length > 0 && panel('Scores of the last 30 days', null, table(scorers, [
+    rows.length > 0 && panel('Scores of the last 30 days', null, table(rows, [
       ['Version', ({version}) => version],
       ['Scorer', ({name}) => visible(name)],
       ['Scored', ({passed, failed}) => count(passed + failed), 'number'],
       ['Unscored', ({unscored}) => count(unscored), 'number only-wide'],
       ['Pass rate', ({pass_rate, interval}) => withInterval(pass_rate, interval)],
       ['Agrees with reviews', ({agreement}) => withInterval(agreement?.rate, agreement?.interval)],
-      ['Kappa', ({agreement}) => agreement?.kappa?.toFixed(2) ?? '–', 'number only-wide'],
+      ['Kappa', kappaOf, 'number only-wide'],
       ['Disagreements', disagreements, 'muted only-wide'],
     ], {empty: ''})),
     versions.length > 0 && panel('Feedback and reviews', queue, table(versions, [
