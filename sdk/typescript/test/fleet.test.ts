@@ -545,7 +545,7 @@ test("a run is read in its parts, redone, and found for an erasure", async () =>
 test("a run is scored, rated and reviewed", async () => {
   const scoring = { sample_rate: 1, scorers: [{ name: "short", expression: "result.words < 3" }] };
   const sampled = { emitted_events: ["response_finalized"], review_sample_rate: 1 };
-  await deploy("scored", { function: "count_words" }, { scoring, output_contract: sampled } as Partial<Contract>);
+  await deploy("scored", { function: "count_words" }, { scoring, output_contract: sampled });
   const { run_id: runId } = await shop.run("scored", { text: "a b" }, { visitor });
   const queue = () => client.runs({ workflowId: "scored", awaitsReview: true });
   assert.equal((await listed(1, queue))[0].run_id, runId);
