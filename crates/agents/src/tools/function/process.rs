@@ -53,8 +53,9 @@ impl Calls {
 
     /// Returns whether there was such a call.
     fn fail(&self, id: u64, cause: Breakdown) -> bool {
-        let listener = self.lock().as_mut().and_then(|calls| calls.remove(&Some(id)));
-        listener.map(|listener| listener.send(Err(cause))).is_some()
+        let Some(listener) = self.lock().as_mut().and_then(|calls| calls.remove(&Some(id))) else { return false };
+        let _ = listener.send(Err(cause));
+        true
     }
 
     fn break_down(&self, cause: Breakdown) {
