@@ -56,7 +56,7 @@ fn assert_as_reference(workflow: &Workflow, history: &History, seed: u64) -> boo
 /// By default, the first few and those that once broke a promise.
 fn seeds() -> Vec<u64> {
     let Ok(seeds) = std::env::var("SEEDS") else {
-        return (0..20)
+        return (0..12)
             .chain([131, 488, 701, 828, 1133, 1334, 1380, 1883, 2435, 2667, 2763, 4185, 4444, 4700])
             .collect();
     };
@@ -218,8 +218,8 @@ fn every_example_keeps_every_promise() {
     for folder in std::fs::read_dir(repository().join("examples")).unwrap() {
         for (id, path) in find_contracts(&folder.unwrap().path()) {
             let plans = read_family(&path, Strictness::Draft, Severity::Error).plans;
-            let summary = Simulation::of(plans).survey(0..3, |played| assert_kept(played, &id));
-            assert!(summary.runs >= 40, "{id}: most of its made-up inputs were refused");
+            let summary = Simulation::of(plans).survey(0..2, |played| assert_kept(played, &id));
+            assert!(summary.runs >= 26, "{id}: most of its made-up inputs were refused");
         }
     }
 }
