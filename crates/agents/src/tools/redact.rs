@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::ops::Range;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use base64::Engine;
@@ -11,7 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::escapes::Escaping;
+use super::escapes::{Escaping, before_open_escape};
 
 const MARK: &str = "[secret]";
 /// Anything shorter would be found in most replies.
@@ -24,6 +24,9 @@ const QUOTED_CHARACTERS: usize = 300;
 pub(crate) struct Redactor {
     /// It matches each spelling of each secret.
     spellings: Option<Regex>,
+    /// The same, for finding those that a text has begun.
+    sorted: BTreeSet<Vec<u8>>,
+    longest_bytes: usize,
 }
 
 /// Base64 takes three bytes at a time, so what a secret becomes depends on how many bytes come before it.
@@ -100,7 +103,48 @@ impl Redactor {
         }
         let literals: Vec<String> = longest_first.iter().map(|(_, spelling)| regex::escape(spelling)).collect();
         let pattern = RegexBuilder::new(&literals.join("|")).size_limit(usize::MAX).build();
-        Self { spellings: Some(pattern.unwrap_or_else(|_| unreachable!("it holds only literals"))) }
+        Self {
+            spellings: Some(pattern.unwrap_or_else(|_| unreachable!("it holds only literals"))),
+            longest_bytes: longest_first.first().map_or(0, |(_, spelling)| spelling.len()),
+            sorted: longest_first.into_iter().map(|(_, spelling)| spelling.into_bytes()).collect(),
+        }
+    }
+
+    fn begins_a_spelling(&self, text: &[u8]) -> bool {
+        let from_there = (Bound::Included(text), Bound::Unbounded);
+        self.sorted.range::<[u8], _>(from_there).next().is_some_and(|spelling| spelling.starts_with(text))
+    }
+
+    /// Where the longest ending starts that more text could make a secret of. Without one, it is the text's length.
+    fn start_of_unfinished(&self, text: &[u8], layers_left: usize) -> usize {
+        let mut starts = text.len().saturating_sub(self.longest_bytes)..text.len();
+        let mut earliest = starts.find(|start| self.begins_a_spelling(&text[*start..])).unwrap_or(text.len());
+        if layers_left == 0 {
+            return earliest;
+        }
+        for escaping in Escaping::ALL {
+            let Some(decoded) = escaping.decode(text) else { continue };
+            let unfinished = self.start_of_unfinished(&decoded, layers_left - 1)..decoded.len();
+            if !unfinished.is_empty() {
+                earliest = earliest.min(escaping.origins(text, &[unfinished])[0].start);
+            }
+        }
+        earliest
+    }
+
+    /// How many bytes of a growing text are redacted the same whatever follows them.
+    fn settled_length(&self, text: &str) -> usize {
+        let Some(spellings) = &self.spellings else { return text.len() };
+        let text = before_open_escape(text.as_bytes());
+        let unfinished = self.start_of_unfinished(text, MOST_LAYERS);
+        let cut_in_two = find(spellings, text, MOST_LAYERS).into_iter().find(|secret| secret.contains(&unfinished));
+        cut_in_two.map_or(unfinished, |secret| secret.start)
+    }
+
+    /// For text that comes in pieces. It gives what can be passed on, and leaves in `held` what may begin a secret.
+    pub fn take_settled(&self, held: &mut String) -> String {
+        let settled: String = held.drain(..self.settled_length(held)).collect();
+        self.text(&settled).into_owned()
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -168,6 +212,30 @@ mod tests {
 
     const SECRET: &str = "sk/Ab+Cd é&😀?>~";
 
+    fn in_pieces<'a>(redactor: &Redactor, pieces: impl IntoIterator<Item = &'a str>) -> String {
+        let mut passed_on = String::new();
+        let mut held = String::new();
+        for piece in pieces {
+            held += piece;
+            passed_on += &redactor.take_settled(&mut held);
+        }
+        passed_on + &redactor.text(&held)
+    }
+
+    #[test]
+    fn only_what_may_begin_a_secret_is_held_back() {
+        let redactor = Redactor::new([SECRET]);
+        for (text, passed_on) in [
+            ("Looking it up…\n", "Looking it up…\n"),
+            ("50% done.", "50% done."),
+            ("It is sk/A", "It is "),
+            ("It is sk%2FAb%2", "It is "),
+            ("It is sk/Az", "It is sk/Az"),
+        ] {
+            assert_eq!(redactor.take_settled(&mut text.to_owned()), passed_on);
+        }
+    }
+
     #[test]
     fn a_secret_is_found_in_each_spelling_and_the_text_around_it_is_kept() {
         let redactor = Redactor::new([SECRET]);
@@ -190,7 +258,12 @@ mod tests {
             &BASE64_URL_SAFE_NO_PAD.encode(SECRET),
         ] {
             let text = format!("é\\n %41 &lt;\n{spelling}\n100% \\u12 &#; \\");
-            assert_eq!(redactor.text(&text), "é\\n %41 &lt;\n[secret]\n100% \\u12 &#; \\", "{spelling}");
+            let redacted = "é\\n %41 &lt;\n[secret]\n100% \\u12 &#; \\";
+            assert_eq!(redactor.text(&text), redacted, "{spelling}");
+            assert_eq!(in_pieces(&redactor, text.split_inclusive(|_| true)), redacted, "{spelling}");
+            for (cut, _) in text.char_indices() {
+                assert_eq!(in_pieces(&redactor, [&text[..cut], &text[cut..]]), redacted, "{spelling}, cut at {cut}");
+            }
         }
     }
 
@@ -212,7 +285,9 @@ mod tests {
     #[test]
     fn secrets_that_overlap_or_look_like_escapes_are_removed_whole() {
         let redactor = Redactor::new(["abcdef", "defghi", "abcd", "p%41\\n/x\n", "ab"]);
-        assert_eq!(redactor.text(r"abcdefghi, p%41\\n\/x, ab"), "[secret], [secret], ab");
+        let text = r"abcdefghi, p%41\\n\/x, ab";
+        assert_eq!(redactor.text(text), "[secret], [secret], ab");
+        assert_eq!(in_pieces(&redactor, text.split_inclusive(|_| true)), "[secret], [secret], ab");
     }
 
     #[test]

@@ -210,13 +210,10 @@ impl FunctionCall {
         self.process.write(&Request { id, function: name, convention: self.convention, input, context, takes_reports });
         let lines = self.unanswered.insert(lines);
         let redactor = &self.pool.program.redactor;
+        let mut reporter = Reporter { reports, redactor, held_text: String::new() };
         let answer = loop {
             match lines.recv().await.unwrap_or(Err(Breakdown::Ended)) {
-                Ok(Line { report: Some(report), .. }) => {
-                    if let Some(reports) = &reports {
-                        let _ = reports.send(redacted(report, redactor));
-                    }
-                }
+                Ok(Line { report: Some(report), .. }) => reporter.pass_on(report),
                 Ok(Line { output, error, .. }) => break error.map_or(Ok(output), Err),
                 Err(Breakdown::TooLarge) => return Ok(too_large()),
                 Err(Breakdown::NotText) => return Ok(not_text()),
@@ -227,15 +224,49 @@ impl FunctionCall {
             }
         };
         self.unanswered = None;
+        if answer.is_ok() {
+            reporter.finish();
+        }
         Ok(answered(answer, redactor).await)
     }
 }
 
-fn redacted(report: Report, redactor: &Redactor) -> Report {
-    match report {
-        Report::Text(text) => Report::Text(redactor.text(&text).into_owned()),
-        Report::Usage(call) => {
-            Report::Usage(ReportedCall { model: call.model.map(|it| redactor.text(&it).into_owned()), ..call })
+/// Passes a call's reports on without their secrets, one of which may be spread over several pieces of text.
+struct Reporter<'a> {
+    reports: Option<UnboundedSender<Report>>,
+    redactor: &'a Redactor,
+    held_text: String,
+}
+
+impl Reporter<'_> {
+    fn pass_on(&mut self, report: Report) {
+        match report {
+            Report::Text(piece) => {
+                self.held_text += &piece;
+                let settled = self.redactor.take_settled(&mut self.held_text);
+                self.send_text(settled);
+            }
+            Report::Usage(call) => {
+                let model = call.model.map(|model| self.redactor.text(&model).into_owned());
+                self.send(Report::Usage(ReportedCall { model, ..call }));
+            }
+        }
+    }
+
+    /// Only for a call that got to its end. One that broke off may have done so within a secret.
+    fn finish(self) {
+        self.send_text(self.redactor.text(&self.held_text).into_owned());
+    }
+
+    fn send_text(&self, text: String) {
+        if !text.is_empty() {
+            self.send(Report::Text(text));
+        }
+    }
+
+    fn send(&self, report: Report) {
+        if let Some(reports) = &self.reports {
+            let _ = reports.send(report);
         }
     }
 }
