@@ -316,3 +316,52 @@ async fn first_awakening(truth: &Runtime, open: &BTreeSet<RunId>) -> Result<Opti
     }
     Ok(Some(first_ms))
 }
+
+#[cfg(test)]
+mod tests {
+    use quorate_wire::Erasure;
+
+    use super::*;
+    use crate::Simulation;
+
+    const ERASURES: usize = 40;
+
+    async fn logged_erasures(world: &World) -> usize {
+        world.broker.counts(&world.truth.erasures.log()).await.unwrap().len()
+    }
+
+    /// In virtual time. It gives up once the ledger has had ample time.
+    async fn await_logged(world: &World, count: usize) {
+        let deadline_ms = world.now_ms() + 60_000;
+        while logged_erasures(world).await < count && world.now_ms() < deadline_ms {
+            sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    #[test]
+    fn a_rewind_while_the_ledger_restores_its_erasures_loses_none() {
+        let simulation = Simulation { has_faults: false, ..Simulation::of(Vec::new()) };
+        simulation.in_world(0, async |world| {
+            keep_up(world, "ledger".to_owned(), Group::Ledgers, serve_ledger);
+            await_binding(world).await;
+            let copy = world.broker.snapshot();
+            for number in 0..ERASURES {
+                let run = RunId::parse(&format!("00000000-0000-8000-8000-{number:012}")).unwrap();
+                let erasure = Erasure { run, by: "an operator".to_owned(), at_ms: 1, until_ms: 1 };
+                world.truth.erasures.request(erasure).await.unwrap();
+            }
+            sleep(Duration::from_secs(60)).await;
+
+            let go_back = || {
+                world.broker.restore(&copy);
+                world.state().rewinds += 1;
+            };
+            go_back();
+            await_logged(world, 1).await;
+            assert!((1..ERASURES).contains(&logged_erasures(world).await), "it is not in the midst of them");
+            go_back();
+            await_logged(world, ERASURES).await;
+            assert_eq!(logged_erasures(world).await, ERASURES);
+        });
+    }
+}
