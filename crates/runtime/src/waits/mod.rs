@@ -201,11 +201,17 @@ impl Waits {
         else {
             return Ok(Err(Refusal::fatal(Code::UnknownId, format!("there is no {} {id}", kind.name()))));
         };
-        let verdict = verdict_key(&*self.registry.plan_of(&wait.token.run).await?, &wait.token)?;
-        if self.journal.holds(&id.run, &verdict).await? || !self.journal.holds(&id.run, &Key::Admission).await? {
+        if !self.is_still_waiting(&wait).await? {
             return Ok(Err(no_longer_waiting()));
         }
         Ok(expiry(&wait, self.bus.now_ms()).map_or(Ok(wait), |expiry| Err(already_decided(&expiry))))
+    }
+
+    /// The admission is read last, since a run that has left the journal has no verdicts there either.
+    async fn is_still_waiting(&self, wait: &Wait) -> Result<bool> {
+        let run = &wait.token.run;
+        let verdict = verdict_key(&*self.registry.plan_of(run).await?, &wait.token)?;
+        Ok(!self.journal.holds(&run.id, &verdict).await? && self.journal.holds(&run.id, &Key::Admission).await?)
     }
 
     /// A response with a digest counts only for that input.
@@ -290,7 +296,12 @@ impl Waits {
     /// The wait that a listing names, if it is still open.
     pub async fn listed_wait(&self, kind: WaitKind, listing: &Stored) -> Result<Option<(WaitId, Wait)>> {
         let Some(id) = listed_id(listing) else { return Ok(None) };
-        let is_kept = self.journal.holds(&id.run, &Key::Admission).await?;
-        Ok(if is_kept { self.find_open(kind, &id).await?.ok().map(|wait| (id, wait)) } else { None })
+        // A run that has left the journal has no open wait, so the ledger is never asked.
+        let Some(wait) = self.journal.read::<Wait>(&id.run, &id.key(Part::Wait)).await? else { return Ok(None) };
+        let is_open = wait.kind() == kind
+            && expiry(&wait, self.bus.now_ms()).is_none()
+            && !self.journal.holds(&id.run, &id.key(Part::Response)).await?
+            && self.is_still_waiting(&wait).await?;
+        Ok(is_open.then_some((id, wait)))
     }
 }
