@@ -96,7 +96,7 @@ impl Trigger {
 
     fn from_binary(message: &Message) -> Result<Self, String> {
         let input = if message.body.is_empty() { serde_json::json!({}) } else { json(&message.body)? };
-        Self::of_event(input, |name| message.attribute(name), "the header `ce-")
+        Self::of_event(input, |name| message.attribute(name), |name| format!("the header `ce-{name}`"))
     }
 
     fn from_structured(mut event: Value) -> Result<Self, String> {
@@ -116,23 +116,23 @@ impl Trigger {
             Value::Array(_) | Value::Object(_) => Err(format!("the attribute `{name}` is no plain value")),
             plain => Ok(Some(plain.to_string())),
         };
-        Self::of_event(input, attribute, "the attribute `")
+        Self::of_event(input, attribute, |name| format!("the attribute `{name}`"))
     }
 
-    /// `called` is how an error names an attribute.
+    /// `in_words` names an attribute for an error.
     fn of_event(
         input: Value,
         attribute: impl Fn(&str) -> Result<Option<String>, String>,
-        called: &str,
+        in_words: fn(&str) -> String,
     ) -> Result<Self, String> {
         let required = |name| {
             attribute(name)?
                 .filter(|text| !text.is_empty())
-                .ok_or_else(|| format!("{called}{name}` is missing or empty"))
+                .ok_or_else(|| format!("{} is missing or empty", in_words(name)))
         };
         let version = required("specversion")?;
         if !SPEC_VERSIONS.contains(&&*version) {
-            return Err(format!("{called}specversion` is `{version:.20}`, and not 1.0"));
+            return Err(format!("{} is `{version:.20}`, and not 1.0", in_words("specversion")));
         }
         let identity = (required("source")?, required("id")?);
         required("type")?;

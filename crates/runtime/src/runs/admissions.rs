@@ -119,7 +119,7 @@ fn labels_for(plan: &Plan, input: &Data, origin: &Origin) -> std::result::Result
     labels_of(plan, input.value(), &origin.labels)
 }
 
-fn with_provenance(plan: &Plan, run: Run) -> std::result::Result<Run, Refusal> {
+fn check_provenance(plan: &Plan, run: &Run) -> std::result::Result<(), Refusal> {
     let lack = match plan.provenance {
         Some(Provenance::Initiator) if run.initiator.as_ref().is_none_or(|name| name.trim().is_empty()) => {
             "is started by a `human-command`, so it needs an initiator: a key, `--as`, an event's attribute `initiator`, or the header `ce-initiator`"
@@ -127,7 +127,7 @@ fn with_provenance(plan: &Plan, run: Run) -> std::result::Result<Run, Refusal> {
         Some(Provenance::AnsweredRun) if run.answers.is_none() => {
             "is started by a `callback`, so its causation id or its correlation id must be the id of the run that it answers"
         }
-        _ => return Ok(run),
+        _ => return Ok(()),
     };
     Err(Refusal::fatal(Code::InputInvalid, format!("{} {lack}", plan.workflow.id)))
 }
@@ -185,17 +185,21 @@ impl Admissions {
             Some(Provenance::AnsweredRun) => Box::pin(self.answered_run(&origin)).await?,
             _ => None,
         };
-        // What a replay does again was admitted once.
-        let is_replay = origin.replay_of.is_some();
-        let run = self.new_run(deployed, id, &input, origin).map(|run| Run { first, answers, ..run });
-        let run = match run.and_then(|run| if is_replay { Ok(run) } else { with_provenance(&deployed.plan, run) }) {
-            Ok(run) => run,
-            Err(refusal) => return Ok(Creation { answer: Err(refusal), admission: None }),
+        let refused = |refusal| Ok(Creation { answer: Err(refusal), admission: None });
+        let run = match self.new_run(deployed, id, &input, origin) {
+            Ok(run) => Run { first, answers, ..run },
+            Err(refusal) => return refused(refusal),
         };
+        // What a replay does again was admitted once.
+        if run.replay_of.is_none()
+            && let Err(refusal) = check_provenance(&deployed.plan, &run)
+        {
+            return refused(refusal);
+        }
         if let Some(refusal) = self.caps.in_the_way_of(&run).and_then(|cap| cap.refusal())
             && !self.journal.was_admitted(id).await?
         {
-            return Ok(Creation { answer: Err(refusal), admission: None });
+            return refused(refusal);
         }
         let version = deployed.plan.workflow.version.to_string();
         let proposal = Admission { run, version, input, input_digest: input_digest.clone() };
