@@ -14,10 +14,11 @@ ci:
 schema:
     cargo run --quiet -p quorate -- schema > contract.schema.json
 
-# Write the manual's pages of commands and settings anew
+# Write the manual's pages of commands and settings, and the OpenAPI document, anew
 reference:
     cargo run --quiet -p quorate -- reference commands > docs/reference/commands.md
     cargo run --quiet -p quorate -- reference settings > docs/reference/settings.md
+    cargo run --quiet -p quorate -- reference openapi > docs/openapi.json
 
 # Run the consensus example unstubbed, through OpenAI's and Anthropic's protocols, on a server that speaks both
 real-model base_url model="smollm2":

@@ -11,79 +11,22 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 SDK = Path(__file__).resolve().parent
 TOOLS = Path(sys.executable).parent
-NOTICE = "Generated from contract.schema.json and the gateway's openapi.yaml by `sdk/check --write-types`."
+NOTICE = "Generated from contract.schema.json and openapi.json by `sdk/check --write-types`."
 
-# The API's schemas that the clients return, and their names in the SDKs.
-API_NAMES = {
-    "ActionKind": "ActionKind",
-    "Agreement": "Agreement",
-    "AnswerItem": "AnswerItem",
-    "Barrier": "Barrier",
-    "Caller": "Caller",
-    "CanaryTally": "CanaryTally",
+# The API's schemas that have another name in the SDKs. A listed workflow or letter lacks some fields of a single one.
+RENAMED = {
     "Conversation": "History",
-    "DeadLetter": "DeadLetter",
     "Error": "Cause",
-    "Fault": "Fault",
-    "Feedback": "Feedback",
-    "Fleet": "Fleet",
-    "Form": "Form",
-    "Graph": "Graph",
-    "Happening": "Happening",
-    "Interval": "Interval",
-    "Item": "Item",
     "Key": "ApiKey",
-    "Labels": "Labels",
-    "MessageItem": "MessageItem",
-    "ModelCall": "ModelCall",
-    "ModelMessage": "ModelMessage",
-    "Outcome": "Outcome",
-    "QuestionItem": "QuestionItem",
-    "ReplyItem": "ReplyItem",
-    "Resolution": "Resolution",
-    "Run": "Run",
-    "RunScores": "RunScores",
-    "RunSummary": "RunSummary",
-    "Score": "Score",
-    "ScorerSums": "ScorerSums",
-    "State": "State",
-    "Status": "Status",
+    "LetterSummary": "DeadLetter",
     "Step": "StepSummary",
-    "StepState": "StepState",
-    "TextDelta": "TextDelta",
-    "TextEnd": "TextEnd",
-    "TextEvent": "TextEvent",
-    "TextReset": "TextReset",
-    "ToolCallItem": "ToolCallItem",
-    "Turn": "Turn",
-    "Usage": "Usage",
-    "UsageSums": "UsageSums",
-    "VersionScores": "VersionScores",
     "Wait": "Approval",
-    "Workflow": "Workflow",
+    "WorkflowSummary": "Workflow",
 }
-
-# The replies that have no name in the API: their operation and, for the item of a list, the field that holds it.
-REPLY_NAMES = {
-    "Action": ("listActions", "actions"),
-    "Cap": ("listCaps", "caps"),
-    "Decision": ("approve", None),
-    "Deployment": ("deploy", None),
-    "Erasure": ("erase", None),
-    "LetterCause": ("listDeadLetterCauses", "causes"),
-    "LetterResult": ("actOnDeadLetters", "results"),
-    "Promotion": ("promote", None),
-    "RecordedCase": ("runAsCase", None),
-    "RunSteps": ("listSteps", None),
-    "StepDetail": ("getStep", None),
-    "Trace": ("getTrace", None),
-    "UsageReport": ("getUsage", None),
-    "WorkflowGraph": ("getWorkflowGraph", None),
-}
+# Those that no client returns as they are.
+LEFT_OUT = {"ArcFlowRun", "ArcFlowVersion", "LetterSummary", "PublicOutcome", "Refusal", "Started", "WorkflowSummary"}
 
 # What turns a file of the async client into one of the blocking client, in this order.
 UNASYNC = {
@@ -128,7 +71,8 @@ def without_null(node: dict[str, Any]) -> dict[str, Any]:
 
 def renamed(node: dict[str, Any]) -> dict[str, Any]:
     if "$ref" in node:
-        node["$ref"] = "#/definitions/" + API_NAMES[node["$ref"].rpartition("/")[2]]
+        name = node["$ref"].rpartition("/")[2]
+        node["$ref"] = f"#/definitions/{RENAMED.get(name, name)}"
     return node
 
 
@@ -138,7 +82,7 @@ def plain(node: dict[str, Any]) -> dict[str, Any]:
         node |= node.pop("allOf")[0]
     if "$ref" in node:
         return {"$ref": node["$ref"]}
-    for keyword in ("format", "patternProperties", "minimum", "maximum"):
+    for keyword in ("format", "patternProperties", "propertyNames", "uniqueItems", "minimum", "maximum"):
         node.pop(keyword, None)
     if "properties" in node:
         node["additionalProperties"] = False
@@ -178,31 +122,20 @@ def write_in_doubt(wait: dict[str, Any]) -> dict[str, Any]:
     return wait | {"description": "A write whose result is unknown.", "properties": properties}
 
 
-def step_detail(summary: dict[str, Any], rest: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "required": summary["required"] + rest["required"],
-        "properties": summary["properties"] | rest["properties"],
-    }
-
-
-def unnamed_reply(api: dict[str, Any], operation_id: str, field: str | None) -> Any:
-    operations = [operation for path in api["paths"].values() for key, operation in path.items() if key != "parameters"]
-    [response] = [operation["responses"]["200"] for operation in operations if operation["operationId"] == operation_id]
-    if "$ref" in response:
-        response = api["components"]["responses"][response["$ref"].rpartition("/")[2]]
-    body = response["content"]["application/json"]["schema"]
-    return body["properties"][field]["items"] if field else body
+def named_options(union: dict[str, Any]) -> dict[str, Any]:
+    """Takes the options out of a union, under their titles, and leaves references to them."""
+    options = {option.pop("title"): option for option in union["oneOf"]}
+    union["oneOf"] = [{"$ref": name} for name in options]
+    return options
 
 
 def schema() -> dict[str, Any]:
     contract = rewrite(json.loads((SDK.parent / "contract.schema.json").read_text()), without_null)
-    api = yaml.safe_load((SDK.parent / "services/gateway/openapi.yaml").read_text())
-    replies = {ours: api["components"]["schemas"][theirs] for theirs, ours in API_NAMES.items()}
-    replies |= {name: unnamed_reply(api, *place) for name, place in REPLY_NAMES.items()}
-    replies["StepDetail"] = step_detail(replies["StepSummary"], replies["StepDetail"]["allOf"][1])
-    # Which fields a row has depends on the request.
-    replies["UsageReport"]["properties"]["rows"]["items"] = {"type": "object"}
+    api = json.loads((SDK.parent / "docs/openapi.json").read_text())["components"]["schemas"]
+    replies = {RENAMED.get(name, name): reply for name, reply in api.items() if name not in LEFT_OUT}
+    replies |= named_options(replies["Item"]) | named_options(replies["TextEvent"])
+    replies["Workflow"]["required"].remove("canary")
+    replies["Labels"] = replies["Run"]["properties"]["labels"]
     replies["WriteInDoubt"] = write_in_doubt(replies["Approval"])
     replies["OutcomeEvent"] = outcome_event(replies["Outcome"])
     replies["Question"] = question(replies["Approval"])

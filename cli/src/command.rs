@@ -140,6 +140,7 @@ enum Command {
 enum Page {
     Commands,
     Settings,
+    Openapi,
 }
 
 impl Command {
@@ -181,6 +182,7 @@ fn reference(page: Page) -> Result<ExitCode> {
     let text = match page {
         Page::Commands => help::commands_page(program),
         Page::Settings => help::settings_page(program),
+        Page::Openapi => format!("{:#}", quorate_gateway::openapi()),
     };
     output::print(text.trim_end());
     Ok(ExitCode::SUCCESS)

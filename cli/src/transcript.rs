@@ -43,7 +43,7 @@ impl TranscriptFile {
             return Ok(());
         }
         let calls = model_calls(&history.records).filter(|call| call.request.at_ms >= since_ms);
-        self.write(calls.map(|call| model_call(run, call)))
+        self.write(calls.map(|call| serde_json::json!(model_call(run, call))))
     }
 
     pub fn write(&self, mut calls: impl Iterator<Item = impl std::fmt::Display>) -> Result<()> {

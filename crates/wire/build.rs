@@ -3,15 +3,7 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto/quorate");
     let files = ["run", "work", "journal", "ledger"].map(|name| format!("quorate/v1/{name}.proto"));
-    let mut config = prost_build::Config::new();
-    for field in ["cost", "calls_with_unknown_tokens", "cached_input_tokens", "cache_write_tokens", "reasoning_tokens"]
-    {
-        config.field_attribute(
-            format!(".quorate.v1.Usage.{field}"),
-            r#"#[serde(skip_serializing_if = "Option::is_none")]"#,
-        );
-    }
-    config
+    prost_build::Config::new()
         .btree_map(["."])
         .bytes(["."])
         .boxed(".quorate.v1.Run.ancestry")
@@ -21,10 +13,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".quorate.v1.Wait.correction")
         .extern_path(".quorate.v1.Data", "crate::Data")
         .type_attribute(".quorate.v1.RunId", "#[derive(PartialOrd, Ord)]")
-        .type_attribute(".quorate.v1.PolicyDecision", "#[derive(serde::Serialize)]")
-        .type_attribute(".quorate.v1.Usage", "#[derive(serde::Serialize)]")
-        .field_attribute(".quorate.v1.Usage.cost", r#"#[serde(serialize_with = "crate::parts::write_cost")]"#)
-        .type_attribute(".quorate.v1.Error", "#[derive(serde::Serialize, serde::Deserialize)]")
+        .type_attribute(".quorate.v1.PolicyDecision", "#[derive(serde::Serialize, utoipa::ToSchema)]")
+        .type_attribute(".quorate.v1.Error", "#[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]")
         .field_attribute(".quorate.v1.Error.is_custom", "#[serde(skip)]")
         .enum_attribute(".", "#[allow(clippy::large_enum_variant)]")
         .compile_fds(protox::compile(files, ["proto"])?)?;

@@ -1,13 +1,11 @@
-"""Values against openapi.yaml. Schemathesis reads no events, and lets undescribed fields pass."""
+"""Values against the OpenAPI document. Schemathesis reads no events, and lets undescribed fields pass."""
 
+import json
 from pathlib import Path
 
 import jsonschema_rs
-import yaml
 
-DOCUMENT = yaml.safe_load((Path(__file__).parents[2] / "services/gateway/openapi.yaml").read_text())
-# It names only the main fields of the envelope.
-OPEN = {"Outcome"}
+DOCUMENT = json.loads((Path(__file__).parents[2] / "docs/openapi.json").read_text())
 
 
 def closed(schema):
@@ -18,7 +16,7 @@ def closed(schema):
     return {name: closed(item) for name, item in schema.items()} | ({"additionalProperties": False} if is_whole else {})
 
 
-SCHEMAS = {name: it if name in OPEN else closed(it) for name, it in DOCUMENT["components"]["schemas"].items()}
+SCHEMAS = {name: closed(it) for name, it in DOCUMENT["components"]["schemas"].items()}
 
 
 def validate(schema, value):

@@ -27,7 +27,7 @@ def test_a_waiting_trigger_returns_a_question_that_only_its_caller_answers(fleet
     response = start()
     asked = response.json()
     assert (response.status_code, asked["new"]) == (202, True)
-    assert check("QuestionItem", asked["question"])["schema"] == {"type": "integer"}
+    assert check("Item", asked["question"])["schema"] == {"type": "integer"}
     assert start().json() == asked | {"new": False}
 
     answer = f"/v1/questions/{asked['question']['id']}/answer"

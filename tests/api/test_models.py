@@ -1,4 +1,4 @@
-"""Streams and transcripts against openapi.yaml."""
+"""Streams and transcripts against the OpenAPI document."""
 
 from api import GOOD_ORDER
 from document import check

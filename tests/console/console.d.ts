@@ -1,4 +1,4 @@
-// What the console's JSDoc comments refer to: its vendored globals, and the parts of openapi.yaml that it reads.
+// What the console's JSDoc comments refer to: its vendored globals, and the parts of openapi.json that it reads.
 
 import type * as Preact from 'preact';
 

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use quorate_agents::Stubs;
 use quorate_bus::{Barriers, Nats, Store};
 use quorate_plan::Plan;
+use quorate_runtime::Presence;
 use quorate_runtime::Runtime;
 use quorate_wire::{About, RunsQuestion};
 use serde::Serialize;
@@ -177,9 +178,7 @@ impl Fleet<'_> {
 
     async fn check_workers(&self) -> Result<Vec<Finding>> {
         let workers = quorate_gateway::views::workers(&self.runtime).await?;
-        let serves = |worker: &serde_json::Value, queue: &str| {
-            worker["queues"].as_array().is_some_and(|own| own.is_empty() || own.iter().any(|it| it == queue))
-        };
+        let serves = |worker: &Presence, queue: &str| worker.queues.is_empty() || worker.queues.contains(queue);
         let mut findings = Vec::new();
         for queue in self.plans().await?.iter().flat_map(Plan::queues).collect::<BTreeSet<_>>() {
             if !workers.iter().any(|worker| serves(worker, &queue)) {

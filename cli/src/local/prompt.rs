@@ -7,7 +7,7 @@ use futures::StreamExt;
 use indicatif::ProgressBar;
 use quorate_flow::forms::{fill, read_typed};
 use quorate_plan::Action;
-use quorate_runtime::{Result, Runtime, describe_wait};
+use quorate_runtime::{Result, Runtime, ShownWait};
 use quorate_wire::{Data, Decided, Form, Response, Wait, WaitId, WaitKind};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
@@ -58,7 +58,7 @@ fn unanswered(decision: Decided) -> Response {
 impl Attendant {
     async fn answer(&self, runtime: &Runtime, kind: WaitKind, id: &WaitId) -> Result<()> {
         let Ok(wait) = runtime.waits.find_open(kind, id).await? else { return Ok(()) };
-        let shown = in_words(&describe_wait(id, &wait));
+        let shown = in_words(&serde_json::json!(ShownWait::of(id, &wait)));
         let response = match kind {
             WaitKind::Approval => self.approve(runtime, &wait, shown).await?,
             WaitKind::Question => self.answer_question(&wait, shown).await,

@@ -286,7 +286,7 @@ async fn finish(session: &Session, command: &Command<'_>, index: usize, input: I
         && let Some(history) = runtime.journal.history(&id).await?
     {
         let plan = runtime.registry.plan_of(&outcome.run).await?;
-        as_arcflow = Some(quorate_gateway::arcflow::describe_run(&history, &plan));
+        as_arcflow = Some(serde_json::json!(quorate_gateway::arcflow::describe_run(&history, &plan)));
     }
     let is_kept = session.keep(index, &outcome).await?;
     // A later record with the same key would need the run. Any other only takes up memory.

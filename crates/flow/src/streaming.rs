@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use quorate_wire::{Instance, Verdict};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// Tells a step's texts apart. A later text has a greater one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,26 +28,31 @@ pub struct Piece {
     pub text: String,
 }
 
-/// What a reader is told. The first thing that it is told of a step is a reset.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A change to a step's text. The first that a reader is told of a step is a reset.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TextEvent {
+    /// The step's id, then its round or item, as in `draft@2`.
     pub step: String,
     pub attempt: u32,
     #[serde(flatten)]
+    #[schema(inline)]
     pub change: Change,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, ToSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Change {
-    /// The step's text is empty again.
+    /// The step's text is empty, and begins anew.
+    #[schema(title = "TextReset")]
     Reset,
-    Delta {
-        text: String,
-    },
-    /// The text is now the step's committed answer, and is empty if it has none.
+    /// The step's text grows by `text`.
+    #[schema(title = "TextDelta")]
+    Delta { text: String },
+    /// The step's text is now its output, as JSON if that is no string. It is empty if the step has no result.
+    #[schema(title = "TextEnd")]
     End {
+        #[schema(value_type = quorate_wire::Status)]
         status: String,
     },
 }

@@ -7,6 +7,7 @@ use quorate_plan::Plan;
 use quorate_wire::{Body, Data, Instance, Key, ModelReply, ModelRequest, Part, Run, Slot};
 use serde::Serialize;
 use serde_json::Value;
+use utoipa::ToSchema;
 
 /// A child sees its parent's data, so it keeps no transcripts if an ancestor keeps none.
 pub fn are_kept(plan: &Plan, run: &Run) -> bool {
@@ -94,8 +95,10 @@ pub fn model_calls(records: &[(Key, Body)]) -> impl Iterator<Item = ModelCall<'_
 }
 
 /// A message of a request, for a person to read.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, ToSchema)]
+#[schema(as = ModelMessage)]
 pub struct PlainMessage {
+    /// Such as `system`, `user`, `assistant` or `tool`.
     pub role: String,
     pub text: String,
 }

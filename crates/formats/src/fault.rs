@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 /// Programs may match on these, so a code is never renamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -47,16 +48,17 @@ pub enum FaultCode {
     UncorrectedSource,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
     Warning,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Fault {
     pub severity: Severity,
+    #[schema(value_type = String)]
     pub code: FaultCode,
     pub file: String,
     /// Counted from 1. A fault of the whole file is at line 1.

@@ -1,27 +1,32 @@
 //! A plan as boxes and arrows, without its bookkeeping.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::{Action, BarrierRule, Fork, Halt, Kind, Needs, NodeId, Plan, Step, WaitFor};
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = Graph)]
 pub struct Diagram {
     pub nodes: Vec<Figure>,
     pub edges: Vec<Arrow>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = GraphNode)]
 pub struct Figure {
     pub id: String,
     pub kind: Shape,
     pub label: String,
+    /// A second line.
     pub detail: Option<String>,
     /// Of the step or barrier that it stands for.
     pub step_id: Option<String>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = NodeKind)]
 pub enum Shape {
     Start,
     Agent,
@@ -35,7 +40,8 @@ pub enum Shape {
     End,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = GraphEdge)]
 pub struct Arrow {
     pub from: String,
     pub to: String,

@@ -31,10 +31,10 @@ pub use registry::{
 };
 pub use runs::{Admissions, Admitted, Dispatcher, Halts, Inheritances, Origin, Refusable, Replays};
 pub use sending::{
-    Backlog, BarrierId, BarrierStore, Events, LiveTexts, MAX_EVENT_BYTES, Messages, Queue, Sending, Streamed,
+    Backlog, BarrierId, BarrierStore, Events, LiveTexts, MAX_EVENT_BYTES, Messages, Presence, Queue, Sending, Streamed,
     TextWriter,
 };
-pub use waits::{Conversations, Jobs, Waits, describe_response, describe_wait};
+pub use waits::{Conversations, Jobs, Resolution, ShownWait, Waits};
 
 /// How many broker calls one routine has in flight when it has many to make.
 pub const FAN: usize = 64;

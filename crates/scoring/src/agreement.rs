@@ -1,11 +1,12 @@
 //! How well a scorer agrees with people's reviews of the same runs.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::Interval;
 
 /// The runs that both have judged, by the scorer's verdict and then the reviewer's.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
 pub struct Verdicts {
     pub passed_and_good: u64,
     pub passed_but_bad: u64,
@@ -13,14 +14,16 @@ pub struct Verdicts {
     pub failed_and_bad: u64,
 }
 
-#[derive(Debug, Serialize)]
+/// Of a scorer with the reviews of the same runs.
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Agreement {
     pub runs: u64,
     pub rate: f64,
     pub interval: Interval,
-    /// Cohen's: 1 if they always agree, and 0 if only as often as by chance. `None` if neither has ever said otherwise.
+    /// Cohen's: 1 if they always agree, and 0 if only as often as by chance. Null if neither has ever said otherwise.
     pub kappa: Option<f64>,
     #[serde(flatten)]
+    #[schema(inline)]
     pub verdicts: Verdicts,
 }
 

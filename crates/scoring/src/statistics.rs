@@ -2,10 +2,12 @@
 
 use serde::Serialize;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal, StudentsT};
+use utoipa::ToSchema;
 
 const UPPER_QUANTILE: f64 = 0.975;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// Of 95% confidence.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Interval {
     pub low: f64,
     pub high: f64,

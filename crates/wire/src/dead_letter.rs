@@ -3,10 +3,11 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::{Code, Error, Labels, Lineage, Message, Outcome, RunId, Status, Subjects, Unreadable, timestamp};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LetterKind {
     /// A run that failed or ran out of time.
@@ -21,7 +22,8 @@ pub enum LetterKind {
     Unreadable,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = LetterSummary)]
 pub struct DeadLetter {
     pub format: u32,
     /// For a run, the run's id.
@@ -37,6 +39,7 @@ pub struct DeadLetter {
     /// Of the refused message.
     pub subject: Option<String>,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>)]
     pub labels: Labels,
 }
 

@@ -3,6 +3,8 @@
 use chrono::{DateTime, SecondsFormat};
 use serde::Serialize;
 use serde_json::{Value, json};
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
+use utoipa::{PartialSchema, ToSchema};
 
 use crate::{
     Ending, Error, Instance, Key, Labels, Message, Outcome, PolicyDecision, Run, Source, Status, Subjects, Usage,
@@ -21,6 +23,19 @@ pub fn time_of(timestamp: &str) -> Option<u64> {
     DateTime::parse_from_rfc3339(timestamp).ok()?.timestamp_millis().try_into().ok()
 }
 
+/// For a text that is one of these.
+pub fn schema_of_words(words: impl IntoIterator<Item = &'static str>) -> RefOr<Schema> {
+    ObjectBuilder::new().schema_type(Type::String).enum_values(Some(words)).into()
+}
+
+impl PartialSchema for Status {
+    fn schema() -> RefOr<Schema> {
+        schema_of_words(Self::ALL.map(Self::name))
+    }
+}
+
+impl ToSchema for Status {}
+
 /// What agents' and workflows' envelopes share.
 struct Summary<'a> {
     run: &'a Run,
@@ -35,9 +50,10 @@ struct Summary<'a> {
 }
 
 /// The fields that hold nothing of what was read or written, except for the labels.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Metadata<'a> {
     outcome_id: String,
+    #[schema(value_type = Status)]
     status: &'a str,
     correlation_id: &'a str,
     source: TypedSource<'a>,
@@ -45,42 +61,69 @@ struct Metadata<'a> {
     usage: &'a Usage,
     stubbed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
     step_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>)]
     labels: &'a Labels,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = OutcomeSource)]
 struct TypedSource<'a> {
+    #[schema(schema_with = kinds_of_source)]
     r#type: &'a str,
     id: &'a str,
     version: &'a str,
     domain: &'a Option<String>,
 }
 
-#[derive(Serialize)]
-struct Envelope<'a> {
+fn kinds_of_source() -> RefOr<Schema> {
+    schema_of_words(["agent", "workflow"])
+}
+
+/// The outcome envelope.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Outcome)]
+pub struct Envelope<'a> {
     #[serde(flatten)]
+    #[schema(inline)]
     metadata: Metadata<'a>,
     outcome_version: &'a str,
     causation_id: &'a str,
+    #[schema(value_type = Value)]
     result: Option<&'a Value>,
+    #[schema(value_type = Value)]
     quality: Option<&'a Value>,
     errors: &'a [Error],
+    #[schema(value_type = Option<Object>)]
     escalation: Value,
+    #[schema(value_type = Option<Object>)]
     policy: Value,
     timing: Timing,
+    #[schema(value_type = Option<Object>)]
     execution_context: Value,
     /// Only an agent's has the field.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
     model: Option<&'a Option<String>>,
+    /// Only an event has the field.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
     result_ref: Option<Value>,
+    /// Set if the run has been erased.
     #[serde(skip_serializing_if = "Option::is_none")]
-    erased: Option<Value>,
+    #[schema(nullable = false)]
+    erased: Option<Erased<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+struct Erased<'a> {
+    by: &'a str,
+    at: String,
+}
+
+#[derive(Serialize, ToSchema)]
 struct Timing {
     started_at: String,
     completed_at: String,
@@ -249,7 +292,7 @@ impl Outcome {
             envelope.escalation =
                 json!({"reason": reason, "target": self.escalation_target, "hitl_request_id": request});
         }
-        envelope.erased = self.erasure.as_ref().map(|it| json!({"by": it.by, "at": timestamp(it.at_ms)}));
+        envelope.erased = self.erasure.as_ref().map(|it| Erased { by: &it.by, at: timestamp(it.at_ms) });
         let children = notes.sub_workflow_outcomes.iter().map(|child| {
             let status = child.status.map(|_| child.status().name());
             json!({"workflow_id": child.workflow_id, "run_id": child.run.value, "awaited": status.is_some(), "status": status})

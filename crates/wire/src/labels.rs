@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
 use quorate_plan::MOST_LABELS;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::Run;
 
@@ -66,7 +67,7 @@ pub fn shows_labels(shown: &Value, wanted: &Labels) -> bool {
     wanted.iter().all(|(name, value)| shown["labels"][name] == *value)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Priority {
     Normal,

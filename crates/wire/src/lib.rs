@@ -25,7 +25,7 @@ mod generated {
 pub use code::Code;
 pub use data::{Content, Data, MAX_VALUE_BYTES, MAX_VALUE_DEPTH};
 pub use dead_letter::{DeadLetter, LetterKind};
-pub use envelope::{time_of, timestamp};
+pub use envelope::{Envelope, schema_of_words, time_of, timestamp};
 pub use event::{Lineage, MESSAGE_ID, Message, RUN_HEADER};
 pub use generated::Call as ChildCall;
 pub use generated::effect::Kind as EffectKind;
@@ -51,7 +51,7 @@ pub use generated::{Feedback, ScoreSums, ScoreSumsQuestion, ScorerSums, StoredSc
 pub use ids::{Instance, Key, Part, Slot, WaitId};
 pub use labels::{Labels, Priority, TENANT, check_label, collect_labels, has_labels, parse_label, shows_labels};
 pub use partition::Partition;
-pub use parts::{GateDecision, from_millionths, to_millionths};
+pub use parts::{GateDecision, Rating, from_millionths, to_millionths};
 pub use record::{FORMAT, HoldsData, Unreadable};
 pub use subjects::Subjects;
 pub use trigger::{RESTORED_POSITION, Trigger, is_traceparent};

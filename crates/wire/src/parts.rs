@@ -1,8 +1,8 @@
 //! Small operations on the generated types.
 
 use crate::{
-    ClaimKind, Code, Data, Decided, Effect, Ending, Error, Notes, Parent, PolicyDecision, Response, Run, Start, Status,
-    Usage, Wait, WaitId, WaitKind,
+    ClaimKind, Code, Data, Decided, Effect, Ending, Error, Feedback, Notes, Parent, PolicyDecision, Response, Run,
+    Start, Status, Usage, Wait, WaitId, WaitKind,
 };
 
 /// With this, the longest list of errors still leaves an outcome event within the broker's limit.
@@ -135,8 +135,21 @@ pub fn from_millionths(cost: u64) -> f64 {
     cost as f64 / 1e6
 }
 
-pub(crate) fn write_cost<S: serde::Serializer>(cost: &Option<u64>, out: S) -> Result<S::Ok, S::Error> {
-    out.serialize_f64(from_millionths(cost.unwrap_or_default()))
+impl Feedback {
+    pub fn is_review(&self) -> bool {
+        self.giver.is_none()
+    }
+
+    pub fn rating(&self) -> Rating {
+        if self.is_good { Rating::Good } else { Rating::Bad }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Rating {
+    Good,
+    Bad,
 }
 
 impl Notes {

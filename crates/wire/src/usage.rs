@@ -1,8 +1,63 @@
-//! What usage can be summed by.
+//! How usage is shown, and what it can be summed by.
 
-use crate::{TENANT, UsageRow};
+use serde::{Serialize, Serializer};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
+
+use crate::{TENANT, Usage, UsageRow, from_millionths};
 
 const MOST_DIMENSIONS: usize = 8;
+
+#[derive(Serialize, ToSchema)]
+struct ShownUsage {
+    input_tokens: u64,
+    output_tokens: u64,
+    model_calls: u64,
+    /// Of the calls to models that have prices, in the unit of those. Absent if none has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    cost: Option<f64>,
+    /// Those among `model_calls` that may have been billed, and whose tokens and cost are not counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    calls_with_unknown_tokens: Option<u64>,
+    /// Those among `input_tokens` that were read from a provider's cache.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    cached_input_tokens: Option<u64>,
+    /// Those among `input_tokens` that were written to a provider's cache.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    cache_write_tokens: Option<u64>,
+    /// Those among `output_tokens` that were thoughts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    reasoning_tokens: Option<u64>,
+}
+
+impl Serialize for Usage {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let shown = ShownUsage {
+            input_tokens: self.input_tokens,
+            output_tokens: self.output_tokens,
+            model_calls: self.model_calls,
+            cost: self.cost.map(from_millionths),
+            calls_with_unknown_tokens: self.calls_with_unknown_tokens,
+            cached_input_tokens: self.cached_input_tokens,
+            cache_write_tokens: self.cache_write_tokens,
+            reasoning_tokens: self.reasoning_tokens,
+        };
+        shown.serialize(out)
+    }
+}
+
+impl PartialSchema for Usage {
+    fn schema() -> RefOr<Schema> {
+        ShownUsage::schema()
+    }
+}
+
+impl ToSchema for Usage {}
 
 #[derive(Clone, Debug, PartialEq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]

@@ -1,4 +1,4 @@
-"""Calls each method of both clients with all its options, and compares what it sends with `openapi.yaml`."""
+"""Calls each method of both clients with all its options, and compares what it sends with the OpenAPI document."""
 
 import asyncio
 import functools
@@ -11,12 +11,11 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-import yaml
 from support import HERE, serving
 
 from quorate import AsyncClient, Client, QuorateError
 
-API = yaml.safe_load((HERE / "../../../services/gateway/openapi.yaml").read_text())
+API = json.loads((HERE / "../../../docs/openapi.json").read_text())
 # Besides ArcFlow's, these are for browsers, for other protocols' clients, and for senders who sign.
 EXCLUDED = {
     "listSignInMethods",
@@ -34,10 +33,6 @@ USUAL_HEADERS = {"host", "accept", "accept-encoding", "connection", "user-agent"
 ARGUMENTS = {"labels": {"a": "b"}, "input": {"a": "b"}, "timeout": 1, "on_question": None}
 
 
-def resolved(node: Any) -> Any:
-    return API["components"][node["$ref"].split("/")[2]][node["$ref"].split("/")[3]] if "$ref" in node else node
-
-
 def operations() -> Iterator[tuple[str, Any]]:
     """Each with a pattern for its method and path."""
     for path, methods in API["paths"].items():
@@ -47,9 +42,9 @@ def operations() -> Iterator[tuple[str, Any]]:
 
 def options_of(operation: Any) -> tuple[set[str], set[str]]:
     """The names of its parameters, and of its body's fields."""
-    parameters = {resolved(parameter)["name"].lower() for parameter in operation.get("parameters", ())}
+    parameters = {parameter["name"].lower() for parameter in operation.get("parameters", ())}
     body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
-    return parameters, set(resolved(body).get("properties", ()))
+    return parameters, set(body.get("properties", ()))
 
 
 def methods_of(client: Client | AsyncClient) -> Iterator[Callable[[], Any]]:

@@ -1,4 +1,4 @@
-// Generated from contract.schema.json and the gateway's openapi.yaml by `sdk/check --write-types`.
+// Generated from contract.schema.json and openapi.json by `sdk/check --write-types`.
 
 export type TriggerType = "event" | "schedule" | "human-command" | "api-call" | "callback";
 export type TriggerSource = string | CronSource;
@@ -95,16 +95,25 @@ export type ActionKind =
   | "unset-setting"
   | "add-knowledge"
   | "remove-knowledge";
+export type Status = "success" | "partial" | "failure" | "blocked" | "escalated" | "timeout" | "cancelled";
 export type State =
   "open" | "lost" | "success" | "partial" | "failure" | "blocked" | "escalated" | "timeout" | "cancelled";
+export type Scope = "trigger" | "read" | "approve" | "admin";
+export type Spender = "tenant" | "workflow";
+export type Period = "day" | "month";
+export type WhenReached = "hold" | "refuse";
 /**
- * Something that was said or done in a run
+ * Something that was said or done in a run.
  */
 export type Item = MessageItem | ToolCallItem | QuestionItem | AnswerItem | ReplyItem;
-export type Status = "success" | "partial" | "failure" | "blocked" | "escalated" | "timeout" | "cancelled";
+export type LetterKind = "failed" | "refused" | "compensation" | "trigger" | "unreadable";
+export type Severity = "error" | "warning";
 /**
- * How a step ended, or else what it waits for
+ * With `erasing`, a ledger has yet to finish, and does so by itself.
  */
+export type ErasureState = "listed" | "erased" | "erasing";
+export type Rating = "good" | "bad";
+export type NodeKind = "start" | "agent" | "tool" | "gate" | "call" | "route" | "fork" | "join" | "barrier" | "end";
 export type StepState =
   | "success"
   | "partial"
@@ -115,17 +124,17 @@ export type StepState =
   | "cancelled"
   | "approval"
   | "question"
-  | "turn"
-  | "batch"
   | "callback"
   | "effect"
+  | "turn"
+  | "batch"
   | "child"
   | "running"
   | "timer"
   | "paused"
   | "queued";
 /**
- * A change to a step's text. `step` is the step's id, then its round or item, as in `draft@2`
+ * A change to a step's text. The first that a reader is told of a step is a reset.
  */
 export type TextEvent = TextReset | TextDelta | TextEnd;
 
@@ -1178,42 +1187,103 @@ export interface Scoring {
    */
   scorers?: unknown[];
 }
+export interface Action {
+  at: string;
+  by: string | null;
+  /**
+   * Without one, the name is only what the caller claimed.
+   */
+  key_id: string | null;
+  action: ActionKind;
+  target: string;
+  details: {
+    [k: string]: unknown;
+  };
+}
 /**
- * Of a scorer with the reviews of the same runs
+ * Of a scorer with the reviews of the same runs.
  */
 export interface Agreement {
-  runs: number;
-  rate: number;
-  interval: Interval;
-  /**
-   * Cohen's. Null if both have only ever given the same one verdict
-   */
-  kappa: number | null;
   passed_and_good: number;
   passed_but_bad: number;
   failed_but_good: number;
   failed_and_bad: number;
+  runs: number;
+  rate: number;
+  interval: Interval;
+  /**
+   * Cohen's: 1 if they always agree, and 0 if only as often as by chance. Null if neither has ever said otherwise.
+   */
+  kappa: number | null;
 }
 /**
- * Wilson's, of 95% confidence
+ * Of 95% confidence.
  */
 export interface Interval {
   low: number;
   high: number;
 }
-/**
- * The end of a question to the run's caller
- */
-export interface AnswerItem {
-  type: "answer";
+export interface Attempt {
+  attempt: number;
+  status: Status;
+  ended_at: string;
+  errors: Cause[];
+  usage: Usage;
+}
+export interface Cause {
   /**
-   * The question's
+   * One of the engine's, such as `EXPRESSION_FAILED`, or one that a function chose. Later releases may add more.
    */
-  id: string;
+  code: string;
+  message: string;
+  recoverable: boolean;
+  step_id: string | null;
+}
+export interface Usage {
+  input_tokens: number;
+  output_tokens: number;
+  model_calls: number;
   /**
-   * Null if the caller declined, or did not answer in time
+   * Of the calls to models that have prices, in the unit of those. Absent if none has.
    */
-  value: unknown;
+  cost?: number;
+  /**
+   * Those among `model_calls` that may have been billed, and whose tokens and cost are not counted.
+   */
+  calls_with_unknown_tokens?: number;
+  /**
+   * Those among `input_tokens` that were read from a provider's cache.
+   */
+  cached_input_tokens?: number;
+  /**
+   * Those among `input_tokens` that were written to a provider's cache.
+   */
+  cache_write_tokens?: number;
+  /**
+   * Those among `output_tokens` that were thoughts.
+   */
+  reasoning_tokens?: number;
+}
+export interface Awaited {
+  step: string;
+  state:
+    | "barrier"
+    | "approval"
+    | "question"
+    | "callback"
+    | "effect"
+    | "turn"
+    | "batch"
+    | "child"
+    | "running"
+    | "timer"
+    | "paused"
+    | "queued";
+  /**
+   * In words. For an approval, a question, a turn, a batch, a callback or an effect, its id.
+   */
+  detail: string;
+  deadline: string | null;
 }
 export interface Barrier {
   step: string;
@@ -1221,47 +1291,61 @@ export interface Barrier {
   state: State;
   width: number;
   /**
-   * The branches that have ended or, once it has decided, were counted
+   * The branches that have ended or, once it has decided, were counted.
    */
   arrived: number;
+  tally: Tally | null;
+}
+export interface Tally {
+  required: number;
   /**
-   * For a vote
+   * Null until there is one.
    */
-  tally: {
-    required: number;
-    /**
-     * Null until there is one
-     */
-    decision: unknown;
-    votes: {
-      voter: string;
-      /**
-       * Null unless it is counted
-       */
-      vote: unknown;
-      weight: number;
-    }[];
-  } | null;
+  decision: unknown;
+  votes: Vote[];
+}
+export interface Vote {
+  voter: string;
+  /**
+   * Null unless it is counted.
+   */
+  vote: unknown;
+  weight: number;
 }
 export interface Caller {
   /**
-   * With no keys, whoever started the gateway
+   * With no keys, whoever started the gateway.
    */
   owner: string | null;
-  scopes: ("trigger" | "read" | "approve" | "admin")[];
+  scopes: Scope[];
   has_key: boolean;
   /**
-   * The one that the key is bound to
-   */
-  tenant?: string | null;
-  /**
-   * The caller counts as each of these among approvers
+   * The caller counts as each of these among approvers.
    */
   groups: string[];
   /**
-   * The caller has a session in place of a key
+   * The caller has a session in place of a key.
    */
   is_signed_in: boolean;
+  /**
+   * The one that the key is bound to.
+   */
+  tenant: string | null;
+}
+export interface Canary {
+  version: string;
+  percent: number;
+  since: string;
+  withdraw_on: CanaryLimits;
+  withdrawn_because: string | null;
+  canary: CanaryTally;
+  current: CanaryTally;
+}
+export interface CanaryLimits {
+  failures: boolean;
+  score: boolean;
+  cost: number | null;
+  time_ms: number | null;
 }
 export interface CanaryTally {
   runs: number;
@@ -1274,18 +1358,27 @@ export interface CanaryTally {
   mean_cost: number | null;
   mean_duration_ms: number | null;
 }
+export interface Cap {
+  of: Spender;
+  name: string;
+  per: Period;
+  cap: number;
+  spent: number;
+  action: WhenReached;
+  reached: boolean;
+}
 export interface History {
   /**
-   * Oldest first
+   * Oldest first.
    */
   turns: Turn[];
   /**
-   * It has been handed to people, who answer in the agent's place
+   * It has been handed to people, who answer in the agent's place.
    */
   is_with_person: boolean;
 }
 /**
- * One message of a conversation, and what its run has made of it
+ * One message of a conversation, and what its run has made of it.
  */
 export interface Turn {
   run_id: string;
@@ -1294,324 +1387,447 @@ export interface Turn {
   items: Item[];
 }
 /**
- * The caller's message, which began the turn
+ * The caller's message, which began the turn.
  */
 export interface MessageItem {
-  type: "message";
   text: string;
+  type: "message";
 }
 /**
- * An agent's call to a tool, once it has ended. A value of more than 8 KiB is `{cut_off}`, with the start of its JSON
+ * An agent's call to a tool, once it has ended. A value of more than 8 KiB is `{cut_off}`, with the start of its JSON.
  */
 export interface ToolCallItem {
-  type: "tool_call";
   id: string;
   tool: string;
   arguments: unknown;
   /**
-   * What the tool gave, or else `{error}` with a code, or `{undone: true}`
+   * What the tool gave, or else `{error}` with a code, or `{undone: true}`.
    */
   result: unknown;
+  type: "tool_call";
 }
 /**
- * A question to the run's caller
+ * A question to the run's caller.
  */
 export interface QuestionItem {
-  type: "question";
   /**
-   * What its answer names
+   * What its answer names.
    */
   id: string;
   text: string;
   /**
-   * The JSON Schema that the answer must fit
+   * The JSON Schema that the answer must fit.
    */
   schema: {
     [k: string]: unknown;
   };
+  type: "question";
 }
 /**
- * The run's result as text. That is the result itself, or else its `reply`, or else its JSON
+ * The end of a question to the run's caller.
  */
-export interface ReplyItem {
-  type: "reply";
-  text: string;
-  by_person: boolean;
-}
-export interface DeadLetter {
+export interface AnswerItem {
   /**
-   * For a run, the run's id
+   * The question's.
    */
   id: string;
   /**
-   * The last two have no run
+   * Null if the caller declined, or did not answer in time.
    */
-  kind: "failed" | "refused" | "compensation" | "trigger" | "unreadable";
+  value: unknown;
+  type: "answer";
+}
+/**
+ * The run's result as text. That is the result itself, or else its `reply`, or else its JSON.
+ */
+export interface ReplyItem {
+  text: string;
+  by_person: boolean;
+  type: "reply";
+}
+/**
+ * What people have made of the value.
+ */
+export interface Correction {
+  /**
+   * The last who changed it.
+   */
+  by: string;
+  original: unknown;
+  value: unknown;
+}
+export interface DeadLetter {
+  format: number;
+  /**
+   * For a run, the run's id.
+   */
+  id: string;
+  kind: LetterKind;
   workflow_id: string;
   version: string | null;
   status: string | null;
   /**
-   * The first is the cause
+   * The first is the cause.
    */
   errors: Cause[];
   correlation_id: string;
-  labels?: Labels;
   created_at: string;
+  /**
+   * Of the refused message.
+   */
   subject: string | null;
-  input?: unknown;
-  headers?: {
-    [k: string]: unknown;
+  labels?: {
+    [k: string]: string;
   };
+  /**
+   * Of its run.
+   */
+  input?: unknown;
+  /**
+   * Of the refused message.
+   */
+  headers?: {
+    [k: string]: string;
+  };
+  /**
+   * Of the refused message.
+   */
   body?: string;
 }
-export interface Cause {
-  /**
-   * One of the engine's, such as `EXPRESSION_FAILED`, or one that a function chose. Later releases may add more
-   */
-  code: string;
-  message: string;
-  recoverable: boolean;
-  step_id?: string | null;
+export interface Decision {
+  id: string;
+  decision: string;
+  by: string;
+  at: string;
 }
-export interface Labels {
-  [k: string]: string;
+export interface DeployedVersion {
+  version: string;
+  released: boolean;
+  withdrawn: boolean;
+  canary_percent: number | null;
+}
+export interface Deployment {
+  workflow_id: string;
+  version: string;
+  released: boolean;
+  changed: boolean;
+  /**
+   * The version that new runs get.
+   */
+  current: string;
+  canary_percent: number | null;
+  warnings: Fault[];
 }
 export interface Fault {
-  severity: "error" | "warning";
+  severity: Severity;
   code: string;
+  file: string;
+  /**
+   * Counted from 1. A fault of the whole file is at line 1.
+   */
   line: number;
   column: number;
+  /**
+   * The offending line, or the part of it around the column.
+   */
   text: string;
   message: string;
   remedy: string;
 }
+export interface Erased {
+  by: string;
+  at: string;
+}
+export interface Erasure {
+  state: ErasureState;
+  /**
+   * One that is still `open` after an erasure is undoing its writes, and has not been erased.
+   */
+  runs: FoundRun[];
+  dead_letters: string[];
+  /**
+   * Refused triggers that hold the labels' values, but whose labels cannot be worked out. They are not erased.
+   */
+  doubtful_dead_letters: string[];
+}
+export interface FoundRun {
+  run_id: string;
+  status:
+    "open" | "lost" | "success" | "partial" | "failure" | "blocked" | "escalated" | "timeout" | "cancelled" | "expired";
+  started_at: string;
+}
 export interface Feedback {
-  rating: "good" | "bad";
+  rating: Rating;
   comment: string;
   by: string | null;
   at: string;
 }
+export interface FeedbackCounts {
+  good: number;
+  bad: number;
+}
 export interface Fleet {
-  workers: {
-    id: string;
-    host: string;
-    version: string;
-    started_at: string;
-    concurrency: number;
-    busy: number;
-    /**
-     * Empty means all
-     */
-    queues: string[];
-  }[];
-  queues: {
-    name: string;
-    /**
-     * Steps that are waiting or running
-     */
-    depth: number;
-    /**
-     * The age of the oldest of them, or 0
-     */
-    oldest_ms: number;
-  }[];
+  workers: Worker[];
+  queues: Queue[];
   dead_letters: number;
 }
 /**
- * The `data` that may come with a yes
+ * A worker's answer to a roll call.
+ */
+export interface Worker {
+  id: string;
+  host: string;
+  version: string;
+  started_at: string;
+  concurrency: number;
+  busy: number;
+  /**
+   * Empty means all.
+   */
+  queues: string[];
+}
+export interface Queue {
+  name: string;
+  /**
+   * The steps that are waiting or running.
+   */
+  depth: number;
+  /**
+   * The age of the oldest of them, or 0.
+   */
+  oldest_ms: number;
+}
+/**
+ * The `data` that may come with a yes.
  */
 export interface Form {
   /**
-   * JSON Schemas, all of which the whole value must fit
+   * JSON Schemas, all of which the whole value must fit.
    */
   schemas: {
     [k: string]: unknown;
   }[];
   is_required: boolean;
   /**
-   * For a correction, the paths of the fields that may change, with dots
+   * For a correction, the paths of the fields that may change, with dots.
    */
   editable: string[];
   /**
-   * For a correction, the value as it is now. Otherwise null
+   * For a correction, the value as it is now. Otherwise null.
    */
   value: unknown;
 }
 export interface Graph {
-  nodes: {
-    id: string;
-    kind: "start" | "agent" | "tool" | "gate" | "call" | "route" | "fork" | "join" | "barrier" | "end";
-    label: string;
-    /**
-     * A second line
-     */
-    detail: string | null;
-    /**
-     * The `step_id` of the steps or barriers that it stands for
-     */
-    step_id: string | null;
-  }[];
-  edges: {
-    from: string;
-    to: string;
-    label: string | null;
-    dashed: boolean;
-  }[];
+  nodes: GraphNode[];
+  edges: GraphEdge[];
+}
+export interface GraphNode {
+  id: string;
+  kind: NodeKind;
+  label: string;
+  /**
+   * A second line.
+   */
+  detail: string | null;
+  /**
+   * Of the step or barrier that it stands for.
+   */
+  step_id: string | null;
+}
+export interface GraphEdge {
+  from: string;
+  to: string;
+  label: string | null;
+  dashed: boolean;
 }
 export interface Happening {
   at: string;
   step: string | null;
   /**
-   * Such as `admitted`, `started`, `called_model`, `called_tool`, `retrying`, `held`, `succeeded`, `waiting`, `approved`, `answered` or `decided`
+   * Such as `admitted`, `started`, `called_model`, `called_tool`, `retrying`, `held`, `succeeded`, `waiting`,
+   * `approved`, `answered` or `decided`.
    */
   event: string;
   detail: string;
   /**
-   * At the end of an attempt
+   * At the end of an attempt.
    */
   output?: unknown;
   /**
-   * At the end of an agent's step, its outcome
+   * At the end of an agent's step, its outcome.
    */
   envelope?: unknown;
 }
 export interface ApiKey {
   id: string;
-  /**
-   * The secret, when the key is made
-   */
-  key?: string;
   owner: string;
-  scopes: string[];
-  groups?: string[];
+  scopes: Scope[];
   workflows: string[];
   origins: string[];
-  tenant?: string;
   requests_per_minute: number | null;
   revoked: boolean;
+  groups?: string[];
+  tenant?: string;
   created_at: string;
+  /**
+   * The secret, when the key is made.
+   */
+  key?: string;
+}
+export interface LetterCause {
+  workflow_id: string;
+  code: string;
+  count: number;
+}
+export interface LetterResult {
+  id: string;
+  /**
+   * One that was replayed before is not, and gives that run.
+   */
+  was_open: boolean;
+  /**
+   * The run that a replay started.
+   */
+  run_id: string | null;
+  /**
+   * This request made the run.
+   */
+  new: boolean;
+  error: Cause | null;
 }
 /**
- * A request to a model, and its reply. A call that is under way, was cancelled or lost its worker has no reply
+ * A request to a model, and its reply. A call that is under way, was cancelled or lost its worker has no reply.
  */
 export interface ModelCall {
   run_id: string;
   /**
-   * Its id, then its round or item, as in `draft@2`
+   * Its id, then its round or item, as in `draft@2`.
    */
   step: string;
   /**
-   * `agent`, `guard` or `memory`, then a number, as in `agent-2`
+   * `agent`, `guard` or `memory`, then a number, as in `agent-2`.
    */
   call: string;
   attempt: number;
   /**
-   * As provider/model
+   * As provider/model.
    */
   model: string;
   url: string;
   started_at: string;
   /**
-   * Null without a reply
+   * Null without a reply.
    */
   duration_ms: number | null;
   /**
-   * The HTTP status, or null if the provider did not answer
+   * The HTTP status, or null if the provider did not answer.
    */
   status: number | null;
   usage: Usage | null;
   error: Cause | null;
   /**
-   * The request's conversation, in one form for all providers. Thoughts are left out, and files are only named
+   * The request's conversation, in one form for all providers. Thoughts are left out, and files are only named.
    */
   messages: ModelMessage[];
   /**
-   * What the model wrote, or null without a reply
+   * What the model wrote, or null without a reply.
    */
   text: string | null;
   /**
-   * The body as it was sent, in the provider's protocol
+   * The body as it was sent, in the provider's protocol.
    */
   request: unknown;
   /**
-   * The body as it came, or null if none did. One that is not JSON, such as a stream, is text
+   * The body as it came, or null if none did. One that is not JSON, such as a stream, is text.
    */
   response: unknown;
 }
-export interface Usage {
-  input_tokens: number;
-  output_tokens: number;
-  model_calls: number;
-  /**
-   * Of the calls to models that have prices, in the unit of those. Absent if none has
-   */
-  cost?: number;
-  /**
-   * Those among `model_calls` that may have been billed, and whose tokens and cost are not counted. Absent if there are none
-   */
-  calls_with_unknown_tokens?: number;
-  /**
-   * Those among `input_tokens` that were read from a provider's cache. Absent if there are none
-   */
-  cached_input_tokens?: number;
-  /**
-   * Those among `input_tokens` that were written to a provider's cache. Absent if there are none
-   */
-  cache_write_tokens?: number;
-  /**
-   * Those among `output_tokens` that were thoughts. Absent if there are none
-   */
-  reasoning_tokens?: number;
-}
+/**
+ * A message of a request, for a person to read.
+ */
 export interface ModelMessage {
   /**
-   * Such as `system`, `user`, `assistant` or `tool`
+   * Such as `system`, `user`, `assistant` or `tool`.
    */
   role: string;
   text: string;
 }
 /**
- * The outcome envelope
+ * The outcome envelope.
  */
 export interface Outcome {
   outcome_id: string;
-  run_id: string;
   status: Status;
   correlation_id: string;
-  labels?: Labels;
-  source: {
-    type: "agent" | "workflow";
-    id: string;
-    version: string;
-  };
-  result: unknown;
-  errors: Cause[];
-  timing: {
-    started_at?: string;
-    completed_at?: string;
-    duration_ms?: number;
-  };
-  execution_context?: {
-    [k: string]: unknown;
-  } | null;
-  policy?: {
-    [k: string]: unknown;
-  } | null;
-  escalation?: {
-    [k: string]: unknown;
-  } | null;
+  source: OutcomeSource;
+  run_id: string;
   usage: Usage;
   stubbed: boolean;
+  labels?: {
+    [k: string]: string;
+  };
+  outcome_version: string;
+  causation_id: string;
+  result: unknown;
+  quality: unknown;
+  errors: Cause[];
+  escalation: {
+    [k: string]: unknown;
+  } | null;
+  policy: {
+    [k: string]: unknown;
+  } | null;
+  timing: Timing;
+  execution_context: {
+    [k: string]: unknown;
+  } | null;
+  erased?: Erased;
+}
+export interface OutcomeSource {
+  type: "agent" | "workflow";
+  id: string;
+  version: string;
+  domain: string | null;
+}
+export interface Timing {
+  started_at: string;
+  completed_at: string;
+  duration_ms: number;
+}
+export interface PolicyDecision {
+  gate: string;
   /**
-   * Set if the run has been erased
+   * allow, escalate or block from a rule or a guard; approved, rejected or expired from an approval.
    */
-  erased?: {
-    by: string;
-    at: string;
+  decision: string;
+  by: string;
+  reason: string;
+  approval_id: string | null;
+}
+export interface Promotion {
+  contract: {
+    [k: string]: unknown;
+  };
+  /**
+   * What its author should know.
+   */
+  notes: string[];
+}
+export interface RecordedCase {
+  name: string;
+  input: unknown;
+  /**
+   * For the run's writes and approvals.
+   */
+  stubs: {
+    [k: string]: unknown;
+  };
+  expect: {
+    [k: string]: unknown;
   };
 }
 /**
- * How a wait ended
+ * How a wait ended.
  */
 export interface Resolution {
   decision: "approved" | "rejected" | "answered" | "declined" | "done" | "not_done" | "expired" | "withdrawn";
@@ -1619,9 +1835,14 @@ export interface Resolution {
   reason: string;
   at: string;
   /**
-   * What was given with it. For a correction, the whole new value
+   * What was given with it. For a correction, the whole new value.
    */
   data?: unknown;
+}
+export interface ReviewCounts {
+  good: number;
+  bad: number;
+  awaited: number;
 }
 export interface Run {
   run_id: string;
@@ -1629,47 +1850,29 @@ export interface Run {
   version: string;
   status: State;
   correlation_id: string;
-  labels?: Labels;
   started_at: string;
   initiator: string | null;
-  priority?: "normal" | "urgent";
+  labels: {
+    [k: string]: string;
+  };
+  priority: "normal" | "urgent";
   parent: string | null;
+  /**
+   * For a workflow whose trigger is a callback, the run that it answers.
+   */
+  answers: string | null;
   replay_of: string | null;
   input: unknown;
-  /**
-   * For a workflow whose trigger is a callback, the run that it answers
-   */
-  answers?: string | null;
-  /**
-   * It is a turn of a conversation
-   */
-  is_turn: boolean;
   timeline: Happening[];
   /**
-   * How many entries the whole timeline has
+   * How many entries the whole timeline has.
    */
   timeline_length: number;
-  waiting_for: {
-    step: string;
-    state:
-      | "barrier"
-      | "approval"
-      | "question"
-      | "turn"
-      | "batch"
-      | "callback"
-      | "effect"
-      | "child"
-      | "running"
-      | "timer"
-      | "paused"
-      | "queued";
-    /**
-     * In words. For an approval, a question, a turn, a batch, a callback or an effect, its id
-     */
-    detail: string;
-    deadline: string | null;
-  }[];
+  /**
+   * It is a turn of a conversation.
+   */
+  is_turn: boolean;
+  waiting_for: Awaited[];
   outcome: Outcome | null;
 }
 export interface RunScores {
@@ -1681,11 +1884,77 @@ export interface RunScores {
 export interface Score {
   scorer: string;
   /**
-   * Null if the scorer could not tell
+   * Null if the scorer could not tell.
    */
   passed: boolean | null;
   grade: number | null;
   reason: string;
+}
+export interface RunSteps {
+  status: State;
+  /**
+   * In the order in which they were reached.
+   */
+  steps: StepSummary[];
+  /**
+   * How many steps match.
+   */
+  total: number;
+  /**
+   * One for each `step_id` and state, in the order in which they were first reached.
+   */
+  groups: StepGroup[];
+  usage: Usage;
+  barriers: Barrier[];
+}
+export interface StepSummary {
+  /**
+   * Its id, then its round or item, as in `draft@2`.
+   */
+  step: string;
+  step_id: string;
+  state: StepState;
+  reached_at: string;
+  ended_at: string | null;
+  /**
+   * Those that have ended.
+   */
+  attempts: Attempt[];
+  usage: Usage;
+  model: string | null;
+  stubbed: boolean;
+  /**
+   * The run that it started.
+   */
+  child: string | null;
+  /**
+   * The run whose result it took.
+   */
+  inherited_from: string | null;
+  /**
+   * How many exchanges of its memory the model was not shown.
+   */
+  exchanges_left_out: number;
+  /**
+   * What its gates and approvers decided.
+   */
+  policy: PolicyDecision[];
+}
+export interface StepGroup {
+  step_id: string;
+  state: StepState;
+  /**
+   * Of its rounds and items.
+   */
+  count: number;
+  /**
+   * The last of them.
+   */
+  step: string;
+  /**
+   * The run whose result that one took.
+   */
+  inherited_from: string | null;
 }
 export interface RunSummary {
   run_id: string;
@@ -1693,10 +1962,12 @@ export interface RunSummary {
   version: string;
   status: State;
   correlation_id: string;
-  labels?: Labels;
   started_at: string;
   completed_at: string | null;
-  parent?: string | null;
+  labels: {
+    [k: string]: string;
+  };
+  parent: string | null;
   replay_of: string | null;
 }
 export interface ScorerSums {
@@ -1709,9 +1980,9 @@ export interface ScorerSums {
   mean_grade: number | null;
   agreement: Agreement | null;
 }
-export interface StepSummary {
+export interface StepDetail {
   /**
-   * Its id, then its round or item, as in `draft@2`
+   * Its id, then its round or item, as in `draft@2`.
    */
   step: string;
   step_id: string;
@@ -1719,69 +1990,120 @@ export interface StepSummary {
   reached_at: string;
   ended_at: string | null;
   /**
-   * Those that have ended
+   * Those that have ended.
    */
-  attempts: {
-    attempt: number;
-    status: Status;
-    ended_at: string;
-    errors: Cause[];
-    usage: Usage;
-  }[];
+  attempts: Attempt[];
   usage: Usage;
   model: string | null;
   stubbed: boolean;
   /**
-   * The run that it started
+   * The run that it started.
    */
   child: string | null;
   /**
-   * The run whose result it took
+   * The run whose result it took.
    */
   inherited_from: string | null;
   /**
-   * How many exchanges of its memory the model was not shown
+   * How many exchanges of its memory the model was not shown.
    */
   exchanges_left_out: number;
   /**
-   * What its gates and approvers decided
+   * What its gates and approvers decided.
    */
-  policy: {
-    gate: string;
-    decision: string;
-    by: string;
-    reason: string;
-  }[];
+  policy: PolicyDecision[];
+  /**
+   * The round or item before it, of the same `step_id`.
+   */
+  previous: string | null;
+  /**
+   * The one after it.
+   */
+  next: string | null;
+  /**
+   * What the step read, as an object by name. `previous` is its input.
+   */
+  input: unknown;
+  /**
+   * For an agent.
+   */
+  prompt: string | null;
+  output: unknown;
+  tool_calls: ToolCall[];
+}
+export interface ToolCall {
+  tool: string;
+  arguments: unknown;
+  state: "sent" | "done" | "refused" | "unknown";
+  output: unknown;
+  error: Cause | null;
 }
 /**
- * The step's text grows by `text`
- */
-export interface TextDelta {
-  type: "delta";
-  step: string;
-  attempt: number;
-  text: string;
-}
-/**
- * The step's text is now its output, as JSON if that is no string. It is empty if the step has no result
- */
-export interface TextEnd {
-  type: "end";
-  step: string;
-  attempt: number;
-  status: Status;
-}
-/**
- * The step's text is empty, and begins anew
+ * The step's text is empty, and begins anew.
  */
 export interface TextReset {
   type: "reset";
+  /**
+   * The step's id, then its round or item, as in `draft@2`.
+   */
   step: string;
   attempt: number;
 }
+/**
+ * The step's text grows by `text`.
+ */
+export interface TextDelta {
+  text: string;
+  type: "delta";
+  /**
+   * The step's id, then its round or item, as in `draft@2`.
+   */
+  step: string;
+  attempt: number;
+}
+/**
+ * The step's text is now its output, as JSON if that is no string. It is empty if the step has no result.
+ */
+export interface TextEnd {
+  status: Status;
+  type: "end";
+  /**
+   * The step's id, then its round or item, as in `draft@2`.
+   */
+  step: string;
+  attempt: number;
+}
+export interface Trace {
+  run_id: string;
+  trace_id: string;
+  /**
+   * ArcFlow's format has `workflow_name`.
+   */
+  workflow_id?: string;
+  status: string;
+  started_at: string;
+  completed_at: string | null;
+  /**
+   * Null while the run is open. ArcFlow's format has `total_tokens`.
+   */
+  usage?: unknown;
+  steps: {
+    [k: string]: unknown;
+  }[];
+}
+export interface UsageReport {
+  by: string[];
+  /**
+   * One for each combination of values. It has a field for each name in `by`, and those of `total`.
+   */
+  rows: {
+    [k: string]: unknown;
+  }[];
+  total: UsageSums;
+}
 export interface UsageSums {
   /**
-   * Those whose tokens are known
+   * Those whose tokens are known.
    */
   calls: number;
   input_tokens: number;
@@ -1789,31 +2111,24 @@ export interface UsageSums {
   output_tokens: number;
   cost: number;
   /**
-   * Those that were lost or are under way
+   * Those that were lost or are under way.
    */
   unknown_calls: number;
   unknown_tokens_at_most: number;
   unknown_cost_at_most: number;
   /**
-   * Those of either kind to models without prices, which are in neither cost
+   * Those of either kind to models without prices, which are in neither cost.
    */
   unpriced_calls: number;
 }
 export interface VersionScores {
   version: string;
   scorers: ScorerSums[];
-  feedback: {
-    good: number;
-    bad: number;
-  };
-  reviews: {
-    good: number;
-    bad: number;
-    awaited: number;
-  };
+  feedback: FeedbackCounts;
+  reviews: ReviewCounts;
 }
 /**
- * An approval, a question or a write in doubt
+ * An approval, a question or a write in doubt.
  */
 export interface Approval {
   id: string;
@@ -1821,343 +2136,103 @@ export interface Approval {
   workflow_id: string;
   step_id: string;
   correlation_id: string;
-  labels?: Labels;
   /**
-   * Why it is asked or, for a question, its text
+   * Why it is asked or, for a question, its text.
    */
   reason: string;
   /**
-   * Exactly what is decided on
+   * Exactly what is decided on.
    */
   input: unknown;
   /**
-   * Of `input`
+   * Of `input`.
    */
   digest: string;
   /**
-   * Empty means anyone
+   * Empty means anyone.
    */
   approvers: string[];
   /**
-   * Who started the run, if they may not decide
+   * Who started the run, if they may not decide.
    */
   excluded: string | null;
+  requested_at: string;
+  deadline: string | null;
+  labels?: {
+    [k: string]: string;
+  };
   /**
-   * An answer may have `data`
+   * Those who have approved this value already, if any have.
+   */
+  approved_by?: string[];
+  /**
+   * How many people must approve, if more than one.
+   */
+  approvals_needed?: number;
+  /**
+   * For a question, whether it is to the run's caller.
+   */
+  is_for_caller?: boolean;
+  /**
+   * Set if its step has failed, and is held for a person.
+   */
+  is_hold?: boolean;
+  form?: Form;
+  correction?: Correction;
+  /**
+   * Of its workflow, if that has one.
+   */
+  legacy_id?: string;
+  /**
+   * An answer may have `data`.
    */
   takes_data: boolean;
   /**
-   * For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits
+   * For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits.
    */
   reply_schema?: {
     [k: string]: unknown;
   };
-  requested_at: string;
-  deadline: string | null;
   /**
-   * Whether this caller may decide it now
-   */
-  may_decide: boolean;
-  /**
-   * Why they may not
-   */
-  why_not: string | null;
-  form?: Form;
-  /**
-   * If a person has corrected the value
-   */
-  correction?: {
-    /**
-     * The last who changed it
-     */
-    by: string;
-    /**
-     * The value before any correction
-     */
-    original: unknown;
-    /**
-     * The value as it is now
-     */
-    value: unknown;
-  };
-  /**
-   * Those who have approved this value already, if any have
-   */
-  approved_by?: string[];
-  /**
-   * How many people must approve, if more than one
-   */
-  approvals_needed?: number;
-  /**
-   * If its step has failed, and is held for a person. Absent otherwise
-   */
-  is_hold?: boolean;
-  /**
-   * For a question, whether it is to the run's caller
-   */
-  is_for_caller?: boolean;
-  /**
-   * Of its workflow. Absent if that has none
-   */
-  legacy_id?: string;
-  /**
-   * If it asks for a conversation's next reply, in an agent's place. Absent otherwise
+   * Set if it asks for a conversation's next reply, in an agent's place.
    */
   is_handoff?: boolean;
   /**
-   * Absent from lists, and null while it is open
+   * Whether this caller may decide it now.
    */
-  decision?: Resolution | null;
+  may_decide: boolean;
+  /**
+   * Why they may not.
+   */
+  why_not: string | null;
+  decision: Resolution | null;
 }
 export interface Workflow {
   workflow_id: string;
+  legacy_id: string | null;
   current: string | null;
   paused: boolean;
-  versions: {
-    version: string;
-    released: boolean;
-    withdrawn: boolean;
-    canary_percent?: number | null;
-  }[];
-  legacy_id?: string | null;
+  versions: DeployedVersion[];
   aliases: {
     [k: string]: string;
   };
   queues: string[];
-  /**
-   * Only where one workflow is asked for. It stays after its withdrawal, until the current version changes
-   */
-  canary?: {
-    version: string;
-    percent: number;
-    since: string;
-    withdraw_on: {
-      failures?: boolean;
-      score?: boolean;
-      cost?: number | null;
-      time_ms?: number | null;
-    };
-    withdrawn_because: string | null;
-    canary: CanaryTally;
-    current: CanaryTally;
-  } | null;
-}
-export interface Action {
-  at: string;
-  by: string | null;
-  /**
-   * Without one, the name is only what the caller claimed
-   */
-  key_id: string | null;
-  action: ActionKind;
-  target: string;
-  details: {
-    [k: string]: unknown;
-  };
-}
-export interface Cap {
-  of: "tenant" | "workflow";
-  name: string;
-  per: "day" | "month";
-  cap: number;
-  spent: number;
-  action: "hold" | "refuse";
-  reached: boolean;
-}
-export interface Decision {
-  id: string;
-  decision: string;
-  by: string;
-  at: string;
-}
-export interface Deployment {
-  workflow_id: string;
-  version: string;
-  released: boolean;
-  changed: boolean;
-  /**
-   * The version that new runs get
-   */
-  current: string;
-  canary_percent?: number | null;
-  warnings: Fault[];
-}
-export interface Erasure {
-  /**
-   * With `erasing`, a ledger has yet to finish, and does so by itself
-   */
-  state: "listed" | "erased" | "erasing";
-  runs: {
-    run_id: string;
-    status: State | "expired";
-    started_at: string;
-  }[];
-  dead_letters: string[];
-  /**
-   * Refused triggers that hold the labels' values, but whose labels cannot be worked out. They are not erased
-   */
-  doubtful_dead_letters: string[];
-}
-export interface LetterCause {
-  workflow_id: string;
-  code: string;
-  count: number;
-}
-export interface LetterResult {
-  id: string;
-  /**
-   * One that was replayed before is not, and gives that run
-   */
-  was_open: boolean;
-  /**
-   * This request made the run
-   */
-  new: boolean;
-  /**
-   * The run that a replay started
-   */
-  run_id: string | null;
-  error: Cause | null;
-}
-export interface Promotion {
-  contract: {
-    [k: string]: unknown;
-  };
-  notes: string[];
-}
-export interface RecordedCase {
-  name: string;
-  input: unknown;
-  stubs: {
-    [k: string]: unknown;
-  };
-  expect: {
-    [k: string]: unknown;
-  };
-}
-export interface RunSteps {
-  status: State;
-  steps: StepSummary[];
-  /**
-   * How many steps match
-   */
-  total: number;
-  /**
-   * One for each `step_id` and state, in the order in which they were first reached
-   */
-  groups: {
-    step_id: string;
-    state: StepState;
-    /**
-     * Of its rounds and items
-     */
-    count: number;
-    /**
-     * The last of them
-     */
-    step: string;
-    /**
-     * The run whose result that one took
-     */
-    inherited_from: string | null;
-  }[];
-  usage: Usage;
-  barriers: Barrier[];
-}
-export interface StepDetail {
-  /**
-   * Its id, then its round or item, as in `draft@2`
-   */
-  step: string;
-  step_id: string;
-  state: StepState;
-  reached_at: string;
-  ended_at: string | null;
-  /**
-   * Those that have ended
-   */
-  attempts: {
-    attempt: number;
-    status: Status;
-    ended_at: string;
-    errors: Cause[];
-    usage: Usage;
-  }[];
-  usage: Usage;
-  model: string | null;
-  stubbed: boolean;
-  /**
-   * The run that it started
-   */
-  child: string | null;
-  /**
-   * The run whose result it took
-   */
-  inherited_from: string | null;
-  /**
-   * How many exchanges of its memory the model was not shown
-   */
-  exchanges_left_out: number;
-  /**
-   * What its gates and approvers decided
-   */
-  policy: {
-    gate: string;
-    decision: string;
-    by: string;
-    reason: string;
-  }[];
-  /**
-   * The round or item before it, of the same `step_id`
-   */
-  previous: string | null;
-  /**
-   * The one after it
-   */
-  next: string | null;
-  /**
-   * What the step read, as an object by name. `previous` is its input
-   */
-  input: unknown;
-  /**
-   * For an agent
-   */
-  prompt: string | null;
-  output: unknown;
-  tool_calls: {
-    tool: string;
-    arguments: unknown;
-    state: "sent" | "done" | "refused" | "unknown";
-    output: unknown;
-    error: Cause | null;
-  }[];
-}
-export interface Trace {
-  run_id: string;
-  trace_id: string;
-  status: string;
-  steps: {
-    [k: string]: unknown;
-  }[];
-}
-export interface UsageReport {
-  by: string[];
-  rows: {
-    [k: string]: unknown;
-  }[];
-  total: UsageSums;
+  canary?: Canary | null;
 }
 export interface WorkflowGraph {
   version: string;
   purpose: string | null;
   /**
-   * A JSON Schema
+   * A JSON Schema.
    */
   input_schema: {
     [k: string]: unknown;
   } | null;
   is_conversation: boolean;
   graph: Graph;
+}
+export interface Labels {
+  [k: string]: string;
 }
 /**
  * A write whose result is unknown.
@@ -2168,96 +2243,86 @@ export interface WriteInDoubt {
   workflow_id: string;
   step_id: string;
   correlation_id: string;
-  labels?: Labels;
   /**
-   * Why it is asked or, for a question, its text
+   * Why it is asked or, for a question, its text.
    */
   reason: string;
   /**
-   * Exactly what is decided on
+   * Exactly what is decided on.
    */
   input: unknown;
   /**
-   * Of `input`
+   * Of `input`.
    */
   digest: string;
   /**
-   * Empty means anyone
+   * Empty means anyone.
    */
   approvers: string[];
   /**
-   * Who started the run, if they may not decide
+   * Who started the run, if they may not decide.
    */
   excluded: string | null;
+  requested_at: string;
+  deadline: string | null;
+  labels?: {
+    [k: string]: string;
+  };
+  form?: Form;
   /**
-   * An answer may have `data`
+   * Of its workflow, if that has one.
+   */
+  legacy_id?: string;
+  /**
+   * An answer may have `data`.
    */
   takes_data: boolean;
   /**
-   * For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits
+   * For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits.
    */
   reply_schema?: {
     [k: string]: unknown;
   };
-  requested_at: string;
-  deadline: string | null;
   /**
-   * Whether this caller may decide it now
+   * Whether this caller may decide it now.
    */
   may_decide: boolean;
   /**
-   * Why they may not
+   * Why they may not.
    */
   why_not: string | null;
-  form?: Form;
-  /**
-   * Of its workflow. Absent if that has none
-   */
-  legacy_id?: string;
-  /**
-   * Absent from lists, and null while it is open
-   */
-  decision?: Resolution | null;
+  decision: Resolution | null;
 }
 /**
  * How a run or an agent's step ended. Only a run's event has `result` and `errors`.
  */
 export interface OutcomeEvent {
   outcome_id: string;
-  run_id: string;
   status: Status;
   correlation_id: string;
-  labels?: Labels;
-  source: {
-    type: "agent" | "workflow";
-    id: string;
-    version: string;
+  source: OutcomeSource;
+  run_id: string;
+  usage: Usage;
+  stubbed: boolean;
+  labels?: {
+    [k: string]: string;
   };
+  outcome_version?: string;
+  causation_id?: string;
   result?: unknown;
+  quality?: unknown;
   errors?: Cause[];
-  timing?: {
-    started_at?: string;
-    completed_at?: string;
-    duration_ms?: number;
-  };
-  execution_context?: {
+  escalation?: {
     [k: string]: unknown;
   } | null;
   policy?: {
     [k: string]: unknown;
   } | null;
-  escalation?: {
+  timing?: Timing;
+  execution_context?: {
     [k: string]: unknown;
   } | null;
-  usage: Usage;
-  stubbed: boolean;
-  /**
-   * Set if the run has been erased
-   */
-  erased?: {
-    by: string;
-    at: string;
-  };
+  erased?: Erased;
   workflow_id: string;
   emitted_at: string;
   duration_ms: number;
@@ -2275,56 +2340,55 @@ export interface Question {
   workflow_id: string;
   step_id: string;
   correlation_id: string;
-  labels?: Labels;
   /**
-   * Why it is asked or, for a question, its text
+   * Why it is asked or, for a question, its text.
    */
   reason: string;
   /**
-   * Exactly what is decided on
+   * Exactly what is decided on.
    */
   input: unknown;
   /**
-   * Of `input`
+   * Of `input`.
    */
   digest: string;
   /**
-   * Empty means anyone
+   * Empty means anyone.
    */
   approvers: string[];
   /**
-   * Who started the run, if they may not decide
+   * Who started the run, if they may not decide.
    */
   excluded: string | null;
-  /**
-   * An answer may have `data`
-   */
-  takes_data: boolean;
   requested_at: string;
   deadline: string | null;
+  labels?: {
+    [k: string]: string;
+  };
   /**
-   * Whether this caller may decide it now
-   */
-  may_decide: boolean;
-  /**
-   * Why they may not
-   */
-  why_not: string | null;
-  form: Form;
-  /**
-   * For a question, whether it is to the run's caller
+   * For a question, whether it is to the run's caller.
    */
   is_for_caller: boolean;
+  form: Form;
   /**
-   * Of its workflow. Absent if that has none
+   * Of its workflow, if that has one.
    */
   legacy_id?: string;
   /**
-   * If it asks for a conversation's next reply, in an agent's place. Absent otherwise
+   * An answer may have `data`.
+   */
+  takes_data: boolean;
+  /**
+   * Set if it asks for a conversation's next reply, in an agent's place.
    */
   is_handoff?: boolean;
   /**
-   * Absent from lists, and null while it is open
+   * Whether this caller may decide it now.
    */
-  decision?: Resolution | null;
+  may_decide: boolean;
+  /**
+   * Why they may not.
+   */
+  why_not: string | null;
+  decision: Resolution | null;
 }

@@ -1,21 +1,19 @@
-// The client against openapi.yaml, and against servers that fail in ways in which a gateway cannot be made to.
+// The client against openapi.json, and against servers that fail in ways in which a gateway cannot be made to.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { createServer, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
 import { test } from "node:test";
-import { fileURLToPath } from "node:url";
 
 import { Client } from "quorate";
 
 import { all, refusal, served } from "./support.js";
 
 interface Parameter {
-  $ref?: string;
   name: string;
   in: string;
 }
@@ -24,18 +22,14 @@ interface Operation {
   operationId: string;
   tags?: string[];
   parameters?: Parameter[];
-  requestBody?: { content: Record<string, { schema: { $ref?: string; properties?: object } } | undefined> };
+  requestBody?: { content: Record<string, { schema: { properties?: object } } | undefined> };
 }
 
 interface Document {
   paths: Record<string, Record<string, Operation>>;
-  components: { parameters: Record<string, Parameter>; schemas: Record<string, { properties?: object }> };
 }
 
-const yamlToJson = "import json, sys, yaml; json.dump(yaml.safe_load(open(sys.argv[1])), sys.stdout)";
-const documentPath = fileURLToPath(new URL("../../../services/gateway/openapi.yaml", import.meta.url));
-const document = JSON.parse(execFileSync("python3", ["-c", yamlToJson, documentPath], { encoding: "utf8" })) as Document;
-const nameIn = (reference: string) => reference.split("/").at(-1) ?? "";
+const document = JSON.parse(readFileSync(new URL("../../../docs/openapi.json", import.meta.url), "utf8")) as Document;
 
 const operations = Object.entries(document.paths).flatMap(([path, methods]) =>
   Object.entries(methods)
@@ -147,16 +141,14 @@ function sendEvents(response: ServerResponse, events: { event?: string; id?: str
 }
 
 function queryNames({ parameters = [] }: Operation): string[] {
-  const resolved = parameters.map((it) => (it.$ref ? document.components.parameters[nameIn(it.$ref)] : it));
-  const names = resolved.flatMap((it) => (it?.in === "query" ? [it.name] : []));
+  const names = parameters.flatMap((it) => (it.in === "query" ? [it.name] : []));
   return names.includes("after") ? names.filter((name) => !PAGING.includes(name)) : names;
 }
 
 /** It is undefined if the body may be anything. */
 function fieldNames({ requestBody }: Operation): string[] | undefined {
   if (!requestBody) return [];
-  const schema = requestBody.content["application/json"]?.schema;
-  const { properties } = (schema?.$ref ? document.components.schemas[nameIn(schema.$ref)] : schema) ?? {};
+  const properties = requestBody.content["application/json"]?.schema.properties;
   return properties && Object.keys(properties);
 }
 

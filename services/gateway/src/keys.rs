@@ -10,11 +10,12 @@ use quorate_runtime::{RegistryEntry, Result, Runtime, stamp, unstamp};
 use quorate_wire::{Code, Error, Message};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
 
 const ID_LENGTH: usize = 12;
 const SESSION_PREFIX: &str = "qs_";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     Trigger,

@@ -23,7 +23,7 @@ use quorate_runtime::{Intake, RegistryEntry, Result, Runtime, persist};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use triggers::Triggers;
 
-pub use api::{ApiOptions, FleetSettings, OpenId, Operator, Webhook, job_routes, operator_routes, routes};
+pub use api::{ApiOptions, FleetSettings, OpenId, Operator, Webhook, job_routes, openapi, operator_routes, routes};
 pub use past::{PackedRun, children_of};
 pub use promotion::promote;
 pub use slack::Slack;

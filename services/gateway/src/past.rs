@@ -10,6 +10,7 @@ use quorate_runtime::{History, Refusable, Runtime};
 use quorate_wire::{Body, Code, Content, Decided, Error, FORMAT, HoldsData, Key, Part, Record, RunId, WaitKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
 
 /// A run's plan and records, without its claims and transcripts.
 #[derive(Serialize, Deserialize)]
@@ -95,7 +96,7 @@ fn add_stubs(history: &History, stubs: &mut Map<String, Value>) {
 }
 
 /// A case that expects what the run gave.
-pub(crate) async fn as_case(runtime: &Runtime, history: &History) -> Refusable<Value> {
+pub(crate) async fn as_case(runtime: &Runtime, history: &History) -> Refusable<RecordedCase> {
     if let Err(refusal) = check_is_past(history) {
         return Ok(Err(refusal));
     }
@@ -108,10 +109,21 @@ pub(crate) async fn as_case(runtime: &Runtime, history: &History) -> Refusable<V
         unread.extend(children_of(&child).cloned());
     }
     let result = history.outcome().and_then(|outcome| outcome.ending.output.as_ref()).map(|output| output.value());
-    Ok(Ok(json!({
-        "name": history.admission.run.id.value,
-        "input": history.admission.input.value(),
-        "stubs": stubs,
-        "expect": {"status": history.state(), "result": result},
-    })))
+    Ok(Ok(RecordedCase {
+        name: history.admission.run.id.to_string(),
+        input: history.admission.input.value().clone(),
+        stubs,
+        expect: json!({"status": history.state(), "result": result}),
+    }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct RecordedCase {
+    name: String,
+    input: Value,
+    /// For the run's writes and approvals.
+    #[schema(value_type = Object)]
+    stubs: Map<String, Value>,
+    #[schema(value_type = Object)]
+    expect: Value,
 }

@@ -136,9 +136,11 @@ async fn bash_completes_commands_and_their_settings() {
 
 #[tokio::test]
 async fn the_manuals_reference_is_the_programs() {
-    for page in ["commands", "settings"] {
+    for (page, file) in
+        [("commands", "reference/commands.md"), ("settings", "reference/settings.md"), ("openapi", "openapi.json")]
+    {
         let printed = Place::new().quorate(&format!("reference {page}")).await;
-        let kept = std::fs::read_to_string(repository().join(format!("docs/reference/{page}.md"))).unwrap();
+        let kept = std::fs::read_to_string(repository().join("docs").join(file)).unwrap();
         assert!(printed.exits(0).out == kept, "run `just reference`");
         assert!(!kept.contains("|  |\n"), "an argument has no help");
     }

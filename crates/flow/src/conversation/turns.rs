@@ -9,41 +9,51 @@ use quorate_wire::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::message_in;
 
 /// A longer value of a tool's is cut, so that one call cannot crowd all else out of the window.
 const MOST_TOOL_BYTES: usize = 8 << 10;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+/// Something that was said or done in a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Item {
-    /// The caller's, which began the turn.
-    Message {
-        text: String,
-    },
+    /// The caller's message, which began the turn.
+    #[schema(title = "MessageItem")]
+    Message { text: String },
+    /// An agent's call to a tool, once it has ended. A value of more than 8 KiB is `{cut_off}`, with the start of its JSON.
+    #[schema(title = "ToolCallItem")]
     ToolCall {
         id: String,
         tool: String,
         arguments: Value,
+        /// What the tool gave, or else `{error}` with a code, or `{undone: true}`.
         result: Value,
     },
-    /// To the caller.
+    /// A question to the run's caller.
+    #[schema(title = "QuestionItem")]
     Question {
+        /// What its answer names.
         id: String,
         text: String,
+        /// The JSON Schema that the answer must fit.
+        #[schema(value_type = Object)]
         schema: Value,
     },
-    /// The value is null if the caller declined, or did not answer in time.
+    /// The end of a question to the run's caller.
+    #[schema(title = "AnswerItem")]
     Answer {
+        /// The question's.
         id: String,
+        /// Null if the caller declined, or did not answer in time.
         value: Value,
     },
-    Reply {
-        text: String,
-        by_person: bool,
-    },
+    /// The run's result as text. That is the result itself, or else its `reply`, or else its JSON.
+    #[schema(title = "ReplyItem")]
+    Reply { text: String, by_person: bool },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,20 +1,36 @@
 //! How much work lies on the broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use quorate_bus::Bus;
 use quorate_flow::lanes::queue_of;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{Registry, Result};
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct Queue {
     pub name: String,
-    /// A step stays in its queue while it runs.
+    /// The steps that are waiting or running.
     pub depth: u64,
+    /// The age of the oldest of them, or 0.
     pub oldest_ms: u64,
+}
+
+/// A worker's answer to a roll call.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Worker)]
+pub struct Presence {
+    pub id: String,
+    pub host: String,
+    pub version: String,
+    pub started_at: String,
+    pub concurrency: usize,
+    pub busy: usize,
+    /// Empty means all.
+    pub queues: BTreeSet<String>,
 }
 
 pub struct Backlog {

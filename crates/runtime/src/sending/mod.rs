@@ -6,7 +6,7 @@ mod events;
 mod messages;
 mod texts;
 
-pub use backlog::{Backlog, Queue};
+pub use backlog::{Backlog, Presence, Queue};
 pub use barriers::{BarrierId, BarrierStore};
 pub use events::{Events, MAX_EVENT_BYTES};
 pub use messages::{Messages, Sending};

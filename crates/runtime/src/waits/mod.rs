@@ -5,6 +5,7 @@
 
 mod conversations;
 mod jobs;
+mod shown;
 
 use std::sync::Arc;
 
@@ -15,8 +16,7 @@ use quorate_flow::waits::{
     wake_at_ms, withdrawal,
 };
 use quorate_wire::{
-    Code, Data, Decided, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind,
-    timestamp,
+    Code, Decided, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind,
 };
 use serde_json::{Value, json};
 
@@ -24,78 +24,8 @@ use crate::{Erasures, Error, Journal, LiveOptions, MAX_EVENT_BYTES, Messages, Re
 
 pub use conversations::Conversations;
 pub use jobs::Jobs;
-
-/// What a person, or their notifier, is told of a wait.
-pub fn describe_wait(id: &WaitId, wait: &Wait) -> Value {
-    let run = &wait.token.run;
-    let mut shown = json!({
-        "id": id.to_string(),
-        "run_id": run.id.value,
-        "workflow_id": run.workflow_id,
-        "step_id": id.step.to_string(),
-        "correlation_id": run.correlation_id,
-        "reason": wait.reason,
-        "input": wait.subject.value(),
-        "digest": wait.digest,
-        "approvers": wait.terms.approvers,
-        "excluded": run.initiator.as_ref().filter(|_| wait.terms.excludes_initiator),
-        "requested_at": timestamp(wait.at_ms),
-        "deadline": wait.deadline_ms().map(timestamp),
-    });
-    if !run.labels.is_empty() {
-        shown["labels"] = json!(run.labels);
-    }
-    if !wait.terms.approved_by.is_empty() {
-        shown["approved_by"] = json!(wait.terms.approved_by);
-    }
-    if let Some(count) = wait.terms.approvals_needed {
-        shown["approvals_needed"] = count.into();
-    }
-    if wait.kind() == WaitKind::Question {
-        shown["is_for_caller"] = wait.terms.is_for_caller().into();
-    }
-    if wait.is_hold() {
-        shown["is_hold"] = true.into();
-    }
-    if let Some(form) = &wait.form {
-        shown["form"] = json!({
-            "schemas": form.schemas.iter().map(Data::value).collect::<Vec<_>>(),
-            "is_required": form.is_required,
-            "editable": form.editable,
-            "value": form.value.as_ref().map(Data::value),
-        });
-    }
-    if let Some(correction) = wait.correction.as_ref().filter(|it| it.by.is_some()) {
-        shown["correction"] =
-            json!({"by": correction.by, "original": correction.original.value(), "value": correction.value.value()});
-    }
-    shown
-}
-
-/// What a person is told of a response.
-pub fn describe_response(response: &Response) -> Value {
-    let mut shown = json!({
-        "decision": response.word(),
-        "by": response.by,
-        "reason": response.reason,
-        "at": timestamp(response.at_ms),
-    });
-    if let Some(data) = &response.data {
-        shown["data"] = data.value().clone();
-    }
-    shown
-}
-
-/// Takes all that a step read or a person gave out of a wait's description.
-fn keep_only_metadata(shown: &mut Value) {
-    shown["input"] = Value::Null;
-    shown["reason"] = Value::Null;
-    for (holder, field) in [("", "form"), ("", "correction"), ("/decision", "data")] {
-        if let Some(fields) = shown.pointer_mut(holder).and_then(Value::as_object_mut) {
-            fields.shift_remove(field);
-        }
-    }
-}
+use shown::keep_only_metadata;
+pub use shown::{Resolution, ShownWait};
 
 fn listed_id(listing: &Stored) -> Option<WaitId> {
     WaitId::parse(str::from_utf8(&listing.message.body).ok()?)
@@ -162,7 +92,7 @@ impl Waits {
         }
         self.list_wait(wait.kind(), id).await?;
         if let Some((opened, _)) = wait.kind().event_words() {
-            self.tell_of_wait(id, &wait, opened, describe_wait(id, &wait)).await?;
+            self.tell_of_wait(id, &wait, opened, json!(ShownWait::of(id, &wait))).await?;
         }
         Ok(None)
     }
@@ -172,8 +102,8 @@ impl Waits {
         let committed = self.journal.commit(&wait.token.run, &id.key(Part::Response), proposal).await?;
         let response = committed.record;
         if let Some((_, closed)) = wait.kind().event_words().filter(|_| response.decision() != Decided::Withdrawn) {
-            let mut data = describe_wait(id, wait);
-            data["decision"] = describe_response(&response);
+            let mut data = json!(ShownWait::of(id, wait));
+            data["decision"] = json!(Resolution::of(&response));
             self.tell_of_wait(id, wait, closed, data).await?;
         }
         self.bus.broker.purge(&self.listing(wait.kind(), id)).await?;

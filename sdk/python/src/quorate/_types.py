@@ -1,4 +1,4 @@
-# Generated from contract.schema.json and the gateway's openapi.yaml by `sdk/check --write-types`.
+# Generated from contract.schema.json and openapi.json by `sdk/check --write-types`.
 
 from __future__ import annotations
 
@@ -312,43 +312,32 @@ ActionKind: TypeAlias = Literal[
 ]
 
 
-class AnswerItem(TypedDict):
-    """The end of a question to the run's caller"""
-
-    type: Literal["answer"]
-    id: str
-    """The question's"""
-    value: Any
-    """Null if the caller declined, or did not answer in time"""
-
-
-class Vote(TypedDict):
-    voter: str
-    vote: Any
-    """Null unless it is counted"""
-    weight: float
-
-
-class Tally(TypedDict):
-    """For a vote"""
-
-    required: float
-    decision: Any
-    """Null until there is one"""
-    votes: list[Vote]
+class Awaited(TypedDict):
+    step: str
+    state: Literal[
+        "barrier",
+        "approval",
+        "question",
+        "callback",
+        "effect",
+        "turn",
+        "batch",
+        "child",
+        "running",
+        "timer",
+        "paused",
+        "queued",
+    ]
+    detail: str
+    """In words. For an approval, a question, a turn, a batch, a callback or an effect, its id."""
+    deadline: str | None
 
 
-class Caller(TypedDict):
-    owner: str | None
-    """With no keys, whoever started the gateway"""
-    scopes: list[Literal["trigger", "read", "approve", "admin"]]
-    has_key: bool
-    tenant: NotRequired[str | None]
-    """The one that the key is bound to"""
-    groups: list[str]
-    """The caller counts as each of these among approvers"""
-    is_signed_in: bool
-    """The caller has a session in place of a key"""
+class CanaryLimits(TypedDict):
+    failures: bool
+    score: bool
+    cost: float | None
+    time_ms: int | None
 
 
 class CanaryTally(TypedDict):
@@ -363,91 +352,82 @@ class CanaryTally(TypedDict):
     mean_duration_ms: int | None
 
 
-class Cause(TypedDict):
-    code: str
-    """One of the engine's, such as `EXPRESSION_FAILED`, or one that a function chose. Later releases may add more"""
-    message: str
-    recoverable: bool
-    step_id: NotRequired[str | None]
+class Correction(TypedDict):
+    """What people have made of the value."""
+
+    by: str
+    """The last who changed it."""
+    original: Any
+    value: Any
 
 
-class Fault(TypedDict):
-    severity: Literal["error", "warning"]
-    code: str
-    line: int
-    column: int
-    text: str
-    message: str
-    remedy: str
-
-
-class Feedback(TypedDict):
-    rating: Literal["good", "bad"]
-    comment: str
-    by: str | None
+class Decision(TypedDict):
+    id: str
+    decision: str
+    by: str
     at: str
 
 
-class Worker(TypedDict):
-    id: str
-    host: str
+class DeployedVersion(TypedDict):
     version: str
-    started_at: str
-    concurrency: int
-    busy: int
-    queues: list[str]
-    """Empty means all"""
+    released: bool
+    withdrawn: bool
+    canary_percent: int | None
 
 
-class Queue(TypedDict):
-    name: str
-    depth: int
-    """Steps that are waiting or running"""
-    oldest_ms: int
-    """The age of the oldest of them, or 0"""
+class Erased(TypedDict):
+    by: str
+    at: str
 
 
-class Fleet(TypedDict):
-    workers: list[Worker]
-    queues: list[Queue]
-    dead_letters: int
+ErasureState: TypeAlias = Literal["listed", "erased", "erasing"]
+"""With `erasing`, a ledger has yet to finish, and does so by itself."""
+
+
+class Cause(TypedDict):
+    code: str
+    """One of the engine's, such as `EXPRESSION_FAILED`, or one that a function chose. Later releases may add more."""
+    message: str
+    recoverable: bool
+    step_id: str | None
+
+
+class FeedbackCounts(TypedDict):
+    good: int
+    bad: int
 
 
 class Form(TypedDict):
-    """The `data` that may come with a yes"""
+    """The `data` that may come with a yes."""
 
     schemas: list[dict[str, Any]]
-    """JSON Schemas, all of which the whole value must fit"""
+    """JSON Schemas, all of which the whole value must fit."""
     is_required: bool
     editable: list[str]
-    """For a correction, the paths of the fields that may change, with dots"""
+    """For a correction, the paths of the fields that may change, with dots."""
     value: Any
-    """For a correction, the value as it is now. Otherwise null"""
+    """For a correction, the value as it is now. Otherwise null."""
 
 
-class Node(TypedDict):
-    id: str
-    kind: Literal[
-        "start",
-        "agent",
-        "tool",
-        "gate",
-        "call",
-        "route",
-        "fork",
-        "join",
-        "barrier",
-        "end",
+class FoundRun(TypedDict):
+    run_id: str
+    status: Literal[
+        "open",
+        "lost",
+        "success",
+        "partial",
+        "failure",
+        "blocked",
+        "escalated",
+        "timeout",
+        "cancelled",
+        "expired",
     ]
-    label: str
-    detail: str | None
-    """A second line"""
-    step_id: str | None
-    """The `step_id` of the steps or barriers that it stands for"""
+    started_at: str
 
 
-Edge = TypedDict(
-    "Edge",
+GraphEdge = TypedDict(
+    "GraphEdge",
     {
         "from": str,
         "to": str,
@@ -457,101 +437,105 @@ Edge = TypedDict(
 )
 
 
-class Graph(TypedDict):
-    nodes: list[Node]
-    edges: list[Edge]
-
-
 class Happening(TypedDict):
     at: str
     step: str | None
     event: str
-    """Such as `admitted`, `started`, `called_model`, `called_tool`, `retrying`, `held`, `succeeded`, `waiting`, `approved`, `answered` or `decided`"""
+    """
+    Such as `admitted`, `started`, `called_model`, `called_tool`, `retrying`, `held`, `succeeded`, `waiting`,
+    `approved`, `answered` or `decided`.
+    """
     detail: str
     output: NotRequired[Any]
-    """At the end of an attempt"""
+    """At the end of an attempt."""
     envelope: NotRequired[Any]
-    """At the end of an agent's step, its outcome"""
+    """At the end of an agent's step, its outcome."""
 
 
 class Interval(TypedDict):
-    """Wilson's, of 95% confidence"""
+    """Of 95% confidence."""
 
     low: float
     high: float
 
 
-class ApiKey(TypedDict):
+class LetterCause(TypedDict):
+    workflow_id: str
+    code: str
+    count: int
+
+
+LetterKind: TypeAlias = Literal["failed", "refused", "compensation", "trigger", "unreadable"]
+
+
+class LetterResult(TypedDict):
     id: str
-    key: NotRequired[str]
-    """The secret, when the key is made"""
-    owner: str
-    scopes: list[str]
-    groups: NotRequired[list[str]]
-    workflows: list[str]
-    origins: list[str]
-    tenant: NotRequired[str]
-    requests_per_minute: int | None
-    revoked: bool
-    created_at: str
-
-
-Labels: TypeAlias = dict[str, str]
-
-
-class MessageItem(TypedDict):
-    """The caller's message, which began the turn"""
-
-    type: Literal["message"]
-    text: str
+    was_open: bool
+    """One that was replayed before is not, and gives that run."""
+    run_id: str | None
+    """The run that a replay started."""
+    new: bool
+    """This request made the run."""
+    error: Cause | None
 
 
 class ModelMessage(TypedDict):
+    """A message of a request, for a person to read."""
+
     role: str
-    """Such as `system`, `user`, `assistant` or `tool`"""
+    """Such as `system`, `user`, `assistant` or `tool`."""
     text: str
 
 
-class Source(TypedDict):
+NodeKind: TypeAlias = Literal["start", "agent", "tool", "gate", "call", "route", "fork", "join", "barrier", "end"]
+
+
+class OutcomeSource(TypedDict):
     type: Literal["agent", "workflow"]
     id: str
     version: str
+    domain: str | None
 
 
-class Timing(TypedDict):
-    started_at: NotRequired[str]
-    completed_at: NotRequired[str]
-    duration_ms: NotRequired[int]
+Period: TypeAlias = Literal["day", "month"]
 
 
-class Erased(TypedDict):
-    """Set if the run has been erased"""
-
+class PolicyDecision(TypedDict):
+    gate: str
+    decision: str
+    """allow, escalate or block from a rule or a guard; approved, rejected or expired from an approval."""
     by: str
-    at: str
+    reason: str
+    approval_id: str | None
 
 
-class QuestionItem(TypedDict):
-    """A question to the run's caller"""
-
-    type: Literal["question"]
-    id: str
-    """What its answer names"""
-    text: str
-    schema: dict[str, Any]
-    """The JSON Schema that the answer must fit"""
+class Promotion(TypedDict):
+    contract: dict[str, Any]
+    notes: list[str]
+    """What its author should know."""
 
 
-class ReplyItem(TypedDict):
-    """The run's result as text. That is the result itself, or else its `reply`, or else its JSON"""
+class Queue(TypedDict):
+    name: str
+    depth: int
+    """The steps that are waiting or running."""
+    oldest_ms: int
+    """The age of the oldest of them, or 0."""
 
-    type: Literal["reply"]
-    text: str
-    by_person: bool
+
+Rating: TypeAlias = Literal["good", "bad"]
+
+
+class RecordedCase(TypedDict):
+    name: str
+    input: Any
+    stubs: dict[str, Any]
+    """For the run's writes and approvals."""
+    expect: dict[str, Any]
 
 
 class Resolution(TypedDict):
-    """How a wait ended"""
+    """How a wait ended."""
 
     decision: Literal[
         "approved",
@@ -567,36 +551,30 @@ class Resolution(TypedDict):
     reason: str
     at: str
     data: NotRequired[Any]
-    """What was given with it. For a correction, the whole new value"""
+    """What was given with it. For a correction, the whole new value."""
 
 
-class WaitingForItem(TypedDict):
-    step: str
-    state: Literal[
-        "barrier",
-        "approval",
-        "question",
-        "turn",
-        "batch",
-        "callback",
-        "effect",
-        "child",
-        "running",
-        "timer",
-        "paused",
-        "queued",
-    ]
-    detail: str
-    """In words. For an approval, a question, a turn, a batch, a callback or an effect, its id"""
-    deadline: str | None
+class ReviewCounts(TypedDict):
+    good: int
+    bad: int
+    awaited: int
+
+
+Scope: TypeAlias = Literal["trigger", "read", "approve", "admin"]
 
 
 class Score(TypedDict):
     scorer: str
     passed: bool | None
-    """Null if the scorer could not tell"""
+    """Null if the scorer could not tell."""
     grade: float | None
     reason: str
+
+
+Severity: TypeAlias = Literal["error", "warning"]
+
+
+Spender: TypeAlias = Literal["tenant", "workflow"]
 
 
 State: TypeAlias = Literal[
@@ -615,13 +593,6 @@ State: TypeAlias = Literal[
 Status: TypeAlias = Literal["success", "partial", "failure", "blocked", "escalated", "timeout", "cancelled"]
 
 
-class PolicyItem(TypedDict):
-    gate: str
-    decision: str
-    by: str
-    reason: str
-
-
 StepState: TypeAlias = Literal[
     "success",
     "partial",
@@ -632,294 +603,22 @@ StepState: TypeAlias = Literal[
     "cancelled",
     "approval",
     "question",
-    "turn",
-    "batch",
     "callback",
     "effect",
+    "turn",
+    "batch",
     "child",
     "running",
     "timer",
     "paused",
     "queued",
 ]
-"""How a step ended, or else what it waits for"""
 
 
-class TextDelta(TypedDict):
-    """The step's text grows by `text`"""
-
-    type: Literal["delta"]
-    step: str
-    attempt: int
-    text: str
-
-
-class TextEnd(TypedDict):
-    """The step's text is now its output, as JSON if that is no string. It is empty if the step has no result"""
-
-    type: Literal["end"]
-    step: str
-    attempt: int
-    status: Status
-
-
-class TextReset(TypedDict):
-    """The step's text is empty, and begins anew"""
-
-    type: Literal["reset"]
-    step: str
-    attempt: int
-
-
-class ToolCallItem(TypedDict):
-    """An agent's call to a tool, once it has ended. A value of more than 8 KiB is `{cut_off}`, with the start of its JSON"""
-
-    type: Literal["tool_call"]
-    id: str
-    tool: str
-    arguments: Any
-    result: Any
-    """What the tool gave, or else `{error}` with a code, or `{undone: true}`"""
-
-
-class Usage(TypedDict):
-    input_tokens: int
-    output_tokens: int
-    model_calls: int
-    cost: NotRequired[float]
-    """Of the calls to models that have prices, in the unit of those. Absent if none has"""
-    calls_with_unknown_tokens: NotRequired[int]
-    """Those among `model_calls` that may have been billed, and whose tokens and cost are not counted. Absent if there are none"""
-    cached_input_tokens: NotRequired[int]
-    """Those among `input_tokens` that were read from a provider's cache. Absent if there are none"""
-    cache_write_tokens: NotRequired[int]
-    """Those among `input_tokens` that were written to a provider's cache. Absent if there are none"""
-    reasoning_tokens: NotRequired[int]
-    """Those among `output_tokens` that were thoughts. Absent if there are none"""
-
-
-class UsageSums(TypedDict):
-    calls: int
-    """Those whose tokens are known"""
-    input_tokens: int
-    cached_input_tokens: int
-    output_tokens: int
-    cost: float
-    unknown_calls: int
-    """Those that were lost or are under way"""
-    unknown_tokens_at_most: int
-    unknown_cost_at_most: float
-    unpriced_calls: int
-    """Those of either kind to models without prices, which are in neither cost"""
-
-
-class Feedback1(TypedDict):
-    good: int
-    bad: int
-
-
-class Reviews(TypedDict):
-    good: int
-    bad: int
-    awaited: int
-
-
-class Correction(TypedDict):
-    """If a person has corrected the value"""
-
-    by: str
-    """The last who changed it"""
-    original: Any
-    """The value before any correction"""
-    value: Any
-    """The value as it is now"""
-
-
-class Approval(TypedDict):
-    """An approval, a question or a write in doubt"""
-
-    id: str
-    run_id: str
-    workflow_id: str
-    step_id: str
-    correlation_id: str
-    labels: NotRequired[Labels]
-    reason: str
-    """Why it is asked or, for a question, its text"""
-    input: Any
-    """Exactly what is decided on"""
-    digest: str
-    """Of `input`"""
-    approvers: list[str]
-    """Empty means anyone"""
-    excluded: str | None
-    """Who started the run, if they may not decide"""
-    takes_data: bool
-    """An answer may have `data`"""
-    reply_schema: NotRequired[dict[str, Any]]
-    """For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits"""
-    requested_at: str
-    deadline: str | None
-    may_decide: bool
-    """Whether this caller may decide it now"""
-    why_not: str | None
-    """Why they may not"""
-    form: NotRequired[Form]
-    correction: NotRequired[Correction]
-    """If a person has corrected the value"""
-    approved_by: NotRequired[list[str]]
-    """Those who have approved this value already, if any have"""
-    approvals_needed: NotRequired[int]
-    """How many people must approve, if more than one"""
-    is_hold: NotRequired[bool]
-    """If its step has failed, and is held for a person. Absent otherwise"""
-    is_for_caller: NotRequired[bool]
-    """For a question, whether it is to the run's caller"""
-    legacy_id: NotRequired[str]
-    """Of its workflow. Absent if that has none"""
-    is_handoff: NotRequired[bool]
-    """If it asks for a conversation's next reply, in an agent's place. Absent otherwise"""
-    decision: NotRequired[Resolution | None]
-    """Absent from lists, and null while it is open"""
-
-
-class Version(TypedDict):
-    version: str
-    released: bool
-    withdrawn: bool
-    canary_percent: NotRequired[int | None]
-
-
-class WithdrawOn(TypedDict):
-    failures: NotRequired[bool]
-    score: NotRequired[bool]
-    cost: NotRequired[float | None]
-    time_ms: NotRequired[int | None]
-
-
-class Canary(TypedDict):
-    """Only where one workflow is asked for. It stays after its withdrawal, until the current version changes"""
-
-    version: str
-    percent: int
-    since: str
-    withdraw_on: WithdrawOn
-    withdrawn_because: str | None
-    canary: CanaryTally
-    current: CanaryTally
-
-
-class Workflow(TypedDict):
-    workflow_id: str
-    current: str | None
-    paused: bool
-    versions: list[Version]
-    legacy_id: NotRequired[str | None]
-    aliases: dict[str, str]
-    queues: list[str]
-    canary: NotRequired[Canary | None]
-    """Only where one workflow is asked for. It stays after its withdrawal, until the current version changes"""
-
-
-class Action(TypedDict):
-    at: str
-    by: str | None
-    key_id: str | None
-    """Without one, the name is only what the caller claimed"""
-    action: ActionKind
-    target: str
-    details: dict[str, Any]
-
-
-class Cap(TypedDict):
-    of: Literal["tenant", "workflow"]
-    name: str
-    per: Literal["day", "month"]
-    cap: float
-    spent: float
-    action: Literal["hold", "refuse"]
-    reached: bool
-
-
-class Decision(TypedDict):
-    id: str
-    decision: str
-    by: str
-    at: str
-
-
-class Deployment(TypedDict):
-    workflow_id: str
-    version: str
-    released: bool
-    changed: bool
-    current: str
-    """The version that new runs get"""
-    canary_percent: NotRequired[int | None]
-    warnings: list[Fault]
-
-
-class Run1(TypedDict):
-    run_id: str
-    status: State | Literal["expired"]
+class Timing(TypedDict):
     started_at: str
-
-
-class Erasure(TypedDict):
-    state: Literal["listed", "erased", "erasing"]
-    """With `erasing`, a ledger has yet to finish, and does so by itself"""
-    runs: list[Run1]
-    dead_letters: list[str]
-    doubtful_dead_letters: list[str]
-    """Refused triggers that hold the labels' values, but whose labels cannot be worked out. They are not erased"""
-
-
-class LetterCause(TypedDict):
-    workflow_id: str
-    code: str
-    count: int
-
-
-class LetterResult(TypedDict):
-    id: str
-    was_open: bool
-    """One that was replayed before is not, and gives that run"""
-    new: bool
-    """This request made the run"""
-    run_id: str | None
-    """The run that a replay started"""
-    error: Cause | None
-
-
-class Promotion(TypedDict):
-    contract: dict[str, Any]
-    notes: list[str]
-
-
-class RecordedCase(TypedDict):
-    name: str
-    input: Any
-    stubs: dict[str, Any]
-    expect: dict[str, Any]
-
-
-class Group(TypedDict):
-    step_id: str
-    state: StepState
-    count: int
-    """Of its rounds and items"""
-    step: str
-    """The last of them"""
-    inherited_from: str | None
-    """The run whose result that one took"""
-
-
-class Attempt(TypedDict):
-    attempt: int
-    status: Status
-    ended_at: str
-    errors: list[Cause]
-    usage: Usage
+    completed_at: str
+    duration_ms: int
 
 
 class ToolCall(TypedDict):
@@ -930,58 +629,196 @@ class ToolCall(TypedDict):
     error: Cause | None
 
 
-class StepDetail(TypedDict):
-    step: str
-    """Its id, then its round or item, as in `draft@2`"""
-    step_id: str
-    state: StepState
-    reached_at: str
-    ended_at: str | None
-    attempts: list[Attempt]
-    """Those that have ended"""
-    usage: Usage
-    model: str | None
-    stubbed: bool
-    child: str | None
-    """The run that it started"""
-    inherited_from: str | None
-    """The run whose result it took"""
-    exchanges_left_out: int
-    """How many exchanges of its memory the model was not shown"""
-    policy: list[PolicyItem]
-    """What its gates and approvers decided"""
-    previous: str | None
-    """The round or item before it, of the same `step_id`"""
-    next: str | None
-    """The one after it"""
-    input: Any
-    """What the step read, as an object by name. `previous` is its input"""
-    prompt: str | None
-    """For an agent"""
-    output: Any
-    tool_calls: list[ToolCall]
-
-
 class Trace(TypedDict):
     run_id: str
     trace_id: str
+    workflow_id: NotRequired[str]
+    """ArcFlow's format has `workflow_name`."""
     status: str
+    started_at: str
+    completed_at: str | None
+    usage: NotRequired[Any]
+    """Null while the run is open. ArcFlow's format has `total_tokens`."""
     steps: list[dict[str, Any]]
 
 
-class UsageReport(TypedDict):
-    by: list[str]
-    rows: list[dict[str, Any]]
-    total: UsageSums
+class Usage(TypedDict):
+    input_tokens: int
+    output_tokens: int
+    model_calls: int
+    cost: NotRequired[float]
+    """Of the calls to models that have prices, in the unit of those. Absent if none has."""
+    calls_with_unknown_tokens: NotRequired[int]
+    """Those among `model_calls` that may have been billed, and whose tokens and cost are not counted."""
+    cached_input_tokens: NotRequired[int]
+    """Those among `input_tokens` that were read from a provider's cache."""
+    cache_write_tokens: NotRequired[int]
+    """Those among `input_tokens` that were written to a provider's cache."""
+    reasoning_tokens: NotRequired[int]
+    """Those among `output_tokens` that were thoughts."""
 
 
-class WorkflowGraph(TypedDict):
+class UsageSums(TypedDict):
+    calls: int
+    """Those whose tokens are known."""
+    input_tokens: int
+    cached_input_tokens: int
+    output_tokens: int
+    cost: float
+    unknown_calls: int
+    """Those that were lost or are under way."""
+    unknown_tokens_at_most: int
+    unknown_cost_at_most: float
+    unpriced_calls: int
+    """Those of either kind to models without prices, which are in neither cost."""
+
+
+class Vote(TypedDict):
+    voter: str
+    vote: Any
+    """Null unless it is counted."""
+    weight: float
+
+
+class Approval(TypedDict):
+    """An approval, a question or a write in doubt."""
+
+    id: str
+    run_id: str
+    workflow_id: str
+    step_id: str
+    correlation_id: str
+    reason: str
+    """Why it is asked or, for a question, its text."""
+    input: Any
+    """Exactly what is decided on."""
+    digest: str
+    """Of `input`."""
+    approvers: list[str]
+    """Empty means anyone."""
+    excluded: str | None
+    """Who started the run, if they may not decide."""
+    requested_at: str
+    deadline: str | None
+    labels: NotRequired[dict[str, str]]
+    approved_by: NotRequired[list[str]]
+    """Those who have approved this value already, if any have."""
+    approvals_needed: NotRequired[int]
+    """How many people must approve, if more than one."""
+    is_for_caller: NotRequired[bool]
+    """For a question, whether it is to the run's caller."""
+    is_hold: NotRequired[bool]
+    """Set if its step has failed, and is held for a person."""
+    form: NotRequired[Form]
+    correction: NotRequired[Correction]
+    legacy_id: NotRequired[str]
+    """Of its workflow, if that has one."""
+    takes_data: bool
+    """An answer may have `data`."""
+    reply_schema: NotRequired[dict[str, Any]]
+    """For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits."""
+    is_handoff: NotRequired[bool]
+    """Set if it asks for a conversation's next reply, in an agent's place."""
+    may_decide: bool
+    """Whether this caller may decide it now."""
+    why_not: str | None
+    """Why they may not."""
+    decision: Resolution | None
+
+
+WhenReached: TypeAlias = Literal["hold", "refuse"]
+
+
+class Worker(TypedDict):
+    """A worker's answer to a roll call."""
+
+    id: str
+    host: str
     version: str
-    purpose: str | None
-    input_schema: dict[str, Any] | None
-    """A JSON Schema"""
-    is_conversation: bool
-    graph: Graph
+    started_at: str
+    concurrency: int
+    busy: int
+    queues: list[str]
+    """Empty means all."""
+
+
+class MessageItem(TypedDict):
+    """The caller's message, which began the turn."""
+
+    text: str
+    type: Literal["message"]
+
+
+class ToolCallItem(TypedDict):
+    """An agent's call to a tool, once it has ended. A value of more than 8 KiB is `{cut_off}`, with the start of its JSON."""
+
+    id: str
+    tool: str
+    arguments: Any
+    result: Any
+    """What the tool gave, or else `{error}` with a code, or `{undone: true}`."""
+    type: Literal["tool_call"]
+
+
+class QuestionItem(TypedDict):
+    """A question to the run's caller."""
+
+    id: str
+    """What its answer names."""
+    text: str
+    schema: dict[str, Any]
+    """The JSON Schema that the answer must fit."""
+    type: Literal["question"]
+
+
+class AnswerItem(TypedDict):
+    """The end of a question to the run's caller."""
+
+    id: str
+    """The question's."""
+    value: Any
+    """Null if the caller declined, or did not answer in time."""
+    type: Literal["answer"]
+
+
+class ReplyItem(TypedDict):
+    """The run's result as text. That is the result itself, or else its `reply`, or else its JSON."""
+
+    text: str
+    by_person: bool
+    type: Literal["reply"]
+
+
+class TextReset(TypedDict):
+    """The step's text is empty, and begins anew."""
+
+    type: Literal["reset"]
+    step: str
+    """The step's id, then its round or item, as in `draft@2`."""
+    attempt: int
+
+
+class TextDelta(TypedDict):
+    """The step's text grows by `text`."""
+
+    text: str
+    type: Literal["delta"]
+    step: str
+    """The step's id, then its round or item, as in `draft@2`."""
+    attempt: int
+
+
+class TextEnd(TypedDict):
+    """The step's text is now its output, as JSON if that is no string. It is empty if the step has no result."""
+
+    status: Status
+    type: Literal["end"]
+    step: str
+    """The step's id, then its round or item, as in `draft@2`."""
+    attempt: int
+
+
+Labels: TypeAlias = dict[str, str]
 
 
 class WriteInDoubt(TypedDict):
@@ -992,53 +829,54 @@ class WriteInDoubt(TypedDict):
     workflow_id: str
     step_id: str
     correlation_id: str
-    labels: NotRequired[Labels]
     reason: str
-    """Why it is asked or, for a question, its text"""
+    """Why it is asked or, for a question, its text."""
     input: Any
-    """Exactly what is decided on"""
+    """Exactly what is decided on."""
     digest: str
-    """Of `input`"""
+    """Of `input`."""
     approvers: list[str]
-    """Empty means anyone"""
+    """Empty means anyone."""
     excluded: str | None
-    """Who started the run, if they may not decide"""
-    takes_data: bool
-    """An answer may have `data`"""
-    reply_schema: NotRequired[dict[str, Any]]
-    """For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits"""
+    """Who started the run, if they may not decide."""
     requested_at: str
     deadline: str | None
-    may_decide: bool
-    """Whether this caller may decide it now"""
-    why_not: str | None
-    """Why they may not"""
+    labels: NotRequired[dict[str, str]]
     form: NotRequired[Form]
     legacy_id: NotRequired[str]
-    """Of its workflow. Absent if that has none"""
-    decision: NotRequired[Resolution | None]
-    """Absent from lists, and null while it is open"""
+    """Of its workflow, if that has one."""
+    takes_data: bool
+    """An answer may have `data`."""
+    reply_schema: NotRequired[dict[str, Any]]
+    """For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits."""
+    may_decide: bool
+    """Whether this caller may decide it now."""
+    why_not: str | None
+    """Why they may not."""
+    decision: Resolution | None
 
 
 class OutcomeEvent(TypedDict):
     """How a run or an agent's step ended. Only a run's event has `result` and `errors`."""
 
     outcome_id: str
-    run_id: str
     status: Status
     correlation_id: str
-    labels: NotRequired[Labels]
-    source: Source
-    result: NotRequired[Any]
-    errors: NotRequired[list[Cause]]
-    timing: NotRequired[Timing]
-    execution_context: NotRequired[dict[str, Any] | None]
-    policy: NotRequired[dict[str, Any] | None]
-    escalation: NotRequired[dict[str, Any] | None]
+    source: OutcomeSource
+    run_id: str
     usage: Usage
     stubbed: bool
+    labels: NotRequired[dict[str, str]]
+    outcome_version: NotRequired[str]
+    causation_id: NotRequired[str]
+    result: NotRequired[Any]
+    quality: NotRequired[Any]
+    errors: NotRequired[list[Cause]]
+    escalation: NotRequired[dict[str, Any] | None]
+    policy: NotRequired[dict[str, Any] | None]
+    timing: NotRequired[Timing]
+    execution_context: NotRequired[dict[str, Any] | None]
     erased: NotRequired[Erased]
-    """Set if the run has been erased"""
     workflow_id: str
     emitted_at: str
     duration_ms: int
@@ -1054,34 +892,33 @@ class Question(TypedDict):
     workflow_id: str
     step_id: str
     correlation_id: str
-    labels: NotRequired[Labels]
     reason: str
-    """Why it is asked or, for a question, its text"""
+    """Why it is asked or, for a question, its text."""
     input: Any
-    """Exactly what is decided on"""
+    """Exactly what is decided on."""
     digest: str
-    """Of `input`"""
+    """Of `input`."""
     approvers: list[str]
-    """Empty means anyone"""
+    """Empty means anyone."""
     excluded: str | None
-    """Who started the run, if they may not decide"""
-    takes_data: bool
-    """An answer may have `data`"""
+    """Who started the run, if they may not decide."""
     requested_at: str
     deadline: str | None
-    may_decide: bool
-    """Whether this caller may decide it now"""
-    why_not: str | None
-    """Why they may not"""
-    form: Form
+    labels: NotRequired[dict[str, str]]
     is_for_caller: bool
-    """For a question, whether it is to the run's caller"""
+    """For a question, whether it is to the run's caller."""
+    form: Form
     legacy_id: NotRequired[str]
-    """Of its workflow. Absent if that has none"""
+    """Of its workflow, if that has one."""
+    takes_data: bool
+    """An answer may have `data`."""
     is_handoff: NotRequired[bool]
-    """If it asks for a conversation's next reply, in an agent's place. Absent otherwise"""
-    decision: NotRequired[Resolution | None]
-    """Absent from lists, and null while it is open"""
+    """Set if it asks for a conversation's next reply, in an agent's place."""
+    may_decide: bool
+    """Whether this caller may decide it now."""
+    why_not: str | None
+    """Why they may not."""
+    decision: Resolution | None
 
 
 class CronSource(TypedDict):
@@ -1308,102 +1145,208 @@ class Conversation(TypedDict):
     """The most earlier turns that a model is shown. By default, 50."""
 
 
-class Agreement(TypedDict):
-    """Of a scorer with the reviews of the same runs"""
+class Action(TypedDict):
+    at: str
+    by: str | None
+    key_id: str | None
+    """Without one, the name is only what the caller claimed."""
+    action: ActionKind
+    target: str
+    details: dict[str, Any]
 
-    runs: int
-    rate: float
-    interval: Interval
-    kappa: float | None
-    """Cohen's. Null if both have only ever given the same one verdict"""
+
+class Agreement(TypedDict):
+    """Of a scorer with the reviews of the same runs."""
+
     passed_and_good: int
     passed_but_bad: int
     failed_but_good: int
     failed_and_bad: int
+    runs: int
+    rate: float
+    interval: Interval
+    kappa: float | None
+    """Cohen's: 1 if they always agree, and 0 if only as often as by chance. Null if neither has ever said otherwise."""
 
 
-class Barrier(TypedDict):
-    step: str
-    step_id: str
-    state: State
-    width: int
-    arrived: int
-    """The branches that have ended or, once it has decided, were counted"""
-    tally: Tally | None
-    """For a vote"""
+class Attempt(TypedDict):
+    attempt: int
+    status: Status
+    ended_at: str
+    errors: list[Cause]
+    usage: Usage
+
+
+class Caller(TypedDict):
+    owner: str | None
+    """With no keys, whoever started the gateway."""
+    scopes: list[Scope]
+    has_key: bool
+    groups: list[str]
+    """The caller counts as each of these among approvers."""
+    is_signed_in: bool
+    """The caller has a session in place of a key."""
+    tenant: str | None
+    """The one that the key is bound to."""
+
+
+class Canary(TypedDict):
+    version: str
+    percent: int
+    since: str
+    withdraw_on: CanaryLimits
+    withdrawn_because: str | None
+    canary: CanaryTally
+    current: CanaryTally
+
+
+class Cap(TypedDict):
+    of: Spender
+    name: str
+    per: Period
+    cap: float
+    spent: float
+    action: WhenReached
+    reached: bool
 
 
 class DeadLetter(TypedDict):
+    format: int
     id: str
-    """For a run, the run's id"""
-    kind: Literal["failed", "refused", "compensation", "trigger", "unreadable"]
-    """The last two have no run"""
+    """For a run, the run's id."""
+    kind: LetterKind
     workflow_id: str
     version: str | None
     status: str | None
     errors: list[Cause]
-    """The first is the cause"""
+    """The first is the cause."""
     correlation_id: str
-    labels: NotRequired[Labels]
     created_at: str
     subject: str | None
+    """Of the refused message."""
+    labels: NotRequired[dict[str, str]]
     input: NotRequired[Any]
-    headers: NotRequired[dict[str, Any]]
+    """Of its run."""
+    headers: NotRequired[dict[str, str]]
+    """Of the refused message."""
     body: NotRequired[str]
+    """Of the refused message."""
+
+
+class Erasure(TypedDict):
+    state: ErasureState
+    runs: list[FoundRun]
+    """One that is still `open` after an erasure is undoing its writes, and has not been erased."""
+    dead_letters: list[str]
+    doubtful_dead_letters: list[str]
+    """Refused triggers that hold the labels' values, but whose labels cannot be worked out. They are not erased."""
+
+
+class Fault(TypedDict):
+    severity: Severity
+    code: str
+    file: str
+    line: int
+    """Counted from 1. A fault of the whole file is at line 1."""
+    column: int
+    text: str
+    """The offending line, or the part of it around the column."""
+    message: str
+    remedy: str
+
+
+class Feedback(TypedDict):
+    rating: Rating
+    comment: str
+    by: str | None
+    at: str
+
+
+class Fleet(TypedDict):
+    workers: list[Worker]
+    queues: list[Queue]
+    dead_letters: int
+
+
+class GraphNode(TypedDict):
+    id: str
+    kind: NodeKind
+    label: str
+    detail: str | None
+    """A second line."""
+    step_id: str | None
+    """Of the step or barrier that it stands for."""
 
 
 Item: TypeAlias = MessageItem | ToolCallItem | QuestionItem | AnswerItem | ReplyItem
-"""Something that was said or done in a run"""
+"""Something that was said or done in a run."""
+
+
+class ApiKey(TypedDict):
+    id: str
+    owner: str
+    scopes: list[Scope]
+    workflows: list[str]
+    origins: list[str]
+    requests_per_minute: int | None
+    revoked: bool
+    groups: NotRequired[list[str]]
+    tenant: NotRequired[str]
+    created_at: str
+    key: NotRequired[str]
+    """The secret, when the key is made."""
 
 
 class ModelCall(TypedDict):
-    """A request to a model, and its reply. A call that is under way, was cancelled or lost its worker has no reply"""
+    """A request to a model, and its reply. A call that is under way, was cancelled or lost its worker has no reply."""
 
     run_id: str
     step: str
-    """Its id, then its round or item, as in `draft@2`"""
+    """Its id, then its round or item, as in `draft@2`."""
     call: str
-    """`agent`, `guard` or `memory`, then a number, as in `agent-2`"""
+    """`agent`, `guard` or `memory`, then a number, as in `agent-2`."""
     attempt: int
     model: str
-    """As provider/model"""
+    """As provider/model."""
     url: str
     started_at: str
     duration_ms: int | None
-    """Null without a reply"""
+    """Null without a reply."""
     status: int | None
-    """The HTTP status, or null if the provider did not answer"""
+    """The HTTP status, or null if the provider did not answer."""
     usage: Usage | None
     error: Cause | None
     messages: list[ModelMessage]
-    """The request's conversation, in one form for all providers. Thoughts are left out, and files are only named"""
+    """The request's conversation, in one form for all providers. Thoughts are left out, and files are only named."""
     text: str | None
-    """What the model wrote, or null without a reply"""
+    """What the model wrote, or null without a reply."""
     request: Any
-    """The body as it was sent, in the provider's protocol"""
+    """The body as it was sent, in the provider's protocol."""
     response: Any
-    """The body as it came, or null if none did. One that is not JSON, such as a stream, is text"""
+    """The body as it came, or null if none did. One that is not JSON, such as a stream, is text."""
 
 
 class Outcome(TypedDict):
-    """The outcome envelope"""
+    """The outcome envelope."""
 
     outcome_id: str
-    run_id: str
     status: Status
     correlation_id: str
-    labels: NotRequired[Labels]
-    source: Source
-    result: Any
-    errors: list[Cause]
-    timing: Timing
-    execution_context: NotRequired[dict[str, Any] | None]
-    policy: NotRequired[dict[str, Any] | None]
-    escalation: NotRequired[dict[str, Any] | None]
+    source: OutcomeSource
+    run_id: str
     usage: Usage
     stubbed: bool
+    labels: NotRequired[dict[str, str]]
+    outcome_version: str
+    causation_id: str
+    result: Any
+    quality: Any
+    errors: list[Cause]
+    escalation: dict[str, Any] | None
+    policy: dict[str, Any] | None
+    timing: Timing
+    execution_context: dict[str, Any] | None
     erased: NotRequired[Erased]
-    """Set if the run has been erased"""
 
 
 class Run(TypedDict):
@@ -1412,21 +1355,21 @@ class Run(TypedDict):
     version: str
     status: State
     correlation_id: str
-    labels: NotRequired[Labels]
     started_at: str
     initiator: str | None
-    priority: NotRequired[Literal["normal", "urgent"]]
+    labels: dict[str, str]
+    priority: Literal["normal", "urgent"]
     parent: str | None
+    answers: str | None
+    """For a workflow whose trigger is a callback, the run that it answers."""
     replay_of: str | None
     input: Any
-    answers: NotRequired[str | None]
-    """For a workflow whose trigger is a callback, the run that it answers"""
-    is_turn: bool
-    """It is a turn of a conversation"""
     timeline: list[Happening]
     timeline_length: int
-    """How many entries the whole timeline has"""
-    waiting_for: list[WaitingForItem]
+    """How many entries the whole timeline has."""
+    is_turn: bool
+    """It is a turn of a conversation."""
+    waiting_for: list[Awaited]
     outcome: Outcome | None
 
 
@@ -1443,10 +1386,10 @@ class RunSummary(TypedDict):
     version: str
     status: State
     correlation_id: str
-    labels: NotRequired[Labels]
     started_at: str
     completed_at: str | None
-    parent: NotRequired[str | None]
+    labels: dict[str, str]
+    parent: str | None
     replay_of: str | None
 
 
@@ -1463,32 +1406,82 @@ class ScorerSums(TypedDict):
 
 class StepSummary(TypedDict):
     step: str
-    """Its id, then its round or item, as in `draft@2`"""
+    """Its id, then its round or item, as in `draft@2`."""
     step_id: str
     state: StepState
     reached_at: str
     ended_at: str | None
     attempts: list[Attempt]
-    """Those that have ended"""
+    """Those that have ended."""
     usage: Usage
     model: str | None
     stubbed: bool
     child: str | None
-    """The run that it started"""
+    """The run that it started."""
     inherited_from: str | None
-    """The run whose result it took"""
+    """The run whose result it took."""
     exchanges_left_out: int
-    """How many exchanges of its memory the model was not shown"""
-    policy: list[PolicyItem]
-    """What its gates and approvers decided"""
+    """How many exchanges of its memory the model was not shown."""
+    policy: list[PolicyDecision]
+    """What its gates and approvers decided."""
+
+
+class StepDetail(TypedDict):
+    step: str
+    """Its id, then its round or item, as in `draft@2`."""
+    step_id: str
+    state: StepState
+    reached_at: str
+    ended_at: str | None
+    attempts: list[Attempt]
+    """Those that have ended."""
+    usage: Usage
+    model: str | None
+    stubbed: bool
+    child: str | None
+    """The run that it started."""
+    inherited_from: str | None
+    """The run whose result it took."""
+    exchanges_left_out: int
+    """How many exchanges of its memory the model was not shown."""
+    policy: list[PolicyDecision]
+    """What its gates and approvers decided."""
+    previous: str | None
+    """The round or item before it, of the same `step_id`."""
+    next: str | None
+    """The one after it."""
+    input: Any
+    """What the step read, as an object by name. `previous` is its input."""
+    prompt: str | None
+    """For an agent."""
+    output: Any
+    tool_calls: list[ToolCall]
+
+
+class StepGroup(TypedDict):
+    step_id: str
+    state: StepState
+    count: int
+    """Of its rounds and items."""
+    step: str
+    """The last of them."""
+    inherited_from: str | None
+    """The run whose result that one took."""
+
+
+class Tally(TypedDict):
+    required: float
+    decision: Any
+    """Null until there is one."""
+    votes: list[Vote]
 
 
 TextEvent: TypeAlias = TextReset | TextDelta | TextEnd
-"""A change to a step's text. `step` is the step's id, then its round or item, as in `draft@2`"""
+"""A change to a step's text. The first that a reader is told of a step is a reset."""
 
 
 class Turn(TypedDict):
-    """One message of a conversation, and what its run has made of it"""
+    """One message of a conversation, and what its run has made of it."""
 
     run_id: str
     status: State
@@ -1496,22 +1489,29 @@ class Turn(TypedDict):
     items: list[Item]
 
 
+class UsageReport(TypedDict):
+    by: list[str]
+    rows: list[dict[str, Any]]
+    """One for each combination of values. It has a field for each name in `by`, and those of `total`."""
+    total: UsageSums
+
+
 class VersionScores(TypedDict):
     version: str
     scorers: list[ScorerSums]
-    feedback: Feedback1
-    reviews: Reviews
+    feedback: FeedbackCounts
+    reviews: ReviewCounts
 
 
-class RunSteps(TypedDict):
-    status: State
-    steps: list[StepSummary]
-    total: int
-    """How many steps match"""
-    groups: list[Group]
-    """One for each `step_id` and state, in the order in which they were first reached"""
-    usage: Usage
-    barriers: list[Barrier]
+class Workflow(TypedDict):
+    workflow_id: str
+    legacy_id: str | None
+    current: str | None
+    paused: bool
+    versions: list[DeployedVersion]
+    aliases: dict[str, str]
+    queues: list[str]
+    canary: NotRequired[Canary | None]
 
 
 TriggerSource: TypeAlias = str | CronSource
@@ -1546,11 +1546,58 @@ class Output(TypedDict):
     """The share of `response_finalized` events that are also sent for review. By default, 0.05."""
 
 
+class Barrier(TypedDict):
+    step: str
+    step_id: str
+    state: State
+    width: int
+    arrived: int
+    """The branches that have ended or, once it has decided, were counted."""
+    tally: Tally | None
+
+
 class History(TypedDict):
     turns: list[Turn]
-    """Oldest first"""
+    """Oldest first."""
     is_with_person: bool
-    """It has been handed to people, who answer in the agent's place"""
+    """It has been handed to people, who answer in the agent's place."""
+
+
+class Deployment(TypedDict):
+    workflow_id: str
+    version: str
+    released: bool
+    changed: bool
+    current: str
+    """The version that new runs get."""
+    canary_percent: int | None
+    warnings: list[Fault]
+
+
+class Graph(TypedDict):
+    nodes: list[GraphNode]
+    edges: list[GraphEdge]
+
+
+class RunSteps(TypedDict):
+    status: State
+    steps: list[StepSummary]
+    """In the order in which they were reached."""
+    total: int
+    """How many steps match."""
+    groups: list[StepGroup]
+    """One for each `step_id` and state, in the order in which they were first reached."""
+    usage: Usage
+    barriers: list[Barrier]
+
+
+class WorkflowGraph(TypedDict):
+    version: str
+    purpose: str | None
+    input_schema: dict[str, Any] | None
+    """A JSON Schema."""
+    is_conversation: bool
+    graph: Graph
 
 
 class Contract(TypedDict):

@@ -16,13 +16,16 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use quorate_flow::waits::Responder;
 use quorate_runtime::Runtime;
 use quorate_wire::{Code, Run};
-use serde_json::json;
+use serde::Serialize;
 use tokio_util::sync::CancellationToken;
+use utoipa::ToSchema;
+use utoipa_axum::router::{UtoipaMethodRouter, UtoipaMethodRouterExt};
+use utoipa_axum::routes;
 
 use super::request::{cookie, text_of};
 use super::sign_in::SESSION_COOKIE;
 use super::visitors::Visitor;
-use super::{Api, ApiError, JsonReply, Result, error};
+use super::{Api, ApiError, JsonReply, Result, Routes, error};
 use crate::keys::{self, ApiKey, Scope};
 
 const MOST_CALLERS: usize = 50_000;
@@ -83,9 +86,14 @@ pub async fn around(State(api): State<Arc<Api>>, mut request: Request, next: Nex
     response
 }
 
+/// Lets the pages of other sites call a route, with a token.
+pub fn for_pages(route: UtoipaMethodRouter<Arc<Api>>) -> UtoipaMethodRouter<Arc<Api>> {
+    route.map(|methods| methods.options(preflight))
+}
+
 /// It comes without the key, so the origin is checked in the request that follows. `CorsLayer` would answer it on every
 /// route, and before there are keys.
-pub async fn preflight(State(api): State<Arc<Api>>) -> Result<impl IntoResponse> {
+async fn preflight(State(api): State<Arc<Api>>) -> Result<impl IntoResponse> {
     if !keys::are_in_use(api.runtime()?).await? {
         return Err(cross_site());
     }
@@ -309,17 +317,39 @@ impl FromRequestParts<Arc<Api>> for Scraper {
     }
 }
 
-pub async fn me(caller: Anyone) -> JsonReply {
-    let scopes: Vec<Scope> = Scope::ALL.into_iter().filter(|scope| caller.has(*scope)).collect();
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(me))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Caller {
+    /// With no keys, whoever started the gateway.
+    owner: Option<String>,
+    scopes: Vec<Scope>,
+    has_key: bool,
+    /// The caller counts as each of these among approvers.
+    groups: Vec<String>,
+    /// The caller has a session in place of a key.
+    is_signed_in: bool,
+    /// The one that the key is bound to.
+    tenant: Option<String>,
+}
+
+/// Whose key this is, and what it allows
+#[utoipa::path(
+    get, path = "/v1/me", operation_id = "me",
+    responses((status = 200, body = Caller)),
+)]
+async fn me(caller: Anyone) -> JsonReply<Caller> {
     let key = caller.key.as_ref();
-    Ok(Json(json!({
-        "owner": caller.owner,
-        "scopes": scopes,
-        "has_key": key.is_some(),
-        "groups": key.map_or(&[][..], |key| &key.groups),
-        "is_signed_in": key.is_some_and(|key| key.expires_at_ms.is_some()),
-        "tenant": caller.tenant(),
-    })))
+    Ok(Json(Caller {
+        owner: caller.owner.clone(),
+        scopes: Scope::ALL.into_iter().filter(|scope| caller.has(*scope)).collect(),
+        has_key: key.is_some(),
+        groups: key.map(|key| key.groups.clone()).unwrap_or_default(),
+        is_signed_in: key.is_some_and(|key| key.expires_at_ms.is_some()),
+        tenant: caller.tenant().map(str::to_owned),
+    }))
 }
 
 #[cfg(test)]

@@ -1,14 +1,12 @@
 //! What only the command line asks for, since it compiles contracts and reads files itself. These routes carry internal
 //! forms, so they are not part of the API that stays the same.
 
-use std::sync::Arc;
-
+use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::HeaderMap;
 use axum::response::Response;
 use axum::routing::{get, post};
-use axum::{Json, Router};
 use quorate_knowledge::Request;
 use quorate_plan::Plan;
 use quorate_wire::{Batch, Code, Data, Key, Priority, RunId};
@@ -18,17 +16,17 @@ use serde_json::{Value, json};
 use super::access::{Admin, Reader, Starter};
 use super::actions::Did;
 use super::request::{self, Given, Id, Labelled, run_id};
-use super::runs::{RunOptions, started};
+use super::starting::{RunOptions, started};
 use super::workflows::Version;
-use super::{Api, ApiError, JsonReply, Result, canaries};
+use super::{ApiError, JsonReply, Result, Routes, canaries};
 use crate::keys::Scope;
 use crate::past::{PackedRun, check_is_past};
 use crate::views::unknown_run;
 
 const MOST_KNOWLEDGE_BYTES: usize = 512 << 20;
 
-pub fn routes() -> Router<Arc<Api>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route("/cli/plans", post(deploy))
         .route("/cli/workflows/{workflow_id}/plan", get(plan))
         .route("/cli/workflows/{workflow_id}/rows", post(start_row))

@@ -6,18 +6,21 @@ use axum::response::{IntoResponse, Response};
 use quorate_formats::{Fault, Severity};
 use quorate_wire::{Code, Error};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 pub type Result<T> = std::result::Result<T, ApiError>;
 
 #[derive(Clone, Serialize)]
-pub struct ApiError(Box<ErrorBody>);
+pub struct ApiError(Box<Refusal>);
 
-#[derive(Clone, Serialize)]
-struct ErrorBody {
+#[derive(Clone, Serialize, ToSchema)]
+pub struct Refusal {
     error: Error,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     faults: Vec<Fault>,
+    /// On the routes of ArcFlow, its name for the error.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     arcflow_code: Option<&'static str>,
     #[serde(skip)]
     retry_after_s: u64,
@@ -78,7 +81,7 @@ impl ApiError {
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        Self(ErrorBody { error, faults: Vec::new(), arcflow_code: None, retry_after_s: 1 }.into())
+        Self(Refusal { error, faults: Vec::new(), arcflow_code: None, retry_after_s: 1 }.into())
     }
 }
 

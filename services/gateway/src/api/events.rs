@@ -15,11 +15,14 @@ use quorate_wire::{Body, Status, shows_labels};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
 
-use super::access::{Allowed, Reader, StarterOrReader};
+use super::access::{Allowed, Reader, StarterOrReader, for_pages};
 use super::conversations::is_shown;
+use super::parameters::{LabelQuery, LastEventHeader, VisitorHeader};
 use super::request::{Id, Labelled, history, place, text_of, time};
-use super::{ApiError, Result};
+use super::{ApiError, Result, Routes};
 use crate::keys::Scope;
 use crate::views::{happening, timeline_length};
 
@@ -27,6 +30,10 @@ const LAST_EVENT_ID: &str = "last-event-id";
 
 /// The id of a stream's last event. An `EventSource` comes again whenever a stream ends, until it is answered 204.
 const END: &str = "end";
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(outcomes)).routes(routes!(of_run)).routes(for_pages(routes!(text)))
+}
 
 pub struct Out(mpsc::Sender<Event>);
 
@@ -71,13 +78,17 @@ pub fn stream_or_else<const ANY_OF: u8, F: Future<Output = quorate_runtime::Resu
     ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response()
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-pub struct Filter {
+#[into_params(parameter_in = Query)]
+struct Filter {
     workflow_id: Option<String>,
+    #[param(value_type = Option<Status>)]
     status: Option<String>,
+    #[param(pattern = "^(agent|workflow)$")]
     source: Option<String>,
     correlation_id: Option<String>,
+    /// A time, a date, or how long ago. By default, now.
     since: Option<String>,
 }
 
@@ -93,7 +104,15 @@ impl Filter {
     }
 }
 
-pub async fn outcomes(
+/// Outcomes as server-sent events
+///
+/// Each `outcome` event is the `data` of an event on `os.outcome.*`. One may come twice, under one `outcome_id`.
+#[utoipa::path(
+    get, path = "/v1/events", operation_id = "followOutcomes", extensions(("x-scope" = json!("read"))),
+    params(Filter, LabelQuery, LastEventHeader),
+    responses((status = 200, content_type = "text/event-stream")),
+)]
+async fn outcomes(
     caller: Reader,
     Labelled(labels, mut filter): Labelled<Filter>,
     headers: HeaderMap,
@@ -147,7 +166,19 @@ fn has_had_the_end(headers: &HeaderMap, history: &History) -> bool {
     text_of(headers, LAST_EVENT_ID) == Some(END) && history.outcome().is_some()
 }
 
-pub async fn of_run(caller: Reader, Id(id): Id, headers: HeaderMap) -> Result<Response> {
+/// A run's timeline as server-sent events, from its start
+///
+/// Each `timeline` event is a `Happening`, and its id is its place. The last event is `outcome`, with the envelope and
+/// the id `end`.
+#[utoipa::path(
+    get, path = "/v1/runs/{run_id}/events", operation_id = "followRun", extensions(("x-scope" = json!("read"))),
+    params(LastEventHeader),
+    responses(
+        (status = 200, content_type = "text/event-stream"),
+        (status = 204, description = "`Last-Event-ID` is `end`, so the reader has had the outcome"),
+    ),
+)]
+async fn of_run(caller: Reader, Id(id): Id, headers: HeaderMap) -> Result<Response> {
     let history = history(&caller.runtime, &id).await?;
     if has_had_the_end(&headers, &history) {
         return Ok(StatusCode::NO_CONTENT.into_response());
@@ -164,7 +195,8 @@ pub async fn of_run(caller: Reader, Id(id): Id, headers: HeaderMap) -> Result<Re
             if let Some(entry) = happening(&run, &key, &record) {
                 place += 1;
                 if place > known_to_reader {
-                    out.send(Event::default().event("timeline").id(place.to_string()).data(entry.to_string())).await;
+                    out.send(Event::default().event("timeline").id(place.to_string()).data(json!(entry).to_string()))
+                        .await;
                 }
             }
             if let Body::Outcome(outcome) = record {
@@ -208,7 +240,7 @@ pub async fn text_of_run<const ANY_OF: u8>(
                     None => continue,
                 },
                 Streamed::Outcome(outcome) => {
-                    (Event::default().event("outcome").id(END), super::runs::envelope_for(is_token, &outcome))
+                    (Event::default().event("outcome").id(END), super::starting::envelope_for(is_token, &outcome))
                 }
             };
             out.send(event.data(data.to_string())).await;
@@ -217,7 +249,26 @@ pub async fn text_of_run<const ANY_OF: u8>(
     }))
 }
 
-pub async fn text(caller: StarterOrReader, Id(id): Id, headers: HeaderMap) -> Result<Response> {
+/// The text of a run's streaming steps as server-sent events, while it is written
+///
+/// The first event is `run`, with `run_id`. Each `reset`, `delta` and `end` event is a `TextEvent`, and each
+/// `question`, `answer` and `tool_call` event is an `Item`. The last event is `outcome`, with the envelope and the id
+/// `end`. A stream that ends without it has failed, and its reader connects again.
+/// No other event has an id: each connection gets all items again, and each step's text from its start, after a
+/// `reset`. Only the run's own steps stream, not those of its children.
+/// Without the scope `read`, a key may follow only the runs that its owner started, and a token only those of its
+/// visitor. Neither gets `tool_call`, which is only for the turns of a conversation, or the text of a step that is not
+/// `public`.
+#[utoipa::path(
+    get, path = "/v1/runs/{run_id}/stream", operation_id = "streamRun",
+    extensions(("x-scope" = json!("trigger or read"))),
+    params(LastEventHeader, VisitorHeader),
+    responses(
+        (status = 200, content_type = "text/event-stream"),
+        (status = 204, description = "`Last-Event-ID` is `end`, so the reader has had the outcome"),
+    ),
+)]
+async fn text(caller: StarterOrReader, Id(id): Id, headers: HeaderMap) -> Result<Response> {
     let history = history(&caller.runtime, &id).await?;
     caller.check_may_follow(&history.admission.run, &headers)?;
     text_of_run(caller, history, &headers).await

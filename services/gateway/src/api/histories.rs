@@ -69,12 +69,11 @@ impl Histories {
         Ok(history)
     }
 
-    pub async fn steps(&self, runtime: &Runtime, id: &RunId) -> Result<(Arc<History>, Arc<Steps>)> {
+    pub async fn steps(&self, runtime: &Runtime, id: &RunId) -> Result<Arc<Steps>> {
         let history = self.read(runtime, id).await?;
         let kept = self.0.get(id).filter(|kept| Arc::ptr_eq(&kept.history, &history));
         let cell = kept.map(|kept| kept.steps).unwrap_or_default();
-        let steps =
-            cell.get_or_try_init(async || Steps::of(runtime, history.clone()).await.map(Arc::new)).await?.clone();
-        Ok((history, steps))
+        let steps = cell.get_or_try_init(async || Steps::of(runtime, history).await.map(Arc::new)).await?;
+        Ok(steps.clone())
     }
 }

@@ -6,28 +6,45 @@ use std::num::NonZeroU32;
 use axum::Json;
 use axum::extract::Path;
 use quorate_wire::{Code, TENANT, check_label, timestamp};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
 use super::access::Admin;
 use super::actions::Did;
 use super::request::Given;
-use super::{ApiError, JsonReply, Result};
+use super::{ApiError, JsonReply, Result, Routes};
 use crate::keys::{self, ApiKey, Scope};
 
 const TOKEN_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
 const MOST_NAME_BYTES: usize = 256;
 const MOST_IN_A_LIST: usize = 100;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct NewKey {
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list, create)).routes(routes!(revoke))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewKey {
+    #[schema(min_length = 1, max_length = 256)]
     owner: String,
+    #[serde(default)]
     scopes: BTreeSet<Scope>,
+    #[serde(default)]
+    #[schema(max_items = 100)]
     groups: Vec<String>,
+    /// With any, it is a token for web pages.
+    #[serde(default)]
+    #[schema(value_type = Vec<String>, max_items = 100)]
     workflows: BTreeSet<String>,
+    /// The sites that may use a token.
+    #[serde(default)]
+    #[schema(max_items = 100)]
     origins: Vec<String>,
     tenant: Option<String>,
+    #[schema(value_type = Option<u32>, minimum = 1)]
     requests_per_minute: Option<NonZeroU32>,
 }
 
@@ -84,14 +101,50 @@ impl NewKey {
     }
 }
 
-fn shown(key: &ApiKey) -> Value {
-    let mut shown = json!(key);
-    shown.as_object_mut().map(|fields| fields.shift_remove("created_at_ms"));
-    shown["created_at"] = timestamp(key.created_at_ms).into();
-    shown
+#[derive(Serialize, ToSchema)]
+struct Key {
+    id: String,
+    owner: String,
+    scopes: BTreeSet<Scope>,
+    workflows: BTreeSet<String>,
+    origins: BTreeSet<String>,
+    requests_per_minute: Option<u32>,
+    revoked: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    groups: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    tenant: Option<String>,
+    created_at: String,
+    /// The secret, when the key is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    key: Option<String>,
 }
 
-pub async fn create(caller: Admin, Given(wanted): Given<NewKey>) -> JsonReply {
+fn shown(key: ApiKey) -> Key {
+    Key {
+        id: key.id,
+        owner: key.owner,
+        scopes: key.scopes,
+        workflows: key.workflows,
+        origins: key.origins,
+        requests_per_minute: key.requests_per_minute.map(NonZeroU32::get),
+        revoked: key.revoked,
+        groups: key.groups,
+        tenant: key.tenant,
+        created_at: timestamp(key.created_at_ms),
+        key: None,
+    }
+}
+
+/// Make a key. Only this answer has its secret, in `key`
+#[utoipa::path(
+    post, path = "/v1/keys", operation_id = "createKey", extensions(("x-scope" = json!("admin"))),
+    request_body = inline(NewKey),
+    responses((status = 200, body = Key)),
+)]
+async fn create(caller: Admin, Given(wanted): Given<NewKey>) -> JsonReply<Key> {
     let wanted = wanted.checked()?;
     let registry = &caller.runtime.registry;
     for id in &wanted.workflows {
@@ -100,18 +153,31 @@ pub async fn create(caller: Admin, Given(wanted): Given<NewKey>) -> JsonReply {
     let (key, secret) = keys::create(&caller.runtime, wanted).await?;
     let details = json!({"owner": key.owner, "scopes": key.scopes, "groups": key.groups, "tenant": key.tenant});
     caller.record(Did::CreateKey, &key.id, details).await?;
-    let mut shown = shown(&key);
-    shown["key"] = secret.into();
-    Ok(Json(shown))
+    Ok(Json(Key { key: Some(secret), ..shown(key) }))
 }
 
-pub async fn list(caller: Admin) -> JsonReply {
-    Ok(Json(json!({"keys": keys::list(&caller.runtime).await?.iter().map(shown).collect::<Value>()})))
+#[derive(Serialize, ToSchema)]
+struct Keys {
+    keys: Vec<Key>,
 }
 
-pub async fn revoke(caller: Admin, Path(id): Path<String>) -> JsonReply {
+/// List the keys, without their secrets
+#[utoipa::path(
+    get, path = "/v1/keys", operation_id = "listKeys", extensions(("x-scope" = json!("admin"))),
+    responses((status = 200, body = inline(Keys))),
+)]
+async fn list(caller: Admin) -> JsonReply<Keys> {
+    Ok(Json(Keys { keys: keys::list(&caller.runtime).await?.into_iter().map(shown).collect() }))
+}
+
+/// Make a key useless
+#[utoipa::path(
+    delete, path = "/v1/keys/{id}", operation_id = "revokeKey", extensions(("x-scope" = json!("admin"))),
+    responses((status = 200, body = Key)),
+)]
+async fn revoke(caller: Admin, Path(id): Path<String>) -> JsonReply<Key> {
     let unknown = || ApiError::of(Code::UnknownId, "no key has that id; `quorate keys list` shows them");
     let key = keys::revoke(&caller.runtime, &id).await?.ok_or_else(unknown)?;
     caller.record(Did::RevokeKey, &key.id, json!({"owner": key.owner})).await?;
-    Ok(Json(shown(&key)))
+    Ok(Json(shown(key)))
 }

@@ -4,30 +4,58 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use axum::Json;
 use axum::http::StatusCode;
-use axum::response::IntoResponse;
 use quorate_runtime::{Admitted, Change, Letter, Runtime};
 use quorate_wire::{DeadLetter, Error, RunId, has_labels};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
 use super::access::{Admin, Reader};
 use super::actions::Did;
-use super::request::{Given, Id, Labelled, page, page_size};
-use super::{ApiError, JsonReply, Result};
+use super::parameters::LabelQuery;
+use super::request::{Given, Id, Labelled, page, page_size, page_sizes};
+use super::{ApiError, JsonReply, Result, Routes};
 use crate::views;
 
 const MOST_AT_ONCE: usize = 500;
 
-#[derive(Deserialize)]
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list))
+        .routes(routes!(show, close))
+        .routes(routes!(replay))
+        .routes(routes!(causes))
+        .routes(routes!(act))
+}
+
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-pub struct Listing {
+#[into_params(parameter_in = Query)]
+struct Listing {
     workflow_id: Option<String>,
+    /// The code of the cause.
     code: Option<String>,
+    #[param(schema_with = page_sizes)]
     limit: Option<usize>,
+    /// The `next` of the page before.
     after: Option<String>,
 }
 
-pub async fn list(caller: Reader, Labelled(labels, mut query): Labelled<Listing>) -> JsonReply {
+#[derive(Serialize, ToSchema)]
+struct Page {
+    dead_letters: Vec<DeadLetter>,
+    /// `after` for the next page, or null at the end.
+    next: Option<String>,
+}
+
+/// List the open dead letters, oldest first
+#[utoipa::path(
+    get, path = "/v1/dead-letters", operation_id = "listDeadLetters", extensions(("x-scope" = json!("read"))),
+    params(Listing, LabelQuery),
+    responses((status = 200, body = inline(Page))),
+)]
+async fn list(caller: Reader, Labelled(labels, mut query): Labelled<Listing>) -> JsonReply<Page> {
     query.workflow_id = caller.runtime.registry.id_meant_by(query.workflow_id).await?;
     let labels = caller.labels_to_find(labels)?;
     let runtime = caller.runtime;
@@ -43,17 +71,50 @@ pub async fn list(caller: Reader, Labelled(labels, mut query): Labelled<Listing>
     let (mut letters, next) = page(&runtime, &filter, position, pick).await?;
     let mut seen = HashSet::new();
     letters.retain(|letter| seen.insert(letter.id.clone()));
-    Ok(Json(json!({"dead_letters": letters, "next": next})))
+    Ok(Json(Page { dead_letters: letters, next }))
 }
 
 async fn find(runtime: &Runtime, id: &RunId) -> Result<Option<Letter>> {
     Ok(runtime.dead_letters.list().await?.into_iter().find(|letter| letter.content.id == id.value))
 }
 
-pub async fn show(caller: Reader, Id(id): Id) -> JsonReply {
-    let letter = find(&caller.runtime, &id).await?.filter(|letter| caller.sees(&letter.content.labels));
-    let letter = letter.ok_or_else(|| views::unknown_letter(&id))?;
-    Ok(Json(views::letter(&caller.runtime, &letter.content).await?))
+#[derive(Serialize, ToSchema)]
+#[schema(as = DeadLetter)]
+struct LetterDetail {
+    #[serde(flatten)]
+    #[schema(inline)]
+    letter: DeadLetter,
+    /// Of its run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value)]
+    input: Option<Value>,
+    /// Of the refused message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    headers: Option<BTreeMap<String, String>>,
+    /// Of the refused message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    body: Option<String>,
+}
+
+/// A letter, with its run's `input`, or the `headers` and `body` of the message that was refused
+#[utoipa::path(
+    get, path = "/v1/dead-letters/{id}", operation_id = "getDeadLetter", extensions(("x-scope" = json!("read"))),
+    responses((status = 200, body = LetterDetail)),
+)]
+async fn show(caller: Reader, Id(id): Id) -> JsonReply<LetterDetail> {
+    let runtime = &caller.runtime;
+    let letter = find(runtime, &id).await?.filter(|letter| caller.sees(&letter.content.labels));
+    let letter = letter.ok_or_else(|| views::unknown_letter(&id))?.content;
+    if let Some(message) = runtime.dead_letters.refused_message(&letter).await? {
+        let body = Some(String::from_utf8_lossy(&message.body).into_owned());
+        let headers = Some(message.headers.into_iter().map(|(name, value)| (name.into_owned(), value)).collect());
+        return Ok(Json(LetterDetail { letter, input: None, headers, body }));
+    }
+    let history = runtime.journal.history(&id).await?;
+    let input = json!(history.as_ref().map(|history| history.admission.input.value()));
+    Ok(Json(LetterDetail { letter, input: Some(input), headers: None, body: None }))
 }
 
 impl Admin {
@@ -84,34 +145,71 @@ impl Admin {
     }
 }
 
-pub async fn close(caller: Admin, Id(id): Id) -> Result<StatusCode> {
+/// Close a letter without running it
+#[utoipa::path(
+    delete, path = "/v1/dead-letters/{id}", operation_id = "dropDeadLetter", extensions(("x-scope" = json!("admin"))),
+    responses((status = 204)),
+)]
+async fn close(caller: Admin, Id(id): Id) -> Result<StatusCode> {
     caller.close(&find(&caller.runtime, &id).await?.ok_or_else(|| views::unknown_letter(&id))?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Replay {
+struct Replay {
+    /// A corrected input.
     input: Option<Value>,
     version: Option<String>,
 }
 
-pub async fn replay(
+#[derive(Serialize, ToSchema)]
+struct Replayed {
+    /// An unreadable message is only sent again, and has none.
+    run_id: Option<String>,
+    /// This request made the run.
+    new: bool,
+}
+
+/// Start a letter's run again, from the step that failed. It may be repeated
+#[utoipa::path(
+    post, path = "/v1/dead-letters/{id}/replay", operation_id = "replayDeadLetter",
+    extensions(("x-scope" = json!("admin"))),
+    request_body = inline(Option<Replay>),
+    responses((status = 202, body = inline(Replayed))),
+)]
+async fn replay(
     caller: Admin,
     Id(id): Id,
     Given(Replay { input, version }): Given<Replay>,
-) -> Result<impl IntoResponse> {
+) -> Result<(StatusCode, Json<Replayed>)> {
     let run = match find(&caller.runtime, &id).await? {
         Some(letter) => caller.replay(&letter, &Change { input, version, dry_run: false }).await??,
         None => Some(caller.earlier_replay(&id).await??),
     };
-    let answer =
-        json!({"run_id": run.as_ref().map(|run| &run.id.value), "new": run.as_ref().is_none_or(|run| run.is_new)});
-    Ok((StatusCode::ACCEPTED, Json(answer)))
+    let new = run.as_ref().is_none_or(|run| run.is_new);
+    Ok((StatusCode::ACCEPTED, Json(Replayed { run_id: run.map(|run| run.id.value), new })))
 }
 
-/// The commonest first.
-pub async fn causes(caller: Reader) -> JsonReply {
+#[derive(Serialize, ToSchema)]
+struct LetterCause {
+    workflow_id: String,
+    code: String,
+    count: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Causes {
+    causes: Vec<LetterCause>,
+}
+
+/// Count the open dead letters by workflow and code, the commonest first
+#[utoipa::path(
+    get, path = "/v1/dead-letter-causes", operation_id = "listDeadLetterCauses",
+    extensions(("x-scope" = json!("read"))),
+    responses((status = 200, body = inline(Causes))),
+)]
+async fn causes(caller: Reader) -> JsonReply<Causes> {
     let mut letters = caller.runtime.dead_letters.list().await?;
     letters.retain(|letter| caller.sees(&letter.content.labels));
     let mut counts = BTreeMap::<(&str, &str), usize>::new();
@@ -120,30 +218,64 @@ pub async fn causes(caller: Reader) -> JsonReply {
     }
     let mut counts: Vec<_> = counts.into_iter().collect();
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    let cause = |((workflow_id, code), count)| json!({"workflow_id": workflow_id, "code": code, "count": count});
-    Ok(Json(json!({"causes": counts.into_iter().map(cause).collect::<Value>()})))
+    let causes = counts.into_iter().map(|((workflow_id, code), count)| LetterCause {
+        workflow_id: workflow_id.to_owned(),
+        code: code.to_owned(),
+        count,
+    });
+    Ok(Json(Causes { causes: causes.collect() }))
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum Action {
     Replay,
     Close,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Actions {
+struct Actions {
+    #[schema(inline)]
     action: Action,
+    #[schema(max_items = 500)]
     ids: Vec<String>,
+    /// A corrected input, for the replay of one letter.
     input: Option<Value>,
+    /// For a replay. By default, the current one.
     version: Option<String>,
+    /// Make every check and change nothing.
     #[serde(default)]
     dry_run: bool,
 }
 
-/// In their order. One letter's refusal does not keep the others from their turn.
-pub async fn act(caller: Admin, Given(actions): Given<Actions>) -> JsonReply {
+#[derive(Serialize, ToSchema)]
+struct LetterResult {
+    id: String,
+    /// One that was replayed before is not, and gives that run.
+    was_open: bool,
+    /// The run that a replay started.
+    run_id: Option<String>,
+    /// This request made the run.
+    new: bool,
+    error: Option<Error>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Results {
+    /// One for each id, in their order.
+    results: Vec<LetterResult>,
+}
+
+/// Replay or close several letters
+///
+/// One letter's refusal does not stop the others.
+#[utoipa::path(
+    post, path = "/v1/dead-letter-actions", operation_id = "actOnDeadLetters", extensions(("x-scope" = json!("admin"))),
+    request_body = inline(Actions),
+    responses((status = 200, body = inline(Results))),
+)]
+async fn act(caller: Admin, Given(actions): Given<Actions>) -> JsonReply<Results> {
     let Actions { action, ids, input, version, dry_run } = actions;
     if ids.len() > MOST_AT_ONCE || (input.is_some() && ids.len() > 1) {
         return Err(ApiError::invalid(format!("give at most {MOST_AT_ONCE} ids at once, and only one with an input")));
@@ -165,13 +297,13 @@ pub async fn act(caller: Admin, Given(actions): Given<Actions>) -> JsonReply {
             (None, _, None) => Err(views::unknown_letter(&RunId { value: id.clone() })),
         };
         let run = done.as_ref().ok().and_then(Option::as_ref);
-        results.push(json!({
-            "id": id,
-            "was_open": letter.is_some(),
-            "run_id": run.map(|run| &run.id.value),
-            "new": run.is_some_and(|run| run.is_new),
-            "error": done.as_ref().err(),
-        }));
+        results.push(LetterResult {
+            id: id.clone(),
+            was_open: letter.is_some(),
+            run_id: run.map(|run| run.id.to_string()),
+            new: run.is_some_and(|run| run.is_new),
+            error: done.err(),
+        });
     }
-    Ok(Json(json!({"results": results})))
+    Ok(Json(Results { results }))
 }

@@ -7,6 +7,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::HeaderMap;
 use axum::response::Response;
+use axum::routing::any;
 use quorate_plan::Plan;
 use quorate_runtime::Admitted;
 use quorate_wire::{Code, Decided, WaitId, WaitKind};
@@ -20,13 +21,16 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use utoipa_axum::router::UtoipaMethodRouterExt;
+use utoipa_axum::routes;
 
 use super::access::Starter;
+use super::parameters::VisitorHeader;
 use super::request::{fields, history, run_id};
-use super::runs::{NewRun, Rest, envelope_for};
+use super::starting::{NewRun, Rest, envelope_for};
 use super::visitors::Visitor;
 use super::waits::Reply;
-use super::{ApiError, Result};
+use super::{ApiError, Result, Routes};
 
 /// Clients commonly give up on a call after a minute.
 const WAIT_LIMIT: Duration = Duration::from_secs(45);
@@ -47,13 +51,33 @@ struct Continuation {
     answer: Option<Value>,
 }
 
-/// Its own checks of `Host` and `Origin` are off, since the caller has passed the gateway's.
-pub async fn serve(caller: Starter, request: Request) -> Result<Response> {
+/// The protocol has its own answers to the other methods.
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(serve).map(|_| any(serve)))
+}
+
+/// Workflows as tools, over MCP's streamable HTTP
+///
+/// The tools are the workflows in the setting `mcp_workflows`, and `quorate_continue`, which waits on for a run and
+/// answers its question. There are no sessions. `Accept` must name both `application/json` and `text/event-stream`. A
+/// token must send `Quorate-Visitor`.
+#[utoipa::path(
+    post, path = "/mcp", operation_id = "mcp", extensions(("x-scope" = json!("trigger"))),
+    params(VisitorHeader),
+    request_body(content = Object, description = "A message of JSON-RPC"),
+    responses(
+        (status = 200, description = "The response", body = Object),
+        (status = 202, description = "It was a notification"),
+        (status = "default", description = "A refusal, by the gateway or as MCP words it", body = Object),
+    ),
+)]
+async fn serve(caller: Starter, request: Request) -> Result<Response> {
     if let Some(Visitor::New(_)) = Visitor::of(request.headers(), caller.token().is_some())? {
         let message = "an MCP client cannot be given a visitor's id; with a token, send one of your own in \
             `Quorate-Visitor`: `qv_` and 64 random hex digits";
         return Err(ApiError::invalid(message));
     }
+    // Its own checks of `Host` and `Origin` are off, since the caller has passed the gateway's.
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
         .disable_allowed_origins()

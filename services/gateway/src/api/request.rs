@@ -11,6 +11,7 @@ use quorate_runtime::{History, Runtime};
 use quorate_wire::{Code, Labels, MAX_VALUE_BYTES, RunId, collect_labels, parse_label};
 use serde::de::DeserializeOwned;
 use url::form_urlencoded;
+use utoipa::openapi::{ObjectBuilder, Type};
 
 use super::access::Allowed;
 use super::{ApiError, Result};
@@ -131,6 +132,16 @@ pub fn wait_limit(timeout_s: Option<u64>) -> Result<Duration> {
     seconds
         .map(Duration::from_secs)
         .ok_or_else(|| ApiError::invalid(format!("`timeout` is at most {LONGEST_WAIT_S} seconds")))
+}
+
+pub fn wait_limits() -> ObjectBuilder {
+    let seconds = ObjectBuilder::new().schema_type(Type::Integer).description(Some("The most seconds to wait."));
+    seconds.minimum(Some(0)).maximum(Some(LONGEST_WAIT_S)).default(Some(USUAL_WAIT_S.into()))
+}
+
+pub fn page_sizes() -> ObjectBuilder {
+    let sizes = ObjectBuilder::new().schema_type(Type::Integer);
+    sizes.minimum(Some(1)).maximum(Some(LARGEST_PAGE)).default(Some(USUAL_PAGE.into()))
 }
 
 pub fn page_size(limit: Option<usize>) -> Result<usize> {

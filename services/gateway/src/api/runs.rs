@@ -1,260 +1,66 @@
-//! Starting runs, looking at them, and ending them.
-
-use std::sync::Arc;
-use std::time::Duration;
+//! Looking at runs, ending them, and making more of them.
 
 use axum::Json;
-use axum::body::Body;
 use axum::extract::{Path, Query};
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
-use quorate_flow::conversation::Item;
-use quorate_runtime::{Admitted, Change, Deployed, EndListener, History, Origin, Runtime};
-use quorate_wire::{
-    About, Code, Data, Instance, Labels, Outcome, Priority, RunId, RunSummary, RunsQuestion, Status, Trigger,
-    is_traceparent, timestamp,
-};
-use serde::Deserialize;
+use axum::response::Response;
+use quorate_plan::Diagram;
+use quorate_runtime::{Change, History, Runtime};
+use quorate_wire::{About, Admission, Code, Instance, Key, RunId, RunSummary, RunsQuestion};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
-use super::access::{Admin, Allowed, Reader, Starter};
+use super::access::{Admin, Reader};
 use super::actions::Did;
-use super::request::{self, Given, Id, Labelled, check_filters, history, page_size, text_of, time, wait_limit};
-use super::visitors::{Visitor, with_new_id};
-use super::{ApiError, JsonReply, Result};
-use crate::views::{self, StepFilter, Steps};
+use super::parameters::LabelQuery;
+use super::request::{self, Given, Id, Labelled, check_filters, history, page_size, page_sizes, time};
+use super::starting::{Started, started};
+use super::{ApiError, JsonReply, Result, Routes};
+use crate::arcflow::{ArcFlowRun, describe_run};
+use crate::past::RecordedCase;
+use crate::views::{self, ListedRun, RunSteps, ShownRun, State, StepDetail, StepFilter, StepState};
 
-const MAX_ID_BYTES: usize = 512;
 const MAX_REASON_CHARACTERS: usize = 1000;
 
-/// Where a run stands when its caller stops waiting.
-pub enum Rest {
-    Ended(Box<Outcome>),
-    Question(Item),
-    Open,
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list))
+        .routes(routes!(show))
+        .routes(routes!(graph))
+        .routes(routes!(steps))
+        .routes(routes!(step))
+        .routes(routes!(cancel))
+        .routes(routes!(rerun))
+        .routes(routes!(promote))
+        .routes(routes!(as_case))
 }
 
-/// What a request may say of its run, besides the input.
-#[derive(Default)]
-pub struct RunOptions {
-    pub correlation_id: Option<String>,
-    pub labels: Labels,
-    pub priority: Option<Priority>,
-    /// Tells apart the runs that one command starts under one idempotency key.
-    pub row: Option<String>,
-}
-
-pub struct NewRun {
-    pub id: RunId,
-    pub input: Data,
-    pub origin: Origin,
-    pub visitor: Option<Visitor>,
-}
-
-impl<const ANY_OF: u8> Allowed<ANY_OF> {
-    pub async fn find(&self, workflow_id: &str, version: Option<&str>) -> Result<Deployed> {
-        if self.token().is_some_and(|token| !token.workflows.contains(workflow_id)) {
-            return Err(ApiError::of(Code::Forbidden, "the token does not name this workflow"));
-        }
-        // The refusal lists the versions that there are.
-        let unlisted = |refusal: quorate_wire::Error| match self.token() {
-            Some(_) => quorate_wire::Error { message: "no such version is deployed".to_owned(), ..refusal },
-            None => refusal,
-        };
-        let deployed = self.runtime.registry.resolve(workflow_id, version).await?.map_err(unlisted)?;
-        if self.token().is_some() {
-            crate::keys::check_is_for_the_public(&self.runtime.registry.entry(workflow_id).await??, &deployed.plan)?;
-        }
-        Ok(deployed)
-    }
-
-    pub async fn new_run(
-        &self,
-        deployed: &Deployed,
-        input: Value,
-        headers: &HeaderMap,
-        RunOptions { correlation_id, labels, priority, row }: RunOptions,
-    ) -> Result<NewRun> {
-        let labels = self.labels_to_give(labels)?;
-        if self.token().is_some() && priority.is_some() {
-            return Err(ApiError::of(Code::Forbidden, "a token gives no priority"));
-        }
-        let key = headers.get("idempotency-key").map(|key| String::from_utf8(key.as_bytes().to_vec())).transpose();
-        let key = key.map_err(|_| ApiError::invalid("an `Idempotency-Key` is text in UTF-8"))?;
-        // An id of another length is only part of the input.
-        let fits = |id: &String| id.len() <= MAX_ID_BYTES;
-        let (in_input, causation_id) = Trigger::ids_in(&input);
-        let correlation_id = correlation_id.or(in_input.filter(fits));
-        let causation_id = causation_id.filter(fits);
-        if key.iter().chain(&correlation_id).any(|id| !(1..=MAX_ID_BYTES).contains(&id.len())) {
-            return Err(ApiError::invalid(format!(
-                "an idempotency key or a correlation id has 1 to {MAX_ID_BYTES} bytes"
-            )));
-        }
-        let (input, keyed) = deployed.accept(input)?;
-        let workflow_id = &deployed.plan.workflow.id;
-        let has_key = key.is_some() || keyed.is_some();
-        let key = key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-        let visitor = Visitor::of(headers, self.token().is_some())?;
-        let id = match (keyed, self.token(), &visitor) {
-            (Some(_), _, Some(_)) => {
-                let message = "a visitor cannot start a workflow that makes its idempotency key of its input";
-                return Err(ApiError::of(Code::Forbidden, message));
-            }
-            (Some(id), _, None) => id,
-            // Nobody may take a key that an application or another visitor will use, or read the result of theirs.
-            (None, _, Some(known @ Visitor::Known(_))) => {
-                RunId::derive("visitor", workflow_id, &format!("{} {key}", known.digest()))
-            }
-            (None, Some(token), _) => RunId::derive("token", workflow_id, &format!("{} {key}", token.id)),
-            (None, None, _) => {
-                let of_command = RunId::derive("command", workflow_id, &key);
-                row.map(|row| RunId::derive("row", &of_command.value, &row)).unwrap_or(of_command)
-            }
-        };
-        let id = if has_key { self.id_within_tenant(deployed, id, &input, &labels).await? } else { id };
-        let traceparent = text_of(headers, "traceparent").filter(|it| is_traceparent(it)).map(str::to_owned);
-        let origin = Origin {
-            correlation_id,
-            causation_id,
-            traceparent,
-            initiator: self.owner.clone(),
-            visitor: visitor.as_ref().map(Visitor::digest),
-            labels,
-            priority,
-            ..Origin::default()
-        };
-        Ok(NewRun { id, input, origin, visitor })
-    }
-
-    async fn id_within_tenant(&self, deployed: &Deployed, id: RunId, input: &Data, labels: &Labels) -> Result<RunId> {
-        let within = self.runtime.admissions.id_within_tenant(&deployed.plan, id.clone(), input, labels).await?;
-        if within == id && self.tenant().is_some() {
-            return Err(ApiError::of(Code::IdempotencyConflict, "its key has made a run that belongs to no tenant"));
-        }
-        Ok(within)
-    }
-
-    /// Like a run's outcome, a question ends the wait of its caller, who could otherwise never answer it.
-    pub async fn outcome_or_question(&self, run: &Admitted, wait_limit: Duration) -> Result<Rest> {
-        let journal = &self.runtime.journal;
-        let resting = async {
-            match self.runtime.conversations.next_question(&run.id).await? {
-                Some(question) => Ok(Rest::Question(question)),
-                None => Ok(Rest::Ended(journal.wait_for(&run.id).await?.into())),
-            }
-        };
-        Ok(self.waiting(wait_limit, resting).await?.unwrap_or(Rest::Open))
-    }
-
-    async fn outcome(&self, run: &Admitted, end: EndListener<'_>, wait_limit: Duration) -> Result<Response> {
-        let outcome = match self.waiting(wait_limit, end.outcome(run.is_new)).await? {
-            None => self.runtime.journal.outcome(&run.id).await?,
-            ended => ended,
-        };
-        let Some(outcome) = outcome else { return Ok(started(run)) };
-        Ok(Json(envelope_for(self.token().is_some(), &outcome)).into_response())
-    }
-}
-
-/// A token is told little. Messages quote tools and providers, and the rest names approvers and costs.
-pub fn envelope_for(is_token: bool, outcome: &Outcome) -> Value {
-    let mut envelope = outcome.envelope();
-    if !is_token {
-        return envelope;
-    }
-    let result = Some(envelope["result"].take()).filter(|_| outcome.ending.status().has_result());
-    let errors: Value = outcome.ending.errors.iter().map(|error| json!({"code": error.code})).collect();
-    json!({"run_id": outcome.run.id.value, "status": envelope["status"], "result": result, "errors": errors})
-}
-
-pub fn started(run: &Admitted) -> Response {
-    (StatusCode::ACCEPTED, Json(json!({"run_id": run.id.value, "new": run.is_new}))).into_response()
-}
-
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-pub struct Start {
-    #[serde(default)]
-    wait: bool,
-    #[serde(default)]
-    stream: bool,
-    timeout: Option<u64>,
-    version: Option<String>,
-    correlation_id: Option<String>,
-    priority: Option<Priority>,
-}
-
-pub async fn start(
-    caller: Starter,
-    Path(workflow_id): Path<String>,
-    Labelled(labels, query): Labelled<Start>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response> {
-    let wait_limit = wait_limit(query.timeout)?;
-    if query.stream && (query.wait || query.timeout.is_some()) {
-        return Err(ApiError::invalid("a stream lasts until the outcome, and takes neither `wait` nor `timeout`"));
-    }
-    let deployed = caller.find(&workflow_id, query.version.as_deref()).await?;
-    let input = caller.body(body).await?;
-    let options = RunOptions { correlation_id: query.correlation_id, labels, priority: query.priority, row: None };
-    let NewRun { id, input, origin, visitor } = caller.new_run(&deployed, input, &headers, options).await?;
-    let runtime = &caller.runtime;
-    let may_ask = deployed.plan.may_ask_caller();
-    let end = if query.wait && !may_ask { Some(runtime.journal.listen_for_end(&id).await?) } else { None };
-    let run = runtime.dispatcher.admit(&deployed, id.clone(), input, origin).await??;
-    if let Some(end) = end.filter(|_| run.id == id) {
-        return Ok(with_new_id(caller.outcome(&run, end, wait_limit).await?, &run, visitor));
-    }
-    let response = if query.stream {
-        let history = history(runtime, &run.id).await?;
-        super::events::text_of_run(caller, history, &headers).await?
-    } else if query.wait {
-        match caller.outcome_or_question(&run, wait_limit).await? {
-            Rest::Ended(outcome) => Json(envelope_for(caller.token().is_some(), &outcome)).into_response(),
-            Rest::Question(question) => {
-                let body = json!({"run_id": run.id.value, "new": run.is_new, "question": question});
-                (StatusCode::ACCEPTED, Json(body)).into_response()
-            }
-            Rest::Open => started(&run),
-        }
-    } else {
-        started(&run)
-    };
-    Ok(with_new_id(response, &run, visitor))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Waiting {
-    #[serde(default)]
-    wait: bool,
-    timeout: Option<u64>,
-}
-
-pub async fn outcome(caller: Reader, Id(id): Id, Query(query): Query<Waiting>) -> Result<Response> {
-    let wait_limit = wait_limit(query.timeout)?;
-    if !caller.runtime.journal.was_admitted(&id).await? {
-        return Err(views::unknown_run(&id).into());
-    }
-    let end = caller.runtime.journal.listen_for_end(&id).await?;
-    let run = Admitted { id: id.clone(), is_new: false };
-    caller.outcome(&run, end, if query.wait { wait_limit } else { Duration::ZERO }).await
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Listing {
+#[into_params(parameter_in = Query)]
+struct Listing {
     workflow_id: Option<String>,
+    #[param(value_type = Option<State>)]
     status: Option<String>,
     version: Option<String>,
     correlation_id: Option<String>,
+    /// A time, a date, or how long ago, such as `2h`.
     since: Option<String>,
     until: Option<String>,
+    /// Only those that were sampled for review, and have none.
     awaits_review: Option<bool>,
+    #[param(schema_with = page_sizes)]
     limit: Option<usize>,
+    /// The `next` of the page before.
     after: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Page {
+    runs: Vec<ListedRun>,
+    /// `after` for the next page, or null at the end.
+    next: Option<String>,
 }
 
 fn run_before(position: &str) -> Option<RunSummary> {
@@ -262,10 +68,16 @@ fn run_before(position: &str) -> Option<RunSummary> {
     Some(RunSummary { id: RunId::parse(id)?, started_at_ms: time.parse().ok()?, ..RunSummary::default() })
 }
 
-pub async fn list(caller: Reader, Labelled(labels, query): Labelled<Listing>) -> JsonReply {
+/// List runs, newest first
+#[utoipa::path(
+    get, path = "/v1/runs", operation_id = "listRuns", extensions(("x-scope" = json!("read"))),
+    params(Listing, LabelQuery),
+    responses((status = 200, body = inline(Page))),
+)]
+async fn list(caller: Reader, Labelled(labels, query): Labelled<Listing>) -> JsonReply<Page> {
     let Listing { workflow_id, status: state, version, correlation_id, since, until, awaits_review, limit, after } =
         query;
-    let states: Vec<&str> = ["open", "lost"].into_iter().chain(Status::ALL.map(Status::name)).collect();
+    let states = State::names();
     if state.as_deref().is_some_and(|state| !states.contains(&state)) {
         return Err(ApiError::invalid(format!("`status` is one of {}", states.join(", "))));
     }
@@ -294,118 +106,130 @@ pub async fn list(caller: Reader, Labelled(labels, query): Labelled<Listing>) ->
         .last()
         .filter(|_| runs.len() == size || position.is_some())
         .map(|run| format!("{}_{}", run.started_at_ms, run.id));
-    Ok(Json(json!({"runs": runs.iter().map(views::summary).collect::<Value>(), "next": next})))
+    Ok(Json(Page { runs: runs.into_iter().map(ListedRun::of).collect(), next }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-pub struct Shown {
+#[into_params(parameter_in = Query)]
+struct Shown {
+    #[param(inline)]
     format: Option<Format>,
-    /// How many of the timeline's entries to give: its last, or those from the offset on.
+    /// Give only so many entries of the timeline, by default its last, and of `waiting_for`.
     timeline: Option<usize>,
+    /// How many of the timeline's first entries to pass over.
     timeline_offset: Option<usize>,
 }
 
-#[derive(Deserialize, PartialEq)]
+/// By default, `arcflow` for an ArcFlow workflow and `quorate` for any other.
+#[derive(Deserialize, PartialEq, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum Format {
+pub enum Format {
     Quorate,
     Arcflow,
 }
 
-impl Shown {
-    async fn is_for_arcflow(&self, runtime: &Runtime, history: &History) -> Result<bool> {
-        Ok(match &self.format {
-            Some(format) => *format == Format::Arcflow,
-            None => match runtime.registry.plan_of(&history.admission.run).await {
-                // The broker has lost the plan, which only ArcFlow's form needs.
-                Err(quorate_runtime::Error::Unreadable(_)) => false,
-                plan => plan?.workflow.pattern.starts_with("arcflow"),
-            },
-        })
+pub async fn is_for_arcflow(format: Option<Format>, runtime: &Runtime, history: &History) -> Result<bool> {
+    if let Some(format) = format {
+        return Ok(format == Format::Arcflow);
+    }
+    match runtime.registry.plan_of(&history.admission.run).await {
+        // The broker has lost the plan, which only ArcFlow's form needs.
+        Err(quorate_runtime::Error::Unreadable(_)) => Ok(false),
+        plan => Ok(plan?.workflow.pattern.starts_with("arcflow")),
     }
 }
 
-pub async fn show(Reader { runtime, api, .. }: Reader, Id(id): Id, Query(shown): Query<Shown>) -> JsonReply {
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum AnyRun {
+    Own(Box<ShownRun>),
+    OfArcFlow(Box<ArcFlowRun>),
+}
+
+/// A run's timeline, and its outcome or what it waits for
+#[utoipa::path(
+    get, path = "/v1/runs/{run_id}", operation_id = "getRun", extensions(("x-scope" = json!("read"))),
+    params(Shown),
+    responses((status = 200, body = inline(AnyRun))),
+)]
+async fn show(Reader { runtime, api, .. }: Reader, Id(id): Id, Query(shown): Query<Shown>) -> JsonReply<AnyRun> {
     let history = api.histories.read(&runtime, &id).await?;
-    Ok(Json(match shown.is_for_arcflow(&runtime, &history).await? {
-        true => crate::arcflow::describe_run(&history, &*runtime.registry.plan_of(&history.admission.run).await?),
-        false => views::run(&runtime, &history, shown.timeline, shown.timeline_offset).await?,
-    }))
+    if is_for_arcflow(shown.format, &runtime, &history).await? {
+        let plan = runtime.registry.plan_of(&history.admission.run).await?;
+        return Ok(Json(AnyRun::OfArcFlow(describe_run(&history, &plan).into())));
+    }
+    let run = views::run(&runtime, &history, shown.timeline, shown.timeline_offset).await?;
+    Ok(Json(AnyRun::Own(run.into())))
 }
 
-pub async fn graph(Reader { runtime, .. }: Reader, Id(id): Id) -> JsonReply {
-    let admission =
-        runtime.journal.read_archived::<quorate_wire::Admission>(&id, &quorate_wire::Key::Admission).await?;
-    Ok(Json(json!(runtime.registry.plan_of(&admission.ok_or_else(|| views::unknown_run(&id))?.run).await?.diagram())))
+/// The graph of a run's plan. It never changes
+#[utoipa::path(
+    get, path = "/v1/runs/{run_id}/graph", operation_id = "getGraph", extensions(("x-scope" = json!("read"))),
+    responses((status = 200, body = Diagram)),
+)]
+async fn graph(Reader { runtime, .. }: Reader, Id(id): Id) -> JsonReply<Diagram> {
+    let admission = runtime.journal.read_archived::<Admission>(&id, &Key::Admission).await?;
+    let run = admission.ok_or_else(|| views::unknown_run(&id))?.run;
+    Ok(Json(runtime.registry.plan_of(&run).await?.diagram()))
 }
 
-pub async fn steps(Reader { runtime, api, .. }: Reader, Id(id): Id, Query(wanted): Query<StepFilter>) -> JsonReply {
-    if let Some(states) = wanted.states_to_choose_from() {
+/// Each step and barrier that a run has reached, without inputs and outputs
+///
+/// The parameters choose among `steps`. `groups`, `usage` and `barriers` are always of the whole run.
+#[utoipa::path(
+    get, path = "/v1/runs/{run_id}/steps", operation_id = "listSteps", extensions(("x-scope" = json!("read"))),
+    params(StepFilter),
+    responses((status = 200, body = RunSteps)),
+)]
+async fn steps(
+    Reader { runtime, api, .. }: Reader,
+    Id(id): Id,
+    Query(wanted): Query<StepFilter>,
+) -> JsonReply<RunSteps> {
+    let states = StepState::names();
+    if wanted.state.as_deref().is_some_and(|state| !states.contains(&state)) {
         return Err(ApiError::invalid(format!("`state` is one of {}", states.join(", "))));
     }
-    let (history, steps) = api.histories.steps(&runtime, &id).await?;
-    let (shown, total) = steps.matching(&wanted)?;
-    Ok(Json(json!({
-        "status": history.state(),
-        "steps": shown,
-        "total": total,
-        "groups": steps.groups()?,
-        "usage": steps.usage(),
-        "barriers": steps.barriers()?,
-    })))
+    Ok(Json(api.histories.steps(&runtime, &id).await?.shown(&wanted)?))
 }
 
-pub async fn step(Reader { runtime, api, .. }: Reader, Path((id, step)): Path<(String, String)>) -> JsonReply {
-    let (_, steps) = api.histories.steps(&runtime, &request::run_id(&id)?).await?;
+/// One step, with its input and output
+///
+/// `step` is its id, then its round or item, as in `draft@2`.
+#[utoipa::path(
+    get, path = "/v1/runs/{run_id}/steps/{step}", operation_id = "getStep", extensions(("x-scope" = json!("read"))),
+    responses((status = 200, body = StepDetail)),
+)]
+async fn step(Reader { runtime, api, .. }: Reader, Path((id, step)): Path<(String, String)>) -> JsonReply<StepDetail> {
+    let steps = api.histories.steps(&runtime, &request::run_id(&id)?).await?;
     let unknown = || ApiError::of(Code::UnknownStep, "the run has reached no such step");
     let step = Instance::parse(&step).ok_or_else(unknown)?;
     steps.detail(&step)?.map(Json).ok_or_else(unknown)
 }
 
-pub async fn trace(Reader { runtime, .. }: Reader, Id(id): Id, Query(shown): Query<Shown>) -> JsonReply {
-    if shown.timeline.or(shown.timeline_offset).is_some() {
-        return Err(ApiError::invalid("a trace has no timeline"));
-    }
-    let history = Arc::new(history(&runtime, &id).await?);
-    if shown.is_for_arcflow(&runtime, &history).await? {
-        return Ok(Json(crate::arcflow::trace(&history, &*runtime.registry.plan_of(&history.admission.run).await?)));
-    }
-    let run = &history.admission.run;
-    let outcome = history.outcome();
-    let mut steps = Steps::of(&runtime, history.clone()).await?.matching(&StepFilter::default())?.0;
-    // Reasons and messages may quote what a step read or wrote.
-    for step in &mut steps {
-        let codes = step["attempts"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|it| it["errors"][0].get("code"))
-            .cloned()
-            .collect();
-        step["attempts"] = step["attempts"].as_array().map(Vec::len).into();
-        step["error_codes"] = codes;
-        step["policy"] = step["policy"].as_array().into_iter().flatten().map(|it| it["decision"].clone()).collect();
-    }
-    Ok(Json(json!({
-        "run_id": id.value,
-        "trace_id": run.trace_id(),
-        "workflow_id": run.workflow_id,
-        "status": history.state(),
-        "started_at": timestamp(run.started_at_ms),
-        "completed_at": outcome.map(|it| timestamp(it.at_ms)),
-        "usage": outcome.map(|it| it.notes.usage),
-        "steps": steps,
-    })))
-}
-
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Cancel {
+struct Cancel {
+    #[schema(max_length = 1000)]
     reason: Option<String>,
 }
 
-pub async fn cancel(caller: Admin, Id(id): Id, Given(Cancel { reason }): Given<Cancel>) -> JsonReply {
+#[derive(Serialize, ToSchema)]
+struct Cancelled {
+    run_id: String,
+    /// `cancelled`, or `open` while its writes are undone, or how it had ended before.
+    #[schema(value_type = State)]
+    status: &'static str,
+}
+
+/// End a run
+#[utoipa::path(
+    post, path = "/v1/runs/{run_id}/cancel", operation_id = "cancelRun", extensions(("x-scope" = json!("admin"))),
+    request_body = inline(Option<Cancel>),
+    responses((status = 200, body = inline(Cancelled))),
+)]
+async fn cancel(caller: Admin, Id(id): Id, Given(Cancel { reason }): Given<Cancel>) -> JsonReply<Cancelled> {
     let Admin { runtime, owner, .. } = &caller;
     let reason = reason.unwrap_or_else(|| format!("it was cancelled by {}", owner.as_deref().unwrap_or("hand")));
     if reason.chars().count() > MAX_REASON_CHARACTERS {
@@ -421,20 +245,30 @@ pub async fn cancel(caller: Admin, Id(id): Id, Given(Cancel { reason }): Given<C
         .await?
         .map(|outcome| outcome.ending.status().name())
         .or(was_open.then_some("open"));
-    Ok(Json(json!({"run_id": id.value, "status": status.ok_or_else(|| views::unknown_run(&id))?})))
+    Ok(Json(Cancelled { run_id: id.to_string(), status: status.ok_or_else(|| views::unknown_run(&id))? }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Rerun {
+struct Rerun {
+    /// The step.
     from: String,
+    /// A corrected input.
     input: Option<Value>,
+    /// By default, the current one.
     version: Option<String>,
+    /// Make every check and start nothing.
     #[serde(default)]
     dry_run: bool,
 }
 
-pub async fn rerun(caller: Admin, Id(id): Id, Given(rerun): Given<Rerun>) -> Result<Response> {
+/// Redo a step of an ended run, and what follows it, in a new run
+#[utoipa::path(
+    post, path = "/v1/runs/{run_id}/rerun", operation_id = "rerun", extensions(("x-scope" = json!("admin"))),
+    request_body = inline(Rerun),
+    responses((status = 202, body = Started)),
+)]
+async fn rerun(caller: Admin, Id(id): Id, Given(rerun): Given<Rerun>) -> Result<Response> {
     let Rerun { from, input, version, dry_run } = rerun;
     let history = caller.runtime.journal.history(&id).await?.ok_or_else(|| views::unknown_run(&id))?;
     let run = caller.runtime.replays.rerun(&history, &from, &Change { input, version, dry_run }).await??;
@@ -444,18 +278,37 @@ pub async fn rerun(caller: Admin, Id(id): Id, Given(rerun): Given<Rerun>) -> Res
     Ok(started(&run))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Promote {
+struct Promote {
     workflow_id: Option<String>,
 }
 
-pub async fn promote(Reader { runtime, .. }: Reader, Id(id): Id, Given(given): Given<Promote>) -> JsonReply {
-    let (contract, notes) =
-        crate::promote(&runtime, &history(&runtime, &id).await?, given.workflow_id.as_deref()).await??;
-    Ok(Json(json!({"contract": contract, "notes": notes})))
+#[derive(Serialize, ToSchema)]
+struct Promotion {
+    #[schema(value_type = Object)]
+    contract: Value,
+    /// What its author should know.
+    notes: Vec<String>,
 }
 
-pub async fn as_case(Reader { runtime, .. }: Reader, Id(id): Id) -> JsonReply {
+/// A contract that repeats the plan or the tool calls of a successful run. Nothing is deployed
+#[utoipa::path(
+    post, path = "/v1/runs/{run_id}/promote", operation_id = "promote", extensions(("x-scope" = json!("read"))),
+    request_body = inline(Option<Promote>),
+    responses((status = 200, body = Promotion)),
+)]
+async fn promote(Reader { runtime, .. }: Reader, Id(id): Id, Given(given): Given<Promote>) -> JsonReply<Promotion> {
+    let history = history(&runtime, &id).await?;
+    let (contract, notes) = crate::promote(&runtime, &history, given.workflow_id.as_deref()).await??;
+    Ok(Json(Promotion { contract, notes }))
+}
+
+/// An ended run as a case that expects its status and result
+#[utoipa::path(
+    get, path = "/v1/runs/{run_id}/case", operation_id = "runAsCase", extensions(("x-scope" = json!("read"))),
+    responses((status = 200, body = RecordedCase)),
+)]
+async fn as_case(Reader { runtime, .. }: Reader, Id(id): Id) -> JsonReply<RecordedCase> {
     Ok(Json(crate::past::as_case(&runtime, &history(&runtime, &id).await?).await??))
 }

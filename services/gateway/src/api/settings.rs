@@ -7,13 +7,24 @@ use axum::Json;
 use axum::extract::Path;
 use quorate_runtime::Refusable;
 use quorate_wire::Code;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
 use super::access::{Admin, Allowed, Reader};
 use super::actions::Did;
 use super::request::Given;
-use super::{ApiError, JsonReply, Result};
+use super::{ApiError, JsonReply, Result, Routes};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list)).routes(routes!(set, unset))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Settings {
+    settings: BTreeMap<String, String>,
+}
 
 /// Some are properties of the broker's streams, which the ports do not reach.
 #[async_trait]
@@ -29,29 +40,49 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
         settings.ok_or_else(|| ApiError::again(Code::Unavailable, "the gateway is starting"))
     }
 
-    async fn show_settings(&self) -> JsonReply {
-        Ok(Json(json!({"settings": self.settings()?.list().await?})))
+    async fn show_settings(&self) -> JsonReply<Settings> {
+        Ok(Json(Settings { settings: self.settings()?.list().await? }))
     }
 }
 
-pub async fn list(caller: Reader) -> JsonReply {
+/// The settings that the fleet stores
+#[utoipa::path(
+    get, path = "/v1/settings", operation_id = "listSettings", extensions(("x-scope" = json!("read"))),
+    responses((status = 200, body = inline(Settings))),
+)]
+async fn list(caller: Reader) -> JsonReply<Settings> {
     caller.check_is_unbound()?;
     caller.show_settings().await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct NewValue {
+struct NewValue {
     value: String,
 }
 
-pub async fn set(caller: Admin, Path(name): Path<String>, Given(NewValue { value }): Given<NewValue>) -> JsonReply {
+/// Change a setting
+#[utoipa::path(
+    put, path = "/v1/settings/{name}", operation_id = "setSetting", extensions(("x-scope" = json!("admin"))),
+    request_body = inline(NewValue),
+    responses((status = 200, body = inline(Settings))),
+)]
+async fn set(
+    caller: Admin,
+    Path(name): Path<String>,
+    Given(NewValue { value }): Given<NewValue>,
+) -> JsonReply<Settings> {
     caller.settings()?.change(&name, Some(&value)).await??;
     caller.record(Did::SetSetting, name, json!({"value": value})).await?;
     caller.show_settings().await
 }
 
-pub async fn unset(caller: Admin, Path(name): Path<String>) -> JsonReply {
+/// Give a setting its default again
+#[utoipa::path(
+    delete, path = "/v1/settings/{name}", operation_id = "unsetSetting", extensions(("x-scope" = json!("admin"))),
+    responses((status = 200, body = inline(Settings))),
+)]
+async fn unset(caller: Admin, Path(name): Path<String>) -> JsonReply<Settings> {
     caller.settings()?.change(&name, None).await??;
     caller.record(Did::UnsetSetting, name, json!({})).await?;
     caller.show_settings().await

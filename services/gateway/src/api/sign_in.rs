@@ -16,13 +16,15 @@ use openidconnect::{
     TokenResponse,
 };
 use quorate_wire::Code;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
 use super::access::Anyone;
 use super::request::{cookie, text_of};
 use super::signed::secret_in;
-use super::{Api, ApiError, JsonReply, Result};
+use super::{Api, ApiError, JsonReply, Result, Routes};
 use crate::keys::{self, ApiKey, Scope};
 
 pub const SESSION_COOKIE: &str = "quorate_session";
@@ -162,8 +164,23 @@ fn settings(api: &Api) -> Result<&OpenId> {
         .ok_or_else(|| ApiError::of(Code::UnknownRoute, "the gateway's settings have no `[openid]`"))
 }
 
-pub async fn methods(State(api): State<Arc<Api>>) -> JsonReply {
-    Ok(Json(json!({"openid": api.options.openid.is_some()})))
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(methods)).routes(routes!(begin)).routes(routes!(finish)).routes(routes!(sign_out))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Methods {
+    /// The gateway's settings have `[openid]`.
+    openid: bool,
+}
+
+/// How people can sign in, besides with a key
+#[utoipa::path(
+    get, path = "/v1/sign-in/methods", operation_id = "listSignInMethods", security(()),
+    responses((status = 200, body = inline(Methods))),
+)]
+async fn methods(State(api): State<Arc<Api>>) -> JsonReply<Methods> {
+    Ok(Json(Methods { openid: api.options.openid.is_some() }))
 }
 
 /// A person is sent back to the console, which says what went wrong.
@@ -178,7 +195,17 @@ fn for_a_browser(answer: Result<Response>, headers: &HeaderMap) -> Result<Respon
     }
 }
 
-pub async fn begin(State(api): State<Arc<Api>>, headers: HeaderMap) -> Result<Response> {
+/// Send a browser to the OpenID provider
+///
+/// Without `[openid]` in the gateway's settings, the answer is 404. Here and at the callback, a request that fails and
+/// whose `Accept` has `text/html` is sent to `/?sign_in_failed=CODE` instead.
+#[utoipa::path(
+    get, path = "/v1/sign-in", operation_id = "beginSignIn", security(()),
+    responses(
+        (status = 303, description = "To the provider. A cookie ties its answer to this browser, for ten minutes"),
+    ),
+)]
+async fn begin(State(api): State<Arc<Api>>, headers: HeaderMap) -> Result<Response> {
     for_a_browser(send_to_provider(&api).await, &headers)
 }
 
@@ -197,17 +224,22 @@ async fn send_to_provider(api: &Api) -> Result<Response> {
 }
 
 /// Providers add parameters of their own.
-#[derive(Deserialize)]
-pub struct Callback {
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Callback {
     code: Option<String>,
     state: Option<String>,
 }
 
-pub async fn finish(
-    State(api): State<Arc<Api>>,
-    Query(callback): Query<Callback>,
-    headers: HeaderMap,
-) -> Result<Response> {
+/// Where the OpenID provider sends the browser back to
+#[utoipa::path(
+    get, path = "/v1/sign-in/callback", operation_id = "finishSignIn", security(()),
+    params(Callback),
+    responses(
+        (status = 303, description = "To the console, with the cookie `quorate_session`, which lasts twelve hours"),
+    ),
+)]
+async fn finish(State(api): State<Arc<Api>>, Query(callback): Query<Callback>, headers: HeaderMap) -> Result<Response> {
     for_a_browser(open_session(&api, callback, &headers).await, &headers)
 }
 
@@ -246,7 +278,12 @@ async fn open_session(api: &Api, callback: Callback, headers: &HeaderMap) -> Res
     Ok((AppendHeaders(cookies), Redirect::to("/")).into_response())
 }
 
-pub async fn sign_out(caller: Anyone) -> Result<Response> {
+/// End the caller's session. A key stays valid
+#[utoipa::path(
+    post, path = "/v1/sign-out", operation_id = "signOut",
+    responses((status = 204)),
+)]
+async fn sign_out(caller: Anyone) -> Result<Response> {
     keys::end_session(&caller.runtime, &caller.secret).await?;
     let cookie = caller.api.options.openid.as_ref().map(|openid| openid.set_cookie(SESSION_COOKIE, "", 0));
     Ok((StatusCode::NO_CONTENT, AppendHeaders(cookie)).into_response())

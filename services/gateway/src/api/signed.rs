@@ -6,18 +6,22 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 use hmac::{Hmac, Mac};
 use quorate_plan::{Action, Callback, Step};
 use quorate_runtime::{Origin, Runtime};
 use quorate_wire::{Admission, Code, Data, Key, MAX_VALUE_BYTES, Run, RunId, Slot, WaitId, WaitKind};
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
+use super::error::Refusal;
+use super::parameters::{SignatureHeader, StandardWebhookHeaders};
 use super::request::{history, parse, read, run_id, text_of};
-use super::{Api, ApiError, JsonReply, Result};
+use super::starting::{Started, started};
+use super::{Api, ApiError, JsonReply, Result, Routes};
 
 /// Anyone can make the gateway read this much before it can tell who they are.
 const MAX_WEBHOOK_BYTES: usize = 4 << 20;
@@ -25,6 +29,14 @@ const SIGNATURE: &str = "Quorate-Signature";
 const STANDARD_SIGNATURE: &str = "webhook-signature";
 const MOST_SIGNATURES: usize = 8;
 const TOLERANCE_S: u64 = 300;
+
+pub fn routes() -> Routes {
+    replies_of_jobs().routes(routes!(webhook))
+}
+
+pub fn replies_of_jobs() -> Routes {
+    Routes::new().routes(routes!(callback)).routes(routes!(external))
+}
 
 /// Lets whoever holds a secret start a workflow.
 #[derive(Clone, Deserialize)]
@@ -117,12 +129,32 @@ async fn step_of(runtime: &Runtime, id: &RunId, step_id: &str) -> Result<(Run, S
     Ok((run, step.ok_or_else(unknown_job)?))
 }
 
-pub async fn callback(
+#[derive(Serialize, ToSchema)]
+struct Accepted {
+    accepted: bool,
+}
+
+/// A job's reply, signed over the id, a dot and the body
+///
+/// The gateway's setting `secrets` must list the callback's `secret_env`, or else the answer is 503.
+/// A replay does not submit again a job whose step stopped waiting; it asks about it as a write in doubt. The job's
+/// late reply settles that question, and is answered with 200. If no replay is asking, the answer is 409, and a reply
+/// of up to 256 KiB is kept for one that asks later.
+#[utoipa::path(
+    post, path = "/v1/callbacks/{id}", operation_id = "callback", security(()),
+    params(SignatureHeader),
+    request_body(content = Value, content_type = "application/json"),
+    responses(
+        (status = 200, body = inline(Accepted)),
+        (status = 422, description = "`REPLY_INVALID`. Nothing is stored, and another may be sent", body = Refusal),
+    ),
+)]
+async fn callback(
     State(api): State<Arc<Api>>,
     Path(text): Path<String>,
     headers: HeaderMap,
     body: Body,
-) -> JsonReply {
+) -> JsonReply<Accepted> {
     let id = WaitId::parse(&text).filter(|id| id.slot == Slot::new("callback")).ok_or_else(unknown_job)?;
     let (run, step) = step_of(api.runtime()?, &id.run, id.step.id()).await?;
     let callback = step.callback().ok_or_else(unknown_job)?;
@@ -131,16 +163,25 @@ pub async fn callback(
     // The id is signed too, so that one job's reply cannot be passed off as another's.
     verify(&callback.secret_env, &headers, SIGNATURE, &[text.as_bytes(), b".", &body], "the id, a dot and the body")?;
     api.runtime()?.jobs.reply(&run, &id.step, reply_in(&body, callback)?).await??;
-    Ok(Json(json!({"accepted": true})))
+    Ok(Json(Accepted { accepted: true }))
 }
 
+/// The reply to an external binding
+///
 /// ArcFlow signs only the body, so this takes no reply but that to one of its bindings.
-pub async fn external(
+#[utoipa::path(
+    post, path = "/v1/runs/{run_id}/external/{binding_id}", operation_id = "arcflowExternal",
+    security(()), tag = "ArcFlow",
+    params(("X-ArcFlow-Signature" = String, Header, description = "The body's HMAC-SHA256, in hex")),
+    request_body = Object,
+    responses((status = 202, body = inline(Accepted))),
+)]
+async fn external(
     State(api): State<Arc<Api>>,
     Path((id, binding)): Path<(String, String)>,
     headers: HeaderMap,
     body: Body,
-) -> Result<impl IntoResponse> {
+) -> Result<(StatusCode, Json<Accepted>)> {
     let runtime = api.runtime()?;
     let id = run_id(&id)?;
     let (run, step) = step_of(runtime, &id, &quorate_formats::as_name(&binding)).await?;
@@ -156,11 +197,20 @@ pub async fn external(
     let (wait, _) =
         open.ok_or_else(|| ApiError::of(Code::NoLongerWaiting, "the run is not waiting for this binding"))?;
     runtime.jobs.reply(&run, &wait.step, data).await??;
-    Ok((StatusCode::ACCEPTED, Json(json!({"accepted": true}))))
+    Ok((StatusCode::ACCEPTED, Json(Accepted { accepted: true })))
 }
 
-/// The message's id or else its body is the run's key, so a delivery that is repeated, by its sender or by anyone, starts nothing.
-pub async fn webhook(
+/// Start a run with a signed body
+///
+/// For workflows under `[webhooks]` in the gateway's settings. With `Quorate-Signature`, one body makes one run. With
+/// the three headers of Standard Webhooks in its place, one `webhook-id` does.
+#[utoipa::path(
+    post, path = "/v1/webhooks/{workflow_id}", operation_id = "webhook", security(()),
+    params(SignatureHeader, StandardWebhookHeaders),
+    request_body(content = Option<Value>, content_type = "application/json"),
+    responses((status = 202, body = Started)),
+)]
+async fn webhook(
     State(api): State<Arc<Api>>,
     Path(workflow_id): Path<String>,
     headers: HeaderMap,
@@ -176,6 +226,7 @@ pub async fn webhook(
         Some(header) => header.eq_ignore_ascii_case(STANDARD_SIGNATURE),
         None => headers.contains_key(STANDARD_SIGNATURE) && !headers.contains_key(SIGNATURE),
     };
+    // So a delivery that is repeated, by its sender or by anyone, starts nothing.
     let key = if is_standard {
         format!("id {}", verify_standard(&hook.secret_env, &headers, &body, runtime.now_ms())?)
     } else {
@@ -186,5 +237,5 @@ pub async fn webhook(
     let (input, keyed) = deployed.accept(parse(&body)?)?;
     let id = keyed.unwrap_or_else(|| RunId::derive("webhook", &workflow_id, &key));
     let id = runtime.admissions.id_within_tenant(&deployed.plan, id, &input, &Default::default()).await?;
-    Ok(super::runs::started(&runtime.dispatcher.admit(&deployed, id, input, Origin::default()).await??))
+    Ok(started(&runtime.dispatcher.admit(&deployed, id, input, Origin::default()).await??))
 }

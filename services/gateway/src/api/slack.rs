@@ -11,10 +11,11 @@ use quorate_flow::waits::{Responder, check_responder};
 use quorate_runtime::{Refusable, Runtime};
 use quorate_wire::{Code, Data, Decided, Error, Part, Response, Wait, WaitId};
 use serde_json::{Value, json};
+use utoipa_axum::routes;
 
 use super::request::{read, text_of};
 use super::signed::{is_hmac_of, recent_time, secret_in};
-use super::{Api, ApiError, Result};
+use super::{Api, ApiError, Result, Routes};
 use crate::slack::blocks::{self, Button};
 use crate::slack::{Failure, Posted, Slack};
 
@@ -38,7 +39,29 @@ struct Interaction<'a> {
     wait: Wait,
 }
 
-pub async fn interact(State(api): State<Arc<Api>>, headers: HeaderMap, body: Body) -> Result<HttpResponse> {
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(interact))
+}
+
+/// A button that was pressed in Slack, or a dialog that was sent
+///
+/// This is the Slack app's request URL, and the form's `payload` is the interaction as JSON. Without `[slack]` in the
+/// gateway's settings, the answer is 404.
+#[utoipa::path(
+    post, path = "/v1/slack", operation_id = "slackInteraction", security(()),
+    params(
+        ("X-Slack-Request-Timestamp" = String, Header, description = "Within five minutes of the gateway's time"),
+        ("X-Slack-Signature" = String, Header, description = "`v0=` and an HMAC-SHA256 in hex"),
+    ),
+    request_body(content = Object, content_type = "application/x-www-form-urlencoded"),
+    responses(
+        (
+            status = 200,
+            description = "There is a body only for a dialog whose value is refused, with the errors to show",
+        ),
+    ),
+)]
+async fn interact(State(api): State<Arc<Api>>, headers: HeaderMap, body: Body) -> Result<HttpResponse> {
     let unknown = || ApiError::of(Code::UnknownRoute, "the gateway's settings have no `[slack]`");
     let slack = api.options.slack.as_ref().ok_or_else(unknown)?;
     let runtime = api.runtime()?;

@@ -3,26 +3,52 @@
 use axum::Json;
 use axum::extract::Query;
 use quorate_flow::transcript::{are_kept, model_calls};
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
 use super::access::Reader;
-use super::request::{Id, page_size};
-use super::{ApiError, JsonReply};
-use crate::views::model_call;
+use super::request::{Id, page_size, page_sizes};
+use super::{ApiError, JsonReply, Routes};
+use crate::views::{ShownCall, model_call};
 
 /// Each request holds its whole conversation, so a page ends early once its bodies come to this.
 const PAGE_BYTES: usize = 4 << 20;
 
-#[derive(Deserialize)]
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list))
+}
+
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-pub struct Listing {
+#[into_params(parameter_in = Query)]
+struct Listing {
+    /// A step's id, then its round or item, as in `draft@2`.
     step: Option<String>,
+    #[param(schema_with = page_sizes)]
     limit: Option<usize>,
+    /// The `next` of the page before.
     after: Option<String>,
 }
 
-pub async fn list(Reader { runtime, api, .. }: Reader, Id(id): Id, Query(query): Query<Listing>) -> JsonReply {
+#[derive(Serialize, ToSchema)]
+struct Page {
+    /// False if the contract has `transcripts: false`.
+    kept: bool,
+    calls: Vec<ShownCall>,
+    /// `after` for the next page, or null at the end.
+    next: Option<String>,
+}
+
+/// A run's calls to models, in the order in which they were made
+///
+/// A page ends before `limit` once its requests and responses come to 4 MiB.
+#[utoipa::path(
+    get, path = "/v1/runs/{run_id}/transcript", operation_id = "getTranscript", extensions(("x-scope" = json!("read"))),
+    params(Listing),
+    responses((status = 200, body = inline(Page))),
+)]
+async fn list(Reader { runtime, api, .. }: Reader, Id(id): Id, Query(query): Query<Listing>) -> JsonReply<Page> {
     let size = page_size(query.limit)?;
     let skipped: usize = query
         .after
@@ -50,5 +76,5 @@ pub async fn list(Reader { runtime, api, .. }: Reader, Id(id): Id, Query(query):
         bytes += call.body.len() + call.reply.map_or(0, |reply| reply.body.json().len());
         page.push(model_call(run, call));
     }
-    Ok(Json(json!({"kept": is_kept, "calls": page, "next": next})))
+    Ok(Json(Page { kept: is_kept, calls: page, next }))
 }

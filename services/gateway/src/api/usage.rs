@@ -5,31 +5,48 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use quorate_wire::{Dimension, UsageQuestion};
 use serde::Deserialize;
-use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
 use super::access::Reader;
+use super::parameters::LabelQuery;
 use super::request::{Labelled, check_filters, time};
-use super::{ApiError, Result};
-use crate::views::UsageReport;
+use super::{ApiError, Result, Routes};
+use crate::views::{ShownReport, UsageReport};
 
-#[derive(Deserialize)]
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(show))
+}
+
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum Format {
     Json,
     Csv,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-pub struct Asked {
+#[into_params(parameter_in = Query)]
+struct Asked {
+    /// Any of `workflow`, `root`, `version`, `model`, `step`, `day`, `tenant` and `label:NAME`, with commas between.
+    #[param(default = "workflow", example = "tenant,day")]
     by: Option<String>,
     workflow_id: Option<String>,
+    /// A time, a date, or how long ago, such as `2h`.
     since: Option<String>,
     until: Option<String>,
+    #[param(inline)]
     format: Option<Format>,
 }
 
-pub async fn show(caller: Reader, Labelled(labels, asked): Labelled<Asked>) -> Result<Response> {
+/// Tokens, calls and cost
+#[utoipa::path(
+    get, path = "/v1/usage", operation_id = "getUsage", extensions(("x-scope" = json!("read"))),
+    params(Asked, LabelQuery),
+    responses((status = 200, content((ShownReport = "application/json"), ("text/csv")))),
+)]
+async fn show(caller: Reader, Labelled(labels, asked): Labelled<Asked>) -> Result<Response> {
     check_filters([&asked.workflow_id])?;
     let by = Dimension::parse_all(asked.by.as_deref().unwrap_or("workflow").split(',')).map_err(ApiError::invalid)?;
     let question = UsageQuestion {
@@ -42,10 +59,6 @@ pub async fn show(caller: Reader, Labelled(labels, asked): Labelled<Asked>) -> R
     let report = UsageReport::read(&caller.runtime, by, question).await?;
     Ok(match asked.format {
         Some(Format::Csv) => ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], report.as_csv()).into_response(),
-        Some(Format::Json) | None => {
-            let by: Vec<String> = report.by.iter().map(Dimension::to_string).collect();
-            Json(json!({"by": by, "rows": report.as_json(), "total": crate::views::sums(&report.total())}))
-                .into_response()
-        }
+        Some(Format::Json) | None => Json(report.shown()).into_response(),
     })
 }

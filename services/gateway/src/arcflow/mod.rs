@@ -4,10 +4,14 @@ mod trace;
 
 use std::collections::HashMap;
 
+use quorate_formats::Fault;
 use quorate_plan::{Action, Plan, Step};
 use quorate_runtime::History;
-use quorate_wire::{Body, Code, Error, Key, Status, Verdict, WaitId, WaitKind, timestamp};
+use quorate_wire::{Body, Code, Data, Error, Key, Status, Verdict, WaitId, WaitKind, schema_of_words, timestamp};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
+use utoipa::openapi::{RefOr, Schema};
 
 pub(crate) use trace::trace;
 
@@ -123,7 +127,42 @@ pub(crate) fn approval_keys(history: &History) -> Vec<(WaitId, String)> {
     keys
 }
 
-pub fn describe_run(history: &History, plan: &Plan) -> Value {
+#[derive(Serialize, ToSchema)]
+pub struct ArcFlowRun {
+    run_id: String,
+    trace_id: String,
+    #[schema(schema_with = statuses)]
+    pub(crate) status: &'static str,
+    #[schema(value_type = Option<Object>)]
+    result: Option<Value>,
+    #[schema(value_type = Option<Object>)]
+    error: Option<Value>,
+    #[schema(value_type = Option<Object>)]
+    interrupt: Option<Value>,
+    created_at: String,
+    completed_at: Option<String>,
+    /// Of a definition that came with the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub(crate) warnings: Option<Vec<Fault>>,
+}
+
+fn statuses() -> RefOr<Schema> {
+    schema_of_words(["Pending", "Running", "Completed", "Failed", "Retrying", "Cancelled", "Interrupted"])
+}
+
+impl ArcFlowRun {
+    /// A token is told the result and an error's code.
+    pub(crate) fn for_a_token(mut self) -> Self {
+        if let Some(result) = &mut self.result {
+            result["step_outputs"] = json!({});
+        }
+        let error = self.error.map(|error| json!({"code": error["code"], "message": "the run failed"}));
+        Self { error, interrupt: None, ..self }
+    }
+}
+
+pub fn describe_run(history: &History, plan: &Plan) -> ArcFlowRun {
     let steps = Steps::of(plan);
     let run = &history.admission.run;
     let outcome = history.outcome();
@@ -144,14 +183,16 @@ pub fn describe_run(history: &History, plan: &Plan) -> Value {
             "step_index": step_count,
         })
     });
-    json!({
-        "run_id": run.id.value,
-        "trace_id": run.id.value,
-        "status": status_of(history),
-        "result": output.map(|output| json!({"output": output.value(), "step_count": step_count, "step_outputs": steps.outputs(history)})),
-        "error": error.map(|error| describe_error(error, &steps)),
-        "interrupt": interrupt,
-        "created_at": timestamp(run.started_at_ms),
-        "completed_at": outcome.map(|outcome| timestamp(outcome.at_ms)),
-    })
+    let result = |output: &Data| json!({"output": output.value(), "step_count": step_count, "step_outputs": steps.outputs(history)});
+    ArcFlowRun {
+        run_id: run.id.to_string(),
+        trace_id: run.id.to_string(),
+        status: status_of(history),
+        result: output.map(result),
+        error: error.map(|error| describe_error(error, &steps)),
+        interrupt,
+        created_at: timestamp(run.started_at_ms),
+        completed_at: outcome.map(|outcome| timestamp(outcome.at_ms)),
+        warnings: None,
+    }
 }

@@ -469,11 +469,11 @@ pub(crate) fn trace(history: &History, plan: &Plan) -> Value {
     let summary = describe_run(history, plan);
     json!({
         "run_id": run.id.value,
-        "trace_id": summary["trace_id"],
+        "trace_id": summary.trace_id,
         "workflow_name": run.workflow_id,
-        "status": summary["status"],
-        "started_at": summary["created_at"],
-        "completed_at": summary["completed_at"],
+        "status": summary.status,
+        "started_at": summary.created_at,
+        "completed_at": summary.completed_at,
         "duration_ms": outcome.map(|it| it.at_ms.saturating_sub(run.started_at_ms)),
         "total_tokens": tokens(tracer.usage),
         "steps": tracer.steps,

@@ -42,9 +42,9 @@ fn risk_alignment(history: &History) -> Value {
 }
 
 fn user_trust(ledger: &Answer) -> Value {
-    let (reviews, feedback): (Vec<&Feedback>, Vec<_>) = ledger.feedback.iter().partition(|it| it.giver.is_none());
+    let (reviews, feedback): (Vec<&Feedback>, Vec<_>) = ledger.feedback.iter().partition(|it| it.is_review());
     let good = feedback.iter().filter(|it| it.is_good).count();
-    let review = reviews.first().map(|review| if review.is_good { "good" } else { "bad" });
+    let review = reviews.first().map(|review| review.rating());
     json!({"good": good, "bad": feedback.len() - good, "review": review})
 }
 

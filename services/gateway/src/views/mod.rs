@@ -1,4 +1,4 @@
-//! Runs, workflows and dead letters as JSON.
+//! Runs, steps and usage as the API shows them.
 
 mod families;
 mod steps;
@@ -8,16 +8,16 @@ mod usage;
 mod workers;
 
 use chrono::{DateTime, NaiveDate, Utc};
-use quorate_runtime::{RegistryEntry, Result, Runtime};
-use quorate_wire::{Code, DeadLetter, Error, Response, RunId, RunSummary, WaitId, timestamp};
-use serde_json::{Value, json};
+use quorate_wire::{Code, Error, Labels, RunId, RunSummary, Status, schema_of_words, timestamp};
+use serde::Serialize;
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
 pub(crate) use families::families;
-pub(crate) use steps::{StepFilter, Steps};
-pub use timeline::run;
-pub(crate) use timeline::{happening, timeline_length};
-pub use transcript::model_call;
-pub use usage::{UsageReport, sums};
+pub(crate) use steps::{RunSteps, ShownStep, StepDetail, StepFilter, Steps};
+pub(crate) use timeline::{ShownRun, StepState, happening, run, timeline_length};
+pub use transcript::{ShownCall, model_call};
+pub(crate) use usage::{ShownReport, UsageReport};
 pub use workers::workers;
 
 pub fn describe(error: &Error) -> String {
@@ -48,54 +48,53 @@ pub fn time(text: &str) -> std::result::Result<u64, String> {
     Ok(time.timestamp_millis().max(0) as u64)
 }
 
-pub fn summary(run: &RunSummary) -> Value {
-    json!({
-        "run_id": run.id.value,
-        "workflow_id": run.workflow_id,
-        "version": run.version,
-        "status": run.state,
-        "correlation_id": run.correlation_id,
-        "started_at": timestamp(run.started_at_ms),
-        "completed_at": run.ended_at_ms.map(timestamp),
-        "labels": run.labels,
-        "parent": run.parent.as_ref().map(RunId::to_string),
-        "replay_of": run.replay_of.as_ref().map(RunId::to_string),
-    })
+/// How a run has ended, or that it has not.
+pub(crate) struct State;
+
+impl State {
+    pub fn names() -> Vec<&'static str> {
+        ["open", "lost"].into_iter().chain(Status::ALL.map(Status::name)).collect()
+    }
 }
 
-pub fn workflow(entry: &RegistryEntry) -> Value {
-    let versions = entry.versions.iter().map(|(version, it)| {
-        let percent =
-            entry.live_canary().filter(|canary| canary.version == *version).map(|canary| canary.terms.percent);
-        json!({"version": version, "released": it.released, "withdrawn": it.withdrawn, "canary_percent": percent})
-    });
-    json!({
-        "workflow_id": entry.workflow_id,
-        "legacy_id": entry.legacy_id,
-        "current": entry.current,
-        "paused": entry.paused,
-        "versions": versions.collect::<Value>(),
-        "aliases": entry.aliases,
-        "queues": entry.queues,
-    })
+impl PartialSchema for State {
+    fn schema() -> RefOr<Schema> {
+        schema_of_words(Self::names())
+    }
 }
 
-pub fn decision(id: &WaitId, response: &Response) -> Value {
-    json!({"id": id.to_string(), "decision": response.word(), "by": response.by, "at": timestamp(response.at_ms)})
+impl ToSchema for State {}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = RunSummary)]
+pub(crate) struct ListedRun {
+    run_id: String,
+    workflow_id: String,
+    version: String,
+    #[schema(value_type = State)]
+    status: String,
+    correlation_id: String,
+    started_at: String,
+    completed_at: Option<String>,
+    #[schema(value_type = BTreeMap<String, String>)]
+    labels: Labels,
+    parent: Option<String>,
+    replay_of: Option<String>,
 }
 
-/// With its run's input, or the message that was refused.
-pub async fn letter(runtime: &Runtime, letter: &DeadLetter) -> Result<Value> {
-    let mut shown = json!(letter);
-    match runtime.dead_letters.refused_message(letter).await? {
-        Some(message) => {
-            shown["headers"] = message.headers.into_iter().collect();
-            shown["body"] = String::from_utf8_lossy(&message.body).into();
-        }
-        None => {
-            let history = runtime.journal.history(&letter.run_id()?).await?;
-            shown["input"] = json!(history.as_ref().map(|history| history.admission.input.value()))
+impl ListedRun {
+    pub fn of(run: RunSummary) -> Self {
+        Self {
+            run_id: run.id.value,
+            workflow_id: run.workflow_id,
+            version: run.version,
+            status: run.state,
+            correlation_id: run.correlation_id,
+            started_at: timestamp(run.started_at_ms),
+            completed_at: run.ended_at_ms.map(timestamp),
+            labels: run.labels,
+            parent: run.parent.map(|id| id.value),
+            replay_of: run.replay_of.map(|id| id.value),
         }
     }
-    Ok(shown)
 }

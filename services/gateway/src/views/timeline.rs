@@ -5,10 +5,95 @@ use std::collections::HashMap;
 use quorate_flow::{deadline_ms, step_at};
 use quorate_plan::Plan;
 use quorate_runtime::{History, Result, Runtime};
-use quorate_wire::{Body, Instance, Key, Run, RunId, Token, Wait, WaitId, timestamp};
+use quorate_wire::{
+    Body, Envelope, Instance, Key, Labels, Priority, Run, RunId, Status, Token, Wait, WaitId, schema_of_words,
+    timestamp,
+};
+use serde::Serialize;
 use serde_json::{Value, json};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
-use super::describe;
+use super::{State, describe};
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Run)]
+pub struct ShownRun {
+    run_id: String,
+    workflow_id: String,
+    version: String,
+    #[schema(value_type = State)]
+    status: &'static str,
+    correlation_id: String,
+    started_at: String,
+    initiator: Option<String>,
+    #[schema(value_type = BTreeMap<String, String>)]
+    labels: Labels,
+    #[schema(inline)]
+    priority: Priority,
+    parent: Option<String>,
+    /// For a workflow whose trigger is a callback, the run that it answers.
+    answers: Option<String>,
+    replay_of: Option<String>,
+    input: Value,
+    timeline: Vec<Happening>,
+    /// How many entries the whole timeline has.
+    timeline_length: usize,
+    /// It is a turn of a conversation.
+    is_turn: bool,
+    waiting_for: Vec<Awaited>,
+    #[schema(value_type = Option<Envelope>)]
+    outcome: Option<Value>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Happening {
+    at: String,
+    step: Option<String>,
+    /// Such as `admitted`, `started`, `called_model`, `called_tool`, `retrying`, `held`, `succeeded`, `waiting`,
+    /// `approved`, `answered` or `decided`.
+    event: &'static str,
+    detail: String,
+    /// At the end of an attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value)]
+    output: Option<Value>,
+    /// At the end of an agent's step, its outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value)]
+    envelope: Option<Value>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Awaited {
+    step: String,
+    #[schema(schema_with = awaited_states)]
+    state: &'static str,
+    /// In words. For an approval, a question, a turn, a batch, a callback or an effect, its id.
+    detail: String,
+    deadline: Option<String>,
+}
+
+fn awaited_states() -> RefOr<Schema> {
+    schema_of_words(["barrier"].into_iter().chain(OPEN_STATES))
+}
+
+/// How a step has ended, or else what it waits for.
+pub struct StepState;
+
+impl StepState {
+    pub fn names() -> Vec<&'static str> {
+        Status::ALL.map(Status::name).into_iter().chain(OPEN_STATES).collect()
+    }
+}
+
+impl PartialSchema for StepState {
+    fn schema() -> RefOr<Schema> {
+        schema_of_words(Self::names())
+    }
+}
+
+impl ToSchema for StepState {}
 
 /// When, of which step or barrier, what, and more about it.
 fn in_brief(key: &Key, record: &Body) -> Option<(u64, String, &'static str, String)> {
@@ -75,19 +160,20 @@ pub(crate) fn timeline_length(history: &History) -> usize {
 }
 
 /// A record as an entry of the timeline, if it makes one.
-pub(crate) fn happening(run: &Run, key: &Key, record: &Body) -> Option<Value> {
+pub(crate) fn happening(run: &Run, key: &Key, record: &Body) -> Option<Happening> {
     let (at_ms, step, event, detail) = in_brief(key, record)?;
     let step = Some(step).filter(|it| !it.is_empty());
-    let mut entry = json!({"at": timestamp(at_ms), "step": step, "event": event, "detail": detail.trim_end()});
+    let detail = detail.trim_end().to_owned();
+    let mut entry = Happening { at: timestamp(at_ms), step, event, detail, output: None, envelope: None };
     if let (Key::Verdict { step, .. }, Body::Verdict(verdict)) = (key, record) {
-        entry["output"] = json!(verdict.ending.output.as_ref().map(|output| output.value()));
-        entry["envelope"] = json!(verdict.envelope(run, step));
+        entry.output = Some(json!(verdict.ending.output.as_ref().map(|output| output.value())));
+        entry.envelope = Some(json!(verdict.envelope(run, step)));
     }
     Some(entry)
 }
 
 /// Those that [`Standing::of_step`] gives.
-pub(super) const OPEN_STATES: [&str; 11] =
+const OPEN_STATES: [&str; 11] =
     ["approval", "question", "callback", "effect", "turn", "batch", "child", "running", "timer", "paused", "queued"];
 
 /// A run's records, and all else that it takes to say why a step has not ended.
@@ -144,14 +230,12 @@ impl Standing {
     }
 }
 
-async fn waits(runtime: &Runtime, history: &History) -> Result<Vec<Value>> {
+async fn waits(runtime: &Runtime, history: &History) -> Result<Vec<Awaited>> {
     let standing = Standing::of(runtime, history).await?;
     let mut waits = Vec::new();
     let frontier = quorate_flow::frontier(&standing.plan, &history.admission, &standing.records)?;
-    let mut add = |step: &Instance, (state, detail, deadline): (&str, String, Option<u64>)| {
-        waits.push(
-            json!({"step": step.to_string(), "state": state, "detail": detail, "deadline": deadline.map(timestamp)}),
-        )
+    let mut add = |step: &Instance, (state, detail, deadline): (&'static str, String, Option<u64>)| {
+        waits.push(Awaited { step: step.to_string(), state, detail, deadline: deadline.map(timestamp) })
     };
     for barrier in &frontier.barriers {
         let detail =
@@ -166,7 +250,12 @@ async fn waits(runtime: &Runtime, history: &History) -> Result<Vec<Value>> {
 
 /// With a `length`, the timeline has only so many entries: from `offset` on, or else its last. The list of what the run waits for
 /// is cut to that length too.
-pub async fn run(runtime: &Runtime, history: &History, length: Option<usize>, offset: Option<usize>) -> Result<Value> {
+pub async fn run(
+    runtime: &Runtime,
+    history: &History,
+    length: Option<usize>,
+    offset: Option<usize>,
+) -> Result<ShownRun> {
     let admission = &history.admission;
     let run = &history.admission.run;
     let outcome = history.outcome();
@@ -176,25 +265,24 @@ pub async fn run(runtime: &Runtime, history: &History, length: Option<usize>, of
     waits.truncate(most);
     let entries: Vec<_> = history.records.iter().filter(|(key, record)| in_brief(key, record).is_some()).collect();
     let page = entries.iter().skip(offset.unwrap_or(entries.len().saturating_sub(most))).take(most);
-    let timeline: Vec<Value> = page.filter_map(|(key, record)| happening(run, key, record)).collect();
-    Ok(json!({
-        "run_id": run.id.value,
-        "workflow_id": run.workflow_id,
-        "version": admission.version,
-        "status": if is_lost { "lost" } else { history.state() },
-        "correlation_id": run.correlation_id,
-        "started_at": timestamp(run.started_at_ms),
-        "initiator": run.initiator,
-        "labels": run.labels,
-        "priority": if run.is_urgent() { "urgent" } else { "normal" },
-        "parent": run.parent.as_ref().map(|parent| &parent.run.value),
-        "answers": run.answers.as_ref().map(RunId::to_string),
-        "replay_of": run.replay_of.as_ref().map(RunId::to_string),
-        "input": admission.input.value(),
-        "timeline": timeline,
-        "timeline_length": entries.len(),
-        "is_turn": run.conversation.is_some(),
-        "waiting_for": waits,
-        "outcome": outcome.map(|outcome| outcome.envelope()),
-    }))
+    Ok(ShownRun {
+        run_id: run.id.to_string(),
+        workflow_id: run.workflow_id.clone(),
+        version: admission.version.clone(),
+        status: if is_lost { "lost" } else { history.state() },
+        correlation_id: run.correlation_id.clone(),
+        started_at: timestamp(run.started_at_ms),
+        initiator: run.initiator.clone(),
+        labels: run.labels.clone(),
+        priority: if run.is_urgent() { Priority::Urgent } else { Priority::Normal },
+        parent: run.parent.as_ref().map(|parent| parent.run.to_string()),
+        answers: run.answers.as_ref().map(RunId::to_string),
+        replay_of: run.replay_of.as_ref().map(RunId::to_string),
+        input: admission.input.value().clone(),
+        timeline: page.filter_map(|(key, record)| happening(run, key, record)).collect(),
+        timeline_length: entries.len(),
+        is_turn: run.conversation.is_some(),
+        waiting_for: waits,
+        outcome: outcome.map(|outcome| outcome.envelope()),
+    })
 }

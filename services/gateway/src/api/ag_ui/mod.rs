@@ -19,40 +19,51 @@ use quorate_runtime::{Deployed, History, Runtime, Streamed};
 use quorate_wire::{Body as Record, Code, Decided, Key, Part, RunId, Wait, WaitId, WaitKind};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
 use self::transcript::{Transcript, interrupt, run_error};
-use super::access::Starter;
+use super::access::{Starter, for_pages};
 use super::events::{Out, stream_or_else};
+use super::parameters::VisitorHeader;
 use super::request::{fields, history};
-use super::runs::{NewRun, envelope_for};
+use super::starting::{NewRun, envelope_for};
 use super::visitors::with_new_id;
 use super::waits::Reply;
 use super::workflows::Version;
-use super::{ApiError, Result};
+use super::{ApiError, Result, Routes};
 use crate::keys::Scope;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct RunAgentInput {
+    /// For a conversation, its id.
     thread_id: String,
+    /// With `threadId`, it is the idempotency key.
     run_id: String,
+    /// The last is the input's `message`, if it is the user's.
     #[serde(default)]
+    #[schema(value_type = Vec<Object>)]
     messages: Vec<Value>,
+    /// Its `input` holds the input's other fields.
     #[serde(default)]
     forwarded_props: Value,
+    #[schema(inline, max_items = 1)]
     resume: Option<Vec<Resumption>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct Resumption {
     interrupt_id: String,
+    #[schema(inline)]
     status: Resolution,
+    /// A question's answer or, for an approval, `{approved, reason, data}`.
     #[serde(default)]
     payload: Value,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum Resolution {
     Resolved,
@@ -114,7 +125,22 @@ impl Resumption {
     }
 }
 
-pub async fn run(
+pub fn routes() -> Routes {
+    Routes::new().routes(for_pages(routes!(run)))
+}
+
+/// Start or resume a run over AG-UI
+///
+/// The body is the protocol's `RunAgentInput`, and the events are its own. They end with one `RUN_FINISHED` or
+/// `RUN_ERROR`. A question to the caller, or an approval that the caller may decide, ends them as an interrupt.
+#[utoipa::path(
+    post, path = "/v1/workflows/{workflow_id}/ag-ui", operation_id = "runAgUi",
+    extensions(("x-scope" = json!("trigger"))),
+    params(Version, VisitorHeader),
+    request_body = inline(RunAgentInput),
+    responses((status = 200, content_type = "text/event-stream")),
+)]
+async fn run(
     caller: Starter,
     Path(workflow_id): Path<String>,
     Query(Version { version }): Query<Version>,

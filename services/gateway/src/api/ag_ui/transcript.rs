@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quorate_flow::conversation::reply_text;
 use quorate_flow::streaming::{Change, TextEvent};
-use quorate_runtime::describe_wait;
+use quorate_runtime::ShownWait;
 use quorate_wire::{Status, Wait, WaitId, WaitKind, timestamp};
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ pub fn interrupt(id: &WaitId, wait: &Wait) -> Value {
         let properties = json!({"approved": {"type": "boolean"}, "reason": {"type": "string"}, "data": {}});
         interrupt["reason"] = "confirmation".into();
         interrupt["responseSchema"] = json!({"type": "object", "required": ["approved"], "properties": properties});
-        interrupt["metadata"] = json!({"quorate": describe_wait(id, wait)});
+        interrupt["metadata"] = json!({"quorate": ShownWait::of(id, wait)});
     }
     if let Some(deadline_ms) = wait.deadline_ms() {
         interrupt["expiresAt"] = timestamp(deadline_ms).into();

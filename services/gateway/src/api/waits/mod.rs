@@ -1,65 +1,74 @@
 //! Approvals, questions, and writes in doubt.
 
-use std::sync::Arc;
+mod routes;
 
-use axum::extract::Path;
+use std::ops::Not;
+
+use axum::Json;
+use axum::body::Body;
 use axum::http::HeaderMap;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use quorate_flow::forms::read_typed;
 use quorate_flow::step_at;
 use quorate_flow::waits::{Responder, check_responder, expiry, reply_schema, takes_data, withdrawal};
 use quorate_plan::Action;
-use quorate_runtime::{describe_response, describe_wait};
-use quorate_wire::{Code, Data, Decided, Part, Response, RunId, Wait, WaitId, WaitKind, has_labels};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use quorate_runtime::{Resolution, ShownWait};
+use quorate_wire::{Code, Data, Decided, Part, Response, RunId, Wait, WaitId, WaitKind, has_labels, timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
 
-use super::access::{self, Allowed, Approver, ReaderOrApprover, StarterOrApprover};
-use super::request::{Labelled, fields, page, page_size};
-use super::{Api, ApiError, JsonReply, Result};
+pub use self::routes::routes;
+use super::access::{Allowed, ReaderOrApprover};
+use super::request::{Labelled, fields, page, page_size, page_sizes};
+use super::{ApiError, JsonReply, Result};
 use crate::keys::Scope;
 
 const MAX_NAME_BYTES: usize = 256;
 
-pub fn routes() -> Router<Arc<Api>> {
-    let listing = |kind| get(move |caller, query, headers| list(kind, caller, query, headers));
-    let showing = |kind| get(move |caller, id, headers| show(kind, caller, id, headers));
-    let deciding = |kind, decision| {
-        post(move |caller: Approver, id, headers, given| decide(kind, decision, caller, id, headers, given))
-    };
-    let answering = |decision| {
-        let answer = move |caller: StarterOrApprover, id, headers, given| {
-            decide(WaitKind::Question, decision, caller, id, headers, given)
-        };
-        post(answer).options(access::preflight)
-    };
-    Router::new()
-        .route("/v1/approvals", listing(WaitKind::Approval))
-        .route("/v1/approvals/{id}", showing(WaitKind::Approval))
-        .route("/v1/approvals/{id}/approve", deciding(WaitKind::Approval, Decided::Yes))
-        .route("/v1/approvals/{id}/reject", deciding(WaitKind::Approval, Decided::No))
-        .route("/v1/questions", listing(WaitKind::Question))
-        .route("/v1/questions/{id}", showing(WaitKind::Question))
-        .route("/v1/questions/{id}/answer", answering(Decided::Yes))
-        .route("/v1/questions/{id}/decline", answering(Decided::No))
-        .route("/v1/effects", listing(WaitKind::Reconciliation))
-        .route("/v1/effects/{id}", showing(WaitKind::Reconciliation))
-        .route("/v1/effects/{id}/done", deciding(WaitKind::Reconciliation, Decided::Yes))
-        .route("/v1/effects/{id}/not-done", deciding(WaitKind::Reconciliation, Decided::No))
+/// An approval, a question or a write in doubt.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Wait)]
+struct WaitForCaller {
+    #[serde(flatten)]
+    #[schema(inline)]
+    wait: ShownWait,
+    /// Of its workflow, if that has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    legacy_id: Option<String>,
+    /// An answer may have `data`.
+    takes_data: bool,
+    /// For a write in doubt whose reply has a JSON Schema. To say that it was made, give `data` that fits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Object)]
+    reply_schema: Option<Value>,
+    /// Set if it asks for a conversation's next reply, in an agent's place.
+    #[serde(skip_serializing_if = "Not::not")]
+    is_handoff: bool,
+    /// Whether this caller may decide it now.
+    may_decide: bool,
+    /// Why they may not.
+    why_not: Option<String>,
+    /// Null while it is open.
+    decision: Option<Resolution>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 struct Listing {
     workflow_id: Option<String>,
+    #[param(format = "uuid")]
     run_id: Option<String>,
-    /// Words that must all be in it, in any letter case.
+    /// Words that must all be found, in any letter case: within the workflow's or the step's id, the reason, the approvers
+    /// or the input's texts and numbers, or as the whole run id or correlation id.
     search: Option<String>,
     /// Only those that the caller may decide.
     #[serde(default)]
     mine: bool,
+    #[param(schema_with = page_sizes)]
     limit: Option<usize>,
+    /// The `next` of the page before.
     after: Option<String>,
 }
 
@@ -75,18 +84,17 @@ fn mentions(value: &Value, word: &str) -> bool {
 }
 
 impl Listing {
-    fn takes(&self, shown: &Value) -> bool {
-        let searched =
-            ["workflow_id", "legacy_id", "step_id", "reason", "input", "approvers"].map(|field| &shown[field]);
+    fn takes(&self, shown: &WaitForCaller) -> bool {
+        let wait = &shown.wait;
         let is_found = |word: &str| {
-            let is_its_id = ["run_id", "correlation_id"]
-                .iter()
-                .any(|id| shown[id].as_str().is_some_and(|id| id.to_lowercase() == word));
-            is_its_id || searched.iter().any(|value| mentions(value, word))
+            let is_its_id = [&wait.run_id, &wait.correlation_id].iter().any(|id| id.to_lowercase() == word);
+            let own_texts = [&wait.workflow_id, &wait.step_id, &wait.reason];
+            let mut texts = own_texts.into_iter().chain(&shown.legacy_id).chain(&wait.approvers);
+            is_its_id || texts.any(|text| text.to_lowercase().contains(word)) || mentions(&wait.input, word)
         };
         let search = self.search.as_deref().unwrap_or_default().to_lowercase();
-        self.workflow_id.as_ref().is_none_or(|wanted| shown["workflow_id"] == *wanted)
-            && (!self.mine || shown["may_decide"] == true)
+        self.workflow_id.as_ref().is_none_or(|wanted| wait.workflow_id == *wanted)
+            && (!self.mine || shown.may_decide)
             && search.split_whitespace().all(is_found)
     }
 }
@@ -109,32 +117,35 @@ impl<const ANY_OF: u8> Allowed<ANY_OF> {
         check_responder(wait, responder)
     }
 
-    async fn describe(&self, id: &WaitId, wait: &Wait, responder: &Responder) -> quorate_runtime::Result<Value> {
-        let mut shown = describe_wait(id, wait);
+    async fn describe(
+        &self,
+        id: &WaitId,
+        wait: &Wait,
+        responder: &Responder,
+    ) -> quorate_runtime::Result<WaitForCaller> {
         let plan = self.runtime.registry.plan_of(&wait.token.run).await?;
-        if let Some(id) = &plan.legacy_id {
-            shown["legacy_id"] = id.as_str().into();
-        }
-        shown["takes_data"] = takes_data(&plan, wait).into();
-        if let Some(schema) = reply_schema(&plan, wait) {
-            shown["reply_schema"] = schema.json().clone();
-        }
-        if matches!(step_at(&plan, &wait.token)?.0.action, Action::Takeover(_)) && wait.kind() == WaitKind::Question {
-            shown["is_handoff"] = true.into();
-        }
+        let is_takeover = matches!(step_at(&plan, &wait.token)?.0.action, Action::Takeover(_));
         let refusal = self.check_may_decide(wait, responder).err();
-        shown["may_decide"] = refusal.is_none().into();
-        shown["why_not"] = json!(refusal.map(|refusal| refusal.message));
-        Ok(shown)
+        Ok(WaitForCaller {
+            wait: ShownWait::of(id, wait),
+            legacy_id: plan.legacy_id.clone(),
+            takes_data: takes_data(&plan, wait),
+            reply_schema: reply_schema(&plan, wait).map(|schema| schema.json().clone()),
+            is_handoff: is_takeover && wait.kind() == WaitKind::Question,
+            may_decide: refusal.is_none(),
+            why_not: refusal.map(|refusal| refusal.message),
+            decision: None,
+        })
     }
 }
 
+/// A page, and the place to go on from.
 async fn list(
     kind: WaitKind,
     caller: ReaderOrApprover,
     Labelled(labels, mut query): Labelled<Listing>,
     headers: HeaderMap,
-) -> JsonReply {
+) -> Result<(Vec<WaitForCaller>, Option<String>)> {
     query.workflow_id = caller.runtime.registry.id_meant_by(query.workflow_id).await?;
     let labels = &caller.labels_to_find(labels)?;
     let caller = &caller;
@@ -150,39 +161,52 @@ async fn list(
         }
         Ok(Some(caller.describe(&id, &wait, responder).await?).filter(|shown| query.takes(shown)))
     };
-    let (waits, next) = page(runtime, &filter, (query.after.as_deref(), page_size(query.limit)?), pick).await?;
-    Ok(Json(json!({format!("{}s", kind.name()): waits, "next": next})))
+    page(runtime, &filter, (query.after.as_deref(), page_size(query.limit)?), pick).await
 }
 
 /// With what has become of it, if it is no longer open.
-async fn show(kind: WaitKind, caller: ReaderOrApprover, Path(id): Path<String>, headers: HeaderMap) -> JsonReply {
+async fn show(kind: WaitKind, caller: ReaderOrApprover, id: String, headers: HeaderMap) -> JsonReply<WaitForCaller> {
     let runtime = &caller.runtime;
     let id = wait_id(kind, &id)?;
     let wait = runtime.journal.read_archived::<Wait>(&id.run, &id.key(Part::Wait)).await?;
     let wait =
         wait.filter(|wait| wait.kind() == kind && caller.sees(&wait.token.run.labels)).ok_or_else(|| unknown(kind))?;
     let mut shown = caller.describe(&id, &wait, &caller.responder(&headers)?).await?;
-    shown["decision"] = Value::Null;
     if let Err(refusal) = runtime.waits.find_open(kind, &id).await? {
         let stored = runtime.journal.read_archived::<Response>(&id.run, &id.key(Part::Response)).await?;
         let response =
             stored.or_else(|| expiry(&wait, runtime.now_ms())).or_else(|| withdrawal(&wait, runtime.now_ms()));
-        shown["decision"] = json!(response.as_ref().map(describe_response));
-        shown["may_decide"] = false.into();
-        shown["why_not"] = refusal.message.into();
+        shown.decision = response.as_ref().map(Resolution::of);
+        shown.may_decide = false;
+        shown.why_not = Some(refusal.message);
     }
     Ok(Json(shown))
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Reply {
+    #[serde(default)]
+    #[schema(max_length = 1000)]
     pub reason: String,
+    /// Refuse unless it is about the input of this digest.
+    #[serde(default)]
     pub digest: String,
+    /// Who decides, where there are no keys. With a key it can only be the key's owner.
+    #[schema(min_length = 1, max_length = 256)]
     pub by: Option<String>,
+    /// A question's answer, the fields that a correction changes, a held step's output, or the reply to a write.
     pub data: Option<Value>,
     /// In place of `data`: the value as a person would type it.
     pub text: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Decision {
+    id: String,
+    decision: &'static str,
+    by: String,
+    at: String,
 }
 
 impl<const ANY_OF: u8> Allowed<ANY_OF> {
@@ -235,11 +259,12 @@ async fn decide<const ANY_OF: u8>(
     kind: WaitKind,
     decision: Decided,
     caller: Allowed<ANY_OF>,
-    Path(id): Path<String>,
+    id: String,
     headers: HeaderMap,
-    body: axum::body::Body,
-) -> JsonReply {
+    body: Body,
+) -> JsonReply<Decision> {
     let id = wait_id(kind, &id)?;
     let reply = fields(caller.body(body).await?)?;
-    Ok(Json(crate::views::decision(&id, &caller.respond(kind, &id, decision, reply, &headers).await?)))
+    let response = caller.respond(kind, &id, decision, reply, &headers).await?;
+    Ok(Json(Decision { id: id.to_string(), decision: response.word(), by: response.by, at: timestamp(response.at_ms) }))
 }

@@ -1,5 +1,7 @@
 //! A run step by step. What each step read is not stored: it is worked out again from the journal.
 
+mod shown;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -7,30 +9,32 @@ use indexmap::IndexMap;
 use quorate_flow::{OpenBarrier, Scope, fork_at, passage, step_at, vote};
 use quorate_plan::{BarrierRule, NodeId, PREVIOUS};
 use quorate_runtime::{History, Result, Runtime};
-use quorate_wire::{Body, Data, Decision, Instance, Key, Part, Status, Token, Usage, Verdict, timestamp};
+use quorate_wire::{Body, Data, Decision, Instance, Key, Part, RunId, Token, Usage, Verdict, timestamp};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
+use utoipa::IntoParams;
 
-use super::timeline::{OPEN_STATES, Standing};
+use self::shown::{Attempt, Barrier, StepGroup, Tally, ToolCall, Vote};
+pub use self::shown::{RunSteps, ShownStep, StepDetail};
+use super::timeline::{Standing, StepState};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct StepFilter {
+    /// Only this step's rounds and items.
     step_id: Option<String>,
-    state: Option<String>,
-    /// A part of the name, such as `look@77`.
+    #[param(value_type = Option<StepState>)]
+    pub state: Option<String>,
+    /// A part of a step's name, such as `look@77`.
     search: Option<String>,
+    /// How many of the matching steps to pass over.
     offset: Option<usize>,
+    /// By default, all.
     limit: Option<usize>,
 }
 
 impl StepFilter {
-    /// If its `state` is none that a step can have, those that it can.
-    pub fn states_to_choose_from(&self) -> Option<Vec<&'static str>> {
-        let states: Vec<&str> = Status::ALL.map(Status::name).into_iter().chain(OPEN_STATES).collect();
-        self.state.as_deref().filter(|state| !states.contains(state)).map(|_| states)
-    }
-
     fn takes(&self, step: &Instance, state: &str) -> bool {
         self.step_id.as_ref().is_none_or(|id| id == step.id())
             && self.state.as_ref().is_none_or(|wanted| wanted == state)
@@ -49,6 +53,10 @@ pub struct Steps {
 /// Orders the rounds and items of one step.
 fn indexes(token: &Token) -> Vec<u32> {
     token.frames.iter().map(|frame| frame.index).collect()
+}
+
+fn value_or_null(data: Option<&Data>) -> Value {
+    data.map(Data::value).cloned().unwrap_or_default()
 }
 
 impl Steps {
@@ -80,39 +88,41 @@ impl Steps {
         })
     }
 
-    fn step(&self, step: &Instance, token: &Token) -> Result<Value> {
+    fn step(&self, step: &Instance, token: &Token) -> Result<ShownStep> {
         let verdicts: Vec<&Verdict> = (1..=token.attempt).filter_map(|attempt| self.verdict(step, attempt)).collect();
         let end = self.verdict(step, token.attempt);
         let mut usage = Usage::default();
         verdicts.iter().for_each(|verdict| usage += verdict.usage);
-        let attempt = |it: &&Verdict| {
-            let status = it.ending.status().name();
-            let errors = &it.ending.errors;
-            json!({"attempt": it.attempt, "status": status, "ended_at": timestamp(it.at_ms), "errors": errors, "usage": it.usage})
+        let attempt = |it: &&Verdict| Attempt {
+            attempt: it.attempt,
+            status: it.ending.status().name(),
+            ended_at: timestamp(it.at_ms),
+            errors: it.ending.errors.clone(),
+            usage: it.usage,
         };
         let child = match self.standing.records.get(&Key::Call(step.clone())) {
             Some(Body::ChildCall(call)) => Some(&call.child),
             _ => end.and_then(|it| Some(&it.child.as_ref()?.run)),
         };
-        Ok(json!({
-            "step": step.to_string(),
-            "step_id": step.id(),
-            "state": self.state(step, token)?,
-            "reached_at": timestamp(token.reached_at_ms),
-            "ended_at": end.map(|it| timestamp(it.at_ms)),
-            "attempts": verdicts.iter().map(attempt).collect::<Value>(),
-            "usage": usage,
-            "model": verdicts.last().and_then(|it| it.model.as_ref()),
-            "stubbed": verdicts.iter().any(|it| it.stubbed),
-            "child": child.map(|run| &run.value),
-            "inherited_from": end.and_then(|it| Some(&it.inherited_from.as_ref()?.value)),
-            "exchanges_left_out": end.map_or(0, Verdict::exchanges_left_out),
-            "policy": end.map_or(&[][..], |it| &it.policy),
-        }))
+        Ok(ShownStep {
+            step: step.to_string(),
+            step_id: step.id().to_owned(),
+            state: self.state(step, token)?,
+            reached_at: timestamp(token.reached_at_ms),
+            ended_at: end.map(|it| timestamp(it.at_ms)),
+            attempts: verdicts.iter().map(attempt).collect(),
+            usage,
+            model: verdicts.last().and_then(|it| it.model.clone()),
+            stubbed: verdicts.iter().any(|it| it.stubbed),
+            child: child.map(RunId::to_string),
+            inherited_from: end.and_then(|it| it.inherited_from.as_ref()).map(RunId::to_string),
+            exchanges_left_out: end.map_or(0, Verdict::exchanges_left_out),
+            policy: end.map(|it| it.policy.clone()).unwrap_or_default(),
+        })
     }
 
-    /// The page that is asked for, and how many match in all.
-    pub fn matching(&self, wanted: &StepFilter) -> Result<(Vec<Value>, usize)> {
+    /// The filter chooses among the steps. All else is of the whole run.
+    pub fn shown(&self, wanted: &StepFilter) -> Result<RunSteps> {
         let mut matching = Vec::new();
         for (step, token) in &self.steps {
             if wanted.takes(step, self.state(step, token)?) {
@@ -120,11 +130,17 @@ impl Steps {
             }
         }
         let page = matching.iter().skip(wanted.offset.unwrap_or(0)).take(wanted.limit.unwrap_or(usize::MAX));
-        Ok((page.map(|(step, token)| self.step(step, token)).collect::<Result<_>>()?, matching.len()))
+        Ok(RunSteps {
+            status: self.history.state(),
+            steps: page.map(|(step, token)| self.step(step, token)).collect::<Result<_>>()?,
+            total: matching.len(),
+            groups: self.groups()?,
+            usage: self.usage(),
+            barriers: self.barriers.iter().map(|barrier| self.barrier(barrier)).collect::<Result<_>>()?,
+        })
     }
 
-    /// For each step's id and state, in the order first reached: how many rounds and items are so, and the last of them.
-    pub fn groups(&self) -> Result<Vec<Value>> {
+    fn groups(&self) -> Result<Vec<StepGroup>> {
         let mut groups = IndexMap::<_, Vec<_>>::new();
         for (step, token) in &self.steps {
             groups.entry((step.id(), self.state(step, token)?)).or_default().push((step, token));
@@ -133,19 +149,18 @@ impl Steps {
         for ((step_id, state), members) in groups {
             let (last, token) = *members.iter().max_by_key(|(_, token)| indexes(token)).expect("a group has a member");
             let inherited_from = self.verdict(last, token.attempt).and_then(|it| it.inherited_from.as_ref());
-            shown.push(json!({
-                "step_id": step_id,
-                "state": state,
-                "count": members.len(),
-                "step": last.to_string(),
-                "inherited_from": inherited_from.map(|run| &run.value),
-            }));
+            shown.push(StepGroup {
+                step_id: step_id.to_owned(),
+                state,
+                count: members.len(),
+                step: last.to_string(),
+                inherited_from: inherited_from.map(RunId::to_string),
+            });
         }
         Ok(shown)
     }
 
-    /// Of all attempts that have ended.
-    pub fn usage(&self) -> Usage {
+    fn usage(&self) -> Usage {
         let mut usage = Usage::default();
         for (_, record) in &self.history.records {
             if let Body::Verdict(verdict) = record {
@@ -156,41 +171,44 @@ impl Steps {
     }
 
     /// One step, with what it read and what it gave.
-    pub fn detail(&self, wanted: &Instance) -> Result<Option<Value>> {
+    pub fn detail(&self, wanted: &Instance) -> Result<Option<StepDetail>> {
         let mut alike: Vec<_> = self.steps.iter().filter(|(step, _)| step.id() == wanted.id()).collect();
         alike.sort_by_cached_key(|(_, token)| indexes(token));
         let Some(index) = alike.iter().position(|(step, _)| step == wanted) else { return Ok(None) };
         let (step, token) = alike[index];
-        let mut shown = self.step(step, token)?;
-        shown["previous"] = json!(alike[..index].last().map(|(step, _)| step.to_string()));
-        shown["next"] = json!(alike.get(index + 1).map(|(step, _)| step.to_string()));
         let plan = &self.standing.plan;
         let read = plan.node(NodeId(token.node)).map(|node| node.names_read()).unwrap_or_default();
         let input = token.scope.iter().filter(|(name, _)| *name == PREVIOUS || read.contains(*name));
-        shown["input"] = Value::Object(input.map(|(name, data)| (name.clone(), data.value().clone())).collect());
-        let prompt =
-            step_at(plan, token)?.0.agent().and_then(|agent| agent.prompt.as_ref()?.render(&Scope(token)).ok());
-        shown["prompt"] = json!(prompt);
-        shown["output"] =
-            json!(self.verdict(step, token.attempt).and_then(|it| it.ending.output.as_ref()).map(Data::value));
+        let agent = step_at(plan, token)?.0.agent();
+        Ok(Some(StepDetail {
+            summary: self.step(step, token)?,
+            previous: alike[..index].last().map(|(step, _)| step.to_string()),
+            next: alike.get(index + 1).map(|(step, _)| step.to_string()),
+            input: input.map(|(name, data)| (name.clone(), data.value().clone())).collect(),
+            prompt: agent.and_then(|agent| agent.prompt.as_ref()?.render(&Scope(token)).ok()),
+            output: value_or_null(self.verdict(step, token.attempt).and_then(|it| it.ending.output.as_ref())),
+            tool_calls: self.tool_calls(step),
+        }))
+    }
+
+    fn tool_calls(&self, step: &Instance) -> Vec<ToolCall> {
         let calls = self.history.intents().filter(|(of, ..)| *of == step).map(|(_, slot, intent)| {
-            let (state, output, error) = match self.standing.records.get(&Part::Receipt.key(step, slot)) {
-                Some(Body::Receipt(it)) => {
-                    (it.state().as_str_name().to_lowercase(), it.output.as_ref().map(Data::value), it.error.as_ref())
-                }
-                _ => ("sent".to_owned(), None, None),
+            let receipt = match self.standing.records.get(&Part::Receipt.key(step, slot)) {
+                Some(Body::Receipt(receipt)) => Some(receipt),
+                _ => None,
             };
-            json!({"tool": intent.tool, "arguments": intent.arguments.value(), "state": state, "output": output, "error": error})
+            ToolCall {
+                tool: intent.tool.clone(),
+                arguments: intent.arguments.value().clone(),
+                state: receipt.map_or("sent", |it| it.state().as_str_name()).to_lowercase(),
+                output: value_or_null(receipt.and_then(|it| it.output.as_ref())),
+                error: receipt.and_then(|it| it.error.clone()),
+            }
         });
-        shown["tool_calls"] = calls.collect();
-        Ok(Some(shown))
+        calls.collect()
     }
 
-    pub fn barriers(&self) -> Result<Vec<Value>> {
-        self.barriers.iter().map(|barrier| self.barrier(barrier)).collect()
-    }
-
-    fn barrier(&self, OpenBarrier { instance, opening, width, arrivals, .. }: &OpenBarrier) -> Result<Value> {
+    fn barrier(&self, OpenBarrier { instance, opening, width, arrivals, .. }: &OpenBarrier) -> Result<Barrier> {
         let decision: Option<&Decision> = match self.standing.records.get(&Key::Decision(instance.clone())) {
             Some(Body::Decision(decision)) => Some(decision),
             _ => None,
@@ -202,22 +220,28 @@ impl Steps {
         let tally = if let BarrierRule::Quorum(quorum) = &fork.rule {
             let weights =
                 quorum.voters.iter().flat_map(|group| std::iter::repeat_n(group.weight, group.count as usize));
-            let votes = fork.branches.iter().zip(weights).zip(0..).map(|((branch, weight), index)| {
-                json!({"voter": branch.id, "vote": counted.get(&index).and_then(|it| vote(quorum, it)), "weight": weight})
+            let votes = fork.branches.iter().zip(weights).zip(0..).map(|((branch, weight), index)| Vote {
+                voter: branch.id.clone(),
+                vote: counted.get(&index).and_then(|it| vote(quorum, it)).unwrap_or_default(),
+                weight,
             });
             let decided = decision.and_then(|it| it.ending.output.as_ref()).map(|output| &output.value()["decision"]);
-            json!({"required": quorum.required, "decision": decided, "votes": votes.collect::<Value>()})
+            Some(Tally {
+                required: quorum.required,
+                decision: decided.cloned().unwrap_or_default(),
+                votes: votes.collect(),
+            })
         } else {
-            Value::Null
+            None
         };
         let undecided = if self.standing.records.contains_key(&Key::Outcome) { "cancelled" } else { "open" };
-        Ok(json!({
-            "step": instance.to_string(),
-            "step_id": instance.id(),
-            "state": decision.map_or(undecided, |it| it.ending.status().name()),
-            "width": width,
-            "arrived": counted.len(),
-            "tally": tally,
-        }))
+        Ok(Barrier {
+            step: instance.to_string(),
+            step_id: instance.id().to_owned(),
+            state: decision.map_or(undecided, |it| it.ending.status().name()),
+            width: *width,
+            arrived: counted.len(),
+            tally,
+        })
     }
 }
