@@ -103,6 +103,8 @@ class Fleet:
             "QUORATE_NATS_URL": f"nats://{HOST}:{self.ports['nats']}",
             "QUORATE_REDIS_URL": f"redis://{HOST}:{self.ports['redis']}",
             "QUORATE_DATA_DIR": str(folder / "data"),
+            "DESK_TOKEN": "desk-4711-0815",
+            "QUORATE_SECRETS": "DESK_TOKEN@programs",
             "QUORATE_MODEL": "openai-compatible/echo",
             "QUORATE_MODEL_BASE_URL": f"http://{HOST}:{self.model.server_port}",
             "TMPDIR": str(folder),

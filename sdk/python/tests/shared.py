@@ -72,6 +72,14 @@ async def narrate(input: Any) -> str:
 
 
 @step
+def spell_secret(input: Any) -> str:
+    text = f"It is {os.environ['DESK_TOKEN']}, not desk"
+    for letter in text:
+        stream_text(letter)
+    return text
+
+
+@step
 def spend(input: Any) -> str:
     stream_text("unheard")
     report_usage(input_tokens=12, output_tokens=3, cost=0.25)

@@ -108,6 +108,13 @@ def test_streamed_text_reaches_a_reader_while_the_function_works(client: Client,
     assert stream.texts == {"step-0": "Owls hunt."}
 
 
+def test_a_secret_that_is_streamed_letter_by_letter_reaches_no_reader(client: Client) -> None:
+    client.deploy(playing("spell", {"function": "spell_secret", "stream": True}), draft=True)
+    with client.start_stream("spell") as stream:
+        pieces = [event["text"] for event in stream if event["type"] == "delta"]
+    assert "".join(pieces) == "It is [secret], not desk"
+
+
 def test_a_functions_span_joins_the_runs_trace(client: Client) -> None:
     deploy(client, "span", {"function": "open_span"})
     for trace_id in ("a" * 32, "b" * 32):
