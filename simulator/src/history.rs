@@ -109,3 +109,31 @@ pub(crate) async fn await_none(world: &World, breach: &str, remaining: impl Asyn
         tokio::time::sleep(POLL_EVERY).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use quorate_runtime::Error;
+    use quorate_wire::{Admission, Data, Run};
+
+    use super::*;
+    use crate::Simulation;
+
+    #[test]
+    fn an_admission_that_lands_after_its_run_has_left_revives_nothing() {
+        Simulation::of(Vec::new()).in_world(0, async |world| {
+            let journal = &world.truth.journal;
+            let now_ms = world.now_ms();
+            let id = RunId::derive("test", "w", "1");
+            let run = Run { id: id.clone(), started_at_ms: now_ms, kept_until_ms: now_ms + 4000, ..Run::default() };
+            let admission = Admission { run: run.clone(), input: Data::new(().into()), ..Admission::default() };
+            journal.create(&id, &Key::Admission, admission.clone()).await.unwrap();
+            world.truth.archive.close(&id, String::new()).await.unwrap();
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            assert!(journal.confirm_kept(&run).await.is_ok());
+
+            world.broker.purge(&world.truth.bus.subjects.journal(&id, Key::Admission)).await.unwrap();
+            assert!(journal.create(&id, &Key::Admission, admission).await.unwrap().won);
+            assert!(matches!(journal.confirm_kept(&run).await, Err(Error::Retired)));
+        });
+    }
+}

@@ -69,11 +69,17 @@ impl Journal {
     /// A write into a run that has left the journal succeeds, though it may repeat one that was removed. Removal takes
     /// the admission first, so if that is there after the write, the write counts.
     pub async fn confirm_kept(&self, run: &Run) -> Result<()> {
-        if self.bus.now_ms() < run.started_at_ms.midpoint(run.kept_until_ms) {
+        let surely_kept_until_ms = run.started_at_ms.midpoint(run.kept_until_ms);
+        if self.bus.now_ms() < surely_kept_until_ms {
             return Ok(());
         }
         let stored = self.bus.broker.last(&self.bus.subjects.journal(&run.id, Key::Admission)).await?;
-        let body = self.blobs.whole_body(&stored.ok_or(Error::Retired)?.message).await?;
+        let stored = stored.ok_or(Error::Retired)?;
+        // A rival's admission of the same millisecond may have landed after the run had left.
+        if stored.at_ms >= surely_kept_until_ms && self.archive.is_in_ledger(&run.id).await? {
+            return Err(Error::Retired);
+        }
+        let body = self.blobs.whole_body(&stored.message).await?;
         let admission = Admission::try_from(Record::read(body)?.1)?;
         if admission.run.started_at_ms == run.started_at_ms { Ok(()) } else { Err(Error::Retired) }
     }
