@@ -5,7 +5,9 @@
 use std::collections::HashSet;
 
 use quorate_plan::{COMPENSATION, Plan};
-use quorate_wire::{Admission, Body, ClaimKind, Code, Instance, Key, Outcome, Part, RunId, Slot, Token, Verdict, Wait};
+use quorate_wire::{
+    Admission, Body, ClaimKind, Code, Instance, Key, Outcome, Part, RunId, Slot, Token, Verdict, Wait, WaitKind,
+};
 
 use crate::{
     Mismatch, OpenBarrier, Tally, deadline_ms, due_items, fork_at, frontier, is_settled, later_items, step_at,
@@ -112,12 +114,17 @@ pub struct QueuedStep {
     /// The run that it has called. While that is open, the step has no message.
     pub child: Option<RunId>,
     sent_by_ms: u64,
+    /// Someone has responded to its wait, and neither a worker nor a repair has followed.
+    is_unwoken: bool,
 }
 
 impl QueuedStep {
     /// A message stays in its queue until it is done with. If none there is as old as this step's would be, it is lost.
+    ///
+    /// Nothing redelivers a response whose writer died before waking the step, and one slow step would hide that for as long
+    /// as it is queued. So such a step is sent once, whatever the queue holds.
     pub fn is_lost(&self, oldest_in_queue_at_ms: Option<u64>) -> bool {
-        oldest_in_queue_at_ms.is_none_or(|at_ms| at_ms > self.sent_by_ms)
+        self.is_unwoken || oldest_in_queue_at_ms.is_none_or(|at_ms| at_ms > self.sent_by_ms)
     }
 }
 
@@ -149,6 +156,7 @@ pub fn repairs(
     repairs.extend(frontier.outcome.map(|outcome| ending(plan, outcome)));
 
     let waiting = waiting_steps(records, now_ms);
+    let responded = responded_since(records, timing.repaired_at_ms);
     let mut deadlines: Vec<u64> = open_waits(records).filter_map(|(.., wait)| wait.deadline_ms()).collect();
     let mut only_waits = frontier.barriers.is_empty() && !frontier.steps.is_empty();
     for barrier in frontier.barriers {
@@ -173,12 +181,14 @@ pub fn repairs(
             deadlines.push(queued_by_ms);
             continue;
         }
+        let is_unwoken = responded.contains(&instance);
         let child = match journal.get(&Key::Call(instance)) {
             Some(Body::ChildCall(call)) => Some(call.child.clone()),
             _ => None,
         };
         let sent_by_ms = queued_by_ms.max(timing.repaired_at_ms + quiet_ms(timing.lease_ms));
-        repairs.push(Repair::CheckQueue(QueuedStep { token, queue: step.queue.clone(), child, sent_by_ms }.into()));
+        let queue = step.queue.clone();
+        repairs.push(Repair::CheckQueue(QueuedStep { token, queue, child, sent_by_ms, is_unwoken }.into()));
     }
     if only_waits {
         schedule.check_at_ms = now_ms + INTERVAL_WHILE_WAITING_MS;
@@ -247,6 +257,22 @@ pub(crate) fn waiting_steps(records: &[(Key, Body)], now_ms: u64) -> HashSet<&In
     }
     let unexpired = open_waits(records).filter(|(.., wait)| wait.deadline_ms().is_none_or(|time| time > now_ms));
     unexpired.map(|(step, ..)| step).filter(|step| !to_wake.contains(step)).collect()
+}
+
+/// The steps that have had a response after the time, and no claim since. A batch's replies are left out: they come by the
+/// thousand, and their sender repeats what it has not finished.
+fn responded_since(records: &[(Key, Body)], since_ms: u64) -> HashSet<&Instance> {
+    let mut responded = HashSet::new();
+    for record in records {
+        match record {
+            (Key::Start { step, .. }, Body::Start(claim)) if !claim.message.is_empty() => responded.remove(step),
+            (Key::Part(_, step, _), Body::Response(it)) if it.at_ms > since_ms && it.kind() != WaitKind::Batch => {
+                responded.insert(step)
+            }
+            _ => false,
+        };
+    }
+    responded
 }
 
 /// A step that waits has no message, and one that was halted before any claim may never have had one. So if whoever commits

@@ -108,6 +108,23 @@ fn queues() {
 }
 
 #[test]
+fn a_step_that_was_answered_is_sent_once_although_its_queue_holds_an_older_message() {
+    let (key, _) = answered(1);
+    let answer: Record = (key, Response { at_ms: 2000, ..Response::default() }.into());
+    let claim = Start { message: "a position".to_owned(), ..Start::default() };
+    let claimed: Record = (Key::Start { step: step(), attempt: 1, claim: 2 }, claim.into());
+    for (case, records, repaired_at_ms, is_lost) in [
+        ("nothing has followed", vec![waits(1, None), answer.clone()], 0, true),
+        ("it has been sent again", vec![waits(1, None), answer.clone()], 8000, false),
+        ("a worker has taken it", vec![waits(1, None), answer, claimed], 0, false),
+    ] {
+        let (repairs, _) = check(&one_step(), &records, 20_000, repaired_at_ms);
+        let [Repair::CheckQueue(step)] = &repairs[..] else { panic!("{case}: {repairs:?}") };
+        assert_eq!(step.is_lost(Some(0)), is_lost, "{case}");
+    }
+}
+
+#[test]
 fn barriers() {
     let plan = two_branches();
     let (repairs, _) = check(&plan, &[succeeded()], 8000, 0);
