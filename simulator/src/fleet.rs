@@ -7,7 +7,7 @@ use std::time::Duration;
 use quorate_bus::{EmbeddedSnapshot, Queues, Store, Stored};
 use quorate_flow::{deadline_ms, step_at};
 use quorate_ledger::Ledger;
-use quorate_runtime::{Result, Runtime};
+use quorate_runtime::{Error, Result, Runtime};
 use quorate_wire::{Body, Key, RunId, WaitKind};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -291,7 +291,12 @@ async fn has_work(truth: &Runtime) -> Result<bool> {
 async fn first_awakening(truth: &Runtime, open: &BTreeSet<RunId>) -> Result<Option<u64>> {
     let mut first_ms = u64::MAX;
     for id in open {
-        let Some(history) = truth.journal.history(id).await? else { return Ok(None) };
+        let history = match truth.journal.history(id).await {
+            Ok(Some(history)) => history,
+            // After a rewind, a run is erased where it stands.
+            Ok(None) | Err(Error::Retired) => return Ok(None),
+            Err(error) => return Err(error),
+        };
         let plan = truth.registry.plan_of(&history.admission.run).await?;
         let frontier = history.frontier(&plan)?;
         let has_branch_out = |barrier: &quorate_flow::OpenBarrier| barrier.arrivals.len() < barrier.width as usize;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use quorate_formats::{Severity, Source, Strictness, find_contracts, read_contract, read_family};
 use quorate_plan::{Assuming, Plan, most_model_calls};
 use quorate_runtime::History;
-use quorate_simulator::{Fault, Played, Promise, Sabotage, Simulation};
+use quorate_simulator::{Fault, Played, Promise, Sabotage, Simulation, Violation};
 use quorate_wire::{Body, Key, Response, Status, WaitKind};
 use serde_json::{Value, json};
 
@@ -22,9 +22,11 @@ fn plan(contract: &Value) -> Plan {
 
 #[track_caller]
 fn assert_kept(played: &Played, of: &str) {
-    if let Some(it) = played.violations.first() {
-        panic!("{of}, seed {}: {}: {}\n{}", it.seed, it.promise.name(), it.message, it.story.join("\n"));
-    }
+    let told =
+        |it: &Violation| format!("seed {}: {}: {}\n{}", it.seed, it.promise.name(), it.message, it.story.join("\n"));
+    // A parent's fault is often its child's.
+    let first_few: Vec<String> = played.violations.iter().take(4).map(told).collect();
+    assert!(first_few.is_empty(), "{of}, {}", first_few.join("\n"));
 }
 
 /// Returns whether the run is one that the reference knows about.
