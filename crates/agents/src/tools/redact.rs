@@ -230,7 +230,7 @@ mod tests {
             ("50% done.", "50% done."),
             ("It is sk/A", "It is "),
             ("It is sk%2FAb%2", "It is "),
-            ("It is sk/Az", "It is sk/Az"),
+            ("It is sk/A!", "It is sk/A!"),
         ] {
             assert_eq!(redactor.take_settled(&mut text.to_owned()), passed_on);
         }
