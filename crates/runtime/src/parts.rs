@@ -98,6 +98,7 @@ impl Runtime {
             journal: journal.clone(),
             registry: registry.clone(),
             messages: messages.clone(),
+            events: events.clone(),
         });
         let jobs = Arc::new(Jobs {
             bus: bus.clone(),

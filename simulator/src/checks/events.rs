@@ -122,3 +122,49 @@ impl Checks<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use quorate_flow::{Next, after_verdict, judge, start, step_at, verdict_key};
+    use quorate_formats::{Source, Strictness, read_contract};
+    use quorate_runtime::Origin;
+    use quorate_wire::{Data, Ending, RunId, Slot, Status, Wait, WaitId};
+    use serde_json::json;
+
+    use crate::Simulation;
+
+    #[test]
+    fn a_verdict_that_overtakes_its_steps_wait_is_told_of_by_the_end_of_the_run() {
+        let contract = json!({
+            "workflow_id": "w",
+            "tool_dependencies": {"ask": {"ask": {}}},
+            "agent_roles": {"a": {"tools": ["ask"]}},
+            "execution_pattern": {"primary": "sequential", "steps": [{"agent_role": "a"}]}});
+        let reading = read_contract(&Source::new("w.json", contract.to_string()), Strictness::Draft);
+        let plan = reading.plan.unwrap_or_else(|| panic!("{:?}", reading.faults));
+        Simulation::of(vec![plan.clone()]).in_world(0, async |world| {
+            let runtime = &world.truth;
+            runtime.registry.deploy_together(std::slice::from_ref(&plan)).await.unwrap().unwrap();
+            let deployed = runtime.registry.resolve("w", None).await.unwrap().unwrap();
+            let id = RunId::derive("test", "w", "1");
+            let input = Data::new(json!({}));
+            runtime.dispatcher.admit(&deployed, id.clone(), input.clone(), Origin::default()).await.unwrap().unwrap();
+            let admission = runtime.journal.admission(&id).await.unwrap().unwrap();
+            let Next::Step(token) = start(&plan, &admission).unwrap() else { panic!("it begins with its step") };
+            let wait_id = WaitId { run: id, step: step_at(&plan, &token).unwrap().1, slot: Slot::new(1) };
+            let wait = Wait { token: token.clone(), subject: input.clone(), ..Wait::default() };
+            runtime.waits.open(&wait_id, wait, None).await.unwrap();
+
+            let ending = Ending { output: Some(input), ..Ending::of(Status::Success, []) };
+            let verdict = judge(&plan, &token, ending.into(), world.now_ms()).unwrap();
+            runtime.journal.commit(&token.run, &verdict_key(&plan, &token).unwrap(), verdict.clone()).await.unwrap();
+            runtime.dispatcher.perform(&plan, after_verdict(&plan, token, &verdict).unwrap()).await.unwrap();
+
+            let events = runtime.bus.broker.scan(&runtime.bus.subjects.of("outcome.*")).await.unwrap();
+            let source =
+                |body: &[u8]| serde_json::from_slice::<serde_json::Value>(body).unwrap()["data"]["source"].take();
+            let sources: Vec<_> = events.iter().map(|event| source(&event.message.body)["type"].take()).collect();
+            assert_eq!(sources, ["workflow", "agent"]);
+        });
+    }
+}

@@ -16,11 +16,13 @@ use quorate_flow::waits::{
     wake_at_ms, withdrawal,
 };
 use quorate_wire::{
-    Code, Decided, Error as Refusal, Key, Message, Part, Response, RunId, Token, Wait, WaitId, WaitKind,
+    Code, Decided, Error as Refusal, Key, Message, Part, Response, RunId, Token, Verdict, Wait, WaitId, WaitKind,
 };
 use serde_json::{Value, json};
 
-use crate::{Erasures, Error, Journal, LiveOptions, MAX_EVENT_BYTES, Messages, Refusable, Registry, Result, Sending};
+use crate::{
+    Erasures, Error, Events, Journal, LiveOptions, MAX_EVENT_BYTES, Messages, Refusable, Registry, Result, Sending,
+};
 
 pub use conversations::Conversations;
 pub use jobs::Jobs;
@@ -38,6 +40,7 @@ pub struct Waits {
     pub(crate) journal: Arc<Journal>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) messages: Arc<Messages>,
+    pub(crate) events: Arc<Events>,
 }
 
 impl Waits {
@@ -57,14 +60,29 @@ impl Waits {
         while let Some(listed) = self.bus.broker.next(&filter, sequence).await? {
             if let Some(id) = listed_id(&listed)
                 && let Some(wait) = self.journal.read(&id.run, &id.key(Part::Wait)).await?
-                && let Some(response) = withdrawal(&wait, self.bus.now_ms())
             {
-                self.close_wait(&id, &wait, response).await?;
+                self.tell_of_overtaking_verdict(&id, &wait).await?;
+                if let Some(response) = withdrawal(&wait, self.bus.now_ms()) {
+                    self.close_wait(&id, &wait, response).await?;
+                }
             }
             self.bus.broker.delete(&listed).await?;
             sequence = listed.sequence + 1;
         }
         Ok(())
+    }
+
+    /// A worker that had lost its lease may commit a verdict while the step waits. It has no message then, so if it dies,
+    /// nothing else sends the step's event once the run has ended.
+    async fn tell_of_overtaking_verdict(&self, id: &WaitId, wait: &Wait) -> Result<()> {
+        let run = &wait.token.run;
+        let key = verdict_key(&*self.registry.plan_of(run).await?, &wait.token)?;
+        match self.journal.read::<Verdict>(&run.id, &key).await? {
+            Some(verdict) if !verdict.ending.status().is_halt() => {
+                self.events.send_event(run, &id.step, &verdict).await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Returns the response, or `None` if the step is to stop until there is one. `given` is one that need not be waited for.
