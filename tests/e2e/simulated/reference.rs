@@ -23,12 +23,14 @@ struct Reference<'a> {
     history: &'a History,
     /// The rounds of the loops around this place, as in `@2@1`.
     rounds: String,
+    /// A task around this place has a deadline.
+    is_timed: bool,
 }
 
 pub fn possible_ends(root: &Part, history: &History) -> Vec<End> {
     let start =
         State { previous: history.admission.input.value().clone(), is_partial: false, outputs: BTreeMap::new() };
-    Reference { history, rounds: String::new() }.part(root, "", start)
+    Reference { history, rounds: String::new(), is_timed: false }.part(root, "", start)
 }
 
 /// Which votes were counted depends on their order. The decision does not.
@@ -79,6 +81,11 @@ impl Reference<'_> {
         })
     }
 
+    fn has_late_barrier(&self) -> bool {
+        let is_late = |body: &Body| matches!(body, Body::Decision(it) if it.ending.status() == Status::Timeout);
+        self.history.records.iter().any(|(_, body)| is_late(body))
+    }
+
     /// The value that a person gave with their approval.
     fn given_at(&self, id: &str) -> Option<Value> {
         let instance = format!("{id}{}", self.rounds);
@@ -120,10 +127,15 @@ impl Reference<'_> {
         }
         let let_in = if task.is_gated { self.passing(&format!("gate-{}", task.id), state) } else { vec![Ok(state)] };
         then(let_in, |state| {
-            // A pattern's deadline may end a barrier, which is no step.
-            let is_late =
-                task.is_timed && !matches!(task.part, Part::Agent | Part::Echo(_) | Part::Write(_) | Part::Question);
-            self.part(&task.part, &task.id, state).into_iter().chain(is_late.then_some(Err(Status::Timeout))).collect()
+            // A pattern's deadline may end a barrier, which is no step. It may end one within the pattern first.
+            let is_step = matches!(task.part, Part::Agent | Part::Echo(_) | Part::Write(_) | Part::Question);
+            let is_late = !is_step && (task.is_timed || (self.is_timed && self.has_late_barrier()));
+            let inside = Self { is_timed: self.is_timed || task.is_timed, ..self.clone() };
+            inside
+                .part(&task.part, &task.id, state)
+                .into_iter()
+                .chain(is_late.then_some(Err(Status::Timeout)))
+                .collect()
         })
     }
 
