@@ -1,5 +1,7 @@
 //! Finding the open runs that are due for a check.
 
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use quorate_flow::repair::{Presence, Schedule, Timing, Triage, repairs, triage};
@@ -39,7 +41,7 @@ impl PartitionLedger {
         let left = Left::after(due.len(), RUNS_AT_ONCE);
         let check = |mut run: DueRun| async move {
             let mut schedule = Schedule::backing_off(self.timing(&run));
-            if let Err(error) = self.check(&mut run, &mut schedule).await {
+            if let Err(error) = self.check_on_one_connection(&mut run, &mut schedule).await {
                 tracing::warn!(run = %run.id, "an open run cannot be swept: {error}");
             }
             (run, schedule)
@@ -54,6 +56,26 @@ impl PartitionLedger {
             lease_ms: self.lease_ms(),
             touched_at_ms: run.touched_at_ms,
             repaired_at_ms: run.repaired_at_ms,
+        }
+    }
+
+    /// A broker that comes back may be an older copy, and a repair that went on would write into a run that it has lost.
+    /// So a check starts over as soon as there is a new connection.
+    async fn check_on_one_connection(&self, run: &mut DueRun, schedule: &mut Schedule) -> Result<()> {
+        let broker = &self.runtime.bus.broker;
+        loop {
+            let connection = broker.connections();
+            let mut checking = pin!(self.check(run, schedule));
+            let unless_reconnected = std::future::poll_fn(|task| {
+                if broker.connections() == connection {
+                    checking.as_mut().poll(task).map(Some)
+                } else {
+                    Poll::Ready(None)
+                }
+            });
+            if let Some(checked) = unless_reconnected.await {
+                return checked;
+            }
         }
     }
 

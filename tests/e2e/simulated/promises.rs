@@ -55,11 +55,15 @@ fn assert_as_reference(workflow: &Workflow, history: &History, seed: u64) -> boo
     true
 }
 
+/// These broke a promise only with a hundred triggers.
+const BUSY_SEEDS: [u64; 2] = [4022, 4161];
+
 /// By default, the first few and those that once broke a promise.
 fn seeds() -> Vec<u64> {
     let Ok(seeds) = std::env::var("SEEDS") else {
         return (0..12)
             .chain([131, 488, 701, 828, 1133, 1334, 1380, 1883, 2435, 2667, 2763, 4185, 4444, 4700])
+            .chain(BUSY_SEEDS)
             .collect();
     };
     let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..1000");
@@ -75,6 +79,8 @@ fn generated_contracts_keep_every_promise_and_match_the_reference() {
         simulation.prices.insert("default".to_owned(), (1.0, 5.0));
         if let Ok(triggers) = std::env::var("TRIGGERS") {
             simulation.runs = triggers.parse().expect("TRIGGERS is a number");
+        } else if BUSY_SEEDS.contains(&seed) {
+            simulation.runs = 100;
         }
         let played = simulation.play(seed);
         assert_kept(&played, &workflows.last().unwrap().contract.to_string());
