@@ -86,10 +86,10 @@ fn entity(text: &[u8]) -> Option<(Unit, usize)> {
     Some((Unit::Character(char::from_u32(code)?), end + 1))
 }
 
-/// Leaves out an ending that more text may make an escape of, or one escape inside another.
+/// Leaves out an ending that more text may make an escape of, or one escape inside another. A line may break within one.
 pub(super) fn before_open_escape(text: &[u8]) -> &[u8] {
     let opens = |byte: &u8| b"\\%&".contains(byte);
-    let is_of_escapes = |byte: &u8| opens(byte) || byte.is_ascii_alphanumeric() || b"#;".contains(byte);
+    let is_of_escapes = |byte: &u8| opens(byte) || byte.is_ascii_alphanumeric() || b"#;\r\n".contains(byte);
     let ending = text.iter().rposition(|byte| !is_of_escapes(byte)).map_or(0, |other| other + 1);
     let opener = text[ending..].iter().position(opens);
     opener.map_or(text, |opener| &text[..ending + opener])

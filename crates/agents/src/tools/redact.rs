@@ -250,6 +250,7 @@ mod tests {
             "sk%252FAb%252BCd%2Bé%2526😀?>~",
             "sk&#x2F;Ab&#043;Cd &#233;&amp;&#X1f600;?&gt;~",
             r"sk&sol;Ab&plus;Cd é\u0026amp;😀?\u0026gt;~",
+            "sk%2\nFAb\\u00\r\n2BCd é&#3\n8;😀?>~",
             &hex::encode(SECRET),
             &hex::encode_upper(SECRET),
             &base64,
