@@ -245,7 +245,12 @@ impl Waits {
     pub async fn listed_wait(&self, kind: WaitKind, listing: &Stored) -> Result<Option<(WaitId, Wait)>> {
         let Some(id) = listed_id(listing) else { return Ok(None) };
         // A run that has left the journal has no open wait, so the ledger is never asked.
-        let Some(wait) = self.journal.read::<Wait>(&id.run, &id.key(Part::Wait)).await? else { return Ok(None) };
+        let wait = match self.journal.read::<Wait>(&id.run, &id.key(Part::Wait)).await {
+            Ok(Some(wait)) => wait,
+            // The run is being erased or removed.
+            Ok(None) | Err(Error::Retired) => return Ok(None),
+            Err(error) => return Err(error),
+        };
         let is_open = wait.kind() == kind
             && expiry(&wait, self.bus.now_ms()).is_none()
             && !self.journal.holds(&id.run, &id.key(Part::Response)).await?
