@@ -10,6 +10,7 @@ use quorate_flow::retention::Stamp;
 use quorate_runtime::{ErasedIds, FAN, KEY_TRUSTED_FOR};
 use quorate_wire::{Admission, Announcement, Body, Erasure, Key, Outcome, Record, RunId, Unreadable};
 
+use crate::connection::on_one_connection;
 use crate::tables::{ErasedRun, RecordRow};
 use crate::{Ledger, Left, Result};
 
@@ -29,7 +30,10 @@ impl Ledger {
     }
 
     pub(crate) async fn carry_out_erasures(&self) -> Result<Left> {
-        let connection = self.runtime.bus.broker.connections();
+        on_one_connection(&self.runtime, self.carry_out_pending_erasures()).await
+    }
+
+    async fn carry_out_pending_erasures(&self) -> Result<Left> {
         let done = self.erased_through().await?;
         if done.is_none() {
             for erasure in self.tables.erasures().await? {
@@ -37,10 +41,6 @@ impl Ledger {
             }
         }
         let pending = self.erasures_from(done.unwrap_or(0) + 1).await?;
-        // A broker that was rewound meanwhile may have lost the first of those requests, and kept the last.
-        if self.runtime.bus.broker.connections() != connection {
-            return Ok(Left::More);
-        }
         let Some(last) = pending.last() else { return Ok(Left::Nothing) };
         let mut erasures = BTreeMap::<RunId, Erasure>::new();
         for stored in &pending {
@@ -52,10 +52,7 @@ impl Ledger {
         // They may be made again for the database's sake, and are then unfinished once more.
         self.runtime.state.update(FINISHED, |finished| *finished = done.unwrap_or(0)).await?;
         self.erase(erasures.into_values().collect(), Stamp { sequence: last.sequence, at_ms: last.at_ms }).await?;
-        // A broker that was rewound meanwhile has yet to be erased.
-        if self.runtime.bus.broker.connections() == connection {
-            self.runtime.state.update(FINISHED, |finished| *finished = last.sequence).await?;
-        }
+        self.runtime.state.update(FINISHED, |finished| *finished = last.sequence).await?;
         Ok(Left::More)
     }
 

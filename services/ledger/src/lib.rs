@@ -12,6 +12,7 @@ mod backup;
 mod batches;
 mod binding;
 mod canaries;
+mod connection;
 mod erasing;
 mod expiry;
 mod knowledge;

@@ -1,13 +1,12 @@
 //! Finding the open runs that are due for a check.
 
-use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use quorate_flow::repair::{Presence, Schedule, Timing, Triage, repairs, triage};
 use quorate_runtime::Error;
 use quorate_wire::{Key, Message};
 
+use crate::connection::on_one_connection;
 use crate::tables::DueRun;
 use crate::{Ledger, Left, PartitionLedger, Result};
 
@@ -34,6 +33,10 @@ impl Ledger {
 
 impl PartitionLedger {
     pub(crate) async fn sweep(&self) -> Result<Left> {
+        on_one_connection(&self.runtime, self.check_due_runs()).await
+    }
+
+    async fn check_due_runs(&self) -> Result<Left> {
         let due = self.tables.due_runs(self.partition, self.now_ms(), RUNS_AT_ONCE).await?;
         if due.is_empty() {
             return Ok(Left::Nothing);
@@ -41,7 +44,7 @@ impl PartitionLedger {
         let left = Left::after(due.len(), RUNS_AT_ONCE);
         let check = |mut run: DueRun| async move {
             let mut schedule = Schedule::backing_off(self.timing(&run));
-            if let Err(error) = self.check_on_one_connection(&mut run, &mut schedule).await {
+            if let Err(error) = self.check(&mut run, &mut schedule).await {
                 tracing::warn!(run = %run.id, "an open run cannot be swept: {error}");
             }
             (run, schedule)
@@ -56,26 +59,6 @@ impl PartitionLedger {
             lease_ms: self.lease_ms(),
             touched_at_ms: run.touched_at_ms,
             repaired_at_ms: run.repaired_at_ms,
-        }
-    }
-
-    /// A broker that comes back may be an older copy, and a repair that went on would write into a run that it has lost.
-    /// So a check starts over as soon as there is a new connection.
-    async fn check_on_one_connection(&self, run: &mut DueRun, schedule: &mut Schedule) -> Result<()> {
-        let broker = &self.runtime.bus.broker;
-        loop {
-            let connection = broker.connections();
-            let mut checking = pin!(self.check(run, schedule));
-            let unless_reconnected = std::future::poll_fn(|task| {
-                if broker.connections() == connection {
-                    checking.as_mut().poll(task).map(Some)
-                } else {
-                    Poll::Ready(None)
-                }
-            });
-            if let Some(checked) = unless_reconnected.await {
-                return checked;
-            }
         }
     }
 

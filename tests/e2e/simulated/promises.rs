@@ -56,7 +56,7 @@ fn assert_as_reference(workflow: &Workflow, history: &History, seed: u64) -> boo
 }
 
 /// These broke a promise only with a hundred triggers.
-const BUSY_SEEDS: [u64; 2] = [4022, 4161];
+const BUSY_SEEDS: [u64; 3] = [2364, 4022, 4161];
 
 /// By default, the first few and those that once broke a promise.
 fn seeds() -> Vec<u64> {
