@@ -206,6 +206,9 @@ async fn a_bound_key_sees_no_other_tenant_and_a_token_chooses_none() {
 /// Runs of another lane are started while the first of a backlog is at the model. Returns how many of the backlog came before the last.
 async fn backlog_before_those_with(flags: &str, worker: &str, setting: Option<&str>) -> usize {
     const BACKLOG: usize = 300;
+    // Twice as many as the turns that the tests want the backlog to get: a lane loses one when it looks for later steps
+    // and finds none, and the order in which a worker's tasks start decides whether that falls among these.
+    const LATE: usize = 6;
     let mut fleet = Fleet::new().await;
     if let Some(setting) = setting {
         fleet.quorate(&format!("settings set {setting}")).await.exits(0);
@@ -215,7 +218,8 @@ async fn backlog_before_those_with(flags: &str, worker: &str, setting: Option<&s
     fleet.start_with("w", rows, "--label tenant=busy").await.exits(0);
     fleet.add(&[worker]).await;
     let mut call = fleet.provider.next().await;
-    fleet.start_with("w", json!([{"late": 1}, {"late": 2}, {"late": 3}]), flags).await.exits(0);
+    let late_rows: Value = (0..LATE).map(|number| json!({"late": number})).collect();
+    fleet.start_with("w", late_rows, flags).await.exits(0);
     let consumers = async || fleet.stream("OS_FIRST_STEPS").await.consumer_count == 3;
     until("the worker to serve the new lane", consumers).await;
     let mut late_calls = 0;
@@ -224,7 +228,7 @@ async fn backlog_before_those_with(flags: &str, worker: &str, setting: Option<&s
         call = fleet.provider.next().await;
         let requests = fleet.provider.requests();
         late_calls += usize::from(requests.last().unwrap().input()["late"].is_number());
-        if late_calls == 3 {
+        if late_calls == LATE {
             return requests.len() - late_calls;
         }
     }
