@@ -1,34 +1,41 @@
-//! Rides out a broker's restart or a change of leader. This is the only module that uses the `backoff` crate, which
-//! is no longer maintained.
+//! Rides out a broker's restart or a change of leader.
 
 use std::time::Duration;
 
-use backoff::ExponentialBackoffBuilder;
-use backoff::backoff::Backoff;
+use backon::{ExponentialBuilder, Retryable};
+use tokio::time::Instant;
 
 use crate::{Error, Result};
 
-/// Repeats a call while it is `Unavailable`, until the timeout.
-pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(
-    timeout: Duration,
-    mut call: impl FnMut() -> F,
-) -> Result<T> {
-    let mut pauses = None;
-    loop {
-        let reason = match call().await {
-            Err(Error::Unavailable(reason)) => reason,
-            other => return other,
-        };
-        let pauses = pauses.get_or_insert_with(|| {
-            ExponentialBackoffBuilder::new()
-                .with_initial_interval(Duration::from_millis(20))
-                .with_max_interval(Duration::from_secs(1))
-                .with_max_elapsed_time(Some(timeout))
-                .build()
-        });
-        match pauses.next_backoff() {
-            Some(pause) => tokio::time::sleep(pause).await,
-            None => return Err(Error::Unavailable(reason)),
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(10))
+    .with_max_delay(Duration::from_millis(700))
+    .with_factor(1.5)
+    .with_jitter()
+    .without_max_times();
+
+/// Repeats a call while it is `Unavailable`, until the timeout has passed since its first failure.
+pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(timeout: Duration, call: impl FnMut() -> F) -> Result<T> {
+    let mut first_failure = None;
+    let within_timeout = move |_: &Error, pause: Option<Duration>| {
+        let elapsed = first_failure.get_or_insert_with(Instant::now).elapsed();
+        pause.filter(|pause| elapsed + *pause <= timeout)
+    };
+    call.retry(PAUSES).when(|error| matches!(error, Error::Unavailable(_))).adjust(within_timeout).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_outage_is_ridden_out_until_the_timeout_and_no_longer() {
+        let timeout = Duration::from_secs(10);
+        for (outage, is_ridden_out) in [(Duration::from_secs(7), true), (Duration::from_secs(11), false)] {
+            let start = Instant::now();
+            let call = async || if start.elapsed() < outage { Err(Error::Unavailable("away".into())) } else { Ok(()) };
+            assert_eq!(retry(timeout, call).await.is_ok(), is_ridden_out);
+            assert!(start.elapsed() <= timeout);
         }
     }
 }
