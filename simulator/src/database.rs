@@ -12,8 +12,8 @@ use quorate_flow::retention::{
 use quorate_ledger::tables::{Changes, DueRun, EndedBatch, ErasedRun, Tables};
 use quorate_ledger::{Error, Result};
 use quorate_wire::{
-    Action, ActionsQuestion, Admission, Body, Erasure, Key, Message, Partition, Record, RunId, RunSummary,
-    RunsQuestion, UsageQuestion, UsageRow,
+    Action, ActionsQuestion, Admission, Body, Erasure, Key, Message, Partition, Record, Run, RunId, RunSummary,
+    RunsQuestion, UsageQuestion, UsageRow, timestamp,
 };
 
 use crate::process::Process;
@@ -123,6 +123,16 @@ impl Database {
 impl Rows {
     fn kept_parent<'a>(&self, run: &'a RunRow) -> Option<&'a RunId> {
         run.admission.run.parent.as_ref().map(|parent| &parent.run).filter(|id| self.runs.contains_key(id))
+    }
+
+    fn costs_of(&self, run: &Run) -> Vec<UsageRow> {
+        let cost_in = |(_, message): &(u64, Message)| {
+            let Ok((_, Body::Verdict(verdict))) = Record::read(message.body.clone()) else { return None };
+            let day = &timestamp(verdict.at_ms)[.."2026-01-31".len()];
+            let values = [run.tenant().unwrap_or_default(), run.root_workflow(), day].map(str::to_owned).into();
+            Some(UsageRow { values, cost: verdict.usage.cost?, ..UsageRow::default() })
+        };
+        self.records.get(&run.id).into_iter().flat_map(BTreeMap::values).filter_map(cost_in).collect()
     }
 
     fn entry(&self, id: &RunId) -> EntryRow {
@@ -369,8 +379,9 @@ impl Tables for Connection {
         Err(Error::Unfit("nobody in a simulation lists runs".to_owned()))
     }
 
+    /// Only the caps ask. They get a row for each verdict, by tenant, root workflow and day.
     async fn usage(&self, _: UsageQuestion) -> Result<Vec<UsageRow>> {
-        Err(Error::Unfit("nobody in a simulation sums usage".to_owned()))
+        self.read(|rows| rows.runs.values().flat_map(|row| rows.costs_of(&row.admission.run)).collect()).await
     }
 
     async fn tally(&self, _: quorate_ledger::tables::TallyQuestion) -> Result<quorate_flow::canary::Tally> {

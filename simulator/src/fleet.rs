@@ -19,7 +19,7 @@ use crate::faults::{Fault, Sabotage};
 use crate::outside::Outside;
 use crate::process::{Group, LONG_MS, Process};
 use crate::world::{Event, World};
-use crate::{erasure, history, people};
+use crate::{caps, erasure, history, people};
 
 const TICK_MS: u64 = 250;
 /// Triggers come in the first half.
@@ -37,8 +37,10 @@ pub(crate) fn stall_limit_ms(world: &World) -> u64 {
 /// A rewound broker has not kept what it acknowledged, which most promises rest on. So they are all checked first, and a
 /// rewind comes after that. From then on, runs must still end, and the ledger must keep its promise.
 pub(crate) async fn play(world: &Arc<World>) -> Played {
+    caps::set(world).await;
     start(world).await;
     people::start(world, STORM_MS / 2).await;
+    caps::lift(world, 2 * STORM_MS);
     let mut copying = None;
     if world.rolls(Fault::BrokerRewind) {
         copying = Some(tokio::spawn(copy_broker(world.clone(), STORM_MS / 2)));
@@ -103,8 +105,13 @@ fn keep_up<F: Future<Output = ()> + Send>(
 ) {
     let world = world.clone();
     tokio::spawn(async move {
+        let main = |process: Process, runtime: Runtime| {
+            let has_cap = process.world.simulation.cap_on_cost.is_some();
+            let service = serve(process, runtime.clone());
+            async move { if has_cap { caps::followed_during(&runtime, service).await } else { service.await } }
+        };
         loop {
-            Process::run(&world, &name, group, &serve).await;
+            Process::run(&world, &name, group, &main).await;
             world.pass(0..3000).await;
         }
     });
@@ -178,6 +185,7 @@ async fn rewind(world: &Arc<World>, copy: &EmbeddedSnapshot) {
         world.broker.append(&binding.message).await.expect(INFALLIBLE);
     }
     people::go_on(world, STORM_AFTER_REWIND_MS / 2).await;
+    caps::lift(world, STORM_AFTER_REWIND_MS);
 }
 
 /// Returns the runs that never ended.

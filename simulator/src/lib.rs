@@ -4,6 +4,7 @@
 //! This crate is internal to the `quorate` binary: its Rust interface may change in any release.
 
 mod batches;
+mod caps;
 mod checks;
 mod database;
 mod erasure;
@@ -49,6 +50,8 @@ pub struct Simulation {
     pub runs: usize,
     /// For a million tokens in and out, by the name of a model. Any other costs nothing.
     pub prices: BTreeMap<String, (f64, f64)>,
+    /// In millionths. Once the workflow has spent that much, new runs are held for a while.
+    pub cap_on_cost: Option<u64>,
     pub has_faults: bool,
     pub sabotage: Option<Sabotage>,
     /// Nothing is left to chance but the values that are made up.
@@ -74,6 +77,7 @@ impl Simulation {
             inputs: Vec::new(),
             runs: 20,
             prices: BTreeMap::new(),
+            cap_on_cost: None,
             has_faults: true,
             sabotage: None,
             is_rehearsal: false,

@@ -222,6 +222,31 @@ fn a_call_in_a_batch_is_paid_for_once_and_never_forgotten() {
 }
 
 #[test]
+fn runs_that_a_cap_holds_go_on_when_it_is_lifted() {
+    let mut simulation = Simulation::of(vec![plan(&vote("w", &["a", "b", "c"], 2))]);
+    simulation.prices.insert("default".to_owned(), (1.0, 5.0));
+    simulation.cap_on_cost = Some(1);
+    let is_chosen = std::env::var("SEEDS").is_ok();
+    let seeds: Vec<u64> = if is_chosen { seeds().into_iter().take(500).collect() } else { (0..4).collect() };
+    seeds.into_iter().for_each(|seed| assert_kept(&simulation.play(seed), "a cap"));
+
+    // Without faults, only the cap can keep a run from its first step.
+    simulation.has_faults = false;
+    let wait_ms = |run: &History| {
+        let first_claim = run.records.iter().find_map(|(_, body)| match body {
+            Body::Start(start) => Some(start.at_ms),
+            _ => None,
+        });
+        first_claim.map_or(0, |at_ms| at_ms - run.admission.run.started_at_ms)
+    };
+    let holds_a_run =
+        |simulation: &Simulation| (0..3).any(|seed| simulation.play(seed).runs.iter().any(|run| wait_ms(run) > 10_000));
+    assert!(holds_a_run(&simulation));
+    simulation.cap_on_cost = None;
+    assert!(!holds_a_run(&simulation));
+}
+
+#[test]
 fn every_example_keeps_every_promise() {
     for folder in std::fs::read_dir(repository().join("examples")).unwrap() {
         for (id, path) in find_contracts(&folder.unwrap().path()) {
