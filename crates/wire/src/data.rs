@@ -54,6 +54,10 @@ impl Data {
         Self(Arc::new(Shared { blob: None, content: Content::new(value.to_string().into()).into() }))
     }
 
+    pub fn value_or_null(data: Option<&Self>) -> Value {
+        data.map(Self::value).cloned().unwrap_or_default()
+    }
+
     /// For values from outside: inputs, and the outputs of steps.
     pub fn within_limits(value: Value) -> Result<Self, &'static str> {
         fn fits(value: &Value, depth: usize) -> bool {

@@ -9,10 +9,6 @@ use quorate_wire::{Body, Code, Data, Error, Instance, Key, Part, ReceiptState, S
 use serde::Deserialize;
 use serde_json::Value;
 
-fn value_of(data: &Option<Data>) -> Value {
-    data.as_ref().map(|data| data.value().clone()).unwrap_or_default()
-}
-
 fn calls_by_step<'h>(plan: &Plan, history: &'h History) -> HashMap<&'h Instance, Vec<ChosenCall>> {
     let intents: HashMap<_, _> = history.intents().map(|(step, slot, intent)| ((step, slot), intent)).collect();
     let mut calls = HashMap::<_, Vec<_>>::new();
@@ -23,7 +19,11 @@ fn calls_by_step<'h>(plan: &Plan, history: &'h History) -> HashMap<&'h Instance,
         let is_own = intent.plan_hash.is_none() && plan.tools.contains_key(&intent.tool);
         if is_own && receipt.state() == ReceiptState::Done {
             let arguments = intent.arguments.value().clone();
-            let call = ChosenCall { tool: intent.tool.clone(), arguments, result: value_of(&receipt.output) };
+            let call = ChosenCall {
+                tool: intent.tool.clone(),
+                arguments,
+                result: Data::value_or_null(receipt.output.as_ref()),
+            };
             calls.entry(step).or_default().push(call);
         }
     }
@@ -51,7 +51,7 @@ fn done_steps(plan: &Plan, history: &History) -> Vec<DoneStep> {
             && verdict.ending.status() == Status::Success
             && let Some(step) = steps.get(instance.id())
         {
-            let output = value_of(&verdict.ending.output);
+            let output = Data::value_or_null(verdict.ending.output.as_ref());
             let choice = choice_of(step, &output, calls.remove(instance));
             done.push(DoneStep { id: step.id.clone(), depth: instance.depth(), output, choice });
         }

@@ -85,7 +85,7 @@ impl ShownWait {
             schemas: form.schemas.iter().map(value_of).collect(),
             is_required: form.is_required,
             editable: form.editable.clone(),
-            value: form.value.as_ref().map(value_of).unwrap_or_default(),
+            value: Data::value_or_null(form.value.as_ref()),
         });
         let correction = wait.correction.as_ref().and_then(|it| {
             Some(Correction { by: it.by.clone()?, original: value_of(&it.original), value: value_of(&it.value) })

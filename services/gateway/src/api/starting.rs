@@ -193,7 +193,7 @@ pub fn envelope_for(is_token: bool, outcome: &Outcome) -> Value {
     json!(PublicOutcome {
         run_id: outcome.run.id.to_string(),
         status: ending.status().name(),
-        result: output.map(Data::value).cloned().unwrap_or_default(),
+        result: Data::value_or_null(output),
         errors: ending.errors.iter().map(|error| PublicError { code: error.code.clone() }).collect(),
     })
 }

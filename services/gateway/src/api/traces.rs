@@ -15,7 +15,7 @@ use super::access::Reader;
 use super::request::{Id, history};
 use super::runs::{Format, is_for_arcflow};
 use super::{Result, Routes};
-use crate::views::{ShownStep, StepFilter, Steps};
+use crate::views::{ShownStep, Steps};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(trace))
@@ -69,7 +69,7 @@ async fn trace(Reader { runtime, .. }: Reader, Id(id): Id, Query(asked): Query<A
         return Ok(Json(crate::arcflow::trace(&history, &*runtime.registry.plan_of(run).await?)).into_response());
     }
     let outcome = history.outcome();
-    let steps = Steps::of(&runtime, history.clone()).await?.shown(&StepFilter::default())?.steps;
+    let steps = Steps::of(&runtime, history.clone()).await?.all()?;
     let trace = Trace {
         run_id: id.value,
         trace_id: run.trace_id().to_owned(),

@@ -11,7 +11,6 @@ use quorate_plan::{BarrierRule, NodeId, PREVIOUS};
 use quorate_runtime::{History, Result, Runtime};
 use quorate_wire::{Body, Data, Decision, Instance, Key, Part, RunId, Token, Usage, Verdict, timestamp};
 use serde::Deserialize;
-use serde_json::Value;
 use utoipa::IntoParams;
 
 use self::shown::{Attempt, Barrier, StepGroup, Tally, ToolCall, Vote};
@@ -53,10 +52,6 @@ pub struct Steps {
 /// Orders the rounds and items of one step.
 fn indexes(token: &Token) -> Vec<u32> {
     token.frames.iter().map(|frame| frame.index).collect()
-}
-
-fn value_or_null(data: Option<&Data>) -> Value {
-    data.map(Data::value).cloned().unwrap_or_default()
 }
 
 impl Steps {
@@ -119,6 +114,10 @@ impl Steps {
             exchanges_left_out: end.map_or(0, Verdict::exchanges_left_out),
             policy: end.map(|it| it.policy.clone()).unwrap_or_default(),
         })
+    }
+
+    pub fn all(&self) -> Result<Vec<ShownStep>> {
+        self.steps.iter().map(|(step, token)| self.step(step, token)).collect()
     }
 
     /// The filter chooses among the steps. All else is of the whole run.
@@ -186,7 +185,7 @@ impl Steps {
             next: alike.get(index + 1).map(|(step, _)| step.to_string()),
             input: input.map(|(name, data)| (name.clone(), data.value().clone())).collect(),
             prompt: agent.and_then(|agent| agent.prompt.as_ref()?.render(&Scope(token)).ok()),
-            output: value_or_null(self.verdict(step, token.attempt).and_then(|it| it.ending.output.as_ref())),
+            output: Data::value_or_null(self.verdict(step, token.attempt).and_then(|it| it.ending.output.as_ref())),
             tool_calls: self.tool_calls(step),
         }))
     }
@@ -201,7 +200,7 @@ impl Steps {
                 tool: intent.tool.clone(),
                 arguments: intent.arguments.value().clone(),
                 state: receipt.map_or("sent", |it| it.state().as_str_name()).to_lowercase(),
-                output: value_or_null(receipt.and_then(|it| it.output.as_ref())),
+                output: Data::value_or_null(receipt.and_then(|it| it.output.as_ref())),
                 error: receipt.and_then(|it| it.error.clone()),
             }
         });
