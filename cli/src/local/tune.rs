@@ -80,8 +80,7 @@ pub async fn tune(context: &Context, arguments: Arguments) -> Result<ExitCode> {
             in_words(&comparison)
         ));
         if comparison.conclusion == Conclusion::Better {
-            let lines = similar::TextDiff::from_lines(original.text(), best.text());
-            diff = lines.unified_diff().header(original.name(), original.name()).to_string();
+            diff = unified_diff(original.name(), original.text(), best.text());
         }
         found["confirmation"] = json!(comparison);
     }
@@ -93,6 +92,14 @@ pub async fn tune(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     }
     tuner.runner.findings.check_all_used()?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn unified_diff(name: &str, before: &str, after: &str) -> String {
+    let mut options = diffy::DiffOptions::new();
+    options.set_original_filename(name.to_owned());
+    options.set_modified_filename(name.to_owned());
+    let patch = options.create_patch(before, after);
+    diffy::PatchFormatter::new().suppress_blank_empty(false).fmt_patch(&patch).to_string()
 }
 
 /// Every variant is checked before any model is paid.
