@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use quorate_bus::{BarrierState, Delivery};
 use quorate_flow::{
     Attempt, after_decision, decide, fork_at, is_settled, needs_cutoff, width, width_at, with_uncounted,
@@ -27,7 +28,11 @@ struct Coordinator {
 }
 
 /// Returns after `stop`, once the messages that it took are handled.
-pub async fn serve(runtime: Runtime, stop: CancellationToken) {
+pub fn serve(runtime: Runtime, stop: CancellationToken) -> BoxFuture<'static, ()> {
+    Box::pin(take_arrivals(runtime, stop))
+}
+
+async fn take_arrivals(runtime: Runtime, stop: CancellationToken) {
     let intake = Intake::new(&runtime, MESSAGES_AT_ONCE);
     let coordinator = Arc::new(Coordinator { runtime: runtime.clone() });
     let working = async {

@@ -18,6 +18,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use quorate_plan::Trigger;
 use quorate_runtime::{Intake, RegistryEntry, Result, Runtime, persist};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -43,7 +44,11 @@ fn http_client() -> reqwest::Result<reqwest::Client> {
 }
 
 /// Returns after `stop`, once the triggers that it took are handled.
-pub async fn serve(runtime: Runtime, stop: CancellationToken) {
+pub fn serve(runtime: Runtime, stop: CancellationToken) -> BoxFuture<'static, ()> {
+    Box::pin(take_triggers(runtime, stop))
+}
+
+async fn take_triggers(runtime: Runtime, stop: CancellationToken) {
     let intake = Intake::new(&runtime, TRIGGERS_AT_ONCE);
     stop.run_until_cancelled(async {
         tokio::join!(follow_registry(&runtime, &intake), triggers::refuse_strays(&runtime))

@@ -42,6 +42,7 @@ use tokio::task::JoinSet;
 
 pub use backup::{back_up_history, check_is_the_fleets, restore_history};
 pub use binding::WrongDatabase;
+use futures::future::BoxFuture;
 pub use knowledge::Librarian;
 pub use moving::move_fleet;
 use partition::PartitionLedger;
@@ -132,7 +133,11 @@ impl Ledger {
     }
 
     /// Serves until it is dropped, or the fleet turns out to have another database.
-    pub async fn serve(&self) -> WrongDatabase {
+    pub fn serve(&self) -> BoxFuture<'_, WrongDatabase> {
+        Box::pin(self.repeat_tasks())
+    }
+
+    async fn repeat_tasks(&self) -> WrongDatabase {
         let share = watch::Sender::new(Share::WHOLE);
         let name = uuid::Uuid::new_v4().to_string();
         loop {

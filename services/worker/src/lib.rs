@@ -23,6 +23,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use quorate_agents::{BatchProvider, Models, StandIn, Stubs, Tools};
 use quorate_plan::Plan;
 use quorate_runtime::{Catalog, Intake, Runtime, persist};
@@ -70,7 +71,11 @@ struct Worker {
 }
 
 /// Returns after `stop`, once every step that it took is finished or handed over.
-pub async fn serve(runtime: Runtime, options: Options, stop: CancellationToken) {
+pub fn serve(runtime: Runtime, options: Options, stop: CancellationToken) -> BoxFuture<'static, ()> {
+    Box::pin(take_steps(runtime, options, stop))
+}
+
+async fn take_steps(runtime: Runtime, options: Options, stop: CancellationToken) {
     options.tools.load_functions();
     let start = async {
         (
