@@ -33,6 +33,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use quorate_bus::Signal;
 use quorate_flow::caps;
@@ -42,7 +43,6 @@ use tokio::task::JoinSet;
 
 pub use backup::{back_up_history, check_is_the_fleets, restore_history};
 pub use binding::WrongDatabase;
-use futures::future::BoxFuture;
 pub use knowledge::Librarian;
 pub use moving::move_fleet;
 use partition::PartitionLedger;
