@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::health::{Health, Started};
-use super::listener::answer_at;
+use super::listener::{Connections, answer_at};
 use super::shared;
 use crate::failure::{Failure, Result};
 use crate::settings::Settings;
@@ -83,6 +83,7 @@ pub struct Services {
     runtime: Runtime,
     telemetry: Arc<Telemetry>,
     tasks: JoinSet<()>,
+    connections: Connections,
     /// It gives a refusal if that is what stopped the process.
     ledger: Option<JoinHandle<Option<WrongDatabase>>>,
 }
@@ -121,6 +122,7 @@ pub async fn start(
     let is_gateway = role.includes(Role::Gateway);
     let api = settings.api_options(started.clone(), stop.clone());
     let fleet_settings = api.settings.clone();
+    let connections = Connections::default();
     if let Some(address) = settings.listen {
         let health = Health {
             started: probed.clone(),
@@ -133,7 +135,7 @@ pub async fn start(
             (probes, metrics) if is_gateway => probes.merge(quorate_gateway::routes(api, metrics)),
             (probes, metrics) => probes.route("/metrics", metrics),
         };
-        let url = answer_at(address, routes).await?;
+        let url = answer_at(address, routes, connections.clone()).await?;
         tracing::info!(url, "listening");
         worker.callback_url = worker.callback_url.or(is_gateway.then_some(url));
     }
@@ -181,7 +183,7 @@ pub async fn start(
     started.get_or_init(|| runtime.clone());
     probed.get_or_init(|| Started { runtime: runtime.clone(), nats, database });
     tracing::info!(?role, "serving");
-    Ok((runtime.clone(), Services { runtime, telemetry, tasks, ledger }))
+    Ok((runtime.clone(), Services { runtime, telemetry, tasks, connections, ledger }))
 }
 
 /// Refuses streams that would lose data, and settings that are not the fleet's.
@@ -195,7 +197,9 @@ async fn join_fleet(given: &shared::Values, nats: &Nats, runtime: &Runtime) -> R
     shared::adopt_in_service(given.clone(), nats, runtime).await
 }
 
-pub async fn until_stopped(Services { runtime, telemetry, mut tasks, ledger }: Services) -> Result<ExitCode> {
+pub async fn until_stopped(
+    Services { runtime, telemetry, mut tasks, connections, ledger }: Services,
+) -> Result<ExitCode> {
     let panicked = |error| Failure::Failed(format!("a service failed: {error}"));
     let others = async {
         while let Some(ended) = tasks.join_next().await {
@@ -208,6 +212,7 @@ pub async fn until_stopped(Services { runtime, telemetry, mut tasks, ledger }: S
         ledger.await.map_err(panicked)
     };
     let ((), refusal) = tokio::try_join!(others, ledger)?;
+    connections.close().await;
     // The last acknowledgements may still be in the connection's buffer. If they are lost, the messages come again.
     let _ = runtime.bus.broker.flush().await;
     tokio::task::block_in_place(|| telemetry.flush());

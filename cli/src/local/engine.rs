@@ -14,6 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::failure::{Failure, Result};
+use crate::fleet::listener::{Connections, answer_at};
 use crate::output::note;
 use crate::settings::Settings;
 
@@ -27,6 +28,8 @@ pub struct Engine {
     unwanted: Mutex<BTreeSet<(u64, RunId)>>,
     stop: CancellationToken,
     running: TaskTracker,
+    /// Of jobs that reply.
+    connections: Connections,
     _services: AbortOnDropHandle<((), ())>,
     _librarian: Option<AbortOnDropHandle<()>>,
     _stop_on_drop: DropGuard,
@@ -99,11 +102,12 @@ impl Engine {
         let runtime = runtime_over(broker.clone());
         runtime.registry.deploy_together(&plans.iter().map(for_this_process).collect::<Vec<_>>()).await??;
         let stop = CancellationToken::new();
+        let connections = Connections::default();
         if plans.iter().flat_map(Plan::steps).any(|step| step.callback().is_some()) {
             let routes =
                 quorate_gateway::job_routes(settings.api_options(Arc::new(runtime.clone().into()), stop.clone()));
             let address = settings.listen.unwrap_or(([127, 0, 0, 1], 0).into());
-            let url = crate::fleet::listener::answer_at(address, routes).await?;
+            let url = answer_at(address, routes, connections.clone()).await?;
             let url = worker.callback_url.get_or_insert(url);
             if plans.iter().flat_map(Plan::steps).any(|step| matches!(step.action, Action::Await(_))) {
                 note(format_args!("jobs' replies are taken at {url}"));
@@ -124,6 +128,7 @@ impl Engine {
             broker,
             unwanted: Mutex::default(),
             running,
+            connections,
             _services: AbortOnDropHandle::new(services),
             _librarian: librarian,
             _stop_on_drop: stop.clone().drop_guard(),
@@ -184,5 +189,6 @@ impl Engine {
     pub async fn stop(&self) {
         self.stop.cancel();
         self.running.wait().await;
+        self.connections.close().await;
     }
 }
